@@ -86,7 +86,15 @@ class StepDriver {
     RETURN_IF_ERROR(output.status());
     for (const absl::string_view line : absl::StrSplit(*output, '\n')) {
       const std::vector<std::string> fields = absl::StrSplit(line, absl::MaxSplits('|', 3));
-      if (fields.size() == 4) rows.push_back({fields[0], fields[1], fields[2], fields[3]});
+      if (fields.size() == 4) {
+        rows.push_back({fields[0], fields[1], fields[2], fields[3]});
+      } else if (line.empty() || absl::StartsWith(line, "CLUSTER: ")) {
+        continue;  // --clusters prints that heading despite --noheader.
+      } else if (rows.empty()) {
+        return Refused(command, " printed ", Quote(line), " instead of its table");
+      } else {
+        absl::StrAppend(&rows.back().name, "\n", line);
+      }
     }
     return rows;
   }

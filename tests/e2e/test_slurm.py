@@ -184,6 +184,27 @@ def test_a_step_is_not_gone_while_slurm_does_not_answer(up, slurm, scene, daemon
     assert devices.held() == []
 
 
+def test_a_step_is_not_gone_while_squeue_prints_something_else(up, scene):
+    cluster = up(1, kill_timeout="500ms")
+    cluster.open_to_all()
+    scene.allocate()
+    site = scene.user.home / "site"
+    site.mkdir()
+    (site / "srun").symlink_to(shutil.which("srun"))
+    real = shutil.which("squeue")
+    (site / "squeue").write_text(f'#!/bin/sh\ncat {site}/notice 2>/dev/null || exec {real} "$@"\n')
+    (site / "squeue").chmod(0o755)
+    env = cluster.socket("node1") | {"PATH": f"{site}:{os.environ['PATH']}"}
+    scene.start("deaf", flags=["--job", "job"], grace=0, env=env)
+    (site / "notice").write_text("The cluster is in maintenance\n")
+    [part] = cluster.cancel("job", code=4)["parts"]
+    assert step_check(part["receipt"])["result"] == "UNKNOWN"
+    assert "in maintenance" in step_check(part["receipt"])["detail"]
+    (site / "notice").unlink()
+    assert cluster.ended("job")["state"] == "CANCELLED"
+    assert scene.steps() == {}
+
+
 def test_a_step_that_slurm_has_dropped_with_its_node_is_not_gone(up, slurm, scene):
     cluster = up(1)
     cluster.open_to_all()
