@@ -16,6 +16,7 @@ absl::StatusOr<FileHolders> FindHoldersOfBoth(const wire::FileId& claimed,
   RETURN_IF_ERROR(current.status());
   if (Same(*current, claimed)) return holders;
   ASSIGN_OR_RETURN(const FileHolders more, FindHolders(*current));
+  holders.restless = holders.restless || more.restless;
   for (const ProcessId& process : more.found) {
     if (std::count(holders.found.begin(), holders.found.end(), process) == 0) {
       holders.found.push_back(process);
@@ -58,6 +59,10 @@ absl::Status DriveDeviceClaim(const wire::HelperRequest& request, wire::HelperRe
     response.mutable_check()->set_stranger(all_strangers);
     return Found(response, v1::Check::ALIVE,
                  absl::StrCat("it is open in ", Count(count, "process", "processes")));
+  }
+  if (holders.restless && request.settled()) {
+    response.add_warnings(absl::StrCat("processes started throughout the look at ", path,
+                                       ", so one outside the job may have been missed"));
   }
   if (holders.hidden.empty()) {
     return Found(response, v1::Check::GONE,

@@ -208,7 +208,7 @@ absl::StatusOr<FileHolders> FindHolders(const wire::FileId& file) {
   std::set<pid_t> visited;
   // A holder may fork and exit during a pass, so those that are new get another. Only a pass in
   // which nobody vanished is sure to have missed nothing, and a busy machine may never give one.
-  for (int pass = 0; pass < 8; ++pass) {
+  for (int pass = 0; pass < 8 && holders.restless; ++pass) {
     ASSIGN_OR_RETURN(const std::vector<pid_t> pids, AllPids());
     const size_t before = visited.size();
     for (const pid_t pid : pids) {
@@ -220,7 +220,7 @@ absl::StatusOr<FileHolders> FindHolders(const wire::FileId& file) {
       if (holds && process) holders.found.push_back(*process);
       if (!holds && sight == Sight::kHidden) holders.hidden.push_back(pid);
     }
-    if (visited.size() == before) break;
+    holders.restless = visited.size() > before;
   }
   if (getpid() != 1 && !IdOf(1)) holders.hidden.push_back(1);
   return holders;

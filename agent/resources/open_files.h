@@ -37,6 +37,8 @@ struct FileHolders {
   std::vector<ProcessId> found;
   // Those that this account may not inspect. If /proc leaves them out, pid 1 stands for them.
   std::vector<pid_t> hidden;
+  // Processes came faster than they could be looked at, so one that keeps forking may be missed.
+  bool restless = true;
 };
 
 // All but this process.
