@@ -20,9 +20,7 @@ constexpr absl::Duration kRequestTime = absl::Seconds(10);
 constexpr absl::Duration kQuietWait = absl::Seconds(2);
 
 absl::Status MakeReachable(const std::string& directory) {
-  if (Exists(directory)) return absl::OkStatus();
-  RETURN_IF_ERROR(MakeDirectories(directory));
-  return chmod(directory.c_str(), 0755) == 0 ? absl::OkStatus() : ErrnoError("chmod " + directory);
+  return Exists(directory) ? absl::OkStatus() : MakeSharedDirectory(directory, 0755);
 }
 
 }  // namespace

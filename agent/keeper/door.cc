@@ -26,11 +26,6 @@ constexpr absl::Duration kReaperPatience = absl::Seconds(45);
 constexpr absl::Duration kReminderInterval = absl::Seconds(10);
 constexpr size_t kLongestText = 512;
 
-absl::Status MakePublicDirectory(const std::string& path) {
-  RETURN_IF_ERROR(MakeDirectories(path));
-  return chmod(path.c_str(), 0711) == 0 ? absl::OkStatus() : ErrnoError("chmod " + path);
-}
-
 void Reply(const Fd& socket, const absl::Status& status) {
   wire::DoorResponse response;
   response.set_error(Printable(status.message()));
@@ -42,7 +37,7 @@ void Reply(const Fd& socket, const absl::Status& status) {
 absl::Status Door::Open() {
   if (awaits_reaper()) reaper_due_ = BootNow() + kReaperPatience;
   if (setup_.door_directory().empty()) return Refused("its agent gave it no directory");
-  RETURN_IF_ERROR(MakePublicDirectory(setup_.door_directory()));
+  RETURN_IF_ERROR(MakeSharedDirectory(setup_.door_directory(), 0711));
   const std::string path = DoorPath(setup_.door_directory());
   ASSIGN_OR_RETURN(Fd listener, ListenForPackets(path));
   if (chmod(path.c_str(), 0666) != 0) return ErrnoError("chmod " + path);
@@ -63,7 +58,7 @@ Environment Door::Furnish(const Environment& environment,
   bool shimmed = false;
   for (const std::string program : kShimmedPrograms) {
     if (std::find(shims.begin(), shims.end(), program) == shims.end()) continue;
-    const bool made = listener_.valid() && MakePublicDirectory(directory).ok() &&
+    const bool made = listener_.valid() && MakeSharedDirectory(directory, 0711).ok() &&
                       (symlink(SiblingProgram("allstop-helper").c_str(),
                                absl::StrCat(directory, "/", program).c_str()) == 0 ||
                        errno == EEXIST);

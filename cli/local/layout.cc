@@ -2,7 +2,6 @@
 
 #include <netinet/in.h>
 #include <sys/socket.h>
-#include <sys/stat.h>
 
 #include <filesystem>
 #include <random>
@@ -95,12 +94,6 @@ std::string CgroupKey(const std::optional<Cgroup>& group) {
   return group ? absl::StrCat("cgroup = ", TomlString(group->path()), "\n") : "";
 }
 
-// Whatever the umask, the way to an agent's socket is open to those who can enter the cluster.
-absl::Status MakePassable(const std::string& directory) {
-  RETURN_IF_ERROR(MakeDirectories(directory));
-  return chmod(directory.c_str(), 0755) == 0 ? absl::OkStatus() : ErrnoError("chmod " + directory);
-}
-
 absl::Status MakeRoom(const std::string& directory) {
   if (!Exists(directory + "/local.toml")) {
     for (const char* entry : kOwnEntries) {
@@ -168,13 +161,14 @@ absl::Status Layout::Write(const LocalOptions& options) const {
   RETURN_IF_ERROR(WriteIfMissing(
       Head().config, absl::Substitute(kHeadConfig, head, placement, TlsTable(), enrollment)));
 
-  RETURN_IF_ERROR(MakePassable(directory_ + "/nodes"));
+  // The way to an agent's socket is open to those who can enter the cluster.
+  RETURN_IF_ERROR(MakeSharedDirectory(directory_ + "/nodes", 0755));
   for (size_t i = 0; i < nodes_.size(); ++i) {
     const std::string& node = nodes_[i];
     ASSIGN_OR_RETURN(const auto machine,
                      power::LocalMachine::Create(directory_, node, CgroupAt(node)));
-    RETURN_IF_ERROR(MakePassable(machine.directory()));
-    RETURN_IF_ERROR(MakePassable(DirectoryOf(AgentSocket(node))));
+    RETURN_IF_ERROR(MakeSharedDirectory(machine.directory(), 0755));
+    RETURN_IF_ERROR(MakeSharedDirectory(DirectoryOf(AgentSocket(node)), 0755));
     const std::string containment = absl::StrCat("containment = ", TomlString(options.containment),
                                                  "\n", CgroupKey(CgroupAt(node)));
     RETURN_IF_ERROR(authority.Equip(machine.directory(), {Role::kNode, node}));

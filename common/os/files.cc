@@ -111,6 +111,11 @@ absl::Status MakeDirectories(const std::string& path, mode_t mode) {
   return ErrnoError(absl::StrCat("mkdir ", path));
 }
 
+absl::Status MakeSharedDirectory(const std::string& path, mode_t mode) {
+  RETURN_IF_ERROR(MakeDirectories(path));
+  return chmod(path.c_str(), mode) == 0 ? absl::OkStatus() : ErrnoError("chmod " + path);
+}
+
 absl::StatusOr<std::vector<std::string>> ListDirectory(const std::string& path) {
   return List(path, /*only_directories=*/false);
 }

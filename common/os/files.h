@@ -39,6 +39,9 @@ bool Exists(const std::string& path);
 // Makes the missing parents too. Only the last directory gets `mode`.
 absl::Status MakeDirectories(const std::string& path, mode_t mode = 0700);
 
+// MakeDirectories, with exactly `mode` whatever the umask.
+absl::Status MakeSharedDirectory(const std::string& path, mode_t mode);
+
 // The sorted names in a directory.
 absl::StatusOr<std::vector<std::string>> ListDirectory(const std::string& path);
 absl::StatusOr<std::vector<std::string>> ListSubdirectories(const std::string& path);
