@@ -23,6 +23,7 @@ if(ALLSTOP_SANITIZE)
   include(cmake/sanitize.cmake)
 endif()
 add_subdirectory(proto)
+add_subdirectory(common/etcd/api)
 
 # Generated code is not held to these.
 add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers

@@ -29,9 +29,9 @@ void CertificateRenewer::Wait() {
 
 void CertificateRenewer::Ask() {
   if (Now().wall < identity_.renew_at()) return Wait();
-  const rpc::Channel head =
-      driver_.dialer().Dial({driver_.config().head, kHeadServerName, absl::Seconds(20)});
-  call_ = head.Unary<v1::RenewCertificateResponse>(
+  rpc::Heads heads(driver_.dialer(), driver_.config().heads);
+  heads.timing().connect_timeout = absl::Seconds(20);
+  call_ = heads.Unary<v1::RenewCertificateResponse>(
       v1::RenewCertificateRequest(), absl::Seconds(30), [this](const auto& response) {
         if (!response.ok()) return Fail(response.status());
         InBackground(

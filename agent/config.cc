@@ -25,7 +25,7 @@ absl::StatusOr<AgentConfig> AgentConfig::Load(const std::string& path) {
   AgentConfig config{.path = AbsolutePath(path)};
   config.name = file.Require("name").String("name");
   if (file.Has("name")) file.Check("name", CheckNodeName(config.name));
-  config.head = file.Require("head").HostPort("head");
+  config.heads = file.Require("head").HostPorts("head");
   config.listen = file.HostPort("listen", "0.0.0.0:7421");
   config.advertise = file.HostPort("advertise", config.listen);
   config.state_dir = file.Require("state_dir").Path("state_dir");
@@ -53,7 +53,10 @@ absl::StatusOr<AgentConfig> AgentConfig::Load(const std::string& path) {
 }
 
 absl::StatusOr<Settings> AgentConfig::MakeSettings() const {
-  Settings settings{.node = name, .address = advertise, .cgroup_parent = cgroup};
+  Settings settings{.node = name,
+                    .address = advertise,
+                    .cgroup_parent = cgroup,
+                    .has_standby_heads = heads.size() > 1};
   ASSIGN_OR_RETURN(settings.boot_id, ReadWord(boot_id_file));
   if (settings.boot_id.empty()) return Invalid(boot_id_file, " is empty");
   if (containment == "subreaper") {

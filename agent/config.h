@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "agent/core/state.h"
 #include "common/config/monitoring.h"
@@ -40,7 +41,7 @@ struct AgentConfig {
 
   std::string path;
   std::string name;
-  std::string head;
+  std::vector<std::string> heads;
   std::string listen;
   std::string advertise;
   std::string state_dir;

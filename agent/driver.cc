@@ -20,9 +20,14 @@ Driver::Driver(EventLoop& loop, const AgentConfig& config, State state,
              config.PowerOffPrograms(v1::FallbackPolicy::TERMINATE)) {}
 
 void Driver::Start(const rpc::Dialer& dialer, Hooks hooks) {
-  dialer_ = dialer;
+  set_dialer(dialer);
   hooks_ = std::move(hooks);
   loop_.BeforeSleep([this] { Flush(); });
+}
+
+void Driver::set_dialer(const rpc::Dialer& dialer) {
+  dialer_ = dialer;
+  heads_.emplace(dialer, config_.heads);
 }
 
 State& Driver::state() {
@@ -52,10 +57,8 @@ void Driver::UpdateLink(const Effects& effects) {
   if (effects.hang_up || effects.dial) DropLink();
   auto next = effects.sends.begin();
   if (effects.dial) {
-    const rpc::Channel channel =
-        dialer_->Dial({config_.head, kHeadServerName, effects.dial->connect_timeout,
-                       effects.dial->network_timeout});
-    link_ = channel.Stream<wire::LinkResponse>(
+    heads_->timing() = {effects.dial->connect_timeout, effects.dial->network_timeout};
+    link_ = heads_->Stream<wire::LinkResponse>(
         *next++, kNever,
         [this](const wire::LinkResponse& message) {
           if (message.has_welcome()) complaint_.clear();
@@ -70,8 +73,7 @@ void Driver::UpdateLink(const Effects& effects) {
 void Driver::OnLinkEnded(const absl::Status& status) {
   const bool refused = !rpc::IsUnreachable(status);
   const std::string complaint =
-      refused ? absl::StrCat("the head refuses this agent: ", status.message())
-              : absl::StrCat("cannot reach the head at ", config_.head, ": ", status.message());
+      refused ? absl::StrCat("the head refuses this agent: ", status.message()) : MessageOf(status);
   if (std::exchange(complaint_, complaint) != complaint) LogWarning(complaint);
   DropLink();
   OnLinkDown(state(), refused);

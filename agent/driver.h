@@ -11,7 +11,7 @@
 #include "agent/keeper_pool.h"
 #include "agent/lease/power_switch.h"
 #include "common/os/observers.h"
-#include "common/rpc/client.h"
+#include "common/rpc/heads.h"
 #include "common/store/store_writer.h"
 
 namespace allstop::agent {
@@ -39,7 +39,7 @@ class Driver {
   EventLoop& loop() { return loop_; }
   const AgentConfig& config() const { return config_; }
   const rpc::Dialer& dialer() const { return *dialer_; }
-  void set_dialer(const rpc::Dialer& dialer) { dialer_ = dialer; }
+  void set_dialer(const rpc::Dialer& dialer);
 
   // The state, with the time brought up to now.
   State& state();
@@ -61,6 +61,7 @@ class Driver {
   KeeperPool keepers_;
   PowerSwitch power_;
   std::optional<rpc::Dialer> dialer_;
+  std::optional<rpc::Heads> heads_;
   Hooks hooks_;
   Observers observers_;
   std::unique_ptr<rpc::ClientCall> link_;

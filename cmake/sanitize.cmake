@@ -2,8 +2,8 @@
 if(ALLSTOP_SANITIZE STREQUAL "asan")
   set(flags -fsanitize=address,undefined -fno-sanitize-recover=all)
 elseif(ALLSTOP_SANITIZE STREQUAL "tsan")
-  # With the macro, protobuf's headers lay out its maps otherwise than its library does.
-  set(flags -fsanitize=thread -U__SANITIZE_THREAD__)
+  # With the compiler's macro, protobuf's headers lay out its maps otherwise than its library does.
+  set(flags -fsanitize=thread -U__SANITIZE_THREAD__ -DALLSTOP_TSAN)
 else()
   message(FATAL_ERROR "ALLSTOP_SANITIZE is asan or tsan, not ${ALLSTOP_SANITIZE}")
 endif()

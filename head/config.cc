@@ -14,6 +14,7 @@ absl::StatusOr<HeadConfig> HeadConfig::Load(const std::string& path) {
   Settings& settings = config.settings;
   config.listen = file.HostPort("listen", "0.0.0.0:7420");
   config.state_dir = file.Require("state_dir").Path("state_dir");
+  if (file.Has("etcd")) config.etcd = etcd::Settings::Read(file.Table("etcd"));
   settings.own_node = file.String("node");
   if (file.Has("node")) file.Check("node", CheckNodeName(settings.own_node));
   settings.fence_limit =
@@ -34,6 +35,7 @@ absl::StatusOr<HeadConfig> HeadConfig::Load(const std::string& path) {
   for (const auto& [name, cluster] : config.clusters) settings.clusters[name] = cluster->terms();
   ASSIGN_OR_RETURN(settings.boot_id, ReadWord(boot_id_file));
   if (config.authority) RETURN_IF_ERROR(config.authority->Open(config.tls));
+  if (config.etcd) RETURN_IF_ERROR(config.etcd->LoadTls().status());
   return config;
 }
 

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "common/config/monitoring.h"
+#include "common/etcd/settings.h"
 #include "common/power/provider.h"
 #include "common/rpc/quota.h"
 #include "common/tls/identity.h"
@@ -17,8 +18,12 @@ namespace allstop::head {
 struct HeadConfig {
   static absl::StatusOr<HeadConfig> Load(const std::string& path);
 
+  std::string sqlite_path() const { return state_dir + "/head.db"; }
+
   std::string listen;
   std::string state_dir;
+  // If set, the store is there, and other heads may share it.
+  std::optional<etcd::Settings> etcd;
   TlsFiles tls;
   std::optional<Authority> authority;
   rpc::Limits limits;

@@ -4,6 +4,7 @@
 #include "common/os/system.h"
 #include "common/text/names.h"
 #include "head/core/core.h"
+#include "head/core/epochs.h"
 #include "head/core/kubernetes.h"
 #include "head/core/links.h"
 #include "head/core/power_watch.h"
@@ -53,20 +54,29 @@ void LogEvent(const v1::Event& event) {
 
 }  // namespace
 
-Driver::Driver(EventLoop& loop, State state, std::unique_ptr<Store> store,
-               power::Providers providers, Clusters clusters)
+Driver::Driver(EventLoop& loop, power::Providers providers, Clusters clusters,
+               const Leadership* leadership)
     : loop_(loop),
-      state_(std::move(state)),
-      writer_(loop, std::move(store)),
       providers_(std::move(providers)),
-      clusters_(std::move(clusters)) {
+      clusters_(std::move(clusters)),
+      leadership_(leadership) {}
+
+void Driver::Start(State state, std::unique_ptr<Store> store) {
+  state_ = std::move(state);
+  writer_.emplace(loop_, std::move(store));
   if (!state_.events.empty()) logged_sequence_ = state_.events.back().event.sequence();
   loop_.BeforeSleep([this] { Flush(); });
   OnTick();
 }
 
+absl::Status Driver::CheckLeads() {
+  if (leadership_ == nullptr || (writer_ && Leads(state()))) return absl::OkStatus();
+  return leadership_->Refusal();
+}
+
 State& Driver::state() {
   SetTime(state_, Now());
+  if (leadership_ != nullptr) state_.term_end = leadership_->term_end();
   return state_;
 }
 
@@ -175,6 +185,7 @@ void Driver::Resolve(uint64_t question, const absl::StatusOr<wire::Answer>& answ
 
 void Driver::Flush() {
   Effects effects = TakeEffects(state());
+  if (!Leads(state_)) return;
   // Orders first: a kill does not wait for the disk.
   for (const auto& [link, message] : effects.sends) {
     const rpc::Call* call = Find(links_, link);
@@ -189,8 +200,8 @@ void Driver::Flush() {
     absl::IsAborted(why) ? (*call)->Abort() : (*call)->Finish(why);
   }
   if (effects.write) {
-    writer_.Write(*std::move(effects.write),
-                  [this](const absl::Status& status) { OnWritten(state(), status); });
+    writer_->Write(*std::move(effects.write),
+                   [this](const absl::Status& status) { OnWritten(state(), status); });
   }
   for (const PowerCall& call : effects.power_calls) StartPowerCall(call);
   for (const KubernetesCall& call : effects.kubernetes_calls) StartKubernetesCall(call);
@@ -208,7 +219,12 @@ void Driver::StartPowerCall(const PowerCall& call) {
           [this, call](const auto& results) { OnDescribed(state(), call, results); });
     case PowerCall::Kind::kPowerOff:
       return InBackground(
-          loop_, [=] { return power->PowerOff(call.instance_ids, call.action); },
+          loop_,
+          [=, confirm = leadership_ != nullptr ? leadership_->Confirmation() : absl::OkStatus] {
+            const absl::Status leads = confirm();
+            return leads.ok() ? power->PowerOff(call.instance_ids, call.action)
+                              : std::vector(call.instance_ids.size(), leads);
+          },
           [this, call](const auto& results) { OnPowerOffRequested(state(), call, results); });
     case PowerCall::Kind::kCheck:
       return InBackground(

@@ -3,6 +3,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "common/os/observers.h"
@@ -11,6 +12,7 @@
 #include "common/store/store_writer.h"
 #include "head/core/state.h"
 #include "head/kubectl.h"
+#include "head/leadership.h"
 
 namespace allstop::head {
 
@@ -18,8 +20,16 @@ namespace allstop::head {
 // effects. Everything here belongs to the loop's thread.
 class Driver {
  public:
-  Driver(EventLoop& loop, State state, std::unique_ptr<Store> store, power::Providers providers,
-         Clusters clusters);
+  // `leadership` is null for a head that has its store to itself.
+  Driver(EventLoop& loop, power::Providers providers, Clusters clusters,
+         const Leadership* leadership);
+
+  // Until this, the state is empty and nothing happens.
+  void Start(State state, std::unique_ptr<Store> store);
+
+  // Fails, with what to tell callers, unless the head has started and leads.
+  absl::Status CheckLeads();
+  const Leadership* leadership() const { return leadership_; }
 
   EventLoop& loop() { return loop_; }
 
@@ -35,7 +45,7 @@ class Driver {
 
   // All that is stored, as of one moment.
   void ReadStore(std::function<void(absl::StatusOr<Records>)> done) {
-    writer_.Load(std::move(done));
+    writer_->Load(std::move(done));
   }
 
   // Waits until `ready`, the timeout, or the end of the head, whichever comes first. Then it makes
@@ -87,9 +97,10 @@ class Driver {
 
   EventLoop& loop_;
   State state_;
-  StoreWriter writer_;
+  std::optional<StoreWriter> writer_;
   power::Providers providers_;
   Clusters clusters_;
+  const Leadership* leadership_;
   Subscription tick_;
   uint64_t next_id_ = 1;
   int64_t logged_sequence_ = 0;

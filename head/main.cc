@@ -3,28 +3,110 @@
 #include "common/os/files.h"
 #include "common/os/log.h"
 #include "common/os/system.h"
+#include "common/store/etcd_store.h"
 #include "common/store/sqlite_store.h"
+#include "common/text/names.h"
 #include "head/api/access_api.h"
 #include "head/api/api.h"
 #include "head/config.h"
 #include "head/core/access.h"
 #include "head/core/core.h"
+#include "head/core/epochs.h"
 #include "head/core/node_sets.h"
 #include "head/core/records.h"
 #include "head/metrics.h"
+#include "head/store_transfer.h"
 
 namespace allstop::head {
 namespace {
 
-absl::StatusOr<State> LoadState(Store& store, const HeadConfig& config) {
-  State state{.settings = config.settings};
+struct Loaded {
+  std::unique_ptr<Store> store;
+  State state;
+};
+using LoadResult = absl::StatusOr<std::shared_ptr<Loaded>>;
+
+// What the other heads call this one.
+std::string OwnName(const HeadConfig& config) {
+  Address address = Address::Parse(config.listen).value_or(Address());
+  if (address.IsWildcard()) address.host = HostName();
+  return address.ToString();
+}
+
+LoadResult LoadState(absl::StatusOr<std::unique_ptr<Store>> opened, const HeadConfig& config) {
+  const auto loaded = std::make_shared<Loaded>(Loaded{.state = {.settings = config.settings}});
+  auto& [store, state] = *loaded;
+  ASSIGN_OR_RETURN(store, std::move(opened));
+  ASSIGN_OR_RETURN(const Records records, store->Load());
   SetTime(state, Now());
-  ASSIGN_OR_RETURN(const Records records, store.Load());
-  RETURN_IF_ERROR(Annotate(Load(state, records, RandomHex(8)), config.state_dir));
+  RETURN_IF_ERROR(
+      Annotate(Load(state, records, RandomHex(8)), config.etcd ? "etcd" : config.state_dir));
   RETURN_IF_ERROR(CheckSettings(state));
+  if (config.etcd) BeginTerm(state, OwnName(config));
   // Agents will hold on to a new store's id, so it is made durable before any of them hears it.
-  RETURN_IF_ERROR(WriteNow(store, state.journal));
-  return state;
+  RETURN_IF_ERROR(WriteNow(*store, state.journal));
+  return loaded;
+}
+
+// Has `lead` called, on the loop, once this head is elected and has loaded the store.
+void StandForElection(EventLoop& loop, const HeadConfig& config, Leadership& leadership,
+                      const std::function<void(Loaded&)>& lead) {
+  const auto on_loaded = [&leadership, lead](const LoadResult& loaded) {
+    if (loaded.ok()) return lead(**loaded);
+    const absl::Status& error = loaded.status();
+    if (!absl::IsDataLoss(error) && !absl::IsFailedPrecondition(error)) {
+      return leadership.StepDown(error);
+    }
+    LogError("cannot lead: ", error.message());
+    leadership.Resign();
+    std::_Exit(1);
+  };
+  leadership.Start([&, on_loaded](const etcd::Term& term) {
+    InBackground(
+        loop, [&, term] { return LoadState(OpenEtcdStore(leadership.client(), term), config); },
+        on_loaded);
+  });
+}
+
+absl::Status RunHead(EventLoop& loop, const HeadConfig& config, Leadership* leadership) {
+  Driver driver(loop, config.providers, config.clusters, leadership);
+  rpc::Server server(loop, config.limits, [&](const Identity& caller) {
+    RETURN_IF_ERROR(Vet(driver.state(), caller));
+    NoteKey(driver.state(), caller);
+    return absl::OkStatus();
+  });
+  server.set_gate([&] { return driver.CheckLeads(); });
+  AccessApi access(server, driver, config);
+  driver.ServeLinks(server);
+  for (const auto serve : {ServeJobs, ServeAdoption, ServeResources, ServeLogs, ServeNodes,
+                           ServeDiagnosis, ServeHolders, ServeEvents, ServeBackup}) {
+    serve(server, driver);
+  }
+  const auto start = [&](Loaded& loaded) {
+    driver.Start(std::move(loaded.state), std::move(loaded.store));
+    access.ImportTokens();
+    return "with the store " + driver.state().record.store_id();
+  };
+
+  std::string how = "and stands for election";
+  if (leadership == nullptr) {
+    ASSIGN_OR_RETURN(const auto loaded,
+                     LoadState(OpenSqliteStore(config.sqlite_path(), StoreKind::kHead), config));
+    how = start(*loaded);
+  }
+  ASSIGN_OR_RETURN(const Subscription metrics,
+                   ServeMetrics(driver, config.monitoring.metrics_listen));
+  RETURN_IF_ERROR(server.Start(config.listen, config.tls).status());
+  RETURN_IF_ERROR(access.Start());
+  LogInfo("allstop-head ", ReleaseName(), " is listening on ", config.listen, ", ", how);
+  if (leadership == nullptr) Serve(loop);
+
+  StandForElection(loop, config, *leadership, [&](Loaded& loaded) {
+    const std::string store = start(loaded);
+    LogInfo("leading, ", store, " and the epoch ", driver.state().record.epoch());
+    server.UpdateHealth();
+  });
+  Serve(loop, [&] { leadership->Resign(); });
 }
 
 absl::Status Run(EventLoop& loop, const DaemonFlags& flags) {
@@ -35,37 +117,25 @@ absl::Status Run(EventLoop& loop, const DaemonFlags& flags) {
   RETURN_IF_ERROR(config.tls.LoadAs(Role::kHead).status());
   if (flags.check_config) return absl::OkStatus();
   ASSIGN_OR_RETURN(const Fd lock, LockDirectory(config.state_dir));
-  ASSIGN_OR_RETURN(std::unique_ptr<Store> store,
-                   OpenSqliteStore(config.state_dir + "/head.db", StoreKind::kHead));
-  ASSIGN_OR_RETURN(State state, LoadState(*store, config));
+  if (!flags.backup.empty()) return BackUp(config, flags.backup);
+  if (!flags.restore.empty()) return Restore(config, flags.restore, flags.replace);
+  if (!config.etcd) return RunHead(loop, config, nullptr);
 
-  Driver driver(loop, std::move(state), std::move(store), config.providers, config.clusters);
-  ASSIGN_OR_RETURN(const Subscription metrics,
-                   ServeMetrics(driver, config.monitoring.metrics_listen));
-  rpc::Server server(loop, config.limits, [&](const Identity& caller) {
-    RETURN_IF_ERROR(Vet(driver.state(), caller));
-    NoteKey(driver.state(), caller);
-    return absl::OkStatus();
-  });
-  AccessApi access(server, driver, config);
-  driver.ServeLinks(server);
-  for (const auto serve : {ServeJobs, ServeAdoption, ServeResources, ServeLogs, ServeNodes,
-                           ServeDiagnosis, ServeHolders, ServeEvents, ServeBackup}) {
-    serve(server, driver);
+  if (Exists(config.sqlite_path())) {
+    return Refused("the config file has [etcd], but there is a store in ", config.sqlite_path(),
+                   "; bring it along with `allstop restore`, or move it away");
   }
-  RETURN_IF_ERROR(server.Start(config.listen, config.tls).status());
-  RETURN_IF_ERROR(access.Start());
-  LogInfo("allstop-head ", ReleaseName(), " is listening on ", config.listen, ", with the store ",
-          driver.state().record.store_id());
-  Serve(loop);
+  Leadership leadership(loop, *config.etcd, OwnName(config), flags.config_path);
+  return RunHead(loop, config, &leadership);
 }
 
 }  // namespace
 }  // namespace allstop::head
 
 int main(int argc, char** argv) {
-  allstop::RunDaemon(
-      argc, argv,
-      {.name = "allstop-head", .summary = "Fans cancels out to agents, and runs the fallback."},
-      allstop::head::Run);
+  allstop::RunDaemon(argc, argv,
+                     {.name = "allstop-head",
+                      .summary = "Fans cancels out to agents, and runs the fallback.",
+                      .can_move_store = true},
+                     allstop::head::Run);
 }

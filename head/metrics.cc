@@ -50,10 +50,8 @@ Samples AllZeros() {
 // What has happened since this head started, from its events.
 class History {
  public:
-  explicit History(Driver& driver) : state_(driver.state()) {
-    if (!state_.events.empty()) counted_ = state_.events.back().event.sequence();
-    watch_ = driver.Observe([this] { CatchUp(); });
-  }
+  explicit History(Driver& driver)
+      : state_(driver.state()), watch_(driver.Observe([this] { CatchUp(); })) {}
 
   void Write(Page& page) {
     CatchUp();
@@ -70,13 +68,13 @@ class History {
  private:
   void CatchUp() {
     for (auto logged = state_.events.rbegin();
-         logged != state_.events.rend() && logged->event.sequence() > counted_; ++logged) {
+         logged != state_.events.rend() && logged->revision > counted_; ++logged) {
       const v1::Event& event = logged->event;
       ++events_[LabelsOf(event.kind())];
       if (event.kind() != v1::Event::JOB_ENDED) continue;
       if (const Job* job = Find(state_.jobs, event.job_id())) CountEnd(*job);
     }
-    if (!state_.events.empty()) counted_ = state_.events.back().event.sequence();
+    if (!state_.events.empty()) counted_ = state_.events.back().revision;
   }
 
   void CountEnd(const Job& job) {
@@ -91,7 +89,8 @@ class History {
   }
 
   const State& state_;
-  int64_t counted_ = 0;
+  // Events that were loaded from the store have the revision 0.
+  Revision counted_ = 0;
   Samples events_ = AllZeros<v1::Event::Kind>();
   Samples jobs_ = Zeros({v1::Job::CANCELLED, v1::Job::SUCCEEDED, v1::Job::FAILED});
   Samples causes_ = AllZeros<v1::Cause::Kind>();
@@ -205,6 +204,7 @@ absl::StatusOr<Subscription> ServeMetrics(Driver& driver, const std::string& lis
   return metrics::Serve(driver.loop(), listen, [&driver, history](Page& page) {
     const State& state = driver.state();
     page.Gauges("allstop_head_build_info", "Always 1.", {{Labels{{"version", ReleaseName()}}, 1}});
+    page.Gauge("allstop_head_leading", "0 while the head stands by.", driver.CheckLeads().ok());
     page.Gauge("allstop_head_store_healthy", "0 while writes to the store fail or hang.",
                state.journal.error().ok());
     page.Gauge("allstop_head_fencing_suspended",

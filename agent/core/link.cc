@@ -20,7 +20,11 @@ absl::Duration Interval(const State& state) { return HeartbeatInterval(state.lea
 
 // A head that is there but says nothing for this long is given up for a new stream.
 absl::Duration SilenceLimit(const State& state) {
-  return std::clamp(FromProto(state.lease.policy().lease()) / 3, absl::Seconds(1), kPatientConnect);
+  absl::Duration limit = FromProto(state.lease.policy().lease()) / 3;
+  // Another head may lead by now, and has to be found before its ack timeout.
+  if (state.settings.has_standby_heads && state.link.phase == Phase::kUp)
+    limit = 3 * Interval(state);
+  return std::clamp(limit, absl::Seconds(1), kPatientConnect);
 }
 
 wire::Heartbeat MakeHeartbeat(const State& state) {
@@ -49,6 +53,7 @@ void StartDial(State& state) {
   hello.mutable_incarnation()->set_state_id(state.record.state_id());
   hello.mutable_incarnation()->set_cgroup_root(CgroupRoot(state));
   hello.set_store_id(state.record.store_id());
+  hello.set_epoch(state.record.epoch());
   hello.set_address(state.settings.address);
   *hello.mutable_heartbeat() = MakeHeartbeat(state);
   for (const auto& [id, part] : state.parts) {
@@ -109,11 +114,16 @@ void OnWelcome(State& state, const wire::Welcome& welcome) {
     return HangUp(state, /*refused=*/true, MessageOf(status));
   }
   const std::string& followed = state.record.store_id();
-  if (followed != welcome.store_id()) {
-    if (!followed.empty() && followed != welcome.replaces_store_id()) {
-      return HangUp(state, /*refused=*/true, "refusing a head with another store");
-    }
+  const bool same_store = followed == welcome.store_id();
+  if (!same_store && !followed.empty() && followed != welcome.replaces_store_id()) {
+    return HangUp(state, /*refused=*/true, "refusing a head with another store");
+  }
+  if (same_store && welcome.epoch() < state.record.epoch()) {
+    return HangUp(state, /*refused=*/true, "refusing a head with an earlier epoch");
+  }
+  if (!same_store || welcome.epoch() > state.record.epoch()) {
     state.record.set_store_id(welcome.store_id());
+    state.record.set_epoch(welcome.epoch());
     SaveAgent(state);
   }
   state.effects.log_lines.push_back({"connected to the head"});
@@ -130,6 +140,7 @@ void OnWelcome(State& state, const wire::Welcome& welcome) {
 
 void OnDismissal(State& state, const wire::Dismissal& dismissal) {
   if (dismissal.store_id() != state.record.store_id()) return;
+  if (dismissal.epoch() < state.record.epoch()) return;
   if (!state.roster.node_set().empty()) {
     state.roster.Clear();
     SaveRoster(state);

@@ -24,6 +24,7 @@ struct Settings {
   // The agent makes a group of its own below this one. Empty if its keepers hold parts as
   // subreapers.
   std::string cgroup_parent;
+  bool has_standby_heads = false;
 };
 
 // A start that waits for its record to be stored, and for the head to confirm it.

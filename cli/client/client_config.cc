@@ -53,7 +53,7 @@ absl::StatusOr<ClientConfig> ClientConfig::Load(const std::string& path) {
   ASSIGN_OR_RETURN(const std::string located, Locate(path));
   ASSIGN_OR_RETURN(const Config file, Config::Load(located));
   ClientConfig config;
-  config.head = file.Require("head").HostPort("head");
+  config.heads = file.Require("head").HostPorts("head");
   for (const std::string& text : file.Strings("agents")) {
     const absl::StatusOr<Address> address = Address::Parse(text);
     file.Check("agents", address.status());

@@ -16,7 +16,7 @@ struct ClientConfig {
   // An empty `path` means $ALLSTOP_CONFIG, then the user's file, then the machine's.
   static absl::StatusOr<ClientConfig> Load(const std::string& path);
 
-  std::string head;
+  std::vector<std::string> heads;
   std::vector<std::string> agents;
   std::string cache_dir;
   TlsFiles tls;

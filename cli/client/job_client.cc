@@ -15,6 +15,7 @@ constexpr absl::Duration kConnectTimeout = absl::Seconds(3);
 // Beyond the wait that a call asks for. It covers a head whose disk hangs, and an agent's search.
 constexpr absl::Duration kAnswerTime = absl::Seconds(6);
 constexpr absl::Duration kLastChance = absl::Seconds(1);
+constexpr absl::Duration kAskAgain = absl::Milliseconds(250);
 // An agent needs this long to tell a silent peer from a slow one.
 constexpr absl::Duration kAgentSlice = absl::Seconds(3);
 
@@ -43,6 +44,7 @@ absl::StatusOr<Response> JobClient::AskHead(Request request, Patience patience) 
   const BootTime start = BootNow();
   if (start < head_retry_at_) return head_failure_;
   session_.set_connect_timeout(ConnectTime(patience));
+  session_.SkipElections();
   const absl::Duration limit = SetWait(request, patience);
   absl::StatusOr<Response> response = session_.Call<Response>(request, limit);
   if (rpc::IsUnreachable(response.status())) {
@@ -51,6 +53,20 @@ absl::StatusOr<Response> JobClient::AskHead(Request request, Patience patience) 
     head_retry_at_ = BootNow() + 2 * (BootNow() - start);
   }
   return response;
+}
+
+bool JobClient::expects_a_leader() const { return ReasonOf(head_failure_) == reason::kNotLeading; }
+
+template <typename Attempt>
+auto JobClient::OutlastElection(Patience patience, Attempt attempt) -> decltype(attempt()) {
+  const BootTime give_up = std::min(patience.deadline, BootNow() + Session::kElectionPatience);
+  while (true) {
+    auto result = attempt();
+    if (!rpc::IsUnreachable(result.status()) || !expects_a_leader() || BootNow() >= give_up) {
+      return result;
+    }
+    RETURN_IF_ERROR(session_.Sleep(kAskAgain));
+  }
 }
 
 template <typename Response, typename Request>
@@ -104,6 +120,11 @@ absl::StatusOr<JobClient::Answers<Response>> JobClient::AskAgents(Request reques
 
 absl::StatusOr<v1::CancelJobsResponse> JobClient::Cancel(const v1::CancelJobsRequest& request,
                                                          Patience patience) {
+  return OutlastElection(patience, [&] { return CancelOnce(request, patience); });
+}
+
+absl::StatusOr<v1::CancelJobsResponse> JobClient::CancelOnce(const v1::CancelJobsRequest& request,
+                                                             Patience patience) {
   v1::CancelJobsResponse all;
   auto response = AskHead<v1::CancelJobsResponse>(request, patience);
   if (absl::IsNotFound(response.status())) {
@@ -133,11 +154,13 @@ absl::StatusOr<v1::CancelJobsResponse> JobClient::Cancel(const v1::CancelJobsReq
 
 template <typename Response, typename Request>
 absl::StatusOr<Response> JobClient::AskAboutOneJob(const Request& request, Patience patience) {
-  absl::StatusOr<Response> response = AskHead<Response>(request, patience);
-  if (!rpc::IsUnreachable(response.status())) return response;
-  ASSIGN_OR_RETURN(const auto answers, AskAgents<Response>(request, patience));
-  if (answers.responses.empty()) return answers.otherwise;
-  return answers.responses[0];
+  return OutlastElection(patience, [&]() -> absl::StatusOr<Response> {
+    absl::StatusOr<Response> response = AskHead<Response>(request, patience);
+    if (!rpc::IsUnreachable(response.status())) return response;
+    ASSIGN_OR_RETURN(const auto answers, AskAgents<Response>(request, patience));
+    if (answers.responses.empty()) return answers.otherwise;
+    return answers.responses[0];
+  });
 }
 
 absl::StatusOr<v1::GetJobResponse> JobClient::Get(const std::string& id) {

@@ -36,6 +36,9 @@ class JobClient {
   // Notes where a job's agents are.
   void Remember(const v1::Job& job) const;
 
+  // When last the heads failed, one of them stood by.
+  bool expects_a_leader() const;
+
  private:
   // Fails at once if the head has just been silent.
   template <typename Response, typename Request>
@@ -56,6 +59,12 @@ class JobClient {
 
   template <typename Response, typename Request>
   absl::StatusOr<Response> AskAboutOneJob(const Request& request, Patience patience);
+
+  // Repeats `attempt` while neither heads nor agents answer it, but a head may soon lead.
+  template <typename Attempt>
+  auto OutlastElection(Patience patience, Attempt attempt) -> decltype(attempt());
+  absl::StatusOr<v1::CancelJobsResponse> CancelOnce(const v1::CancelJobsRequest& request,
+                                                    Patience patience);
 
   Session& session_;
   std::vector<std::string> given_agents_;

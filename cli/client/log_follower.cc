@@ -33,9 +33,9 @@ void LogFollower::Connect() {
     start.set_offset(stream.offset);
   }
   unreadable_.clear();
-  call_ = session_.HeadChannel().Stream<v1::StreamLogsResponse>(
+  call_ = session_.heads().Stream<v1::StreamLogsResponse>(
       request_, kNever, [this](const auto& response) { OnResponse(response); },
-      [this](const absl::Status& status) { OnEnd(session_.OnHeadResult(status)); });
+      [this](const absl::Status& status) { OnEnd(status); });
 }
 
 void LogFollower::OnResponse(const v1::StreamLogsResponse& response) {

@@ -39,7 +39,12 @@ Session::Session(ClientConfig config, const TlsMaterial& tls)
       hangup_ignored_(IsIgnored(SIGHUP)),
       signals_(loop_.OnSignals({SIGINT, SIGTERM, SIGHUP, SIGPIPE},
                                [this](int signal) { OnSignal(signal); })),
-      dialer_(rpc::Runtime::Start(loop_), tls) {}
+      dialer_(rpc::Runtime::Start(loop_), tls),
+      heads_(dialer_, config_.heads) {
+  heads_.timing() = {.connect_timeout = absl::Seconds(10),
+                     .election_patience = kElectionPatience,
+                     .probe_interval = absl::Seconds(2)};
+}
 
 void Session::OnSignal(int signal) {
   if (signal == SIGHUP && hangup_ignored_) return;  // As under nohup.
@@ -59,13 +64,6 @@ void Session::Write(int fd, absl::string_view text) const {
     if (written < 0) return;
     text.remove_prefix(written);
   }
-}
-
-absl::Status Session::OnHeadResult(const absl::Status& status) {
-  head_answers_ = !rpc::IsUnreachable(status);
-  if (head_answers_) return status;
-  channels_.erase(config_.head);
-  return Annotate(status, absl::StrCat("the head at ", config_.head, " does not answer"));
 }
 
 absl::StatusOr<v1::RenewCertificateResponse> Session::Renew(absl::Duration timeout) {
@@ -98,11 +96,12 @@ absl::Status Session::Sleep(absl::Duration duration) {
   return RunUntil([] { return false; }, duration);
 }
 
-rpc::Channel Session::ChannelTo(const std::string& address, const std::string& server_name) {
-  if (!channels_.contains(address)) {
-    channels_.emplace(address, dialer_.Dial({address, server_name, connect_timeout_}));
+rpc::Channel Session::AgentChannel(const std::string& address) {
+  if (!agent_channels_.contains(address)) {
+    agent_channels_.emplace(
+        address, dialer_.Dial({address, kAnyAgentServerName, heads_.timing().connect_timeout}));
   }
-  return channels_.at(address);
+  return agent_channels_.at(address);
 }
 
 }  // namespace allstop::cli

@@ -9,7 +9,7 @@
 #include "allstop/v1/access_service.pb.h"
 #include "cli/client/agent_book.h"
 #include "cli/client/client_config.h"
-#include "common/rpc/client.h"
+#include "common/rpc/heads.h"
 
 namespace allstop::cli {
 
@@ -18,12 +18,15 @@ namespace allstop::cli {
 // process exits.
 class Session {
  public:
+  static constexpr absl::Duration kElectionPatience = absl::Seconds(12);
+
   static absl::StatusOr<Session*> Open(const std::string& config_path);
 
   const ClientConfig& config() const { return config_; }
   const AgentBook& book() const { return book_; }
   const Identity& identity() const { return identity_; }
   EventLoop& loop() { return loop_; }
+  const rpc::Dialer& dialer() const { return dialer_; }
 
   // How many signals have come so far.
   int interrupts() const { return interrupts_; }
@@ -32,29 +35,26 @@ class Session {
   void Write(int fd, absl::string_view text) const;
 
   // How long a connection may take. Commands that can turn to the agents give the head less.
-  void set_connect_timeout(absl::Duration timeout) { connect_timeout_ = timeout; }
+  void set_connect_timeout(absl::Duration timeout) { heads_.timing().connect_timeout = timeout; }
+  // Nor do they wait for a head to be elected.
+  void SkipElections() { heads_.timing().election_patience = {}; }
 
-  rpc::Channel HeadChannel() { return ChannelTo(config_.head, kHeadServerName); }
-
-  // Forgets a connection that has failed, and says in the error whose it was.
-  absl::Status OnHeadResult(const absl::Status& status);
+  const rpc::Heads& heads() const { return heads_; }
 
   template <typename Response>
   absl::StatusOr<Response> Call(const Message& request,
                                 absl::Duration timeout = absl::Seconds(30)) {
     std::optional<absl::StatusOr<Response>> result;
-    const auto call = HeadChannel().Unary<Response>(
+    const auto call = heads_.Unary<Response>(
         request, timeout, [&](absl::StatusOr<Response> response) { result = std::move(response); });
     RETURN_IF_ERROR(RunUntil([&] { return result.has_value(); }));
-    RETURN_IF_ERROR(OnHeadResult(result->status()));
+    head_answers_ = !rpc::IsUnreachable(result->status());
     return *std::move(result);
   }
 
-  rpc::Channel AgentChannel(const std::string& address) {
-    return ChannelTo(address, kAnyAgentServerName);
-  }
+  rpc::Channel AgentChannel(const std::string& address);
   void OnAgentResult(const std::string& address, const absl::Status& status) {
-    if (rpc::IsUnreachable(status)) channels_.erase(address);
+    if (rpc::IsUnreachable(status)) agent_channels_.erase(address);
   }
 
   // Calls a List method page after page, and returns the pages as one.
@@ -83,8 +83,6 @@ class Session {
  private:
   Session(ClientConfig config, const TlsMaterial& tls);
 
-  rpc::Channel ChannelTo(const std::string& address, const std::string& server_name);
-
   void OnSignal(int signal);
 
   ClientConfig config_;
@@ -96,8 +94,8 @@ class Session {
   bool hangup_ignored_;
   Subscription signals_;
   rpc::Dialer dialer_;
-  absl::Duration connect_timeout_ = absl::Seconds(10);
-  std::map<std::string, rpc::Channel> channels_;
+  rpc::Heads heads_;
+  std::map<std::string, rpc::Channel> agent_channels_;
 };
 
 }  // namespace allstop::cli

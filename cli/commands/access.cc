@@ -27,13 +27,11 @@ Result CreateToken(const Context& context, const v1::CreateTokenRequest& request
     return kOk;
   }
   const v1::Token& token = response.token();
-  ASSIGN_OR_RETURN(Address address, Address::Parse(context.session.config().head));
-  address.port = response.enrollment_port();
   Note("the token ", token.id(), " works ", token.reusable() ? "" : "once, ", "until ",
        ShowTime(FromProto(token.expire_time())), ":");
   const bool for_node = token.principal().role() == v1::Principal::NODE;
   const std::string& name = token.principal().name();
-  Print(absl::StrCat(EnrollmentLine(for_node, address, response.text()),
+  Print(absl::StrCat(EnrollmentLine(for_node, context.session.config().heads, response),
                      for_node && !name.empty() ? " --name " + name : "", "\n"));
   return kOk;
 }

@@ -1,5 +1,6 @@
 #include "cli/commands/check_config.h"
 
+#include "absl/strings/str_join.h"
 #include "cli/client/session.h"
 #include "cli/output/terminal.h"
 
@@ -7,7 +8,7 @@ namespace allstop::cli {
 
 // Opening the session has read the file and the certificates, and has connected to nothing.
 Result CheckConfig(const Context& context) {
-  const std::string& head = context.session.config().head;
+  const std::string head = absl::StrJoin(context.session.config().heads, ",");
   Print(context.json ? absl::StrCat(R"({"head": ")", head, "\"}\n")
                      : absl::StrCat("the config file is valid, and names the head ", head, "\n"));
   return kOk;

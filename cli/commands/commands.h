@@ -93,6 +93,4 @@ struct FenceOptions {
 };
 Result FenceSet(const Context& context, const FenceOptions& options);
 
-Result BackUp(const Context& context, const std::string& path);
-
 }  // namespace allstop::cli

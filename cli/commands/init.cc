@@ -1,3 +1,4 @@
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/substitute.h"
 #include "cli/client/client_config.h"
@@ -5,6 +6,7 @@
 #include "cli/commands/setup.h"
 #include "cli/output/terminal.h"
 #include "common/config/config.h"
+#include "common/etcd/settings.h"
 #include "common/jobs/policy.h"
 #include "common/os/files.h"
 #include "common/os/system.h"
@@ -29,34 +31,45 @@ listen = $3
 # status = ["/usr/local/bin/node-power", "status", "{instance}"]
 )";
 
-// The address given, or that of an earlier run, or this machine's name.
-absl::StatusOr<Address> HeadAddress(const InitOptions& options, const std::string& client_path) {
-  ASSIGN_OR_RETURN(Address address,
-                   ParseHost(options.head.empty() ? HostName() : options.head, kUsualHeadPort));
-  if (address.IsWildcard()) return Invalid("--head needs an address that other machines can reach");
-  if (!Exists(client_path)) return address;
+// The addresses given, or those of an earlier run, or this machine's name.
+absl::StatusOr<std::vector<Address>> HeadAddresses(const InitOptions& options,
+                                                   const std::string& client_path) {
+  ASSIGN_OR_RETURN(std::vector<Address> heads,
+                   ParseHeads(options.heads.empty() ? HostName() : options.heads, kUsualHeadPort));
+  if (std::ranges::any_of(heads, &Address::IsWildcard)) {
+    return Invalid("--head needs an address that other machines can reach");
+  }
+  if (!Exists(client_path)) return heads;
   ASSIGN_OR_RETURN(const ClientConfig earlier, ClientConfig::Load(client_path));
-  if (options.head.empty() || earlier.head == address.ToString())
-    return Address::Parse(earlier.head);
-  return Refused(client_path, " already names the head ", earlier.head,
+  const std::string named = absl::StrJoin(earlier.heads, ",");
+  if (options.heads.empty() || earlier.heads == WithPort(heads, heads[0].port)) {
+    return ParseHeads(named, kUsualHeadPort);
+  }
+  return Refused(client_path, " already names the head ", named,
                  "; if the head has moved, change it there");
 }
 
 absl::Status WriteFiles(const Authority& authority, const std::string& directory,
-                        const std::string& state_directory, const Address& head) {
-  const std::string bare_host = absl::StrReplaceAll(head.host, {{"[", ""}, {"]", ""}});
-  const std::string anywhere = bare_host == head.host ? "0.0.0.0" : "[::]";
+                        const std::string& state_directory, const std::vector<Address>& heads,
+                        const std::string& etcd_table) {
+  std::vector<std::string> bare_hosts;
+  bare_hosts.reserve(heads.size());
+  for (const Address& one : heads) {
+    bare_hosts.push_back(absl::StrReplaceAll(one.host, {{"[", ""}, {"]", ""}}));
+  }
+  const Address& head = heads[0];
+  const std::string anywhere = bare_hosts[0] == head.host ? "0.0.0.0" : "[::]";
   const int enrollment_port = head.port + kUsualEnrollmentPort - kUsualHeadPort;
-  RETURN_IF_ERROR(authority.Equip(directory + "/head", {Role::kHead, "head"}, {bare_host}));
+  RETURN_IF_ERROR(authority.Equip(directory + "/head", {Role::kHead, "head"}, bare_hosts));
   RETURN_IF_ERROR(WriteIfMissing(
       directory + "/head/head.toml",
       absl::Substitute(kHeadConfig, TomlString(Address{anywhere, head.port}.ToString()),
-                       TomlString(AbsolutePath(state_directory) + "/head"), TlsTable(),
+                       TomlString(AbsolutePath(state_directory) + "/head"), TlsTable() + etcd_table,
                        TomlString(Address{anywhere, enrollment_port}.ToString()))));
   RETURN_IF_ERROR(authority.Equip(directory + "/admin", {Role::kAdmin, "admin"}));
   return WriteIfMissing(
       directory + "/client.toml",
-      absl::StrCat("head = ", TomlString(head.ToString()), "\n", TlsTable("admin/")));
+      absl::StrCat("head = ", HeadValue(WithPort(heads, head.port)), "\n", TlsTable("admin/")));
 }
 
 // The head need not be running. It finds the token beside the CA's key.
@@ -99,12 +112,20 @@ Result Init(const InitOptions& options, bool json) {
   RETURN_IF_ERROR(
       CheckDuration(ToProto(options.ttl), "ttl", absl::Seconds(1), absl::Hours(24 * 365)).status());
   const std::string directory = AbsolutePath(options.directory);
-  ASSIGN_OR_RETURN(const Address head, HeadAddress(options, directory + "/client.toml"));
+  ASSIGN_OR_RETURN(const std::vector<Address> heads,
+                   HeadAddresses(options, directory + "/client.toml"));
   const std::string config = directory + "/head/head.toml";
   const bool first = !Exists(config);
-  if (first && head.port > 65533) return Invalid("the head needs the port two above its own too");
+  if (first && heads[0].port > 65533)
+    return Invalid("the head needs the port two above its own too");
+  if (!first && !options.etcd.urls.empty()) {
+    return Refused(config,
+                   " exists; to move its head to etcd, add [etcd] there and see `allstop restore`");
+  }
+  ASSIGN_OR_RETURN(const std::string etcd_table,
+                   options.etcd.Table(first ? heads.size() : 1, etcd::Settings().prefix));
   ASSIGN_OR_RETURN(const Authority authority, Authority::Open(directory));
-  RETURN_IF_ERROR(WriteFiles(authority, directory, options.state_directory, head));
+  RETURN_IF_ERROR(WriteFiles(authority, directory, options.state_directory, heads, etcd_table));
   ASSIGN_OR_RETURN(const v1::CreateTokenResponse token, LeaveToken(authority, directory, options));
   if (first) RETURN_IF_ERROR(StartService("head", config, options.no_start));
   if (first && directory != InitOptions().directory) {
@@ -114,9 +135,12 @@ Result Init(const InitOptions& options, bool json) {
   const bool for_nodes = options.admin.empty();
   Note("within ", ShowDuration(options.ttl), ", run this ",
        for_nodes ? "as root on each worker:" : "once, as " + options.admin + ":");
-  json
-      ? PrintJson(token)
-      : Print(EnrollmentLine(for_nodes, {head.host, token.enrollment_port()}, token.text()) + "\n");
+  json ? PrintJson(token)
+       : Print(EnrollmentLine(for_nodes, WithPort(heads, heads[0].port), token) + "\n");
+  if (heads.size() > 1) {
+    Note("that works once this head has led. The other heads need a copy of ", directory,
+         "/ca before their `allstop init`");
+  }
   return kOk;
 }
 

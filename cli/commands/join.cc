@@ -1,6 +1,7 @@
 #include <csignal>
 #include <regex>
 
+#include "absl/strings/str_join.h"
 #include "absl/strings/substitute.h"
 #include "absl/time/clock.h"
 #include "cli/client/client_config.h"
@@ -40,7 +41,7 @@ class Enroller {
 
   absl::StatusOr<v1::EnrollResponse> Run(v1::EnrollRequest request) {
     (void)std::signal(SIGPIPE, SIG_IGN);
-    ASSIGN_OR_RETURN(server_, ParseHost(options_.address, kUsualEnrollmentPort));
+    ASSIGN_OR_RETURN(servers_, ParseHeads(options_.addresses, kUsualEnrollmentPort));
     const std::string text = options_.token.empty() ? GetEnv("ALLSTOP_TOKEN") : options_.token;
     if (text.empty()) return Invalid("give the token after the address, or in ALLSTOP_TOKEN");
     ASSIGN_OR_RETURN(token_, JoinToken::Parse(text));
@@ -59,36 +60,43 @@ class Enroller {
     if (!response.ok()) return Refused(response.status().message());
     RETURN_IF_ERROR(ReplaceFile(files_.ca, ca_, 0644));
     RETURN_IF_ERROR(files_.Renew(response->certificate()));
-    head_ = Address{server_.host, response->head_port()}.ToString();
+    heads_ = WithPort(servers_, response->head_port());
     return response;
   }
 
   // Writes `fresh`, or else points the file that is there at the head.
   absl::Status WriteConfig(const std::string& fresh) const {
-    if (old_head_.empty()) return ReplaceFile(config_, fresh, 0644);
-    if (old_head_ == head_) return absl::OkStatus();
+    if (old_heads_.empty()) return ReplaceFile(config_, fresh, 0644);
+    if (old_heads_ == heads_) return absl::OkStatus();
     ASSIGN_OR_RETURN(const std::string old, ReadFile(config_));
     static const std::regex kHeadKey(R"(((?:^|\n)(?:\xEF\xBB\xBF)?[ \t]*head[ \t]*=)[^\r\n]*)");
-    const std::string changed = std::regex_replace(old, kHeadKey, "$1 " + TomlString(head_),
+    const std::string changed = std::regex_replace(old, kHeadKey, "$1 " + HeadValue(heads_),
                                                    std::regex_constants::format_first_only);
-    if (changed == old) return Refused("set `head` in ", config_, " to ", TomlString(head_));
+    if (changed == old || !Config::Parse(changed, config_).ok()) {
+      return Refused("set `head` in ", config_, " to ", HeadValue(heads_));
+    }
     return ReplaceFile(config_, changed, 0644);
   }
 
-  const std::string& head() const { return head_; }
+  const std::vector<std::string>& heads() const { return heads_; }
 
  private:
   absl::Status ReadOldConfig() {
     if (!Exists(config_)) return absl::OkStatus();
     ASSIGN_OR_RETURN(const Config file, Config::Load(config_));
     files_ = TlsFiles::Read(file);
-    ASSIGN_OR_RETURN(const Address head, Address::Parse(file.String("head")));
-    old_head_ = head.ToString();
+    old_heads_ = file.HostPorts("head");
+    if (old_heads_.empty()) return Refused(config_, " names no head");
+    bool known = false;
+    for (const std::string& text : old_heads_) {
+      ASSIGN_OR_RETURN(const Address head, Address::Parse(text));
+      known = known || std::ranges::count(servers_, head.host, &Address::host) > 0;
+    }
     const std::string pin = PinOf(ReadFile(files_.ca).value_or(""));
-    if (options_.move || (head.host == server_.host && (pin.empty() || pin == token_.pin))) {
+    if (options_.move || (known && (pin.empty() || pin == token_.pin))) {
       return absl::OkStatus();
     }
-    return Refused(config_, " belongs to another head, at ", old_head_,
+    return Refused(config_, " belongs to another head, at ", absl::StrJoin(old_heads_, ","),
                    "; add --move to leave that one");
   }
 
@@ -103,22 +111,25 @@ class Enroller {
     ASSIGN_OR_RETURN(*request.mutable_public_key(), PublicKeyOf(key));
     const BootTime give_up = BootNow() + kPatience;
     for (bool told = false;; absl::SleepFor(absl::Seconds(1))) {
-      absl::StatusOr<v1::EnrollResponse> response = Ask(request);
-      const absl::Status& status = response.status();
-      if (!rpc::IsUnreachable(status) && !absl::IsResourceExhausted(status)) return response;
-      const absl::Status failure = Annotate(status, "cannot enroll at " + server_.ToString());
+      absl::Status failure;
+      for (const Address& server : servers_) {
+        absl::StatusOr<v1::EnrollResponse> response = Ask(server, request);
+        const absl::Status& status = response.status();
+        if (!rpc::IsUnreachable(status) && !absl::IsResourceExhausted(status)) return response;
+        failure = Annotate(status, "cannot enroll at " + server.ToString());
+      }
       if (BootNow() >= give_up) return failure;
       if (!std::exchange(told, true)) Note(failure.message(), "; trying for two minutes");
     }
   }
 
-  absl::StatusOr<v1::EnrollResponse> Ask(const v1::EnrollRequest& request) {
-    ASSIGN_OR_RETURN(ca_, FetchPinnedCa(server_, token_.pin));
+  absl::StatusOr<v1::EnrollResponse> Ask(const Address& server, const v1::EnrollRequest& request) {
+    ASSIGN_OR_RETURN(ca_, FetchPinnedCa(server, token_.pin));
     static EventLoop& loop = *new EventLoop;
     static rpc::Runtime& runtime = rpc::Runtime::Start(loop);
     absl::StatusOr<v1::EnrollResponse> result;
     const auto call = rpc::Dialer(runtime, {.ca = ca_})
-                          .Dial({server_.ToString(), kHeadServerName, absl::Seconds(10)})
+                          .Dial({server.ToString(), kHeadServerName, absl::Seconds(10)})
                           .Unary<v1::EnrollResponse>(request, kCallTime, [&](auto response) {
                             result = std::move(response);
                             loop.Stop();
@@ -131,11 +142,11 @@ class Enroller {
   const std::string config_;
   const std::string directory_;
   TlsFiles files_{directory_ + "/ca.pem", directory_ + "/cert.pem", directory_ + "/key.pem"};
-  Address server_;
+  std::vector<Address> servers_;
   JoinToken token_;
   std::string ca_;
-  std::string old_head_;
-  std::string head_;
+  std::vector<std::string> old_heads_;
+  std::vector<std::string> heads_;
 };
 
 // An agent's state belongs to one name.
@@ -167,9 +178,9 @@ Result Join(const JoinOptions& options, bool json) {
 
   std::string state = usual ? "/var/lib/allstop/agent" : "state";
   if (!options.state_directory.empty()) state = AbsolutePath(options.state_directory);
-  const char* listen = enroller.head()[0] == '[' ? "[::]:7421" : "0.0.0.0:7421";
+  const char* listen = enroller.heads()[0][0] == '[' ? "[::]:7421" : "0.0.0.0:7421";
   RETURN_IF_ERROR(enroller.WriteConfig(
-      absl::Substitute(kAgentConfig, TomlString(request.node()), TomlString(enroller.head()),
+      absl::Substitute(kAgentConfig, TomlString(request.node()), HeadValue(enroller.heads()),
                        TomlString(listen), TomlString(state), TlsTable())));
   RETURN_IF_ERROR(StartService("agent", config, options.no_start));
   json ? PrintJson(response)
@@ -185,7 +196,7 @@ Result Login(const JoinOptions& options, bool json) {
   Enroller enroller(options, config);
   ASSIGN_OR_RETURN(const v1::EnrollResponse response, enroller.Run({}));
   RETURN_IF_ERROR(
-      enroller.WriteConfig(absl::StrCat("head = ", TomlString(enroller.head()), "\n", TlsTable())));
+      enroller.WriteConfig(absl::StrCat("head = ", HeadValue(enroller.heads()), "\n", TlsTable())));
   if (!options.directory.empty()) Note("for the CLI: export ALLSTOP_CONFIG=", ShellWord(config));
   const Identity identity = IdentityFor(response.principal());
   json ? PrintJson(response)

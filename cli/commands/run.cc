@@ -125,7 +125,7 @@ Result Run(const Context& context, RunOptions options) {
         session, follow,
         {.prefix = started.ok() && started->job().parts_size() > 1, .all_to_stderr = context.json});
     ASSIGN_OR_RETURN(const v1::WaitJobsResponse end, Attend(session, client, request.job_id()));
-    DrainLogs(session, logs, end.relay_node().empty());
+    DrainLogs(session, logs, end.relay_node().empty() || client.expects_a_leader());
     *ended.mutable_job() = end.jobs(0);
   }
   const v1::Job& job = ended.job();

@@ -1,7 +1,10 @@
 #include "cli/commands/setup.h"
 
 #include "absl/strings/match.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
 #include "cli/output/terminal.h"
+#include "common/config/config.h"
 #include "common/os/files.h"
 #include "common/os/subprocess.h"
 
@@ -12,9 +15,34 @@ absl::StatusOr<Address> ParseHost(const std::string& text, int usual_port) {
   return Address::Parse(has_port ? text : absl::StrCat(text, ":", usual_port));
 }
 
-std::string EnrollmentLine(bool for_node, const Address& address, const std::string& token) {
-  return absl::StrCat("allstop ", for_node ? "join " : "login ", ShellWord(address.ToString()), " ",
-                      token);
+absl::StatusOr<std::vector<Address>> ParseHeads(const std::string& text, int usual_port) {
+  std::vector<Address> heads;
+  for (const absl::string_view word : absl::StrSplit(text, ',')) {
+    ASSIGN_OR_RETURN(heads.emplace_back(), ParseHost(std::string(word), usual_port));
+    if (heads.back().port != heads[0].port) return Invalid("all heads need the same port");
+  }
+  return heads;
+}
+
+std::vector<std::string> WithPort(const std::vector<Address>& heads, int port) {
+  std::vector<std::string> addresses;
+  addresses.reserve(heads.size());
+  for (const Address& head : heads) addresses.push_back(Address{head.host, port}.ToString());
+  return addresses;
+}
+
+std::string HeadValue(const std::vector<std::string>& heads) {
+  return heads.size() == 1 ? TomlString(heads[0]) : TomlStrings(heads);
+}
+
+std::string EnrollmentLine(bool for_node, const std::vector<std::string>& heads,
+                           const v1::CreateTokenResponse& token) {
+  std::vector<Address> hosts;
+  hosts.reserve(heads.size());
+  for (const std::string& head : heads) hosts.push_back(Address::Parse(head).value_or(Address()));
+  return absl::StrCat("allstop ", for_node ? "join " : "login ",
+                      ShellWord(absl::StrJoin(WithPort(hosts, token.enrollment_port()), ",")), " ",
+                      token.text());
 }
 
 absl::Status StartService(const std::string& daemon, const std::string& config, bool no_start) {

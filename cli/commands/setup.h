@@ -2,8 +2,11 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
+#include "allstop/v1/access_service.pb.h"
 #include "cli/commands/commands.h"
+#include "cli/commands/etcd_options.h"
 #include "common/text/names.h"
 
 namespace allstop::cli {
@@ -14,7 +17,9 @@ inline constexpr int kUsualEnrollmentPort = 7422;
 struct InitOptions {
   std::string directory = "/etc/allstop";
   std::string state_directory = "/var/lib/allstop";
-  std::string head;
+  // With commas between them.
+  std::string heads;
+  EtcdOptions etcd;
   std::string node_set = "main";
   std::string admin;
   absl::Duration ttl = absl::Hours(1);
@@ -23,7 +28,8 @@ struct InitOptions {
 Result Init(const InitOptions& options, bool json);
 
 struct JoinOptions {
-  std::string address;
+  // With commas between them.
+  std::string addresses;
   std::string token;
   bool move = false;
   std::string directory;
@@ -39,8 +45,18 @@ Result Login(const JoinOptions& options, bool json);
 // Reads HOST or HOST:PORT.
 absl::StatusOr<Address> ParseHost(const std::string& text, int usual_port);
 
+// Reads those, with commas between them. Heads differ only in their hosts.
+absl::StatusOr<std::vector<Address>> ParseHeads(const std::string& text, int usual_port);
+
+// The hosts of `heads`, each with `port`.
+std::vector<std::string> WithPort(const std::vector<Address>& heads, int port);
+
+// The value of the key `head`.
+std::string HeadValue(const std::vector<std::string>& heads);
+
 // The command that trades a token for a certificate.
-std::string EnrollmentLine(bool for_node, const Address& address, const std::string& token);
+std::string EnrollmentLine(bool for_node, const std::vector<std::string>& heads,
+                           const v1::CreateTokenResponse& token);
 
 // Enables and restarts the daemon's unit, if `config` is the file that the unit names and the
 // machine has systemd. Otherwise it says how to start the daemon.

@@ -64,7 +64,7 @@ Result Events(const Context& context, v1::StreamEventsRequest request) {
   Session& session = context.session;
   for (bool heard = false;;) {
     std::optional<absl::Status> end;
-    const auto call = session.HeadChannel().Stream<v1::StreamEventsResponse>(
+    const auto call = session.heads().Stream<v1::StreamEventsResponse>(
         request, request.follow() ? kNever : absl::Minutes(1),
         [&](const v1::StreamEventsResponse& response) {
           const v1::Event& event = response.event();
@@ -74,7 +74,7 @@ Result Events(const Context& context, v1::StreamEventsRequest request) {
                        : Print(absl::StrCat(ShowTime(FromProto(event.time())), "  ",
                                             EventLine(event), "\n"));
         },
-        [&](const absl::Status& status) { end = session.OnHeadResult(status); });
+        [&](const absl::Status& status) { end = status; });
     RETURN_IF_ERROR(session.RunUntil([&] { return end.has_value(); }));
     if (end->ok()) return kOk;
     if (!request.follow() || !heard || !rpc::IsUnreachable(*end)) return *end;

@@ -101,6 +101,7 @@ Result Who(const Context& context, const WhoOptions& options) {
   RETURN_IF_ERROR(CheckHolderRequest(options.request).status());
   if (options.timeout <= absl::ZeroDuration()) return Invalid("--timeout must be more than 0");
   context.session.set_connect_timeout(kConnectTimeout);
+  context.session.SkipElections();
   absl::StatusOr<Response> response =
       context.session.ListAll<Response>(options.request, options.timeout);
   if (rpc::IsUnreachable(response.status()))

@@ -9,6 +9,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/substitute.h"
 #include "cli/commands/credentials.h"
+#include "cli/commands/setup.h"
 #include "common/config/config.h"
 #include "common/os/files.h"
 #include "common/os/system.h"
@@ -22,8 +23,6 @@ namespace {
 constexpr char kCgroupPrefix[] = "allstop-local-";
 // Without a cgroup, this file says that the cluster is up. It has the boot id of the real machine.
 constexpr char kUpFile[] = "/head/up";
-constexpr std::array kOwnEntries = {"admin", "ca",    "cache",     "client.toml",
-                                    "head",  "nodes", "local.toml"};
 
 constexpr char kHeadConfig[] = R"(listen = $0
 state_dir = "state"
@@ -94,20 +93,20 @@ std::string CgroupKey(const std::optional<Cgroup>& group) {
   return group ? absl::StrCat("cgroup = ", TomlString(group->path()), "\n") : "";
 }
 
-absl::Status MakeRoom(const std::string& directory) {
-  if (!Exists(directory + "/local.toml")) {
-    for (const char* entry : kOwnEntries) {
-      if (!Exists(absl::StrCat(directory, "/", entry))) continue;
-      return Refused(directory, " already has ", Quote(entry), "; choose another directory");
-    }
-    return MakeDirectories(directory, 0755);
-  }
+std::vector<std::string> OwnEntries(size_t heads) {
+  std::vector<std::string> entries = {"admin", "ca", "cache", "client.toml", "nodes"};
+  for (size_t i = 0; i < heads; ++i) entries.push_back(HeadName(i));
+  entries.emplace_back("local.toml");
+  return entries;
+}
+
+absl::Status RemoveOldCluster(const std::string& directory) {
   ASSIGN_OR_RETURN(const Layout old, Layout::Load(directory));
   if (old.IsUp()) {
     return Refused("a cluster is up in ", directory, "; end it with `allstop local down --dir ",
                    directory, "`");
   }
-  for (const char* entry : kOwnEntries) {
+  for (const std::string& entry : OwnEntries(old.head_addresses().size())) {
     std::error_code error;
     std::filesystem::remove_all(absl::StrCat(directory, "/", entry), error);
     if (error) return Refused("cannot remove ", directory, "/", entry, ": ", error.message());
@@ -115,7 +114,18 @@ absl::Status MakeRoom(const std::string& directory) {
   return absl::OkStatus();
 }
 
+absl::Status MakeRoom(const std::string& directory, size_t heads) {
+  if (Exists(directory + "/local.toml")) RETURN_IF_ERROR(RemoveOldCluster(directory));
+  for (const std::string& entry : OwnEntries(heads)) {
+    if (!Exists(absl::StrCat(directory, "/", entry))) continue;
+    return Refused(directory, " already has ", Quote(entry), "; choose another directory");
+  }
+  return MakeDirectories(directory, 0755);
+}
+
 }  // namespace
+
+std::string HeadName(size_t index) { return index == 0 ? "head" : absl::StrCat("head", index + 1); }
 
 absl::StatusOr<Layout> Layout::Create(const LocalOptions& options) {
   Layout layout(AbsolutePath(options.directory));
@@ -126,40 +136,57 @@ absl::StatusOr<Layout> Layout::Create(const LocalOptions& options) {
     return Invalid("--head-on ", Quote(options.head_on), " is not one of ",
                    FoldHosts(layout.nodes_));
   }
+  // Like its directory, a cluster's keys in etcd are new.
+  ASSIGN_OR_RETURN(const std::string etcd_table,
+                   options.etcd.Table(options.heads, "/allstop-local-" + RandomHex(4) + "/"));
   if (const absl::StatusOr<Cgroup> group = MakeCgroup(); group.ok()) {
     layout.cgroup_ = *group;
   } else if (options.containment == "cgroup") {
     return Annotate(group.status(), "--containment cgroup needs root, or a delegated cgroup");
   }
-  absl::Status status = MakeRoom(layout.directory_);
-  if (status.ok()) status = layout.Write(options);
+  absl::Status status = MakeRoom(layout.directory_, options.heads);
+  if (status.ok()) status = layout.Write(options, etcd_table);
   if (status.ok()) return Load(layout.directory_);
   if (layout.cgroup_) layout.cgroup_->Remove().IgnoreError();
   return status;
 }
 
-absl::Status Layout::Write(const LocalOptions& options) const {
+absl::Status Layout::Write(const LocalOptions& options, const std::string& etcd_table) {
   ASSIGN_OR_RETURN(std::vector<std::string> addresses, FreeAddresses(nodes_.size() + 2));
-  const std::string enrollment = TomlString(addresses.back());
-  addresses.pop_back();
-  const std::string head = TomlString(addresses.back());
-  addresses.pop_back();
+  // As on real machines, the heads have the same ports on different hosts.
+  std::vector<Address> hosts;
+  for (int i = 1; i <= options.heads; ++i) hosts.push_back({absl::StrCat("127.0.0.", i)});
+  const auto take_port = [&] {
+    const int port = Address::Parse(addresses.back())->port;
+    addresses.pop_back();
+    return WithPort(hosts, port);
+  };
+  const std::vector<std::string> enrollment = take_port();
+  head_addresses_ = take_port();
+  const std::string head = HeadValue(head_addresses_);
   const std::string range = TomlString(FoldHosts(nodes_));
   RETURN_IF_ERROR(WriteIfMissing(
       directory_ + "/local.toml",
       absl::StrCat(
           CgroupKey(cgroup_), "head = ", head, "\nnodes = ", range, "\n",
+          etcd_table.empty() ? "" : "etcd = true\n",
           head_on_.empty() ? "" : absl::StrCat("head_on = ", TomlString(head_on_), "\n"))));
 
   ASSIGN_OR_RETURN(const Authority authority, Authority::Open(directory_));
-  RETURN_IF_ERROR(
-      authority.Equip(directory_ + "/head", {Role::kHead, "head"}, {"localhost", "127.0.0.1"}));
   const std::string placement =
       head_on_.empty()
           ? ""
           : absl::Substitute("node = \"$0\"\nboot_id_file = \"../nodes/$0/boot_id\"\n", head_on_);
-  RETURN_IF_ERROR(WriteIfMissing(
-      Head().config, absl::Substitute(kHeadConfig, head, placement, TlsTable(), enrollment)));
+  const std::vector<Daemon> heads = Heads();
+  for (size_t i = 0; i < heads.size(); ++i) {
+    const std::string home = DirectoryOf(heads[i].config);
+    RETURN_IF_ERROR(authority.Equip(home, {Role::kHead, "head"}, {"localhost", hosts[i].host}));
+    if (!cgroup_) RETURN_IF_ERROR(MakeDirectories(power::LocalMachine::SubreapersDirectory(home)));
+    RETURN_IF_ERROR(WriteIfMissing(
+        heads[i].config,
+        absl::Substitute(kHeadConfig, TomlString(head_addresses_[i]), i == 0 ? placement : "",
+                         TlsTable() + etcd_table, TomlString(enrollment[i]))));
+  }
 
   // The way to an agent's socket is open to those who can enter the cluster.
   RETURN_IF_ERROR(MakeSharedDirectory(directory_ + "/nodes", 0755));
@@ -184,7 +211,6 @@ absl::Status Layout::Write(const LocalOptions& options) const {
       client_config(), absl::Substitute(kClientConfig, head, TomlStrings(addresses),
                                         TlsTable("admin/"), range, TomlString(fallback))));
   if (cgroup_) return absl::OkStatus();
-  RETURN_IF_ERROR(MakeDirectories(power::LocalMachine::SubreapersDirectory(directory_ + "/head")));
   ASSIGN_OR_RETURN(const std::string boot, ReadFile(kKernelBootIdFile));
   return WriteIfMissing(directory_ + kUpFile, boot);
 }
@@ -202,7 +228,8 @@ absl::StatusOr<Layout> Layout::Load(const std::string& directory) {
       file.Check("cgroup", Invalid("it is not a local cluster's"));
     }
   }
-  layout.head_address_ = file.Require("head").HostPort("head");
+  layout.head_addresses_ = file.Require("head").HostPorts("head");
+  layout.uses_etcd_ = file.Boolean("etcd", false);
   layout.head_on_ = file.String("head_on");
   const std::string nodes = file.Require("nodes").String("nodes");
   if (const absl::Status status = file.Finish(); !status.ok()) return Refused(status.message());
@@ -224,15 +251,18 @@ absl::Status Layout::MarkDown() const {
   return ErrnoError("remove " + path);
 }
 
-Daemon Layout::Head() const {
-  const std::string home = directory_ + "/head";
-  return {"allstop-head",
-          home + "/head.toml",
-          home + "/head.log",
-          home + "/state",
-          CgroupAt(head_on_.empty() ? "head" : head_on_ + "/head"),
-          Subreapers(
-              power::LocalMachine::SubreapersDirectory(head_on_.empty() ? home : Home(head_on_)))};
+std::vector<Daemon> Layout::Heads() const {
+  std::vector<Daemon> heads;
+  for (size_t i = 0; i < head_addresses_.size(); ++i) {
+    const std::string name = HeadName(i);
+    const std::string home = directory_ + "/" + name;
+    const bool on_node = i == 0 && !head_on_.empty();
+    heads.push_back(
+        {"allstop-head", home + "/head.toml", home + "/head.log", home + "/state",
+         CgroupAt(on_node ? head_on_ + "/head" : name),
+         Subreapers(power::LocalMachine::SubreapersDirectory(on_node ? Home(head_on_) : home))});
+  }
+  return heads;
 }
 
 Daemon Layout::Agent(const std::string& node) const {

@@ -11,6 +11,9 @@
 
 namespace allstop::cli {
 
+// The directory of a head: "head", "head2" and so on.
+std::string HeadName(size_t index);
+
 // The files of a local cluster. They are those of `allstop init`, and local.toml.
 class Layout {
  public:
@@ -21,7 +24,10 @@ class Layout {
   const std::string& directory() const { return directory_; }
   // Unset where none could be made.
   const std::optional<Cgroup>& cgroup() const { return cgroup_; }
-  const std::string& head_address() const { return head_address_; }
+  const std::vector<std::string>& head_addresses() const { return head_addresses_; }
+  // Whether the heads are elected.
+  bool uses_etcd() const { return uses_etcd_; }
+  // The node of the first head, if it is on one.
   const std::string& head_on() const { return head_on_; }
   const std::vector<std::string>& nodes() const { return nodes_; }
   std::string client_config() const { return directory_ + "/client.toml"; }
@@ -34,20 +40,22 @@ class Layout {
   // For a cluster that has no process left.
   absl::Status MarkDown() const;
 
-  Daemon Head() const;
+  // In the order of their addresses.
+  std::vector<Daemon> Heads() const;
   Daemon Agent(const std::string& node) const;
   std::string AgentSocket(const std::string& node) const { return Home(node) + "/run/agent.sock"; }
 
  private:
   explicit Layout(std::string directory) : directory_(std::move(directory)) {}
 
-  absl::Status Write(const LocalOptions& options) const;
+  absl::Status Write(const LocalOptions& options, const std::string& etcd_table);
   std::string Home(const std::string& node) const { return directory_ + "/nodes/" + node; }
   std::optional<Cgroup> CgroupAt(const std::string& path) const;
 
   std::string directory_;
   std::optional<Cgroup> cgroup_;
-  std::string head_address_;
+  std::vector<std::string> head_addresses_;
+  bool uses_etcd_ = false;
   std::string head_on_;
   std::vector<std::string> nodes_;
 };

@@ -10,6 +10,7 @@
 #include "common/os/system.h"
 #include "common/text/host_range.h"
 #include "common/text/names.h"
+#include "common/text/printable.h"
 #include "google/protobuf/struct.pb.h"
 
 namespace allstop::cli {
@@ -18,6 +19,7 @@ namespace {
 constexpr absl::Duration kKillTimeout = absl::Seconds(30);
 constexpr absl::Duration kFirstConnection = absl::Seconds(60);
 constexpr absl::Duration kReconnection = absl::Seconds(5);
+constexpr absl::Duration kLeaderSearch = absl::Seconds(3);
 
 // Waits until the head counts all of `nodes` as connected.
 absl::Status AwaitAgents(Session& session, const std::vector<std::string>& nodes,
@@ -48,21 +50,25 @@ absl::Status Boot(const Layout& layout, const v1::FallbackPolicy& policy) {
     agents.push_back(layout.Agent(node));
   }
   ASSIGN_OR_RETURN(Session * session, Session::Open(layout.client_config()));
-  RETURN_IF_ERROR(StartDaemons({layout.Head()}));
+  RETURN_IF_ERROR(StartDaemons(layout.Heads()));
   v1::CreateNodeSetRequest request;
   v1::NodeSet& set = *request.mutable_node_set();
   set.set_name("local");
   set.set_provider("local");
   *set.mutable_policy() = policy;
   set.add_members()->set_name(FoldHosts(layout.nodes()));
-  RETURN_IF_ERROR(session->Call<v1::CreateNodeSetResponse>(request).status());
+  const absl::Status created = session->Call<v1::CreateNodeSetResponse>(request).status();
+  if (layout.uses_etcd() && rpc::IsUnreachable(created)) {
+    return Refused("no head was elected; is etcd up? See ", layout.Heads()[0].log);
+  }
+  RETURN_IF_ERROR(created);
   RETURN_IF_ERROR(StartDaemons(agents));
   return AwaitAgents(*session, layout.nodes(), kFirstConnection);
 }
 
 // For a cluster without a cgroup.
 absl::Status KillHeld(const Layout& layout) {
-  std::vector<Daemon> daemons = {layout.Head()};
+  std::vector<Daemon> daemons = layout.Heads();
   for (const std::string& node : layout.nodes()) daemons.push_back(layout.Agent(node));
   absl::Status status;
   for (const Daemon& daemon : daemons) daemon.subreapers.Freeze();
@@ -71,7 +77,10 @@ absl::Status KillHeld(const Layout& layout) {
   for (const Daemon& daemon : daemons) status.Update(KillDaemon(daemon));
   RETURN_IF_ERROR(status);
   const BootTime deadline = BootNow() + kKillTimeout;
-  while (daemons[0].subreapers.Populated().value_or(false)) {
+  const auto populated = [](const Daemon& head) {
+    return head.subreapers.Populated().value_or(false);
+  };
+  while (std::ranges::any_of(layout.Heads(), populated)) {
     if (BootNow() >= deadline) return absl::DeadlineExceededError("processes outlive SIGKILL");
     absl::SleepFor(absl::Milliseconds(1));
   }
@@ -123,6 +132,57 @@ google::protobuf::Value PidValue(pid_t pid) {
 
 std::string ShowPid(pid_t pid) { return pid == 0 ? "-" : absl::StrCat(pid); }
 
+// The index of the head that answers calls, if one does. A head without etcd needs no asking.
+absl::StatusOr<std::optional<size_t>> FindLeader(const Layout& layout) {
+  if (!layout.uses_etcd()) return 0;
+  ASSIGN_OR_RETURN(Session * session, Session::Open(layout.client_config()));
+  const std::vector<Daemon> heads = layout.Heads();
+  std::optional<size_t> leader;
+  std::vector<std::unique_ptr<rpc::ClientCall>> calls;
+  size_t answers = 0;
+  for (size_t i = 0; i < heads.size(); ++i) {
+    if (!IsRunning(heads[i])) continue;
+    calls.push_back(session->dialer()
+                        .Dial({layout.head_addresses()[i], kHeadServerName})
+                        .Unary<v1::ListNodeSetsResponse>(v1::ListNodeSetsRequest(), kLeaderSearch,
+                                                         [&, i](const auto& answer) {
+                                                           ++answers;
+                                                           if (!rpc::IsUnreachable(answer.status()))
+                                                             leader = i;
+                                                         }));
+  }
+  RETURN_IF_ERROR(session->RunUntil([&] { return leader || answers == calls.size(); }));
+  return leader;
+}
+
+// Adds `head` and `heads` to the status, and a row for each head.
+absl::Status DescribeHeads(const Layout& layout, google::protobuf::Struct& status,
+                           std::vector<Row>& rows) {
+  ASSIGN_OR_RETURN(const std::optional<size_t> leader, FindLeader(layout));
+  auto& fields = *status.mutable_fields();
+  auto& shown = *fields["head"].mutable_struct_value()->mutable_fields();
+  const std::vector<Daemon> heads = layout.Heads();
+  // Without a leader there is no head to name, unless there is only one.
+  shown["pid"] = PidValue(leader || heads.size() == 1 ? heads[leader.value_or(0)].pid() : 0);
+  shown["address"].set_string_value(layout.head_addresses()[leader.value_or(0)]);
+  for (size_t i = 0; i < heads.size(); ++i) {
+    const pid_t pid = heads[i].pid();
+    const bool leads = layout.uses_etcd() && leader == i;
+    rows.push_back({HeadName(i) + (leads ? " (leads)" : ""), ShowPid(pid), "-", heads[i].log});
+    if (!layout.uses_etcd()) continue;
+    auto& head = *fields["heads"]
+                      .mutable_list_value()
+                      ->add_values()
+                      ->mutable_struct_value()
+                      ->mutable_fields();
+    head["name"].set_string_value(HeadName(i));
+    head["pid"] = PidValue(pid);
+    head["address"].set_string_value(layout.head_addresses()[i]);
+    head["leads"].set_bool_value(leads);
+  }
+  return absl::OkStatus();
+}
+
 absl::Status PrepareRestart(const Layout& layout, const std::string& node, bool may_power_on) {
   ASSIGN_OR_RETURN(const power::LocalMachine machine, layout.Machine(node));
   ASSIGN_OR_RETURN(const power::Instance instance, machine.Describe());
@@ -133,6 +193,25 @@ absl::Status PrepareRestart(const Layout& layout, const std::string& node, bool 
     return Refused("the head runs on ", node, ", which is off; restart that first");
   RETURN_IF_ERROR(machine.PowerOffAndWait(kKillTimeout));
   return machine.PowerOn();
+}
+
+// "head" stands for all that are dead, and "head1" for the first alone.
+absl::Status RestartHeads(const Layout& layout, const std::string& name) {
+  const std::vector<Daemon> heads = layout.Heads();
+  absl::Status refusal;
+  std::vector<Daemon> dead;
+  for (size_t i = 0; i < heads.size(); ++i) {
+    if (name != "head" && name != absl::StrCat("head", i + 1)) continue;
+    absl::Status status;
+    if (i == 0 && !layout.head_on().empty()) {
+      status = PrepareRestart(layout, layout.head_on(), /*may_power_on=*/false);
+    }
+    if (status.ok()) status = CheckDead(heads[i]);
+    if (status.ok()) dead.push_back(heads[i]);
+    refusal.Update(status);
+  }
+  refusal.Update(Invalid("the cluster has no ", Quote(name)));
+  return dead.empty() ? refusal : StartDaemons(dead);
 }
 
 }  // namespace
@@ -148,7 +227,8 @@ Result LocalUp(const LocalOptions& options, bool json) {
     return status;
   }
   if (json) return LocalStatus(layout.directory(), json);
-  Note("a head and ", FoldHosts(layout.nodes()), " are up; to use them:");
+  Note(options.heads == 1 ? "a head" : Count(options.heads, "head"), " and ",
+       FoldHosts(layout.nodes()), " are up; to use them:");
   Print(absl::StrCat("export ALLSTOP_CONFIG=", ShellWord(layout.client_config()), "\n"));
   return kOk;
 }
@@ -156,11 +236,8 @@ Result LocalUp(const LocalOptions& options, bool json) {
 Result LocalStatus(const std::string& directory, bool json) {
   ASSIGN_OR_RETURN(const Layout layout, Layout::Load(directory));
   google::protobuf::Struct status;
-  auto& head = *(*status.mutable_fields())["head"].mutable_struct_value()->mutable_fields();
-  head["pid"] = PidValue(layout.Head().pid());
-  head["address"].set_string_value(layout.head_address());
-  std::vector<Row> rows = {{"DAEMON", "PID", "POWER", "LOG"},
-                           {"head", ShowPid(layout.Head().pid()), "-", layout.Head().log}};
+  std::vector<Row> rows = {{"DAEMON", "PID", "POWER", "LOG"}};
+  RETURN_IF_ERROR(DescribeHeads(layout, status, rows));
   auto& nodes = *(*status.mutable_fields())["nodes"].mutable_list_value();
   for (const std::string& name : layout.nodes()) {
     const Daemon agent = layout.Agent(name);
@@ -179,16 +256,18 @@ Result LocalStatus(const std::string& directory, bool json) {
 Result LocalRestart(const std::string& directory, const std::string& daemon) {
   ASSIGN_OR_RETURN(const Layout layout, Layout::Load(directory));
   if (!layout.IsUp()) return Refused("the cluster in ", layout.directory(), " is down");
-  const bool head = daemon == "head";
-  const std::string& node = head ? layout.head_on() : daemon;
-  if (!head || !node.empty()) RETURN_IF_ERROR(PrepareRestart(layout, node, /*may_power_on=*/!head));
-  const Daemon target = head ? layout.Head() : layout.Agent(node);
-  RETURN_IF_ERROR(CheckDead(target));
-  RETURN_IF_ERROR(StartDaemons({target}));
+  const bool head = daemon.starts_with("head");
+  if (head) {
+    RETURN_IF_ERROR(RestartHeads(layout, daemon));
+  } else {
+    RETURN_IF_ERROR(PrepareRestart(layout, daemon, /*may_power_on=*/true));
+    RETURN_IF_ERROR(CheckDead(layout.Agent(daemon)));
+    RETURN_IF_ERROR(StartDaemons({layout.Agent(daemon)}));
+  }
 
   // So that the next command finds the cluster whole, if it can be.
-  if (!IsRunning(layout.Head())) return kOk;
-  std::vector<std::string> expected = head ? layout.nodes() : std::vector{node};
+  if (std::ranges::none_of(layout.Heads(), IsRunning)) return kOk;
+  std::vector<std::string> expected = head ? layout.nodes() : std::vector{daemon};
   std::erase_if(expected, [&](const std::string& name) { return !IsRunning(layout.Agent(name)); });
   ASSIGN_OR_RETURN(Session * session, Session::Open(layout.client_config()));
   if (const absl::Status status = AwaitAgents(*session, expected, kReconnection); !status.ok()) {

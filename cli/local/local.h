@@ -5,6 +5,7 @@
 
 #include "allstop/v1/node.pb.h"
 #include "cli/commands/commands.h"
+#include "cli/commands/etcd_options.h"
 
 namespace allstop::cli {
 
@@ -13,12 +14,14 @@ struct LocalOptions {
   int nodes = 0;
   v1::FallbackPolicy policy;
   std::string head_on;
+  int heads = 1;
+  EtcdOptions etcd;
   std::string containment = "auto";
 };
 
 Result LocalUp(const LocalOptions& options, bool json);
 Result LocalStatus(const std::string& directory, bool json);
-// `daemon` is "head" or a node.
+// `daemon` is "head", for all that are dead, or one head or node by its name.
 Result LocalRestart(const std::string& directory, const std::string& daemon);
 Result LocalPreempt(const std::string& directory, const std::string& node);
 Result LocalDown(const std::string& directory);

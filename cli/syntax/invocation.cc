@@ -1,7 +1,7 @@
 #include "cli/syntax/invocation.h"
 
-#include "absl/strings/match.h"
 #include "cli/client/session.h"
+#include "cli/commands/setup.h"
 #include "common/text/names.h"
 #include "common/text/printable.h"
 
@@ -18,9 +18,7 @@ void Invocation::DeclareGlobalOptions(Command& root) {
              })
       .Values("--agent HOST[:PORT]", "An agent to turn to if the head does not answer",
               [this](const std::string& text) {
-                ASSIGN_OR_RETURN(
-                    const Address address,
-                    Address::Parse(absl::StrContains(text, ':') ? text : text + ":7421"));
+                ASSIGN_OR_RETURN(const Address address, ParseHost(text, 7421));
                 agents_.push_back(address.ToString());
                 return absl::OkStatus();
               })

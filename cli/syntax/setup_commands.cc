@@ -1,4 +1,5 @@
 #include "cli/commands/access.h"
+#include "cli/commands/backup.h"
 #include "cli/commands/setup.h"
 #include "cli/local/local.h"
 #include "cli/syntax/invocation.h"
@@ -6,6 +7,13 @@
 
 namespace allstop::cli {
 namespace {
+
+void DeclareEtcd(Command& command, EtcdOptions* options) {
+  command.Text("--etcd URL[,URL]", "Keep the store in this etcd, not in SQLite", &options->urls)
+      .Text("--etcd-ca FILE", "The CA of etcd's certificates, for https", &options->ca)
+      .Text("--etcd-cert FILE", "A client certificate for etcd", &options->certificate)
+      .Text("--etcd-key FILE", "Its key", &options->key);
+}
 
 void DeclareLocal(Invocation& line, Command local) {
   auto& options = line.New<LocalOptions>();
@@ -18,14 +26,17 @@ void DeclareLocal(Invocation& line, Command local) {
   Command up = sub("up", "Start a head and agents, as the set `local`",
                    [&] { return LocalUp(options, line.json()); });
   up.Value("!--nodes N", "How many nodes", Number(1000, [&](int count) { options.nodes = count; }))
-      .Text("--head-on NODE", "Run the head on one of the nodes", &options.head_on);
+      .Text("--head-on NODE", "Run the first head on one of the nodes", &options.head_on)
+      .Value("--heads N", "How many heads; several need --etcd [1]",
+             Number(9, [&](int count) { options.heads = count; }));
+  DeclareEtcd(up, &options.etcd);
   DeclareContainment(up, "How jobs are held [auto]", &options.containment);
   DeclareFallback(up, &options.policy);
   sub("status", "Show the daemons and the power of each node",
       [&] { return LocalStatus(directory, line.json()); });
   sub("restart", "Start a dead daemon again, on its old state", [&] {
     return LocalRestart(directory, subject);
-  }).Text("!DAEMON", "head, or a node", &subject);
+  }).Text("!DAEMON", "head for all dead heads, or headN, or a node", &subject);
   sub("preempt", "Power a node off, as its cloud would", [&] {
     return LocalPreempt(directory, subject);
   }).Text("!NODE", "The node", &subject);
@@ -35,10 +46,12 @@ void DeclareLocal(Invocation& line, Command local) {
 
 void DeclareInit(Invocation& line, Command& root) {
   auto& options = line.New<InitOptions>();
-  root.Sub("init", "Make this machine a head, and print the line that joins workers to it",
-           line.Alone([&] { return Init(options, line.json()); }))
-      .Text("--head HOST[:PORT]", "Where nodes reach the head [this machine, port 7420]",
-            &options.head)
+  Command init =
+      root.Sub("init", "Make this machine a head, and print the line that joins workers to it",
+               line.Alone([&] { return Init(options, line.json()); }));
+  init.Text("--head HOST[:PORT]",
+            "Where nodes reach the head, or all heads with commas [this machine, port 7420]",
+            &options.heads)
       .Text("--set NAME", "The node set that workers join [main]", &options.node_set)
       .Text("--admin NAME", "Instead, print a line that makes someone an admin", &options.admin)
       .Duration("--ttl", "How long the line works [1h]",
@@ -46,13 +59,15 @@ void DeclareInit(Invocation& line, Command& root) {
       .Text("--dir DIR", "For certificates and config files [/etc/allstop]", &options.directory)
       .Text("--state-dir DIR", "For the store [/var/lib/allstop]", &options.state_directory)
       .Flag("--no-start", "Do not start the head through systemctl", options.no_start);
+  DeclareEtcd(init, &options.etcd);
 }
 
 void DeclareJoin(Invocation& line, Command& root) {
   auto& options = line.New<JoinOptions>();
   const auto sub = [&](const char* name, const char* summary, auto action) {
     return root.Sub(name, summary, line.Alone([&, action] { return action(options, line.json()); }))
-        .Text("!ADDRESS", "The head's host, and its port for this [7422]", &options.address)
+        .Text("!ADDRESS", "The head's host and its port for this [7422], or several with commas",
+              &options.addresses)
         .Text("TOKEN", "As an admin has printed it [$ALLSTOP_TOKEN]", &options.token)
         .Flag("--move", "Leave the head that is configured here for this one", options.move);
   };
@@ -112,6 +127,27 @@ void DeclareCertificates(Invocation& line, Command certificate) {
       .Value("--reason TEXT", "For the record", Into(request.mutable_reason()));
 }
 
+void DeclareBackups(Invocation& line, Command& root) {
+  auto& path = line.New<std::string>();
+  auto& stopped = line.New<std::string>();
+  const auto live = line.Connected([&](const Context& c) { return BackUp(c, path); });
+  const auto direct = line.Alone([&] { return BackUpStopped(stopped, path); });
+  root.Sub("backup", "Copy the head's store, while it runs",
+           [&, live, direct] { stopped.empty() ? live() : direct(); })
+      .Text("!FILE", "A new file, for `allstop restore`", &path)
+      .Text("--head-config FILE", "Instead, read the store of this head, with all heads stopped",
+            &stopped);
+
+  auto& config = line.New<std::string>("/etc/allstop/head/head.toml");
+  auto& replace = line.New<bool>();
+  root.Sub("restore", "Put a backup into the store of this machine's head, with all heads stopped",
+           line.Alone([&] { return Restore(config, path, replace); }))
+      .Text("!FILE", "A backup, or a head.db", &path)
+      .Text("--head-config FILE", "It says where the store is [/etc/allstop/head/head.toml]",
+            &config)
+      .Flag("--replace", "If there is a store, set that aside", replace);
+}
+
 }  // namespace
 
 void DeclareSetupCommands(Invocation& line, Command& root) {
@@ -120,10 +156,7 @@ void DeclareSetupCommands(Invocation& line, Command& root) {
   DeclareJoin(line, root);
   DeclareTokens(line, root.Sub("token", "Let machines and people in"));
   DeclareCertificates(line, root.Sub("certificate", "Show, renew and revoke certificates"));
-  auto& path = line.New<std::string>();
-  root.Sub("backup", "Copy the head's store, while it runs",
-           line.Connected([&](const Context& c) { return BackUp(c, path); }))
-      .Text("!FILE", "A new file, which a head can use as its head.db", &path);
+  DeclareBackups(line, root);
 }
 
 }  // namespace allstop::cli

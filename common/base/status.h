@@ -57,6 +57,7 @@ inline constexpr char kJobCancelled[] = "JOB_CANCELLED";
 inline constexpr char kNodeNotConnected[] = "NODE_NOT_CONNECTED";
 inline constexpr char kNodeQuarantined[] = "NODE_QUARANTINED";
 inline constexpr char kNodeFencing[] = "NODE_FENCING";
+inline constexpr char kNotLeading[] = "NOT_LEADING";
 inline constexpr char kSearchIncomplete[] = "SEARCH_INCOMPLETE";
 inline constexpr char kStoreFailed[] = "STORE_FAILED";
 }  // namespace reason

@@ -1,5 +1,6 @@
 #include "common/config/config.h"
 
+#include <algorithm>
 #include <map>
 #include <optional>
 #include <sstream>
@@ -191,6 +192,22 @@ std::string Config::HostPort(const std::string& key, const std::string& fallback
   const absl::StatusOr<Address> address = Address::Parse(String(key));
   Check(key, address.status());
   return address.ok() ? address->ToString() : fallback;
+}
+
+std::vector<std::string> Config::HostPorts(const std::string& key) const {
+  const toml::node* node = section_->Find(key);
+  if (node == nullptr) return {};
+  if (!node->is_array()) return {HostPort(key)};
+  std::vector<std::string> addresses;
+  for (const std::string& text : Strings(key)) {
+    const absl::StatusOr<Address> address = Address::Parse(text);
+    Check(key, address.status());
+    if (address.ok() && std::ranges::count(addresses, address->ToString()) == 0) {
+      addresses.push_back(address->ToString());
+    }
+  }
+  if (addresses.empty()) Check(key, Invalid("the list is empty"));
+  return addresses;
 }
 
 std::vector<std::string> Config::Strings(const std::string& key) const {

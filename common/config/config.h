@@ -33,6 +33,8 @@ class Config {
   std::string Path(const std::string& key, const std::string& fallback = "") const;
   // "host:port".
   std::string HostPort(const std::string& key, const std::string& fallback = "") const;
+  // One of those, or a list that is not empty. Repeats are dropped.
+  std::vector<std::string> HostPorts(const std::string& key) const;
   std::vector<std::string> Strings(const std::string& key) const;
   // A program and its arguments. A program with a '/' in its name is a Path.
   std::vector<std::string> Program(const std::string& key) const;

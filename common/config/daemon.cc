@@ -44,6 +44,11 @@ void RunDaemon(int argc, char** argv, const DaemonInfo& info,
         ->needs(instance)
         ->group("");
   }
+  if (info.can_move_store) {
+    app.add_option("--backup", flags.backup)->group("");
+    app.add_option("--restore", flags.restore)->group("");
+    app.add_flag("--replace", flags.replace)->group("");
+  }
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
@@ -66,10 +71,11 @@ void RunDaemon(int argc, char** argv, const DaemonInfo& info,
   std::_Exit(status.ok() ? 0 : 1);
 }
 
-void Serve(EventLoop& loop) {
+void Serve(EventLoop& loop, const Task& last) {
   NotifyReady();
   loop.Run();
   LogInfo("stopping; running jobs go on for as long as their lease does");
+  if (last) last();
   std::_Exit(0);
 }
 

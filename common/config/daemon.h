@@ -18,12 +18,17 @@ struct DaemonFlags {
   // For the agent alone: "stop" or "terminate".
   std::string power_off;
   std::string instance_id;
+  // For the head alone: files, for `allstop backup` and `allstop restore`.
+  std::string backup;
+  std::string restore;
+  bool replace = false;
 };
 
 struct DaemonInfo {
   const char* name;
   const char* summary;
   bool can_power_off = false;
+  bool can_move_store = false;
 };
 
 // Parses the command line, calls `run`, and exits with 0, 1 for an error, or 2 for wrong usage.
@@ -31,8 +36,8 @@ struct DaemonInfo {
                             const std::function<absl::Status(EventLoop&, const DaemonFlags&)>& run);
 
 // Tells whoever started the daemon that it is serving, through $NOTIFY_SOCKET as systemd expects.
-// Then runs the loop until SIGTERM or SIGINT, and exits. Nothing is torn down: a daemon has to
-// survive SIGKILL anyway, so stopping is the same thing with a log line.
-[[noreturn]] void Serve(EventLoop& loop);
+// Then runs the loop until SIGTERM or SIGINT, runs `last`, and exits. Nothing is torn down: a
+// daemon has to survive SIGKILL anyway, so stopping is the same thing with a log line.
+[[noreturn]] void Serve(EventLoop& loop, const Task& last = nullptr);
 
 }  // namespace allstop

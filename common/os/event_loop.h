@@ -65,6 +65,7 @@ class EventLoop {
   // Returns after Stop, and may then be called again.
   void Run();
   void Stop() { stopped_ = true; }
+  bool stopping() const { return stopped_; }
 
  private:
   Subscription Watch(int fd, uint32_t events, Task task);

@@ -7,6 +7,7 @@
 #include <sys/wait.h>
 
 #include <array>
+#include <atomic>
 #include <cerrno>
 #include <csignal>
 #include <cstring>
@@ -26,7 +27,16 @@ namespace {
 constexpr char kDefaultPath[] = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 constexpr size_t kMaxOutput = 16 << 20;
 
-enum class Step : int { kAlive, kCgroup, kDescriptors, kCredentials, kDirectory, kExec };
+// TSan does not see a raw clone3, whose child may then wait for locks of threads that it lacks.
+#ifdef ALLSTOP_TSAN
+constexpr bool kTryClone3 = false;
+#else
+constexpr bool kTryClone3 = true;
+#endif
+
+enum class Step : int { kAlive, kCgroup, kDescriptors, kCredentials, kDirectory, kDeadline, kExec };
+
+std::atomic<int64_t> program_deadline_nanoseconds = INT64_MAX;
 
 // What the child writes to its error pipe: kAlive at once, and another only if a step fails.
 struct Progress {
@@ -131,6 +141,10 @@ bool Assume(const Credentials& who) {
   sigemptyset(&none);
   sigprocmask(SIG_SETMASK, &none, nullptr);
 
+  errno = ETIME;
+  if (absl::ToInt64Nanoseconds(BootNow()) >= program_deadline_nanoseconds) {
+    Fail(errors, Step::kDeadline);
+  }
   int error = ENOENT;
   for (const std::string& program : plan.programs) {
     execve(program.c_str(), plan.argv.data(), plan.envp.data());
@@ -183,11 +197,15 @@ std::vector<std::string> Candidates(const std::string& program, const Environmen
   return candidates;
 }
 
+void ForbidProgramsAfter(BootTime deadline) {
+  program_deadline_nanoseconds = absl::ToInt64Nanoseconds(deadline);
+}
+
 absl::StatusOr<Child> Child::Spawn(const SpawnOptions& options) {
   ASSIGN_OR_RETURN(Plan plan, MakePlan(options));
   // Old kernels and seccomp filters refuse clone3, and some kernels kill its child at birth if
   // either cgroup has ever been killed. A plain fork comes second.
-  for (bool direct = plan.cgroup.valid();; direct = false) {
+  for (bool direct = kTryClone3 && plan.cgroup.valid();; direct = false) {
     ASSIGN_OR_RETURN(Pipe errors, MakePipe());
     Child child;
     child.pid_ = direct ? ForkInto(plan.cgroup) : fork();

@@ -9,8 +9,8 @@
 #include <string>
 #include <vector>
 
-#include "absl/time/time.h"
 #include "common/base/status.h"
+#include "common/base/time.h"
 #include "common/os/fd.h"
 
 namespace allstop {
@@ -42,6 +42,10 @@ struct SpawnOptions {
   std::string cgroup;
   std::optional<Credentials> credentials;
 };
+
+// No child of this process becomes its program after `deadline`, until that is moved. The child
+// looks at the clock itself, so this holds however long its parent is paused, and wherever.
+void ForbidProgramsAfter(BootTime deadline);
 
 // A child in a session of its own. Destroying this neither kills nor reaps it.
 class Child {

@@ -7,6 +7,7 @@
 #include "absl/time/clock.h"
 #include "common/rpc/codec.h"
 #include "common/text/printable.h"
+#include "grpcpp/channel.h"
 #include "grpcpp/create_channel.h"
 #include "grpcpp/generic/generic_stub.h"
 #include "grpcpp/security/credentials.h"
@@ -107,6 +108,8 @@ class CallState : public std::enable_shared_from_this<CallState> {
     const auto& trailers = context_.GetServerTrailingMetadata();
     if (const auto why = trailers.find(kReasonTrailer); why != trailers.end()) {
       status = WithReason(status, {why->second.data(), why->second.size()});
+    } else if (trailers.count(kNotLeadingTrailer) > 0) {
+      status = WithReason(status, reason::kNotLeading);
     } else if (absl::IsUnavailable(status)) {
       status = absl::UnavailableError(Simplify(status_.error_message()));
     }
@@ -153,12 +156,19 @@ std::unique_ptr<ClientCall> Channel::Start(const Message& request,
   return std::make_unique<CallHandle>(std::move(state));
 }
 
+bool Channel::failed() const {
+  return channel_->GetState(/*try_to_connect=*/false) == GRPC_CHANNEL_TRANSIENT_FAILURE;
+}
+
+Dialer::Dialer(Runtime& runtime)
+    : runtime_(&runtime), credentials_(grpc::InsecureChannelCredentials()) {}
+
 Dialer::Dialer(Runtime& runtime, const TlsMaterial& tls)
     : runtime_(&runtime), credentials_(grpc::SslCredentials({tls.ca, tls.key, tls.certificate})) {}
 
 Channel Dialer::Dial(const Target& target) const {
   grpc::ChannelArguments arguments;
-  arguments.SetSslTargetNameOverride(target.server_name);
+  if (!target.server_name.empty()) arguments.SetSslTargetNameOverride(target.server_name);
   arguments.SetMaxReceiveMessageSize(kMaxMessageBytes);
   // A shared pool would hand this channel an earlier one's connection, along with its backoff.
   arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
@@ -180,7 +190,7 @@ Channel Dialer::Dial(const Target& target) const {
 bool IsUnreachable(const absl::Status& status) {
   return (absl::IsUnavailable(status) || absl::IsDeadlineExceeded(status) ||
           absl::IsCancelled(status)) &&
-         ReasonOf(status).empty();
+         (ReasonOf(status).empty() || ReasonOf(status) == reason::kNotLeading);
 }
 
 }  // namespace allstop::rpc

@@ -28,20 +28,23 @@ class ClientCall {
 
 struct Target {
   std::string address;
-  // The name that the server's certificate must have.
+  // The name that the server's certificate must have. Empty for the host in the address.
   std::string server_name;
   // For TCP and TLS together.
   absl::Duration connect_timeout = absl::Seconds(3);
   // How long the network may leave a packet unacknowledged. A server that is merely slow still
   // acknowledges, so this finds partitions without dropping connections to a busy server.
   absl::Duration network_timeout = absl::Seconds(20);
+
+  bool operator==(const Target&) const = default;
 };
 
-// One connection, made on first use. After a failure, a new Channel tries again without delay.
-// Calls may outlive it.
-class Channel {
+// Something that takes calls, which may outlive it.
+class Callee {
  public:
   using Done = std::function<void(const absl::Status&)>;
+
+  virtual ~Callee() = default;
 
   // Starts the method that takes `request`. Callbacks run on the loop, and `on_done` comes last.
   template <typename Response>
@@ -71,15 +74,30 @@ class Channel {
         });
   }
 
+  // What those two are made of.
+  virtual std::unique_ptr<ClientCall> Start(const Message& request,
+                                            const Message& response_prototype,
+                                            absl::Duration timeout,
+                                            std::function<void(Message&)> on_response,
+                                            Done on_done) const = 0;
+};
+
+// One connection, made on first use. After a failure, a new Channel tries again without delay.
+class Channel : public Callee {
+ public:
+  std::unique_ptr<ClientCall> Start(const Message& request, const Message& response_prototype,
+                                    absl::Duration timeout,
+                                    std::function<void(Message&)> on_response,
+                                    Done on_done) const override;
+
+  // The connection could not be made, and gRPC is waiting before it tries again.
+  bool failed() const;
+
  private:
   friend class Dialer;
 
   Channel(Runtime& runtime, std::shared_ptr<grpc::Channel> channel)
       : runtime_(&runtime), channel_(std::move(channel)) {}
-
-  std::unique_ptr<ClientCall> Start(const Message& request, const Message& response_prototype,
-                                    absl::Duration timeout,
-                                    std::function<void(Message&)> on_response, Done on_done) const;
 
   Runtime* runtime_;
   std::shared_ptr<grpc::Channel> channel_;
@@ -89,6 +107,10 @@ class Channel {
 class Dialer {
  public:
   Dialer(Runtime& runtime, const TlsMaterial& tls);
+  // Without TLS, for loopback.
+  explicit Dialer(Runtime& runtime);
+
+  EventLoop& loop() const { return runtime_->loop(); }
 
   Channel Dial(const Target& target) const;
 
@@ -97,7 +119,7 @@ class Dialer {
   std::shared_ptr<grpc::ChannelCredentials> credentials_;
 };
 
-// Whether a call failed without an answer from the server.
+// Whether a call failed without an answer from the server, or reached a head that does not lead.
 bool IsUnreachable(const absl::Status& status);
 
 }  // namespace allstop::rpc

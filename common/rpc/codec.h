@@ -11,6 +11,9 @@
 namespace allstop::rpc {
 
 inline constexpr char kReasonTrailer[] = "allstop-reason";
+// Stands for that reason. A client that knows nothing of elections then sees UNAVAILABLE without a
+// reason, takes the head for absent, and turns to the agents.
+inline constexpr char kNotLeadingTrailer[] = "allstop-not-leading";
 
 inline const google::protobuf::MethodDescriptor& MethodFor(
     const google::protobuf::Descriptor& request) {

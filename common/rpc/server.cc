@@ -100,6 +100,7 @@ struct Server::Running {
   EventLoop& loop;
   Quota quota;
   Vetting vet;
+  std::function<absl::Status()> gate = absl::OkStatus;
   Callers callers = Callers::kCertified;
   std::map<std::string, Service> services;
   std::deque<Route> routes;
@@ -175,7 +176,9 @@ class CallImpl : public ServerCall, public std::enable_shared_from_this<CallImpl
 
   void Finish(const absl::Status& status) override {
     if (!open()) return;
-    if (const std::string why = ReasonOf(status); !why.empty()) {
+    if (const std::string why = ReasonOf(status); why == reason::kNotLeading) {
+      context_.AddTrailingMetadata(kNotLeadingTrailer, "1");
+    } else if (!why.empty()) {
       context_.AddTrailingMetadata(kReasonTrailer, why);
     }
     std::string message = MessageOf(status);
@@ -215,6 +218,7 @@ class CallImpl : public ServerCall, public std::enable_shared_from_this<CallImpl
   }
 
   absl::Status Admit() {
+    RETURN_IF_ERROR(server_.gate());
     if (server_.callers == Server::Callers::kStrangers) {
       caller_ = {Role::kStranger, caller_host()};
     } else {
@@ -248,6 +252,7 @@ class CallImpl : public ServerCall, public std::enable_shared_from_this<CallImpl
 
   void HandleRequest() {
     if (!open()) return;
+    if (const absl::Status shut = server_.gate(); !shut.ok()) return Finish(shut);
     const std::unique_ptr<Message> request(route_.method.prototype->New());
     if (!Decode(inbox_, *request)) {
       return Finish(Invalid("the request is not a valid ", request->GetTypeName()));
@@ -379,13 +384,20 @@ absl::StatusOr<Runtime*> Server::Start(const std::string& address, const TlsFile
     return absl::UnavailableError(absl::StrCat(
         "cannot listen on ", address, "; is the port in use, or the address another machine's?"));
   }
-  for (auto& [name, service] : running.services) {
-    if (mutual) running.server->GetHealthCheckService()->SetServingStatus(name, true);
-  }
+  if (mutual) UpdateHealth();
   for (const Route& route : running.routes) {
     for (int i = 0; i < kAwaitedCalls; ++i) CallImpl::AwaitNext(running, route);
   }
   return &Runtime::Start(running.loop, std::move(queue));
+}
+
+void Server::set_gate(std::function<absl::Status()> gate) { running_->gate = std::move(gate); }
+
+void Server::UpdateHealth() {
+  grpc::HealthCheckServiceInterface& health = *running_->server->GetHealthCheckService();
+  const bool serving = running_->gate().ok();
+  health.SetServingStatus("", serving);
+  for (const auto& [name, service] : running_->services) health.SetServingStatus(name, serving);
 }
 
 void Server::VetAgain() {

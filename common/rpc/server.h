@@ -78,6 +78,11 @@ class Server {
   absl::StatusOr<Runtime*> Start(const std::string& address, const TlsFiles& tls,
                                  Callers callers = Callers::kCertified);
 
+  // While `gate` fails, every call is refused with its error. Set it before Start.
+  void set_gate(std::function<absl::Status()> gate);
+  // Has the health service say what the gate says now.
+  void UpdateHealth();
+
   // Ends the open calls of those who no longer pass the vetting.
   void VetAgain();
 

@@ -24,7 +24,8 @@ class Store {
 
   virtual absl::StatusOr<Records> Load() = 0;
 
-  // All or nothing. On success the changes survive a power cut.
+  // All or nothing. On success the changes survive a power cut. After a failure they may still be
+  // stored, but never on top of a later write.
   virtual absl::Status Write(const Changes& changes) = 0;
 };
 

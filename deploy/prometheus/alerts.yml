@@ -7,7 +7,14 @@ groups:
         expr: up{job="allstop-head"} == 0
         labels: {severity: critical}
         annotations:
-          summary: The head does not answer. Nodes kill their jobs when their leases run out.
+          summary: A head does not answer. Unless another leads, nodes kill their jobs after a lease.
+
+      - alert: AllstopNoLeader
+        expr: max by (job) (allstop_head_leading) == 0
+        for: 15s
+        labels: {severity: critical}
+        annotations:
+          summary: No head leads. Nodes kill their jobs after a lease. Does etcd have a quorum?
 
       - alert: AllstopCancelOverdue
         expr: allstop_head_cancel_overdue_seconds > 300

@@ -38,3 +38,14 @@ tests:
         eval_time: 3m
         exp_samples: [{labels: '{alertname="AllstopFenceStarted"}', value: 1}]
       - {expr: ALERTS, eval_time: 15m, exp_samples: []}
+
+  - name: a standby is quiet until the leader stops leading
+    interval: 1m
+    input_series:
+      - {series: 'allstop_head_leading{instance="a"}', values: 1 1 1 0x5}
+      - {series: 'allstop_head_leading{instance="b"}', values: 0x8}
+    promql_expr_test:
+      - {expr: ALERTS, eval_time: 2m, exp_samples: []}
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 5m
+        exp_samples: [{labels: '{alertname="AllstopNoLeader"}', value: 1}]

@@ -71,12 +71,17 @@ AccessApi::AccessApi(rpc::Server& server, Driver& driver, const HeadConfig& conf
 absl::Status AccessApi::Start() {
   if (!config_.authority) return absl::OkStatus();
   RenewOwnCertificate();
-  for (const wire::TokenRecord& record : config_.authority->ReadTokens()) {
-    ImportToken(driver_.state(), record);
-  }
+  enrollment_.set_gate([this] { return driver_.CheckLeads(); });
   return enrollment_
       .Start(config_.authority->listen(), config_.tls, rpc::Server::Callers::kStrangers)
       .status();
+}
+
+void AccessApi::ImportTokens() {
+  if (!config_.authority) return;
+  for (const wire::TokenRecord& record : config_.authority->ReadTokens()) {
+    ImportToken(driver_.state(), record);
+  }
 }
 
 absl::Status AccessApi::CheckHasAuthority() const {

@@ -16,6 +16,9 @@ class AccessApi {
   // Opens the port for enrollment, if the head has the CA's key.
   absl::Status Start();
 
+  // Stores the tokens of `allstop init`, for a driver that has just started.
+  void ImportTokens();
+
  private:
   absl::Status CheckHasAuthority() const;
   void RenewOwnCertificate();

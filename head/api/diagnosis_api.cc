@@ -1,4 +1,5 @@
 #include "common/jobs/policy.h"
+#include "common/text/duration.h"
 #include "common/text/finding.h"
 #include "common/text/names.h"
 #include "head/api/api.h"
@@ -10,6 +11,8 @@ namespace {
 
 // Longer than an agent's own check of its provider may take.
 constexpr absl::Duration kAgentTimeout = absl::Seconds(100);
+// From the end of the leader's lease until agents have found the next.
+constexpr absl::Duration kTakeOverTime = absl::Seconds(2);
 
 struct ProviderVerdict {
   std::vector<absl::StatusOr<power::Instance>> instances;
@@ -25,6 +28,7 @@ class Diagnosis : public std::enable_shared_from_this<Diagnosis> {
     const State& state = driver_.state();
     const absl::Status& store = state.journal.error();
     Add(MakeFinding("store", store, "the head's store takes writes"));
+    if (driver_.leadership() != nullptr) AskEtcd(*driver_.leadership(), sets);
     if (state.record.fencing_suspended()) {
       Add(MakeFinding(
           "fencing",
@@ -53,6 +57,24 @@ class Diagnosis : public std::enable_shared_from_this<Diagnosis> {
 
   void Done() {
     if (--pending_ == 0) call_->Reply(response_);
+  }
+
+  void AskEtcd(const Leadership& leadership, const std::vector<const NodeSet*>& sets) {
+    Add(MakeFinding("etcd", absl::OkStatus(), leadership.name() + " leads"));
+    const absl::Duration failover = leadership.client().settings().leader_lease + kTakeOverTime;
+    for (const NodeSet* set : sets) {
+      if (FromProto(set->policy().lease()) >= failover) continue;
+      Add(MakeWarning("etcd", absl::StrCat("the lease of the set ", set->name(),
+                                           " would not outlast a failover, of up to ",
+                                           ShowDuration(failover))));
+    }
+    ++pending_;
+    InBackground(
+        driver_.loop(), [&leadership] { return leadership.Diagnose(); },
+        [self = shared_from_this()](const std::vector<v1::Finding>& findings) {
+          for (const v1::Finding& finding : findings) self->Add(finding);
+          self->Done();
+        });
   }
 
   void AskCluster(const std::string& name, const std::shared_ptr<const Kubectl>& cluster) {

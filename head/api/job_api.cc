@@ -16,8 +16,11 @@ absl::Status AnswerStart(Driver& driver, const rpc::Call& call, absl::StatusOr<c
   RETURN_IF_ERROR(job.status());
   Response response;
   *response.mutable_job() = ShowJob(call, driver.state(), **job);
-  const Driver::Sender send =
-      ReplyIfStored(call, response, "the job could not be stored, so the head has failed it");
+  const Driver::Sender send = ReplyIfStored(
+      call, response,
+      driver.leadership() == nullptr
+          ? "the job could not be stored, so the head has failed it"
+          : "the job may not be stored, and another head may start it unless you cancel it");
   // Only the job's own revision counts: once that is stored, it starts whatever fails next.
   const Journal& journal = driver.state().journal;
   return AnswerNow(

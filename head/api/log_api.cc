@@ -3,6 +3,7 @@
 #include "common/jobs/outcome.h"
 #include "common/text/host_range.h"
 #include "head/api/api.h"
+#include "head/core/health.h"
 #include "head/core/jobs.h"
 
 namespace allstop::head {
@@ -43,6 +44,15 @@ class LogStream {
     return part == nullptr || IsGone(part->record.part().outcome());
   }
 
+  // This head has only just taken over, and the agent has yet to find it.
+  bool AgentIsDue(const Cursor& cursor) const {
+    const State& state = driver_.state();
+    const Node* node = Find(state.nodes, cursor.position.node());
+    const NodeSet* set = node == nullptr ? nullptr : SetOf(state, *node);
+    return set != nullptr && !node->last_heard_wall && node->record.power() == v1::Node::ON &&
+           state.now() - node->last_heard < LiveWindow(*set);
+  }
+
   void Ask(Cursor& cursor) {
     const bool wait = follow_ && !PartIsGone(cursor);
     wire::Question question;
@@ -55,7 +65,7 @@ class LogStream {
   }
 
   void OnAnswer(Cursor& cursor, bool waited, const absl::StatusOr<wire::Answer>& answer) {
-    if (waited && absl::IsUnavailable(answer.status())) {
+    if (absl::IsUnavailable(answer.status()) && (waited || AgentIsDue(cursor))) {
       cursor.pending = driver_.loop().After(kRetryDelay, [this, &cursor] {
         ready_.push_back(&cursor);
         AskMore();

@@ -1,6 +1,7 @@
 #include "head/core/core.h"
 
 #include "common/jobs/outcome.h"
+#include "head/core/epochs.h"
 #include "head/core/fallback.h"
 #include "head/core/joins.h"
 #include "head/core/kubernetes.h"
@@ -62,6 +63,7 @@ void OnWritten(State& state, const absl::Status& status) {
 }
 
 Effects TakeEffects(State& state) {
+  if (!Leads(state)) return {};
   SendHeldStarts(state);
   SendHeldConfirmations(state);
   state.effects.write = state.journal.TakeWrite(state.now());

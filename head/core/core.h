@@ -14,6 +14,7 @@ void Tick(State& state);
 // The result of Effects::write.
 void OnWritten(State& state, const absl::Status& status);
 
+// There are none once the term has ended.
 Effects TakeEffects(State& state);
 
 }  // namespace allstop::head

@@ -3,6 +3,7 @@
 #include "common/base/version.h"
 #include "common/text/names.h"
 #include "common/text/printable.h"
+#include "head/core/epochs.h"
 #include "head/core/fences.h"
 #include "head/core/health.h"
 #include "head/core/joins.h"
@@ -68,7 +69,8 @@ void OnHello(State& state, LinkId link, const std::string& caller, const wire::H
     return;
   }
   Node& node = NodeNamed(state, caller);
-  const absl::Status verdict = CheckHello(state, node, hello);
+  absl::Status verdict = CheckHello(state, node, hello);
+  if (verdict.ok()) verdict = CatchUpWith(state, hello);
   node.refusal = MessageOf(verdict);
   node.foreign = !verdict.ok() && node.link == 0 && !hello.store_id().empty() &&
                  hello.store_id() != state.record.store_id();
@@ -98,6 +100,7 @@ void OnHello(State& state, LinkId link, const std::string& caller, const wire::H
   wire::Welcome welcome;
   *welcome.mutable_version() = OwnVersion();
   welcome.set_store_id(state.record.store_id());
+  welcome.set_epoch(ShownEpoch(state));
   if (node.record.take_over()) welcome.set_replaces_store_id(hello.store_id());
   *welcome.mutable_renewal() = MakeRenewal(state, *set, node);
   for (const std::string& id : node.open_jobs) {

@@ -1,6 +1,7 @@
 #include "head/core/messages.h"
 
 #include "common/jobs/outcome.h"
+#include "head/core/epochs.h"
 
 namespace allstop::head {
 namespace {
@@ -52,7 +53,9 @@ void CloseLink(State& state, Node& node, const absl::Status& why) {
 }
 
 void Dismiss(State& state, LinkId link, const std::string& node) {
-  Send(state, link).mutable_dismissal()->set_store_id(state.record.store_id());
+  wire::Dismissal& dismissal = *Send(state, link).mutable_dismissal();
+  dismissal.set_store_id(state.record.store_id());
+  dismissal.set_epoch(ShownEpoch(state));
   state.effects.closes.emplace_back(
       link, Refused(node, " is in no node set; add it with `allstop set create` or `set update`"));
   state.links.erase(link);

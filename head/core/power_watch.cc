@@ -100,7 +100,9 @@ void PrepareOwnFence(State& state, NodeSet& set) {
   if (!set.nodes.contains(state.settings.own_node) || set.farewell_time) return;
   Node& own = state.nodes.at(state.settings.own_node);
   if (!own.record.has_fence()) return;
-  if (own.record.fence().head_boot_id() != state.settings.boot_id) {
+  // Another head may have decided on the fence, about the boot that the node's agent is in.
+  if (own.record.fence().head_boot_id() != state.settings.boot_id &&
+      own.record.incarnation().boot_id() != state.settings.boot_id) {
     return DropFence(state, own, "the node has booted again");
   }
   const bool last = std::none_of(set.nodes.begin(), set.nodes.end(), [&](const std::string& name) {

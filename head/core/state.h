@@ -183,6 +183,8 @@ struct State {
   AwakeClock clock;
   BootTime boot;
   absl::Time wall;
+  // From then on another head may lead, so this one must have no effect on anything.
+  BootTime term_end = kNever;
 
   wire::HeadRecord record;
   std::map<std::string, NodeSet> sets;
@@ -213,6 +215,9 @@ struct State {
   std::map<std::string, AwakeTime> unjoined_since;
   // Agents hear of no attestation until this is stored.
   Revision attestation_revision = 0;
+  // Until the record's epoch is stored, with this revision, agents are shown the earlier one.
+  Revision epoch_revision = 0;
+  int64_t earlier_epoch = 0;
   Effects effects;
 };
 

@@ -9,9 +9,10 @@ from types import SimpleNamespace
 
 import pytest
 
-pytest.register_assert_rewrite("api", "faults", "harness", "sites")
+pytest.register_assert_rewrite("api", "chaos", "faults", "harness", "sites")
 
-from harness import BIN, ROOT, STUBBORN, Cluster, Nobody  # noqa: E402
+from etcd import Etcd  # noqa: E402
+from harness import BIN, ROOT, STUBBORN, Cluster, Nobody, is_confined  # noqa: E402
 from sites import Site  # noqa: E402
 
 os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
@@ -42,7 +43,7 @@ def pytest_runtest_makereport(item):
 def confined_root():
     if os.geteuid() != 0:
         pytest.skip("needs root, for cgroups and namespaces")
-    if b"confined" not in Path("/proc/1/cmdline").read_bytes():
+    if not is_confined():
         pytest.exit("these tests kill things: run them with ./dev test, or under tests/confined")
 
 
@@ -54,6 +55,20 @@ def up(confined_root, request, tmp_path):
     def start(nodes, kind=Cluster, **options):
         clusters.append(kind(tmp_path, nodes, **options))
         return clusters[-1]
+
+    yield start
+    for cluster in clusters:
+        cluster.close()
+
+
+@pytest.fixture
+def etcd(confined_root, tmp_path):
+    """etcd(members, **options) starts a cluster, once in a test."""
+    clusters = []
+
+    def start(members=1, **options):
+        clusters.append(Etcd(tmp_path / "etcd", members, **options))
+        return clusters[-1].start()
 
     yield start
     for cluster in clusters:

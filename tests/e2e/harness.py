@@ -1,10 +1,12 @@
 """Real clusters for the tests, and the kernel's word on what is gone."""
 
+import contextlib
 import fcntl
 import json
 import os
 import select
 import signal
+import socket
 import subprocess
 import time
 from pathlib import Path
@@ -22,12 +24,16 @@ MODES = [
 ]
 
 
-def until(condition, timeout=PATIENCE):
+def is_confined():
+    return b"confined" in Path("/proc/1/cmdline").read_bytes()
+
+
+def until(condition, timeout=PATIENCE, interval=0.02):
     """Returns the first true value of condition(), for what has no event to block on."""
     deadline = time.monotonic() + timeout
     while not (value := condition()):
         assert time.monotonic() < deadline, f"still false after {timeout} s: {condition}"
-        time.sleep(0.02)
+        time.sleep(interval)
     return value
 
 
@@ -39,10 +45,10 @@ def stays(condition, seconds):
         time.sleep(min(left, 0.05))
 
 
-def kill(pid):
-    """SIGKILL, and waits until the process has exited."""
+def kill(pid, how=signal.SIGKILL):
+    """Signals, and waits until the process has exited."""
     pidfd = os.pidfd_open(pid)
-    signal.pidfd_send_signal(pidfd, signal.SIGKILL)
+    signal.pidfd_send_signal(pidfd, how)
     assert select.select([pidfd], [], [], PATIENCE)[0]
     os.close(pidfd)
 
@@ -54,6 +60,12 @@ def pause(pid):
 
 def resume(pid):
     os.kill(pid, signal.SIGCONT)
+
+
+def free_ports(count):
+    with contextlib.ExitStack() as stack:
+        probes = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
+        return [probe.getsockname()[1] for probe in probes]
 
 
 def outcomes(job):
@@ -76,6 +88,8 @@ class Device:
                 fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
                 return True
+            # Closing would not do, if another thread has just forked.
+            fcntl.flock(file, fcntl.LOCK_UN)
         return False
 
     def wait_free(self, timeout=PATIENCE):
@@ -170,12 +184,13 @@ def flags(options):
 
 
 class Cluster:
-    """An `allstop local` cluster. Call it like the CLI. Daemons are "head" and the nodes."""
+    """An `allstop local` cluster. Call it like the CLI. Daemons are the heads and the nodes."""
 
     def __init__(self, directory, nodes, **options):
         self.work = directory
         self.dir = directory / "cluster"
         self.nodes = [f"node{i}" for i in range(1, nodes + 1)]
+        self.heads = ["head", *(f"head{i}" for i in range(2, options.get("heads", 1) + 1))]
         self.env = {"ALLSTOP_CONFIG": str(self.dir / "client.toml")}
         self._background = []
         self.local("up", "--nodes", nodes, *flags(options))
@@ -267,23 +282,34 @@ class Cluster:
 
     def pid(self, daemon):
         status = self.status()
-        if daemon == "head":
-            return status["head"]["pid"]
+        if daemon in self.heads:
+            return status.get("heads", [status["head"]])[self.heads.index(daemon)]["pid"]
         return next(node["agentPid"] for node in status["nodes"] if node["name"] == daemon)
+
+    def leader(self):
+        """Waits until one of several heads leads, and returns its name."""
+        return until(lambda: [head["name"] for head in self.status()["heads"] if head["leads"]])[0]
 
     def kill(self, *daemons):
         for daemon in daemons:
             kill(self.pid(daemon))
+
+    def stop(self, *daemons):
+        for daemon in daemons:
+            kill(self.pid(daemon), signal.SIGTERM)
 
     def restart(self, *daemons):
         for daemon in daemons:
             self.local("restart", daemon)
 
     def home(self, daemon):
-        return self.dir / "head" if daemon == "head" else self.dir / "nodes" / daemon
+        return self.dir / daemon if daemon in self.heads else self.dir / "nodes" / daemon
 
     def config(self, daemon):
-        return self.home(daemon) / ("head.toml" if daemon == "head" else "agent.toml")
+        return self.home(daemon) / ("head.toml" if daemon in self.heads else "agent.toml")
+
+    def log(self, daemon):
+        return self.config(daemon).with_suffix(".log")
 
     def reconfigure(self, daemon, change):
         """Restarts a daemon with change(text) as its config."""

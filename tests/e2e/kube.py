@@ -13,15 +13,9 @@ import urllib.error
 import urllib.request
 
 import pytest
-from harness import ROOT, STUBBORN, Device, until
+from harness import ROOT, STUBBORN, Device, free_ports, until
 
 TOOLS = ROOT / ".tools/kube-apiserver/bin"
-
-
-def free_ports(count):
-    with contextlib.ExitStack() as stack:
-        probes = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [probe.getsockname()[1] for probe in probes]
 
 
 class ControlPlane:

@@ -12,13 +12,22 @@ AGENT_PORTS = itertools.count(7500)
 class Site:
     """Call it like the CLI. Daemons are "head" and the workers' names."""
 
-    def __init__(self, directory, port=7420, head_keys="", more_tables=""):
+    def __init__(
+        self,
+        directory,
+        port=7420,
+        head_keys="",
+        more_tables="",
+        hosts=None,
+        flags=(),
+        listen="0.0.0.0",
+    ):
         self.dir = directory
         self.env = {"ALLSTOP_CONFIG": str(directory / "client.toml")}
         self.daemons = {}
-        self.line = self.init("--head", f"127.0.0.1:{port}")
+        self.line = self.init("--head", hosts or f"127.0.0.1:{port}", *flags)
         config = self.config("head")
-        config.write_text(head_keys + config.read_text() + more_tables)
+        config.write_text(head_keys + config.read_text().replace("0.0.0.0", listen) + more_tables)
         self.start("head")
 
     def __call__(self, *arguments, **options):

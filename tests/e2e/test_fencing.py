@@ -19,7 +19,10 @@ def preempt_command(cluster, node):
 
 def use_provider(cluster, keys, ids, *policy, head_keys=""):
     """Makes `local` a set with another provider and these instance ids."""
-    cluster.reconfigure("head", lambda text: head_keys + text + toml_table("providers.test", keys))
+    for head in cluster.heads:
+        cluster.reconfigure(
+            head, lambda text: head_keys + text + toml_table("providers.test", keys)
+        )
     cluster("set", "delete", "local")
     members = [f"--nodes={node}={id}" for node, id in zip(cluster.nodes, ids, strict=True)]
     cluster("set", "create", "local", *members, "--provider", "test", *QUICK, *policy)

@@ -3,8 +3,8 @@
 import time
 
 import pytest
-from faults import NetworkCluster
 from harness import outcomes, stays, until
+from network import NetworkCluster
 
 LEASE = 3
 BOUND = 1.15 * LEASE + 0.2 + 0.5  # Lease, slack, grace, and the time to see it on a busy machine.
@@ -39,7 +39,7 @@ def test_a_one_way_partition_is_never_taken_for_gone_and_heals(up, size, lost):
     cluster = up(size, **SHORT)
     devices = cluster.start("job", "daemon")
     worker = cluster.nodes[-1]
-    cluster.cut(worker, inbound=lost == "inbound", outbound=lost == "outbound", only="head")
+    cluster.cut(worker, inbound=lost == "inbound", outbound=lost == "outbound", only=["head"])
     cut_at = time.monotonic()
     job = cluster.cancel("job", code=4)
     assert outcomes(job) == dict.fromkeys(cluster.nodes, "VERIFIED") | {worker: "UNREACHABLE"}

@@ -472,3 +472,20 @@ def test_the_config_is_found_and_read_as_the_cli_does(up, evaluator, tmp_path):
     python(f"{setting}(ALLSTOP_CONFIG='{tmp_path}/absent.toml')")
     assert "absent.toml" in python(nodes)["text"]
     assert python(f"allstop.Client('{cluster.dir}/client.toml').list_jobs()") == []
+
+
+@pytest.mark.parametrize("fault", [kill, pause])
+def test_calls_and_events_follow_the_head_that_leads(up, etcd, connect, fault):
+    cluster = up(1, heads=2, **etcd().options)
+    devices = cluster.start("job")
+    python = connect(cluster)
+    before = python("[event.sequence for event in client.events()]")
+    python("bool(events := client.events(follow=True))")
+    assert python(f"[next(events).sequence for _ in range({len(before)})]") == before
+    fault(cluster.pid(cluster.leader()))
+    assert python("[job.id for job in client.list_jobs()]") == ["job"]
+    event = python("next(events)")
+    assert (int(event["sequence"]), event["kind"]) == (before[-1] + 1, "HEAD_ELECTED")
+    answer = python("client.cancel('job')")
+    assert (states(answer), devices.held()) == ({"job": "CANCELLED"}, [])
+    assert "relayNode" not in answer

@@ -13,7 +13,8 @@ namespace allstop::sim {
 Agent::Agent(World& world, Machine& machine)
     : Daemon(world.scheduler), world_(world), machine_(machine) {
   world.Trace(machine.name, "the agent starts");
-  state_.settings = {machine.name, machine.boot_id(), machine.name + ":1", "/cgroup"};
+  state_.settings = {machine.name, machine.boot_id(), machine.name + ":1", "/cgroup",
+                     world.plan.two_heads};
   const bool fresh = machine.disk.records.empty();
   const absl::Status status = Load(state(), machine.disk.records, world.NewId("state"));
   if (!status.ok()) world.Fail("an agent cannot load its store: ", status.message());
@@ -154,8 +155,9 @@ void Agent::Dial(const agent::Dial& dial) {
   stream_ = world_.network.Connect(*this);
   if (stream_ != nullptr) return;
   const Machine& there = *world_.head_machine;
-  const bool rejected = there.up() && !world_.network.IsCut(machine_, there) &&
-                        !world_.network.IsCut(there, machine_);
+  const bool rejected =
+      world_.plan.two_heads || (there.up() && !world_.network.IsCut(machine_, there) &&
+                                !world_.network.IsCut(there, machine_));
   const absl::Duration unanswered =
       std::min(dial.connect_timeout, std::max(dial.network_timeout, absl::Seconds(1)));
   Post(

@@ -18,7 +18,10 @@ constexpr char kAdmin[] = "admin";
 constexpr absl::Duration kAdminRound = absl::Milliseconds(700);
 
 void CallHead(World& world, const std::function<void(Head&)>& request) {
-  if (IsAlive(world.head)) world.head->Post([request, head = world.head] { request(*head); });
+  if (!IsAlive(world.head)) return;
+  world.head->Post([&world, request, head = world.head] {
+    if (head == world.head && head->Leads()) request(*head);
+  });
 }
 
 template <typename Request>

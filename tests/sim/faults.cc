@@ -13,6 +13,7 @@ namespace {
 
 void CrashHead(World& world, Time back_at) {
   if (world.head != nullptr) world.head->Kill();
+  world.election.KeepOut(*world.head_machine, back_at);
   world.scheduler.At(back_at, [&world] { world.StartHead(); });
 }
 
@@ -31,6 +32,7 @@ void CrashAtWrite(World& world, Disk& disk, int writes, Time until, const Task& 
 
 void ReplaceHeadStore(World& world, const Records& records, Time back_at) {
   CrashHead(world, back_at);
+  if (world.plan.two_heads) world.election.KeepAllOut(back_at);
   world.head_disk.records = records;
   world.oracle.OnHeadStoreLost();
 }
@@ -59,6 +61,21 @@ void GiveNotice(World& world, Machine& machine, absl::Duration warning) {
     agent->Post([agent, warning] { OnPreemptionNotice(agent->state(), warning); });
   }
   world.scheduler.After(warning, [&] { Preempt(world, machine); });
+}
+
+// With two heads, some faults may take the election along.
+void UpsetElection(World& world, const Fault& fault) {
+  const Time end = fault.at + fault.length;
+  const bool at_store = fault.machine == kHeadMachine;
+  if (fault.kind == Fault::kHeadCutOff) {
+    world.election.KeepOut(*world.head_machine, end);
+  } else if (fault.kind == Fault::kFailingDisk && at_store) {
+    world.Count("losses of etcd's quorum");
+    world.election.KeepAllOut(end);
+  } else if (fault.kind == Fault::kSlowDisk && at_store) {
+    world.election.KeepOut(*world.head_machine, end);
+    world.election.RevokeLease();
+  }
 }
 
 void Inject(World& world, const Fault& fault, const Records& backup) {
@@ -148,6 +165,7 @@ void ScheduleFaults(World& world) {
                   absl::FormatDuration(absl::Trunc(fault.length, absl::Milliseconds(1))));
       world.Count(kFaultNames[fault.kind]);
       Inject(world, fault, *backup);
+      if (world.plan.two_heads && world.random.Percent(70)) UpsetElection(world, fault);
     });
   }
 }

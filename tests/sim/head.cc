@@ -2,6 +2,7 @@
 
 #include "common/text/event_line.h"
 #include "head/core/core.h"
+#include "head/core/epochs.h"
 #include "head/core/links.h"
 #include "head/core/node_sets.h"
 #include "head/core/records.h"
@@ -25,6 +26,7 @@ Head::Head(World& world, Machine& machine)
   absl::Status status = Load(state(), world.head_disk.records, world.NewId("store"));
   status.Update(CheckSettings(state_));
   if (!status.ok()) world.Fail("the head cannot load its store: ", status.message());
+  if (world.plan.two_heads) BeginTerm(state_, machine.name);
   if (const std::optional<Changes> changes = state_.journal.TakeWrite({})) {
     world.head_disk.Apply(*changes);
     state_.journal.OnWritten(absl::OkStatus(), {});
@@ -38,6 +40,8 @@ head::State& Head::state() {
   SetTime(state_, machine_.Now());
   return state_;
 }
+
+bool Head::Leads() { return head::Leads(state()); }
 
 void Head::Receive(Stream& stream, const wire::LinkRequest& message) {
   if (ended_.contains(stream.id)) return;
@@ -58,6 +62,11 @@ void Head::WhenSettled(std::function<void(bool)> answer) {
 
 void Head::Flush() {
   head::Effects effects = TakeEffects(state());
+  if (world_.election.IsLongDeposed(*this) &&
+      (effects.write || !effects.sends.empty() || !effects.power_calls.empty())) {
+    world_.Fail("contained: a deposed head still acts");
+  }
+  if (!Leads()) return;
   NoteEvents();
   ShowOracle();
   for (auto& [link, message] : effects.sends) {
@@ -74,7 +83,10 @@ void Head::Flush() {
                            [this](const absl::Status& status) { OnWritten(state(), status); });
   }
   for (const head::PowerCall& call : effects.power_calls) {
-    if (call.kind == head::PowerCall::Kind::kPowerOff) world_.oracle.OnPowerOffCall(call);
+    if (call.kind == head::PowerCall::Kind::kPowerOff) {
+      if (world_.head_disk.only_writer.value_or(this) != this) continue;  // etcd does not confirm.
+      world_.oracle.OnPowerOffCall(call);
+    }
     world_.cloud.Serve(*this, call);
   }
   ServeWaiters();
@@ -93,6 +105,7 @@ void Head::Tick() {
 }
 
 void Head::ShowOracle() {
+  if (world_.head != this || !Leads()) return;
   // Evidence and fences are always stored, so nothing is new without a new revision.
   if (std::exchange(checked_revision_, state_.journal.latest()) != state_.journal.latest()) {
     world_.oracle.OnHeadChange(state_);

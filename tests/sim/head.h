@@ -20,6 +20,9 @@ class Head : public Daemon {
   head::State& state();
   const head::State& peek() const { return state_; }
 
+  // By its own clock.
+  bool Leads();
+
   void Receive(Stream& stream, const wire::LinkRequest& message);
   void OnStreamEnded(const Stream& stream);
 

@@ -13,6 +13,9 @@ void Disk::Write(World& world, Daemon& writer, Changes changes,
   world.scheduler.At(
       landing, [this, &world, &writer, changes = std::move(changes), done = std::move(done)] {
         if (!writer.alive()) return;
+        if (only_writer.value_or(&writer) != &writer) {
+          return writer.Handle([done] { done(absl::AbortedError("the term is over")); });
+        }
         if (world.now() < failing_until) {
           return writer.Handle([done] { done(absl::ResourceExhaustedError("the disk is full")); });
         }

@@ -4,6 +4,7 @@
 #include <deque>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -25,6 +26,8 @@ struct Disk {
   void Apply(const Changes& changes);
 
   Records records;
+  // If set, all other writes are refused. Null refuses all.
+  std::optional<const Daemon*> only_writer;
   Time failing_until;
   Time slow_until;
   bool ever_faulty = false;

@@ -20,11 +20,14 @@ bool Network::IsCut(const Machine& from, const Machine& to) const {
 void Network::RepeatMessages(absl::Duration length) { repeating_until_ = world_.now() + length; }
 
 Stream* Network::Connect(Agent& agent) {
-  const Machine& there = *world_.head_machine;
-  if (!IsAlive(world_.head) || IsCut(agent.machine(), there) || IsCut(there, agent.machine())) {
-    return nullptr;
+  // Of two heads, both are asked until one answers, and the wrong one may be first.
+  for (Head* head : {world_.election.Pretender(), world_.head}) {
+    if (!IsAlive(head) || (world_.plan.two_heads && !(head->running() && head->Leads()))) continue;
+    if (IsCut(agent.machine(), head->machine()) || IsCut(head->machine(), agent.machine()))
+      continue;
+    return &streams_.emplace_back(Stream{streams_.size() + 1, &agent, head});
   }
-  return &streams_.emplace_back(Stream{streams_.size() + 1, &agent, world_.head});
+  return nullptr;
 }
 
 void Network::Send(Stream& stream, wire::LinkRequest message) {

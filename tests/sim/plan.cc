@@ -175,6 +175,17 @@ class Planner {
 
 }  // namespace
 
-Plan DrawPlan(uint64_t seed) { return Planner(seed).Draw(); }
+Plan DrawPlanForOneHead(uint64_t seed) { return Planner(seed).Draw(); }
+
+Plan DrawPlan(uint64_t seed) {
+  Plan plan = DrawPlanForOneHead(seed);
+  plan.two_heads = seed % 3 == 0 && plan.head_machine == kHeadMachine;
+  if (plan.two_heads && plan.gentle) {
+    // However short a crash, the leader's lease has to run out before the next outage.
+    if (plan.faults.size() > 1) plan.faults[1].at += kLeaderLease;
+    plan.calm_at += 2 * kLeaderLease;
+  }
+  return plan;
+}
 
 }  // namespace allstop::sim

@@ -14,6 +14,9 @@ namespace allstop::sim {
 
 // The machine of a head that is on no node.
 inline constexpr char kHeadMachine[] = "head";
+// That of the second head, where there are two.
+inline constexpr char kStandbyMachine[] = "head2";
+inline constexpr absl::Duration kLeaderLease = absl::Seconds(1);
 
 struct SetPlan {
   std::string name;
@@ -103,6 +106,7 @@ struct Plan {
   bool gentle = false;
   std::vector<SetPlan> sets;
   std::string head_machine = kHeadMachine;
+  bool two_heads = false;
   bool provider_names_launches = true;
   std::vector<JobPlan> jobs;
   std::vector<CancelPlan> cancels;
@@ -112,5 +116,7 @@ struct Plan {
 };
 
 Plan DrawPlan(uint64_t seed);
+// The same, if that has one head.
+Plan DrawPlanForOneHead(uint64_t seed);
 
 }  // namespace allstop::sim

@@ -9,7 +9,7 @@ using absl::Milliseconds;
 
 // A change to the model gives seeds new meanings. They then have to be found again, with the rule
 // taken out of the product.
-Regression Found(uint64_t seed, const char* rule) { return {rule, DrawPlan(seed), seed}; }
+Regression Found(uint64_t seed, const char* rule) { return {rule, DrawPlanForOneHead(seed), seed}; }
 
 // One job on two nodes, which may only kill jobs.
 Plan TwoNodes(bool continues) {

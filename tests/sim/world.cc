@@ -33,6 +33,7 @@ void Settle(World& world, bool everything) {
 World::World(Plan what_happens, uint64_t seed, bool trace, Tally& counts)
     : plan(std::move(what_happens)), tracing(trace), tally(counts), random(~seed) {
   machines.try_emplace(kHeadMachine, *this, kHeadMachine, nullptr);
+  if (plan.two_heads) machines.try_emplace(kStandbyMachine, *this, kStandbyMachine, nullptr);
   for (const SetPlan& set : plan.sets) {
     for (const std::string& node : set.nodes) machines.try_emplace(node, *this, node, &set);
   }
@@ -45,7 +46,7 @@ const JobPlan& World::JobNamed(const std::string& id) const {
 }
 
 void World::StartHead() {
-  if (IsAlive(head) || !head_machine->up()) return;
+  if (plan.two_heads || IsAlive(head) || !head_machine->up()) return;
   if (head_disk.records.empty() && now() < head_disk.failing_until) {
     return scheduler.At(head_disk.failing_until, [this] { StartHead(); });
   }
@@ -71,6 +72,10 @@ std::string Simulate(Plan plan, uint64_t seed, bool trace, Tally& tally) {
   }
   if (world.plan.gentle) world.Count("runs with only short outages");
   for (auto& [name, machine] : world.machines) machine.Boot();
+  if (world.plan.two_heads) {
+    world.Count("runs with two heads");
+    world.election.Run();
+  }
   StartClients(world);
   ScheduleFaults(world);
   world.oracle.Watch();

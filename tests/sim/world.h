@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "tests/sim/cloud.h"
+#include "tests/sim/election.h"
 #include "tests/sim/network.h"
 #include "tests/sim/oracle.h"
 #include "tests/sim/random.h"
@@ -32,7 +33,7 @@ struct World {
     return static_cast<Program&>(*daemons.emplace_back(std::move(program)));
   }
 
-  // Does nothing if the head is alive or its machine is down.
+  // Does nothing if the head is alive, its machine is down, or heads are elected.
   void StartHead();
 
   void Count(const std::string& what) { ++tally[what]; }
@@ -59,6 +60,7 @@ struct World {
   std::map<std::string, Machine> machines;
   Network network{*this};
   Cloud cloud{*this};
+  Election election{*this};
   Oracle oracle{*this};
   Machine* head_machine = nullptr;
   Disk head_disk;

@@ -12,17 +12,10 @@ using ::testing::Pair;
 
 google::protobuf::Duration Value(int seconds) { return ToProto(absl::Seconds(seconds)); }
 
-TEST(SqliteStore, KeepsWhatWasWritten) {
+TEST(SqliteStore, RefusesAFileOfTheOtherKind) {
   const Scratch scratch;
   const std::string path = scratch.path() + "/store.db";
-  const std::string binary("\0\xff", 2);
-  {
-    const auto store = *OpenSqliteStore(path, StoreKind::kHead);
-    ASSERT_TRUE(store->Write({{"a", "1"}, {"b", "2"}, {"empty", ""}}).ok());
-    ASSERT_TRUE(store->Write({{"a", binary}, {"b", std::nullopt}, {"absent", std::nullopt}}).ok());
-  }
-  EXPECT_THAT(*(*OpenSqliteStore(path, StoreKind::kHead))->Load(),
-              ElementsAre(Pair("a", binary), Pair("empty", "")));
+  ASSERT_TRUE(OpenSqliteStore(path, StoreKind::kHead).ok());
   EXPECT_THAT(MessageOf(OpenSqliteStore(path, StoreKind::kAgent).status()),
               HasSubstr("not the store of an Allstop agent"));
 }

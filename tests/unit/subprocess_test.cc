@@ -2,6 +2,7 @@
 
 #include "common/os/cgroup.h"
 #include "common/os/files.h"
+#include "common/os/system.h"
 #include "gmock/gmock.h"
 #include "tests/unit/scratch.h"
 
@@ -33,6 +34,18 @@ TEST(RunProgram, KillsTheWholeProcessGroupAtTheTimeout) {
       RunProgram({.argv = {"flock", lock, "sleep", "600"}, .timeout = absl::Milliseconds(300)});
   EXPECT_TRUE(absl::IsDeadlineExceeded(result.status()));
   EXPECT_EQ(RunProgram({.argv = {"flock", "-w", "20", lock, "true"}})->exit_code, 0);
+}
+
+TEST(RunProgram, StartsNothingOnceProgramsAreForbidden) {
+  const Scratch scratch;
+  const std::string mark = scratch.path() + "/ran";
+  ForbidProgramsAfter(BootNow());
+  const absl::Status late = RunProgram({.argv = {"touch", mark}}).status();
+  ForbidProgramsAfter(kNever);
+  EXPECT_FALSE(late.ok());
+  EXPECT_FALSE(Exists(mark));
+  EXPECT_TRUE(RunProgram({.argv = {"touch", mark}}).ok());
+  EXPECT_TRUE(Exists(mark));
 }
 
 TEST(Cgroup, APathOutsideCgroupsIsNeverEmpty) {

@@ -9,6 +9,7 @@ from allstop._agent_book import AgentBook
 from allstop._cancel import Cancel
 from allstop._config import is_address, load_config
 from allstop._errors import CallError, NotGone, is_final, is_passing
+from allstop._heads import Heads
 from allstop._route import Route
 from allstop._transport import LAST_CHANCE, Connections, Patience, Retrying
 
@@ -40,6 +41,7 @@ class Client:
         self._timeout = timeout
         self._book = AgentBook(loaded.cache_dir, loaded.read_tls().ca)
         self._connections = Connections(loaded)
+        self._heads = Heads(self._connections.heads())
 
     def __enter__(self) -> "Client":
         return self
@@ -162,10 +164,12 @@ class Client:
         Its unary calls are retried, under a random request_id if they have that field and leave it
         empty. Its streams are not. Failures are CallError.
         """
-        return kind(Retrying(self._connections.head(), self._timeout))
+        return kind(Retrying(self._heads, self._timeout))
 
     def _route(self, patience: Patience) -> Route:
-        return Route(self._connections, lambda: self._agents | self._book.addresses(), patience)
+        return Route(
+            self._heads, self._connections, lambda: self._agents | self._book.addresses(), patience
+        )
 
     def _remember(self, job: v1.Job) -> v1.Job:
         self._book.remember({job.node_set: [part.agent_address for part in job.parts]})

@@ -23,7 +23,7 @@ class Tls(NamedTuple):
 
 @dataclass(frozen=True)
 class Config:
-    head: str
+    heads: list[str]
     agents: list[str]
     cache_dir: Path | None
     ca: Path
@@ -63,13 +63,16 @@ def load_config(given: str | os.PathLike[str] | None) -> Config:
     def file(key: str, value: object) -> Path:
         return Path(os.path.normpath(path.parent / text(key, value)))
 
+    heads = table.get("head")
+    if heads == []:
+        raise ConfigError(f"{path}: head: the list is empty")
     agents, tls = table.get("agents", []), table.get("tls", {})
     if not isinstance(agents, list):
         raise ConfigError(f'{path}: agents: expected a list such as ["a:1", "b:1"]')
     if not isinstance(tls, dict):
         raise ConfigError(f"{path}: tls: expected a table")
     return Config(
-        head=address("head", table.get("head")),
+        heads=[address("head", head) for head in (heads if isinstance(heads, list) else [heads])],
         agents=[address("agents", agent) for agent in agents],
         cache_dir=file("cache_dir", table["cache_dir"])
         if "cache_dir" in table

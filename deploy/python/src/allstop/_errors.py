@@ -4,6 +4,7 @@ import grpc
 
 from allstop import v1
 
+NOT_LEADING = "NOT_LEADING"
 SEARCH_INCOMPLETE = "SEARCH_INCOMPLETE"
 
 
@@ -71,10 +72,13 @@ def is_final(job: v1.Job) -> bool:
 
 
 def is_unreachable(error: CallError) -> bool:
-    """A server gives a reason with these codes. Without one, they come from gRPC itself."""
+    """A server gives a reason with these codes. Without one, they come from gRPC itself.
+
+    A head that does not lead is as good as absent.
+    """
     codes = grpc.StatusCode
     silent = (codes.UNAVAILABLE, codes.DEADLINE_EXCEEDED, codes.CANCELLED)
-    return error.code in silent and not error.reason
+    return error.code in silent and error.reason in ("", NOT_LEADING)
 
 
 def is_passing(error: CallError) -> bool:

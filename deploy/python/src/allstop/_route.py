@@ -19,6 +19,7 @@ from allstop._errors import (
     is_passing,
     is_unreachable,
 )
+from allstop._heads import Heads
 from allstop._transport import CONNECT_TIME, LAST_CHANCE, Connections, Patience
 
 T = TypeVar("T")
@@ -48,8 +49,13 @@ class Route:
     """
 
     def __init__(
-        self, connections: Connections, known_agents: Callable[[], set[str]], patience: Patience
+        self,
+        heads: Heads,
+        connections: Connections,
+        known_agents: Callable[[], set[str]],
+        patience: Patience,
     ) -> None:
+        self._heads = heads
         self._connections = connections
         self._known_agents = known_agents
         self._patience = patience
@@ -103,7 +109,7 @@ class Route:
             wait_here = min(wait, left / 3 if left > LAST_CHANCE else left)
             limit = wait_here + _clamp(left / 3, LAST_CHANCE, ANSWER_TIME)
             try:
-                head = v1.JobServiceStub(self._connections.head())
+                head = v1.JobServiceStub(self._heads)
                 return Answers([ask(head, _duration(wait_here), limit)], [])
             except CallError as error:
                 if is_not_found(error):

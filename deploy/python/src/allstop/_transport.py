@@ -9,12 +9,12 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import grpc
 
 from allstop._config import Config, Tls
-from allstop._errors import CallError, is_passing, is_unreachable
+from allstop._errors import NOT_LEADING, CallError, is_passing, is_unreachable
 from allstop._methods import Stream, Unary
 
 T = TypeVar("T")
@@ -40,6 +40,14 @@ OPTIONS = {
     "grpc.keepalive_timeout_ms": 20_000,
     "grpc.http2.max_pings_without_data": 0,
 }
+
+
+class Callee(Protocol):
+    """What a stub needs of a channel."""
+
+    def unary_unary(self, *method: Any) -> Unary[Any, Any]: ...
+
+    def unary_stream(self, *method: Any) -> Stream[Any, Any]: ...
 
 
 class Patience:
@@ -83,8 +91,8 @@ class Connections:
         self._users: Counter[grpc.Channel] = Counter()
         self._closed = False
 
-    def head(self) -> "Server":
-        return Server(self, "head", self._config.head)
+    def heads(self) -> list["Server"]:
+        return [Server(self, "head", address) for address in self._config.heads]
 
     def agent(self, address: str) -> "Server":
         return Server(self, "agent", address)
@@ -106,6 +114,9 @@ class Connections:
             yield channel
         except grpc.RpcError as failure:
             trailers: dict[str, Any] = dict(failure.trailing_metadata() or ())
+            if "allstop-not-leading" in trailers:
+                why = f"the head at {server.address} does not lead: {failure.details()}"
+                raise CallError(failure.code(), why, NOT_LEADING) from None
             reason = trailers.get("allstop-reason", "")
             error = CallError(failure.code(), failure.details() or "", reason)
             if not is_unreachable(error):
@@ -164,14 +175,20 @@ class Server:
 
     def unary_stream(self, *method: Any) -> Stream[Any, Any]:
         def call(request: Any, timeout: float | None = None) -> Iterator[Any]:
-            with self.connections.use(self) as channel:
-                responses = channel.unary_stream(*method)(request, timeout=_for_grpc(timeout))
-                try:
-                    yield from responses
-                finally:
-                    responses.cancel()
+            with self.open_stream(method, request, timeout) as responses:
+                yield from responses
 
         return call
+
+    @contextlib.contextmanager
+    def open_stream(self, method: Any, request: Any, timeout: float | None) -> Iterator[Any]:
+        """Gives gRPC's iterator of responses, which another thread may cancel."""
+        with self.connections.use(self) as channel:
+            responses = channel.unary_stream(*method)(request, timeout=_for_grpc(timeout))
+            try:
+                yield responses
+            finally:
+                responses.cancel()
 
 
 def _for_grpc(timeout: float | None) -> float | None:
@@ -183,7 +200,7 @@ def _for_grpc(timeout: float | None) -> float | None:
 class Retrying:
     """Repeats unary calls, which the API allows for all of them. Streams get one attempt."""
 
-    server: Server
+    server: Callee
     timeout: float
 
     def unary_unary(self, *method: Any) -> Unary[Any, Any]:

@@ -1,0 +1,1 @@
+allstop_proto_library(allstop_etcd_proto etcd.proto)

@@ -1,0 +1,1 @@
+"""Real clusters under a seeded schedule of faults, held to the five promises."""

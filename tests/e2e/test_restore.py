@@ -1,0 +1,97 @@
+"""Moving a store between SQLite and etcd, and back in time."""
+
+import re
+import sqlite3
+from contextlib import closing
+
+from harness import outcomes, until
+
+
+def records(path):
+    with closing(sqlite3.connect(path)) as database:
+        return dict(database.execute("SELECT key, value FROM records"))
+
+
+def use_etcd(cluster, store):
+    with open(cluster.config("head"), "a") as file:
+        file.write(f'\n[etcd]\nendpoints = ["{store.options["etcd"]}"]\nleader_lease = "2s"\n')
+
+
+def use_sqlite(cluster):
+    cluster.config("head").write_text(cluster.config("head").read_text().split("\n[etcd]")[0])
+
+
+def offline(cluster, verb, *arguments, **options):
+    return cluster(verb, *arguments, "--head-config", cluster.config("head"), **options).stderr
+
+
+def test_a_store_moves_to_etcd_and_back_under_a_running_job(up, etcd, tmp_path):
+    cluster, store = up(2), etcd()
+    devices = cluster.start("job")
+    cluster("run", "--job", "done", "--nodes", "node1", "--", "true", *["x" * 100_000] * 9)
+    cluster("cancel", "buried", code=3)
+    done = cluster.job("done")
+    cluster.kill("head")
+    offline(cluster, "backup", tmp_path / "before.db")
+
+    use_etcd(cluster, store)
+    assert "bring it along" in cluster.local("restart", "head", code=1).stderr
+    assert "resume-fencing" not in offline(
+        cluster, "restore", cluster.home("head") / "state/head.db"
+    )
+    offline(cluster, "backup", tmp_path / "after.db")
+    assert records(tmp_path / "after.db") == records(tmp_path / "before.db")
+    cluster.restart("head")
+    assert cluster.job("done") == done
+    cluster("doctor")
+
+    # The agents have now seen an epoch, and another, which the backup has not.
+    cluster("backup", tmp_path / "live.db")
+    cluster.stop("head")
+    cluster.restart("head")
+    cluster.stop("head")
+    use_sqlite(cluster)
+    assert "resume-fencing" in offline(cluster, "restore", tmp_path / "live.db")
+    cluster.restart("head")
+    until(lambda: all(node["connected"] for node in cluster.json("nodes")["nodes"]))
+    assert cluster.job("done") == done
+    cluster("run", "--job", "buried", "--nodes", "node1", "--", "true", code=125)
+    assert devices.all_held()
+    assert set(outcomes(cluster.cancel("job")).values()) == {"VERIFIED"}
+
+
+def test_a_restore_replaces_nothing_unasked_and_keeps_what_it_replaces(up, etcd, tmp_path):
+    for kind, options in (("sqlite", {}), ("etcd", etcd().options)):
+        cluster = up(1, **options)
+        backup = tmp_path / f"{kind}.db"
+        cluster("backup", backup)
+        cluster("run", "--job", "later", "--nodes", "node1", "--", "true")
+        assert "in use" in offline(cluster, "restore", backup, "--replace", code=1)
+        cluster.stop("head")
+        assert "--replace" in offline(cluster, "restore", backup, code=1)
+        kept = re.search(r" as (.*)", offline(cluster, "restore", backup, "--replace"))[1]
+        assert "job/later" in records(kept)
+        cluster.restart("head")
+        assert cluster.json("list")["jobs"] == []
+        cluster.local("down")
+
+
+def test_a_restore_waits_for_every_head_to_stop(up, etcd, tmp_path):
+    cluster = up(1, heads=2, **etcd().options)
+    cluster("backup", tmp_path / "backup.db")
+    cluster.stop("head")
+    assert cluster.leader() == "head2"
+    said = offline(cluster, "restore", tmp_path / "backup.db", "--replace", code=1)
+    assert "leads; stop every head first" in said
+
+
+def test_what_is_no_backup_is_refused(up, tmp_path):
+    cluster = up(1)
+    cluster.stop("head", "node1")
+    (tmp_path / "text").write_text("not a database" * 100)
+    (tmp_path / "empty").touch()
+    agents = cluster.home("node1") / "state/agent.db"
+    before = sorted((cluster.home("head") / "state").iterdir())
+    for path in (tmp_path / "text", tmp_path / "empty", tmp_path / "missing", tmp_path, agents):
+        assert str(path) in offline(cluster, "restore", path, "--replace", code=1)
+    assert sorted((cluster.home("head") / "state").iterdir()) == before
