@@ -5,6 +5,7 @@
 #include "common/os/files.h"
 #include "common/os/system.h"
 #include "common/text/names.h"
+#include "common/tls/certificates.h"
 
 namespace allstop::head {
 
@@ -38,5 +39,7 @@ absl::StatusOr<HeadConfig> HeadConfig::Load(const std::string& path) {
   if (config.etcd) RETURN_IF_ERROR(config.etcd->LoadTls().status());
   return config;
 }
+
+std::string HeadConfig::AuthorityPin() const { return PinOf(ReadFile(tls.ca).value_or("")); }
 
 }  // namespace allstop::head

@@ -18,6 +18,8 @@ namespace allstop::head {
 struct HeadConfig {
   static absl::StatusOr<HeadConfig> Load(const std::string& path);
 
+  // Of the CA that this head trusts.
+  std::string AuthorityPin() const;
   std::string sqlite_path() const { return state_dir + "/head.db"; }
 
   std::string listen;

@@ -23,17 +23,6 @@ constexpr absl::Duration kStandInterval = absl::Milliseconds(250);
 constexpr absl::Duration kLookInterval = absl::Seconds(2);
 constexpr int kRenewalsPerLease = 14;
 
-// Zero if there is no set.
-absl::StatusOr<absl::Duration> ReadShortestLease(etcd::Client& client) {
-  ASSIGN_OR_RETURN(const Records sets, PeekAtEtcdStore(client, "set/"));
-  absl::Duration shortest = kNever;
-  for (const auto& [name, bytes] : sets) {
-    wire::NodeSetRecord set;
-    if (set.ParseFromString(bytes)) shortest = std::min(shortest, FromProto(set.policy().lease()));
-  }
-  return shortest == kNever ? absl::ZeroDuration() : shortest;
-}
-
 }  // namespace
 
 Leadership::Memory Leadership::Memory::Take() {
@@ -49,13 +38,14 @@ Leadership::Memory Leadership::Memory::Take() {
   return memory;
 }
 
-Leadership::Leadership(EventLoop& loop, const etcd::Settings& settings, std::string name,
+Leadership::Leadership(EventLoop& loop, const HeadConfig& config, std::string name,
                        std::string config_path)
     : loop_(loop),
+      config_(config),
       name_(std::move(name)),
       config_path_(std::move(config_path)),
       memory_(Memory::Take()),
-      client_(etcd::Client::Start(settings)),
+      client_(etcd::Client::Start(*config.etcd)),
       candidate_(client_, name_, memory_.old_lease) {}
 
 void Leadership::Start(std::function<void(const etcd::Term&)> on_elected) {
@@ -68,7 +58,17 @@ void Leadership::Stand() {
   // Programs that the last term started are still this process's children.
   while (waitpid(-1, nullptr, WNOHANG) > 0) {
   }
-  worker_.Submit([this] { loop_.Post([this, result = candidate_.Stand()] { OnStood(result); }); });
+  worker_.Submit([this] {
+    const absl::Status fit = authority_agreed_
+                                 ? absl::OkStatus()
+                                 : etcd::AgreeOnAuthority(client_, config_.AuthorityPin());
+    authority_agreed_ = fit.ok();
+    if (absl::IsFailedPrecondition(fit)) {
+      LogError("cannot stand for election: ", fit.message());
+      std::_Exit(1);
+    }
+    loop_.Post([this, result = fit.ok() ? candidate_.Stand() : fit] { OnStood(result); });
+  });
 }
 
 void Leadership::OnStood(const absl::StatusOr<etcd::Candidate::Result>& result) {
@@ -114,11 +114,26 @@ void Leadership::Renew() {
 
 void Leadership::LookAtSets() {
   InBackground(
-      loop_, [this] { return ReadShortestLease(client_); },
-      [this](const absl::StatusOr<absl::Duration>& lease) {
-        memory_.shortest_lease = lease.value_or(memory_.shortest_lease);
+      loop_, [this] { return PeekAtEtcdStore(client_, "set/"); },
+      [this](const absl::StatusOr<Records>& sets) {
+        if (sets.ok()) OnSets(*sets);
         next_look_ = loop_.After(kLookInterval, [this] { LookAtSets(); });
       });
+}
+
+void Leadership::OnSets(const Records& sets) {
+  absl::Duration shortest = kNever;
+  for (const auto& [name, bytes] : sets) {
+    wire::NodeSetRecord set;
+    if (!set.ParseFromString(bytes)) continue;
+    shortest = std::min(shortest, FromProto(set.policy().lease()));
+    if (!set.provider().empty() && !config_.providers.contains(set.provider()) &&
+        missing_providers_.insert(set.provider()).second) {
+      LogError("this head could not fence the set ", set.name(),
+               ": its config file lacks the provider ", set.provider());
+    }
+  }
+  memory_.shortest_lease = shortest == kNever ? absl::ZeroDuration() : shortest;
 }
 
 absl::Status Leadership::Refusal() const {
@@ -174,6 +189,7 @@ std::vector<v1::Finding> Leadership::Diagnose() const {
 void Leadership::StepDown(const absl::Status& why) {
   term_->end = std::min(term_->end, BootNow());
   ForbidProgramsAfter(term_->end);
+  KillRunningPrograms();
   if (loop_.stopping()) return;
   LogWarning("stepping down: ", why.message());
   const Instant now = Now();
@@ -194,6 +210,7 @@ void Leadership::StepDown(const absl::Status& why) {
 void Leadership::Resign() {
   if (!term_) return;
   ForbidProgramsAfter(-kNever);
+  KillRunningPrograms();
   etcd::Resign(client_, term_->lease).IgnoreError();  // The lease runs out anyway.
 }
 

@@ -2,12 +2,14 @@
 
 #include <functional>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
 #include "allstop/v1/node.pb.h"
 #include "common/etcd/election.h"
 #include "common/os/background.h"
+#include "head/config.h"
 
 namespace allstop::head {
 
@@ -20,8 +22,7 @@ namespace allstop::head {
 class Leadership {
  public:
   // Call it before any other thread is started.
-  Leadership(EventLoop& loop, const etcd::Settings& settings, std::string name,
-             std::string config_path);
+  Leadership(EventLoop& loop, const HeadConfig& config, std::string name, std::string config_path);
 
   void Start(std::function<void(const etcd::Term&)> on_elected);
 
@@ -62,8 +63,10 @@ class Leadership {
   void Renew();
   void Extend(BootTime end);
   void LookAtSets();
+  void OnSets(const Records& sets);
 
   EventLoop& loop_;
+  const HeadConfig& config_;
   const std::string name_;
   const std::string config_path_;
   Memory memory_;
@@ -73,6 +76,10 @@ class Leadership {
   // The last look at the election.
   absl::StatusOr<std::string> leader_ = std::string();
   std::optional<etcd::Term> term_;
+  // Those that node sets name and the config lacks, once logged.
+  std::set<std::string> missing_providers_;
+  // Belongs to the worker.
+  bool authority_agreed_ = false;
   Subscription next_step_;
   Subscription next_look_;
   Subscription expiry_;

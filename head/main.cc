@@ -125,7 +125,7 @@ absl::Status Run(EventLoop& loop, const DaemonFlags& flags) {
     return Refused("the config file has [etcd], but there is a store in ", config.sqlite_path(),
                    "; bring it along with `allstop restore`, or move it away");
   }
-  Leadership leadership(loop, *config.etcd, OwnName(config), flags.config_path);
+  Leadership leadership(loop, config, OwnName(config), flags.config_path);
   return RunHead(loop, config, &leadership);
 }
 

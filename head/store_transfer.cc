@@ -32,9 +32,8 @@ absl::StatusOr<etcd::Term> TakeTheLead(etcd::Client& client) {
 }
 
 // Keeps the heads out by leading itself.
-absl::Status WithEtcdStore(const etcd::Settings& settings,
+absl::Status WithEtcdStore(etcd::Client& client,
                            const std::function<absl::Status(Store&, const Records&)>& use) {
-  etcd::Client& client = etcd::Client::Start(settings);
   ASSIGN_OR_RETURN(const etcd::Term term, TakeTheLead(client));
   const absl::Cleanup resign = [&] { etcd::Resign(client, term.lease).IgnoreError(); };
   const std::jthread renewer([&client, held = term](const std::stop_token& stop) mutable {
@@ -101,7 +100,9 @@ absl::Status RestoreToEtcd(const HeadConfig& config, const Records& records, boo
     for (const auto& [key, value] : old) changes.try_emplace(key, std::nullopt);
     return store.Write(changes);
   };
-  RETURN_IF_ERROR(WithEtcdStore(*config.etcd, write));
+  etcd::Client& client = etcd::Client::Start(*config.etcd);
+  RETURN_IF_ERROR(WithEtcdStore(client, write));
+  RETURN_IF_ERROR(etcd::ReplaceAuthority(client, config.AuthorityPin()));
   return SetSqliteStoreAside(config);
 }
 
@@ -110,9 +111,9 @@ absl::Status RestoreToEtcd(const HeadConfig& config, const Records& records, boo
 absl::Status BackUp(const HeadConfig& config, const std::string& path) {
   RETURN_IF_ERROR(CheckNewStoreFile(path));
   if (config.etcd) {
-    return WithEtcdStore(*config.etcd, [&](Store& /*store*/, const Records& records) {
-      return WriteBackup(path, records);
-    });
+    return WithEtcdStore(
+        etcd::Client::Start(*config.etcd),
+        [&](Store& /*store*/, const Records& records) { return WriteBackup(path, records); });
   }
   ASSIGN_OR_RETURN(Records records, ReadStoreFile(config.sqlite_path(), config.state_dir));
   return WriteBackup(path, std::move(records));

@@ -52,9 +52,14 @@ absl::Status HandleCancel(Driver& driver, Peers& peers, Courier& courier, const 
     relayed.timeout = {};
   }
   const bool by_label = !request.label_selector().empty();
-  const auto answer = [&driver, call, by_label](const v1::CancelJobsResponse& result) {
+  const auto answer = [&driver, call, by_label,
+                       dry_run = request.dry_run()](const v1::CancelJobsResponse& result) {
     const bool missing = !result.not_found_job_ids().empty();
-    if (missing && result.jobs().empty()) return call->Finish(NotFound(driver.state(), result));
+    if (missing && result.jobs().empty()) {
+      const absl::Status status = NotFound(driver.state(), result);
+      const bool unkept = absl::IsNotFound(status) && !result.store_error().empty() && !dry_run;
+      return call->Finish(unkept ? TombstonesNotStored(result.store_error()) : status);
+    }
     const absl::Status search = CheckKnowsItsSet(driver.state());
     (by_label || missing) && !search.ok() ? call->Finish(search) : call->Reply(result);
   };

@@ -135,6 +135,7 @@ int Report(const Context& context, const CancelOptions& options,
         "that will not come back, see `allstop set fence` and `allstop node confirm-off`, and for ",
         "what cannot be checked, `allstop confirm-gone`");
   }
+  if (!unknown.empty() && !all.store_error().empty() && !dry_run) return kError;
   return ExitCodeFor(all, waited);
 }
 

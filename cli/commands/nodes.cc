@@ -3,6 +3,7 @@
 #include "cli/commands/commands.h"
 #include "cli/output/node_table.h"
 #include "cli/output/terminal.h"
+#include "common/text/finding.h"
 #include "common/text/printable.h"
 
 namespace allstop::cli {
@@ -15,6 +16,24 @@ Result Order(const Context& context, const Message& request,
   ASSIGN_OR_RETURN(const Response response, context.session.Call<Response>(request));
   context.json ? PrintJson(response) : Print(done(response) + "\n");
   return kOk;
+}
+
+// Only a client knows all of the heads.
+absl::Status CheckHeads(Session& session, v1::DiagnoseResponse& response) {
+  for (const std::string& head : session.config().heads) {
+    std::optional<absl::Status> answer;
+    const auto call =
+        session.dialer()
+            .Dial({head, kHeadServerName})
+            .Unary<v1::ListNodeSetsResponse>(v1::ListNodeSetsRequest(), absl::Seconds(5),
+                                             [&](const auto& sets) { answer = sets.status(); });
+    RETURN_IF_ERROR(session.RunUntil([&] { return answer.has_value(); }));
+    const bool stands_by = ReasonOf(*answer) == reason::kNotLeading;
+    *response.add_findings() =
+        MakeFinding("heads", stands_by ? absl::OkStatus() : Annotate(*answer, head),
+                    head + (stands_by ? ": " + MessageOf(*answer) : " leads"));
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace
@@ -56,8 +75,10 @@ Result ResumeFencing(const Context& context, const v1::ResumeFencingRequest& req
 }
 
 Result Doctor(const Context& context, const v1::DiagnoseRequest& request) {
-  ASSIGN_OR_RETURN(const auto response,
+  ASSIGN_OR_RETURN(auto response,
                    context.session.Call<v1::DiagnoseResponse>(request, absl::Minutes(10)));
+  if (context.session.config().heads.size() > 1)
+    RETURN_IF_ERROR(CheckHeads(context.session, response));
   // The worst come first, and nodes with the same finding share a line.
   std::map<std::tuple<int, std::string, std::string>, std::vector<std::string>> groups;
   size_t failures = 0;

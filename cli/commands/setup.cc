@@ -20,6 +20,9 @@ absl::StatusOr<std::vector<Address>> ParseHeads(const std::string& text, int usu
   for (const absl::string_view word : absl::StrSplit(text, ',')) {
     ASSIGN_OR_RETURN(heads.emplace_back(), ParseHost(std::string(word), usual_port));
     if (heads.back().port != heads[0].port) return Invalid("all heads need the same port");
+    if (std::ranges::count(heads, heads.back().host, &Address::host) > 1) {
+      return Invalid("the head ", heads.back().host, " is named twice");
+    }
   }
   return heads;
 }

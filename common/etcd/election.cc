@@ -7,6 +7,7 @@ namespace allstop::etcd {
 namespace {
 
 std::string LeaderKey(const Client& client) { return client.settings().prefix + "leader"; }
+std::string AuthorityKey(const Client& client) { return client.settings().prefix + "authority"; }
 std::string SequenceKey(const Client& client) { return client.settings().prefix + "sequence"; }
 
 // etcd compares values as text.
@@ -23,27 +24,51 @@ BootTime EndOfTerm(const Client& client, BootTime asked_at) {
 
 absl::Status Deposed() { return absl::AbortedError("etcd has ended this head's term as leader"); }
 
-void RequireLeaderSince(const Client& client, int64_t revision, pb::TxnRequest& request) {
+// In the revision 0, the key does not exist.
+void RequireMadeIn(const std::string& key, int64_t revision, pb::TxnRequest& request) {
   pb::Compare& compare = *request.add_compare();
-  compare.set_key(LeaderKey(client));
+  compare.set_key(key);
   compare.set_target(pb::Compare::CREATE);
   compare.set_create_revision(revision);
 }
 
-// Empty if nobody leads.
-absl::StatusOr<pb::KeyValue> ReadLeader(Client& client, absl::Duration patience) {
+// Empty if there is no such key.
+absl::StatusOr<pb::KeyValue> ReadKey(Client& client, const std::string& key,
+                                     absl::Duration patience) {
   pb::RangeRequest request;
-  request.set_key(LeaderKey(client));
+  request.set_key(key);
   ASSIGN_OR_RETURN(const auto response, client.Call<pb::RangeResponse>(request, patience));
   return response.kvs().empty() ? pb::KeyValue() : response.kvs(0);
 }
 
 }  // namespace
 
+absl::Status AgreeOnAuthority(Client& client, const std::string& pin) {
+  const std::string key = AuthorityKey(client);
+  ASSIGN_OR_RETURN(pb::KeyValue agreed, ReadKey(client, key, Patience(client)));
+  if (agreed.create_revision() == 0) {
+    pb::TxnRequest first;
+    RequireMadeIn(key, 0, first);
+    *first.add_success() = Put(key, pin);
+    RETURN_IF_ERROR(client.Call<pb::TxnResponse>(first, Patience(client)).status());
+    ASSIGN_OR_RETURN(agreed, ReadKey(client, key, Patience(client)));
+  }
+  if (agreed.value() == pin) return absl::OkStatus();
+  return Refused("the heads at ", client.settings().prefix,
+                 " in etcd have another CA; set this one ",
+                 "up again with a copy of their `ca` directory, or give it a prefix of its own");
+}
+
+absl::Status ReplaceAuthority(Client& client, const std::string& pin) {
+  pb::TxnRequest request;
+  *request.add_success() = Put(AuthorityKey(client), pin);
+  return client.Call<pb::TxnResponse>(request, Patience(client)).status();
+}
+
 absl::StatusOr<Candidate::Result> Candidate::Stand() {
   if (old_lease_ != 0) RETURN_IF_ERROR(Resign(client_, old_lease_));
   old_lease_ = 0;
-  ASSIGN_OR_RETURN(pb::KeyValue leader, ReadLeader(client_, Patience(client_)));
+  ASSIGN_OR_RETURN(pb::KeyValue leader, ReadKey(client_, LeaderKey(client_), Patience(client_)));
   if (leader.create_revision() != 0) return Result{Printable(leader.value())};
 
   const BootTime asked_at = BootNow();
@@ -53,13 +78,13 @@ absl::StatusOr<Candidate::Result> Candidate::Stand() {
                    client_.Call<pb::LeaseGrantResponse>(grant, Patience(client_)));
   old_lease_ = lease.id();
   pb::TxnRequest claim;
-  RequireLeaderSince(client_, 0, claim);
+  RequireMadeIn(LeaderKey(client_), 0, claim);
   (*claim.add_success() = Put(LeaderKey(client_), name_)).mutable_put()->set_lease(lease.id());
   *claim.add_success() = Put(SequenceKey(client_), SequenceValue(0));
   RETURN_IF_ERROR(client_.Call<pb::TxnResponse>(claim, Patience(client_)).status());
 
   // A repeat of the claim fails on its own first attempt, so only the key can tell who has won.
-  ASSIGN_OR_RETURN(leader, ReadLeader(client_, Patience(client_)));
+  ASSIGN_OR_RETURN(leader, ReadKey(client_, LeaderKey(client_), Patience(client_)));
   if (leader.lease() != lease.id()) return Result{Printable(leader.value())};
   old_lease_ = 0;
   return Result{name_, Term{lease.id(), leader.create_revision(), EndOfTerm(client_, asked_at)}};
@@ -78,7 +103,7 @@ absl::StatusOr<BootTime> Renew(Client& client, const Term& term) {
 }
 
 absl::Status Confirm(Client& client, const Term& term, absl::Duration patience) {
-  ASSIGN_OR_RETURN(const pb::KeyValue leader, ReadLeader(client, patience));
+  ASSIGN_OR_RETURN(const pb::KeyValue leader, ReadKey(client, LeaderKey(client), patience));
   return leader.create_revision() == term.revision ? absl::OkStatus() : Deposed();
 }
 
@@ -92,7 +117,7 @@ absl::Status Resign(Client& client, int64_t lease) {
 
 absl::Status Transactions::Commit(pb::TxnRequest request, absl::Duration patience) {
   ++sequence_;
-  RequireLeaderSince(client_, revision_, request);
+  RequireMadeIn(LeaderKey(client_), revision_, request);
   // Its own number passes too, so that a repeat succeeds.
   pb::Compare& not_overtaken = *request.add_compare();
   not_overtaken.set_key(SequenceKey(client_));

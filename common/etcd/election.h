@@ -19,6 +19,11 @@ struct Term {
   BootTime end;
 };
 
+// Heads of one cluster need one CA, or the first failover would lock everyone out. The first head
+// leaves the pin of its own, and for any other this fails with FAILED_PRECONDITION.
+absl::Status AgreeOnAuthority(Client& client, const std::string& pin);
+absl::Status ReplaceAuthority(Client& client, const std::string& pin);
+
 class Candidate {
  public:
   // `old_lease` is from a term that is no longer used, or 0. It is given up as soon as etcd allows.

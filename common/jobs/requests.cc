@@ -80,4 +80,12 @@ absl::Status NoSuchJobs(const std::vector<std::string>& ids,
       absl::StrCat(listed, " was not found, but ", FormatHosts(unsearched), " could not be asked"));
 }
 
+absl::Status TombstonesNotStored(absl::string_view store_error) {
+  return WithReason(
+      absl::UnavailableError(absl::StrCat(
+          "no such job, but one may still start, since the cancel could not be stored: ",
+          store_error)),
+      reason::kStoreFailed);
+}
+
 }  // namespace allstop

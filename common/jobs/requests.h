@@ -36,4 +36,7 @@ absl::Status NoSuchJobs(const std::vector<std::string>& ids,
 // For a user who asks for more than to see another's job.
 absl::Status NotYours(const std::string& job_id, const std::string& owner);
 
+// The answer to a cancel of unknown ids whose tombstones could not be stored.
+absl::Status TombstonesNotStored(absl::string_view store_error);
+
 }  // namespace allstop

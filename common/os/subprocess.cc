@@ -11,6 +11,8 @@
 #include <cerrno>
 #include <csignal>
 #include <cstring>
+#include <mutex>
+#include <set>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
@@ -37,6 +39,30 @@ constexpr bool kTryClone3 = true;
 enum class Step : int { kAlive, kCgroup, kDescriptors, kCredentials, kDirectory, kDeadline, kExec };
 
 std::atomic<int64_t> program_deadline_nanoseconds = INT64_MAX;
+
+// The children of RunProgram. None has been reaped, so each pid is still its own.
+std::mutex running_mutex;
+std::set<pid_t>& Running() {
+  static auto& pids = *new std::set<pid_t>;
+  return pids;
+}
+
+absl::StatusOr<Child> SpawnRunning(const SpawnOptions& options) {
+  const std::lock_guard lock(running_mutex);
+  ASSIGN_OR_RETURN(Child child, Child::Spawn(options));
+  Running().insert(child.pid());
+  return child;
+}
+
+void ForgetRunning(const Child& child) {
+  const std::lock_guard lock(running_mutex);
+  Running().erase(child.pid());
+}
+
+void KillWithGroup(pid_t child) {
+  kill(child, SIGKILL);  // It may not have its group yet.
+  kill(-child, SIGKILL);
+}
 
 // What the child writes to its error pipe: kAlive at once, and another only if a step fails.
 struct Progress {
@@ -201,6 +227,11 @@ void ForbidProgramsAfter(BootTime deadline) {
   program_deadline_nanoseconds = absl::ToInt64Nanoseconds(deadline);
 }
 
+void KillRunningPrograms() {
+  const std::lock_guard lock(running_mutex);
+  for (const pid_t pid : Running()) KillWithGroup(pid);
+}
+
 absl::StatusOr<Child> Child::Spawn(const SpawnOptions& options) {
   ASSIGN_OR_RETURN(Plan plan, MakePlan(options));
   // Old kernels and seccomp filters refuse clone3, and some kernels kill its child at birth if
@@ -266,7 +297,7 @@ absl::StatusOr<RunResult> RunProgram(const RunOptions& options) {
   ASSIGN_OR_RETURN(Pipe errors, MakePipe());
   ASSIGN_OR_RETURN(
       const Child child,
-      Child::Spawn({.argv = options.argv,
+      SpawnRunning({.argv = options.argv,
                     .environment = std::move(environment),
                     .descriptors = {input.get(), output.writer.get(), errors.writer.get()}}));
   output.writer.Close();
@@ -282,8 +313,8 @@ absl::StatusOr<RunResult> RunProgram(const RunOptions& options) {
   while (exited.revents == 0 || out.revents != 0 || err.revents != 0) {
     const int64_t left = absl::ToInt64Milliseconds(deadline - BootNow());
     if (left <= 0) {
-      kill(-child.pid(), SIGKILL);
-      SendSignal(child.pidfd(), SIGKILL);
+      KillWithGroup(child.pid());
+      ForgetRunning(child);
       // One that outlives SIGKILL stays unreaped rather than holding up the caller.
       if (poll(&exited, 1, 1000) > 0) child.Wait();
       return absl::DeadlineExceededError(
@@ -293,6 +324,7 @@ absl::StatusOr<RunResult> RunProgram(const RunOptions& options) {
     if (out.revents != 0 && !ReadSome(out.fd, result.output)) out.fd = -1;
     if (err.revents != 0 && !ReadSome(err.fd, result.errors)) err.fd = -1;
   }
+  ForgetRunning(child);
   result.exit_code = child.Wait();
   RETURN_IF_ERROR(child.StartError());
   return result;

@@ -47,6 +47,9 @@ struct SpawnOptions {
 // looks at the clock itself, so this holds however long its parent is paused, and wherever.
 void ForbidProgramsAfter(BootTime deadline);
 
+// Kills the process group of each program that RunProgram is waiting for, on any thread.
+void KillRunningPrograms();
+
 // A child in a session of its own. Destroying this neither kills nor reaps it.
 class Child {
  public:

@@ -72,12 +72,14 @@ absl::Status HandleCancel(Driver& driver, const rpc::Call& call,
   State& state = driver.state();
   ASSIGN_OR_RETURN(const Cancelled cancelled,
                    CancelJobs(state, call->caller().name, request, ReachOf(call)));
-  const auto respond = [&state, call, cancelled]() -> Driver::Sender {
+  const auto respond = [&state, call, cancelled, dry_run = request.dry_run()]() -> Driver::Sender {
     auto response = WithJobs<v1::CancelJobsResponse>(call, state, cancelled.jobs);
     for (const std::string& id : cancelled.unknown_ids) response.add_not_found_job_ids(id);
     for (const std::string& node : cancelled.unsearched_nodes) response.add_unsearched_nodes(node);
-    return [call, response = std::move(response), cancelled](const absl::Status& stored) mutable {
+    return [call, response = std::move(response), cancelled,
+            dry_run](const absl::Status& stored) mutable {
       if (cancelled.jobs.empty() && !cancelled.unknown_ids.empty()) {
+        if (!stored.ok() && !dry_run) return call->Finish(TombstonesNotStored(stored.message()));
         return call->Finish(NoSuchJobs(cancelled.unknown_ids, cancelled.unsearched_nodes));
       }
       response.set_store_error(MessageOf(stored));

@@ -1,6 +1,11 @@
 """A minute of the chaos run: on each store, a round of short faults and one with a long outage."""
 
+import fcntl
+from collections import Counter
+from types import SimpleNamespace
+
 import pytest
+from chaos.oracle import Oracle
 from chaos.run import run_chaos
 
 
@@ -10,3 +15,16 @@ def test_the_promises_hold(confined_root, tmp_path, store):
     assert violations == []
     assert counts["faults"] >= 15
     assert counts["answers checked"] > 0 and counts["bounds checked"] == 1
+    assert counts["short outages checked"] == 1
+
+
+def test_the_oracle_sees_a_false_gone(confined_root, tmp_path):
+    world = SimpleNamespace(cluster=SimpleNamespace(work=tmp_path))
+    oracle = Oracle(world, None, Counter())
+    answer = {"state": "CANCELLING", "parts": [{"node": "node1", "outcome": "VERIFIED"}]}
+    with open(oracle.add_job("job", ["node1"]) + "node1", "w") as device:
+        oracle.on_answer("job", answer, took=0, timeout=1)
+        assert oracle.violations == []
+        fcntl.flock(device, fcntl.LOCK_SH)
+        oracle.on_answer("job", answer, took=0, timeout=1)
+    assert ["false gone" in violation for violation in oracle.violations] == [True]

@@ -3,15 +3,28 @@
 import json
 import re
 import shutil
+import subprocess
 import time
 from datetime import datetime
 
 import pytest
 from api import Code, connect, failure
 from etcd import set_leader_lease
-from harness import PATIENCE, allstop, kill, outcomes, pause, resume, stays, until
+from harness import (
+    BIN,
+    PATIENCE,
+    STUBBORN,
+    Device,
+    allstop,
+    kill,
+    outcomes,
+    pause,
+    resume,
+    stays,
+    until,
+)
 from network import Network, NetworkCluster
-from test_fencing import Lab, hang_and_cancel
+from test_fencing import Lab, hang_and_cancel, use_provider
 
 
 @pytest.fixture
@@ -104,6 +117,54 @@ def test_a_head_that_was_paused_and_deposed_powers_nothing_off_and_stands_by(hea
     cluster.kill(new)
     assert cluster.leader() == old
     assert cluster.pid(old) == pid
+
+
+@pytest.mark.parametrize("end", ["deposed", "stopped"])
+def test_a_power_off_program_ends_with_the_term_of_its_head(heads, end):
+    cluster = heads(1)
+    program = Device(cluster.work / "program")
+    keys = {"type": "command", "timeout": "10m", "status": ["sh", "-c", "echo on", "{instance}"]}
+    keys["off"] = [str(STUBBORN), "deaf-worker", str(program.path), "{instance}"]
+    use_provider(cluster, keys, cluster.nodes, "--fallback", "stop")
+    hang_and_cancel(cluster, "node1")
+    until(lambda: program.lines("ready"))
+    leader = cluster.leader()
+    cluster.kill(*(head for head in cluster.heads if head != leader))
+    cluster.etcd.kill("etcd1") if end == "deposed" else cluster.stop(leader)
+    program.wait_free()
+
+
+def test_an_unknown_id_is_not_called_safe_while_its_cancel_cannot_be_stored(up, etcd):
+    store = etcd()
+    cluster = up(1, **store.options)
+    pause(store.processes["etcd1"].pid)
+    assert "one may still start" in cluster("cancel", "late", code=1).stderr
+
+
+def test_a_standby_that_could_not_take_over_shows(heads):
+    cluster = heads(1)
+    cluster("doctor")
+    leader = cluster.leader()
+    [standby] = set(cluster.heads) - {leader}
+    lacking = cluster.config(standby).read_text().replace("[providers.local]", "[providers.other]")
+    cluster.kill(standby)
+    findings = cluster.json("doctor", code=1)["findings"]
+    assert [f["check"] for f in findings if f["severity"] == "FAILURE"] == ["heads"]
+    cluster.config(standby).write_text(lacking)
+    cluster.restart("head")
+    until(lambda: "lacks the provider local" in cluster.log(standby).read_text())
+
+
+def test_a_head_with_another_ca_does_not_stand(site, etcd):
+    options = {"hosts": "127.0.0.2,127.0.0.1", "flags": ["--etcd", etcd().options["etcd"]]}
+    first = site(listen="127.0.0.1", **options)
+    first.stop("head")
+    home = first.dir.with_name("second")
+    init = ["init", "--dir", home, "--state-dir", home / "state"]
+    allstop(*init, "--head", options["hosts"], *options["flags"])
+    command = [BIN / "allstop-head", "--config", home / "head/head.toml"]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE)
+    assert (done.returncode, "have another CA" in done.stderr) == (1, True)
 
 
 @pytest.mark.parametrize("fault", [kill, pause])

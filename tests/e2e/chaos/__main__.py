@@ -31,7 +31,7 @@ for store in [options.store] if options.store else ["sqlite", "etcd"]:
         break
     shutil.rmtree(directory)
 
-print(f"\n{f'seed {options.seed}':24}" + "".join(f"{store:>8}" for store in results))
+print(f"\n{f'seed {options.seed}':28}" + "".join(f"{store:>8}" for store in results))
 for name in sorted(set().union(*results.values()) - set(VIOLATIONS)) + VIOLATIONS:
-    print(f"{name:24}" + "".join(f"{counts[name]:8}" for counts in results.values()))
+    print(f"{name:28}" + "".join(f"{counts[name]:8}" for counts in results.values()))
 sys.exit(1 if violations else 0)

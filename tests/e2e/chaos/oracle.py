@@ -33,6 +33,7 @@ class Oracle:
         self._devices = {}
         self._called_gone = {}
         self._cancelled = {}
+        self._causes = {}
         self.violations = []
 
     def count(self, what):
@@ -71,10 +72,25 @@ class Oracle:
             if job["state"] in FINAL or said.get(node) in GONE:
                 self.expect(node not in held, "false gone", f"{node} in {job}")
                 self._called_gone.setdefault((id, node), time.time())
+            if said.get(node) == "FENCED":
+                self.expect(not self._world.is_on(node), "false gone", f"{node} is on in {job}")
 
-    def on_cancel_accepted(self, id):
+    def on_cancel_accepted(self, id, cause):
+        """`cause` is the job's, if a head has answered with it."""
         self.count("cancels accepted")
-        self._cancelled.setdefault(id, time.time())
+        self._cancelled[id] = time.time()
+        self._causes[id] = cause
+
+    def on_late_run(self, id):
+        if id in self._cancelled:
+            self.count("runs of a cancelled id")
+            self._called_gone |= {(id, node): time.time() for node in self._devices[id]}
+
+    def check_cancel(self, id, ended, job):
+        self.expect(ended and not self.held(id), "lost cancel", id)
+        # Otherwise the fallback has only hidden its loss.
+        if self._causes[id]:
+            self.expect(job and job["cause"] == self._causes[id], "lost cancel", job)
 
     def cancelled(self):
         return list(self._cancelled)

@@ -30,7 +30,7 @@ class Round:
         self._over = threading.Event()
         self._burst_healed = threading.Semaphore(0)
         self._burst_was_short = False
-        self._zero = None
+        self._late_stem = self._zero = None
 
     def play(self):
         """Returns the violations."""
@@ -41,6 +41,7 @@ class Round:
             self._steady, schedule.steady_mode, WORKERS, oracle.add_job(self._steady, WORKERS), 0
         )
         until(lambda: oracle.is_ready(self._steady))
+        self._late_stem = oracle.add_job(schedule.late_job.id, schedule.late_job.nodes)
         self._zero = time.monotonic() + 0.5
         with ThreadPoolExecutor(64) as pool:
             watchers, actors = [pool.submit(self._watch, self._steady)], []
@@ -49,6 +50,7 @@ class Round:
                     actors.append(pool.submit(self._start, job, oracle.add_job(job.id, job.nodes)))
                     actors.append(pool.submit(self._cancel, job))
                     watchers.append(pool.submit(self._watch, job.id, job.start))
+                actors.append(pool.submit(self._cancel, schedule.late_job))
                 for host in {fault.host for fault in schedule.faults}:
                     actors.append(pool.submit(self._hurt, host))
                 actors.append(pool.submit(self._time_the_burst))
@@ -119,7 +121,8 @@ class Round:
         code, response, found = self._ask("cancel", job.id, 2)
         # "Not found" leaves a tombstone.
         if (found or code == 3) and not response.get("storeError"):
-            self._oracle.on_cancel_accepted(job.id)
+            from_head = found and not response["relayNode"]
+            self._oracle.on_cancel_accepted(job.id, found["cause"] if from_head else None)
 
     def _watch(self, id, start=0):
         self._wait_until(start)
@@ -149,15 +152,20 @@ class Round:
     def _settle(self):
         oracle = self._oracle
         oracle.expect(comes_true(self._is_calm), "unfinished", self._nodes())
+        late = self.schedule.late_job
+        oracle.on_late_run(late.id)
+        self._run(late.id, late.mode, late.nodes, self._late_stem)
         for id in oracle.cancelled():
             ended = comes_true(partial(self._has_ended, id))
-            oracle.expect(ended and not oracle.held(id), "lost cancel", id)
+            oracle.check_cancel(id, ended, self._ask("wait", id, 1)[2])
+        if not self._burst_was_short:
+            oracle.count("bursts as long as a lease")
         if self._burst_was_short and not self.schedule.outage:
             oracle.count("short outages checked")
             job = self._ask("wait", self._steady, 0.1)[2]
             unharmed = oracle.held(self._steady) == WORKERS and job["state"] == "RUNNING"
             oracle.expect(unharmed, "wrong kill", job)
-        for id in (self._steady, *(job.id for job in self.schedule.jobs)):
+        for id in (self._steady, late.id, *(job.id for job in self.schedule.jobs)):
             self._ask("cancel", id, 10)
             oracle.expect(comes_true(partial(self._has_ended, id)), "unfinished", id)
         oracle.expect(comes_true(self._is_calm), "unfinished", self._nodes())

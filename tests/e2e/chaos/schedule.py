@@ -50,6 +50,8 @@ class Schedule:
         hosts = [*heads, *members, *WORKERS, IDLE]
         self.faults = [*self.outage, *self._draw_burst(hosts, leaders=heads[:1] + members[:1])]
         self.jobs = [self._draw_job(f"round{number}-{i}") for i in range(4)]
+        # It is run only once the faults are over, long after its cancel.
+        self.late_job = self._draw_job(f"round{number}-late")
 
     def _draw_outage(self, heads, members):
         pick = self._random

@@ -1,5 +1,7 @@
 import time
 
+import grpc
+
 from allstop import v1
 from allstop._errors import CallError, NotGone, is_final, is_passing
 from allstop._route import SLICE, Route, keep_best, no_such_jobs
@@ -70,6 +72,9 @@ class Cancel:
         if not self._is_done():
             raise NotGone(jobs, search.unsearched_nodes, self._latest.store_error)
         if unknown := [id for id in search.not_found_job_ids if id not in self._jobs]:
+            if search.store_error:
+                why = f"{', '.join(unknown)} may still start: {search.store_error}"
+                raise CallError(grpc.StatusCode.UNAVAILABLE, why, "STORE_FAILED")
             raise no_such_jobs(unknown)
         return v1.CancelJobsResponse(
             jobs=jobs, store_error=self._latest.store_error, relay_node=self._latest.relay_node
