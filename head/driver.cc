@@ -186,7 +186,9 @@ void Driver::Resolve(uint64_t question, const absl::StatusOr<wire::Answer>& answ
 void Driver::Flush() {
   Effects effects = TakeEffects(state());
   if (!Leads(state_)) return;
-  // Orders first: a kill does not wait for the disk.
+  // Answers that are ready, since there may be a message for each of thousands of nodes. Then
+  // orders: a kill does not wait for the disk.
+  SendAnswers();
   for (const auto& [link, message] : effects.sends) {
     const rpc::Call* call = Find(links_, link);
     if (call == nullptr) continue;
@@ -203,9 +205,11 @@ void Driver::Flush() {
     writer_->Write(*std::move(effects.write),
                    [this](const absl::Status& status) { OnWritten(state(), status); });
   }
+  linger_timer_ = loop_.After(state_.journal.LingerLeft(state_.now()), [] {});
   for (const PowerCall& call : effects.power_calls) StartPowerCall(call);
   for (const KubernetesCall& call : effects.kubernetes_calls) StartKubernetesCall(call);
-  ServeWaiters(effects.answer_waiters);
+  MakeAnswers(effects.answer_waiters);
+  SendAnswers();
   observers_.Notify();
   LogNewEvents();
 }
@@ -252,14 +256,18 @@ void Driver::StartKubernetesCall(const KubernetesCall& call) {
       [this, call](const auto& sighting) { OnLooked(state(), call, sighting); });
 }
 
-void Driver::ServeWaiters(bool all_now) {
+void Driver::MakeAnswers(bool all_now) {
+  for (auto& [id, waiter] : waiters_) {
+    if (waiter.send || !(all_now || waiter.expired || waiter.ready())) continue;
+    waiter.send = waiter.respond();
+    waiter.revision = state_.journal.latest();
+  }
+}
+
+void Driver::SendAnswers() {
   const Journal& journal = state_.journal;
   for (auto entry = waiters_.begin(); entry != waiters_.end();) {
     Waiter& waiter = entry->second;
-    if (!waiter.send && (all_now || waiter.expired || waiter.ready())) {
-      waiter.send = waiter.respond();
-      waiter.revision = journal.latest();
-    }
     if (!waiter.send || !(waiter.last_call || journal.Settled(waiter.revision))) {
       ++entry;
       continue;

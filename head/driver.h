@@ -92,7 +92,8 @@ class Driver {
   void Flush();
   void StartPowerCall(const PowerCall& call);
   void StartKubernetesCall(const KubernetesCall& call);
-  void ServeWaiters(bool all_now);
+  void MakeAnswers(bool all_now);
+  void SendAnswers();
   void LogNewEvents();
 
   EventLoop& loop_;
@@ -102,6 +103,7 @@ class Driver {
   Clusters clusters_;
   const Leadership* leadership_;
   Subscription tick_;
+  Subscription linger_timer_;
   uint64_t next_id_ = 1;
   int64_t logged_sequence_ = 0;
   std::map<LinkId, rpc::Call> links_;

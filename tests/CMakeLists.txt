@@ -25,3 +25,4 @@ if(nvml_header)
 endif()
 
 add_subdirectory(sim)
+add_subdirectory(bench)

@@ -1,11 +1,15 @@
 #include "agent/containment/process_tree.h"
 
+#include <sched.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 
 #include <algorithm>
 #include <cerrno>
 #include <csignal>
+#include <thread>
 
+#include "absl/time/clock.h"
 #include "common/jobs/outcome.h"
 #include "common/os/system.h"
 #include "common/part/door.h"
@@ -19,6 +23,8 @@ namespace {
 constexpr int kMostNamed = 16;
 constexpr size_t kMostBequeathed = 1024;
 constexpr int kMostAdoptionRounds = 100;
+constexpr int64_t kLargeProcess = 256 << 20;
+constexpr size_t kMostHelped = 8;
 
 void Name(const std::vector<pid_t>& pids, bool with_wait_channel, Repeated<v1::Process>& named) {
   for (size_t i = 0; i < pids.size() && named.size() < kMostNamed; ++i) {
@@ -33,6 +39,15 @@ void Name(const std::vector<pid_t>& pids, bool with_wait_channel, Repeated<v1::P
 }
 
 bool IsAlive(const ProcessId& id) { return !HasExited(OpenProcess(id)); }
+
+// A dying process frees its memory on one core, and closes its devices only afterwards. With
+// process_mrelease a second core shares the work, if it begins before the process has noticed.
+void KillAndHelpToFree(Fd pidfd) {
+  std::thread([pidfd = std::move(pidfd)] {
+    if (SendSignal(pidfd, SIGKILL)) syscall(SYS_process_mrelease, pidfd.get(), 0);
+  }).detach();
+  absl::SleepFor(absl::Microseconds(500));  // A head start on the kill of the whole cgroup.
+}
 
 void ForgetTheReaped(std::set<ProcessId>& ids) {
   std::erase_if(ids, [](const ProcessId& id) { return IdOf(id.pid) != id; });
@@ -144,8 +159,9 @@ void ProcessTree::Bequeath(bool census, wire::KeeperStatus& status) {
   status.set_has_reaper(has_reaper_);
   Store(spared_, *status.mutable_spared());
   const BootTime start = BootNow();
+  const bool just_signalled = std::exchange(just_signalled_, false);
   if (!census || start < next_census_) return;
-  Escapees(Members());
+  if (!just_signalled) Escapees(Members());
   Store(tracked_, *status.mutable_escapees());
   next_census_ = start + (BootNow() - start) * 20;  // A twentieth of a core at most.
 }
@@ -188,6 +204,9 @@ int64_t ProcessTree::ResidentBytes() {
   for (const pid_t pid : cgroup_ ? Members() : Pids()) {
     const ProcessStat stat = ReadProcessStat(pid).value_or(ProcessStat());
     total += stat.resident_bytes;
+    if (stat.resident_bytes >= kLargeProcess && large_.size() < kMostHelped) {
+      large_.push_back({pid, stat.start_ticks});
+    }
     if (stat.name == "allstop-keeper") inner_keepers_.insert({pid, stat.start_ticks});
     if (std::count(kShimmedPrograms.begin(), kShimmedPrograms.end(), stat.name) > 0 &&
         !followed.contains(pid)) {
@@ -227,6 +246,8 @@ void ProcessTree::Signal(const v1::StopPolicy& policy, v1::Receipt& receipt) {
   std::erase_if(members, [&](pid_t pid) { return spared.contains(pid); });
   if (cgroup_) others += cgroup_->Signal(members, signals);
   if (cgroup_) cgroup_->Thaw();
+  sched_yield();  // What has been signalled goes before the keeper's own paperwork.
+  just_signalled_ = true;
   receipt.set_signalled_count(receipt.signalled_count() + (only_leader ? reached : others));
 }
 
@@ -248,6 +269,9 @@ void ProcessTree::Kill(v1::Receipt& receipt) {
   // Without an anchor, escapees have to be found while they have their parents. With one, the walk
   // is slow beside a thousand dying processes, so the first kill leaves it to Check.
   if (!first || !cgroup_ || AnchorIsLost()) KillEscapees(members);
+  for (const ProcessId& id : std::exchange(large_, {})) {
+    if (std::ranges::binary_search(members, id.pid)) KillAndHelpToFree(OpenProcess(id));
+  }
   if (cgroup_) cgroup_->Kill().IgnoreError();  // Check has the last word.
   if (has_reaper_) SendSignal(OpenProcess(anchor_), SIGCONT);
 }

@@ -111,6 +111,10 @@ class ProcessTree : public Resource {
   std::string namespace_ = NamespaceOf(0, "cgroup");
   // The cgroup's path means something else, or nothing, in this process's namespace.
   bool blind_ = false;
+  // By memory, when the ladder began.
+  std::vector<ProcessId> large_;
+  // Which took a census of its own.
+  bool just_signalled_ = false;
   BootTime next_census_;
   bool killing_ = false;
   // The last verdict.

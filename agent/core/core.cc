@@ -99,6 +99,7 @@ void OnPreemptionNotice(State& state, std::optional<absl::Duration> time_left) {
 
 Effects TakeEffects(State& state) {
   EnforceLease(state);
+  BootTime wake_at = kNever;
   for (auto id = state.active.begin(); id != state.active.end();) {
     Part& part = state.parts.at(*id);
     if (part.pending) TryStart(state, part);
@@ -107,16 +108,18 @@ Effects TakeEffects(State& state) {
       part.relay_at = kNever;
       state.effects.relays.push_back(*id);
     }
+    if (state.now.boot < part.quiet_until) wake_at = std::min(wake_at, part.quiet_until);
     const bool busy = part.pending || part.keeper || part.relay_at != kNever;
     id = busy ? std::next(id) : state.active.erase(id);
   }
-  const BootTime link_wake = MaintainLink(state);
+  wake_at = std::min(wake_at, MaintainLink(state));
   state.effects.write = state.journal.TakeWrite(state.clock.now());
 
   const bool ticking =
       !state.active.empty() || !state.journal.idle() || state.lease.may_power_off();
-  state.effects.wake_at =
-      std::min(link_wake, ticking ? state.now.boot + AwakeClock::kTick : kNever);
+  const absl::Duration sleep =
+      std::min(ticking ? AwakeClock::kTick : kNever, state.journal.LingerLeft(state.clock.now()));
+  state.effects.wake_at = std::min(wake_at, state.now.boot + sleep);
   return std::exchange(state.effects, {});
 }
 

@@ -155,6 +155,7 @@ void OnDismissal(State& state, const wire::Dismissal& dismissal) {
 void SendReports(State& state) {
   std::erase_if(state.unreported, [&](const std::string& id) {
     const Part& part = state.parts.at(id);
+    if (!part.gone() && state.now.boot < part.quiet_until) return false;
     // "It will never start" is a promise, and only its record keeps it.
     if (!part.may_have_started() && !state.journal.Settled(part.revision)) return false;
     wire::PartReport& report = *state.effects.sends.emplace_back().mutable_report() = part.report();

@@ -12,6 +12,9 @@
 namespace allstop::agent {
 namespace {
 
+// A ladder that the head orders, and that is over within this time, costs one report and one write.
+constexpr absl::Duration kQuickLadder = absl::Milliseconds(20);
+
 wire::Cancel AboutThisNode(const State& state, v1::Cause::Kind kind, const std::string& reason) {
   wire::Cancel cancel;
   *cancel.mutable_cause() = MakeCause(kind, state.settings.node, reason, state.now.wall);
@@ -105,6 +108,7 @@ void Prepare(State& state, const wire::PartOrder& order) {
   }
   part.record.set_uncontained(part.record.cgroup().empty());
   Save(state, part);
+  state.journal.StopLingering();
   part.pending = PendingStart{order.start(), state.now.boot};
   state.active.insert(part.id());
   HeartbeatSoon(state);
@@ -146,6 +150,10 @@ void OnOrder(State& state, const wire::PartOrder& order) {
   if (Part* part = Find(state.parts, order.job_id())) {
     if (order.has_cancel()) {
       part->relay_at = kNever;
+      if (part->keeper && !part->report().has_cancel()) {
+        part->quiet_until = state.now.boot + kQuickLadder;
+        state.journal.Linger(state.clock.now() + kQuickLadder);
+      }
       CancelPart(state, *part, order.cancel());
     }
     if (order.has_job() && part->report().has_job() && !Same(order.job(), part->report().job())) {

@@ -72,6 +72,8 @@ struct Part {
   std::optional<KeeperWatch> keeper;
   // When to tell the peers of the cancel, unless the head has taken it up by then.
   BootTime relay_at = kNever;
+  // Until then the head hears of the part only if it is gone.
+  BootTime quiet_until = -kNever;
   // As in KeeperOrder.
   bool off_node_noted = false;
 };

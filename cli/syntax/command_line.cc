@@ -38,6 +38,8 @@ Outcome RunCommandLine(std::vector<std::string> arguments) {
   const absl::StatusOr<bool> chosen = ParseCommandLine(arguments, [&](Command root) {
     line.DeclareGlobalOptions(root);
     DeclareJobCommands(line, root);
+    // Someone is waiting for these two, and declaring the rest takes a millisecond.
+    if ((name == "cancel" || name == "exec") && arguments[0] == name) return;
     DeclareNodeCommands(line, root);
     DeclareSetupCommands(line, root);
   });

@@ -2,6 +2,7 @@
 
 #include <thread>
 
+#include "absl/synchronization/mutex.h"
 #include "common/os/system.h"
 #include "grpc/support/log.h"
 #include "grpcpp/completion_queue.h"
@@ -25,6 +26,8 @@ const grpc::internal::GrpcLibraryInitializer kInitializer;
 }  // namespace
 
 Runtime& Runtime::Start(EventLoop& loop, std::unique_ptr<grpc::CompletionQueue> queue) {
+  // Debian's Abseil is built with this debugging aid, whose cost grows with every connection.
+  absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
   auto* runtime = new Runtime(loop, queue.release());
   std::thread([runtime] {
     void* tag = nullptr;

@@ -20,11 +20,19 @@ void Journal::Delete(const std::string& key) {
   ++latest_;
 }
 
+void Journal::Linger(AwakeTime end) {
+  if (waiting_.empty()) linger_end_ = end;
+}
+
+absl::Duration Journal::LingerLeft(AwakeTime now) const {
+  return !waiting_.empty() && now < linger_end_ ? linger_end_ - now : kNever;
+}
+
 std::optional<Changes> Journal::TakeWrite(AwakeTime now) {
   if (under_way_ && error_.ok() && now - under_way_->started >= kWriteDeadline) {
     error_ = absl::DeadlineExceededError("a write to the store has not finished in time");
   }
-  if (under_way_ || waiting_.empty() || now < retry_at_) return std::nullopt;
+  if (under_way_ || waiting_.empty() || now < std::max(retry_at_, linger_end_)) return std::nullopt;
   under_way_ = Write{std::exchange(waiting_, {}), latest_, now};
   return under_way_->changes;
 }

@@ -34,6 +34,13 @@ class Journal {
 
   bool idle() const { return Stored(latest_); }
 
+  // Keeps the coming changes back until `end`, since more will follow, and one write is quicker
+  // than two. Changes that are waiting already are not delayed.
+  void Linger(AwakeTime end);
+  void StopLingering() { linger_end_ = -kNever; }
+  // How long until TakeWrite has to be called for that reason.
+  absl::Duration LingerLeft(AwakeTime now) const;
+
   // The next write to start, if it is time for one. The caller answers with OnWritten.
   std::optional<Changes> TakeWrite(AwakeTime now);
   void OnWritten(const absl::Status& status, AwakeTime now);
@@ -50,6 +57,7 @@ class Journal {
   Revision latest_ = 0;
   Revision stored_ = 0;
   AwakeTime retry_at_;
+  AwakeTime linger_end_ = -kNever;
   absl::Status error_;
 };
 

@@ -13,6 +13,8 @@ namespace {
 constexpr absl::Duration kAgentTimeout = absl::Seconds(100);
 // From the end of the leader's lease until agents have found the next.
 constexpr absl::Duration kTakeOverTime = absl::Seconds(2);
+// The head's share, from docs/performance.md. Agents get half of a lease, and the head the rest.
+constexpr absl::Duration kTimePerReconnection = absl::Milliseconds(6);
 
 struct ProviderVerdict {
   std::vector<absl::StatusOr<power::Instance>> instances;
@@ -38,6 +40,7 @@ class Diagnosis : public std::enable_shared_from_this<Diagnosis> {
     if (sets.empty()) Add(MakeWarning("agent", "there is no node set; see `allstop set create`"));
     for (const auto& [name, cluster] : driver_.clusters()) AskCluster(name, cluster);
     for (const NodeSet* set : sets) {
+      CheckRestart(state, *set);
       AskProvider(state, *set);
       for (const std::string& name : set->nodes) AskAgent(state, state.nodes.at(name));
     }
@@ -57,6 +60,16 @@ class Diagnosis : public std::enable_shared_from_this<Diagnosis> {
 
   void Done() {
     if (--pending_ == 0) call_->Reply(response_);
+  }
+
+  // After a restart or a failover, the agents of all sets call at once.
+  void CheckRestart(const State& state, const NodeSet& set) {
+    const absl::Duration needed = 2 * kTimePerReconnection * state.links.size();
+    if (FromProto(set.policy().lease()) >= needed) return;
+    Add(MakeWarning("capacity",
+                    absl::StrCat("after a restart of the head, ", state.links.size(),
+                                 " agents may not all be back within the lease of the set ",
+                                 set.name(), "; make it ", ShowDuration(needed), " or more")));
   }
 
   void AskEtcd(const Leadership& leadership, const std::vector<const NodeSet*>& sets) {

@@ -39,6 +39,15 @@ void SendHeldConfirmations(State& state) {
   }
 }
 
+void SendHeldDisarmings(State& state) {
+  std::erase_if(state.held_disarmings, [&](const auto& held) {
+    if (!state.journal.Settled(held.second)) return false;
+    const NodeSet* set = Find(state.sets, held.first);
+    if (set != nullptr && !set->armed()) SendRenewals(state, *set);
+    return true;
+  });
+}
+
 }  // namespace
 
 void SetTime(State& state, const Instant& now) {
@@ -66,6 +75,7 @@ Effects TakeEffects(State& state) {
   if (!Leads(state)) return {};
   SendHeldStarts(state);
   SendHeldConfirmations(state);
+  SendHeldDisarmings(state);
   state.effects.write = state.journal.TakeWrite(state.now());
   return std::exchange(state.effects, {});
 }

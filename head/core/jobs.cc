@@ -17,6 +17,8 @@ namespace allstop::head {
 namespace {
 
 constexpr size_t kMaxCommandBytes = 1 << 20;
+// A cancel whose caller waits, and which is over within this time, shares a write with its result.
+constexpr absl::Duration kQuickCancel = absl::Milliseconds(5);
 
 struct CheckedSpec {
   v1::JobSpec spec;
@@ -263,6 +265,7 @@ absl::StatusOr<Cancelled> CancelJobs(State& state, const std::string& actor,
     if (const Job* job = Find(state.jobs, id)) RETURN_IF_ERROR(CheckReach(*job, actor, reach));
   }
 
+  if (FromProto(request.timeout()) > kQuickCancel) state.journal.Linger(state.now() + kQuickCancel);
   Cancelled result;
   for (const std::string& id : ids) {
     Job* job = Find(state.jobs, id);

@@ -63,6 +63,14 @@ void UpdateRecord(State& state, NodeSet& set, Node& node, const wire::Hello& hel
   if (!Same(before, node.record)) Save(state, node);
 }
 
+void SendReleases(State& state, Node& node) {
+  std::erase_if(node.releases, [&](const HeldConfirmation& held) {
+    if (!state.journal.Stored(held.revision)) return false;
+    Send(state, held.link) = held.message;
+    return true;
+  });
+}
+
 void OnHello(State& state, LinkId link, const std::string& caller, const wire::Hello& hello) {
   if (const absl::Status status = CheckNodeName(caller); !status.ok()) {
     state.effects.closes.emplace_back(link, status);
@@ -95,6 +103,7 @@ void OnHello(State& state, LinkId link, const std::string& caller, const wire::H
   node.heartbeat = hello.heartbeat();
   node.roster_sent = -1;
   node.strays.clear();
+  node.releases.clear();
   Hear(state, node);
 
   wire::Welcome welcome;
@@ -126,6 +135,7 @@ void OnLinkMessage(State& state, LinkId link, const std::string& caller,
     node.heartbeat = message.heartbeat();
     node.refusal.clear();
     *Send(state, link).mutable_renewal() = MakeRenewal(state, *SetOf(state, node), node);
+    SendReleases(state, node);
   } else if (message.has_report()) {
     OnPartReport(state, node, message.report());
   } else if (message.has_join()) {

@@ -276,11 +276,14 @@ void Review(State& state, Job& job) {
   }
   Conclude(stored, parts, state.wall);
   state.finished.emplace(state.wall, job.id());
+  state.journal.StopLingering();
   Save(state, job);
   AddJobEvent(state, job,
               {.kind = v1::Event::JOB_ENDED, .detail = v1::Job::State_Name(stored.state())});
   NodeSet* set = Find(state.sets, stored.node_set());
-  if (set != nullptr && --set->open_jobs == 0) SendRenewals(state, *set);
+  if (set != nullptr && --set->open_jobs == 0) {
+    state.held_disarmings[set->name()] = state.journal.latest();
+  }
 }
 
 void AddJobEvent(State& state, const Job& job, EventFields fields) {
@@ -327,19 +330,17 @@ void OnPartReport(State& state, Node& node, const wire::PartReport& report) {
     }
   }
 
-  const auto confirm = [&]() -> wire::LinkResponse& {
-    return state.held_confirmations
-        .emplace_back(HeldConfirmation{state.journal.latest(), node.link})
-        .message;
-  };
+  HeldConfirmation held{state.journal.latest(), node.link};
   const auto& resources = report.receipt().resources();
   if (gone) {
     node.strays.erase(report.job_id());
-    wire::Release& release = *confirm().mutable_release();
+    wire::Release& release = *held.message.mutable_release();
     release.set_job_id(report.job_id());
     *release.mutable_cancel() = report.cancel();
+    node.releases.push_back(std::move(held));
   } else if (std::any_of(resources.begin(), resources.end(), IsOffNode)) {
-    confirm().mutable_off_node_noted()->set_job_id(report.job_id());
+    held.message.mutable_off_node_noted()->set_job_id(report.job_id());
+    state.held_confirmations.push_back(std::move(held));
   }
 }
 

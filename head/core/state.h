@@ -94,6 +94,13 @@ struct PowerWatch {
   std::string check_error;
 };
 
+// Held back until the report that it confirms is stored.
+struct HeldConfirmation {
+  Revision revision = 0;
+  LinkId link = 0;
+  wire::LinkResponse message;
+};
+
 struct Node {
   const std::string& name() const { return record.name(); }
 
@@ -120,6 +127,8 @@ struct Node {
   // Since when a part here has been overdue or stuck.
   std::optional<AwakeTime> trouble_since;
   PowerWatch power;
+  // Nobody waits for these, so they go with a renewal and stay out of a cancel's way.
+  std::vector<HeldConfirmation> releases;
 };
 
 struct NodeSet {
@@ -169,13 +178,6 @@ struct LoggedEvent {
   Revision revision = 0;
 };
 
-// Held back until the report that it confirms is stored.
-struct HeldConfirmation {
-  Revision revision = 0;
-  LinkId link = 0;
-  wire::LinkResponse message;
-};
-
 struct State {
   AwakeTime now() const { return clock.now(); }
 
@@ -211,6 +213,8 @@ struct State {
   // Jobs whose start_revision is not stored yet, oldest first.
   std::deque<std::string> held_starts;
   std::deque<HeldConfirmation> held_confirmations;
+  // By set. Its nodes are told once its last job's end is stored, and so after whoever waits.
+  std::map<std::string, Revision> held_disarmings;
   // Since when each of these jobs has had nothing left but to wait for more nodes to join.
   std::map<std::string, AwakeTime> unjoined_since;
   // Agents hear of no attestation until this is stored.

@@ -117,7 +117,9 @@ Repeated<v1::Node> ViewNodes(const State& state, const std::vector<std::string>&
 
 bool IsFinalOrStalled(const State& state, const Job& job) {
   if (job.record.job().state() != v1::Job::CANCELLING) return IsFinal(job.record.job().state());
-  for (const auto& [name, part] : job.parts) {
+  // Orders go out in the order of the parts, so the last is the likeliest to be at work.
+  for (auto entry = job.parts.rbegin(); entry != job.parts.rend(); ++entry) {
+    const auto& [name, part] = *entry;
     const v1::Part::Outcome outcome = OutcomeOf(part);
     if (IsGone(outcome)) continue;
     if (outcome != v1::Part::UNREACHABLE && outcome != v1::Part::STUCK) return false;

@@ -1,4 +1,4 @@
-"""A real Slurm cluster with two nodes, on loopback."""
+"""A real Slurm cluster on loopback."""
 
 import os
 import shutil
@@ -18,7 +18,10 @@ ADDRESS = ["127.0.0.2/8", "dev", "lo"]
 class Slurm:
     """Call it with one of Slurm's commands. `pids` has the controller and the nodes."""
 
-    def __init__(self):
+    def __init__(self, nodes=NODES, cgroups=None):
+        """With `cgroups`, where a cgroup v1 freezer is mounted, that tracks the processes."""
+        self._nodes = nodes
+        self._cgroups = cgroups
         # Ordinary users have to reach it, which rules out pytest's directories.
         self.dir = Path(tempfile.mkdtemp(prefix="slurm-", dir="/run"))
         self.dir.chmod(0o755)
@@ -34,9 +37,9 @@ class Slurm:
         until((self.dir / "munge.sock").exists)
         self._start("controller", "slurmctld", "-D")
         until(lambda: "UP" in self("scontrol", "ping", check=False))
-        for node in NODES:
+        for node in nodes:
             self._start(node, "slurmd", "-D", "-N", node)
-        until(lambda: self("sinfo", "-h", "-o", "%D %T") == f"{len(NODES)} idle")
+        until(lambda: self("sinfo", "-h", "-o", "%D %T") == f"{len(nodes)} idle")
 
     def _configure(self):
         host = socket.gethostname()
@@ -50,7 +53,7 @@ class Slurm:
             f"SlurmdSpoolDir={self.dir}/spool-%n",
             f"SlurmdPidFile={self.dir}/%n.pid",
             f"SlurmdLogFile={self.dir}/%n-steps.log",
-            "ProctrackType=proctrack/linuxproc",
+            f"ProctrackType=proctrack/{'cgroup' if self._cgroups else 'linuxproc'}",
             "TaskPlugin=task/none",
             "MpiDefault=none",
             "SelectType=select/cons_tres",
@@ -59,14 +62,15 @@ class Slurm:
             "PartitionName=all Nodes=ALL Default=YES State=UP",
             "PartitionName=closed Nodes=ALL State=DOWN",
         ]
-        for port, node in enumerate(NODES, 17001):
+        for port, node in enumerate(self._nodes, 17001):
             lines.append(
                 f"NodeName={node} NodeHostname={host} NodeAddr=127.0.0.1 Port={port} CPUs=8"
             )
             (self.dir / f"spool-{node}").mkdir()
         (self.dir / "slurm.conf").write_text("\n".join(lines) + "\n")
-        # Nothing here uses cgroups, but the v2 plugin will not load without systemd.
-        (self.dir / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")
+        # The v2 plugin will not load without systemd.
+        mount = f"CgroupMountpoint={self._cgroups}\n" if self._cgroups else ""
+        (self.dir / "cgroup.conf").write_text(f"CgroupPlugin=cgroup/v1\n{mount}")
 
     def _start(self, name, *command):
         with open(self.dir / f"{name}.log", "w") as log:

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 from clouds.probe import toml_table
-from harness import BIN, allstop, outcomes, pause, until
+from harness import BIN, BUILD, allstop, outcomes, pause, until
 
 
 def test_local_status_restart_and_down(up):
@@ -182,6 +182,20 @@ def test_doctor_passes_a_sound_cluster_and_harms_nothing(up):
     cluster.local("preempt", "node3")
     until(lambda: cluster.node("node3")["power"] == "STOPPED")
     assert "the node is off" in cluster("doctor").stdout
+
+
+def test_doctor_warns_of_more_agents_than_a_restart_could_bring_back_within_a_lease(up):
+    cluster = up(1, lease=2)
+    cluster("set", "create", "swarm", "--nodes", "n[1-170]")
+    swarm = [BUILD / "tests/swarm", cluster.status()["head"]["address"], cluster.dir / "ca", "170"]
+
+    def warnings():
+        findings = cluster.json("doctor", "--set", "local", code=None)["findings"]
+        return [finding["detail"] for finding in findings if finding["check"] == "capacity"]
+
+    assert warnings() == []
+    with subprocess.Popen(swarm, stdin=subprocess.PIPE):
+        assert "make it 2" in until(warnings, interval=0.5)[0]
 
 
 def test_doctor_names_each_thing_that_would_fail(up):

@@ -55,6 +55,17 @@ TEST(Journal, RetriesAFailedWriteWithoutUndoingNewerChanges) {
   EXPECT_TRUE(journal.error().ok());
 }
 
+TEST(Journal, LingersOnlyWithChangesThatAreYetToCome) {
+  Journal journal;
+  journal.Linger(absl::Seconds(2));
+  journal.Put("a", Value(1));
+  journal.Linger(absl::Seconds(9));
+  EXPECT_FALSE(journal.TakeWrite(absl::Seconds(1)));
+  EXPECT_EQ(journal.LingerLeft(absl::Seconds(1)), absl::Seconds(1));
+  journal.Put("b", Value(1));
+  EXPECT_EQ(journal.TakeWrite(absl::Seconds(2))->size(), 2);
+}
+
 TEST(Journal, NobodyWaitsForEverOnADiskThatHangs) {
   Journal journal;
   journal.Put("a", Value(1));

@@ -1,0 +1,94 @@
+"""Cancels of real processes, beside Slurm and the kernel. Each function fills in `figures`."""
+
+import subprocess
+from pathlib import Path
+
+from harness import BIN
+
+from .instruments import Stopwatch, Workload, local_cluster, now, serial, settle
+from .slurm_rival import slurm_rival
+
+RUNS = 21
+
+
+def start(cluster, api, nodes=1, mode="plain"):
+    workload = Workload(cluster.work, mode)
+    id = api.run(f"node[1-{nodes}]", workload.argv)
+    workload.await_ready(nodes)
+    return id, workload
+
+
+def warm_up(api):
+    """Until SQLite's log has its full size, each write also has to make the file longer."""
+    for _ in range(200):
+        api.cancel(api.run("node1", ["sleep", "600"]), 1)
+
+
+def time_process(*command, env):
+    began = now()
+    subprocess.run(
+        command, env=env, check=True, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+    )
+    return now() - began
+
+
+def slurm(figures):
+    with slurm_rival(16) as rival:
+        rival.time_a_cancel(rival.cancel_by_api)
+        for _ in range(11):
+            freed, over = rival.time_a_cancel(rival.cancel_by_api)
+            figures["slurm: API to free"].append(freed)
+            figures["slurm: API to final"].append(over)
+            figures["slurm: CLI to final"].append(rival.time_a_cancel(rival.cancel_by_cli)[1])
+        for _ in range(5):
+            figures["slurm: 16 nodes to free"].append(
+                rival.time_a_cancel(rival.cancel_by_api, 16)[0]
+            )
+
+
+def one_node(figures):
+    with local_cluster(1) as cluster, Stopwatch(cluster) as api:
+        warm_up(api)
+        for _ in range(RUNS):
+            id, workload = start(cluster, api)
+            timed = api.cancel(id, 1)
+            figures["API to answer"].append(timed.took)
+            figures["API to free"].append(workload.freed_at() - timed.start)
+            id, workload = start(cluster, api)
+            figures["CLI"].append(time_process(BIN / "allstop", "cancel", id, env=cluster.env))
+        env = cluster.socket("node1") | {"PATH": "/usr/bin:/bin"}
+        for _ in range(RUNS):
+            settle()
+            figures["exec"].append(time_process(BIN / "allstop", "exec", "--", "true", env=env))
+
+
+def real_agents(figures):
+    for nodes, runs in ((16, RUNS), (200, 7)):
+        with local_cluster(nodes) as cluster, Stopwatch(cluster) as api:
+            for _ in range(runs):
+                id, _ = start(cluster, api, nodes)
+                settle(nodes / 200)
+                figures[f"{nodes} real agents"].append(api.cancel(id, nodes).took)
+                settle(nodes / 200)
+
+
+def time_cgroup_kill(directory, mode):
+    group = Path(f"/sys/fs/cgroup/floor{next(serial)}")
+    group.mkdir()
+    workload = Workload(directory, mode)
+    enter = ["sh", "-c", f'echo 0 >{group}/cgroup.procs && exec "$@"', "sh"]
+    with subprocess.Popen([*enter, *workload.argv]), open(group / "cgroup.kill", "wb", 0) as kill:
+        workload.await_ready()
+        began = now()
+        kill.write(b"1")
+        return workload.freed_at() - began
+
+
+def kills(figures):
+    with local_cluster(1) as cluster, Stopwatch(cluster) as api:
+        for mode in ["wide", "heavy"] * 7:
+            figures[f"floor: {mode}"].append(time_cgroup_kill(cluster.work, mode))
+            id, workload = start(cluster, api, mode=mode)
+            timed = api.cancel(id, 1, grace="0s")
+            figures[f"{mode} to free"].append(workload.freed_at() - timed.start)
+            figures[f"{mode} to answer"].append(timed.took)

@@ -1,0 +1,167 @@
+// Many agents in one process. Each has the real core, its own certificate and its own mutual-TLS
+// connection. Their keepers, processes and disks are simulated: a process obeys its signal at once.
+//
+//   swarm HEAD CA_DIRECTORY COUNT      for the nodes n1 to nCOUNT
+//
+// For each line of input it prints how many agents are connected, how many run a part, and how many
+// have ever seen their lease run out.
+#include <deque>
+#include <iostream>
+#include <list>
+
+#include "absl/strings/numbers.h"
+#include "agent/core/core.h"
+#include "agent/core/keepers.h"
+#include "agent/core/link.h"
+#include "common/jobs/outcome.h"
+#include "common/os/files.h"
+#include "common/os/system.h"
+#include "common/rpc/heads.h"
+#include "common/tls/certificates.h"
+
+namespace allstop::agent {
+namespace {
+
+// Machines do not all boot in the same moment.
+constexpr int kFirstDialsAtOnce = 32;
+
+class SimulatedAgent {
+ public:
+  SimulatedAgent(const rpc::Dialer& dialer, const std::string& head, const std::string& name)
+      : loop_(dialer.loop()), heads_(dialer, {head}) {
+    state_.settings = {.node = name,
+                       .boot_id = RandomHex(16),
+                       .address = "127.0.0.1:1",
+                       .cgroup_parent = "/sys/fs/cgroup/system.slice/allstop-agent.service"};
+    ALLSTOP_CHECK(Load(state(), {}, RandomHex(8)).ok());
+    Flush();
+  }
+
+  bool connected() const { return state_.link.phase == Link::Phase::kUp; }
+  bool running() const { return !keepers_.empty(); }
+  bool lost_lease() const { return lost_lease_; }
+
+ private:
+  State& state() {
+    SetTime(state_, Now());
+    return state_;
+  }
+
+  // On a machine of its own, an agent would not wait for the others to hear from its keeper.
+  void Flush() {
+    for (CarryOutEffects(); !local_events_.empty(); CarryOutEffects()) {
+      local_events_.front()();
+      local_events_.pop_front();
+    }
+  }
+
+  void CarryOutEffects() {
+    const Effects effects = TakeEffects(state());
+    lost_lease_ = lost_lease_ || state_.lease.expired();
+    for (const KeeperCommand& command : effects.keeper_commands) ActAsKeeper(command);
+    if (effects.hang_up || effects.dial) link_.reset();
+    auto next = effects.sends.begin();
+    if (effects.dial) Dial(*effects.dial, *next++);
+    for (; link_ && next != effects.sends.end(); ++next) link_->Write(*next);
+    if (effects.write) local_events_.emplace_back([this] { OnWritten(state(), absl::OkStatus()); });
+    timer_ = loop_.At(effects.wake_at, [this] { Flush(); });
+  }
+
+  void Dial(const agent::Dial& dial, const wire::LinkRequest& hello) {
+    heads_.timing() = {dial.connect_timeout, dial.network_timeout};
+    link_ = heads_.Stream<wire::LinkResponse>(
+        hello, kNever,
+        [this](const wire::LinkResponse& message) {
+          OnHeadMessage(state(), message);
+          Flush();
+        },
+        [this](const absl::Status& status) {
+          link_.reset();
+          OnLinkDown(state(), !rpc::IsUnreachable(status));
+          Flush();
+        });
+  }
+
+  // Says what a real keeper says, in as many steps.
+  void ActAsKeeper(const KeeperCommand& command) {
+    const std::string& id = command.job_id;
+    if (command.kind == KeeperCommand::Kind::kLaunch) {
+      *keepers_[id].mutable_receipt()->mutable_start_time() = ToProto(state_.now.wall);
+    }
+    wire::KeeperStatus* status = Find(keepers_, id);
+    if (status == nullptr) return;
+    const auto tell = [&] {
+      local_events_.emplace_back([this, id, told = *status] { OnKeeperStatus(state(), id, told); });
+    };
+    if (!command.setup.order().has_stop()) return tell();
+
+    v1::Receipt& receipt = *status->mutable_receipt();
+    status->set_outcome(v1::Part::PENDING);
+    receipt.set_signal("TERM");
+    receipt.set_signalled_count(1);
+    *receipt.mutable_signal_time() = ToProto(state_.now.wall);
+    AddCheck(receipt, "processes", v1::Check::ALIVE, "the part's cgroup has processes");
+    tell();
+    status->set_outcome(v1::Part::VERIFIED);
+    receipt.set_exit_code(143);
+    receipt.set_memory_released_bytes(1 << 20);
+    *receipt.mutable_gone_time() = ToProto(state_.now.wall);
+    receipt.clear_checks();
+    AddCheck(receipt, "processes", v1::Check::GONE, "the kernel reports the part's cgroup empty");
+    tell();
+    keepers_.erase(id);
+  }
+
+  EventLoop& loop_;
+  State state_;
+  rpc::Heads heads_;
+  std::unique_ptr<rpc::ClientCall> link_;
+  std::map<std::string, wire::KeeperStatus> keepers_;
+  std::list<Task> local_events_;
+  Subscription timer_;
+  bool lost_lease_ = false;
+};
+
+absl::Status RunSwarm(const std::string& head, const std::string& ca_directory, size_t count) {
+  KeyPair authority;
+  ASSIGN_OR_RETURN(authority.certificate, ReadFile(ca_directory + "/cert.pem"));
+  ASSIGN_OR_RETURN(authority.key, ReadFile(ca_directory + "/key.pem"));
+  ASSIGN_OR_RETURN(const std::string key, CreateKey());
+  ASSIGN_OR_RETURN(const std::string public_key, PublicKeyOf(key));
+  RaiseDescriptorLimit();
+  EventLoop loop;
+  rpc::Runtime& runtime = rpc::Runtime::Start(loop);
+  std::deque<SimulatedAgent> agents;
+
+  size_t first_waiting = 0;
+  loop.BeforeSleep([&] {
+    while (first_waiting < agents.size() && agents[first_waiting].connected()) ++first_waiting;
+    while (agents.size() < std::min(count, first_waiting + kFirstDialsAtOnce)) {
+      const std::string name = absl::StrCat("n", agents.size() + 1);
+      const auto issued =
+          IssueCertificate(authority, {Role::kNode, name}, public_key, kUsualLifetime);
+      ALLSTOP_CHECK(issued.ok());
+      agents.emplace_back(rpc::Dialer(runtime, {authority.certificate, *issued, key}), head, name);
+    }
+  });
+  const Subscription questions = loop.WhenReadable(STDIN_FILENO, [&] {
+    if (std::string line; !std::getline(std::cin, line)) std::_Exit(0);
+    std::cout << std::ranges::count_if(agents, &SimulatedAgent::connected) << ' '
+              << std::ranges::count_if(agents, &SimulatedAgent::running) << ' '
+              << std::ranges::count_if(agents, &SimulatedAgent::lost_lease) << std::endl;
+  });
+  loop.Run();
+  return absl::OkStatus();
+}
+
+}  // namespace
+}  // namespace allstop::agent
+
+int main(int argc, char** argv) {
+  size_t count = 0;
+  const absl::Status status = argc == 4 && absl::SimpleAtoi(argv[3], &count)
+                                  ? allstop::agent::RunSwarm(argv[1], argv[2], count)
+                                  : allstop::Invalid("see swarm.cc");
+  std::cerr << "swarm: " << status.message() << '\n';
+  return 1;
+}
