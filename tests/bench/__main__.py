@@ -1,13 +1,12 @@
 """Measures Allstop beside Slurm, the kernel and bare gRPC. Run it on a quiet machine."""
 
 import argparse
-import statistics
 import sys
 from collections import defaultdict
 
 from harness import is_confined
 
-from . import fleet, footprint, latency
+from . import fleet, footprint, latency, report
 
 PARTS = {
     part.__name__.replace("_", "-"): part
@@ -20,17 +19,20 @@ PARTS = {
 
 parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
 parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}; default: all")
+parser.add_argument("--plot", metavar="FILE", help="draw latency against nodes, as SVG")
 options = parser.parse_args()
 if unknown := set(options.parts) - set(PARTS):
     parser.error(f"no such part: {', '.join(unknown)}")
 if not is_confined():
     sys.exit("this kills things: run it as root with ./dev bench")
 
+print("times are in ms, and sizes in MiB: the median, with the least and the most")
+everything = {}
 for name in options.parts or PARTS:
     figures = defaultdict(list)
     PARTS[name](figures)
-    for key, samples in figures.items():
-        print(
-            f"{key:44}{statistics.median(samples):10.2f}  {min(samples):.2f} to {max(samples):.2f}",
-            flush=True,
-        )
+    report.print_figures(figures)
+    everything |= figures
+report.print_targets(everything)
+if options.plot:
+    report.plot(everything, options.plot)

@@ -8,7 +8,7 @@ from harness import free_ports, until
 from .instruments import Program, Stopwatch, cpu_time, local_cluster, memory, now, settle
 
 SIZES = [100, 1000, 3000, 10000]
-RUNS = 9
+RUNS = 7
 
 
 class Swarm(Program):
@@ -37,8 +37,8 @@ def swarming(size):
         yield cluster, swarm, api
 
 
-def floor(figures, sizes=SIZES):
-    for size in sizes:
+def floor(figures):
+    for size in SIZES:
         with local_cluster(1) as cluster, contextlib.ExitStack() as stack:
             address = f"127.0.0.1:{free_ports(1)[0]}"
             server = stack.enter_context(
@@ -53,8 +53,8 @@ def floor(figures, sizes=SIZES):
             figures[f"floor: RSS at {size}"].append(memory(server.pid, "Rss"))
 
 
-def fleet(figures, sizes=SIZES):
-    for size in sizes:
+def fleet(figures):
+    for size in SIZES:
         with swarming(size) as (cluster, swarm, api):
             for _ in range(RUNS):
                 id = swarm.start_job(api)
