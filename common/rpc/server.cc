@@ -86,10 +86,13 @@ class Turns {
       waiting_.front()();
       waiting_.pop_front();
     } while (!waiting_.empty() && BootNow() < end);
-    if (!waiting_.empty()) loop_.Post([this] { TakeTurn(); });
+    // After a slow request, calls get time to arrive. Only then do they count against their quota.
+    const absl::Duration overrun = BootNow() - end;
+    if (!waiting_.empty()) next_turn_ = loop_.After(overrun / 10, [this] { TakeTurn(); });
   }
 
   EventLoop& loop_;
+  Subscription next_turn_;
   std::deque<Task> waiting_;
 };
 

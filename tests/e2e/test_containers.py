@@ -325,7 +325,7 @@ def test_an_engine_that_is_down_is_never_evidence_and_is_not_waited_for_in_vain(
 
 @on(Docker)
 def test_a_name_also_means_a_container_that_is_made_anew_during_the_grace(scene):
-    first = scene.command("stubborn plain device & trap exit TERM; wait", "--rm")
+    first = scene.command("trap exit TERM; stubborn plain device & wait", "--rm")
     again = scene.command(DEAF, "--detach")
     script = f"trap '' TERM; /usr/bin/{first}; until /usr/bin/{again}; do :; done; sleep 600"
     run = scene.start(script, "--resource", "docker:task")

@@ -65,14 +65,14 @@ def test_a_restore_replaces_nothing_unasked_and_keeps_what_it_replaces(up, etcd,
         cluster = up(1, **options)
         backup = tmp_path / f"{kind}.db"
         cluster("backup", backup)
-        cluster("run", "--job", "later", "--nodes", "node1", "--", "true")
+        cluster("set", "create", "later", "--nodes", "spare")
         assert "in use" in offline(cluster, "restore", backup, "--replace", code=1)
         cluster.stop("head")
         assert "--replace" in offline(cluster, "restore", backup, code=1)
         kept = re.search(r" as (.*)", offline(cluster, "restore", backup, "--replace"))[1]
-        assert "job/later" in records(kept)
+        assert "set/later" in records(kept)
         cluster.restart("head")
-        assert cluster.json("list")["jobs"] == []
+        assert [one["name"] for one in cluster.json("set", "list")["nodeSets"]] == ["local"]
         cluster.local("down")
 
 

@@ -277,7 +277,8 @@ def test_a_node_speaks_for_no_other_set(up, pb):
     requests = queue.Queue()
     requests.put(pb.LinkRequest(hello=hello))
     link = pb.LinkServiceStub(as_node2).Link(iter(requests.get, None), timeout=PATIENCE)
-    assert any(response.HasField("release") for response in link)
+    while not next(link).HasField("release"):  # It comes with a renewal.
+        requests.put(pb.LinkRequest(heartbeat={}))
     requests.put(None)
     assert outcomes(cluster.job("job")) == {"node1": "OUTCOME_UNSPECIFIED"}
     assert cluster.node("node1")["jobIds"] == ["job"]

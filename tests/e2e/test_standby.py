@@ -158,6 +158,7 @@ def test_a_standby_that_could_not_take_over_shows(heads):
 def test_a_head_with_another_ca_does_not_stand(site, etcd):
     options = {"hosts": "127.0.0.2,127.0.0.1", "flags": ["--etcd", etcd().options["etcd"]]}
     first = site(listen="127.0.0.1", **options)
+    first("nodes")
     first.stop("head")
     home = first.dir.with_name("second")
     init = ["init", "--dir", home, "--state-dir", home / "state"]
