@@ -47,9 +47,11 @@ def descriptors(pid):
 @contextlib.contextmanager
 def local_cluster(nodes, **options):
     """With default settings, and its stores on the disk of TMPDIR."""
-    with tempfile.TemporaryDirectory(prefix="allstop-bench-") as directory:
-        with contextlib.closing(Cluster(Path(directory), nodes, **options)) as cluster:
-            yield cluster
+    with (
+        tempfile.TemporaryDirectory(prefix="allstop-bench-") as directory,
+        contextlib.closing(Cluster(Path(directory), nodes, **options)) as cluster,
+    ):
+        yield cluster
 
 
 class Program(subprocess.Popen):

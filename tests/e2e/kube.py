@@ -1,10 +1,8 @@
 """A real Kubernetes control plane on loopback, and a stand-in for the kubelet that it lacks."""
 
-import contextlib
 import json
 import secrets
 import shutil
-import socket
 import ssl
 import subprocess
 import threading

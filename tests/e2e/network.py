@@ -86,8 +86,9 @@ class NetworkCluster(Cluster):
         """Starts a daemon that is down, without waiting for it."""
         group = self.daemon_cgroup(daemon)
         program = BIN / ("allstop-head" if daemon in self.heads else "allstop-agent")
+        enter = " ".join(self.network.enter(daemon))
         script = (
-            f"echo 0 >{group}/cgroup.procs && exec setsid -f {' '.join(self.network.enter(daemon))} "
+            f"echo 0 >{group}/cgroup.procs && exec setsid -f {enter} "
             f"{program} --config {self.config(daemon)} >>{self.log(daemon)} 2>&1"
         )
         run("sh", "-c", script, **options)

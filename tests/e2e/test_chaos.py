@@ -11,11 +11,15 @@ from chaos.run import run_chaos
 
 @pytest.mark.parametrize("store", ["sqlite", "etcd"])
 def test_the_promises_hold(confined_root, tmp_path, store):
-    counts, violations = run_chaos(tmp_path, store, 1, lambda counts: counts["rounds"] == 2)
+    def enough(counts):
+        # On a busy machine, etcd's elections can make a burst as long as a lease.
+        return counts["rounds"] >= (2 if counts["short outages checked"] else 6)
+
+    counts, violations = run_chaos(tmp_path, store, 1, enough)
     assert violations == []
     assert counts["faults"] >= 15
-    assert counts["answers checked"] > 0 and counts["bounds checked"] == 1
-    assert counts["short outages checked"] == 1
+    assert counts["answers checked"] > 0 and counts["bounds checked"] > 0
+    assert counts["short outages checked"] > 0
 
 
 def test_the_oracle_sees_a_false_gone(confined_root, tmp_path):

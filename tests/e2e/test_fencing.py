@@ -99,8 +99,10 @@ echo "$(cat cluster/nodes/$2/power) launch=$(cat cluster/nodes/$2/boot_id)"
         "stopped": "echo stopped; exit 0",
     }
 
-    def __init__(self, cluster, *policy, head_keys=""):
+    def __init__(self, cluster, *policy, head_keys="", failing=None):
         self._work = cluster.work
+        for verb, fault in (failing or {}).items():
+            self.fail(verb, fault)
         script = self._work / "power"
         script.write_text(self.SCRIPT.format(work=self._work, allstop=BIN / "allstop"))
         script.chmod(0o755)
@@ -142,9 +144,9 @@ def hang_and_cancel(cluster, node):
 )
 def test_a_failing_provider_shows_and_is_retried_across_a_head_restart(up, fault, message):
     cluster = up(2)
-    lab = Lab(cluster, "--fallback", "stop")
-    lab.fail("off", "throttled" if fault == "garbage" else fault)
-    lab.fail("status", fault)
+    # From the start: a head that knew the node's launch would wait to compare it.
+    failing = {"off": "throttled" if fault == "garbage" else fault, "status": fault}
+    lab = Lab(cluster, "--fallback", "stop", failing=failing)
     devices = hang_and_cancel(cluster, "node2")
     until(lambda: lab.count("stop node2") >= 2)
     assert outcomes(cluster.cancel("job", "--timeout", "0", code=4))["node2"] == "UNREACHABLE"

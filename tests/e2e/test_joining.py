@@ -7,9 +7,10 @@ import subprocess
 import time
 
 import pytest
-from harness import PATIENCE, allstop, outcomes, stays, until
+from harness import BUILD, PATIENCE, allstop, outcomes, stays, until
 
-SHORT_LIVES = 'certificate_lifetime = "8s"\n'
+# Under a sanitizer, setting a test up takes several times as long.
+SHORT_LIVES = f'certificate_lifetime = "{24 if BUILD.name.endswith("san") else 8}s"\n'
 
 
 def expiry(directory):
