@@ -51,6 +51,7 @@ void* NextTag(grpc::CompletionQueue& queue) {
   builder.RegisterAsyncGenericService(&service);
   const auto queue = builder.AddCompletionQueue();
   const auto server = builder.BuildAndStart();
+  ALLSTOP_CHECK(server != nullptr);
   std::cout << "listening" << std::endl;
   std::deque<Served> all(plan.streams);
   for (Served& one : all) {
