@@ -42,7 +42,7 @@ LoadResult LoadState(absl::StatusOr<std::unique_ptr<Store>> opened, const HeadCo
   RETURN_IF_ERROR(
       Annotate(Load(state, records, RandomHex(8)), config.etcd ? "etcd" : config.state_dir));
   RETURN_IF_ERROR(CheckSettings(state));
-  if (config.etcd) BeginTerm(state, OwnName(config));
+  if (config.etcd) BeginTerm(state, OwnName(config), config.etcd->leader_lease);
   // Agents will hold on to a new store's id, so it is made durable before any of them hears it.
   RETURN_IF_ERROR(WriteNow(*store, state.journal));
   return loaded;

@@ -17,7 +17,8 @@ void RaiseEpoch(State& state, int64_t epoch) {
 
 }  // namespace
 
-void BeginTerm(State& state, const std::string& head_name) {
+void BeginTerm(State& state, const std::string& head_name, absl::Duration overlap) {
+  for (auto& [name, node] : state.nodes) node.last_heard = state.now() + overlap;
   RaiseEpoch(state, state.record.epoch() + 1);
   AddEvent(state, {.kind = v1::Event::HEAD_ELECTED,
                    .detail = absl::StrCat(head_name, ", with the epoch ", state.record.epoch())});

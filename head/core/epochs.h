@@ -11,7 +11,8 @@ namespace allstop::head {
 inline bool Leads(const State& state) { return state.boot < state.term_end; }
 
 // For a head that has won an election and loaded the store.
-void BeginTerm(State& state, const std::string& head_name);
+// If etcd has revoked its lease early, the last leader may renew nodes' leases for `overlap` more.
+void BeginTerm(State& state, const std::string& head_name, absl::Duration overlap);
 
 int64_t ShownEpoch(const State& state);
 

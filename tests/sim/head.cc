@@ -26,7 +26,7 @@ Head::Head(World& world, Machine& machine)
   absl::Status status = Load(state(), world.head_disk.records, world.NewId("store"));
   status.Update(CheckSettings(state_));
   if (!status.ok()) world.Fail("the head cannot load its store: ", status.message());
-  if (world.plan.two_heads) BeginTerm(state_, machine.name);
+  if (world.plan.two_heads) BeginTerm(state_, machine.name, kLeaderLease);
   if (const std::optional<Changes> changes = state_.journal.TakeWrite({})) {
     world.head_disk.Apply(*changes);
     state_.journal.OnWritten(absl::OkStatus(), {});

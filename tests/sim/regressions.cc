@@ -79,6 +79,7 @@ std::vector<Regression> Regressions() {
       {"an attested part does not return as a stray", AttestationOvertakesReport(), 1},
       {"a lost part cannot fail its job", EndThatNobodyRecorded(), 1},
       Found(48234, "the keeper of an unrecorded orphan cannot power off"),
+      {"a new leader allows for the renewals of the last", DrawPlan(49794), 49794},
   };
   // Several seeds, since one decides whether a partition cuts the peers off too.
   for (uint64_t seed = 1; seed <= 16; ++seed) {
