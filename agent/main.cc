@@ -1,3 +1,5 @@
+#include <malloc.h>
+
 #include "absl/time/clock.h"
 #include "agent/callers/adoption.h"
 #include "agent/callers/attachment.h"
@@ -88,6 +90,7 @@ absl::Status Run(EventLoop& loop, const DaemonFlags& flags) {
   ASSIGN_OR_RETURN(std::unique_ptr<Store> store,
                    OpenSqliteStore(config.state_dir + "/agent.db", StoreKind::kAgent));
   ASSIGN_OR_RETURN(State state, LoadState(*store, config));
+  malloc_trim(0);  // The store's records were all in memory for a moment.
 
   Driver driver(loop, config, std::move(state), std::move(store));
   Peers peers(driver);

@@ -66,7 +66,7 @@ class History {
 
 void WriteParts(const State& state, Page& page) {
   Samples parts = {{InState("running"), 0}, {InState("stopping"), 0}, {InState("stuck"), 0}};
-  for (const auto& [id, part] : state.parts) {
+  for (const auto& [id, part] : state.parts.at_hand()) {
     const v1::Part::Outcome outcome = part.report().outcome();
     if (outcome == v1::Part::OUTCOME_UNSPECIFIED) ++parts[InState("running")];
     if (outcome == v1::Part::PENDING) ++parts[InState("stopping")];

@@ -8,10 +8,7 @@
 namespace allstop::agent {
 namespace {
 
-// The head has stored its last report, and nothing is left to do.
-bool IsFinished(const State& state, const Part& part) {
-  return part.gone() && part.record.released() && !state.active.contains(part.id());
-}
+constexpr size_t kPartsPerSweep = 64;
 
 void Shrink(wire::AgentPartRecord& record) {
   record.set_expired(true);
@@ -27,22 +24,27 @@ void Shrink(wire::AgentPartRecord& record) {
 
 }  // namespace
 
-void Sweeper::Wait() {
-  timer_ = driver_.loop().After(std::min(driver_.config().retention / 4, absl::Minutes(10)),
-                                [this] { Sweep(); });
+void Sweeper::OnTimer() {
+  State& state = driver_.state();
+  ShelveParts(state);
+  if (state.now.boot >= next_sweep_) Sweep();
+  const bool more = state.parts.at_hand().size() > state.active.size();
+  timer_ = driver_.loop().After(more ? absl::Milliseconds(500) : absl::Seconds(3),
+                                [this] { OnTimer(); });
 }
 
 void Sweeper::Sweep() {
   const State& state = driver_.state();
   const AgentConfig& config = driver_.config();
-  std::vector<std::string> due;
-  for (const auto& [id, part] : state.parts) {
-    if (IsFinished(state, part) && !part.record.expired() &&
-        state.now.wall - FromProto(part.report().receipt().gone_time()) >= config.retention) {
-      due.push_back(id);
-    }
+  std::vector<std::string> due =
+      state.parts.AgingBy(state.now.wall - config.retention, kPartsPerSweep + tried_.size());
+  std::erase_if(due, [&](const std::string& id) { return !tried_.insert(id).second; });
+  if (due.empty()) {
+    tried_.clear();
+    next_sweep_ = state.now.boot + std::min(config.retention / 4, absl::Minutes(10));
+    return;
   }
-  if (due.empty()) return Wait();
+  next_sweep_ = kNever;
   // The files go first, so that a crash leaves none that no record leads to.
   InBackground(
       driver_.loop(),
@@ -60,12 +62,13 @@ void Sweeper::Sweep() {
 void Sweeper::OnRemoved(const std::vector<std::string>& job_ids) {
   State& state = driver_.state();
   for (const std::string& id : job_ids) {
+    tried_.erase(id);
     Part& part = state.parts.at(id);
     if (!IsFinished(state, part)) continue;
     Shrink(part.record);
     Save(state, part);
   }
-  Wait();
+  next_sweep_ = state.now.boot;
 }
 
 }  // namespace allstop::agent

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <set>
 #include <string>
 #include <vector>
 
@@ -7,19 +8,22 @@
 
 namespace allstop::agent {
 
-// Removes the logs and receipts of parts that have been gone for longer than the retention. What is
-// left of a record still keeps its part from starting.
+// Shelves finished parts, and removes the logs and receipts of those that have been gone for longer
+// than the retention. What is left of a record still keeps its part from starting.
 class Sweeper {
  public:
-  explicit Sweeper(Driver& driver) : driver_(driver) { Wait(); }
+  explicit Sweeper(Driver& driver) : driver_(driver) { OnTimer(); }
 
  private:
-  void Wait();
+  void OnTimer();
   void Sweep();
   void OnRemoved(const std::vector<std::string>& job_ids);
 
   Driver& driver_;
   Subscription timer_;
+  BootTime next_sweep_;
+  // Parts whose files could not be removed wait for the next sweep, so that the others get a turn.
+  std::set<std::string> tried_;
 };
 
 }  // namespace allstop::agent

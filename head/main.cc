@@ -1,3 +1,5 @@
+#include <malloc.h>
+
 #include "common/base/version.h"
 #include "common/config/daemon.h"
 #include "common/os/files.h"
@@ -84,6 +86,7 @@ absl::Status RunHead(EventLoop& loop, const HeadConfig& config, Leadership* lead
   }
   const auto start = [&](Loaded& loaded) {
     driver.Start(std::move(loaded.state), std::move(loaded.store));
+    malloc_trim(0);  // The store's records were all in memory for a moment.
     access.ImportTokens();
     return "with the store " + driver.state().record.store_id();
   };

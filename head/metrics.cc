@@ -109,7 +109,7 @@ void WriteJobs(const State& state, Page& page) {
   Samples jobs = Zeros({v1::Job::RUNNING, v1::Job::CANCELLING});
   Samples parts = Zeros({v1::Part::PENDING, v1::Part::UNREACHABLE, v1::Part::STUCK});
   absl::Duration overdue;
-  for (const auto& [id, job] : state.jobs) {
+  for (const auto& [id, job] : state.jobs.at_hand()) {
     const v1::Job& stored = job.record.job();
     if (IsFinal(stored.state())) continue;
     ++jobs[LabelsOf(stored.state())];

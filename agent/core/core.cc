@@ -58,7 +58,7 @@ void SetTime(State& state, const Instant& now) {
 
 absl::Status Load(State& state, const Records& records, const std::string& new_state_id) {
   RETURN_IF_ERROR(LoadRecords(state, records, new_state_id));
-  for (auto& [id, part] : state.parts) Recover(state, part);
+  for (auto& [id, part] : state.parts.at_hand()) Recover(state, part);
   return absl::OkStatus();
 }
 

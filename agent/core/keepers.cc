@@ -2,6 +2,7 @@
 
 #include "agent/core/joins.h"
 #include "agent/core/parts.h"
+#include "agent/core/records.h"
 #include "common/jobs/policy.h"
 
 namespace allstop::agent {
@@ -73,7 +74,10 @@ void DismissIfDone(State& state, Part& part) {
   if (part.keeper->attached && (understudy || !state.journal.Stored(part.revision))) return;
   if (part.keeper->attached)
     Command(state, part, Kind::kDismiss).mutable_order()->set_dismissed(true);
-  part.keeper.reset();
+  if (std::exchange(part.keeper, std::nullopt)->released) {
+    part.record.set_released(true);
+    Save(state, part);
+  }
 }
 
 }  // namespace

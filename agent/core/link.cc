@@ -56,7 +56,7 @@ void StartDial(State& state) {
   hello.set_epoch(state.record.epoch());
   hello.set_address(state.settings.address);
   *hello.mutable_heartbeat() = MakeHeartbeat(state);
-  for (const auto& [id, part] : state.parts) {
+  for (const auto& [id, part] : state.parts.at_hand()) {
     if (part.record.released()) continue;
     // A part that this node cannot check is reported only to a head that asks about it.
     if (!part.gone() && !part.may_have_started()) {

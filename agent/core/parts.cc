@@ -171,14 +171,19 @@ void OnRelease(State& state, const wire::Release& release) {
   Part* part = Find(state.parts, release.job_id());
   if (part == nullptr || !part->gone() || part->record.released()) return;
   if (!Same(release.cancel(), part->report().cancel())) return;
-  part->record.set_released(true);
-  Save(state, *part);
+  if (part->keeper) {
+    part->keeper->released = true;
+  } else {
+    part->record.set_released(true);
+    Save(state, *part);
+  }
 }
 
 void CancelWithoutHead(State& state, const std::string& job_id, const wire::Cancel& cancel) {
   if (Part* part = Find(state.parts, job_id)) {
     // The head that released the part may since have been restored from before its cancel.
-    if (part->record.released()) Announce(state, *part, /*durable=*/true);
+    const bool released = part->record.released() || (part->keeper && part->keeper->released);
+    if (released) Announce(state, *part, /*durable=*/true);
     return CancelPart(state, *part, cancel);
   }
   // Until a head has told this store of all the parts on the node, having no record proves nothing.
@@ -283,6 +288,7 @@ void AdoptOrphan(State& state, const std::string& job_id, const std::string& cgr
 
 void Announce(State& state, Part& part, bool durable) {
   part.record.set_released(false);
+  if (part.keeper) part.keeper->released = false;
   if (durable) Save(state, part);
   state.unreported.insert(part.id());
 }

@@ -12,6 +12,18 @@ constexpr char kJobCgroupPrefix[] = "job-";
 
 }  // namespace
 
+Shelf::Entry Part::Pack() const {
+  return {
+      record.SerializeAsString(),
+      record.expired() ? std::nullopt : std::optional(FromProto(report().receipt().gone_time()))};
+}
+
+Part Part::Unpack(const std::string& packed) {
+  Part part;
+  ALLSTOP_CHECK(part.record.ParseFromString(packed));
+  return part;
+}
+
 absl::Status LoadRecords(State& state, const Records& records, const std::string& new_state_id) {
   if (records.empty()) {
     state.record.set_node(state.settings.node);
@@ -32,10 +44,27 @@ absl::Status LoadRecords(State& state, const Records& records, const std::string
   if (const std::string* roster = Find(records, kRosterKey)) {
     RETURN_IF_ERROR(ParseRecord(kRosterKey, *roster, state.roster));
   }
-  return ForEachRecord<wire::AgentPartRecord>(records, "part/", [&](const auto& record) {
-    state.parts[record.report().job_id()].record = record;
+  Shelf::Entries finished;
+  RETURN_IF_ERROR(ForEachRecord<wire::AgentPartRecord>(records, "part/", [&](const auto& record) {
+    Part part{.record = record};
+    if (IsFinished(state, part)) {
+      finished[part.id()] = part.Pack();
+    } else {
+      state.parts[record.report().job_id()] = std::move(part);
+    }
     return true;
-  });
+  }));
+  state.parts.StartWith(std::move(finished));
+  return absl::OkStatus();
+}
+
+bool IsFinished(const State& state, const Part& part) {
+  return part.gone() && part.record.released() && state.journal.Stored(part.revision) &&
+         !state.active.contains(part.id()) && !state.unreported.contains(part.id());
+}
+
+void ShelveParts(State& state) {
+  state.parts.Shelve([&](const Part& part) { return IsFinished(state, part); });
 }
 
 void SaveAgent(State& state) {

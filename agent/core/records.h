@@ -10,6 +10,10 @@ namespace allstop::agent {
 
 absl::Status LoadRecords(State& state, const Records& records, const std::string& new_state_id);
 
+// The head has stored its last report, and nothing is left to do.
+bool IsFinished(const State& state, const Part& part);
+void ShelveParts(State& state);
+
 // Stores the agent's own record, with the current lease.
 void SaveAgent(State& state);
 void SaveRoster(State& state);

@@ -13,6 +13,7 @@
 #include "allstop/internal/v1/link.pb.h"
 #include "common/base/find.h"
 #include "common/store/journal.h"
+#include "common/store/ledger.h"
 
 namespace allstop::agent {
 
@@ -56,6 +57,8 @@ struct KeeperWatch {
   std::optional<AwakeTime> asked_at;
   // When the agent kills the cgroup itself, should the keeper not have done so.
   BootTime backstop_at = kNever;
+  // Recorded only once the keeper is dismissed, as no later agent looks for a released part's.
+  bool released = false;
 };
 
 struct Part {
@@ -63,6 +66,10 @@ struct Part {
   const std::string& id() const { return report().job_id(); }
   bool gone() const { return report().outcome() == v1::Part::VERIFIED; }
   bool may_have_started() const { return !record.cgroup().empty() || record.uncontained(); }
+
+  // Of a finished part, which needs only its record.
+  Shelf::Entry Pack() const;
+  static Part Unpack(const std::string& packed);
 
   wire::AgentPartRecord record;
   // Covers the record's last change.
@@ -149,7 +156,7 @@ struct State {
 
   wire::AgentRecord record;
   wire::Roster roster;
-  std::map<std::string, Part> parts;
+  Ledger<Part> parts;
   // The parts with anything left to do.
   std::set<std::string> active;
   // The parts whose report the head has yet to be sent.

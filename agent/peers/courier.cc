@@ -10,7 +10,7 @@ constexpr absl::Duration kBetweenTries = absl::Seconds(1);
 }  // namespace
 
 Courier::Courier(Driver& driver, Peers& peers) : driver_(driver), peers_(peers) {
-  for (const auto& [id, part] : driver.state().parts) {
+  for (const auto& [id, part] : driver.state().parts.at_hand()) {
     if (part.record.released() || part.report().cancel().cause().kind() != v1::Cause::REQUESTED)
       continue;
     Errand& errand = errands_[id];

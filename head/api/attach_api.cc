@@ -39,6 +39,8 @@ class Attaching : public std::enable_shared_from_this<Attaching> {
   }
 
  private:
+  const Job& job() const { return driver_.state().jobs.at(request_.job_id()); }
+
   void FailOn(const absl::Status& status) {
     if (!status.ok()) call_->Finish(status);
   }
@@ -56,7 +58,8 @@ class Attaching : public std::enable_shared_from_this<Attaching> {
   }
 
   absl::Status Store() {
-    ASSIGN_OR_RETURN(job_, AttachPinned(driver_.state(), call_->caller().name, request_, pinned_));
+    RETURN_IF_ERROR(
+        AttachPinned(driver_.state(), call_->caller().name, request_, pinned_).status());
     // By the next round the job's header has gone out, and the questions follow it.
     next_round_ = driver_.Observe([this] {
       const auto self = shared_from_this();
@@ -69,7 +72,7 @@ class Attaching : public std::enable_shared_from_this<Attaching> {
   void AskAgents() {
     const State& state = driver_.state();
     const std::set<std::string> chosen(plan_.nodes.begin(), plan_.nodes.end());
-    for (const auto& [name, part] : job_->parts) {
+    for (const auto& [name, part] : job().parts) {
       if (chosen.contains(name)) {
         Ask(name, /*chosen=*/true);
       } else if (!pinned_.empty() && !IsGone(part.record.part().outcome()) &&
@@ -82,7 +85,7 @@ class Attaching : public std::enable_shared_from_this<Attaching> {
 
   void Ask(const std::string& node, bool chosen) {
     wire::Question question;
-    question.mutable_attach()->set_job_id(job_->id());
+    question.mutable_attach()->set_job_id(request_.job_id());
     if (chosen) *question.mutable_attach()->mutable_resources() = plan_.for_parts;
     ++pending_;
     questions_.push_back(driver_.Ask(node, question, chosen ? kKeeperTimeout : kHeaderTimeout,
@@ -104,7 +107,7 @@ class Attaching : public std::enable_shared_from_this<Attaching> {
       if (!error.empty()) absl::StrAppend(&failures, FormatHosts(nodes), ": ", error, "; ");
     }
     if (!attached.empty())
-      NoteAttached(state, *job_, call_->caller().name, plan_.for_parts, attached);
+      NoteAttached(state, job(), call_->caller().name, plan_.for_parts, attached);
     if (!failures.empty()) {
       return call_->Finish(
           Refused("not attached on ", failures,
@@ -112,7 +115,7 @@ class Attaching : public std::enable_shared_from_this<Attaching> {
                   "it is safe to try again"));
     }
     v1::AttachResourcesResponse response;
-    *response.mutable_job() = ShowJob(call_, state, *job_);
+    *response.mutable_job() = ShowJob(call_, state, job());
     FailOn(AnswerNow(driver_, call_, ReplyIfStored(call_, response, kNotStored)));
   }
 
@@ -121,7 +124,6 @@ class Attaching : public std::enable_shared_from_this<Attaching> {
   v1::AttachResourcesRequest request_;
   AttachPlan plan_;
   std::vector<v1::KubernetesJob> pinned_;
-  const Job* job_ = nullptr;
   Subscription next_round_;
   std::vector<Subscription> questions_;
   int pending_ = 1;

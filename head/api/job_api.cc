@@ -9,7 +9,7 @@
 namespace allstop::head {
 namespace {
 
-using Jobs = std::vector<const Job*>;
+using JobIds = std::vector<std::string>;
 
 template <typename Response>
 absl::Status AnswerStart(Driver& driver, const rpc::Call& call, absl::StatusOr<const Job*> job) {
@@ -50,18 +50,20 @@ absl::Status HandleRun(Driver& driver, const rpc::Call& call, v1::RunJobRequest 
       driver, call, RunJob(driver.state(), caller.name, request, ReachOf(call)));
 }
 
-std::function<bool()> AllOver(const State& state, Jobs jobs, bool or_stalled) {
-  return [&state, jobs = std::move(jobs), or_stalled] {
-    return std::all_of(jobs.begin(), jobs.end(), [&](const Job* job) {
+std::function<bool()> AllOver(const State& state, JobIds ids, bool or_stalled) {
+  return [&state, ids = std::move(ids), or_stalled] {
+    return std::all_of(ids.begin(), ids.end(), [&](const std::string& id) {
+      const Job* job = Find(state.jobs.at_hand(), id);
+      if (job == nullptr) return true;
       return or_stalled ? IsFinalOrStalled(state, *job) : IsFinal(job->record.job().state());
     });
   };
 }
 
 template <typename Response>
-Response WithJobs(const rpc::Call& call, const State& state, const Jobs& jobs) {
+Response WithJobs(const rpc::Call& call, const State& state, const JobIds& ids) {
   Response response;
-  for (const Job* job : jobs) *response.add_jobs() = ShowJob(call, state, *job);
+  for (const std::string& id : ids) *response.add_jobs() = ShowJob(call, state, state.jobs.at(id));
   return response;
 }
 
@@ -73,12 +75,12 @@ absl::Status HandleCancel(Driver& driver, const rpc::Call& call,
   ASSIGN_OR_RETURN(const Cancelled cancelled,
                    CancelJobs(state, call->caller().name, request, ReachOf(call)));
   const auto respond = [&state, call, cancelled, dry_run = request.dry_run()]() -> Driver::Sender {
-    auto response = WithJobs<v1::CancelJobsResponse>(call, state, cancelled.jobs);
+    auto response = WithJobs<v1::CancelJobsResponse>(call, state, cancelled.job_ids);
     for (const std::string& id : cancelled.unknown_ids) response.add_not_found_job_ids(id);
     for (const std::string& node : cancelled.unsearched_nodes) response.add_unsearched_nodes(node);
     return [call, response = std::move(response), cancelled,
             dry_run](const absl::Status& stored) mutable {
-      if (cancelled.jobs.empty() && !cancelled.unknown_ids.empty()) {
+      if (cancelled.job_ids.empty() && !cancelled.unknown_ids.empty()) {
         if (!stored.ok() && !dry_run) return call->Finish(TombstonesNotStored(stored.message()));
         return call->Finish(NoSuchJobs(cancelled.unknown_ids, cancelled.unsearched_nodes));
       }
@@ -87,7 +89,7 @@ absl::Status HandleCancel(Driver& driver, const rpc::Call& call,
     };
   };
   driver.Answer(call, request.dry_run() ? absl::ZeroDuration() : timeout,
-                AllOver(state, cancelled.jobs, request.return_when_stalled()), respond);
+                AllOver(state, cancelled.job_ids, request.return_when_stalled()), respond);
   return absl::OkStatus();
 }
 
@@ -95,13 +97,10 @@ absl::Status HandleWait(Driver& driver, const rpc::Call& call, const v1::WaitJob
   ASSIGN_OR_RETURN(const absl::Duration timeout, CheckTimeout(request, call->time_left()));
   ASSIGN_OR_RETURN(const std::vector<std::string> ids, CheckJobIds(request.job_ids()));
   const State& state = driver.state();
-  Jobs jobs;
-  for (const std::string& id : ids) {
-    ASSIGN_OR_RETURN(jobs.emplace_back(), FindJob(state, id));
-  }
-  driver.Answer(call, timeout, AllOver(state, jobs, request.return_when_stalled()),
-                [&state, call, jobs] {
-                  return ReplyAnyway(call, WithJobs<v1::WaitJobsResponse>(call, state, jobs));
+  for (const std::string& id : ids) RETURN_IF_ERROR(FindJob(state, id).status());
+  driver.Answer(call, timeout, AllOver(state, ids, request.return_when_stalled()),
+                [&state, call, ids] {
+                  return ReplyAnyway(call, WithJobs<v1::WaitJobsResponse>(call, state, ids));
                 });
   return absl::OkStatus();
 }

@@ -17,8 +17,8 @@ constexpr size_t kMaxBacklog = 16;
 // reads, so that logs cannot crowd out heartbeats or fill the head's memory.
 class LogStream {
  public:
-  LogStream(Driver& driver, rpc::Call call, const Job& job, bool follow)
-      : driver_(driver), call_(std::move(call)), job_(job), follow_(follow) {}
+  LogStream(Driver& driver, rpc::Call call, std::string job_id, bool follow)
+      : driver_(driver), call_(std::move(call)), job_id_(std::move(job_id)), follow_(follow) {}
 
   void Add(const v1::LogPosition& start) {
     ready_.push_back(&cursors_.emplace_back(Cursor{.position = start}));
@@ -40,7 +40,8 @@ class LogStream {
   };
 
   bool PartIsGone(const Cursor& cursor) const {
-    const Part* part = Find(job_.parts, cursor.position.node());  // The job may have expired.
+    const Job& job = driver_.state().jobs.at(job_id_);
+    const Part* part = Find(job.parts, cursor.position.node());  // The job may have expired.
     return part == nullptr || IsGone(part->record.part().outcome());
   }
 
@@ -56,7 +57,7 @@ class LogStream {
   void Ask(Cursor& cursor) {
     const bool wait = follow_ && !PartIsGone(cursor);
     wire::Question question;
-    question.mutable_log()->set_job_id(job_.id());
+    question.mutable_log()->set_job_id(job_id_);
     *question.mutable_log()->mutable_position() = cursor.position;
     question.mutable_log()->set_wait(wait);
     cursor.pending =
@@ -96,7 +97,7 @@ class LogStream {
 
   Driver& driver_;
   rpc::Call call_;
-  const Job& job_;
+  std::string job_id_;
   bool follow_;
   std::deque<Cursor> cursors_;
   std::deque<Cursor*> ready_;
@@ -116,7 +117,7 @@ absl::Status HandleLogs(Driver& driver, const rpc::Call& call,
     offsets[{start.node(), start.stream()}] = start.offset();
   }
 
-  auto stream = std::make_shared<LogStream>(driver, call, *job, request.follow());
+  auto stream = std::make_shared<LogStream>(driver, call, job->id(), request.follow());
   for (const std::string& node : nodes) {
     if (!job->parts.contains(node)) {
       return absl::NotFoundError(absl::StrCat("the job ", job->id(), " has no part on ", node));

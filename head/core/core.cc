@@ -64,7 +64,7 @@ void Tick(State& state) {
   }
   WatchKubernetes(state);
   RepeatAttestations(state);
-  ExpireJobs(state);
+  RetireJobs(state);
 }
 
 void OnWritten(State& state, const absl::Status& status) {

@@ -253,7 +253,7 @@ absl::StatusOr<Cancelled> CancelJobs(State& state, const std::string& actor,
     return Invalid("a user can cancel at most ", kTombstonesPerUser, " ids in one request");
   }
   if (ids.empty()) {
-    for (const auto& [id, job] : state.jobs) {
+    for (const auto& [id, job] : state.jobs.at_hand()) {
       if (!IsFinal(job.record.job().state()) && CheckReach(job, actor, reach).ok() &&
           MatchesLabels(job.spec().labels(), request.label_selector())) {
         ids.push_back(id);
@@ -272,7 +272,7 @@ absl::StatusOr<Cancelled> CancelJobs(State& state, const std::string& actor,
     if (job == nullptr) {
       result.unknown_ids.push_back(id);
     } else {
-      result.jobs.push_back(job);
+      result.job_ids.push_back(id);
       if (!request.dry_run()) Cancel(state, *job, cancel);
     }
   }

@@ -25,7 +25,7 @@ absl::StatusOr<const Job*> RunJob(State& state, const std::string& actor,
                                   const v1::RunJobRequest& request, Reach reach = Reach::kAnyJob);
 
 struct Cancelled {
-  std::vector<const Job*> jobs;
+  std::vector<std::string> job_ids;
   std::vector<std::string> unknown_ids;
   std::vector<std::string> unsearched_nodes;
 };

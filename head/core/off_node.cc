@@ -146,7 +146,7 @@ void LeaveBehind(State& state, Job& job, const Part& part) {
 }
 
 void ForgetChecks(State& state, const Node& node) {
-  for (auto& [id, job] : state.jobs) {
+  for (auto& [id, job] : state.jobs.at_hand()) {
     for (const int index : LeftBy(job, node)) {
       UpdateOffNodePart(state, job, index, Unchecked(job.record.job().off_node_parts(index)));
     }

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <algorithm>
+#include <functional>
+#include <map>
 #include <string>
 
 #include "absl/strings/escaping.h"
@@ -10,10 +12,19 @@
 
 namespace allstop::head {
 
+template <typename Value, typename Visit>
+void ForEachAfter(const std::map<std::string, Value>& map, const std::string& after, Visit visit) {
+  for (auto entry = map.upper_bound(after); entry != map.end(); ++entry) {
+    if (!visit(entry->first, entry->second)) return;
+  }
+}
+
 // Calls `take` for each entry after the page token, until it has said yes often enough to fill a
-// page. Returns the next token.
+// page, or `searched_enough` says so. Returns the next token.
 template <typename Map, typename Request, typename Take>
-absl::StatusOr<std::string> Paginate(const Map& map, const Request& request, Take take) {
+absl::StatusOr<std::string> Paginate(
+    const Map& map, const Request& request, Take take,
+    const std::function<bool()>& searched_enough = [] { return false; }) {
   if (request.page_size() < 0) return Invalid("the page size is negative");
   int room = request.page_size() == 0 ? 100 : std::min(request.page_size(), 1000);
   std::string after;
@@ -21,12 +32,16 @@ absl::StatusOr<std::string> Paginate(const Map& map, const Request& request, Tak
       (!request.page_token().empty() && !CheckJobId(after).ok())) {
     return Invalid(Quote(request.page_token()), " is not a page token");
   }
-  for (auto entry = map.upper_bound(after); entry != map.end(); ++entry) {
-    if (take(entry->second) && --room == 0 && std::next(entry) != map.end()) {
-      return absl::WebSafeBase64Escape(entry->first);
-    }
-  }
-  return "";
+  std::string last;
+  bool more = false;
+  ForEachAfter(map, after, [&](const std::string& key, const auto& value) {
+    more = room == 0 || searched_enough();
+    if (more) return false;
+    last = key;
+    if (take(value)) --room;
+    return true;
+  });
+  return more ? absl::WebSafeBase64Escape(last) : "";
 }
 
 }  // namespace allstop::head

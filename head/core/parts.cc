@@ -275,7 +275,6 @@ void Review(State& state, Job& job) {
     parts.at(part.record.part().rank()) = &part.record.part();
   }
   Conclude(stored, parts, state.wall);
-  state.finished.emplace(state.wall, job.id());
   state.journal.StopLingering();
   Save(state, job);
   AddJobEvent(state, job,

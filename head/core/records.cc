@@ -1,5 +1,6 @@
 #include "head/core/records.h"
 
+#include "allstop/internal/v1/shelf.pb.h"
 #include "common/jobs/outcome.h"
 #include "head/core/kubernetes.h"
 #include "head/core/parts.h"
@@ -59,30 +60,46 @@ absl::Status LoadSetsAndNodes(State& state, const Records& records) {
   });
 }
 
-absl::Status LoadJobs(State& state, const Records& records) {
-  RETURN_IF_ERROR(ForEachRecord<wire::JobRecord>(records, "job/", [&](const auto& record) {
-    state.jobs[record.job().id()].record = record;
-    ResumeKubernetesJobs(state, state.jobs[record.job().id()]);
-    if (IsFinal(record.job().state()) || record.job().node_set().empty()) return true;
-    NodeSet* set = Find(state.sets, record.job().node_set());
-    if (set != nullptr) ++set->open_jobs;
-    return set != nullptr;
-  }));
-  RETURN_IF_ERROR(ForEachRecord<wire::PartRecord>(records, "part/", [&](const auto& record) {
-    Job* job = Find(state.jobs, record.job_id());
-    if (job != nullptr) AttachPart(state, *job, record);
-    return job != nullptr;
-  }));
-  for (const auto& [id, job] : state.jobs) {
-    const v1::Job& stored = job.record.job();
-    if (IsFinal(stored.state()) && !stored.expired()) {
-      state.finished.emplace(FromProto(stored.end_time()), id);
-    }
-    if (job.open_parts == 0 && !job.record.job().has_cause() &&
-        AwaitsNodes(job.spec(), job.parts.size())) {
-      state.unjoined_since[id] = state.now();
-    }
+// False if the job's set is missing.
+bool ResumeJob(State& state, const wire::ShelvedJob& stored) {
+  Job& job = state.jobs[stored.job().job().id()];
+  job.record = stored.job();
+  ResumeKubernetesJobs(state, job);
+  for (const wire::PartRecord& part : stored.parts()) AttachPart(state, job, part);
+  if (job.open_parts == 0 && !job.record.job().has_cause() &&
+      AwaitsNodes(job.spec(), job.parts.size())) {
+    state.unjoined_since[job.id()] = state.now();
   }
+  if (job.record.job().node_set().empty()) return true;
+  NodeSet* set = Find(state.sets, job.record.job().node_set());
+  if (set != nullptr) ++set->open_jobs;
+  return set != nullptr;
+}
+
+Shelf::Entry EntryFor(const wire::ShelvedJob& shelved) {
+  const v1::Job& job = shelved.job().job();
+  return {shelved.SerializeAsString(),
+          job.expired() ? std::nullopt : std::optional(FromProto(job.end_time()))};
+}
+
+absl::Status LoadJobs(State& state, const Records& records) {
+  RETURN_IF_ERROR(ForEachRecord<wire::PartRecord>(records, "part/", [&](const auto& record) {
+    return records.contains("job/" + record.job_id());
+  }));
+  Shelf::Entries finished;
+  RETURN_IF_ERROR(ForEachRecord<wire::JobRecord>(records, "job/", [&](const auto& record) {
+    const std::string& id = record.job().id();
+    wire::ShelvedJob stored;
+    *stored.mutable_job() = record;
+    ForEachRecord<wire::PartRecord>(records, "part/" + id + "/", [&](const auto& part) {
+      *stored.add_parts() = part;
+      return true;
+    }).IgnoreError();  // Each has been parsed above.
+    if (!IsFinal(record.job().state())) return ResumeJob(state, stored);
+    finished[id] = EntryFor(stored);
+    return true;
+  }));
+  state.jobs.StartWith(std::move(finished));
   return ForEachRecord<wire::TombstoneRecord>(records, "tombstone/", [&](const auto& record) {
     state.tombstones[TombstoneName(record.job_id(), record.owner())] = record.cancel();
     if (!record.owner().empty()) state.users_tombstones[record.owner()].push_back(record.job_id());
@@ -91,6 +108,24 @@ absl::Status LoadJobs(State& state, const Records& records) {
 }
 
 }  // namespace
+
+Shelf::Entry Job::Pack() const {
+  wire::ShelvedJob shelved;
+  *shelved.mutable_job() = record;
+  for (const auto& [node, part] : parts) *shelved.add_parts() = part.record;
+  return EntryFor(shelved);
+}
+
+Job Job::Unpack(const std::string& packed) {
+  wire::ShelvedJob shelved;
+  ALLSTOP_CHECK(shelved.ParseFromString(packed));
+  Job job{.record = std::move(*shelved.mutable_job())};
+  for (wire::PartRecord& stored : *shelved.mutable_parts()) {
+    Part& part = job.parts[stored.part().node()];
+    part.record = std::move(stored);
+  }
+  return job;
+}
 
 absl::Status Load(State& state, const Records& records, const std::string& new_store_id) {
   if (records.empty()) {

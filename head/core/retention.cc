@@ -1,30 +1,43 @@
 #include "head/core/retention.h"
 
+#include "common/jobs/outcome.h"
 #include "head/core/records.h"
 
 namespace allstop::head {
 namespace {
 
+constexpr absl::Duration kShelvingInterval = absl::Milliseconds(500);
 // A cancel shares its write with these.
-constexpr int kRecordsPerTick = 500;
-
-}  // namespace
+constexpr int kMostRecords = 2500;
+constexpr size_t kMostJobs = 64;
 
 void ExpireJobs(State& state) {
-  for (int records = 0; records < kRecordsPerTick && !state.finished.empty() &&
-                        state.wall - state.finished.begin()->first >= state.settings.retention;) {
-    Job& job = state.jobs.at(state.finished.extract(state.finished.begin()).value().second);
+  int records = 0;
+  for (const std::string& id :
+       state.jobs.AgingBy(state.wall - state.settings.retention, kMostJobs)) {
+    Job& job = state.jobs.at(id);
     for (const auto& [node, part] : job.parts) DeleteRecord(state, part);
     records += 1 + static_cast<int>(job.parts.size());
     job.parts.clear();
-    job.cancels.clear();
     v1::Job& stored = *job.record.mutable_job();
     stored.clear_spec();
     stored.clear_command();
     stored.clear_off_node_parts();
     stored.set_expired(true);
     Save(state, job);
+    if (records >= kMostRecords) return;
   }
+}
+
+}  // namespace
+
+void RetireJobs(State& state) {
+  if (state.now() < state.next_shelving) return;
+  state.next_shelving = state.now() + kShelvingInterval;
+  state.jobs.Shelve([&](const Job& job) {
+    return IsFinal(job.record.job().state()) && state.journal.Stored(job.start_revision);
+  });
+  ExpireJobs(state);
 }
 
 }  // namespace allstop::head

@@ -20,6 +20,7 @@
 #include "common/base/find.h"
 #include "common/base/time.h"
 #include "common/store/journal.h"
+#include "common/store/ledger.h"
 #include "head/core/kubernetes_state.h"
 
 namespace allstop::head {
@@ -55,6 +56,10 @@ struct Part {
 struct Job {
   const std::string& id() const { return record.job().id(); }
   const v1::JobSpec& spec() const { return record.job().spec(); }
+
+  // Of a final job, which needs only its records.
+  Shelf::Entry Pack() const;
+  static Job Unpack(const std::string& packed);
 
   wire::JobRecord record;
   // By node.
@@ -192,9 +197,8 @@ struct State {
   std::map<std::string, NodeSet> sets;
   // Also holds nodes that are in no set, if they have called or have parts.
   std::map<std::string, Node> nodes;
-  std::map<std::string, Job> jobs;
-  // Of the final jobs that have not expired: when each ended, and its id.
-  std::set<std::pair<absl::Time, std::string>> finished;
+  Ledger<Job> jobs;
+  AwakeTime next_shelving;
   // By job id, or for a user's cancel by "ID/USER".
   std::map<std::string, wire::Cancel> tombstones;
   // The ids in each user's tombstones, oldest first.

@@ -10,6 +10,9 @@
 namespace allstop::head {
 namespace {
 
+// A search of the finished jobs goes on in the next page, so that it holds up no cancel.
+constexpr size_t kRecordsPerSearch = 2500;
+
 // Looks at each set once.
 class Outlooks {
  public:
@@ -134,9 +137,11 @@ absl::StatusOr<v1::ListJobsResponse> ListJobs(const State& state,
   if (!request.node().empty()) RETURN_IF_ERROR(CheckNodeName(request.node()));
   if (!request.node_set().empty()) RETURN_IF_ERROR(CheckNodeSetName(request.node_set()));
   v1::ListJobsResponse response;
+  const auto& states = request.states();
+  size_t unpacked = 0;
   const auto take = [&](const Job& job) {
     const v1::Job& stored = job.record.job();
-    const auto& states = request.states();
+    if (IsFinal(stored.state())) unpacked += 1 + job.parts.size();
     const bool wanted = !stored.expired() &&
                         (states.empty() ||
                          std::find(states.begin(), states.end(), stored.state()) != states.end()) &&
@@ -148,7 +153,13 @@ absl::StatusOr<v1::ListJobsResponse> ListJobs(const State& state,
     if (shown.has_command()) shown.mutable_command()->clear_environment();
     return true;
   };
-  ASSIGN_OR_RETURN(*response.mutable_next_page_token(), Paginate(state.jobs, request, take));
+  const bool only_open = !states.empty() && std::none_of(states.begin(), states.end(), [](int one) {
+    return IsFinal(static_cast<v1::Job::State>(one));
+  });
+  ASSIGN_OR_RETURN(*response.mutable_next_page_token(),
+                   only_open ? Paginate(state.jobs.at_hand(), request, take)
+                             : Paginate(state.jobs, request, take,
+                                        [&] { return unpacked >= kRecordsPerSearch; }));
   return response;
 }
 

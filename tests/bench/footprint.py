@@ -1,11 +1,9 @@
 """What the daemons take when idle, for each part, and over a long life."""
 
-import contextlib
-import sqlite3
 import time
-import zlib
 
 from harness import pause, resume, until
+from stores import multiply_job
 
 from .instruments import Stopwatch, cpu_time, descriptors, local_cluster, memory, now
 from .latency import RUNS, start, warm_up
@@ -35,19 +33,6 @@ def idle(figures):
 
 def time_cancels(cluster, api):
     return [api.cancel(start(cluster, api)[0], 1).took for _ in range(RUNS)]
-
-
-def multiply_job(store, id, copies):
-    """Copies a job's records under other ids of the same length."""
-    with contextlib.closing(sqlite3.connect(store)) as database, database:
-        rows = database.execute(
-            "SELECT key, value FROM records WHERE key LIKE ?", [f"%/{id}%"]
-        ).fetchall()
-        for copy in (f"{number:0{len(id)}}" for number in range(copies)):
-            for key, value in rows:
-                key, value = key.replace(id, copy), value.replace(id.encode(), copy.encode())
-                checksum = zlib.crc32(key.encode() + value)
-                database.execute("INSERT INTO records VALUES (?, ?, ?)", [key, value, checksum])
 
 
 def history(figures):

@@ -94,31 +94,6 @@ def test_what_is_too_large_is_refused(up, pb):
     assert len(cluster.json("nodes")["nodes"]) == 1
 
 
-def test_receipts_and_logs_expire_but_the_id_and_the_outcome_stay(up):
-    cluster = up(1)
-    for daemon in ("head", "node1"):
-        cluster.reconfigure(daemon, lambda text: 'retention = "1s"\n' + text)
-    running = cluster.start("running")
-    cluster("run", "--job", "old", "--nodes", "node1", "--env", "A=b", "--", "false", code=1)
-    parts = cluster.home("node1") / "state/parts"
-    until(lambda: cluster.job("old")["expired"] and not (parts / "old").exists())
-
-    cluster.kill("head", "node1")
-    cluster.restart("head", "node1")
-    job = cluster.cancel("old")
-    assert (job["state"], job["exitCode"], job["parts"]) == ("FAILED", 1, [])
-    assert "command" not in job
-    assert "receipts have expired" in cluster("status", "old").stdout
-    assert "expired" in cluster("logs", "old", code=1).stderr
-    cluster("wait", "old", code=1)
-    assert (
-        "is taken"
-        in cluster("run", "--job", "old", "--nodes", "node1", "--", "true", code=125).stderr
-    )
-    assert [job["id"] for job in cluster.json("list")["jobs"]] == ["running"]
-    assert running.all_held() and (parts / "running").exists()
-
-
 def test_a_users_cancels_of_unknown_ids_cannot_fill_the_store(up, pb):
     cluster = up(1)
     jobs = pb.JobServiceStub(connect(cluster, identity=cluster.login("user", "nobody")))

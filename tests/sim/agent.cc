@@ -3,6 +3,7 @@
 #include "agent/core/core.h"
 #include "agent/core/keepers.h"
 #include "agent/core/link.h"
+#include "agent/core/records.h"
 #include "tests/sim/head.h"
 #include "tests/sim/keeper.h"
 #include "tests/sim/relay.h"
@@ -62,6 +63,7 @@ void Agent::WhenSettled(std::function<void(bool)> answer) {
 }
 
 void Agent::Flush() {
+  ShelveParts(state());
   agent::Effects effects = TakeEffects(state());
   for (const agent::LogLine& line : effects.log_lines) {
     world_.Trace(machine_.name, "agent: ", line.job, line.job.empty() ? "" : ": ", line.text);

@@ -54,7 +54,9 @@ void CancelAtHead(World& world, const v1::CancelJobsRequest& request) {
     const auto cancelled = CancelJobs(head.state(), kUser, request);
     if (!cancelled.ok()) return world.Fail("a cancel is refused: ", cancelled.status().message());
     std::optional<v1::Job> view;
-    if (!cancelled->jobs.empty()) view = ViewJob(head.state(), *cancelled->jobs[0]);
+    if (!cancelled->job_ids.empty()) {
+      view = ViewJob(head.state(), head.state().jobs.at(cancelled->job_ids[0]));
+    }
     head.WhenSettled([&world, id = request.job_ids(0), view](bool stored) {
       if (view) world.oracle.OnAnswer(*view, /*relayed=*/false);
       if (stored) world.oracle.OnCancelStoredByHead(id);
@@ -156,7 +158,7 @@ void StartClients(World& world) {
 
 void CancelRunningJobs(World& world) {
   if (!IsRunning(world.head)) return;
-  for (const auto& [id, job] : world.head->peek().jobs) {
+  for (const auto& [id, job] : world.head->peek().jobs.at_hand()) {
     if (job.record.job().state() == v1::Job::RUNNING) Cancel(world, {.job = id});
   }
 }

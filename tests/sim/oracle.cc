@@ -101,8 +101,9 @@ void Oracle::OnHeadStart(const head::State& state) {
 }
 
 void Oracle::OnHeadChange(const head::State& state) {
-  for (const auto& [id, job] : state.jobs) {
-    JobFacts& facts = jobs_.at(id);
+  for (auto& [id, facts] : jobs_) {
+    if (!state.jobs.contains(id)) continue;
+    const head::Job& job = state.jobs.at(id);
     const bool final = IsFinal(job.record.job().state());
     facts.final_at = final ? std::min(facts.final_at, world_.now()) : kNever;
     for (auto& [node, part] : facts.parts) {
@@ -156,12 +157,13 @@ void Oracle::OnHeadStoreLost() {
 }
 
 void Oracle::CountOutcomes() {
-  for (const auto& [id, job] : world_.head->peek().jobs) {
+  ForEachAfter(world_.head->peek().jobs, "", [&](const std::string&, const head::Job& job) {
     world_.Count("jobs " + v1::Job::State_Name(job.record.job().state()));
     for (const auto& [node, part] : job.parts) {
       world_.Count("parts " + v1::Part::Outcome_Name(part.record.part().outcome()));
     }
-  }
+    return true;
+  });
 }
 
 void Oracle::CheckGone(const std::string& job, const std::string& node, const char* who) {

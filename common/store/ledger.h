@@ -1,0 +1,104 @@
+#pragma once
+
+#include <map>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "common/base/find.h"
+#include "common/base/status.h"
+#include "common/store/shelf.h"
+
+namespace allstop {
+
+// Jobs or parts by their id. None is ever forgotten, since ids are never reused, so the finished
+// ones are shelved. Every look-up takes its item off the shelf unseen; the one thing to mind is
+// that a pointer to a finished item lasts only until the next call of Shelve.
+//
+// An Item has `Shelf::Entry Pack() const` and `static Item Unpack(const std::string&)`.
+template <typename Item>
+class Ledger {
+ public:
+  friend Item* Find(Ledger& ledger, const std::string& id) { return ledger.Fetch(id); }
+  friend const Item* Find(const Ledger& ledger, const std::string& id) { return ledger.Fetch(id); }
+
+  bool contains(const std::string& id) const { return Fetch(id) != nullptr; }
+  Item& at(const std::string& id) { return FetchKnown(id); }
+  const Item& at(const std::string& id) const { return FetchKnown(id); }
+  Item& operator[](const std::string& id) {
+    Item* known = Fetch(id);
+    return known != nullptr ? *known : at_hand_[id];
+  }
+
+  // All that are not finished, and some that are.
+  std::map<std::string, Item>& at_hand() { return at_hand_; }
+  const std::map<std::string, Item>& at_hand() const { return at_hand_; }
+
+  // Shelves what is finished now and was at the last call too, but only as much as is done quickly.
+  template <typename Predicate>
+  void Shelve(Predicate is_finished) {
+    constexpr size_t kMostAtOnce = 64;
+    Shelf::Entries batch;
+    std::set<std::string> finished;
+    for (const auto& [id, item] : at_hand_) {
+      if (finished.size() == 2 * kMostAtOnce) break;
+      if (!is_finished(item)) continue;
+      finished.insert(id);
+      if (batch.size() < kMostAtOnce && last_finished_.contains(id)) batch[id] = item.Pack();
+    }
+    for (const auto& [id, entry] : batch) {
+      at_hand_.erase(id);
+      finished.erase(id);
+    }
+    last_finished_ = std::move(finished);
+    shelf_.Put(std::move(batch));
+  }
+
+  // For a new ledger, to which none of them has been added.
+  void StartWith(Shelf::Entries finished) { shelf_.Put(std::move(finished)); }
+
+  // Up to `most` of the shelved items whose `aging_since` is no later than `time`.
+  std::vector<std::string> AgingBy(absl::Time time, size_t most) const {
+    std::vector<std::string> ids;
+    shelf_.ForEachAgingBy(time, [&](const std::string& id) {
+      if (!at_hand_.contains(id)) ids.push_back(id);
+      return ids.size() < most;
+    });
+    return ids;
+  }
+
+  // Calls `visit(id, item)` in the order of the ids, until it returns false.
+  template <typename Visit>
+  friend void ForEachAfter(const Ledger& ledger, const std::string& after, Visit visit) {
+    const auto end = ledger.at_hand_.end();
+    auto next = ledger.at_hand_.upper_bound(after);
+    bool more = true;
+    ledger.shelf_.ForEachAfter(after, [&](const std::string& id, const std::string& value) {
+      for (; more && next != end && next->first < id; ++next)
+        more = visit(next->first, next->second);
+      if (more && (next == end || next->first != id)) more = visit(id, Item::Unpack(value));
+      return more;
+    });
+    for (; more && next != end; ++next) more = visit(next->first, next->second);
+  }
+
+ private:
+  Item* Fetch(const std::string& id) const {
+    if (const auto found = at_hand_.find(id); found != at_hand_.end()) return &found->second;
+    const std::optional<std::string> value = shelf_.Find(id);
+    return value ? &at_hand_.emplace(id, Item::Unpack(*value)).first->second : nullptr;
+  }
+
+  Item& FetchKnown(const std::string& id) const {
+    Item* item = Fetch(id);
+    ALLSTOP_CHECK(item != nullptr);
+    return *item;
+  }
+
+  // Where both have an id, this one counts.
+  mutable std::map<std::string, Item> at_hand_;
+  Shelf shelf_;
+  std::set<std::string> last_finished_;
+};
+
+}  // namespace allstop

@@ -1,0 +1,18 @@
+"""Makes a long history without running it."""
+
+import contextlib
+import sqlite3
+import zlib
+
+
+def multiply_job(store, id, copies):
+    """Copies a job's records under other ids of the same length."""
+    with contextlib.closing(sqlite3.connect(store)) as database, database:
+        rows = database.execute(
+            "SELECT key, value FROM records WHERE key LIKE ?", [f"%/{id}%"]
+        ).fetchall()
+        for copy in (f"{number:0{len(id)}}" for number in range(copies)):
+            for key, value in rows:
+                key, value = key.replace(id, copy), value.replace(id.encode(), copy.encode())
+                checksum = zlib.crc32(key.encode() + value)
+                database.execute("INSERT INTO records VALUES (?, ?, ?)", [key, value, checksum])
