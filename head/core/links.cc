@@ -15,6 +15,9 @@
 namespace allstop::head {
 namespace {
 
+// Well below the backlog at which a stream is given up for dead.
+constexpr size_t kReleasesPerHeartbeat = 10'000;
+
 void Hear(State& state, Node& node) {
   node.last_heard = state.now();
   node.last_heard_wall = state.wall;
@@ -64,8 +67,10 @@ void UpdateRecord(State& state, NodeSet& set, Node& node, const wire::Hello& hel
 }
 
 void SendReleases(State& state, Node& node) {
+  size_t room = kReleasesPerHeartbeat;
   std::erase_if(node.releases, [&](const HeldConfirmation& held) {
-    if (!state.journal.Stored(held.revision)) return false;
+    if (room == 0 || !state.journal.Stored(held.revision)) return false;
+    --room;
     Send(state, held.link) = held.message;
     return true;
   });

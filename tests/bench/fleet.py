@@ -38,7 +38,7 @@ def swarming(size):
 
 
 def floor(figures):
-    for size in SIZES:
+    for size in [1, *SIZES]:
         with local_cluster(1) as cluster, contextlib.ExitStack() as stack:
             address = f"127.0.0.1:{free_ports(1)[0]}"
             server = stack.enter_context(

@@ -42,6 +42,7 @@ def history(figures):
             figures["with a new store"] += time_cancels(cluster, api)
         cluster.start("finished-job", "plain")
         cluster.cancel("finished-job")
+        time.sleep(5)  # For a heartbeat to bring the agent the part's release.
         cluster.stop("head", "node1")
         multiply_job(cluster.home("head") / "state/head.db", "finished-job", HISTORY)
         multiply_job(cluster.home("node1") / "state/agent.db", "finished-job", HISTORY)

@@ -1,5 +1,6 @@
 """Cancels of real processes, beside Slurm and the kernel. Each function fills in `figures`."""
 
+import os
 import subprocess
 from pathlib import Path
 
@@ -24,6 +25,12 @@ def warm_up(api):
         api.cancel(api.run("node1", ["sleep", "600"]), 1)
 
 
+def new_cgroup():
+    group = Path(f"/sys/fs/cgroup/floor{next(serial)}")
+    group.mkdir()
+    return group
+
+
 def time_process(*command, env):
     began = now()
     subprocess.run(
@@ -46,6 +53,27 @@ def slurm(figures):
             )
 
 
+def time_durable_writes(directory):
+    with open(directory / "log", "wb", 0) as log:
+        for _ in range(RUNS):
+            log.seek(0)
+            settle()
+            began = now()
+            log.write(bytes(4096))
+            os.fdatasync(log.fileno())
+            yield now() - began
+
+
+def time_moves_to_a_cgroup():
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as process:
+        for _ in range(RUNS):
+            group = new_cgroup()
+            settle()
+            began = now()
+            (group / "cgroup.procs").write_text(str(process.pid))
+            yield now() - began
+
+
 def one_node(figures):
     with local_cluster(1) as cluster, Stopwatch(cluster) as api:
         warm_up(api)
@@ -60,6 +88,10 @@ def one_node(figures):
         for _ in range(RUNS):
             settle()
             figures["exec"].append(time_process(BIN / "allstop", "exec", "--", "true", env=env))
+            settle()
+            figures["CLI's start alone"].append(time_process(BIN / "allstop", "--version", env=env))
+        figures["floor: durable write"] += time_durable_writes(cluster.work)
+        figures["floor: move to a cgroup"] += time_moves_to_a_cgroup()
 
 
 def real_agents(figures):
@@ -73,8 +105,7 @@ def real_agents(figures):
 
 
 def time_cgroup_kill(directory, mode):
-    group = Path(f"/sys/fs/cgroup/floor{next(serial)}")
-    group.mkdir()
+    group = new_cgroup()
     workload = Workload(directory, mode)
     enter = ["sh", "-c", f'echo 0 >{group}/cgroup.procs && exec "$@"', "sh"]
     with subprocess.Popen([*enter, *workload.argv]), open(group / "cgroup.kill", "wb", 0) as kill:

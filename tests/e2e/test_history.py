@@ -1,5 +1,7 @@
 """What head and agent keep of finished jobs."""
 
+import queue
+
 from api import connect
 from harness import PATIENCE, until
 from stores import multiply_job
@@ -67,3 +69,27 @@ def test_a_long_history_is_whole_and_is_searched_a_piece_at_a_time(up, pb):
     assert cluster.cancel("00001234")["state"] == "CANCELLED"
     again = cluster("run", "--job", "00002345", "--nodes", "node1", "--", "true", code=125)
     assert "is taken" in again.stderr
+
+
+def test_an_agent_that_reports_a_long_history_at_once_keeps_its_stream(up, pb):
+    cluster = up(1)
+    cluster.stop("node1")
+    until(lambda: not cluster.json("nodes")["nodes"][0]["connected"])
+    unreleased = {f"job{number}" for number in range(60_000)}
+    hello = {
+        "version": {"oldest_protocol": 1, "newest_protocol": 1},
+        "node": "node1",
+        "incarnation": {"boot_id": "another", "state_id": "x"},
+        "reports": [{"job_id": id, "outcome": pb.Part.VERIFIED} for id in unreleased],
+    }
+    requests = queue.Queue()
+    requests.put(pb.LinkRequest(hello=hello))
+    link = pb.LinkServiceStub(connect(cluster, identity=cluster.home("node1")))
+    for message in link.Link(iter(requests.get, None), timeout=PATIENCE):
+        unreleased.discard(message.release.job_id)
+        if not unreleased:
+            break
+        if not message.HasField("release"):
+            requests.put(pb.LinkRequest(heartbeat={}))
+    requests.put(None)
+    assert not unreleased
