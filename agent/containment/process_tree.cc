@@ -25,6 +25,7 @@ constexpr size_t kMostBequeathed = 1024;
 constexpr int kMostAdoptionRounds = 100;
 constexpr int64_t kLargeProcess = 256 << 20;
 constexpr size_t kMostHelped = 8;
+constexpr size_t kManyProcesses = 64;
 
 void Name(const std::vector<pid_t>& pids, bool with_wait_channel, Repeated<v1::Process>& named) {
   for (size_t i = 0; i < pids.size() && named.size() < kMostNamed; ++i) {
@@ -159,9 +160,9 @@ void ProcessTree::Bequeath(bool census, wire::KeeperStatus& status) {
   status.set_has_reaper(has_reaper_);
   Store(spared_, *status.mutable_spared());
   const BootTime start = BootNow();
-  const bool just_signalled = std::exchange(just_signalled_, false);
+  const bool skip_walk = std::exchange(skip_next_walk_, false);
   if (!census || start < next_census_) return;
-  if (!just_signalled) Escapees(Members());
+  if (!skip_walk) Escapees(Members());
   Store(tracked_, *status.mutable_escapees());
   next_census_ = start + (BootNow() - start) * 20;  // A twentieth of a core at most.
 }
@@ -247,7 +248,7 @@ void ProcessTree::Signal(const v1::StopPolicy& policy, v1::Receipt& receipt) {
   if (cgroup_) others += cgroup_->Signal(members, signals);
   if (cgroup_) cgroup_->Thaw();
   sched_yield();  // What has been signalled goes before the keeper's own paperwork.
-  just_signalled_ = true;
+  skip_next_walk_ = true;
   receipt.set_signalled_count(receipt.signalled_count() + (only_leader ? reached : others));
 }
 
@@ -272,6 +273,7 @@ void ProcessTree::Kill(v1::Receipt& receipt) {
   for (const ProcessId& id : std::exchange(large_, {})) {
     if (std::ranges::binary_search(members, id.pid)) KillAndHelpToFree(OpenProcess(id));
   }
+  if (first && members.size() >= kManyProcesses) skip_next_walk_ = true;
   if (cgroup_) cgroup_->Kill().IgnoreError();  // Check has the last word.
   if (has_reaper_) SendSignal(OpenProcess(anchor_), SIGCONT);
 }

@@ -113,8 +113,8 @@ class ProcessTree : public Resource {
   bool blind_ = false;
   // By memory, when the ladder began.
   std::vector<ProcessId> large_;
-  // Which took a census of its own.
-  bool just_signalled_ = false;
+  // After the signal, which took a census of its own, and after a kill that a census would slow.
+  bool skip_next_walk_ = false;
   BootTime next_census_;
   bool killing_ = false;
   // The last verdict.

@@ -23,6 +23,7 @@ def idle(figures):
                 100 * (cpu_time(agent) - used) / (now() - began)
             )
             figures["idle agent: PSS"].append(memory(agent))
+            figures["idle agent: anonymous"].append(memory(agent, "Pss_Anon"))
         sizes = [0]
         for _ in range(8):
             start(cluster, api)
