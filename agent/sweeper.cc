@@ -26,11 +26,11 @@ void Shrink(wire::AgentPartRecord& record) {
 
 void Sweeper::OnTimer() {
   State& state = driver_.state();
-  ShelveParts(state);
+  const bool behind = ShelveParts(state);
   if (state.now.boot >= next_sweep_) Sweep();
   const bool more = state.parts.at_hand().size() > state.active.size();
-  timer_ = driver_.loop().After(more ? absl::Milliseconds(500) : absl::Seconds(3),
-                                [this] { OnTimer(); });
+  const absl::Duration usual = more ? absl::Milliseconds(500) : absl::Seconds(3);
+  timer_ = driver_.loop().After(behind ? absl::Milliseconds(100) : usual, [this] { OnTimer(); });
 }
 
 void Sweeper::Sweep() {

@@ -63,8 +63,8 @@ bool IsFinished(const State& state, const Part& part) {
          !state.active.contains(part.id()) && !state.unreported.contains(part.id());
 }
 
-void ShelveParts(State& state) {
-  state.parts.Shelve([&](const Part& part) { return IsFinished(state, part); });
+bool ShelveParts(State& state) {
+  return state.parts.Shelve([&](const Part& part) { return IsFinished(state, part); });
 }
 
 void SaveAgent(State& state) {

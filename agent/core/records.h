@@ -12,7 +12,8 @@ absl::Status LoadRecords(State& state, const Records& records, const std::string
 
 // The head has stored its last report, and nothing is left to do.
 bool IsFinished(const State& state, const Part& part);
-void ShelveParts(State& state);
+// True if more are waiting.
+bool ShelveParts(State& state);
 
 // Stores the agent's own record, with the current lease.
 void SaveAgent(State& state);

@@ -34,24 +34,31 @@ class Ledger {
   std::map<std::string, Item>& at_hand() { return at_hand_; }
   const std::map<std::string, Item>& at_hand() const { return at_hand_; }
 
-  // Shelves what is finished now and was at the last call too, but only as much as is done quickly.
+  // Shelves what is finished now and was the last time round too, but only as much as is done
+  // quickly. True if it stopped short; the next call goes on from there.
   template <typename Predicate>
-  void Shelve(Predicate is_finished) {
-    constexpr size_t kMostAtOnce = 64;
-    Shelf::Entries batch;
-    std::set<std::string> finished;
-    for (const auto& [id, item] : at_hand_) {
-      if (finished.size() == 2 * kMostAtOnce) break;
-      if (!is_finished(item)) continue;
-      finished.insert(id);
-      if (batch.size() < kMostAtOnce && last_finished_.contains(id)) batch[id] = item.Pack();
+  bool Shelve(Predicate is_finished) {
+    constexpr size_t kMostChanged = 64;
+    constexpr size_t kMostBytes = size_t{1} << 20;
+    Shelf::Entries changed;
+    size_t bytes = 0;
+    auto next = at_hand_.lower_bound(resume_at_);
+    while (next != at_hand_.end() && changed.size() < kMostChanged && bytes < kMostBytes) {
+      const auto& [id, item] = *next;
+      if (!is_finished(item) || seen_finished_.insert(id).second) {
+        ++next;
+        continue;
+      }
+      Shelf::Entry entry = item.Pack();
+      bytes += entry.value.size();
+      const auto shelved = as_shelved_.extract(id);
+      if (shelved.empty() || shelved.mapped() != entry.value) changed[id] = std::move(entry);
+      seen_finished_.erase(id);
+      next = at_hand_.erase(next);
     }
-    for (const auto& [id, entry] : batch) {
-      at_hand_.erase(id);
-      finished.erase(id);
-    }
-    last_finished_ = std::move(finished);
-    shelf_.Put(std::move(batch));
+    shelf_.Put(std::move(changed));
+    resume_at_ = next == at_hand_.end() ? "" : next->first;
+    return next != at_hand_.end();
   }
 
   // For a new ledger, to which none of them has been added.
@@ -85,8 +92,9 @@ class Ledger {
  private:
   Item* Fetch(const std::string& id) const {
     if (const auto found = at_hand_.find(id); found != at_hand_.end()) return &found->second;
-    const std::optional<std::string> value = shelf_.Find(id);
-    return value ? &at_hand_.emplace(id, Item::Unpack(*value)).first->second : nullptr;
+    std::optional<std::string> value = shelf_.Find(id);
+    if (!value) return nullptr;
+    return &at_hand_.emplace(id, Item::Unpack(as_shelved_[id] = *std::move(value))).first->second;
   }
 
   Item& FetchKnown(const std::string& id) const {
@@ -98,7 +106,10 @@ class Ledger {
   // Where both have an id, this one counts.
   mutable std::map<std::string, Item> at_hand_;
   Shelf shelf_;
-  std::set<std::string> last_finished_;
+  // Of the items that were taken off the shelf. One that was only read is not compressed again.
+  mutable std::map<std::string, std::string> as_shelved_;
+  std::set<std::string> seen_finished_;
+  std::string resume_at_;
 };
 
 }  // namespace allstop

@@ -41,6 +41,7 @@ std::string Shelf::Compressed::Expand() const {
 }
 
 void Shelf::Put(Entries entries) {
+  last_opened_.clear();
   for (auto& [key, entry] : entries) {
     large_values_.erase(key);
     if (entry.value.size() >= kBlockBytes)
@@ -64,10 +65,10 @@ void Shelf::Put(Entries entries) {
 std::optional<std::string> Shelf::Find(const std::string& key) const {
   const auto block = blocks_.lower_bound(key);
   if (block == blocks_.end() || key < block->second.first_key) return std::nullopt;
-  Entries entries = Open(block->second);
-  Entry* entry = allstop::Find(entries, key);
+  if (!last_opened_.contains(block->first)) last_opened_ = Open(block->second);
+  const Entry* entry = allstop::Find(last_opened_, key);
   if (entry == nullptr) return std::nullopt;
-  return ValueOf(key, std::move(*entry));
+  return ValueOf(key, *entry);
 }
 
 void Shelf::ForEachAfter(

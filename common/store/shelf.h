@@ -52,6 +52,8 @@ class Shelf {
   std::map<std::string, Block> blocks_;
   // Kept apart, so that their neighbours stay quick to read.
   std::map<std::string, Compressed> large_values_;
+  // The block that Find last opened, since neighbours are often looked up together.
+  mutable Entries last_opened_;
 };
 
 }  // namespace allstop

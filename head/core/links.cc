@@ -15,8 +15,8 @@
 namespace allstop::head {
 namespace {
 
-// Well below the backlog at which a stream is given up for dead.
-constexpr size_t kReleasesPerHeartbeat = 10'000;
+// Far below the backlog at which a stream is given up for dead, and little for a cancel to follow.
+constexpr size_t kReleasesPerHeartbeat = 1000;
 
 void Hear(State& state, Node& node) {
   node.last_heard = state.now();

@@ -33,10 +33,10 @@ void ExpireJobs(State& state) {
 
 void RetireJobs(State& state) {
   if (state.now() < state.next_shelving) return;
-  state.next_shelving = state.now() + kShelvingInterval;
-  state.jobs.Shelve([&](const Job& job) {
+  const bool more = state.jobs.Shelve([&](const Job& job) {
     return IsFinal(job.record.job().state()) && state.journal.Stored(job.start_revision);
   });
+  if (!more) state.next_shelving = state.now() + kShelvingInterval;
   ExpireJobs(state);
 }
 

@@ -12,6 +12,8 @@ namespace {
 
 // A search of the finished jobs goes on in the next page, so that it holds up no cancel.
 constexpr size_t kRecordsPerSearch = 2500;
+// A large command counts as several.
+constexpr size_t kBytesPerRecord = 2048;
 
 // Looks at each set once.
 class Outlooks {
@@ -141,7 +143,9 @@ absl::StatusOr<v1::ListJobsResponse> ListJobs(const State& state,
   size_t unpacked = 0;
   const auto take = [&](const Job& job) {
     const v1::Job& stored = job.record.job();
-    if (IsFinal(stored.state())) unpacked += 1 + job.parts.size();
+    if (IsFinal(stored.state())) {
+      unpacked += 1 + job.parts.size() + stored.ByteSizeLong() / kBytesPerRecord;
+    }
     const bool wanted = !stored.expired() &&
                         (states.empty() ||
                          std::find(states.begin(), states.end(), stored.state()) != states.end()) &&

@@ -94,5 +94,16 @@ TEST_P(LedgerProperties, KeepsOnlyWhatIsOpenAtHandAndFindsWhatHasAged) {
 
 INSTANTIATE_TEST_SUITE_P(Seeds, LedgerProperties, testing::Range(1, 6));
 
+TEST(Ledger, ItemsThatAreReadAllTheTimeKeepNoneFromAging) {
+  Ledger<Item> ledger;
+  for (int i = 0; i < 200; ++i) ledger[absl::StrCat("polled", i)] = {50, std::string(20'000, 'x')};
+  ledger["unread"] = {1, "text"};
+  for (int round = 0; round < 20; ++round) {
+    for (int i = 0; i < 200; ++i) ASSERT_TRUE(ledger.contains(absl::StrCat("polled", i)));
+    ledger.Shelve(IsFinished);
+  }
+  EXPECT_THAT(ledger.AgingBy(absl::FromUnixSeconds(10), 10), testing::ElementsAre("unread"));
+}
+
 }  // namespace
 }  // namespace allstop
