@@ -12,6 +12,7 @@ import pytest
 pytest.register_assert_rewrite("api", "chaos", "faults", "harness", "sites")
 
 from etcd import Etcd  # noqa: E402
+from gpus import STAND_IN, Driver  # noqa: E402
 from harness import BIN, ROOT, STUBBORN, Cluster, Nobody, is_confined  # noqa: E402
 from sites import Site  # noqa: E402
 
@@ -129,3 +130,37 @@ def site(confined_root, request, tmp_path):
     yield start
     for one in sites:
         one.close()
+
+
+@pytest.fixture
+def driver(confined_root, tmp_path, monkeypatch):
+    """Whatever is started from now on finds the stand-in."""
+    if not STAND_IN.exists():
+        pytest.skip("needs NVIDIA's header, from conda-forge's cuda-nvml-dev")
+    driver = Driver(tmp_path / "driver")
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(driver.dir))
+    yield driver
+    driver.close()
+
+
+@pytest.fixture
+def opener(confined_root):
+    """opener(path) starts a process that has the file open, or only mapped."""
+    started = []
+    mapper = (
+        "import ctypes, os, sys, time; fd = os.open(sys.argv[1], 0);"
+        "ctypes.CDLL(None).mmap(None, ctypes.c_size_t(1), 1, 1, fd, ctypes.c_long(0));"
+        "os.close(fd); print(flush=True); time.sleep(600)"
+    )
+
+    def start(path, mapped=False):
+        shell = ["sh", "-c", 'exec 3<"$0"; echo; exec sleep 600']
+        command = [sys.executable, "-c", mapper] if mapped else shell
+        started.append(subprocess.Popen([*command, path], stdout=subprocess.PIPE))
+        assert started[-1].stdout.readline()
+        return started[-1].pid
+
+    yield start
+    for process in started:
+        process.kill()
+        process.communicate()

@@ -21,6 +21,7 @@ NOT_AVAILABLE = (1 << 64) - 1
 # What a driver that gives the host's pids adds to those of the tests' namespace.
 HOST = 3_000_000
 NOT_SUPPORTED, NO_PERMISSION, DRIVER_NOT_LOADED, GPU_IS_LOST, HANG, CRASH = 3, 4, 9, 15, -1, -2
+WITH_MIG = ["GPU-a -1 9", "GPU-b -1 9", "MIG-x 1 9", "MIG-y 1 9"]
 
 
 class Driver:
@@ -81,6 +82,13 @@ class Driver:
                 signal.pidfd_send_signal(pidfd, signal.SIGKILL)
             os.close(pidfd)
             process.wait()
+
+
+def start(cluster, driver, id, *uses, fork=False, **flags):
+    cluster.shell(
+        id, driver.command(id, *uses, fork=fork) + "; sleep 600", **{"grace": "200ms"} | flags
+    )
+    return driver.pid(id)
 
 
 def use_gpus(dir, name, uses, fork=False, thread=False, listed_as=None, title=None):
