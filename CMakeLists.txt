@@ -34,13 +34,14 @@ add_subdirectory(common)
 add_subdirectory(head)
 add_subdirectory(agent)
 add_subdirectory(cli)
-if(ALLSTOP_PRECOMPILE)
-  include(cmake/precompile.cmake)
-endif()
 
 if(BUILD_TESTING)
   enable_testing()
   add_subdirectory(tests)
+endif()
+
+if(ALLSTOP_PRECOMPILE)
+  include(cmake/precompile.cmake)
 endif()
 
 add_subdirectory(deploy)

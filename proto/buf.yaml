@@ -7,3 +7,11 @@ lint:
   except:
     # Enums are nested in their message, so JSON reads "CANCELLED" (AIP-126).
     - ENUM_VALUE_PREFIX
+breaking:
+  use:
+    - FILE
+    - FIELD_WIRE_COMPATIBLE_TYPE
+  ignore_only:
+    # No other program generates code from these, so only their bytes have to stay readable.
+    FIELD_SAME_TYPE:
+      - allstop/internal

@@ -39,8 +39,6 @@ void Name(const std::vector<pid_t>& pids, bool with_wait_channel, Repeated<v1::P
   }
 }
 
-bool IsAlive(const ProcessId& id) { return !HasExited(OpenProcess(id)); }
-
 // A dying process frees its memory on one core, and closes its devices only afterwards. With
 // process_mrelease a second core shares the work, if it begins before the process has noticed.
 void KillAndHelpToFree(Fd pidfd) {

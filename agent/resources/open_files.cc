@@ -21,21 +21,6 @@ namespace {
 // The kernel gives the first namespace this name on every machine.
 constexpr char kInitialPidNamespace[] = "pid:[4026531836]";
 
-bool IsRunning(const std::optional<ProcessStat>& stat) {
-  return stat && stat->state != 'Z' && stat->state != 'X';
-}
-
-// A process whose first thread has exited shows its files only under the others.
-std::optional<pid_t> LiveThread(pid_t pid) {
-  if (IsRunning(ReadProcessStat(pid))) return pid;
-  const auto threads = ListDirectory(absl::StrCat("/proc/", pid, "/task"));
-  if (!threads.ok()) return std::nullopt;
-  for (const pid_t thread : ParsePids(absl::StrJoin(*threads, " "))) {
-    if (IsRunning(ReadProcessStat(thread))) return thread;
-  }
-  return std::nullopt;
-}
-
 absl::StatusOr<std::vector<pid_t>> AllPids() {
   ASSIGN_OR_RETURN(const std::vector<std::string> names, ListDirectory("/proc"));
   std::vector<pid_t> pids = ParsePids(absl::StrJoin(names, " "));

@@ -9,6 +9,7 @@
 
 #include "CLI/CLI.hpp"
 #include "common/base/version.h"
+#include "common/os/background.h"
 #include "common/os/log.h"
 #include "common/os/system.h"
 
@@ -65,6 +66,7 @@ void RunDaemon(int argc, char** argv, const DaemonInfo& info,
         if (signal != SIGHUP) return loop.Stop();
         LogInfo("ignoring SIGHUP; a change to the config file takes a restart");
       });
+  ReserveThread();
   const absl::Status status = run(loop, flags);
   if (!status.ok()) std::cerr << info.name << ": " << status.message() << '\n';
   if (status.ok() && flags.check_config) std::cout << flags.config_path << " is valid" << std::endl;

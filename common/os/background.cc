@@ -1,6 +1,31 @@
 #include "common/os/background.h"
 
+#include <system_error>
+
 namespace allstop {
+namespace {
+
+Worker& Reserved() {
+  static auto& worker = *new Worker;
+  return worker;
+}
+
+}  // namespace
+
+bool StartThread(Task task) {
+  try {
+    std::thread(std::move(task)).detach();
+    return true;
+  } catch (const std::system_error&) {
+    return false;
+  }
+}
+
+void ReserveThread() { Reserved(); }
+
+void RunElsewhere(Task task) {
+  if (!StartThread(task)) Reserved().Submit(std::move(task));
+}
 
 Worker::~Worker() {
   Submit(nullptr);

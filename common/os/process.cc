@@ -72,12 +72,17 @@ std::optional<ProcessStat> ReadProcessStat(pid_t pid) {
       absl::StrSplit(absl::string_view(text).substr(name_end + 1), ' ', absl::SkipEmpty());
   constexpr size_t kStartTicks = 19;
   constexpr size_t kResidentPages = 21;
+  constexpr size_t kWaitStatus = 49;
   ProcessStat stat{.name = text.substr(name_start + 1, name_end - name_start - 1)};
   if (fields.size() <= kResidentPages ||
       !absl::SimpleAtoi(fields[kResidentPages], &stat.resident_bytes) ||
       !absl::SimpleAtoi(fields[1], &stat.parent) ||
       !absl::SimpleAtoi(fields[kStartTicks], &stat.start_ticks)) {
     return std::nullopt;
+  }
+  if (!absl::SimpleAtoi(fields[3], &stat.session)) stat.session = 0;
+  if (fields.size() <= kWaitStatus || !absl::SimpleAtoi(fields[kWaitStatus], &stat.wait_status)) {
+    stat.wait_status = 0;
   }
   stat.state = fields[0][0];
   stat.resident_bytes *= sysconf(_SC_PAGESIZE);
@@ -103,6 +108,24 @@ std::vector<pid_t> ChildrenOf(pid_t pid) {
   return children;
 }
 
+std::optional<pid_t> LiveThread(pid_t pid) {
+  const auto is_running = [](pid_t thread) {
+    const std::optional<ProcessStat> stat = ReadProcessStat(thread);
+    return stat && stat->state != 'Z' && stat->state != 'X';
+  };
+  if (is_running(pid)) return pid;
+  // A thread may start another and exit, so only a list that has not changed proves anything.
+  for (std::vector<std::string> looked_at;;) {
+    auto threads =
+        ListDirectory(absl::StrCat("/proc/", pid, "/task")).value_or(std::vector<std::string>());
+    if (threads == looked_at) return std::nullopt;
+    for (const std::string& name : threads) {
+      if (pid_t thread = 0; absl::SimpleAtoi(name, &thread) && is_running(thread)) return thread;
+    }
+    looked_at = std::move(threads);
+  }
+}
+
 std::optional<ProcessId> IdOf(pid_t pid) {
   const std::optional<ProcessStat> stat = ReadProcessStat(pid);
   if (!stat) return std::nullopt;
@@ -113,6 +136,8 @@ Fd OpenProcess(const ProcessId& id) {
   Fd pidfd = OpenPidfd(id.pid).value_or(Fd());
   return pidfd.valid() && IdOf(id.pid) == id ? std::move(pidfd) : Fd();
 }
+
+bool IsAlive(const ProcessId& id) { return LiveThread(id.pid) && IdOf(id.pid) == id; }
 
 void VisitDescendants(
     const ProcessId& root,

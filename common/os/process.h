@@ -35,12 +35,19 @@ struct ProcessStat {
   pid_t parent = 0;
   uint64_t start_ticks = 0;
   int64_t resident_bytes = 0;
+  pid_t session = 0;
+  // Of a process that has exited, as waitpid would give it.
+  int wait_status = 0;
 };
 
 // None of these takes the process's memory lock, so a stuck process cannot make them hang.
 std::optional<ProcessStat> ReadProcessStat(pid_t pid);
 std::string WaitChannel(pid_t pid);
 std::vector<pid_t> ChildrenOf(pid_t pid);
+
+// One of the process's threads that has not exited. A process without one holds nothing, even if a
+// debugger keeps it from being reaped. One whose first thread has exited is shown as a zombie too.
+std::optional<pid_t> LiveThread(pid_t pid);
 
 // Names one process for as long as the machine is up.
 struct ProcessId {
@@ -55,6 +62,9 @@ std::optional<ProcessId> IdOf(pid_t pid);
 
 // Invalid if that very process no longer exists.
 Fd OpenProcess(const ProcessId& id);
+
+// Whether that very process has a live thread.
+bool IsAlive(const ProcessId& id);
 
 // Calls `visit` for each descendant of `root`, parents first, and goes on below those for which it
 // returns true. A process that has taken over a descendant's pid is never visited. The children of
