@@ -31,9 +31,14 @@ wire::HolderSearch MakeSearch(const State& state, const Repeated<std::string>& d
   return search;
 }
 
-absl::Status VerdictOf(const absl::StatusOr<wire::HolderListing>& listing) {
-  if (!listing.ok() || listing->errors().empty()) return listing.status();
-  return Refused(absl::StrJoin(listing->errors(), "; "));
+// Why the holders may not be all, or empty.
+std::string DoubtsOf(const absl::StatusOr<wire::HolderListing>& listing) {
+  if (!listing.ok()) return MessageOf(listing.status());
+  std::vector<std::string> doubts(listing->errors().begin(), listing->errors().end());
+  for (const std::string& spot : listing->blind_spots()) {
+    if (std::count(doubts.begin(), doubts.end(), spot) == 0) doubts.push_back(spot);
+  }
+  return absl::StrJoin(doubts, "; ");
 }
 
 }  // namespace
@@ -67,9 +72,11 @@ Subscription HolderFinder::Answer(const v1::ListHoldersRequest& request,
 
 Subscription HolderFinder::Diagnose(std::function<void(const std::optional<v1::Finding>&)> done) {
   return Look({}, kHolderSearchTime, [done = std::move(done)](const auto& listing) {
-    if (const absl::Status verdict = VerdictOf(listing); !verdict.ok()) {
-      return done(MakeFinding("gpu", verdict, ""));
+    const std::string doubts = DoubtsOf(listing);
+    if (!listing.ok() || !listing->errors().empty()) {
+      return done(MakeFinding("gpu", Refused(doubts), ""));
     }
+    if (!doubts.empty()) return done(MakeWarning("gpu", doubts));
     if (!listing->has_gpu_count()) return done(std::nullopt);
     const std::string detail =
         "the driver lists the users of " + Count(listing->gpu_count(), "GPU");
@@ -86,8 +93,8 @@ Subscription HolderFinder::List(const v1::ListHoldersRequest& request, absl::Dur
                 v1::ListHoldersResponse response;
                 if (listing.ok()) *response.mutable_holders() = listing->holders();
                 for (v1::Holder& holder : *response.mutable_holders()) holder.set_node(node);
-                if (const absl::Status verdict = VerdictOf(listing); !verdict.ok()) {
-                  (*response.mutable_errors())[node] = Printable(verdict.message());
+                if (const std::string doubts = DoubtsOf(listing); !doubts.empty()) {
+                  (*response.mutable_errors())[node] = Printable(doubts);
                 }
                 done(response);
               });

@@ -21,7 +21,7 @@ class HolderFinder {
 
   Subscription Answer(const v1::ListHoldersRequest& request, const Driver::Reply& reply);
 
-  // What `allstop doctor` says about the GPUs: nothing, on a machine without an NVIDIA driver.
+  // What `allstop doctor` says about the GPUs: nothing, on a machine without any.
   Subscription Diagnose(std::function<void(const std::optional<v1::Finding>&)> done);
 
  private:

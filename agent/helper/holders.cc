@@ -1,12 +1,11 @@
 #include <algorithm>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
-#include "absl/strings/str_split.h"
-#include "absl/strings/strip.h"
 #include "agent/helper/modes.h"
+#include "agent/resources/gpu_census.h"
 #include "agent/resources/nvml.h"
 #include "agent/resources/open_files.h"
+#include "agent/resources/suspects.h"
 #include "common/os/cgroup.h"
 #include "common/os/users.h"
 #include "common/text/printable.h"
@@ -16,21 +15,7 @@ namespace {
 
 using Parts = Repeated<wire::HolderSearch::Part>;
 
-// Docker, Podman, containerd and CRI-O all put a container's id in the name of its cgroup, as in
-// "docker/ID" or "libpod-ID.scope".
-std::string ContainerOf(pid_t pid) {
-  const std::string groups = resources::ReadProc(pid, "cgroup");
-  std::string id;
-  for (const absl::string_view name : absl::StrSplit(groups, absl::ByAnyChar("/\n"))) {
-    if (absl::StrContains(name, "-conmon-")) continue;
-    for (const absl::string_view word : absl::StrSplit(name, absl::ByAnyChar("-.:"))) {
-      if (word.size() == 64 && std::all_of(word.begin(), word.end(), absl::ascii_isxdigit)) {
-        id = std::string(word);
-      }
-    }
-  }
-  return id;
-}
+constexpr char kInPidNamespace[] = "the agent cannot see beyond its PID namespace";
 
 // A job may run another through `allstop exec`, and the inner one counts.
 std::string JobAbove(pid_t pid, const Parts& parts) {
@@ -61,14 +46,9 @@ std::string JobAround(pid_t pid, const Parts& parts) {
 }
 
 std::string JobInEnvironment(pid_t pid, const Parts& parts) {
-  const std::string environment = resources::ReadProc(pid, "environ");
-  for (absl::string_view setting : absl::StrSplit(environment, '\0')) {
-    if (!absl::ConsumePrefix(&setting, "ALLSTOP_JOB_ID=")) continue;
-    for (const auto& part : parts) {
-      if (part.job_id() == setting) return part.job_id();
-    }
-  }
-  return "";
+  const std::string job = resources::JobInEnvironment(pid);
+  const auto is_it = [&](const auto& part) { return part.job_id() == job; };
+  return std::any_of(parts.begin(), parts.end(), is_it) ? job : "";
 }
 
 v1::Holder Describe(pid_t pid, const Parts& parts) {
@@ -76,7 +56,7 @@ v1::Holder Describe(pid_t pid, const Parts& parts) {
   holder.set_pid(pid);
   holder.set_process_name(resources::NameOf(pid));
   if (const auto owner = CredentialsOfProcess(pid)) holder.set_user(UserName(owner->uid));
-  holder.set_container(ContainerOf(pid));
+  holder.set_container(resources::ContainerOf(pid));
   std::string job = JobAbove(pid, parts);
   if (job.empty()) job = JobAround(pid, parts);
   if (job.empty() && !holder.container().empty()) job = JobInEnvironment(pid, parts);
@@ -86,17 +66,48 @@ v1::Holder Describe(pid_t pid, const Parts& parts) {
 
 absl::Status ListOfFile(const std::string& path, const Parts& parts, wire::HolderListing& listing) {
   ASSIGN_OR_RETURN(const wire::FileId file, resources::IdentifyFile(path));
-  ASSIGN_OR_RETURN(const resources::FileHolders holders, resources::FindHolders(file));
+  ASSIGN_OR_RETURN(const resources::FileHolders holders,
+                   resources::FindHolders(file, [](pid_t /*pid*/) { return true; }));
   for (const ProcessId& process : holders.found) {
     v1::Holder& holder = *listing.add_holders() = Describe(process.pid, parts);
     holder.set_device(path);
   }
-  if (holders.hidden.empty()) return absl::OkStatus();
-  return Refused("the agent's account may not inspect every process");
+  // With the option hidepid, /proc leaves out what may not be inspected, and so pid 1.
+  if (!holders.hidden.empty() || !IdOf(1)) {
+    return Refused("the agent's account may not inspect every process");
+  }
+  if (listing.in_pid_namespace() && file.type() != 0) listing.add_blind_spots(kInPidNamespace);
+  return resources::CheckComplete(holders);
+}
+
+// `gpus` is what NVIDIA's library gave.
+void NoteBlindSpots(const absl::StatusOr<std::vector<resources::Gpu>>& gpus,
+                    wire::HolderListing& listing) {
+  const resources::GpuCensus census = resources::CountGpus();
+  if (!census.others.empty()) {
+    listing.add_blind_spots(absl::StrCat("the users of another maker's GPU (",
+                                         Printable(census.others[0]),
+                                         ") are not listed; give its device file with --device"));
+  }
+  if (census.nvidia == 0) return;
+  if (resources::MeansNoDriver(gpus.status())) {
+    listing.add_blind_spots("there are NVIDIA GPUs, but no driver to ask: " +
+                            Printable(gpus.status().message()));
+  }
+  if (!gpus.ok()) return;
+  const auto is_whole = [](const resources::Gpu& gpu) { return !gpu.is_mig(); };
+  if (const auto listed = std::count_if(gpus->begin(), gpus->end(), is_whole);
+      listed < census.nvidia) {
+    listing.add_blind_spots(absl::StrCat("the driver shows the agent ", listed, " of ",
+                                         Count(census.nvidia, "NVIDIA GPU")));
+  }
+  // The kernel's driver leaves out of its lists the processes that the asker cannot see.
+  if (listing.in_pid_namespace()) listing.add_blind_spots(kInPidNamespace);
 }
 
 absl::Status ListOfGpus(const Parts& parts, wire::HolderListing& listing) {
   const absl::StatusOr<std::vector<resources::Gpu>> gpus = resources::ListGpus();
+  NoteBlindSpots(gpus, listing);
   if (resources::MeansNoDriver(gpus.status())) return absl::OkStatus();
   listing.set_gpu_count(0);
   RETURN_IF_ERROR(gpus.status());

@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 
+#include "agent/resources/gpu_origin.h"
 #include "common/base/find.h"
 #include "common/jobs/outcome.h"
 #include "common/jobs/resources.h"
@@ -49,6 +50,8 @@ Holdings::Holdings(EventLoop& loop, const wire::KeeperSetup& setup, ProcessTree&
   if (setup.rebooted() || !HasNvml()) return;
   wire::Holding every_gpu;
   every_gpu.mutable_resource()->mutable_gpu_claim()->add_ids("all");
+  if (setup.has_command() && !setup.has_adoptee())
+    every_gpu.set_memory(resources::GpuWatchFromNow());
   Insert(every_gpu).unclaimed = true;
 }
 
@@ -260,6 +263,7 @@ void Holdings::Dispatch() {
 void Holdings::Start(Entry& entry, Rung rung) {
   Request request;
   wire::Holding& holding = *request.mutable_holding() = entry.holding;
+  if (entry.unclaimed) *holding.mutable_account() = record_.account();
   if (!holding.has_surroundings()) *holding.mutable_surroundings() = record_.surroundings();
   for (const auto& variable : setup_.job_environment()) {
     holding.mutable_surroundings()->add_environment(variable.first + "=" + variable.second);

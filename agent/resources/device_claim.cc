@@ -2,20 +2,22 @@
 
 #include "agent/resources/drive.h"
 #include "agent/resources/open_files.h"
+#include "agent/resources/suspects.h"
 #include "common/jobs/resources.h"
 
 namespace allstop::resources {
 namespace {
 
 // The path may have been removed since it was claimed, or lead to a new file.
-absl::StatusOr<FileHolders> FindHoldersOfBoth(const wire::FileId& claimed,
-                                              const std::string& path) {
-  ASSIGN_OR_RETURN(FileHolders holders, FindHolders(claimed));
+absl::StatusOr<FileHolders> FindHoldersOfBoth(const wire::FileId& claimed, const std::string& path,
+                                              const Suspects& suspects) {
+  const auto matter = [&](pid_t pid) { return suspects.Include(pid); };
+  ASSIGN_OR_RETURN(FileHolders holders, FindHolders(claimed, matter));
   const absl::StatusOr<wire::FileId> current = IdentifyFile(path);
   if (absl::IsNotFound(current.status())) return holders;
   RETURN_IF_ERROR(current.status());
   if (Same(*current, claimed)) return holders;
-  ASSIGN_OR_RETURN(const FileHolders more, FindHolders(*current));
+  ASSIGN_OR_RETURN(const FileHolders more, FindHolders(*current, matter));
   holders.restless = holders.restless || more.restless;
   for (const ProcessId& process : more.found) {
     if (std::count(holders.found.begin(), holders.found.end(), process) == 0) {
@@ -31,13 +33,21 @@ absl::Status DriveDeviceClaim(const wire::HelperRequest& request, wire::HelperRe
   const v1::Resource& resource = request.holding().resource();
   const std::string& path = resource.device_claim().path();
   wire::DeviceWatch watch;
-  if (!watch.ParseFromString(response.memory())) return Refused("the claim's record is damaged");
+  if (!watch.ParseFromString(response.memory())) {
+    response.mutable_check()->set_permanent(true);
+    return Refused("the claim's record is damaged");
+  }
   if (!watch.has_file()) {
     ASSIGN_OR_RETURN(*watch.mutable_file(), IdentifyFile(path));
     response.set_memory(watch.SerializeAsString());
   }
-  if (request.rung() == wire::HelperRequest::SURVEY) return absl::OkStatus();
-  ASSIGN_OR_RETURN(const FileHolders holders, FindHoldersOfBoth(watch.file(), path));
+  if (request.rung() == wire::HelperRequest::SURVEY) {
+    response.set_seen(std::any_of(request.pids().begin(), request.pids().end(),
+                                  [&](pid_t pid) { return HasOpen(pid, watch.file()); }));
+    return absl::OkStatus();
+  }
+  ASSIGN_OR_RETURN(const FileHolders holders,
+                   FindHoldersOfBoth(watch.file(), path, Suspects(request, request.start_ticks())));
   if (request.rung() == wire::HelperRequest::ATTACH) {
     for (const auto& [pid, ticks] : holders.found) (*watch.mutable_baseline())[pid] = ticks;
     response.set_memory(watch.SerializeAsString());
@@ -57,27 +67,14 @@ absl::Status DriveDeviceClaim(const wire::HelperRequest& request, wire::HelperRe
   }
   if (count > 0) {
     response.mutable_check()->set_stranger(all_strangers);
+    response.set_seen(!all_strangers);
     return Found(response, v1::Check::ALIVE,
                  absl::StrCat("it is open in ", Count(count, "process", "processes")));
   }
-  if (holders.restless && request.settled()) {
-    response.add_warnings(absl::StrCat("processes started throughout the look at ", path,
-                                       ", so one outside the job may have been missed"));
-  }
-  if (holders.hidden.empty()) {
-    return Found(response, v1::Check::GONE,
-                 watch.baseline().empty() ? "no process has it open"
-                                          : "no process has it open that did not before");
-  }
-  for (const pid_t pid : holders.hidden) {
-    if (own.contains(pid)) return Refused("this account may not inspect the job's process ", pid);
-  }
-  if (request.settled()) {
-    response.add_warnings(absl::StrCat("processes that this account may not inspect may have ",
-                                       path, " open; none of them is the job's"));
-  }
+  RETURN_IF_ERROR(CheckComplete(holders));
   return Found(response, v1::Check::GONE,
-               "no process that this account may inspect has it open that did not before");
+               watch.baseline().empty() ? "no process is seen to have it open"
+                                        : "no process is seen to have it open that did not before");
 }
 
 }  // namespace allstop::resources

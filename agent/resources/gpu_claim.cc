@@ -1,10 +1,14 @@
 // docs/gpus.md gives the rules by which a line of the driver's lists is held against a part.
 #include <algorithm>
+#include <tuple>
 
 #include "absl/strings/str_join.h"
 #include "agent/resources/drive.h"
 #include "agent/resources/nvml.h"
 #include "agent/resources/open_files.h"
+#include "agent/resources/process_walk.h"
+#include "agent/resources/suspects.h"
+#include "common/os/pid_counter.h"
 #include "common/os/system.h"
 
 namespace allstop::resources {
@@ -13,7 +17,8 @@ namespace {
 using Entry = wire::GpuWatch::Entry;
 using Numbers = google::protobuf::RepeatedField<int32_t>;
 
-// How long memory gets to drain that nothing ties to the part, nor to anyone else.
+// Memory of the part's that has no process is given this long to drain, before what is left is
+// put down to a stranger who could account for it.
 constexpr absl::Duration kDrainTime = absl::Seconds(5);
 
 enum class Owner {
@@ -64,6 +69,8 @@ class GpuCheck {
            wire::HelperResponse& response)
       : request_(request),
         pids_(request.pids().begin(), request.pids().end()),
+        start_ticks_(request.start_ticks() != 0 ? request.start_ticks() : watch.origin().ticks()),
+        suspects_(request, start_ticks_),
         watch_(watch),
         response_(response) {}
 
@@ -78,14 +85,21 @@ class GpuCheck {
 
   absl::Status Check() {
     // First, since the polite signal does not wait for a driver that is slow to start.
-    for (const pid_t pid : pids_) files_.Of(pid);
+    for (const pid_t pid : pids_) {
+      if (const GpuFiles::Look* look = files_.Of(pid)) {
+        AddAll(look->minors, *watch_.mutable_opened_minors());
+      }
+    }
+    if (WasSeen()) SayThatItWasSeen();
     const absl::StatusOr<std::vector<Gpu>> gpus = ListGpus();
     if (gpus.ok()) gpus_ = *gpus;
     const std::vector<Entry> current = CurrentEntries();
     NoteOpenFiles();
     if (!gpus.ok()) {
-      const bool untouched = request_.unclaimed() && !WasListed() && watch_.opened_minors().empty();
-      if (!untouched || !(MeansNoDriver(gpus.status()) || FilesAreKnown())) return gpus.status();
+      if (!request_.unclaimed() || WasSeen()) return Failed(gpus.status());
+      if (!MeansNoDriver(gpus.status()) && !FilesAreKnown()) {
+        RETURN_IF_ERROR(AskTheKernel(gpus.status()));
+      }
       return Irrelevant();
     }
     if (!request_.unclaimed() && watch_.claimed().empty()) RETURN_IF_ERROR(ResolveClaim());
@@ -94,7 +108,24 @@ class GpuCheck {
     return Judge();
   }
 
+  // Whether any run has found the part listed on a GPU, or with one open.
+  bool WasSeen() const {
+    return !watch_.opened_minors().empty() ||
+           std::any_of(watch_.entries().begin(), watch_.entries().end(),
+                       [&](const Entry& entry) { return IsUnderOwnPid(entry); });
+  }
+
  private:
+  // The driver may hang this process or crash it, so the keeper is told beforehand. Messages that
+  // follow each other are read as one, in which the later fields count.
+  void SayThatItWasSeen() const {
+    wire::HelperResponse early;
+    early.set_seen(true);
+    early.set_memory(watch_.SerializeAsString());
+    Found(early, v1::Check::UNKNOWN, "NVIDIA's library did not return").IgnoreError();
+    std::ignore = early.SerializeToFileDescriptor(STDOUT_FILENO);
+  }
+
   absl::Status ResolveClaim() {
     Repeated<Entry> claimed;
     for (const std::string& id : request_.holding().resource().gpu_claim().ids()) {
@@ -174,7 +205,6 @@ class GpuCheck {
     for (const pid_t pid : pids_) {
       const GpuFiles::Look* look = files_.Of(pid);
       if (look == nullptr || !look->inspected) continue;
-      AddAll(look->minors, *watch_.mutable_opened_minors());
       // Only at first sight: every worker becomes an heir when the ladder ends its parent.
       if (inspected.insert(pid).second && files_.IsHeir(pid, listed_)) {
         AddAll(look->minors, *watch_.mutable_inherited_minors());
@@ -188,8 +218,10 @@ class GpuCheck {
   // Whether `opened_minors` has every GPU that the part has had open since the ladder began.
   bool FilesAreKnown() { return all_inspected_ && files_.AreEvidence(); }
 
-  bool MayHaveOpened(int minor_number) {
-    if (!FilesAreKnown()) return true;
+  bool MayHaveOpened(int minor_number) { return !FilesAreKnown() || HadOpen(minor_number); }
+
+  // A GPU that does not give its minor number may be any that no other has.
+  bool HadOpen(int minor_number) const {
     const Numbers& opened = watch_.opened_minors();
     if (minor_number >= 0) return Has(opened, minor_number);
     return std::any_of(opened.begin(), opened.end(), [&](int number) {
@@ -202,9 +234,21 @@ class GpuCheck {
     return !entry.foreign() && pids_.contains(entry.pid() != 0 ? entry.pid() : entry.listed_pid());
   }
 
-  bool WasListed() const {
-    return std::any_of(watch_.entries().begin(), watch_.entries().end(),
-                       [&](const Entry& entry) { return IsUnderOwnPid(entry); });
+  // Whether the line's process was born before the part. Unset if there is no telling.
+  std::optional<bool> IsOlderThanPart(const Entry& entry) const {
+    if (entry.pid() != 0) {
+      return start_ticks_ == 0 ? std::nullopt : std::optional(entry.start_ticks() < start_ticks_);
+    }
+    const PidCounter origin{watch_.origin().last_pid(), watch_.origin().forks()};
+    const std::optional<bool> since = WasHandedOutSince(entry.listed_pid(), origin);
+    if (!since || entry.foreign()) return std::nullopt;
+    if (*since) return false;
+    // In a PID namespace the number may be the host's. The signs of that are a number that the
+    // namespace has not reached, and a process of the part's that had the GPU open unlisted.
+    const bool may_be_the_hosts =
+        InPidNamespace() && (entry.listed_pid() > origin.last_pid ||
+                             Has(watch_.inherited_minors(), entry.minor_number()));
+    return may_be_the_hosts ? std::nullopt : std::optional(true);
   }
 
   // Brings the entries up to date. Those of the survey are all kept, since `pids` may yet grow.
@@ -226,7 +270,11 @@ class GpuCheck {
     }
     for (Entry& entry : current) {
       entry.set_surveyed(!watch_.looked());
-      entry.set_accounted_for(entry.pid() != 0 && request_.rung() == wire::HelperRequest::SURVEY);
+      if (const std::optional<bool> older = IsOlderThanPart(entry)) entry.set_older(*older);
+      // In a PID namespace a dead pid's number is no proof by itself. See IsAStrangersLeak.
+      entry.set_accounted_for(entry.pid() == 0 ? entry.older() && !InPidNamespace()
+                                               : entry.older() || request_.rung() ==
+                                                                      wire::HelperRequest::SURVEY);
       *entries.Add() = entry;
     }
     for (Entry& entry : entries) {
@@ -271,51 +319,96 @@ class GpuCheck {
     }
   }
 
+  // For an error of the driver's that nothing else can make up for.
+  absl::Status Failed(const absl::Status& error) {
+    response_.mutable_check()->set_permanent(
+        request_.settled() && (absl::IsUnimplemented(error) || absl::IsPermissionDenied(error)));
+    return error;
+  }
+
+  // For GPUs on which the part was never seen, and about which the driver gave `error`. The driver
+  // frees memory when the last descriptor closes, so the part has none there once its processes are
+  // gone and no process that may be its work has such a GPU open.
+  absl::Status AskTheKernel(const absl::Status& error) {
+    if (!request_.settled() || start_ticks_ == 0 || !files_.AreEvidence()) return Failed(error);
+    std::set<int> answered;
+    for (const Gpu& gpu : gpus_) answered.insert(gpu.minor_number);
+    for (const Gpu& gpu : gpus_) {
+      if (!gpu.status.ok() && !gpu.only_by_mig) answered.erase(gpu.minor_number);
+    }
+    const absl::StatusOr<FileHolders> holders =
+        FindGpuHolders(answered, [&](pid_t pid) { return suspects_.Include(pid); });
+    absl::Status doubt = holders.ok() ? CheckComplete(*holders) : holders.status();
+    if (holders.ok() && !holders->found.empty()) {
+      const pid_t pid = holders->found[0].pid;
+      doubt = Refused("pid ", pid, " (", NameOf(pid), ") has a GPU open, and may be the job's");
+    }
+    return doubt.ok() ? doubt : Refused(error.message(), "; ", doubt.message());
+  }
+
   // Fails if a GPU that matters to the part has not answered in full.
   absl::Status CheckAllListed() {
+    absl::Status status;
     for (const Entry& device : watch_.claimed()) {
-      RETURN_IF_ERROR(CheckListed(device.uuid(), device.gpu_uuid()));
+      status.Update(CheckListed(device.uuid(), device.gpu_uuid()));
     }
     for (const Entry& entry : watch_.entries()) {
       if (!entry.released() && OwnerOf(entry) != Owner::kStranger) {
-        RETURN_IF_ERROR(CheckListed(entry.uuid(), entry.gpu_uuid()));
+        status.Update(CheckListed(entry.uuid(), entry.gpu_uuid()));
       }
     }
+    absl::Status elsewhere;
     for (const Gpu& gpu : gpus_) {
-      const bool matters = request_.unclaimed()
-                               ? !gpu.only_by_mig && MayHaveOpened(gpu.minor_number)
-                               : IsClaimed(gpu.uuid, gpu.gpu_uuid);
-      if (matters) RETURN_IF_ERROR(Annotate(gpu.status, gpu.name()));
+      const absl::Status error = Annotate(gpu.status, gpu.name());
+      if (!request_.unclaimed()) {
+        if (IsClaimed(gpu.uuid, gpu.gpu_uuid)) status.Update(error);
+      } else if (!gpu.only_by_mig && MayHaveOpened(gpu.minor_number)) {
+        (HadOpen(gpu.minor_number) ? status : elsewhere).Update(error);
+      }
     }
-    return absl::OkStatus();
+    if (!status.ok()) return Failed(status);
+    return elsewhere.ok() ? elsewhere : AskTheKernel(elsewhere);
+  }
+
+  // For a line without a process that has outlasted the drain time. No process that may be the
+  // part's work may have its GPU open unlisted. Then it is a stranger's if its pid is older than
+  // the part, or if there are enough strangers with the GPU open to keep all such lines listed.
+  bool IsAStrangersLeak(const Entry& entry) {
+    const bool younger = entry.has_older() && !entry.older();
+    // The children that one process has left behind share its session, and keep one line.
+    std::set<pid_t> sessions;
+    for (const pid_t heir : HeirsOf(entry)) {
+      const std::optional<ProcessStat> stat = ReadProcessStat(heir);
+      if (!stat || suspects_.Include(heir)) return false;
+      // An heir is younger than the process that it has the files from.
+      if (!younger || stat->start_ticks >= start_ticks_) sessions.insert(stat->session);
+    }
+    const auto lines =
+        std::count_if(watch_.entries().begin(), watch_.entries().end(), [&](const Entry& other) {
+          return !other.released() && other.gpu_uuid() == entry.gpu_uuid() && !IsAlive(other);
+        });
+    return entry.older() || std::ssize(sessions) >= lines;
   }
 
   absl::Status Judge() {
     std::vector<Entry> held;
-    std::vector<Entry> likely;
-    std::vector<Entry> unknown;
+    std::vector<Entry> ownerless;
     for (const Entry& entry : watch_.entries()) {
       if (entry.released()) continue;
       const Owner owner = OwnerOf(entry);
       if (owner == Owner::kPart || owner == Owner::kLatecomer) held.push_back(entry);
-      if (owner == Owner::kUnknown) unknown.push_back(entry);
-      if (owner != Owner::kLikelyPart) continue;
-      // An heir that has outlived the part is as good an explanation.
-      (HeirsOf(entry).empty() ? likely : unknown).push_back(entry);
+      if (owner == Owner::kLikelyPart || owner == Owner::kUnknown) ownerless.push_back(entry);
     }
     if (!held.empty()) return Alive(held);
     RETURN_IF_ERROR(CheckAllListed());
-    if (!likely.empty()) {
-      return Refused("the driver lists ", Show(likely), ", dead or of another PID namespace, ",
-                     "and the job had that GPU open");
+    if (!ownerless.empty() && HasHadTimeToDrain()) {
+      std::erase_if(ownerless, [&](const Entry& entry) { return IsAStrangersLeak(entry); });
     }
-    if (!unknown.empty()) {
-      if (!HasHadTimeToDrain())
-        return Refused("waiting for the driver to let go of ", Show(unknown));
-      response_.add_warnings(
-          absl::StrCat("the driver still lists ", Show(unknown),
-                       ", dead or of another PID namespace, and not known to be ",
-                       "the job's; see `allstop who`"));
+    if (!ownerless.empty()) {
+      return Refused("the driver lists ", Show(ownerless), ", dead or of another PID namespace, ",
+                     HadOpen(ownerless[0].minor_number()) ? "and the job had that GPU open"
+                                                          : "which may have been the job's",
+                     "; see `allstop who`");
     }
     ReportReleased();
     if (!request_.unclaimed()) {
@@ -324,8 +417,7 @@ class GpuCheck {
                        ? "the driver lists no process"
                        : "the driver lists no process that came with the job");
     }
-    if (response_.gpu_memory_released().empty() && unknown.empty() &&
-        watch_.opened_minors().empty()) {
+    if (response_.gpu_memory_released().empty() && watch_.opened_minors().empty()) {
       return Irrelevant();
     }
     return Found(response_, v1::Check::GONE,
@@ -396,6 +488,9 @@ class GpuCheck {
 
   const wire::HelperRequest& request_;
   const std::set<pid_t> pids_;
+  // No later than the part's start. Zero if that is not known.
+  const uint64_t start_ticks_;
+  const Suspects suspects_;
   wire::GpuWatch& watch_;
   wire::HelperResponse& response_;
   GpuFiles files_;
@@ -409,10 +504,14 @@ class GpuCheck {
 
 absl::Status DriveGpuClaim(const wire::HelperRequest& request, wire::HelperResponse& response) {
   wire::GpuWatch watch;
-  if (!watch.ParseFromString(response.memory())) return Refused("the claim's record is damaged");
+  if (!watch.ParseFromString(response.memory())) {
+    response.mutable_check()->set_permanent(true);
+    return Refused("the claim's record is damaged");
+  }
   GpuCheck check(request, watch, response);
   absl::Status status =
       request.rung() == wire::HelperRequest::ATTACH ? check.Attach() : check.Check();
+  response.set_seen(check.WasSeen());
   response.set_memory(watch.SerializeAsString());
   return status;
 }

@@ -4,14 +4,15 @@
 #include <sys/sysmacros.h>
 
 #include <algorithm>
+#include <array>
 #include <filesystem>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
-#include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "agent/resources/process_walk.h"
 #include "common/os/files.h"
 #include "common/text/printable.h"
 
@@ -20,14 +21,6 @@ namespace {
 
 // The kernel gives the first namespace this name on every machine.
 constexpr char kInitialPidNamespace[] = "pid:[4026531836]";
-
-absl::StatusOr<std::vector<pid_t>> AllPids() {
-  ASSIGN_OR_RETURN(const std::vector<std::string> names, ListDirectory("/proc"));
-  std::vector<pid_t> pids = ParsePids(absl::StrJoin(names, " "));
-  std::erase(pids, getpid());
-  std::sort(pids.begin(), pids.end());
-  return pids;
-}
 
 struct OpenFile {
   // As the process's own mounts name it.
@@ -84,6 +77,7 @@ Sight VisitFiles(pid_t pid, const Visitor& visit, const bool& enough) {
   if (VisitDescriptors(process, visit) && (enough || VisitMappings(process, visit))) {
     return Sight::kSeen;
   }
+  if (LiveThread(pid) != thread) return VisitFiles(pid, visit, enough);
   // A kernel thread has no memory of its own, and neither has a process that is exiting.
   const std::string sizes = ReadFile(process + "/statm").value_or("0 ");
   return absl::StartsWith(sizes, "0 ") ? Sight::kGone : Sight::kHidden;
@@ -107,6 +101,21 @@ bool Matches(const OpenFile& open, const wire::FileId& file) {
   return id.ok() && SameFile(*id, file);
 }
 
+// What follows "/dev/nvidia" in the file's name, if it is one of that driver's.
+std::optional<absl::string_view> NvidiaSuffix(const OpenFile& file) {
+  constexpr absl::string_view kStem = "/dev/nvidia";
+  const absl::string_view path = absl::StripSuffix(file.path, " (deleted)");
+  const size_t stem = path.rfind(kStem);
+  if (stem == absl::string_view::npos) return std::nullopt;
+  return path.substr(stem + kStem.size());
+}
+
+std::optional<int> GpuMinorOf(const OpenFile& file) {
+  int number = 0;
+  const bool numbered = absl::SimpleAtoi(NvidiaSuffix(file).value_or(""), &number);
+  return numbered ? std::optional(number) : std::nullopt;
+}
+
 std::optional<GpuFiles::Look> LookAt(pid_t pid) {
   const std::optional<ProcessId> process = LiveProcess(pid);
   if (!process) return std::nullopt;
@@ -114,13 +123,9 @@ std::optional<GpuFiles::Look> LookAt(pid_t pid) {
                       .parent = ReadProcessStat(pid).value_or(ProcessStat()).parent};
   bool has_gpu = false;
   const auto note = [&](const OpenFile& file) {
-    constexpr absl::string_view kStem = "/dev/nvidia";
-    const absl::string_view path = absl::StripSuffix(file.path, " (deleted)");
-    const size_t stem = path.rfind(kStem);
-    if (stem == absl::string_view::npos) return;
-    look.uses_driver = true;
-    if (int number = 0; absl::SimpleAtoi(path.substr(stem + kStem.size()), &number)) {
-      look.minors.insert(number);
+    if (NvidiaSuffix(file)) look.uses_driver = true;
+    if (const std::optional<int> number = GpuMinorOf(file)) {
+      look.minors.insert(*number);
       has_gpu = true;
     }
   };
@@ -128,22 +133,32 @@ std::optional<GpuFiles::Look> LookAt(pid_t pid) {
   return look;
 }
 
+absl::StatusOr<FileHolders> Scan(const std::function<bool(const OpenFile&)>& is_wanted,
+                                 const PidFilter& look_at, const PidFilter& matter_if_hidden) {
+  FileHolders holders;
+  const auto visit = [&](const ProcessId& process) {
+    if (!look_at(process.pid)) return IsAlive(process);
+    bool holds = false;
+    const Sight sight = VisitFiles(
+        process.pid, [&](const OpenFile& open) { holds = holds || is_wanted(open); }, holds);
+    if (holds) {
+      holders.found.push_back(process);
+    } else if (sight == Sight::kHidden && matter_if_hidden(process.pid)) {
+      holders.hidden.push_back(process.pid);
+    } else {
+      return sight != Sight::kGone && IsAlive(process);
+    }
+    return true;
+  };
+  ASSIGN_OR_RETURN(const bool complete, WalkProcesses(visit));
+  holders.restless = !complete;
+  return holders;
+}
+
 }  // namespace
 
 std::string ReadProc(pid_t pid, absl::string_view file) {
   return ReadFile(absl::StrCat("/proc/", pid, "/", file)).value_or("");
-}
-
-std::optional<ProcessId> LiveProcess(pid_t pid) {
-  const std::string status = ReadProc(pid, "status");
-  for (absl::string_view line : absl::StrSplit(status, '\n')) {
-    pid_t leader = 0;
-    if (absl::ConsumePrefix(&line, "Tgid:") && absl::SimpleAtoi(line, &leader) &&
-        LiveThread(leader)) {
-      return IdOf(leader);
-    }
-  }
-  return std::nullopt;
 }
 
 std::string NameOf(pid_t pid) {
@@ -188,27 +203,40 @@ absl::StatusOr<wire::FileId> IdentifyFile(const std::string& path) {
   return id;
 }
 
-absl::StatusOr<FileHolders> FindHolders(const wire::FileId& file) {
-  FileHolders holders;
-  std::set<pid_t> visited;
-  // A holder may fork and exit during a pass, so those that are new get another. Only a pass in
-  // which nobody vanished is sure to have missed nothing, and a busy machine may never give one.
-  for (int pass = 0; pass < 8 && holders.restless; ++pass) {
-    ASSIGN_OR_RETURN(const std::vector<pid_t> pids, AllPids());
-    const size_t before = visited.size();
-    for (const pid_t pid : pids) {
-      if (!visited.insert(pid).second) continue;
-      const std::optional<ProcessId> process = IdOf(pid);
-      bool holds = false;
-      const Sight sight = VisitFiles(
-          pid, [&](const OpenFile& open) { holds = holds || Matches(open, file); }, holds);
-      if (holds && process) holders.found.push_back(*process);
-      if (!holds && sight == Sight::kHidden) holders.hidden.push_back(pid);
-    }
-    holders.restless = visited.size() > before;
+bool HasOpen(pid_t pid, const wire::FileId& file) {
+  bool holds = false;
+  VisitFiles(
+      pid, [&](const OpenFile& open) { holds = holds || Matches(open, file); }, holds);
+  return holds;
+}
+
+absl::Status CheckComplete(const FileHolders& holders) {
+  if (!holders.hidden.empty()) {
+    const pid_t pid = holders.hidden[0];
+    return Refused("this account may not inspect pid ", pid, " (", NameOf(pid),
+                   "), which may be the job's");
   }
-  if (getpid() != 1 && !IdOf(1)) holders.hidden.push_back(1);
-  return holders;
+  if (!holders.restless) return absl::OkStatus();
+  return Refused("processes came and went faster than they could be looked at");
+}
+
+absl::StatusOr<FileHolders> FindHolders(const wire::FileId& file, const PidFilter& matter) {
+  return Scan([&](const OpenFile& open) { return Matches(open, file); },
+              [](pid_t /*pid*/) { return true; }, matter);
+}
+
+absl::StatusOr<FileHolders> FindGpuHolders(const std::set<int>& but, const PidFilter& matter) {
+  const auto is_wanted = [&](const OpenFile& open) {
+    const std::optional<int> number = GpuMinorOf(open);
+    return number && !but.contains(*number);
+  };
+  return Scan(is_wanted, matter, matter);
+}
+
+bool WatchesGpus(const std::string& name) {
+  const std::array stems = {"nvidia-", "nv-", "dcgm", "allstop-"};
+  return std::any_of(stems.begin(), stems.end(),
+                     [&](const char* stem) { return absl::StartsWith(name, stem); });
 }
 
 const GpuFiles::Look* GpuFiles::Of(pid_t pid) {
@@ -243,10 +271,8 @@ bool GpuFiles::IsHeir(pid_t pid, const std::set<pid_t>& listed) {
 std::vector<pid_t> GpuFiles::HeirsOf(int minor_number, const std::set<pid_t>& listed) {
   std::vector<pid_t> heirs;
   for (const pid_t pid : AllPids().value_or(std::vector<pid_t>())) {
-    if (!IsHeir(pid, listed) || !Of(pid)->minors.contains(minor_number)) continue;
-    const std::string name = NameOf(pid);
-    const auto starts = [&](const char* stem) { return absl::StartsWith(name, stem); };
-    if (!starts("nvidia-") && !starts("nv-") && !starts("dcgm") && !starts("allstop-")) {
+    if (IsHeir(pid, listed) && Of(pid)->minors.contains(minor_number) &&
+        !WatchesGpus(NameOf(pid))) {
       heirs.push_back(pid);
     }
   }

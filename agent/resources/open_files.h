@@ -2,6 +2,7 @@
 // lock held makes this hang.
 #pragma once
 
+#include <functional>
 #include <map>
 #include <optional>
 #include <set>
@@ -18,9 +19,6 @@ namespace allstop::resources {
 // A file of /proc/PID. Empty if it cannot be read.
 std::string ReadProc(pid_t pid, absl::string_view file);
 
-// The process that has this pid or thread id, unless all of its threads have exited.
-std::optional<ProcessId> LiveProcess(pid_t pid);
-
 // Empty if there is no such process.
 std::string NameOf(pid_t pid);
 
@@ -33,16 +31,30 @@ bool InPidNamespace();
 
 absl::StatusOr<wire::FileId> IdentifyFile(const std::string& path);
 
+bool HasOpen(pid_t pid, const wire::FileId& file);
+
 struct FileHolders {
   std::vector<ProcessId> found;
-  // Those that this account may not inspect. If /proc leaves them out, pid 1 stands for them.
+  // Those that this account may not inspect.
   std::vector<pid_t> hidden;
-  // Processes came faster than they could be looked at, so one that keeps forking may be missed.
+  // Processes kept vanishing before they could be looked at, so a holder that keeps forking may
+  // have been missed.
   bool restless = true;
 };
 
-// All but this process.
-absl::StatusOr<FileHolders> FindHolders(const wire::FileId& file);
+// Fails if `found` may not be all.
+absl::Status CheckComplete(const FileHolders& holders);
+
+using PidFilter = std::function<bool(pid_t)>;
+
+// Among all processes but this one. `hidden` has only those that `matter`.
+absl::StatusOr<FileHolders> FindHolders(const wire::FileId& file, const PidFilter& matter);
+
+// Among the processes that `matter`, those with any /dev/nvidiaN open whose N is not in `but`.
+absl::StatusOr<FileHolders> FindGpuHolders(const std::set<int>& but, const PidFilter& matter);
+
+// Whether a process of that name opens GPUs only to serve or watch their users.
+bool WatchesGpus(const std::string& name);
 
 // The device files of NVIDIA's driver that processes have open. Each process is looked at once.
 class GpuFiles {

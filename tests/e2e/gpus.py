@@ -21,6 +21,7 @@ NOT_AVAILABLE = (1 << 64) - 1
 # What a driver that gives the host's pids adds to those of the tests' namespace.
 HOST = 3_000_000
 NOT_SUPPORTED, NO_PERMISSION, DRIVER_NOT_LOADED, GPU_IS_LOST, HANG, CRASH = 3, 4, 9, 15, -1, -2
+UNKNOWN_ERROR = 999
 WITH_MIG = ["GPU-a -1 9", "GPU-b -1 9", "MIG-x 1 9", "MIG-y 1 9"]
 
 
@@ -74,6 +75,12 @@ class Driver:
             process.wait()
         return pid
 
+    def reap(self, pid):
+        """Kills a stranger, and leaves nothing of it in /proc."""
+        [process] = [process for process, _ in self._started if process.pid == pid]
+        process.kill()
+        process.wait()
+
     def close(self):
         self.recover()
         while self._started:
@@ -91,7 +98,7 @@ def start(cluster, driver, id, *uses, fork=False, **flags):
     return driver.pid(id)
 
 
-def use_gpus(dir, name, uses, fork=False, thread=False, listed_as=None, title=None):
+def use_gpus(dir, name, uses, fork=False, thread=False, listed_as=None, title=None, stay=True):
     library = ctypes.CDLL(f"{dir}/libnvidia-ml.so.1")
     parent = os.getpid()
     pid = listed_as or parent
@@ -108,7 +115,7 @@ def use_gpus(dir, name, uses, fork=False, thread=False, listed_as=None, title=No
             os._exit(0)
         until(lambda: os.getppid() != parent)
     Path(f"{dir}/{name}.pid").write_text(str(os.getpid()))
-    time.sleep(600)
+    time.sleep(600 if stay else 0)
 
 
 if __name__ == "__main__":

@@ -3,22 +3,56 @@
 import os
 import shutil
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
 from gpus import (
+    CRASH,
     DRIVER_NOT_LOADED,
     GIB,
     GPU_IS_LOST,
     HOST,
     NO_PERMISSION,
+    UNKNOWN_ERROR,
     WITH_MIG,
 )
-from harness import BIN, PATIENCE, ROOT, Nobody, kill, until
+from harness import PATIENCE, ROOT, Nobody, kill, stays, until
+
+# How long memory without a process has, before a stranger may be blamed for it.
+DRAIN = 5
+
+
+def ticks():
+    return int(time.clock_gettime(time.CLOCK_BOOTTIME) * os.sysconf("SC_CLK_TCK"))
 
 
 @pytest.fixture
-def claim(stubs, confined_root):
+def background(confined_root):
+    """background(*command, **options) starts a command, and waits for its first line."""
+    started = []
+
+    def start(*command, **options):
+        started.append(subprocess.Popen(command, stdout=subprocess.PIPE, **options))
+        assert started[-1].stdout.readline()
+        return started[-1].pid
+
+    yield start
+    for process in started:
+        process.kill()
+        process.communicate()
+
+
+@pytest.fixture
+def device(confined_root):
+    """Another name for /dev/full, which every account can reach."""
+    os.mknod(path := Path("/dev/shm/full"), 0o666 | 0o020000, os.stat("/dev/full").st_rdev)
+    yield path
+    path.unlink()
+
+
+@pytest.fixture
+def claim(stubs, confined_root, public_programs):
     """Runs the helper as a keeper does, for what takes too many clusters or too exact a moment."""
     from allstop.internal.v1 import holding_pb2
     from allstop.v1 import job_pb2
@@ -34,22 +68,29 @@ def claim(stubs, confined_root):
             if not self.request.unclaimed:
                 assert self("ATTACH") != "UNKNOWN", self.response
 
-        def __call__(self, rung="KILL", pids=()):
+        def __call__(self, rung="KILL", pids=(), may_crash=False):
             self.request.rung = holding_pb2.HelperRequest.Rung.Value(rung)
             self.request.settled = rung == "KILL"
             self.request.pids.extend(pids)
             done = subprocess.run(
                 ["./allstop-helper", "drive"],
-                cwd=BIN,
+                cwd=public_programs,
                 input=self.request.SerializeToString(),
                 stdout=subprocess.PIPE,
                 timeout=PATIENCE,
-                check=True,
                 **self.options,
             )
+            assert done.returncode == 0 or may_crash
             self.response = holding_pb2.HelperResponse.FromString(done.stdout)
             self.request.holding.memory = self.response.memory
             return job_pb2.Check.Result.Name(self.response.check.result)
+
+        def start(self):
+            """The part starts now, in a later clock tick than any process so far."""
+            before = ticks()
+            until(lambda: ticks() > before, interval=0.002)
+            self.request.start_ticks = ticks()
+            return self
 
         def released(self):
             return {gpu.uuid: gpu.bytes for gpu in self.response.gpu_memory_released}
@@ -158,20 +199,110 @@ class TestHelper:
         kill(own)
         assert watch() == "GONE" and watch.response.irrelevant
 
-    def test_memory_of_nobody_known(self, driver, claim):
-        driver.stranger("leak", (0, "compute", GIB), fork=True)
-        watch = claim()
-        assert watch() == "UNKNOWN"
-        until(lambda: watch() == "GONE")
-        assert "not known to be the job's" in watch.response.warnings[0]
+    def test_memory_of_nobody_known_stays_unknown(self, driver, claim):
+        watch = claim().start()
+        heir = driver.stranger("leak", (0, "compute", GIB), fork=True)
+        stays(lambda: watch() == "UNKNOWN", DRAIN + 1)
+        assert "may have been the job's" in watch.response.check.detail
+        assert not watch.response.seen
+        kill(heir)
+        assert watch() == "GONE"
 
-    def test_a_device_without_root(self, claim, opener):
-        os.mknod(device := Path("/dev/shm/full"), 0o666 | 0o020000, os.stat("/dev/full").st_rdev)
+    def test_an_older_heir_accounts_for_one_line_and_no_more(self, driver, claim):
+        driver.stranger("leak", (0, "compute", GIB), fork=True)
+        watch = claim().start()
+        pid = driver.stranger("job", (0, "compute", GIB))
+        driver.set("slow")
+        kill(pid)
+        stays(lambda: watch() == "UNKNOWN", DRAIN + 1)
+        driver.recover()
+        assert watch() == "GONE" and not watch.response.warnings
+
+
+class TestWithoutTheLibrary:
+    @pytest.mark.parametrize("function, line", [("Init", "*"), ("ComputeRunning", 1)])
+    def test_the_kernel_decides_for_a_part_that_was_not_seen(self, driver, claim, function, line):
+        driver.stranger("older", (1, "compute", GIB))
+        watch = claim().start()
+        driver.stranger("other-job", (1, "compute", GIB), env={"ALLSTOP_JOB_ID": "other"})
+        suspect = driver.stranger("suspect", (1, "compute", GIB))
+        driver.fail(function, UNKNOWN_ERROR, line)
+        assert watch() == "UNKNOWN" and f"pid {suspect} " in watch.response.check.detail
+        assert not watch.response.seen and not watch.response.check.permanent
+        kill(suspect)
+        assert watch("SIGNAL") == "UNKNOWN"
+        assert watch() == "GONE" and watch.response.irrelevant
+
+    @pytest.mark.parametrize("code", [UNKNOWN_ERROR, NO_PERMISSION, CRASH])
+    def test_a_part_that_was_seen_needs_the_library(self, driver, claim, code):
+        watch = claim().start()
+        pid = driver.stranger("job", (0, "compute", GIB))
+        driver.fail("Init", code)
+        assert watch("SURVEY", [pid], may_crash=True) == "UNKNOWN" and watch.response.seen
+        kill(pid)
+        assert watch(may_crash=True) == "UNKNOWN" and watch.response.seen
+        assert watch.response.check.permanent == (code == NO_PERMISSION)
+
+
+class TestDeviceFiles:
+    def test_a_part_is_seen_with_the_file_open(self, claim, opener, device):
+        watch = claim(device=device).start()
+        watch("SURVEY", [opener("/dev/null")])
+        assert not watch.response.seen
+        watch("SURVEY", [opener(device)])
+        assert watch.response.seen
+
+    def test_without_root_only_what_may_be_the_jobs_is_a_doubt(
+        self, claim, opener, background, device
+    ):
+        def hidden(name):
+            closed = f"import ctypes, time; libc = ctypes.CDLL(None); libc.prctl(15, b'{name}');"
+            closed += "libc.prctl(4, 0); print(flush=True); time.sleep(600)"  # PR_SET_DUMPABLE
+            return background("/usr/bin/python3", "-c", closed, user=Nobody.ID, cwd="/")
+
+        hidden("older")
+        as_root, as_nobody = claim(device=device), claim(device=device, user=Nobody.ID).start()
+        holder = opener("/dev/full")
+        hidden("sshd")
+        assert as_root() == "ALIVE" and as_root.response.survivors[0].pid == holder
+        assert as_nobody() == "GONE" and not as_nobody.response.warnings
+
+        suspect = hidden("worker")
+        assert as_nobody() == "UNKNOWN"
+        assert f"pid {suspect} (worker)" in as_nobody.response.check.detail
+        kill(suspect)
+        assert as_nobody() == "GONE"
+        assert as_nobody("KILL", [holder]) == "UNKNOWN"
+
+    def test_without_root_a_container_of_an_open_engine_is_a_doubt(self, claim, opener, device):
+        watch = claim(device=device, user=Nobody.ID).start()
+        holder = opener("/dev/full")
+        (group := Path(f"/sys/fs/cgroup/docker-{'cd' * 32}.scope")).mkdir()
+        (group / "cgroup.procs").write_text(str(holder))
+        (engine := Path("/run/docker.sock")).touch(0o600, exist_ok=False)
         try:
-            as_root, as_nobody = claim(device=device), claim(device=device, user=Nobody.ID)
-            holder = opener("/dev/full")
-            assert as_root() == "ALIVE" and as_root.response.survivors[0].pid == holder
-            assert as_nobody() == "GONE" and "may not inspect" in as_nobody.response.warnings[0]
-            assert as_nobody("KILL", [holder]) == "UNKNOWN"
+            assert watch() == "GONE"
+            engine.chmod(0o666)
+            assert watch() == "UNKNOWN" and f"pid {holder} " in watch.response.check.detail
         finally:
-            device.unlink()
+            engine.unlink()
+            kill(holder)
+            group.rmdir()
+
+    def test_a_holder_that_keeps_forking_is_never_gone(self, claim, background, tmp_path):
+        (file := tmp_path / "device").touch()
+        watch = claim(device=file).start()
+        hop = "$| = 1; open F, $ARGV[0]; print qq(\\n); fork and _exit 0 while -e $ARGV[0]"
+        background("perl", "-MPOSIX", "-e", hop, file)
+        try:
+            assert "GONE" not in [watch() for _ in range(30)]
+        finally:
+            file.unlink()
+        until(lambda: watch() == "GONE")
+
+    def test_a_busy_machine_gets_an_answer(self, claim, background, device):
+        watch = claim(device=device).start()
+        for _ in range(2):
+            background("sh", "-c", "echo; while :; do /bin/true; done")
+        for _ in range(10):
+            assert watch() == "GONE" and not watch.response.warnings

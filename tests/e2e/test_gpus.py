@@ -12,6 +12,7 @@ from gpus import (
     HOST,
     NO_PERMISSION,
     NOT_AVAILABLE,
+    UNKNOWN_ERROR,
     WITH_MIG,
     start,
 )
@@ -104,6 +105,56 @@ def test_a_stranger_on_a_claimed_device_gets_nothing_powered_off(up, opener, tmp
     stays(lambda: cluster.power() == ["on", "on"] and not cluster.events("FENCE_STARTED"), 1)
     kill(stranger)
     assert cluster.ended("job")["state"] == "CANCELLED"
+
+
+@pytest.mark.parametrize("heir", [True, False], ids=["kept-by-a-child", "kept-by-the-driver"])
+def test_a_strangers_old_leak_fails_no_job(driver, up, heir):
+    cluster = up(1)
+    pid = driver.stranger("leak", (0, "compute", GIB), fork=heir)
+    if not heir:
+        driver.set("slow")
+        driver.reap(pid)
+    job = cluster.json("run", "--nodes", "node1", "--", "true")["job"]
+    assert job["state"] == "SUCCEEDED" and receipt_of(job)["warnings"] == []
+
+
+def test_a_leak_of_a_process_that_the_keeper_never_saw_is_not_gone(driver, cluster):
+    driver.stranger("leak", (0, "compute", GIB), fork=True)
+    driver.set("slow")
+    cluster.shell("train", driver.command("train", (0, "compute", GIB), stay=False) + "; true")
+    until(lambda: cluster.job("train")["parts"][0]["outcome"] == "STUCK")
+    stays(lambda: cluster.job("train")["state"] == "CANCELLING", 6)
+    driver.recover()
+    gone(cluster, "train")
+
+
+class TestALibraryThatKeepsFailing:
+    @pytest.fixture
+    def cluster(self, driver, up):
+        return up(1, fallback="stop", kill_timeout="500ms", fence_delay=0)
+
+    def test_a_cpu_job_keeps_its_exit_code_and_its_neighbour(self, driver, cluster):
+        neighbour = start(cluster, driver, "train", (0, "compute", GIB))
+        driver.fail("Init", UNKNOWN_ERROR)
+        Exec("--", "true", env=cluster.socket("node1")).end(0)
+        Exec("--standalone", "--kill-timeout", "500ms", "--", "sh", "-c", "exit 3").end(3)
+        cluster("run", "--nodes", "node1", "--", "true")
+        assert cluster.power() == ["on"] and cluster.node("node1")["reusable"]
+        os.kill(neighbour, 0)
+
+    def test_a_claim_that_was_never_used_powers_nothing_off(self, driver, cluster):
+        cluster.start("idle", gpus="0")
+        driver.fail("Init", UNKNOWN_ERROR)
+        [check] = checks(receipt_of(cluster.cancel("idle", code=4)), "gpu:")
+        assert check["neverSeen"]
+        stays(lambda: cluster.power() == ["on"] and cluster.node("node1")["reusable"], 1)
+
+    @pytest.mark.parametrize("code", [UNKNOWN_ERROR, CRASH])
+    def test_a_job_that_was_seen_on_the_gpu_gets_its_node_fenced(self, driver, cluster, code):
+        start(cluster, driver, "train", (0, "compute", GIB))
+        driver.fail("Init", code)
+        cluster("cancel", "train", "--detach")
+        assert cluster.ended("train")["parts"][0]["outcome"] == "FENCED"
 
 
 class TestClaims:

@@ -2,7 +2,10 @@
 
 from pathlib import Path
 
+import pytest
+from faults import run
 from gpus import (
+    DRIVER_NOT_LOADED,
     GIB,
     HANG,
     NOT_AVAILABLE,
@@ -15,6 +18,56 @@ from harness import PATIENCE, pause, resume, until
 
 def holders(response, *fields):
     return sorted(tuple(holder.get(field) for field in fields) for holder in response["holders"])
+
+
+@pytest.fixture(autouse=True)
+def plug(confined_root):
+    """Empties the PCI bus. plug(address, vendor, class) puts a device on it."""
+    bus = Path("/sys/bus/pci/devices")
+    run("mount", "-t", "tmpfs", "none", bus)
+
+    def add(address, vendor, kind):
+        (bus / address).mkdir()
+        (bus / address / "vendor").write_text(f"{vendor:#06x}\n")
+        (bus / address / "class").write_text(f"{kind:#08x}\n")
+
+    yield add
+    run("umount", bus)
+
+
+class TestWhatItCannotSee:
+    def test_nvidia_gpus_without_the_library(self, up, plug):
+        cluster = up(1)
+        plug("0000:03:00.0", 0x1A03, 0x030000)  # A server's console.
+        plug("0000:00:02.0", 0x8086, 0x030000)  # A desktop's.
+        plug("0000:05:00.0", 0x10DE, 0x068000)  # An NVSwitch.
+        cluster("who")
+        plug("0000:17:00.0", 0x10DE, 0x030200)
+        assert "no driver to ask" in cluster("who", code=4).stderr
+        assert list(cluster.json("who", code=4)["errors"]) == ["node1"]
+
+    @pytest.mark.parametrize(
+        "vendor, kind", [(0x1002, 0x038000), (0x1002, 0x120000), (0x8086, 0x030000)]
+    )
+    def test_other_makers_gpus(self, driver, up, plug, vendor, kind):
+        cluster = up(1)
+        pid = driver.stranger("loose", (0, "compute", GIB))
+        plug("0000:29:00.0", vendor, kind)
+        done = cluster("who", code=4)
+        assert str(pid) in done.stdout and "another maker's GPU (0000:29:00.0)" in done.stderr
+        findings = cluster.json("doctor", code=None)["findings"]
+        assert [one["severity"] for one in findings if one["check"] == "gpu"] == ["WARNING"]
+
+    def test_a_pid_namespace_a_missing_gpu_and_no_driver(self, driver, up, plug):
+        cluster = up(1)  # Like every test, it is in a PID namespace.
+        assert "PID namespace" in cluster("who", "--device", "/dev/full", code=4).stderr
+        plug("0000:17:00.0", 0x10DE, 0x030200)
+        plug("0000:18:00.0", 0x10DE, 0x030000)
+        assert "PID namespace" in cluster("who", code=4).stderr
+        driver.devices("GPU-a -1 9")
+        assert "1 of 2 NVIDIA GPUs" in cluster("who", code=4).stderr
+        driver.fail("Init", DRIVER_NOT_LOADED)
+        assert "NVML error 9" in cluster("who", code=4).stderr
 
 
 class TestWho:

@@ -1,0 +1,77 @@
+#include "agent/resources/process_walk.h"
+
+#include <algorithm>
+#include <numeric>
+#include <set>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
+#include "common/os/files.h"
+#include "common/os/pid_counter.h"
+#include "common/os/system.h"
+
+namespace allstop::resources {
+namespace {
+
+// For the rounds after the first.
+constexpr absl::Duration kPatience = absl::Seconds(1);
+// Beyond this many, listing /proc is quicker than trying each new pid.
+constexpr pid_t kMostTried = 256;
+
+}  // namespace
+
+absl::StatusOr<std::vector<pid_t>> AllPids() {
+  ASSIGN_OR_RETURN(const std::vector<std::string> names, ListDirectory("/proc"));
+  std::vector<pid_t> pids = ParsePids(absl::StrJoin(names, " "));
+  std::erase(pids, getpid());
+  std::sort(pids.begin(), pids.end());
+  return pids;
+}
+
+std::optional<ProcessId> LiveProcess(pid_t pid) {
+  const std::string status = ReadFile(absl::StrCat("/proc/", pid, "/status")).value_or("");
+  for (absl::string_view line : absl::StrSplit(status, '\n')) {
+    pid_t leader = 0;
+    if (absl::ConsumePrefix(&line, "Tgid:") && absl::SimpleAtoi(line, &leader) &&
+        LiveThread(leader)) {
+      return IdOf(leader);
+    }
+  }
+  return std::nullopt;
+}
+
+absl::StatusOr<bool> WalkProcesses(const std::function<bool(const ProcessId&)>& visit) {
+  std::set<ProcessId> visited = {IdOf(getpid()).value_or(ProcessId())};
+  std::set<pid_t> listed;
+  std::optional<pid_t> reached;
+  for (std::optional<BootTime> give_up; !give_up || BootNow() < *give_up;) {
+    // The kernel's counter names the newcomers exactly, which keeps a round short enough to end
+    // cleanly on a busy machine. It also shows those that have come and gone between two rounds.
+    const std::optional<pid_t> last = LastPid();
+    const bool counted = reached && last && *last >= *reached && *last - *reached <= kMostTried;
+    std::vector<pid_t> pids;
+    if (counted) {
+      pids.resize(*last - *reached);
+      std::iota(pids.begin(), pids.end(), *reached + 1);
+    } else {
+      if (reached && last && *last < *reached) listed.clear();  // Pids are being used again.
+      ASSIGN_OR_RETURN(pids, AllPids());
+      std::erase_if(pids, [&](pid_t pid) { return !listed.insert(pid).second; });
+    }
+    // A listing takes time, so it may miss a process that forks and exits meanwhile. It can only
+    // be the last round where there is no counter.
+    bool clean = counted || (give_up && !last);
+    for (const pid_t pid : pids) {
+      const std::optional<ProcessId> process = LiveProcess(pid);
+      if (!process || (visited.insert(*process).second && !visit(*process))) clean = false;
+    }
+    if (clean) return true;
+    reached = last;
+    if (!give_up) give_up = BootNow() + kPatience;
+  }
+  return false;
+}
+
+}  // namespace allstop::resources

@@ -1,0 +1,84 @@
+#include "agent/resources/suspects.h"
+
+#include <algorithm>
+#include <array>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
+#include "agent/resources/open_files.h"
+#include "common/os/users.h"
+
+namespace allstop::resources {
+namespace {
+
+// Logging in starts these under the user's account, and the user may not inspect them. They do no
+// job's work themselves, and what they start is looked at like any other process.
+bool IsPartOfALogin(const std::string& name) {
+  const std::array names = {"sshd",     "sshd-session", "systemd",
+                            "(sd-pam)", "ssh-agent",    "gpg-agent"};
+  return std::find(names.begin(), names.end(), name) != names.end();
+}
+
+bool IsAnotherSchedulers(pid_t pid) {
+  const std::string groups = ReadProc(pid, "cgroup");
+  const bool scheduled =
+      absl::StrContains(groups, "kubepods") ||
+      (absl::StrContains(groups, "/slurm") && absl::StrContains(groups, "/job_"));
+  return scheduled && groups != ReadProc(getpid(), "cgroup");
+}
+
+bool IsFromAnOpenEngine(pid_t pid) {
+  const std::string container = ContainerOf(pid);
+  const std::array sockets = {"/run/docker.sock", "/run/podman/podman.sock"};
+  return !container.empty() && container != ContainerOf(getpid()) &&
+         std::any_of(sockets.begin(), sockets.end(),
+                     [](const char* path) { return access(path, W_OK) == 0; });
+}
+
+}  // namespace
+
+Suspects::Suspects(const wire::HelperRequest& request, uint64_t start_ticks)
+    : own_(request.pids().begin(), request.pids().end()),
+      job_id_(request.job_id()),
+      start_ticks_(start_ticks),
+      uid_(request.holding().has_account() ? request.holding().account().uid() : getuid()) {}
+
+bool Suspects::Include(pid_t pid) const {
+  if (own_.contains(pid)) return true;
+  const std::optional<ProcessStat> stat = ReadProcessStat(pid);
+  if (!stat || stat->start_ticks < start_ticks_) return false;
+  if (IsPartOfALogin(stat->name) || WatchesGpus(stat->name)) return false;
+  if (const std::string job = JobInEnvironment(pid); !job.empty()) return job == job_id_;
+  if (IsAnotherSchedulers(pid)) return false;
+  const std::optional<Credentials> owner = CredentialsOfProcess(pid);
+  // Root can become any account.
+  return uid_ == 0 || (owner && owner->uid == uid_) || IsFromAnOpenEngine(pid);
+}
+
+// Docker, Podman, containerd and CRI-O all put a container's id in the name of its cgroup, as in
+// "docker/ID" or "libpod-ID.scope".
+std::string ContainerOf(pid_t pid) {
+  const std::string groups = ReadProc(pid, "cgroup");
+  std::string id;
+  for (const absl::string_view name : absl::StrSplit(groups, absl::ByAnyChar("/\n"))) {
+    if (absl::StrContains(name, "-conmon-")) continue;
+    for (const absl::string_view word : absl::StrSplit(name, absl::ByAnyChar("-.:"))) {
+      if (word.size() == 64 && std::all_of(word.begin(), word.end(), absl::ascii_isxdigit)) {
+        id = std::string(word);
+      }
+    }
+  }
+  return id;
+}
+
+std::string JobInEnvironment(pid_t pid) {
+  const std::string environment = ReadProc(pid, "environ");
+  for (absl::string_view setting : absl::StrSplit(environment, '\0')) {
+    if (absl::ConsumePrefix(&setting, "ALLSTOP_JOB_ID=")) return std::string(setting);
+  }
+  return "";
+}
+
+}  // namespace allstop::resources
