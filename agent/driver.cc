@@ -5,6 +5,7 @@
 #include "agent/core/records.h"
 #include "common/os/log_fields.h"
 #include "common/os/system.h"
+#include "common/text/utf8.h"
 
 namespace allstop::agent {
 
@@ -92,6 +93,7 @@ void Driver::OnQuestion(const wire::Question& question) {
   Subscription work = hooks_.on_question(question, [this, id](wire::Answer answer) {
     wire::LinkRequest message;
     answer.set_id(id);
+    if (!answer.error().empty()) answer.set_error(AsUtf8(answer.error()));
     *message.mutable_answer() = std::move(answer);
     link_->Write(message);
     questions_.extract(id);

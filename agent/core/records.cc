@@ -2,6 +2,7 @@
 
 #include "absl/strings/strip.h"
 #include "common/text/names.h"
+#include "common/text/utf8.h"
 
 namespace allstop::agent {
 namespace {
@@ -20,7 +21,7 @@ Shelf::Entry Part::Pack() const {
 
 Part Part::Unpack(const std::string& packed) {
   Part part;
-  ALLSTOP_CHECK(part.record.ParseFromString(packed));
+  ALLSTOP_CHECK(ParseMending(packed, part.record));
   return part;
 }
 

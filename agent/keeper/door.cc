@@ -69,7 +69,7 @@ Environment Door::Furnish(const Environment& environment,
   if (!listener_.valid()) return additions;
   const std::string* outer = Find(environment, kDoorsVariable);
   additions[kDoorsVariable] = setup_.door_directory();
-  if (outer != nullptr) absl::StrAppend(&additions[kDoorsVariable], ":", Printable(*outer));
+  if (outer != nullptr) absl::StrAppend(&additions[kDoorsVariable], ":", *outer);
   return additions;
 }
 
@@ -190,7 +190,7 @@ void Door::OnGreeting(Visitor& visitor, const wire::Greeting& greeting) {
     holdings_.SetJob(std::move(job));
     for (const auto& [name, value] : Furnish(EnvironmentOf(greeting.surroundings()),
                                              {greeting.shims().begin(), greeting.shims().end()})) {
-      if (IsUtf8(value)) (*response.mutable_environment())[name] = value;
+      (*response.mutable_environment())[name] = value;
     }
   }
   SendPacket(visitor.socket, response);

@@ -6,6 +6,7 @@
 #include "common/os/system.h"
 #include "common/part/door.h"
 #include "common/text/duration.h"
+#include "common/text/utf8.h"
 
 namespace allstop::agent {
 
@@ -53,7 +54,7 @@ std::optional<absl::StatusOr<wire::HelperResponse>> HelperRun::Result() const {
   std::string bytes(std::clamp<off_t>(size, 0, kLargest), '\0');
   wire::HelperResponse response;
   if (pread(output_.get(), bytes.data(), bytes.size(), 0) != size ||
-      !response.ParseFromString(bytes) || !response.has_check()) {
+      !ParseMending(bytes, response) || !response.has_check()) {
     return absl::AbortedError("allstop-helper ended without an answer");
   }
   return response;

@@ -3,6 +3,7 @@
 #include <grp.h>
 #include <pwd.h>
 
+#include "common/jobs/command.h"
 #include "common/os/system.h"
 #include "common/part/door.h"
 #include "common/text/printable.h"
@@ -24,7 +25,8 @@ Credentials CredentialsOf(const passwd& account) {
 
 }  // namespace
 
-absl::StatusOr<SpawnOptions> PlanLaunch(const v1::Command& command) {
+absl::StatusOr<SpawnOptions> PlanLaunch(const v1::Command& given) {
+  ASSIGN_OR_RETURN(const v1::Command command, Unescaped(given));
   SpawnOptions options{.argv = {command.argv().begin(), command.argv().end()}};
   Environment environment;
   for (const char* name : {"PATH", "LANG"}) {

@@ -7,7 +7,7 @@
 namespace allstop::agent {
 
 // The program, user, environment and directory with which a part's command starts.
-absl::StatusOr<SpawnOptions> PlanLaunch(const v1::Command& command);
+absl::StatusOr<SpawnOptions> PlanLaunch(const v1::Command& given);
 
 // The same, for the programs that stop the part's resources.
 wire::Holdings DescribeJob(const SpawnOptions& options);

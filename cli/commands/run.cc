@@ -4,6 +4,7 @@
 #include "cli/commands/commands.h"
 #include "cli/output/receipt.h"
 #include "cli/output/terminal.h"
+#include "common/jobs/command.h"
 #include "common/jobs/outcome.h"
 #include "common/os/system.h"
 #include "common/text/duration.h"
@@ -102,6 +103,7 @@ void DrainLogs(Session& session, const LogFollower& logs, bool head_answers) {
 Result Run(const Context& context, RunOptions options) {
   Session& session = context.session;
   v1::RunJobRequest& request = options.request;
+  RETURN_IF_ERROR(EscapeIfNeeded(*request.mutable_command()));
   const bool named = !request.job_id().empty();
   if (!named) request.set_job_id("job-" + RandomHex(5));
   request.set_request_id(RandomHex(16));

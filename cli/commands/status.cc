@@ -4,6 +4,7 @@
 #include "cli/commands/commands.h"
 #include "cli/output/receipt.h"
 #include "cli/output/terminal.h"
+#include "common/jobs/command.h"
 #include "common/text/event_line.h"
 #include "common/text/host_range.h"
 
@@ -31,7 +32,8 @@ Result Status(const Context& context, const std::string& id) {
                                 job.node_set().empty() ? "" : ", in the set ", job.node_set())}};
   const auto add_word = [](std::string* out, const std::string& word) { *out += ShellWord(word); };
   if (job.has_command()) {
-    facts.push_back({"command:", absl::StrJoin(job.command().argv(), " ", add_word)});
+    const v1::Command command = Unescaped(job.command()).value_or(job.command());
+    facts.push_back({"command:", absl::StrJoin(command.argv(), " ", add_word)});
   }
   if (!job.spec().labels().empty()) facts.push_back({"labels:", ShowLabels(job.spec().labels())});
   Print(absl::StrCat(Receipt(job), "\n", Table(facts, "  ")));

@@ -11,6 +11,7 @@
 #include "common/text/host_range.h"
 #include "common/text/names.h"
 #include "common/text/printable.h"
+#include "common/text/utf8.h"
 #include "google/protobuf/struct.pb.h"
 
 namespace allstop::cli {
@@ -245,7 +246,7 @@ Result LocalStatus(const std::string& directory, bool json) {
     auto& node = *nodes.add_values()->mutable_struct_value()->mutable_fields();
     node["name"].set_string_value(name);
     node["agentPid"] = PidValue(agent.pid());
-    node["socket"].set_string_value(layout.AgentSocket(name));
+    node["socket"].set_string_value(AsUtf8(layout.AgentSocket(name)));
     node["power"].set_string_value(power);
     rows.push_back({name, ShowPid(agent.pid()), power, agent.log});
   }

@@ -1,5 +1,7 @@
 #include "cli/syntax/command_line.h"
 
+#include <array>
+
 #include "absl/strings/match.h"
 #include "cli/syntax/invocation.h"
 #include "common/text/printable.h"
@@ -17,6 +19,21 @@ std::string CommandName(const std::vector<std::string>& arguments) {
   return "";
 }
 
+// Most options go into the API's strings. These name files, or are escaped with a job's command.
+bool TakesAnyBytes(absl::string_view option) {
+  const std::array options = {"--chdir", "--config", "--dir", "--env", "--hostfile"};
+  return std::find(options.begin(), options.end(), option) != options.end();
+}
+
+absl::Status CheckUtf8(const std::vector<std::string>& words) {
+  for (size_t i = 0; i < words.size(); ++i) {
+    const std::string& word = words[i];
+    if (IsUtf8(word) || TakesAnyBytes(word.substr(0, word.find('=')))) continue;
+    if (i == 0 || !TakesAnyBytes(words[i - 1])) return Invalid(Quote(word), " is not UTF-8");
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 Outcome RunCommandLine(std::vector<std::string> arguments) {
@@ -25,9 +42,9 @@ Outcome RunCommandLine(std::vector<std::string> arguments) {
   const Codes usage_codes = takes_command || name == "wait" ? Codes::kOfTheJob : Codes::kPlain;
   const auto dashes =
       takes_command ? std::find(arguments.begin(), arguments.end(), "--") : arguments.end();
-  // The command of `exec` goes into no message, so it may be any bytes.
-  for (auto word = arguments.begin(); word != (name == "exec" ? dashes : arguments.end()); ++word) {
-    if (!IsUtf8(*word)) return {Invalid(Quote(*word), " is not UTF-8"), usage_codes};
+  if (name != "backup" && name != "restore") {  // These take nothing but files.
+    const absl::Status status = CheckUtf8({arguments.begin(), dashes});
+    if (!status.ok()) return {status, usage_codes};
   }
   // A job's command never goes through the parser, which gives meaning to brackets.
   std::vector<std::string> command;

@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "common/text/printable.h"
+#include "common/text/utf8.h"
 
 namespace allstop {
 namespace {
@@ -79,7 +80,7 @@ v1::Cause MakeCause(v1::Cause::Kind kind, const std::string& node, const std::st
   v1::Cause cause;
   cause.set_kind(kind);
   cause.set_node(node);
-  cause.set_reason(reason);
+  cause.set_reason(AsUtf8(reason));
   *cause.mutable_time() = ToProto(time);
   return cause;
 }
@@ -140,7 +141,7 @@ void AddCheck(v1::Receipt& receipt, const std::string& resource, v1::Check::Resu
   v1::Check& check = *receipt.add_checks();
   check.set_resource(resource);
   check.set_result(result);
-  check.set_detail(detail);
+  check.set_detail(AsUtf8(detail));
 }
 
 void AddWarning(v1::Receipt& receipt, absl::string_view warning) {

@@ -7,6 +7,7 @@
 #include <cerrno>
 
 #include "common/os/files.h"
+#include "common/text/utf8.h"
 
 namespace allstop {
 namespace {
@@ -92,7 +93,7 @@ Received ReceivePacket(const Fd& socket, Message& message) {
   std::string packet(size, '\0');
   const bool whole = Receive(socket, packet.data(), packet.size(), 0) == size &&
                      packet[0] == kMarker &&
-                     message.ParseFromArray(&packet[1], static_cast<int>(size - 1));
+                     ParseMending(absl::string_view(packet).substr(1), message);
   return whole ? Received::kMessage : Received::kClosed;
 }
 

@@ -1,6 +1,7 @@
 #include "common/store/journal.h"
 
 #include "common/text/printable.h"
+#include "common/text/utf8.h"
 
 namespace allstop {
 namespace {
@@ -39,7 +40,8 @@ std::optional<Changes> Journal::TakeWrite(AwakeTime now) {
 
 void Journal::OnWritten(const absl::Status& status, AwakeTime now) {
   ALLSTOP_CHECK(under_way_.has_value());
-  error_ = status;
+  // It may quote a path, and goes into messages.
+  error_ = WithReason({status.code(), AsUtf8(status.message())}, ReasonOf(status));
   if (status.ok()) {
     stored_ = under_way_->revision;
   } else {
@@ -57,7 +59,7 @@ absl::Status WriteNow(Store& store, Journal& journal) {
 }
 
 absl::Status ParseRecord(const std::string& key, const std::string& value, Message& record) {
-  if (record.ParseFromString(value)) return absl::OkStatus();
+  if (ParseMending(value, record)) return absl::OkStatus();
   return absl::DataLossError(absl::StrCat("the stored record ", Quote(key), " is damaged"));
 }
 

@@ -1,6 +1,7 @@
 #include "head/core/jobs.h"
 
 #include "absl/strings/match.h"
+#include "common/jobs/command.h"
 #include "common/jobs/outcome.h"
 #include "common/jobs/policy.h"
 #include "common/jobs/requests.h"
@@ -43,11 +44,12 @@ absl::StatusOr<CheckedSpec> CheckSpec(const v1::JobSpec& given) {
   return checked;
 }
 
-absl::Status CheckCommand(const v1::Command& command) {
-  if (command.argv().empty() || command.argv(0).empty()) return Invalid("the command is empty");
-  if (command.ByteSizeLong() > kMaxCommandBytes) {
+absl::Status CheckCommand(const v1::Command& given) {
+  if (given.argv().empty() || given.argv(0).empty()) return Invalid("the command is empty");
+  if (given.ByteSizeLong() > kMaxCommandBytes) {
     return Invalid("the command and its environment are larger than 1 MiB");
   }
+  ASSIGN_OR_RETURN(const v1::Command command, Unescaped(given));
   std::vector<absl::string_view> texts = {command.working_directory(), command.user()};
   texts.insert(texts.end(), command.argv().begin(), command.argv().end());
   for (const auto& variable : command.environment()) {
