@@ -1,6 +1,7 @@
 #include "agent/config.h"
 
 #include "absl/strings/match.h"
+#include "agent/logs/log_budget.h"
 #include "common/config/config.h"
 #include "common/config/daemon.h"
 #include "common/os/cgroup.h"
@@ -8,6 +9,7 @@
 #include "common/os/system.h"
 #include "common/part/files.h"
 #include "common/text/names.h"
+#include "common/text/utf8.h"
 
 namespace allstop::agent {
 namespace {
@@ -38,6 +40,9 @@ absl::StatusOr<AgentConfig> AgentConfig::Load(const std::string& path) {
   }
   config.boot_id_file = file.Path("boot_id_file", kKernelBootIdFile);
   config.log_limit_bytes = file.Integer("log_limit_bytes", 16 << 20, 1024, int64_t{1} << 40);
+  config.log_total_bytes =
+      file.Integer("log_total_bytes", std::max(kUsualLogTotalBytes, 4 * config.log_limit_bytes),
+                   1 << 20, int64_t{1} << 50);
   config.retention = file.Duration("retention", kUsualRetention);
   config.tls = TlsFiles::Read(file);
   config.limits = rpc::Limits::Read(file);
@@ -57,7 +62,8 @@ absl::StatusOr<Settings> AgentConfig::MakeSettings() const {
                     .address = advertise,
                     .cgroup_parent = cgroup,
                     .has_standby_heads = heads.size() > 1};
-  ASSIGN_OR_RETURN(settings.boot_id, ReadWord(boot_id_file));
+  ASSIGN_OR_RETURN(const std::string boot_id, ReadWord(boot_id_file));
+  settings.boot_id = AsUtf8(boot_id);
   if (settings.boot_id.empty()) return Invalid(boot_id_file, " is empty");
   if (containment == "subreaper") {
     settings.cgroup_parent.clear();

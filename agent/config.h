@@ -51,6 +51,7 @@ struct AgentConfig {
   std::string socket;
   std::string boot_id_file;
   int64_t log_limit_bytes = 0;
+  int64_t log_total_bytes = 0;
   absl::Duration retention;
   TlsFiles tls;
   rpc::Limits limits;

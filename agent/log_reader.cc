@@ -25,6 +25,14 @@ wire::Answer MakeAnswer(const absl::StatusOr<wire::LogAnswer>& chunk) {
   return answer;
 }
 
+// Clients see a gap by the offset of the data after it, so one at the very end has to be an error.
+absl::StatusOr<wire::LogAnswer> Read(const std::string& directory, const v1::LogPosition& position,
+                                     bool more_may_come) {
+  ASSIGN_OR_RETURN(wire::LogAnswer chunk, ReadLog(directory, position));
+  if (more_may_come || !chunk.data().empty() || chunk.offset() == position.offset()) return chunk;
+  return Refused("it was dropped to make room on the node's disk");
+}
+
 }  // namespace
 
 struct LogReader::Reading {
@@ -64,7 +72,7 @@ void LogReader::ReadIfDue(const std::shared_ptr<Reading>& reading) {
     // The watch comes before the read, so that no write falls in between.
     const bool watched =
         wait && inotify_add_watch(inotify_.get(), directory.c_str(), IN_MODIFY | IN_ONESHOT) >= 0;
-    driver_.loop().Post([wait, weak, writes, watched, chunk = ReadLog(directory, position)] {
+    driver_.loop().Post([wait, weak, writes, watched, chunk = Read(directory, position, wait)] {
       const std::shared_ptr<Reading> alive = weak.lock();
       if (!alive) return;
       if (!wait || !chunk.ok() || !chunk->data().empty()) return alive->reply(MakeAnswer(chunk));

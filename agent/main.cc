@@ -10,6 +10,7 @@
 #include "agent/diagnosis.h"
 #include "agent/holder_finder.h"
 #include "agent/log_reader.h"
+#include "agent/log_trimmer.h"
 #include "agent/metrics.h"
 #include "agent/peers/job_api.h"
 #include "agent/preemption_watcher.h"
@@ -96,6 +97,7 @@ absl::Status Run(EventLoop& loop, const DaemonFlags& flags) {
   Peers peers(driver);
   Courier courier(driver, peers);
   LogReader logs(driver);
+  LogTrimmer trimmer(driver);
   HolderFinder holders(driver);
   PreemptionWatcher preemption(driver);
   ASSIGN_OR_RETURN(const Subscription metrics, ServeMetrics(driver, preemption));

@@ -70,6 +70,7 @@ void AdoptUnrecorded(State& state, const std::vector<std::string>& names) {
 }
 
 void OnWritten(State& state, const absl::Status& status) {
+  if (status.ok() != state.journal.error().ok()) HeartbeatSoon(state);
   state.journal.OnWritten(status, state.clock.now());
 }
 

@@ -32,6 +32,7 @@ wire::Heartbeat MakeHeartbeat(const State& state) {
   *heartbeat.mutable_sent_at() = ToProto(state.now.boot);
   heartbeat.set_terms_version(state.link.terms_version);
   heartbeat.set_preempted(state.preempted);
+  heartbeat.set_store_error(MessageOf(state.journal.error()));
   return heartbeat;
 }
 

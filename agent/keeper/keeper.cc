@@ -174,7 +174,8 @@ absl::StatusOr<std::vector<LogWriter>> Keeper::OpenLogs() const {
   std::vector<LogWriter> logs;
   for (const auto stream : {v1::LogPosition::STDOUT, v1::LogPosition::STDERR}) {
     ASSIGN_OR_RETURN(LogWriter log,
-                     LogWriter::Open(setup_.directory(), stream, setup_.log_limit_bytes()));
+                     LogWriter::Open(setup_.directory(), stream, setup_.log_limit_bytes(),
+                                     LogBudget(DirectoryOf(DirectoryOf(setup_.directory())))));
     logs.push_back(std::move(log));
   }
   return logs;

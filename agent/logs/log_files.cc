@@ -2,12 +2,11 @@
 
 #include <sys/stat.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
-#include <set>
 
-#include "absl/strings/numbers.h"
-#include "absl/strings/strip.h"
+#include "agent/logs/segments.h"
 #include "common/os/files.h"
 
 namespace allstop::agent {
@@ -15,41 +14,31 @@ namespace {
 
 constexpr size_t kChunkBytes = 64 << 10;
 
+// Output is dropped a segment at a time, so these are small, unless there would be very many.
+constexpr int64_t kUsualSegmentBytes = 1 << 20;
+constexpr int64_t kMostSegments = 64;
+
 std::string StemOf(const std::string& directory, v1::LogPosition::Stream stream) {
-  return directory + (stream == v1::LogPosition::STDERR ? "/stderr." : "/stdout.");
-}
-
-std::set<int64_t> SegmentStarts(const std::string& stem) {
-  const std::string directory = DirectoryOf(stem);
-  std::set<int64_t> starts;
-  for (const std::string& name : ListDirectory(directory).value_or(std::vector<std::string>())) {
-    const std::string path = absl::StrCat(directory, "/", name);
-    absl::string_view rest = path;
-    if (int64_t start = 0; absl::ConsumePrefix(&rest, stem) && absl::SimpleAtoi(rest, &start)) {
-      starts.insert(start);
-    }
-  }
-  return starts;
-}
-
-int64_t SegmentSize(const std::string& stem, int64_t start) {
-  struct stat info {};
-  return stat(absl::StrCat(stem, start).c_str(), &info) == 0 ? info.st_size : 0;
+  return directory + (stream == v1::LogPosition::STDERR ? kStderrStem : kStdoutStem);
 }
 
 }  // namespace
 
 absl::StatusOr<LogWriter> LogWriter::Open(const std::string& directory,
-                                          v1::LogPosition::Stream stream, int64_t limit_bytes) {
+                                          v1::LogPosition::Stream stream, int64_t limit_bytes,
+                                          std::optional<LogBudget> budget) {
   LogWriter writer;
   writer.stem_ = StemOf(directory, stream);
-  writer.segment_limit_ = std::max<int64_t>(limit_bytes / 2, 1);
+  writer.limit_ = limit_bytes;
+  writer.segment_limit_ = std::clamp<int64_t>(
+      limit_bytes / 2, 1, std::max(kUsualSegmentBytes, limit_bytes / kMostSegments));
+  writer.budget_ = std::move(budget);
   const std::string fifo = writer.stem_ + "fifo";
   if (mkfifo(fifo.c_str(), 0600) != 0 && errno != EEXIST) return ErrnoError("mkfifo " + fifo);
   ASSIGN_OR_RETURN(writer.fifo_, allstop::Open(fifo, O_RDWR | O_NONBLOCK));
-  if (const std::set<int64_t> starts = SegmentStarts(writer.stem_); !starts.empty()) {
-    writer.segment_start_ = *starts.rbegin();
-    writer.segment_size_ = SegmentSize(writer.stem_, writer.segment_start_);
+  if (const std::vector<Segment> segments = SegmentsOf(writer.stem_); !segments.empty()) {
+    writer.segment_start_ = segments.back().start;
+    writer.segment_size_ = segments.back().size;
   }
   return writer;
 }
@@ -77,47 +66,65 @@ void LogWriter::CopyAll() {
 
 void LogWriter::Append(absl::string_view data) {
   while (!data.empty()) {
-    if (segment_size_ >= segment_limit_) {
-      for (const int64_t start : SegmentStarts(stem_)) {
-        if (start < segment_start_) unlink(absl::StrCat(stem_, start).c_str());
-      }
-      segment_start_ += std::exchange(segment_size_, 0);
-      segment_.Close();
-    }
-    if (!segment_.valid()) {
-      absl::StatusOr<Fd> opened =
-          allstop::Open(absl::StrCat(stem_, segment_start_), O_WRONLY | O_CREAT | O_APPEND);
-      if (!opened.ok()) return;
-      segment_ = *std::move(opened);
-    }
+    if (segment_size_ >= segment_limit_) StartSegment(segment_start_ + segment_size_);
     const absl::string_view piece = data.substr(0, segment_limit_ - segment_size_);
-    const ssize_t written = write(segment_.get(), piece.data(), piece.size());
-    if (written <= 0) return;
-    segment_size_ += written;
-    data.remove_prefix(written);
+    const int64_t end = segment_start_ + segment_size_ + std::ssize(piece);
+    if ((!budget_ || budget_->Take(std::ssize(piece))) && Write(piece)) {
+      segment_size_ += std::ssize(piece);
+    } else {
+      StartSegment(end);  // The gap tells readers how much they have missed.
+    }
+    data.remove_prefix(piece.size());
+  }
+}
+
+bool LogWriter::Write(absl::string_view piece) {
+  const auto open = [&] {
+    const int create = segment_size_ == 0 ? O_CREAT : 0;
+    return allstop::Open(absl::StrCat(stem_, segment_start_), O_WRONLY | O_APPEND | create);
+  };
+  absl::StatusOr<Fd> segment = open();
+  if (absl::IsNotFound(segment.status())) {  // It has been dropped to make room.
+    StartSegment(segment_start_ + segment_size_);
+    segment = open();
+  }
+  return segment.ok() && WriteAll(segment->get(), piece).ok();
+}
+
+// Also removes what the stream's limit leaves no room for once the new segment is full.
+void LogWriter::StartSegment(int64_t start) {
+  segment_start_ = start;
+  segment_size_ = 0;
+  MarkOffset(stem_, start);
+  int64_t kept = segment_limit_;
+  const std::vector<Segment> segments = SegmentsOf(stem_);
+  for (auto segment = segments.rbegin(); segment != segments.rend(); ++segment) {
+    if (segment->start >= start) continue;
+    kept += segment->size;
+    if (kept > limit_ || segment->size == 0) unlink(segment->path().c_str());
   }
 }
 
 absl::StatusOr<wire::LogAnswer> ReadLog(const std::string& directory,
                                         const v1::LogPosition& position) {
-  const std::string stem = StemOf(directory, position.stream());
-  const std::set<int64_t> starts = SegmentStarts(stem);
+  const std::vector<Segment> segments = SegmentsOf(StemOf(directory, position.stream()));
   wire::LogAnswer answer;
   answer.set_offset(position.offset());
-  if (starts.empty()) return answer;
-  answer.set_end_offset(*starts.rbegin() + SegmentSize(stem, *starts.rbegin()));
-  answer.set_offset(std::max(position.offset(), *starts.begin()));
+  if (segments.empty()) return answer;
+  answer.set_end_offset(segments.back().end());
+  const auto segment = std::find_if(segments.begin(), segments.end() - 1, [&](const Segment& one) {
+    return one.size > 0 && one.end() > position.offset();
+  });
+  answer.set_offset(std::max(position.offset(), segment->start));
 
-  const int64_t start = *std::prev(starts.upper_bound(answer.offset()));
-  const absl::StatusOr<Fd> segment = Open(absl::StrCat(stem, start), O_RDONLY);
-  if (absl::IsNotFound(segment.status()) && !SegmentStarts(stem).contains(start)) {
-    return ReadLog(directory, position);  // The writer has just dropped it.
-  }
-  RETURN_IF_ERROR(segment.status());
+  const absl::StatusOr<Fd> file = Open(segment->path(), O_RDONLY);
+  if (absl::IsNotFound(file.status())) return ReadLog(directory, position);  // Just dropped.
+  RETURN_IF_ERROR(file.status());
   std::string& data = *answer.mutable_data();
   data.resize(kChunkBytes);
-  const ssize_t count = pread(segment->get(), data.data(), data.size(), answer.offset() - start);
-  if (count < 0) return ErrnoError(absl::StrCat("read ", stem, start));
+  const ssize_t count =
+      pread(file->get(), data.data(), data.size(), answer.offset() - segment->start);
+  if (count < 0) return ErrnoError("read " + segment->path());
   data.resize(count);
   return answer;
 }

@@ -4,6 +4,7 @@
 #include "common/jobs/policy.h"
 #include "common/power/provider.h"
 #include "common/text/host_range.h"
+#include "common/text/printable.h"
 
 namespace allstop::head {
 namespace {
@@ -16,6 +17,12 @@ const Part& PartOn(const State& state, const Node& node, const std::string& job_
 bool IsCandidate(const NodeSet& set, const Node& node) {
   return PowersOff(set.policy()) && !set.fence_blocked && !node.record.relaunched() &&
          node.record.power() != v1::Node::STOPPING;
+}
+
+std::string StoreProblem(const Node& node) {
+  constexpr size_t kLongest = 200;
+  return "the agent cannot record jobs: " +
+         Printable(node.heartbeat.store_error().substr(0, kLongest));
 }
 
 // The message goes after the names of the nodes.
@@ -33,6 +40,9 @@ absl::Status CheckTakeJob(const State& state, const NodeSet& set, const Node& no
   if (IsQuarantined(state, node)) {
     return WithReason(Refused("quarantined until what is stuck there is gone"),
                       reason::kNodeQuarantined);
+  }
+  if (!node.heartbeat.store_error().empty()) {
+    return WithReason(Refused(StoreProblem(node)), reason::kNodeQuarantined);
   }
   return absl::OkStatus();
 }
@@ -130,6 +140,7 @@ std::string ProblemOf(const State& state, const Node& node) {
   if (!IsLive(state, node)) return "the agent is silent";
   if (node.heartbeat.preempted()) return "the cloud has announced a preemption";
   if (IsQuarantined(state, node)) return "quarantined until what is stuck there is gone";
+  if (!node.heartbeat.store_error().empty()) return StoreProblem(node);
   return watch.check_error.empty() ? "" : "the provider check failed: " + watch.check_error;
 }
 
