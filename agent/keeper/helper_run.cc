@@ -43,11 +43,11 @@ absl::Status HelperRun::Start(const wire::HelperRequest& request) {
 
 std::optional<absl::StatusOr<wire::HelperResponse>> HelperRun::Result() const {
   if (!child_) return start_error_;
-  if (!HasExited(child_->pidfd())) {
-    if (BootNow() < deadline_) return std::nullopt;
-    return absl::DeadlineExceededError("no answer within " + ShowDuration(timeout_));
-  }
-  if (absl::Status error = child_->StartError(); !error.ok()) return error;
+  // What a helper wrote before it hung in a driver still counts.
+  const bool hangs = !HasExited(child_->pidfd());
+  if (hangs && BootNow() < deadline_) return std::nullopt;
+  if (absl::Status error = hangs ? absl::OkStatus() : child_->StartError(); !error.ok())
+    return error;
   // The helper may be an ordinary user's, so what it wrote is taken only in a sensible amount.
   constexpr off_t kLargest = 1 << 20;
   const off_t size = lseek(output_.get(), 0, SEEK_END);
@@ -55,6 +55,7 @@ std::optional<absl::StatusOr<wire::HelperResponse>> HelperRun::Result() const {
   wire::HelperResponse response;
   if (pread(output_.get(), bytes.data(), bytes.size(), 0) != size ||
       !ParseMending(bytes, response) || !response.has_check()) {
+    if (hangs) return absl::DeadlineExceededError("no answer within " + ShowDuration(timeout_));
     return absl::AbortedError("allstop-helper ended without an answer");
   }
   return response;

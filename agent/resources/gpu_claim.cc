@@ -370,6 +370,12 @@ class GpuCheck {
     return elsewhere.ok() ? elsewhere : AskTheKernel(elsewhere);
   }
 
+  bool SuspectsCanBeSeen() const {
+    const absl::StatusOr<FileHolders> holders =
+        FindGpuHolders({}, [&](pid_t pid) { return suspects_.Include(pid); });
+    return holders.ok() && CheckComplete(*holders).ok();
+  }
+
   // For a line without a process that has outlasted the drain time. No process that may be the
   // part's work may have its GPU open unlisted. Then it is a stranger's if its pid is older than
   // the part, or if there are enough strangers with the GPU open to keep all such lines listed.
@@ -401,7 +407,7 @@ class GpuCheck {
     }
     if (!held.empty()) return Alive(held);
     RETURN_IF_ERROR(CheckAllListed());
-    if (!ownerless.empty() && HasHadTimeToDrain()) {
+    if (!ownerless.empty() && HasHadTimeToDrain() && SuspectsCanBeSeen()) {
       std::erase_if(ownerless, [&](const Entry& entry) { return IsAStrangersLeak(entry); });
     }
     if (!ownerless.empty()) {

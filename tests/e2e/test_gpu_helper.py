@@ -292,10 +292,16 @@ class TestDeviceFiles:
     def test_a_holder_that_keeps_forking_is_never_gone(self, claim, background, tmp_path):
         (file := tmp_path / "device").touch()
         watch = claim(device=file).start()
-        hop = "$| = 1; open F, $ARGV[0]; print qq(\\n); fork and _exit 0 while -e $ARGV[0]"
+        # The file comes last of so many that a look takes longer than one of these processes lives.
+        hop = """
+            open $others[$_], '<', '/dev/null' for 0..900;
+            open F, '<', $ARGV[0]; dup2(fileno(F), 999); close F;
+            syswrite STDOUT, "\\n";
+            fork and _exit 0 while -e $ARGV[0]
+        """
         background("perl", "-MPOSIX", "-e", hop, file)
         try:
-            assert "GONE" not in [watch() for _ in range(30)]
+            assert "GONE" not in [watch() for _ in range(5)]
         finally:
             file.unlink()
         until(lambda: watch() == "GONE")
