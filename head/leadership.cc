@@ -65,6 +65,7 @@ void Leadership::Stand() {
     authority_agreed_ = fit.ok();
     if (absl::IsFailedPrecondition(fit)) {
       LogError("cannot stand for election: ", fit.message());
+      FlushLog();
       std::_Exit(1);
     }
     loop_.Post([this, result = fit.ok() ? candidate_.Stand() : fit] { OnStood(result); });
@@ -201,9 +202,11 @@ void Leadership::StepDown(const absl::Status& why) {
   environment.push_back(nullptr);
   syscall(SYS_close_range, 3, ~0U, CLOSE_RANGE_CLOEXEC);
   const std::string program = SiblingProgram("allstop-head");
+  FlushLog();
   execle(program.c_str(), program.c_str(), "--config", config_path_.c_str(), nullptr,
          environment.data());
   LogError(ErrnoError("cannot run " + program).message());
+  FlushLog();
   std::_Exit(1);
 }
 

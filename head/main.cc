@@ -61,6 +61,7 @@ void StandForElection(EventLoop& loop, const HeadConfig& config, Leadership& lea
     }
     LogError("cannot lead: ", error.message());
     leadership.Resign();
+    FlushLog();
     std::_Exit(1);
   };
   leadership.Start([&, on_loaded](const etcd::Term& term) {

@@ -1,7 +1,9 @@
 #include "agent/lease/power_switch.h"
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
+#include "common/os/files.h"
 #include "common/os/log.h"
 #include "common/os/process.h"
 
@@ -9,6 +11,7 @@ namespace allstop::agent {
 namespace {
 
 constexpr absl::Duration kProgramTimeout = absl::Minutes(2);
+constexpr size_t kLongestOutput = 2048;
 constexpr absl::Duration kFirstBackoff = absl::Seconds(1);
 constexpr absl::Duration kLongestBackoff = absl::Minutes(1);
 
@@ -36,8 +39,10 @@ void PowerSwitch::RunNext() {
       argv.push_back(absl::StrReplaceAll(word, {{"{instance}", instance_id_}}));
     }
     LogWarning("the head is lost; powering off with: ", absl::StrJoin(argv, " "));
+    // Not to standard error, which would hold the program up if nobody were reading it.
+    output_ = MemoryFile("").value_or(Fd());
     absl::StatusOr<Child> child =
-        Child::Spawn({.argv = argv, .descriptors = {-1, STDERR_FILENO, STDERR_FILENO}});
+        Child::Spawn({.argv = argv, .descriptors = {-1, output_.get(), output_.get()}});
     if (!child.ok()) {
       LogError("cannot power off: ", child.status().message());
       continue;
@@ -58,6 +63,9 @@ void PowerSwitch::OnExit() {
   if (const absl::Status error = child_->StartError(); !error.ok()) {
     LogError("cannot power off: ", error.message());
   }
+  std::string said(kLongestOutput, '\0');
+  said.resize(std::max<ssize_t>(0, pread(output_.get(), said.data(), said.size(), 0)));
+  if (!said.empty()) LogWarning("the power-off program says: ", absl::StripAsciiWhitespace(said));
   exit_watch_ = {};
   child_.reset();
   RunNext();

@@ -36,6 +36,7 @@ class PowerSwitch {
   int next_ = 0;
   absl::Duration backoff_;
   std::optional<Child> child_;
+  Fd output_;
   Subscription exit_watch_;
   Subscription timer_;
 };

@@ -11,6 +11,7 @@
 #include "common/base/version.h"
 #include "common/os/background.h"
 #include "common/os/log.h"
+#include "common/os/stall_watch.h"
 #include "common/os/system.h"
 
 namespace allstop {
@@ -68,6 +69,7 @@ void RunDaemon(int argc, char** argv, const DaemonInfo& info,
       });
   ReserveThread();
   const absl::Status status = run(loop, flags);
+  FlushLog();
   if (!status.ok()) std::cerr << info.name << ": " << status.message() << '\n';
   if (status.ok() && flags.check_config) std::cout << flags.config_path << " is valid" << std::endl;
   std::_Exit(status.ok() ? 0 : 1);
@@ -75,9 +77,13 @@ void RunDaemon(int argc, char** argv, const DaemonInfo& info,
 
 void Serve(EventLoop& loop, const Task& last) {
   NotifyReady();
-  loop.Run();
+  {
+    const Subscription stalls = WatchForStalls();
+    loop.Run();
+  }
   LogInfo("stopping; running jobs go on for as long as their lease does");
   if (last) last();
+  FlushLog();
   std::_Exit(0);
 }
 

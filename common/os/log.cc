@@ -4,11 +4,14 @@
 #include <memory>
 #include <utility>
 
+#include <condition_variable>
 #include "absl/strings/str_replace.h"
+#include "common/os/background.h"
+#include "common/os/files.h"
 #include "common/os/log_fields.h"
 #include "common/text/printable.h"
 #include "spdlog/logger.h"
-#include "spdlog/sinks/stdout_sinks.h"
+#include "spdlog/sinks/base_sink.h"
 
 namespace allstop {
 namespace {
@@ -22,10 +25,69 @@ constexpr std::array kFields = {
     std::pair("actor", &LogFields::actor),
 };
 
+constexpr size_t kMostWaitingBytes = 1 << 20;
+constexpr std::chrono::milliseconds kFlushPatience(500);
+
+// Standard error may be a pipe that nobody reads, or a file on a disk that hangs.
+class QueuedSink : public spdlog::sinks::base_sink<std::mutex> {
+ public:
+  void AwaitWritten() {
+    std::unique_lock lock(mutex_);
+    changed_.wait_for(lock, kFlushPatience, [this] { return waiting_.empty() && !writing_; });
+  }
+
+ private:
+  void sink_it_(const spdlog::details::log_msg& message) override {
+    if (waiting_.size() < kMostWaitingBytes) {
+      Append(message);
+    } else {
+      ++dropped_;
+    }
+    // Most keepers never log, and so never need the thread.
+    if (!has_writer_) has_writer_ = StartThread([this] { WriteForever(); });
+    changed_.notify_all();
+  }
+
+  void flush_() override {}
+
+  void Append(const spdlog::details::log_msg& message) {
+    spdlog::memory_buf_t line;
+    formatter_->format(message, line);
+    waiting_.append(line.data(), line.size());
+  }
+
+  [[noreturn]] void WriteForever() {
+    for (std::unique_lock lock(mutex_);;) {
+      changed_.wait(lock, [this] { return !waiting_.empty(); });
+      const std::string lines = std::exchange(waiting_, {});
+      const int64_t dropped = std::exchange(dropped_, 0);
+      writing_ = true;
+      lock.unlock();
+      // Keepers share the agent's pipe, where only a short write is never interleaved.
+      for (absl::string_view rest = lines; !rest.empty();) {
+        const absl::string_view line = rest.substr(0, rest.find('\n') + 1);
+        WriteAll(STDERR_FILENO, line).IgnoreError();
+        rest.remove_prefix(line.size());
+      }
+      if (dropped > 0) LogWarning(dropped, " lines were dropped while standard error was blocked");
+      lock.lock();
+      writing_ = false;
+      changed_.notify_all();
+    }
+  }
+
+  std::condition_variable changed_;
+  std::string waiting_;
+  int64_t dropped_ = 0;
+  bool has_writer_ = false;
+  bool writing_ = false;
+};
+
 struct Output {
   Output() { logger.set_pattern(kTextPattern, spdlog::pattern_time_type::utc); }
 
-  spdlog::logger logger{"", std::make_shared<spdlog::sinks::stderr_sink_mt>()};
+  std::shared_ptr<QueuedSink> sink = std::make_shared<QueuedSink>();
+  spdlog::logger logger{"", sink};
   bool json = false;
   LogFields always;
 };
@@ -78,6 +140,8 @@ void Log(LogLevel level, const LogFields& fields, absl::string_view text) {
   }
   output.logger.log(ToSpdlog(level), spdlog::string_view_t(line));
 }
+
+void FlushLog() { TheOutput().sink->AwaitWritten(); }
 
 void Log(LogLevel level, absl::string_view text) { Log(level, {}, text); }
 
