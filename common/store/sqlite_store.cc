@@ -3,7 +3,9 @@
 #include <sqlite3.h>
 #include <zlib.h>
 
+#include <sys/mman.h>
 #include "common/os/files.h"
+#include "common/store/isolated_store.h"
 #include "common/text/printable.h"
 
 namespace allstop {
@@ -105,6 +107,13 @@ absl::Status Explain(const absl::Status& status, const std::string& path) {
                                           "move its directory away to start empty"));
 }
 
+// A child waits for the disk as it drops an inherited mapping, just as for an inherited descriptor.
+void* MapForThisProcess(void* address, size_t size, int access, int flags, int fd, off_t offset) {
+  void* mapping = mmap(address, size, access, flags, fd, offset);
+  if (mapping != MAP_FAILED) madvise(mapping, size, MADV_DONTFORK);
+  return mapping;
+}
+
 class SqliteStore : public Store {
  public:
   explicit SqliteStore(std::string path) : path_(std::move(path)) {}
@@ -173,9 +182,13 @@ class SqliteStore : public Store {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Store>> OpenSqliteStore(const std::string& path, StoreKind kind) {
-  auto store = std::make_unique<SqliteStore>(path);
-  RETURN_IF_ERROR(Explain(store->Open(kind), path));
-  return store;
+  [[maybe_unused]] static const int hooked = sqlite3_vfs_find(nullptr)->xSetSystemCall(
+      sqlite3_vfs_find(nullptr), "mmap", reinterpret_cast<sqlite3_syscall_ptr>(MapForThisProcess));
+  return OpenIsolated([&]() -> absl::StatusOr<std::unique_ptr<Store>> {
+    auto store = std::make_unique<SqliteStore>(path);
+    RETURN_IF_ERROR(Explain(store->Open(kind), path));
+    return store;
+  });
 }
 
 }  // namespace allstop
