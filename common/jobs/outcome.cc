@@ -40,16 +40,18 @@ bool HasLocalSurvivors(v1::Part::Outcome outcome, const v1::Receipt& receipt) {
          });
 }
 
-bool NeedsNoPowerOff(v1::Part::Outcome outcome, const v1::Receipt& receipt) {
-  bool elsewhere_only = false;
+bool MayHoldNode(v1::Part::Outcome outcome, const v1::Receipt& receipt) {
+  if (outcome != v1::Part::STUCK) return false;
+  bool waits = false;
   for (const v1::Check& check : receipt.checks()) {
-    if (check.result() == v1::Check::GONE) continue;
-    // A resource has no result until those before it are gone.
-    const bool elsewhere = check.off_node() || check.stranger();
-    if (!elsewhere && check.result() != v1::Check::RESULT_UNSPECIFIED) return false;
-    elsewhere_only = elsewhere_only || elsewhere;
+    // A resource has no result for as long as one before it is alive.
+    if (check.result() == v1::Check::GONE || (waits && check.result() == 0)) continue;
+    if (!check.off_node() && !check.stranger() && !check.never_seen() && !IsOfHooks(check)) {
+      return true;
+    }
+    waits = waits || check.result() == v1::Check::ALIVE;
   }
-  return outcome == v1::Part::STUCK && elsewhere_only;
+  return false;
 }
 
 bool OffNodePartsAreGone(const v1::Job& job) {
@@ -149,6 +151,26 @@ void AddWarning(v1::Receipt& receipt, absl::string_view warning) {
   const auto& known = receipt.warnings();
   if (known.size() < 16 && std::find(known.begin(), known.end(), text) == known.end()) {
     receipt.add_warnings(text);
+  }
+}
+
+std::string WithoutHookOutput(const std::string& text) {
+  const size_t start = text.find(" hook exited with ");
+  return start == std::string::npos ? text : text.substr(0, text.find(':', start));
+}
+
+void HideHookOutput(v1::Job& job) {
+  const auto hide = [](v1::Receipt& receipt) {
+    for (v1::Check& check : *receipt.mutable_checks()) {
+      check.set_detail(WithoutHookOutput(check.detail()));
+    }
+    for (std::string& warning : *receipt.mutable_warnings()) warning = WithoutHookOutput(warning);
+  };
+  for (v1::Part& part : *job.mutable_parts()) {
+    if (part.has_receipt()) hide(*part.mutable_receipt());
+  }
+  for (v1::OffNodePart& part : *job.mutable_off_node_parts()) {
+    if (part.has_receipt()) hide(*part.mutable_receipt());
   }
 }
 

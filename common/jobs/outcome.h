@@ -41,8 +41,9 @@ bool HasSurvivors(v1::Part::Outcome outcome, const v1::Receipt& receipt);
 // The same, for what is the part's own and a power-off of the node would end.
 bool HasLocalSurvivors(v1::Part::Outcome outcome, const v1::Receipt& receipt);
 
-// Whether the part is STUCK only on strangers, and on what a power-off would not end.
-bool NeedsNoPowerOff(v1::Part::Outcome outcome, const v1::Receipt& receipt);
+// Whether the part is STUCK on something of its own on the node, which is alive, or was seen and
+// now cannot be checked. Only that keeps other jobs off the node, or gets it powered off.
+bool MayHoldNode(v1::Part::Outcome outcome, const v1::Receipt& receipt);
 
 bool OffNodePartsAreGone(const v1::Job& job);
 
@@ -81,6 +82,10 @@ void AddCheck(v1::Receipt& receipt, const std::string& resource, v1::Check::Resu
 
 // Repeats are dropped, and so is all beyond the first few.
 void AddWarning(v1::Receipt& receipt, absl::string_view warning);
+
+// What a hook prints may hold secrets, so only the job's owner and admins get it.
+std::string WithoutHookOutput(const std::string& text);
+void HideHookOutput(v1::Job& job);
 
 bool MatchesLabels(const StringMap& labels, const StringMap& selector);
 

@@ -18,7 +18,7 @@ std::map<std::string, AccessRule> MakeRules() {
       {"JobService.CancelJobs", {users.roles, /*urgent=*/true}},
       {"JobService.StreamLogs", users},
       {"JobService.AdoptProcess", admins},
-      {"JobService.ConfirmGone", admins},
+      {"JobService.ConfirmGone", users},
       {"JobService.GetJob", readers},
       {"JobService.ListJobs", readers},
       {"JobService.WaitJobs", readers},

@@ -1,6 +1,7 @@
 // The public API: each function adds the handlers of some methods to the server.
 #pragma once
 
+#include "common/jobs/outcome.h"
 #include "common/rpc/server.h"
 #include "head/core/jobs.h"
 #include "head/core/views.h"
@@ -29,6 +30,7 @@ inline v1::Job ShowJob(const rpc::Call& call, const State& state, const Job& job
   const bool entitled =
       caller.role != Role::kViewer && CheckReach(job, caller.name, ReachOf(call)).ok();
   if (!entitled && view.has_command()) view.mutable_command()->clear_environment();
+  if (!entitled) HideHookOutput(view);
   return view;
 }
 

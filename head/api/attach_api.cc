@@ -153,7 +153,7 @@ absl::Status HandleAttach(Driver& driver, const rpc::Call& call,
 absl::Status HandleConfirm(Driver& driver, const rpc::Call& call,
                            const v1::ConfirmGoneRequest& request) {
   State& state = driver.state();
-  ASSIGN_OR_RETURN(const Job* job, ConfirmGone(state, call->caller().name, request));
+  ASSIGN_OR_RETURN(const Job* job, ConfirmGone(state, call->caller().name, request, ReachOf(call)));
   v1::ConfirmGoneResponse response;
   *response.mutable_job() = ViewJob(state, *job);
   return AnswerNow(driver, call, ReplyIfStored(call, response, kNotStored));

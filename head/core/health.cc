@@ -62,9 +62,10 @@ bool IsSilent(const State& state, const NodeSet& set, const Node& node) {
 }
 
 bool IsQuarantined(const State& state, const Node& node) {
-  return !node.strays.empty() ||
-         std::any_of(node.open_jobs.begin(), node.open_jobs.end(), [&](const std::string& id) {
-           return PartOn(state, node, id).record.part().outcome() == v1::Part::STUCK;
+  return std::ranges::any_of(node.strays, [](const auto& stray) { return stray.second; }) ||
+         std::ranges::any_of(node.open_jobs, [&](const std::string& id) {
+           const v1::Part& part = PartOn(state, node, id).record.part();
+           return MayHoldNode(part.outcome(), part.receipt());
          });
 }
 
@@ -75,8 +76,7 @@ Trouble TroubleOf(const State& state, const Node& node) {
     const v1::Part& reported = part.record.part();
     if (part.overdue || HasLocalSurvivors(reported.outcome(), reported.receipt()))
       return Trouble::kFailed;
-    if (NeedsNoPowerOff(reported.outcome(), reported.receipt())) continue;
-    if (reported.outcome() == v1::Part::STUCK) trouble = Trouble::kUnchecked;
+    if (MayHoldNode(reported.outcome(), reported.receipt())) trouble = Trouble::kUnchecked;
   }
   return trouble;
 }

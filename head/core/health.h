@@ -22,7 +22,8 @@ bool IsQuarantined(const State& state, const Node& node);
 // In rising order.
 enum class Trouble {
   kNone,
-  // A check failed to run. That never takes other nodes along.
+  // A check of something that the job was seen to hold failed to run. That never takes other nodes
+  // along.
   kUnchecked,
   // The agent has missed a deadline, or something has outlived the kill.
   kFailed,

@@ -84,6 +84,7 @@ std::optional<wire::PartOrder> OrderFor(const State& state, const Job& job, cons
     *order.mutable_incarnation() = node.record.incarnation();
   }
   if (HeaderHasGrown(job)) *order.mutable_job() = HeaderOf(job);
+  order.set_started(part.record.part().receipt().has_start_time());
   order.set_beyond_cgroup(job.record.joined() || job.spec().num_nodes() > 0 ||
                           !part.record.part().receipt().resources().empty());
   if (const std::optional<wire::Cancel> cancel = CancelFor(job, part)) {

@@ -116,10 +116,11 @@ void UpdateOffNodePart(State& state, Job& job, int index, const v1::OffNodePart&
   if (Same(stored, next)) return;
   if (next.outcome() == v1::Part::STUCK && stored.outcome() != v1::Part::STUCK) {
     const v1::Check& check = next.receipt().checks(0);
-    AddJobEvent(state, job,
-                {.kind = v1::Event::PART_STUCK,
-                 .nodes = next.former_node(),
-                 .detail = absl::StrCat(check.resource(), ": ", check.detail())});
+    AddJobEvent(
+        state, job,
+        {.kind = v1::Event::PART_STUCK,
+         .nodes = next.former_node(),
+         .detail = absl::StrCat(check.resource(), ": ", WithoutHookOutput(check.detail()))});
   }
   stored = next;
   Save(state, job);
@@ -175,13 +176,17 @@ void OnLateReport(State& state, Job& job, const Node& node, const wire::PartRepo
 }
 
 absl::StatusOr<const Job*> ConfirmGone(State& state, const std::string& actor,
-                                       const v1::ConfirmGoneRequest& request) {
+                                       const v1::ConfirmGoneRequest& request, Reach reach) {
   RETURN_IF_ERROR(CheckReason(request.reason()));
   if (absl::StripAsciiWhitespace(request.reason()).empty()) {
     return Invalid("give a reason: how do you know that it is gone?");
   }
   RETURN_IF_ERROR(FindJob(state, request.job_id()).status());
   Job& job = state.jobs.at(request.job_id());
+  RETURN_IF_ERROR(CheckReach(job, actor, reach));
+  if (request.overrule_hooks() && reach != Reach::kAnyJob) {
+    return absl::PermissionDeniedError("only an admin can overrule a hook that says alive");
+  }
   ASSIGN_OR_RETURN(const Stuck stuck, FindUncheckable(job, request.overrule_hooks()));
   if (stuck.nodes.empty() && stuck.off_node.empty()) {
     if (stuck.attested) return &job;
@@ -201,8 +206,10 @@ absl::StatusOr<const Job*> ConfirmGone(State& state, const std::string& actor,
     part.record.set_attestation(word);
     Attest(state, *part.record.mutable_part()->mutable_receipt(), word);
     DeclareAttested(state, job, part);
-    // The agent may know of survivors by now, so the node stays in quarantine until it lets go.
-    if (Node& node = state.nodes.at(name); node.link != 0) node.strays.insert(job.id());
+    // The agent may know of survivors by now, so a quarantine lasts until it lets go.
+    if (Node& node = state.nodes.at(name); node.link != 0) {
+      node.strays[job.id()] = MayHoldNode(v1::Part::STUCK, part.record.part().receipt());
+    }
   }
   for (const int index : stuck.off_node) {
     v1::OffNodePart next = job.record.job().off_node_parts(index);
@@ -222,7 +229,7 @@ void RepeatAttestations(State& state) {
   if (!state.journal.Stored(state.attestation_revision)) return;
   for (auto& [name, node] : state.nodes) {
     if (node.link == 0 || state.now() < node.next_attestation) continue;
-    for (const std::string& id : node.strays) {
+    for (const auto& [id, holds] : node.strays) {
       const std::string word = AttestationOf(Find(state.jobs, id), name);
       if (word.empty()) continue;
       wire::PartOrder& order = *Send(state, node.link).mutable_order();

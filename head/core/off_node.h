@@ -4,6 +4,7 @@
 #include <string>
 
 #include "allstop/v1/job_service.pb.h"
+#include "head/core/jobs.h"
 #include "head/core/state.h"
 
 namespace allstop::head {
@@ -25,7 +26,7 @@ void OnLateReport(State& state, Job& job, const Node& node, const wire::PartRepo
 
 // A request that fails has changed nothing.
 absl::StatusOr<const Job*> ConfirmGone(State& state, const std::string& actor,
-                                       const v1::ConfirmGoneRequest& request);
+                                       const v1::ConfirmGoneRequest& request, Reach reach);
 
 // For each tick. Tells agents of attestations for as long as they hold the parts.
 void RepeatAttestations(State& state);

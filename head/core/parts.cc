@@ -90,7 +90,7 @@ void MergeCancel(State& state, Job& job, Part& part, const wire::Cancel& cancel)
 std::string DescribeStuck(const v1::Receipt& receipt) {
   std::vector<std::string> details;
   for (const v1::Check& check : receipt.checks()) {
-    if (check.result() != v1::Check::GONE) details.push_back(check.detail());
+    if (check.result() != v1::Check::GONE) details.push_back(WithoutHookOutput(check.detail()));
   }
   return absl::StrJoin(details, "; ");
 }
@@ -151,9 +151,12 @@ Job* Adopt(State& state, Node& node, const wire::PartReport& report) {
 }
 
 // The node holds something that the head cannot track. It is stopped, and the node takes no jobs
-// meanwhile.
-void StopStray(State& state, Node& node, const std::string& job_id, const std::string& why) {
-  if (!node.strays.insert(job_id).second) return;
+// for as long as that may hold it.
+void StopStray(State& state, Node& node, const wire::PartReport& report, const std::string& why) {
+  const std::string& job_id = report.job_id();
+  const bool holds =
+      report.outcome() != v1::Part::STUCK || MayHoldNode(report.outcome(), report.receipt());
+  if (!node.strays.insert_or_assign(job_id, holds).second) return;
   AddEvent(state, {.kind = v1::Event::PART_STUCK,
                    .job_id = job_id,
                    .node_set = node.record.node_set(),
@@ -314,13 +317,13 @@ void OnPartReport(State& state, Node& node, const wire::PartReport& report) {
   if (job == nullptr) {
     if (report.has_cancel()) SaveTombstone(state, report.job_id(), report.cancel());
     if (report.has_job() && !gone) {
-      StopStray(state, node, report.job_id(), "of a job with nodes outside its set");
+      StopStray(state, node, report, "of a job with nodes outside its set");
     }
   } else if (node.open_jobs.contains(job->id())) {
     ApplyReport(state, *job, job->parts.at(node.name()), report);
     Review(state, *job);
   } else {
-    if (!gone) StopStray(state, node, job->id(), "that counted as gone");
+    if (!gone) StopStray(state, node, report, "that counted as gone");
     OnLateReport(state, *job, node, report);
     // A node with nothing left of a job may still be the one that took its cancel.
     if (report.cancel().cause().kind() == v1::Cause::REQUESTED &&

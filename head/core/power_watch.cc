@@ -83,7 +83,7 @@ AwakeTime EndCall(State& state, const std::string& name, bool ok) {
 bool LaddersAllow(const State& state, const Node& node) {
   const auto ended = [&](const std::string& id) {
     const v1::Part& part = state.jobs.at(id).parts.at(node.name()).record.part();
-    return NeedsNoPowerOff(part.outcome(), part.receipt());
+    return part.outcome() == v1::Part::STUCK && !MayHoldNode(part.outcome(), part.receipt());
   };
   return node.record.has_fence() && state.journal.Settled(node.power.fence_revision) &&
          (node.trouble_since || std::all_of(node.open_jobs.begin(), node.open_jobs.end(), ended));

@@ -125,8 +125,9 @@ struct Node {
   int64_t roster_sent = -1;
   // Jobs whose part here is not gone.
   std::set<std::string> open_jobs;
-  // Jobs that the agent still holds although they count as gone, as after a wrong attestation.
-  std::set<std::string> strays;
+  // Jobs that the agent still holds although they count as gone, as after a wrong attestation, and
+  // whether each may hold the node.
+  std::map<std::string, bool> strays;
   // When to tell the agent again of what an admin has confirmed of its strays.
   AwakeTime next_attestation;
   // Since when a part here has been overdue or stuck.

@@ -92,7 +92,7 @@ def test_an_admin_can_confirm_what_cannot_be_checked(up):
     cluster.start("job")
     cluster("attach", "job", *remote.hooks)
     assert set(outcomes(cluster.cancel("job", code=4)).values()) == {"STUCK"}
-    assert cluster.node("node1")["quarantined"]
+    assert not cluster.node("node1")["quarantined"]
 
     # One agent hears at once, one from the next head, and one after its node was off.
     cluster.kill("node2")

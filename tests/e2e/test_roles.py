@@ -18,8 +18,8 @@ ADMINS, USERS, READERS = {"admin"}, {"admin", "user"}, {"admin", "user", "viewer
 RULES = {
     "JobService": {
         **dict.fromkeys(("CreateJob", "RunJob", "AttachResources", "CancelJobs"), USERS),
-        "StreamLogs": USERS,
-        **dict.fromkeys(("AdoptProcess", "ConfirmGone"), ADMINS),
+        **dict.fromkeys(("StreamLogs", "ConfirmGone"), USERS),
+        "AdoptProcess": ADMINS,
         **dict.fromkeys(("GetJob", "ListJobs", "WaitJobs"), READERS),
     },
     "NodeService": {
