@@ -1,6 +1,7 @@
 #include "agent/config.h"
 
 #include "absl/strings/match.h"
+#include "agent/core/records.h"
 #include "agent/logs/log_budget.h"
 #include "common/config/config.h"
 #include "common/config/daemon.h"
@@ -76,8 +77,13 @@ absl::StatusOr<Settings> AgentConfig::MakeSettings() const {
   return settings;
 }
 
-std::string AgentConfig::DoorDirectory(const std::string& tag) const {
-  return absl::StrCat(DirectoryOf(socket), "/parts/", tag);
+std::string AgentConfig::Doors() const { return DirectoryOf(socket) + "/parts"; }
+
+std::string AgentConfig::DoorDirectory(const State& state, const std::string& job_id) const {
+  const Part* part = Find(state.parts, job_id);
+  if (part != nullptr && !part->record.door_directory().empty())
+    return part->record.door_directory();
+  return absl::StrCat(Doors(), "/", PartTag(state, job_id));
 }
 
 Repeated<wire::Program> AgentConfig::PowerOffPrograms(power::Action action) const {

@@ -36,8 +36,9 @@ struct AgentConfig {
     return state_dir + "/parts/" + job_id;
   }
 
-  // `tag` is the part's.
-  std::string DoorDirectory(const std::string& tag) const;
+  // The directory of all doors, and a part's in it.
+  std::string Doors() const;
+  std::string DoorDirectory(const State& state, const std::string& job_id) const;
 
   std::string path;
   std::string name;

@@ -11,6 +11,7 @@
 #include "common/os/log_fields.h"
 #include "common/os/packet_socket.h"
 #include "common/os/process.h"
+#include "common/os/subreapers.h"
 #include "common/os/system.h"
 #include "common/part/files.h"
 #include "common/part/process_ids.h"
@@ -18,10 +19,13 @@
 namespace allstop::agent {
 namespace {
 
+constexpr absl::Duration kDiskPatience = absl::Seconds(5);
+
 absl::StatusOr<Fd> LockPart(const std::string& directory, bool launching) {
+  RETURN_IF_ERROR(FindProgram(SiblingProgram("allstop-keeper")).status());
   const absl::Status made = MakeDirectories(directory);
   // A part without a directory has no keeper, and a full disk must not keep it from getting one.
-  if (!made.ok() && !launching) return Open("/dev/null", O_RDONLY);
+  if (!made.ok() && !launching) return allstop::Open("/dev/null", O_RDONLY);
   RETURN_IF_ERROR(made);
   ASSIGN_OR_RETURN(Fd lock, Open(directory, O_RDONLY | O_DIRECTORY));
   if (flock(lock.get(), LOCK_EX | LOCK_NB) != 0) return ErrnoError("lock " + directory);
@@ -35,24 +39,15 @@ void KeeperPool::Execute(KeeperCommand command) {
   const Connection* connection = Find(connections_, id);
   switch (command.kind) {
     case KeeperCommand::Kind::kLaunch:
-      if (const absl::Status status = Spawn(id, command.setup); !status.ok()) {
-        OnLaunchFailed(state_(), id, status);
-      }
-      break;
     case KeeperCommand::Kind::kAttach:
-      if (Reconnect(id, command.setup.order()).ok()) break;
-      if (const absl::Status status = Spawn(id, command.setup); status.ok()) {
-        Log(LogLevel::kWarning, {.job = id}, "replaced the keeper");
-      } else {
-        Log(LogLevel::kError, {.job = id}, "cannot replace the keeper: " + MessageOf(status));
-        OnKeeperLost(state_(), id);
-      }
-      break;
     case KeeperCommand::Kind::kFind:
-      if (!Reconnect(id, command.setup.order()).ok()) OnKeeperLost(state_(), id);
+      Open(std::move(command));
       break;
     case KeeperCommand::Kind::kOrder:
     case KeeperCommand::Kind::kDismiss:
+      if (Opening* opening = Find(openings_, id)) {
+        *opening->command.setup.mutable_order() = command.setup.order();
+      }
       if (connection == nullptr) break;
       // A keeper that has let its socket fill up would miss renewals, and end a healthy job.
       if (!SendPacket(connection->socket, command.setup.order()))
@@ -72,23 +67,71 @@ void KeeperPool::Execute(KeeperCommand command) {
   }
 }
 
-// A successor is nobody's subreaper. So a keeper that was merely stopped is worth more, and one
-// that is all that holds its part is worth more in any state.
+void KeeperPool::Open(KeeperCommand command) {
+  const std::string id = command.job_id;
+  const absl::Status hangs = absl::UnavailableError(config_.state_dir + " does not answer");
+  if (openings_.contains(id)) return Fail(command, hangs);
+  disk_.Submit([this, id, kind = command.kind, directory = config_.PartDirectory(id)] {
+    const auto opened = std::make_shared<Opened>();
+    if (kind != KeeperCommand::Kind::kLaunch) {
+      opened->socket = ConnectForPackets(KeeperSocketPath(directory)).value_or(Fd());
+    }
+    if (kind != KeeperCommand::Kind::kFind && !opened->socket.valid()) {
+      opened->lock = LockPart(directory, kind == KeeperCommand::Kind::kLaunch);
+    }
+    loop_.Post([this, id, opened] { OnOpened(id, *opened); });
+  });
+  Opening& opening = openings_[id] = {std::move(command)};
+  opening.deadline = loop_.After(kDiskPatience, [this, &opening, hangs] {
+    opening.given_up = true;
+    Fail(opening.command, hangs);
+  });
+}
+
+void KeeperPool::OnOpened(const std::string& job_id, Opened& opened) {
+  auto entry = openings_.extract(job_id);
+  KeeperCommand& command = entry.mapped().command;
+  if (entry.mapped().given_up) return;
+  absl::Status status = opened.lock.status();
+  if (opened.socket.valid()) {
+    status = Reconnect(job_id, std::move(opened.socket), command.setup.order());
+  } else if (opened.lock.ok()) {
+    status = Spawn(job_id, command.setup, *opened.lock);
+    if (status.ok() && command.kind == KeeperCommand::Kind::kAttach) {
+      Log(LogLevel::kWarning, {.job = job_id}, "replaced the keeper");
+    }
+  }
+  if (!status.ok()) return Fail(command, status);
+  if (command.setup.order().dismissed()) connections_.erase(job_id);
+}
+
+void KeeperPool::Fail(const KeeperCommand& command, const absl::Status& why) {
+  const std::string& id = command.job_id;
+  if (command.kind == KeeperCommand::Kind::kLaunch) return OnLaunchFailed(state_(), id, why);
+  if (command.kind == KeeperCommand::Kind::kAttach) {
+    Log(LogLevel::kError, {.job = id}, "cannot reach or replace the keeper: " + MessageOf(why));
+  }
+  OnKeeperLost(state_(), id);
+}
+
+// A replacement keeper is not the job's parent, so it cannot collect orphans or the exit status. A
+// stopped keeper is therefore resumed, and one that is all that holds its part is never replaced.
 void KeeperPool::Evict(const Connection& connection, const wire::ProcessId& anchor) {
   const bool stopped = ReadProcessStat(connection.pid).value_or(ProcessStat()).state == 'T';
   SendSignal(connection.pidfd, stopped || anchor.pid() == connection.pid ? SIGCONT : SIGKILL);
 }
 
-absl::Status KeeperPool::Spawn(const std::string& job_id, wire::KeeperSetup& setup) {
+absl::Status KeeperPool::Spawn(const std::string& job_id, wire::KeeperSetup& setup,
+                               const Fd& lock) {
   setup.set_directory(config_.PartDirectory(job_id));
   setup.set_job_id(job_id);
-  setup.set_door_directory(config_.DoorDirectory(PartTag(state_(), job_id)));
+  setup.set_boot_id(state_().settings.boot_id);
+  setup.set_door_directory(config_.DoorDirectory(state_(), job_id));
   setup.set_log_limit_bytes(config_.log_limit_bytes);
   *setup.mutable_stop_programs() = config_.PowerOffPrograms(v1::FallbackPolicy::STOP);
   *setup.mutable_terminate_programs() = config_.PowerOffPrograms(v1::FallbackPolicy::TERMINATE);
 
-  ASSIGN_OR_RETURN(const std::string program, FindProgram(SiblingProgram("allstop-keeper")));
-  ASSIGN_OR_RETURN(const Fd lock, LockPart(setup.directory(), setup.has_command()));
+  const std::string program = SiblingProgram("allstop-keeper");
   ASSIGN_OR_RETURN(const Fd input, MemoryFile(setup.SerializeAsString()));
   ASSIGN_OR_RETURN(auto sockets, PacketSocketPair());
   if (!home_.empty()) RETURN_IF_ERROR(Cgroup(home_).Create());
@@ -109,8 +152,8 @@ absl::Status KeeperPool::Spawn(const std::string& job_id, wire::KeeperSetup& set
   return absl::OkStatus();
 }
 
-absl::Status KeeperPool::Reconnect(const std::string& job_id, const wire::KeeperOrder& order) {
-  ASSIGN_OR_RETURN(Fd socket, ConnectForPackets(KeeperSocketPath(config_.PartDirectory(job_id))));
+absl::Status KeeperPool::Reconnect(const std::string& job_id, Fd socket,
+                                   const wire::KeeperOrder& order) {
   ASSIGN_OR_RETURN(const ucred peer, PeerOf(socket));
   // A keeper in a PID namespace that cannot be seen from here works, but cannot be evicted.
   Fd pidfd = OpenPidfd(peer.pid).value_or(Fd());

@@ -6,13 +6,14 @@
 
 #include "agent/config.h"
 #include "agent/core/state.h"
+#include "common/os/background.h"
 #include "common/os/cgroup.h"
 #include "common/os/event_loop.h"
 
 namespace allstop::agent {
 
 // The agent's connections to keepers. It carries out KeeperCommands, and feeds what keepers say to
-// the core.
+// the core. The way to a keeper leads over the state disk, which only a thread of its own touches.
 class KeeperPool {
  public:
   // Keepers are started in the cgroup `home`, if there is one: outside those of the agent and of
@@ -36,9 +37,25 @@ class KeeperPool {
     Subscription watch;
   };
 
+  // A command that waits for the disk.
+  struct Opening {
+    // With the latest order.
+    KeeperCommand command;
+    Subscription deadline;
+    bool given_up = false;
+  };
+  // What the disk has given for one: a connection to the part's keeper, or else the part's lock.
+  struct Opened {
+    Fd socket;
+    absl::StatusOr<Fd> lock;
+  };
+
+  void Open(KeeperCommand command);
+  void OnOpened(const std::string& job_id, Opened& opened);
+  void Fail(const KeeperCommand& command, const absl::Status& why);
   static void Evict(const Connection& connection, const wire::ProcessId& anchor);
-  absl::Status Spawn(const std::string& job_id, wire::KeeperSetup& setup);
-  absl::Status Reconnect(const std::string& job_id, const wire::KeeperOrder& order);
+  absl::Status Spawn(const std::string& job_id, wire::KeeperSetup& setup, const Fd& lock);
+  absl::Status Reconnect(const std::string& job_id, Fd socket, const wire::KeeperOrder& order);
   void Track(const std::string& job_id, Fd socket, Fd pidfd, pid_t pid);
   void Read(const std::string& job_id);
 
@@ -46,9 +63,11 @@ class KeeperPool {
   const AgentConfig& config_;
   std::string home_;
   std::function<State&()> state_;
+  std::map<std::string, Opening> openings_;
   std::map<std::string, Connection> connections_;
   // The keepers that this process has to reap.
   std::map<pid_t, Spawned> children_;
+  Worker disk_;
 };
 
 }  // namespace allstop::agent

@@ -15,6 +15,7 @@
 #include "agent/peers/job_api.h"
 #include "agent/preemption_watcher.h"
 #include "agent/sweeper.h"
+#include "agent/trace_finder.h"
 #include "common/base/version.h"
 #include "common/config/daemon.h"
 #include "common/os/files.h"
@@ -45,25 +46,25 @@ absl::StatusOr<State> LoadState(Store& store, const AgentConfig& config) {
   ASSIGN_OR_RETURN(state.settings, config.MakeSettings());
   SetTime(state, Now());
   ASSIGN_OR_RETURN(const Records records, store.Load());
-  RETURN_IF_ERROR(Annotate(Load(state, records, RandomHex(8)), config.state_dir));
+  RETURN_IF_ERROR(Annotate(LoadRecords(state, records, RandomHex(8)), config.state_dir));
   // A new state's id has to be durable before a head hears it, or a cgroup is named after it.
   if (records.empty()) RETURN_IF_ERROR(WriteNow(store, state.journal));
 
   const Cgroup root(CgroupRoot(state));
   if (root.path().empty()) {
     LogInfo("parts are held by subreapers, without cgroups");
-    return state;
+  } else {
+    RETURN_IF_ERROR(Annotate(root.Create(), "the agent needs a cgroup that it may write to"));
   }
-  RETURN_IF_ERROR(Annotate(root.Create(), "the agent needs a cgroup that it may write to"));
-  ASSIGN_OR_RETURN(const std::vector<std::string> groups, ListSubdirectories(root.path()));
-  AdoptUnrecorded(state, groups);
+  ASSIGN_OR_RETURN(const Traces traces, FindTraces(config, state, records));
+  Recover(state, traces);
   return state;
 }
 
-Subscription AnswerQuestion(Driver& driver, Peers& peers, LogReader& logs, HolderFinder& holders,
-                            const PreemptionWatcher& preemption, const wire::Question& question,
-                            const Driver::Reply& reply) {
-  if (question.has_adopt()) return Adopt(driver, question.adopt(), reply);
+Subscription AnswerQuestion(Driver& driver, UserNames& names, Peers& peers, LogReader& logs,
+                            HolderFinder& holders, const PreemptionWatcher& preemption,
+                            const wire::Question& question, const Driver::Reply& reply) {
+  if (question.has_adopt()) return Adopt(driver, names, question.adopt(), reply);
   if (question.has_attach()) return AttachToPart(driver, question.attach(), reply);
   if (question.has_log()) return logs.Answer(question.log(), reply);
   if (question.has_holders()) return holders.Answer(question.holders(), reply);
@@ -101,7 +102,8 @@ absl::Status Run(EventLoop& loop, const DaemonFlags& flags) {
   HolderFinder holders(driver);
   PreemptionWatcher preemption(driver);
   ASSIGN_OR_RETURN(const Subscription metrics, ServeMetrics(driver, preemption));
-  ExecServer execs(driver);
+  UserNames names(loop);
+  ExecServer execs(driver, names);
   RETURN_IF_ERROR(execs.Listen());
   Sweeper sweeper(driver);
   rpc::Server server(loop, config.limits, std::bind_front(Vet, std::ref(driver)));
@@ -110,11 +112,11 @@ absl::Status Run(EventLoop& loop, const DaemonFlags& flags) {
   ServeJobs(server, driver, peers, courier);
   ASSIGN_OR_RETURN(rpc::Runtime * runtime, server.Start(config.listen, config.tls));
   CertificateRenewer renewer(driver, *runtime, tls);
-  driver.Start(
-      rpc::Dialer(*runtime, tls),
-      {.on_question = std::bind_front(AnswerQuestion, std::ref(driver), std::ref(peers),
-                                      std::ref(logs), std::ref(holders), std::cref(preemption)),
-       .relay_cancel = std::bind_front(&Courier::Deliver, &courier)});
+  driver.Start(rpc::Dialer(*runtime, tls),
+               {.on_question = std::bind_front(AnswerQuestion, std::ref(driver), std::ref(names),
+                                               std::ref(peers), std::ref(logs), std::ref(holders),
+                                               std::cref(preemption)),
+                .relay_cancel = std::bind_front(&Courier::Deliver, &courier)});
   LogInfo("allstop-agent ", ReleaseName(), " of ", config.name, " is listening on ", config.listen);
   Serve(loop);
 }

@@ -3,6 +3,8 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")
 add_executable(stubborn workloads/stubborn.c)
 target_link_libraries(stubborn PRIVATE Threads::Threads)
 
+add_executable(fork_storm workloads/fork_storm.c)
+
 add_library(old_kernel MODULE workloads/old_kernel.c)
 
 add_subdirectory(fuzz)

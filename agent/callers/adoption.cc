@@ -28,20 +28,22 @@ absl::Status CheckIsFree(const State& state, pid_t pid, const ProcessStat& stat)
   return absl::OkStatus();
 }
 
-absl::StatusOr<PendingJoin> Plan(const State& state, const wire::AdoptQuestion& question) {
+absl::StatusOr<PendingJoin> Plan(const State& state, const wire::AdoptQuestion& question, uid_t uid,
+                                 const std::string& user) {
   const v1::AdoptProcessRequest& request = question.request();
   const pid_t pid = request.pid();
   const std::optional<ProcessStat> stat = ReadProcessStat(pid);
   const std::optional<Credentials> owner = CredentialsOfProcess(pid);
   // A thread's id has a directory in /proc too, but no pidfd.
-  if (!stat || !owner || HasExited(OpenProcess({pid, stat->start_ticks}))) {
+  if (!stat || !owner || owner->uid != uid || !OpenProcess({pid, stat->start_ticks}).valid() ||
+      !LiveThread(pid)) {
     return Refused(state.settings.node, " has no process ", pid);
   }
   const bool of_the_kernel = stat->resident_bytes == 0 && stat->parent <= kKernelThreads &&
                              ReadProcessStat(kKernelThreads).value_or(*stat).name == "kthreadd";
   if (pid == 1 || of_the_kernel) return Refused("the process ", pid, " is the system's own");
   if (geteuid() != 0 && owner->uid != geteuid()) {
-    return Refused("the agent may not kill the processes of ", UserName(owner->uid));
+    return Refused("the agent may not kill the processes of ", user);
   }
   const ProcessId root{pid, stat->start_ticks};
   absl::Status free = CheckIsFree(state, pid, *stat);
@@ -58,9 +60,7 @@ absl::StatusOr<PendingJoin> Plan(const State& state, const wire::AdoptQuestion& 
   pending.setup.set_cgroup(*cgroup);
   *pending.setup.mutable_adoptee() = ToProto(root);
   wire::Caller& caller = *pending.setup.mutable_caller();
-  caller.mutable_account()->set_uid(owner->uid);
-  caller.mutable_account()->set_gid(owner->gid);
-  caller.mutable_account()->mutable_groups()->Add(owner->groups.begin(), owner->groups.end());
+  *caller.mutable_account() = AccountOf(*owner);
   caller.set_confined(IsConfined(pid));
 
   wire::Join& join = pending.join;
@@ -69,26 +69,31 @@ absl::StatusOr<PendingJoin> Plan(const State& state, const wire::AdoptQuestion& 
   *join.mutable_spec() = request.spec();
   join.mutable_spec()->set_num_nodes(1);
   join.mutable_command()->add_argv(Printable(stat->name));
-  join.mutable_command()->set_user(UserName(owner->uid));
+  join.mutable_command()->set_user(user);
   join.set_adopter(question.actor());
   return pending;
 }
 
 }  // namespace
 
-Subscription Adopt(Driver& driver, const wire::AdoptQuestion& question,
+Subscription Adopt(Driver& driver, UserNames& names, const wire::AdoptQuestion& question,
                    const Driver::Reply& reply) {
   const auto answer = [reply](const absl::Status& status) {
     wire::Answer result;
     if (!status.ok()) result.set_error(MessageOf(status));
     reply(result);
   };
-  absl::StatusOr<PendingJoin> pending = Plan(driver.state(), question);
-  absl::StatusOr<Subscription> joining =
-      pending.ok() ? Join(driver, *std::move(pending), answer) : pending.status();
-  if (joining.ok()) return *std::move(joining);
-  answer(joining.status());
-  return {};
+  const uid_t uid = CredentialsOfProcess(question.request().pid()).value_or(Credentials()).uid;
+  const auto work = std::make_shared<Subscription>();
+  *work = names.LookUp(uid, [&driver, question, uid, answer, &step = *work](const auto& user) {
+    absl::StatusOr<PendingJoin> pending =
+        user.ok() ? Plan(driver.state(), question, uid, *user) : user.status();
+    absl::StatusOr<Subscription> joining =
+        pending.ok() ? Join(driver, *std::move(pending), answer) : pending.status();
+    if (!joining.ok()) return answer(joining.status());
+    step = *std::move(joining);
+  });
+  return Holding(work);
 }
 
 }  // namespace allstop::agent

@@ -38,7 +38,7 @@ class Attaching : public std::enable_shared_from_this<Attaching> {
     if (!started) return;
     observer_ = {};
     if (!started->ok()) return Answer(*started);
-    const std::string door = driver_.config().DoorDirectory(PartTag(driver_.state(), job_id_));
+    const std::string door = driver_.config().DoorDirectory(driver_.state(), job_id_);
     InBackground(
         driver_.loop(), [door, attachment = attachment_] { return Attach(door, attachment); },
         [weak = weak_from_this()](const absl::Status& status) {

@@ -6,8 +6,8 @@
 #include "agent/core/records.h"
 #include "common/os/files.h"
 #include "common/os/log.h"
+#include "common/os/packet_socket.h"
 #include "common/os/system.h"
-#include "common/os/users.h"
 #include "common/part/files.h"
 #include "common/part/peers.h"
 #include "common/text/printable.h"
@@ -37,7 +37,7 @@ absl::Status ExecServer::Listen() {
     return Refused(path, " is in the way of the agent's socket");
   }
   absl::Status status = MakeReachable(DirectoryOf(path));
-  status.Update(MakeReachable(DirectoryOf(driver_.config().DoorDirectory("any"))));
+  status.Update(MakeReachable(driver_.config().Doors()));
   absl::StatusOr<Fd> listener = status.ok() ? ListenForPackets(path) : status;
   // A full disk must not keep the agent from killing.
   if (!listener.ok() || chmod(path.c_str(), 0666) != 0) {
@@ -51,10 +51,13 @@ absl::Status ExecServer::Listen() {
 
 void ExecServer::Accept() {
   Fd socket = AcceptConnection(listener_);
-  const absl::StatusOr<ucred> peer = PeerOf(socket);
-  if (!peer.ok()) return;
-  const auto caller = callers_.insert(callers_.end(), Caller{std::move(socket), *peer});
-  const auto same_user = [&](const Caller& other) { return other.peer.uid == peer->uid; };
+  absl::StatusOr<Peer> peer = Peer::Pin(socket);
+  const auto caller = callers_.insert(callers_.end(), Caller{std::move(socket)});
+  if (!peer.ok()) return Finish(caller, peer.status(), {});
+  caller->peer = *std::move(peer);
+  const auto same_user = [&](const Caller& other) {
+    return other.peer.uid() == caller->peer.uid();
+  };
   if (std::count_if(callers_.begin(), callers_.end(), same_user) > kMostCallersPerUser) {
     return Finish(caller, Refused("too many of this user's calls are waiting"), {});
   }
@@ -82,35 +85,43 @@ void ExecServer::Read(Callers::iterator caller) {
     }
     Finish(caller, part == nullptr ? Refused("the agent knows no such part") : absl::OkStatus(),
            response);
-  } else if (const absl::Status status = Admit(caller, request); !status.ok()) {
-    Finish(caller, status, {});
+  } else {
+    caller->join = names_.LookUp(caller->peer.uid(), [this, caller, request](const auto& name) {
+      const absl::Status status = name.ok() ? Admit(caller, request, *name) : name.status();
+      if (!status.ok()) Finish(caller, status, {});
+    });
   }
 }
 
-absl::Status ExecServer::Admit(Callers::iterator caller, const wire::ExecRequest& request) {
-  if (geteuid() != 0 && caller->peer.uid != geteuid()) {
-    return Refused("the agent runs as ", UserName(geteuid()),
-                   ", and could not kill another user's processes");
+absl::Status ExecServer::Admit(Callers::iterator caller, const wire::ExecRequest& request,
+                               const std::string& user) {
+  if (geteuid() != 0 && caller->peer.uid() != geteuid()) {
+    return Refused("the agent is not root, and could not kill another user's processes");
   }
-  if (caller->peer.pid <= 0) return Refused("the agent cannot see into the caller's PID namespace");
+  const pid_t pid = caller->peer.process.pid;
+  if (pid == 0) return Refused("the agent cannot see into the caller's PID namespace");
   const std::string& id = request.job_id();
   PendingJoin pending;
-  ASSIGN_OR_RETURN(*pending.setup.mutable_caller(), CallerAt(caller->socket));
-  const absl::StatusOr<std::string> cgroup = CgroupBelow(caller->peer.pid, driver_.state(), id);
-  if (driver_.config().containment == "cgroup") RETURN_IF_ERROR(cgroup.status());
+  *pending.setup.mutable_caller() = caller->peer.caller;
+  const absl::StatusOr<std::string> cgroup = CgroupBelow(pid, driver_.state(), id);
+  RETURN_IF_ERROR(caller->peer.CheckIsThere());
+  // A part does without a cgroup only where none can be made, and not after a mishap.
+  if (driver_.config().containment == "cgroup" || !absl::IsFailedPrecondition(cgroup.status())) {
+    RETURN_IF_ERROR(cgroup.status());
+  }
   pending.setup.set_cgroup(cgroup.value_or(""));
   wire::Join& join = pending.join;
   join.set_job_id(id);
   join.set_join_id(RandomHex(8));
   *join.mutable_spec() = request.spec();
   *join.mutable_command()->mutable_argv() = request.argv();
-  join.mutable_command()->set_user(UserName(caller->peer.uid));
+  join.mutable_command()->set_user(user);
 
   ASSIGN_OR_RETURN(
       caller->join,
       Join(driver_, std::move(pending), [this, caller, id](const absl::Status& status) {
         wire::ExecResponse response;
-        response.set_door_directory(driver_.config().DoorDirectory(PartTag(driver_.state(), id)));
+        response.set_door_directory(driver_.config().DoorDirectory(driver_.state(), id));
         Finish(caller, status, response);
       }));
   caller->timer = driver_.loop().After(kQuietWait, [this, caller] {

@@ -3,8 +3,10 @@
 
 #include <list>
 
+#include "agent/callers/user_names.h"
 #include "agent/driver.h"
 #include "allstop/internal/v1/caller.pb.h"
+#include "common/part/peers.h"
 
 namespace allstop::agent {
 
@@ -12,27 +14,30 @@ namespace allstop::agent {
 // caller starts the command itself, so the agent runs nothing on its behalf.
 class ExecServer {
  public:
-  explicit ExecServer(Driver& driver) : driver_(driver) {}
+  ExecServer(Driver& driver, UserNames& names) : driver_(driver), names_(names) {}
 
   absl::Status Listen();
 
  private:
   struct Caller {
     Fd socket;
-    ucred peer{};
+    Peer peer;
     Subscription watch;
     // Until the request has come, and until the caller is told of a delay.
     Subscription timer;
+    // The look-up of the user's name, and then the join.
     std::optional<Subscription> join;
   };
   using Callers = std::list<Caller>;
 
   void Accept();
   void Read(Callers::iterator caller);
-  absl::Status Admit(Callers::iterator caller, const wire::ExecRequest& request);
+  absl::Status Admit(Callers::iterator caller, const wire::ExecRequest& request,
+                     const std::string& user);
   void Finish(Callers::iterator caller, const absl::Status& status, wire::ExecResponse response);
 
   Driver& driver_;
+  UserNames& names_;
   Fd listener_;
   Subscription listener_watch_;
   Callers callers_;

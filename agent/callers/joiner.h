@@ -13,7 +13,7 @@ absl::StatusOr<Subscription> Join(Driver& driver, PendingJoin join,
                                   std::function<void(const absl::Status&)> done);
 
 // The cgroup for a part that comes from the process `pid`: below that process's own, so that its
-// limits still apply.
+// limits still apply. FAILED_PRECONDITION means that the agent can make none there.
 absl::StatusOr<std::string> CgroupBelow(pid_t pid, const State& state, const std::string& job_id);
 
 }  // namespace allstop::agent

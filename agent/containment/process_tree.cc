@@ -7,11 +7,15 @@
 #include <algorithm>
 #include <cerrno>
 #include <csignal>
-#include <thread>
 
 #include "absl/time/clock.h"
+#include "agent/containment/shared_services.h"
 #include "common/jobs/outcome.h"
+#include "common/os/background.h"
+#include "common/os/files.h"
+#include "common/os/subreapers.h"
 #include "common/os/system.h"
+#include "common/os/users.h"
 #include "common/part/door.h"
 #include "common/part/process_ids.h"
 #include "common/text/printable.h"
@@ -26,6 +30,7 @@ constexpr int kMostAdoptionRounds = 100;
 constexpr int64_t kLargeProcess = 256 << 20;
 constexpr size_t kMostHelped = 8;
 constexpr size_t kManyProcesses = 64;
+constexpr absl::Duration kReapingTime = absl::Milliseconds(200);
 
 void Name(const std::vector<pid_t>& pids, bool with_wait_channel, Repeated<v1::Process>& named) {
   for (size_t i = 0; i < pids.size() && named.size() < kMostNamed; ++i) {
@@ -41,26 +46,24 @@ void Name(const std::vector<pid_t>& pids, bool with_wait_channel, Repeated<v1::P
 
 // A dying process frees its memory on one core, and closes its devices only afterwards. With
 // process_mrelease a second core shares the work, if it begins before the process has noticed.
-void KillAndHelpToFree(Fd pidfd) {
-  std::thread([pidfd = std::move(pidfd)] {
+void KillAndHelpToFree(const ProcessId& id) {
+  const bool started = StartThread([id] {
+    const Fd pidfd = OpenProcess(id);
     if (SendSignal(pidfd, SIGKILL)) syscall(SYS_process_mrelease, pidfd.get(), 0);
-  }).detach();
-  absl::SleepFor(absl::Microseconds(500));  // A head start on the kill of the whole cgroup.
+  });
+  // A head start on the kill of the whole cgroup, which does not need the thread.
+  if (started) absl::SleepFor(absl::Microseconds(500));
 }
 
 void ForgetTheReaped(std::set<ProcessId>& ids) {
   std::erase_if(ids, [](const ProcessId& id) { return IdOf(id.pid) != id; });
 }
 
-std::set<pid_t> WithDescendants(const std::set<ProcessId>& roots) {
-  std::set<pid_t> pids;
-  for (const ProcessId& root : roots) {
-    if (IdOf(root.pid) != root) continue;
-    pids.insert(root.pid);
-    VisitDescendants(root, [&](const ProcessId& id, const ProcessStat&, const Fd&) {
-      return pids.insert(id.pid).second;
-    });
-  }
+template <typename Ids>
+std::vector<pid_t> PidsOf(const Ids& ids) {
+  std::vector<pid_t> pids;
+  pids.reserve(ids.size());
+  for (const ProcessId& id : ids) pids.push_back(id.pid);
   return pids;
 }
 
@@ -73,7 +76,7 @@ void Store(const std::set<ProcessId>& ids, google::protobuf::Map<int32_t, uint64
 
 }  // namespace
 
-ProcessTree::ProcessTree(const std::string& cgroup) {
+ProcessTree::ProcessTree(const std::string& cgroup, Strangers& strangers) : strangers_(strangers) {
   if (!cgroup.empty()) cgroup_.emplace(cgroup);
 }
 
@@ -84,24 +87,27 @@ absl::Status ProcessTree::Launch(SpawnOptions options) {
   }
   begun_ = true;
   anchor_ = IdOf(getpid()).value_or(ProcessId{getpid()});
+  options.mark = mark_ = NewMark();
   ASSIGN_OR_RETURN(launched_, Child::Spawn(options));
   leader_ = IdOf(launched_->pid()).value_or(ProcessId{launched_->pid()});
   return absl::OkStatus();
 }
 
-absl::Status ProcessTree::Hold(pid_t reaper) {
-  const std::optional<ProcessId> id = IdOf(reaper);
-  const std::vector<pid_t> children = ChildrenOf(reaper);
+absl::Status ProcessTree::Hold(const ProcessId& reaper, uid_t owner) {
+  const std::vector<pid_t> children = ChildrenOf(reaper.pid);
   const std::optional<ProcessId> child = children.size() == 1 ? IdOf(children[0]) : std::nullopt;
-  if (!id || !child) return Refused("the keeper cannot see the command's process");
+  if (!child || !RunsAs(child->pid, owner) || ChildrenOf(reaper.pid) != children ||
+      !IsAlive(*child) || !IsAlive(reaper)) {
+    return Refused("the keeper cannot see the command's process");
+  }
   if (cgroup_) {
     RETURN_IF_ERROR(cgroup_->Create());
-    RETURN_IF_ERROR(Enclose(child->pid));
-  } else if (const absl::StatusOr<Cgroup> group = Cgroup::Of(reaper); group.ok()) {
+    RETURN_IF_ERROR(Enclose(*child));
+  } else if (const absl::StatusOr<Cgroup> group = Cgroup::Of(reaper.pid); group.ok()) {
     birthplace_ = *group;
   }
   begun_ = has_reaper_ = true;
-  anchor_ = *id;
+  anchor_ = reaper;
   leader_ = *child;
   return absl::OkStatus();
 }
@@ -109,26 +115,35 @@ absl::Status ProcessTree::Hold(pid_t reaper) {
 absl::Status ProcessTree::Adopt(const ProcessId& root) {
   if (!cgroup_ || !IsAlive(root)) return Refused("the process ", root.pid, " has exited");
   RETURN_IF_ERROR(cgroup_->Create());
-  RETURN_IF_ERROR(Enclose(root.pid));
+  RETURN_IF_ERROR(Enclose(root));
   begun_ = true;
   leader_ = root;
   // What is forked before its parent has been moved needs another round. A descendant in another
-  // cgroup stays there, under that group's limits, and is tracked.
+  // cgroup stays there, under that group's limits, and is found by its mark.
   bool moved = true;
   for (int round = 0; moved && round < kMostAdoptionRounds; ++round) {
     moved = false;
-    for (const ProcessId& id : Escapees(Members())) moved |= IsAlive(id) && Enclose(id.pid).ok();
+    for (const ProcessId& id : Escapees(Members())) moved |= Enclose(id).ok();
   }
   return absl::OkStatus();
 }
 
+absl::Status ProcessTree::Expect() {
+  begun_ = true;
+  anchor_ = IdOf(getpid()).value_or(ProcessId{getpid()});
+  verdict_ = {};
+  // A scheduler may have removed its caller's group, and would not remove it again.
+  if (cgroup_ && !Exists(DirectoryOf(cgroup_->path()))) return Refused("the group above is gone");
+  return cgroup_ ? cgroup_->Create() : absl::OkStatus();
+}
+
 // The part's cgroup is right below the process's, so every limit on it still holds.
-absl::Status ProcessTree::Enclose(pid_t pid) {
-  ASSIGN_OR_RETURN(const Cgroup from, Cgroup::Of(pid));
+absl::Status ProcessTree::Enclose(const ProcessId& id) {
+  ASSIGN_OR_RETURN(const Cgroup from, Cgroup::Of(id.pid));
   if (from.path() + cgroup_->path().substr(cgroup_->path().rfind('/')) != cgroup_->path()) {
-    return Refused("the process ", pid, " has moved to another cgroup");
+    return Refused("the process ", id.pid, " has moved to another cgroup");
   }
-  return cgroup_->Add(pid);
+  return IsAlive(id) ? cgroup_->Add(id.pid) : Refused("the process ", id.pid, " has exited");
 }
 
 void ProcessTree::TakeOver(const wire::KeeperStatus& last, bool rebooted) {
@@ -146,6 +161,7 @@ void ProcessTree::TakeOver(const wire::KeeperStatus& last, bool rebooted) {
   leader_ = {last.leader_pid(), last.leader_start_ticks()};
   anchor_ = FromProto(last.anchor());
   has_reaper_ = last.has_reaper();
+  mark_ = last.mark();
   for (const auto& escapee : last.escapees()) tracked_.insert({escapee.first, escapee.second});
   for (const auto& spared : last.spared()) spared_.insert({spared.first, spared.second});
   introduced_ = spared_;
@@ -156,6 +172,7 @@ void ProcessTree::Bequeath(bool census, wire::KeeperStatus& status) {
   if (cgroup_) status.set_cgroup(cgroup_->path());
   if (anchor_.pid != 0) *status.mutable_anchor() = ToProto(anchor_);
   status.set_has_reaper(has_reaper_);
+  status.set_mark(mark_);
   Store(spared_, *status.mutable_spared());
   const BootTime start = BootNow();
   const bool skip_walk = std::exchange(skip_next_walk_, false);
@@ -169,24 +186,46 @@ std::optional<ProcessTree::LeaderExit> ProcessTree::Reap() {
   std::optional<LeaderExit> exit;
   int status = 0;
   for (pid_t pid = 0; (pid = waitpid(-1, &status, WNOHANG | __WALL)) > 0;) {
-    if (!launched_ || pid != launched_->pid()) continue;
+    if (!launched_ || leader_ended_ || pid != launched_->pid()) continue;
     exit = LeaderExit{ShellExitCode(status), launched_->StartError()};
-    launched_.reset();
   }
-  ForgetTheReaped(disowned_);
+  if (!exit) exit = FindUnreapedLeader();
+  leader_ended_ = leader_ended_ || exit;
   return exit;
 }
 
-void ProcessTree::Disown(pid_t child) {
-  if (const std::optional<ProcessId> id = IdOf(child)) disowned_.insert(*id);
+// A debugger at its prompt keeps a dead process from being reaped, and its parent from hearing.
+std::optional<ProcessTree::LeaderExit> ProcessTree::FindUnreapedLeader() {
+  if (leader_ended_ || leader_.pid == 0 || LiveThread(leader_.pid)) return std::nullopt;
+  const std::optional<ProcessStat> stat = ReadProcessStat(leader_.pid);
+  reaping_due_ = std::min(reaping_due_, BootNow() + kReapingTime);
+  if (!stat || stat->start_ticks != leader_.start_ticks || BootNow() < reaping_due_) {
+    return std::nullopt;
+  }
+  if (!launched_ && !has_reaper_) return LeaderExit();
+  return LeaderExit{ShellExitCode(stat->wait_status)};
 }
 
-void ProcessTree::Introduce(pid_t pid, bool spare) {
+void ProcessTree::OnReaperReport(const wire::ReaperReport& report) {
+  leader_ended_ = leader_ended_ || report.has_exit_code();
+  reaper_empty_ = reaper_empty_ || report.empty();
+}
+
+void ProcessTree::DismissReaper() {
+  if (has_reaper_ && !reaper_empty_ && verdict_.result == v1::Check::GONE) {
+    SendSignal(OpenProcess(anchor_), SIGKILL);
+  }
+}
+
+std::optional<std::string> ProcessTree::LaunchDirectory() const {
+  return launched_ ? launched_->EnteredDirectory() : std::nullopt;
+}
+
+void ProcessTree::Introduce(const ProcessId& id, bool spare) {
   ForgetTheReaped(introduced_);
   ForgetTheReaped(spared_);
-  const std::optional<ProcessId> id = IdOf(pid);
-  if (id) introduced_.insert(*id);
-  if (id && spare) spared_.insert(*id);
+  introduced_.insert(id);
+  if (spare) spared_.insert(id);
 }
 
 std::vector<pid_t> ProcessTree::Pids() {
@@ -199,7 +238,8 @@ std::vector<pid_t> ProcessTree::Pids() {
 // One look at each process serves for its memory and its name.
 int64_t ProcessTree::ResidentBytes() {
   int64_t total = 0;
-  const std::set<pid_t> followed = WithDescendants(introduced_);
+  const std::set<ProcessId> followed = WithDescendants(introduced_);
+  std::vector<pid_t> services;
   for (const pid_t pid : cgroup_ ? Members() : Pids()) {
     const ProcessStat stat = ReadProcessStat(pid).value_or(ProcessStat());
     total += stat.resident_bytes;
@@ -208,10 +248,12 @@ int64_t ProcessTree::ResidentBytes() {
     }
     if (stat.name == "allstop-keeper") inner_keepers_.insert({pid, stat.start_ticks});
     if (std::count(kShimmedPrograms.begin(), kShimmedPrograms.end(), stat.name) > 0 &&
-        !followed.contains(pid)) {
+        !followed.contains({pid, stat.start_ticks}) && !IdentifySharedService(pid, false)) {
       unfollowed_.insert(stat.name);
     }
+    if (MayBeSharedService(stat.name)) services.push_back(pid);
   }
+  HandOverSharedServices(services);
   return total;
 }
 
@@ -223,7 +265,8 @@ void ProcessTree::Signal(const v1::StopPolicy& policy, v1::Receipt& receipt) {
   // those that a signal handler starts do not.
   if (cgroup_) cgroup_->Freeze();
   std::vector<pid_t> members = Members();
-  const std::vector<ProcessId> escapees = Escapees(members);
+  std::vector<ProcessId> escapees = Escapees(members);
+  if (cgroup_ && HandOverSharedServices(PidsOf(escapees))) escapees = Escapees(members);
   std::vector<pid_t> all = members;
   for (const ProcessId& id : escapees) all.push_back(id.pid);
   const std::set<pid_t> spared = SparedAmong(all);
@@ -246,14 +289,15 @@ void ProcessTree::Signal(const v1::StopPolicy& policy, v1::Receipt& receipt) {
   if (cgroup_) others += cgroup_->Signal(members, signals);
   if (cgroup_) cgroup_->Thaw();
   sched_yield();  // What has been signalled goes before the keeper's own paperwork.
-  skip_next_walk_ = true;
+  signalled_ = skip_next_walk_ = true;
   receipt.set_signalled_count(receipt.signalled_count() + (only_leader ? reached : others));
 }
 
 void ProcessTree::Kill(v1::Receipt& receipt) {
   if (verdict_.result == v1::Check::GONE) return;
-  const std::vector<pid_t> members = Members();
   const bool first = !std::exchange(killing_, true);
+  if (first && signalled_) HandOverSharedServices(cgroup_ ? Members() : Pids());
+  const std::vector<pid_t> members = Members();
   if (first && std::any_of(inner_keepers_.begin(), inner_keepers_.end(), IsAlive)) {
     AddWarning(
         receipt,
@@ -269,7 +313,7 @@ void ProcessTree::Kill(v1::Receipt& receipt) {
   // is slow beside a thousand dying processes, so the first kill leaves it to Check.
   if (!first || !cgroup_ || AnchorIsLost()) KillEscapees(members);
   for (const ProcessId& id : std::exchange(large_, {})) {
-    if (std::ranges::binary_search(members, id.pid)) KillAndHelpToFree(OpenProcess(id));
+    if (std::ranges::binary_search(members, id.pid)) KillAndHelpToFree(id);
   }
   if (first && members.size() >= kManyProcesses) skip_next_walk_ = true;
   if (cgroup_) cgroup_->Kill().IgnoreError();  // Check has the last word.
@@ -282,7 +326,12 @@ bool ProcessTree::Check(bool /*earlier_gone*/, v1::Receipt& receipt) {
     AddWarning(receipt, program + " was run past its shim, so what it started was not followed");
   }
   AddCheck(receipt, "processes", verdict_.result, Printable(verdict_.detail));
+  receipt.mutable_checks()->rbegin()->set_permanent(verdict_.permanent);
   return verdict_.result == v1::Check::GONE;
+}
+
+bool ProcessTree::Concluded() const {
+  return verdict_.result == v1::Check::GONE || verdict_.permanent;
 }
 
 ProcessTree::Verdict ProcessTree::Judge() {
@@ -297,10 +346,27 @@ ProcessTree::Verdict ProcessTree::Judge() {
     return {v1::Check::ALIVE,
             cgroup_ ? "processes are left outside the part's cgroup" : "the part has processes"};
   }
+  const std::vector<ProcessId> idle = strangers_.GiveBackIdleServices();
+  for (const ProcessId& id : idle) {
+    SendSignal(OpenProcess(id), SIGTERM);
+    tracked_.insert(id);
+  }
+  if (!idle.empty() || strangers_.has_undecided_services()) {
+    return {v1::Check::ALIVE, "the part has an ssh master"};
+  }
+  if (search_failed_) {
+    return {v1::Check::UNKNOWN,
+            "processes come and go too fast to be sure that none is the part's"};
+  }
+  if (has_unmarked_) {
+    return {v1::Check::UNKNOWN,
+            "a process was outside the part's cgroup, where its orphans cannot be found", true};
+  }
   if (blind_) {
     return {v1::Check::UNKNOWN,
             "the part's keeper is dead, and its cgroup cannot be seen from the agent's new cgroup "
-            "namespace"};
+            "namespace",
+            true};
   }
   if (cgroup_) {
     if (!cgroup_->Remove().ok() && cgroup_->Populated().value_or(true)) return occupied;
@@ -313,7 +379,8 @@ ProcessTree::Verdict ProcessTree::Judge() {
     return {v1::Check::GONE, "the kernel reports the cgroup of `allstop exec` empty"};
   }
   return {v1::Check::UNKNOWN,
-          "every known process is gone, but the part has no cgroup and its subreaper was killed"};
+          "every known process is gone, but the part has no cgroup and its subreaper was killed",
+          !birthplace_};
 }
 
 void ProcessTree::NameSurvivors(v1::Receipt& receipt) {
@@ -331,24 +398,57 @@ std::vector<pid_t> ProcessTree::Members() const {
 std::vector<ProcessId> ProcessTree::Escapees(const std::vector<pid_t>& members) {
   std::set<pid_t> seen;
   std::vector<ProcessId> escapees;
+  const std::set<ProcessId> not_own = NotOwn();
+  const bool marking = AnchorIsLost();
   const auto add = [&](const ProcessId& id) {
-    if (disowned_.contains(id) || id.pid == getpid() || !seen.insert(id.pid).second) return false;
-    if (!std::binary_search(members.begin(), members.end(), id.pid)) escapees.push_back(id);
+    if (not_own.contains(id) || id.pid == getpid() || !seen.insert(id.pid).second) return false;
+    const bool outside = !std::binary_search(members.begin(), members.end(), id.pid);
+    if (outside) escapees.push_back(id);
+    if (marking && !SetMark(id.pid, mark_) && outside && !HasMark(id.pid, mark_) && IsAlive(id)) {
+      has_unmarked_ = true;
+    }
     return true;
   };
   const auto visit = [&](const ProcessId& id, const ProcessStat&, const Fd&) { return add(id); };
-  if (!AnchorIsLost()) {
+  if (!marking) {
     VisitDescendants(anchor_, visit);
-  } else if (!reaper_empty_) {
-    std::set<ProcessId> roots = tracked_;
-    roots.insert(leader_);
-    for (const pid_t pid : members) roots.insert(IdOf(pid).value_or(ProcessId()));
-    for (const ProcessId& root : roots) {
+  } else if (begun_) {
+    for (const ProcessId& root : RootsWithoutAnchor(members)) {
       if (!seen.contains(root.pid) && IsAlive(root) && add(root)) VisitDescendants(root, visit);
     }
   }
   tracked_ = {escapees.begin(), escapees.end()};
   return escapees;
+}
+
+std::set<ProcessId> ProcessTree::RootsWithoutAnchor(const std::vector<pid_t>& members) {
+  std::set<ProcessId> roots = tracked_;
+  roots.insert(leader_);
+  for (const pid_t pid : members) roots.insert(IdOf(pid).value_or(ProcessId()));
+  if (mark_ == 0) {
+    mark_ = NewMark();
+    return roots;
+  }
+  if (blind_) return roots;  // The agent has moved to a container, and the marked are outside it.
+  const std::optional<std::vector<ProcessId>> marked = FindMarked(mark_);
+  search_failed_ = !marked;
+  if (marked) roots.insert(marked->begin(), marked->end());
+  return roots;
+}
+
+bool ProcessTree::HandOverSharedServices(std::vector<pid_t> candidates) {
+  std::erase(candidates, leader_.pid);
+  return strangers_.TakeSharedServices(
+      candidates, [this] { return Pids(); }, cgroup_);
+}
+
+std::set<ProcessId> ProcessTree::NotOwn() const {
+  std::set<ProcessId> others = strangers_.roots();
+  if (!left_out_) return others;
+  for (const pid_t pid : left_out_->Pids().value_or(std::vector<pid_t>())) {
+    others.insert(IdOf(pid).value_or(ProcessId()));
+  }
+  return others;
 }
 
 std::set<pid_t> ProcessTree::SparedAmong(const std::vector<pid_t>& pids) const {
@@ -357,11 +457,13 @@ std::set<pid_t> ProcessTree::SparedAmong(const std::vector<pid_t>& pids) const {
     const std::optional<ProcessStat> stat = ReadProcessStat(pids[i]);
     if (stat && spared_names_.contains(stat->name)) roots.insert({pids[i], stat->start_ticks});
   }
-  return WithDescendants(roots);
+  const std::vector<pid_t> spared = PidsOf(WithDescendants(roots));
+  return {spared.begin(), spared.end()};
 }
 
 void ProcessTree::KillEscapees(const std::vector<pid_t>& members) {
-  if (!AnchorIsLost()) return KillDescendants(anchor_, disowned_);
+  if (cgroup_ && !std::exchange(swept_, true)) HandOverSharedServices(PidsOf(Escapees(members)));
+  if (!AnchorIsLost()) return KillDescendants(anchor_, NotOwn());
   for (const ProcessId& id : Escapees(members)) SendSignal(OpenProcess(id), SIGKILL);
 }
 
@@ -371,18 +473,15 @@ bool ProcessTree::AnchorIsLost() const {
 }
 
 bool ProcessTree::AnchorHasChildren() const {
-  if (AnchorIsLost()) return false;
-  if (has_reaper_) return !reaper_empty_;
+  if (AnchorIsLost() || reaper_empty_) return false;
+  if (leader_.pid != 0 && !leader_ended_) return true;  // Its exit status is yet to come.
   siginfo_t ignored{};
-  if (waitid(P_ALL, 0, &ignored, WEXITED | WNOHANG | WNOWAIT | __WALL) != 0 && errno == ECHILD) {
+  if (!has_reaper_ && waitid(P_ALL, 0, &ignored, WEXITED | WNOHANG | WNOWAIT | __WALL) != 0 &&
+      errno == ECHILD) {
     return false;
   }
-  // Only this thread reaps, so the list misses no child that there was when it was begun.
-  const std::vector<pid_t> children = ChildrenOf(getpid());
-  const auto is_disowned = [this](pid_t pid) {
-    return disowned_.contains(IdOf(pid).value_or(ProcessId()));
-  };
-  return children.empty() || !std::all_of(children.begin(), children.end(), is_disowned);
+  // A reaper that has just been killed has no children either.
+  return !HasOnlyDeadChildren(anchor_.pid, NotOwn()) || !IsAlive(anchor_);
 }
 
 }  // namespace allstop::agent

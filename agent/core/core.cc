@@ -17,10 +17,10 @@ constexpr absl::Duration kPreemptionReserve = absl::Seconds(5);
 // A power-off waits this much longer than the ladders should take.
 constexpr absl::Duration kLadderAllowance = absl::Seconds(5);
 
-void Recover(State& state, Part& part) {
+void Resume(State& state, Part& part, const PartTrace* trace) {
   const bool same_boot = part.record.boot_id() == state.settings.boot_id;
   if (!part.may_have_started() || (part.gone() && !same_boot)) return;
-  if (!same_boot) return OnRebooted(state, part);
+  if (!same_boot) return OnRebooted(state, part, trace != nullptr && trace->has_resources);
   part.gone() ? FindKeeper(state, part) : Keep(state, part);
   state.lease_settles_at = state.clock.now() + kLeaseSettling;
 }
@@ -56,16 +56,17 @@ void SetTime(State& state, const Instant& now) {
   state.clock.Advance(now.boot);
 }
 
-absl::Status Load(State& state, const Records& records, const std::string& new_state_id) {
-  RETURN_IF_ERROR(LoadRecords(state, records, new_state_id));
-  for (auto& [id, part] : state.parts.at_hand()) Recover(state, part);
-  return absl::OkStatus();
-}
-
-void AdoptUnrecorded(State& state, const std::vector<std::string>& names) {
-  for (const std::string& name : names) {
+void Recover(State& state, const Traces& traces) {
+  for (const auto& [id, trace] : traces.directories) {
+    if (!state.parts.contains(id)) RebuildRecord(state, id, trace);
+  }
+  for (auto& [id, part] : state.parts.at_hand()) Resume(state, part, Find(traces.directories, id));
+  for (const std::string& name : traces.cgroups) {
     const std::optional<std::string> id = JobOfCgroup(name);
     if (id && !state.parts.contains(*id)) AdoptOrphan(state, *id, CgroupRoot(state));
+  }
+  for (const auto& [id, trace] : traces.directories) {
+    if (!state.parts.contains(id)) DeclareLost(state, id);
   }
 }
 

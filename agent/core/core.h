@@ -6,18 +6,17 @@
 #include <string>
 #include <vector>
 
+#include "agent/core/records.h"
 #include "agent/core/state.h"
+#include "agent/core/traces.h"
 
 namespace allstop::agent {
 
 void SetTime(State& state, const Instant& now);
 
-// Fills an empty state from the store's records. An empty store gets `new_state_id`.
-absl::Status Load(State& state, const Records& records, const std::string& new_state_id);
-
-// `names` are the groups found in CgroupRoot. Those of jobs without a record are taken over and
-// stopped, so that a store that has lost records cannot vouch for them.
-void AdoptUnrecorded(State& state, const std::vector<std::string>& names);
+// Takes up the parts of a state that LoadRecords has filled. A store can lose records, so a part
+// that has left traces but has no record is taken over and stopped, or else counts as unknown.
+void Recover(State& state, const Traces& traces);
 
 // The result of Effects::write.
 void OnWritten(State& state, const absl::Status& status);

@@ -15,6 +15,8 @@ namespace {
 // A ladder that the head orders, and that is over within this time, costs one report and one write.
 constexpr absl::Duration kQuickLadder = absl::Milliseconds(20);
 
+constexpr char kRecordLost[] = "the agent has lost its record of what the part holds";
+
 wire::Cancel AboutThisNode(const State& state, v1::Cause::Kind kind, const std::string& reason) {
   wire::Cancel cancel;
   *cancel.mutable_cause() = MakeCause(kind, state.settings.node, reason, state.now.wall);
@@ -76,6 +78,7 @@ void DeclareUnknowable(State& state, Part& part, const std::string& why) {
   report.set_outcome(v1::Part::STUCK);
   AddCheck(*report.mutable_receipt(), "boot", v1::Check::UNKNOWN,
            why + ", which this agent cannot check; see `allstop node confirm-off`");
+  report.mutable_receipt()->mutable_checks(0)->set_permanent(true);
   Announce(state, part, /*durable=*/true);
 }
 
@@ -118,7 +121,9 @@ void OnOrderWithoutRecord(State& state, const wire::PartOrder& order) {
   const wire::Incarnation& given_to = order.incarnation();
   const bool same_boot = given_to.boot_id() == state.settings.boot_id;
   const bool same_state = given_to.state_id() == state.record.state_id();
-  if (same_boot && same_state && order.has_start() && !order.has_cancel()) {
+  // A store can lose its newest records without any sign of damage.
+  const bool lost = !same_state || order.started();
+  if (same_boot && !lost && order.has_start() && !order.has_cancel()) {
     return Prepare(state, order);
   }
 
@@ -127,15 +132,14 @@ void OnOrderWithoutRecord(State& state, const wire::PartOrder& order) {
   if (!order.has_incarnation()) {
     DeclareUnknowable(state, part,
                       "neither the head nor this agent has a record of the part's start");
-  } else if (!same_state && same_boot &&
-             (order.beyond_cgroup() || given_to.cgroup_root().empty())) {
-    DeclareUnknowable(state, part, "the agent has lost its record of what the part holds");
-  } else if (!same_state && same_boot) {
-    AdoptOrphan(state, part.id(), given_to.cgroup_root());
-  } else if (!same_state) {
+  } else if (!same_state && !same_boot) {
     DeclareUnknowable(state, part, "the part was given to an earlier machine of this name");
+  } else if (lost && (order.beyond_cgroup() || (same_boot && given_to.cgroup_root().empty()))) {
+    DeclareUnknowable(state, part, kRecordLost);
   } else if (!same_boot) {
-    OnRebooted(state, part);
+    OnRebooted(state, part, /*noted_resources=*/false);
+  } else if (lost) {
+    AdoptOrphan(state, part.id(), given_to.cgroup_root());
   } else if (order.has_cancel()) {
     DeclareNeverStarted(state, part);
   } else {
@@ -265,16 +269,45 @@ void FailStart(State& state, Part& part, const std::string& error) {
   DeclareNeverStarted(state, part);
 }
 
-void OnRebooted(State& state, Part& part) {
+void OnRebooted(State& state, Part& part, bool noted_resources) {
   MergeCancel(part, AboutThisNode(state, v1::Cause::NODE_LOST, "the node has rebooted"));
   part.record.clear_anchor();
   const auto& resources = part.report().receipt().resources();
-  if (std::all_of(resources.begin(), resources.end(), IsClaim)) {
+  if (!noted_resources && std::all_of(resources.begin(), resources.end(), IsClaim)) {
     return DeclareGone(state, part, "boot", "the node has rebooted, which ended every process");
   }
   part.record.mutable_report()->set_outcome(v1::Part::PENDING);
   Keep(state, part);
   Announce(state, part, /*durable=*/true);
+}
+
+void RebuildRecord(State& state, const std::string& job_id, const PartTrace& trace) {
+  const wire::KeeperStatus& status = trace.status;
+  const bool gone = status.outcome() == v1::Part::VERIFIED;
+  if (!gone && !trace.of_this_boot && status.boot_id().empty()) return;
+  Part& part = AddPart(state, job_id);
+  if (!trace.of_this_boot) part.record.set_boot_id(status.boot_id());
+  part.record.set_cgroup(status.cgroup());
+  part.record.set_uncontained(status.cgroup().empty());
+  part.record.set_door_directory(status.door_directory());
+  if (status.has_anchor()) *part.record.mutable_anchor() = status.anchor();
+  wire::PartReport& report = *part.record.mutable_report();
+  *report.mutable_receipt() = status.receipt();
+  report.set_outcome(gone ? v1::Part::VERIFIED : v1::Part::PENDING);
+  if (!gone) {
+    wire::Cancel cancel =
+        AboutThisNode(state, v1::Cause::NODE_LOST, "the agent has lost its record");
+    *cancel.mutable_policy() = status.stop_policy();
+    MergeCancel(part, cancel);
+  }
+  // A head that still waits for an old part will ask.
+  part.record.set_released(gone && !trace.has_keeper);
+  Save(state, part);
+}
+
+void DeclareLost(State& state, const std::string& job_id) {
+  DeclareUnknowable(state, AddPart(state, job_id), kRecordLost);
+  state.unreported.erase(job_id);
 }
 
 void AdoptOrphan(State& state, const std::string& job_id, const std::string& cgroup_root) {

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "agent/core/state.h"
+#include "agent/core/traces.h"
 
 namespace allstop::agent {
 
@@ -35,8 +36,15 @@ void TryStart(State& state, Part& part);
 // The part could not start, and nothing of it did.
 void FailStart(State& state, Part& part, const std::string& error);
 
-// The part's record is from an earlier boot. That proves its processes gone, and nothing else.
-void OnRebooted(State& state, Part& part);
+// The part's record is from an earlier boot. That proves its processes gone, and nothing else. Its
+// keeper may have `noted_resources` of which no agent has heard.
+void OnRebooted(State& state, Part& part, bool noted_resources);
+
+// Makes the record of a part that has left a directory, if that says enough, and stops the part.
+void RebuildRecord(State& state, const std::string& job_id, const PartTrace& trace);
+
+// For a part of which there is only a sign that it started.
+void DeclareLost(State& state, const std::string& job_id);
 
 // Takes over and stops a part that an agent with another store left in `cgroup_root`.
 void AdoptOrphan(State& state, const std::string& job_id, const std::string& cgroup_root);

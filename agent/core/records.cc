@@ -77,8 +77,10 @@ void SaveAgent(State& state) {
 
 void SaveRoster(State& state) { state.journal.Put(kRosterKey, state.roster); }
 
+std::string PartKey(const std::string& job_id) { return "part/" + job_id; }
+
 void Save(State& state, Part& part) {
-  state.journal.Put("part/" + part.id(), part.record);
+  state.journal.Put(PartKey(part.id()), part.record);
   part.revision = state.journal.latest();
 }
 

@@ -8,6 +8,7 @@
 
 namespace allstop::agent {
 
+// Fills an empty state. An empty store gets `new_state_id`.
 absl::Status LoadRecords(State& state, const Records& records, const std::string& new_state_id);
 
 // The head has stored its last report, and nothing is left to do.
@@ -17,6 +18,8 @@ bool ShelveParts(State& state);
 
 // Stores the agent's own record, with the current lease.
 void SaveAgent(State& state);
+std::string PartKey(const std::string& job_id);
+
 void SaveRoster(State& state);
 void Save(State& state, Part& part);
 

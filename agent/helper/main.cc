@@ -7,6 +7,7 @@
 #include "agent/helper/modes.h"
 #include "agent/shims/shim.h"
 #include "common/base/version.h"
+#include "common/os/system.h"
 
 int main(int argc, char** argv) {
   if (argc > 0 && allstop::shims::IsShim(argv[0]))
@@ -27,6 +28,7 @@ int main(int argc, char** argv) {
                      stderr);
     return 2;
   }
+  allstop::HideEnvironment();
   // Without destructors: a driver's library may hang in its own.
   std::_Exit(modes.at(mode)({argv + 2, argv + argc}));
 }

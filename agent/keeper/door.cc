@@ -4,6 +4,7 @@
 
 #include <filesystem>
 
+#include "absl/strings/str_join.h"
 #include "common/base/find.h"
 #include "common/jobs/outcome.h"
 #include "common/jobs/policy.h"
@@ -37,69 +38,53 @@ void Reply(const Fd& socket, const absl::Status& status) {
 absl::Status Door::Open() {
   if (awaits_reaper()) reaper_due_ = BootNow() + kReaperPatience;
   if (setup_.door_directory().empty()) return Refused("its agent gave it no directory");
-  RETURN_IF_ERROR(MakeSharedDirectory(setup_.door_directory(), 0711));
-  const std::string path = DoorPath(setup_.door_directory());
-  ASSIGN_OR_RETURN(Fd listener, ListenForPackets(path));
-  if (chmod(path.c_str(), 0666) != 0) return ErrnoError("chmod " + path);
-  listener_ = std::move(listener);
-  listener_watch_ = loop_.WhenReadable(listener_.get(), [this] { Accept(); });
-  return absl::OkStatus();
+  return guard_.Make({});
 }
 
-void Door::Remove() const {
-  std::error_code ignored;
-  if (listener_.valid()) std::filesystem::remove_all(setup_.door_directory(), ignored);
-}
-
-Environment Door::Furnish(const Environment& environment,
-                          const std::vector<std::string>& shims) const {
+Environment Door::Furnish(const Environment& environment, const std::vector<std::string>& shims) {
   Environment additions(setup_.job_environment().begin(), setup_.job_environment().end());
-  const std::string directory = ShimDirectory(setup_.door_directory());
-  bool shimmed = false;
+  std::set<std::string> wanted;
   for (const std::string program : kShimmedPrograms) {
-    if (std::find(shims.begin(), shims.end(), program) == shims.end()) continue;
-    const bool made = listener_.valid() && MakeSharedDirectory(directory, 0711).ok() &&
-                      (symlink(SiblingProgram("allstop-helper").c_str(),
-                               absl::StrCat(directory, "/", program).c_str()) == 0 ||
-                       errno == EEXIST);
-    if (!made) AddWarning(core_.receipt(), "could not set up to follow " + program);
-    shimmed = shimmed || made;
+    if (std::ranges::count(shims, program) > 0) wanted.insert(program);
   }
-  if (shimmed) additions["PATH"] = absl::StrCat(directory, ":", SearchPath(environment));
-  if (!listener_.valid()) return additions;
+  if (!wanted.empty() && guard_.is_open() && guard_.Make(wanted).ok()) {
+    additions["PATH"] =
+        absl::StrCat(ShimDirectory(setup_.door_directory()), ":", SearchPath(environment));
+  } else if (!wanted.empty()) {
+    AddWarning(core_.receipt(), "could not set up to follow " + absl::StrJoin(wanted, ", "));
+  }
+  if (!guard_.is_open()) return additions;
   const std::string* outer = Find(environment, kDoorsVariable);
   additions[kDoorsVariable] = setup_.door_directory();
   if (outer != nullptr) absl::StrAppend(&additions[kDoorsVariable], ":", *outer);
   return additions;
 }
 
-void Door::Accept() {
-  Fd socket = AcceptConnection(listener_);
-  const absl::StatusOr<ucred> peer = PeerOf(socket);
-  if (!peer.ok() || visitors_.size() >= kMostVisitors) return;
+void Door::Accept(Fd socket) {
+  // Each visitor has two descriptors, and a job must not be able to use up those of its own kill.
+  if (visitors_.size() >= std::min(kMostVisitors, DescriptorLimit() / 8)) return;
+  absl::StatusOr<Peer> peer = Peer::Pin(socket);
+  if (!peer.ok()) return Reply(socket, peer.status());
   if (!MayEnter(*peer)) return Reply(socket, Refused("the part is another user's"));
-  Visitor& visitor = visitors_.emplace_back(Visitor{std::move(socket), *peer});
+  Visitor& visitor = visitors_.emplace_back(Visitor{std::move(socket), *std::move(peer)});
   visitor.watch = loop_.WhenReadable(visitor.socket.get(), [] {});
 }
 
-bool Door::MayEnter(const ucred& peer) {
+bool Door::MayEnter(const Peer& peer) {
   const wire::Holdings& job = holdings_.job();
-  if (peer.uid == 0 || peer.uid == geteuid()) return true;
-  if (job.has_account() && peer.uid == job.account().uid()) return true;
+  if (peer.uid() == 0 || peer.uid() == geteuid()) return true;
+  if (job.has_account() && peer.uid() == job.account().uid()) return true;
   // A job may have switched to another user. Only root can run the helper as that one.
-  if (geteuid() != 0) return false;
-  const std::vector<pid_t> pids = tree_.Pids();
-  return std::binary_search(pids.begin(), pids.end(), peer.pid);
-}
-
-void Door::Inspect() {
-  if (!core_.ending() || !listener_.valid() || std::exchange(inspected_, true)) return;
-  if (Exists(DoorPath(setup_.door_directory()))) return;
-  AddWarning(core_.receipt(), absl::StrCat(setup_.door_directory(), " was removed with its shims, ",
-                                           "so later containers and steps were not followed"));
+  return geteuid() == 0 && std::ranges::binary_search(tree_.Pids(), peer.process.pid) &&
+         peer.CheckIsThere().ok();
 }
 
 void Door::Read() {
+  if (guard_.lost_shims()) {
+    AddWarning(core_.receipt(),
+               absl::StrCat(setup_.door_directory(), " was removed with its shims, so containers ",
+                            "and steps were not followed until they were back"));
+  }
   for (auto visitor = visitors_.begin(); visitor != visitors_.end();) {
     // One request a round, so that no visitor can keep the keeper from its ladder.
     wire::DoorRequest request;
@@ -131,7 +116,7 @@ absl::Status Door::Handle(Visitor& visitor, wire::DoorRequest& request) {
     RETURN_IF_ERROR(OnAttachment(visitor, *request.mutable_attach()));
   } else if (!awaits_reaper() && !tree_.has_reaper()) {
     return Refused("the part is not one of `allstop exec`");
-  } else if (visitor.peer.uid != holdings_.job().account().uid()) {
+  } else if (visitor.peer.uid() != holdings_.job().account().uid()) {
     return Refused("the part is another user's");
   } else if (request.has_greet()) {
     OnGreeting(visitor, request.greet());
@@ -152,9 +137,9 @@ absl::Status Door::Handle(Visitor& visitor, wire::DoorRequest& request) {
 
 absl::Status Door::OnAttachment(const Visitor& visitor, wire::Attachment& attachment) {
   if (core_.status().outcome() == v1::Part::VERIFIED) return Refused("the part is already gone");
-  ASSIGN_OR_RETURN(const wire::Caller caller, CallerAt(visitor.socket));
+  const wire::Caller& caller = visitor.peer.caller;
   const wire::Holdings& job = holdings_.job();
-  const bool from_agent = visitor.peer.uid == geteuid();
+  const bool from_agent = visitor.peer.uid() == geteuid();
   Repeated<wire::Holding> accepted;
   for (wire::Holding& holding : *attachment.mutable_holdings()) {
     const bool as_the_job = from_agent && !holding.has_surroundings();
@@ -172,13 +157,13 @@ absl::Status Door::OnAttachment(const Visitor& visitor, wire::Attachment& attach
     }
     // A claim is checked with the keeper's rights, so nothing in it is the caller's but its name.
     if (IsClaim(holding.resource())) holding.clear_memory();
-    holdings_.Locate(holding);
+    holding.clear_seen();
     *accepted.Add() = std::move(holding);
   }
   *attachment.mutable_holdings() = std::move(accepted);
   RETURN_IF_ERROR(holdings_.Add(attachment.holdings(), core_.receipt()));
   for (const std::string& warning : attachment.warnings()) AddWarning(core_.receipt(), warning);
-  tree_.Introduce(visitor.peer.pid, attachment.spare_caller());
+  tree_.Introduce(visitor.peer.process, attachment.spare_caller());
   return absl::OkStatus();
 }
 
@@ -200,20 +185,20 @@ void Door::OnGreeting(Visitor& visitor, const wire::Greeting& greeting) {
 absl::Status Door::OnReaperReport(const Visitor& visitor, const wire::ReaperReport& report) {
   if (!tree_.has_reaper()) {
     if (core_.ending()) return Refused("the part has been ended");
-    if (absl::Status status = tree_.Hold(visitor.peer.pid); !status.ok()) {
+    if (absl::Status status = tree_.Hold(visitor.peer.process, visitor.peer.uid()); !status.ok()) {
       core_.OnCommandEnded(kOwnFailure, Printable(status.message()));
       return status;
     }
     core_.OnStarted(Now(), tree_.leader().pid, tree_.leader().start_ticks);
   }
-  if (IdOf(visitor.peer.pid) != tree_.anchor()) return Refused("the part has another reaper");
+  if (visitor.peer.process != tree_.anchor()) return Refused("the part has another reaper");
   // A death of both at once is the caller's doing.
   if (report.caller_gone()) EndForCaller("`allstop exec` was killed");
   if (report.has_exit_code()) {
     core_.OnCommandEnded(report.exit_code() & 255,
                          Printable(report.error().substr(0, kLongestText)));
   }
-  if (report.empty()) tree_.OnReaperEmpty();
+  tree_.OnReaperReport(report);
   return absl::OkStatus();
 }
 
@@ -252,7 +237,7 @@ std::optional<absl::Status> Door::Verdict(Visitor& visitor, bool on_disk) const 
 std::optional<absl::Status> Door::AwaitHead(Visitor& visitor) const {
   visitor.disk_deadline = kNever;
   const auto& holdings = visitor.waiting->attach().holdings();
-  const auto reaches = [](const wire::Holding& holding) { return IsOffNode(holding.resource()); };
+  const auto reaches = [this](const wire::Holding& holding) { return holdings_.Reaches(holding); };
   if (off_node_noted_ || setup_.standalone() ||
       std::none_of(holdings.begin(), holdings.end(), reaches)) {
     return absl::OkStatus();

@@ -7,9 +7,11 @@
 #include <string>
 #include <vector>
 
+#include "agent/keeper/door_guard.h"
 #include "agent/keeper/holdings.h"
 #include "agent/keeper/keeper_core.h"
 #include "allstop/internal/v1/caller.pb.h"
+#include "common/part/peers.h"
 
 namespace allstop::agent {
 
@@ -18,32 +20,35 @@ namespace allstop::agent {
 class Door {
  public:
   Door(EventLoop& loop, const wire::KeeperSetup& setup, KeeperCore& core, ProcessTree& tree,
-       Holdings& holdings)
-      : loop_(loop), setup_(setup), core_(core), tree_(tree), holdings_(holdings) {}
+       Holdings& holdings, Scribe& scribe)
+      : loop_(loop),
+        setup_(setup),
+        core_(core),
+        tree_(tree),
+        holdings_(holdings),
+        guard_(loop, setup, scribe, [this](Fd socket) { Accept(std::move(socket)); }) {}
 
   absl::Status Open();
-  void Remove() const;
+  DoorGuard& guard() { return guard_; }
 
   bool awaits_reaper() const {
     return setup_.has_caller() && !setup_.has_adoptee() && !tree_.has_reaper();
   }
 
   // Makes the shims, and returns what to set in `environment` for the job to find them.
-  Environment Furnish(const Environment& environment, const std::vector<std::string>& shims) const;
+  Environment Furnish(const Environment& environment, const std::vector<std::string>& shims);
 
+  bool off_node_noted() const { return off_node_noted_; }
   void OnOrder(const wire::KeeperOrder& order) { off_node_noted_ |= order.off_node_noted(); }
 
   // For each round of events: before the ladder is climbed, and after the status is published.
   void Read();
   void Answer(bool on_disk);
 
-  // Warns, as the part ends, if the job has removed its own shims.
-  void Inspect();
-
  private:
   struct Visitor {
     Fd socket;
-    ucred peer{};
+    Peer peer;
     Subscription watch;
     // A request whose answer waits for the disk, or for a claim's first look.
     std::optional<wire::DoorRequest> waiting;
@@ -54,8 +59,8 @@ class Door {
     std::optional<wire::PartProgress> told;
   };
 
-  void Accept();
-  bool MayEnter(const ucred& peer);
+  void Accept(Fd socket);
+  bool MayEnter(const Peer& peer);
   absl::Status Handle(Visitor& visitor, wire::DoorRequest& request);
   absl::Status OnAttachment(const Visitor& visitor, wire::Attachment& attachment);
   void OnGreeting(Visitor& visitor, const wire::Greeting& greeting);
@@ -71,9 +76,7 @@ class Door {
   ProcessTree& tree_;
   Holdings& holdings_;
   bool off_node_noted_ = false;
-  bool inspected_ = false;
-  Fd listener_;
-  Subscription listener_watch_;
+  DoorGuard guard_;
   std::list<Visitor> visitors_;
   // Until when `allstop exec` may take to bring its reaper.
   BootTime reaper_due_ = kNever;

@@ -10,9 +10,10 @@
 
 namespace allstop::agent {
 
-HelperRun::HelperRun(EventLoop& loop, const wire::HelperRequest& request, absl::Duration timeout)
+HelperRun::HelperRun(EventLoop& loop, const wire::HelperRequest& request, absl::Duration timeout,
+                     const std::string& cgroup)
     : timeout_(timeout), deadline_(BootNow() + timeout) {
-  start_error_ = Start(request);
+  start_error_ = Start(request, cgroup);
   if (child_) exit_watch_ = loop.WhenReadable(child_->pidfd().get(), [] {});
   timer_ = loop.At(child_ ? deadline_ : BootTime(), [] {});
 }
@@ -21,16 +22,21 @@ HelperRun::~HelperRun() {
   if (child_ && !HasExited(child_->pidfd())) KillWithDescendants(child_->pidfd(), child_->pid());
 }
 
-absl::Status HelperRun::Start(const wire::HelperRequest& request) {
+absl::Status HelperRun::Start(const wire::HelperRequest& request, const std::string& cgroup) {
   ASSIGN_OR_RETURN(const Fd input, MemoryFile(request.SerializeAsString()));
   ASSIGN_OR_RETURN(output_, MemoryFile(""));
   SpawnOptions options{.argv = {SiblingProgram("allstop-helper"), "drive"},
-                       .descriptors = {input.get(), output_.get()}};
+                       .descriptors = {input.get(), output_.get()},
+                       .cgroup = cgroup};
   const wire::Holding& holding = request.holding();
   if (!IsClaim(holding.resource())) {
     options.environment = EnvironmentOf(holding.surroundings());
-    options.environment->erase(kDoorsVariable);  // What the helper runs is not the job's.
-    options.directories = {holding.surroundings().directory(), "/"};
+    if (holding.resource().has_hooks()) {
+      options.directories = {"/"};  // The helper enters the job's, or says why it cannot.
+    } else {
+      options.environment->erase(kDoorsVariable);  // An engine's CLI makes nothing for the job.
+      options.directories = {holding.surroundings().directory(), "/"};
+    }
     const wire::Account& account = holding.account();
     if (geteuid() == 0 && account.uid() != 0) {
       options.credentials = {

@@ -14,7 +14,9 @@ namespace allstop::agent {
 // the helper. The caller reaps.
 class HelperRun {
  public:
-  HelperRun(EventLoop& loop, const wire::HelperRequest& request, absl::Duration timeout);
+  // `cgroup` may be empty.
+  HelperRun(EventLoop& loop, const wire::HelperRequest& request, absl::Duration timeout,
+            const std::string& cgroup);
   HelperRun(const HelperRun&) = delete;
   ~HelperRun();
 
@@ -25,7 +27,7 @@ class HelperRun {
   std::optional<absl::StatusOr<wire::HelperResponse>> Result() const;
 
  private:
-  absl::Status Start(const wire::HelperRequest& request);
+  absl::Status Start(const wire::HelperRequest& request, const std::string& cgroup);
 
   absl::Duration timeout_;
   BootTime deadline_;

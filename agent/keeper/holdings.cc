@@ -45,8 +45,14 @@ std::string Brief(absl::string_view text) { return Printable(text.substr(0, kLon
 }  // namespace
 
 Holdings::Holdings(EventLoop& loop, const wire::KeeperSetup& setup, ProcessTree& tree,
-                   Scribe& scribe)
-    : loop_(loop), setup_(setup), tree_(tree), scribe_(scribe), policy_(setup.stop_policy()) {
+                   Strangers& strangers, Scribe& scribe)
+    : loop_(loop),
+      setup_(setup),
+      tree_(tree),
+      strangers_(strangers),
+      scribe_(scribe),
+      helper_processes_(setup.cgroup(), tree, strangers),
+      policy_(setup.stop_policy()) {
   if (setup.rebooted() || !HasNvml()) return;
   wire::Holding every_gpu;
   every_gpu.mutable_resource()->mutable_gpu_claim()->add_ids("all");
@@ -60,34 +66,29 @@ void Holdings::SetJob(wire::Holdings job) {
   Save();
 }
 
-void Holdings::Load(v1::Receipt& receipt) {
+void Holdings::SetDirectory(const std::string& directory) {
+  if (directory == record_.surroundings().directory()) return;
+  record_.mutable_surroundings()->set_directory(directory);
+  Save();
+}
+
+void Holdings::Load(bool ladder_begun, v1::Receipt& receipt) {
   const absl::StatusOr<std::string> stored = ReadFile(HoldingsPath(setup_.directory()));
-  if (!stored.ok() || !record_.ParseFromString(*stored)) record_.Clear();
+  const bool whole = stored.ok() && record_.ParseFromString(*stored);
+  if (!whole) record_.Clear();
   incomplete_ =
+      (!whole && !absl::IsNotFound(stored.status())) ||
       record_.holdings_size() < std::max(setup_.resource_count(), receipt.resources_size());
   for (const wire::Holding& holding : record_.holdings()) {
     Insert(holding).moot = setup_.rebooted() && IsClaim(holding.resource());
   }
   record_.clear_holdings();
+  had_grace_ = ladder_begun && receipt.has_signal_time();
+  const auto is_hooks = [](const Entry& entry) { return entry.stage == Stage::kHooks; };
+  helper_processes_.TakeOver(ladder_begun && std::ranges::any_of(entries_, is_hooks));
   if (!incomplete_) Describe(receipt);
   // The agent's count has to stay, for the next keeper too.
   while (incomplete_ && receipt.resources_size() < setup_.resource_count()) receipt.add_resources();
-}
-
-void Holdings::Locate(wire::Holding& holding) const {
-  if (!holding.program().empty() || !holding.resource().has_containers()) return;
-  v1::Containers& containers = *holding.mutable_resource()->mutable_containers();
-  containers.clear_remote_host();
-  Environment environment =
-      EnvironmentOf(holding.has_surroundings() ? holding.surroundings() : record_.surroundings());
-  const bool podman = containers.engine() == v1::Containers::PODMAN;
-  for (const std::string name : {podman ? "CONTAINER_HOST" : "DOCKER_HOST",
-                                 podman ? "CONTAINER_CONNECTION" : "DOCKER_CONTEXT"}) {
-    const std::string& value = environment[name];
-    if (!value.empty() && value != "default" && !value.starts_with("unix:")) {
-      containers.set_remote_host("$" + name);
-    }
-  }
 }
 
 void Holdings::NoteProcesses() {
@@ -147,13 +148,29 @@ std::optional<absl::Status> Holdings::Admitted(const Repeated<wire::Holding>& ho
   return absl::OkStatus();
 }
 
+bool Holdings::Reaches(const wire::Holding& holding) const {
+  const Entry* entry = FindEntry(holding);
+  return IsOffNode(entry == nullptr ? holding.resource() : entry->holding.resource());
+}
+
+Holdings::Stage Holdings::StageOf(const wire::Holding& holding) {
+  if (IsClaim(holding.resource())) return Stage::kClaims;
+  if (holding.resource().has_hooks()) return Stage::kHooks;
+  return EnvironmentOf(holding.surroundings()).contains(kHookVariable) ? Stage::kMadeByHooks
+                                                                       : Stage::kMadeByJob;
+}
+
 Holdings::Entry& Holdings::Insert(wire::Holding holding) {
   // Podman runs a container below conmon, in the job's own tree. The engine sends it the signal.
   if (holding.resource().has_containers()) tree_.SpareAllNamed("conmon");
+  if (holding.resource().containers().engine() == v1::Containers::PODMAN) strangers_.NotePodman();
+  const Stage stage = StageOf(holding);
   const auto later = std::find_if(entries_.begin(), entries_.end(), [&](const Entry& entry) {
-    return entry.holding.resource().kind_case() > holding.resource().kind_case();
+    return std::pair(entry.stage, entry.holding.resource().kind_case()) >
+           std::pair(stage, holding.resource().kind_case());
   });
   Entry& entry = *entries_.emplace(later);
+  entry.stage = stage;
   entry.holding = std::move(holding);
   return entry;
 }
@@ -162,6 +179,12 @@ const Holdings::Entry* Holdings::FindEntry(const wire::Holding& holding) const {
   for (const Entry& entry : entries_) {
     wire::Holding known = entry.holding;
     known.set_memory(holding.memory());
+    known.set_seen(holding.seen());
+    // The first look has filled this in, so a repeat of the request lacks it.
+    if (known.program().empty() && known.resource().has_containers()) {
+      known.mutable_resource()->mutable_containers()->set_remote_host(
+          holding.resource().containers().remote_host());
+    }
     const bool same_claim = IsClaim(known.resource()) && Same(known.resource(), holding.resource());
     if (!entry.unclaimed && (same_claim || Same(known, holding))) return &entry;
   }
@@ -199,6 +222,12 @@ void Holdings::Collect(v1::Receipt& receipt) {
       Save();
       continue;
     }
+    if (result && entry->run_rung == Request::ATTACH && entry->last.has_resource() &&
+        ShowResource(entry->last.resource()) == ShowResource(entry->holding.resource())) {
+      *entry->holding.mutable_resource() = entry->last.resource();
+      Describe(receipt);
+      Save();
+    }
     if (result && entry->look == entry->run_rung) {
       entry->look.reset();
       entry->last.Clear();
@@ -219,8 +248,9 @@ void Holdings::Finish(Entry& entry, const absl::StatusOr<wire::HelperResponse>& 
   check.set_detail(Brief(result.ok() ? check.detail() : MessageOf(result.status())));
   if (!result.ok()) return;
 
-  if (result->memory() != entry.holding.memory()) {
+  if (result->memory() != entry.holding.memory() || (result->seen() && !entry.holding.seen())) {
     entry.holding.set_memory(result->memory());
+    if (result->seen()) entry.holding.set_seen(true);
     if (!entry.unclaimed) Save();
   }
   receipt.set_signalled_count(receipt.signalled_count() + result->signalled_count());
@@ -243,8 +273,11 @@ void Holdings::Dispatch() {
   BootTime wake_at = !rung_ && survey_until_ ? *survey_until_ : kNever;
   for (Entry& entry : entries_) {
     // A hook or an engine that is slow over the signal does not put off the kill.
-    if (entry.run_rung == Request::SIGNAL && rung_ == Request::KILL) entry.run.reset();
-    if (entry.run || entry.gone || entry.moot) continue;
+    if (entry.run_rung == Request::SIGNAL && rung_ == Request::KILL && entry.run) {
+      entry.cut_short = entry.run->pid() != 0 && entry.last.check().result() != v1::Check::UNKNOWN;
+      entry.run.reset();
+    }
+    if (entry.run || entry.gone || entry.moot || !MayRun(entry)) continue;
     if (entry.look) {
       Start(entry, *entry.look);
     } else if (rung_) {
@@ -260,6 +293,40 @@ void Holdings::Dispatch() {
   timer_ = loop_.At(wake_at, [] {});
 }
 
+bool Holdings::HelpersRun() const {
+  return std::ranges::any_of(
+      entries_, [](const Entry& entry) { return entry.run && entry.stage <= Stage::kHooks; });
+}
+
+// One that has to wait is not forgotten, since the ladder and the end of any run wake the loop.
+bool Holdings::MayRun(const Entry& entry) const {
+  // Each run has three descriptors, and the kill of the processes must find some left.
+  const size_t running =
+      std::ranges::count_if(entries_, [](const Entry& one) { return !!one.run; });
+  if (running > DescriptorLimit() / 8) return false;
+  // What the last run has left dies before the next one starts.
+  if (entry.stage <= Stage::kHooks && entry.settled && rung_ == Request::KILL &&
+      helper_processes_.pending()) {
+    return false;
+  }
+  // A hook's container is left alone for as long as the hook may be using it.
+  return entry.stage != Stage::kMadeByHooks || entry.look ||
+         (!HelpersRun() && (entry.settled || rung_ == Request::KILL));
+}
+
+// Hooks get the part's shims and door, so that their containers and steps are followed too.
+void Holdings::Furnish(wire::Surroundings& surroundings) const {
+  const std::string& door = setup_.door_directory();
+  Environment environment = EnvironmentOf(surroundings);
+  if (!environment[kDoorsVariable].starts_with(door)) {
+    surroundings.add_environment(
+        absl::StrCat(kDoorsVariable, "=", door, ":", environment[kDoorsVariable]));
+    surroundings.add_environment(
+        absl::StrCat("PATH=", ShimDirectory(door), ":", SearchPath(environment)));
+  }
+  surroundings.add_environment(absl::StrCat(kHookVariable, "=1"));
+}
+
 void Holdings::Start(Entry& entry, Rung rung) {
   Request request;
   wire::Holding& holding = *request.mutable_holding() = entry.holding;
@@ -268,7 +335,10 @@ void Holdings::Start(Entry& entry, Rung rung) {
   for (const auto& variable : setup_.job_environment()) {
     holding.mutable_surroundings()->add_environment(variable.first + "=" + variable.second);
   }
+  if (entry.stage == Stage::kHooks) Furnish(*holding.mutable_surroundings());
   request.set_rung(entry.run_rung = rung);
+  request.set_had_grace(had_grace_ && !entry.cut_short);
+  request.set_start_ticks(tree_.leader().start_ticks);
   *request.mutable_policy() = policy_;
   request.set_settled(entry.run_settled = entry.settled && !entry.look);
   request.set_unclaimed(entry.unclaimed);
@@ -280,7 +350,14 @@ void Holdings::Start(Entry& entry, Rung rung) {
     if (tree_.leader().pid != 0) pids_.insert(tree_.leader().pid);
     request.mutable_pids()->Add(pids_.begin(), pids_.end());
   }
-  tree_.Disown(entry.run.emplace(loop_, request, TimeoutFor(holding.resource())).pid());
+  const bool contained = entry.stage <= Stage::kHooks && rung != Request::ATTACH;
+  for (Entry& other : entries_) {
+    if (contained && other.stage == Stage::kMadeByHooks) other.gone = other.run_settled = false;
+  }
+  strangers_.Add(entry.run
+                     .emplace(loop_, request, TimeoutFor(holding.resource()),
+                              contained ? helper_processes_.Open() : "")
+                     .pid());
 }
 
 // What the processes hold of a device can be seen only while they live.
@@ -300,9 +377,15 @@ bool Holdings::Ready() {
   return !surveying || BootNow() >= *survey_until_;
 }
 
-void Holdings::Signal(const v1::StopPolicy& policy, v1::Receipt& /*receipt*/) { policy_ = policy; }
+void Holdings::Signal(const v1::StopPolicy& policy, v1::Receipt& /*receipt*/) {
+  policy_ = policy;
+  had_grace_ = true;
+}
 
-void Holdings::Kill(v1::Receipt& /*receipt*/) { rung_ = Request::KILL; }
+void Holdings::Kill(v1::Receipt& /*receipt*/) {
+  rung_ = Request::KILL;
+  if (!HelpersRun()) helper_processes_.Kill();
+}
 
 bool Holdings::Check(bool earlier_gone, v1::Receipt& receipt) {
   if (!rung_) rung_ = Request::SIGNAL;
@@ -310,10 +393,18 @@ bool Holdings::Check(bool earlier_gone, v1::Receipt& receipt) {
   if (incomplete_) {
     AddCheck(receipt, "resources", v1::Check::UNKNOWN,
              "the record of the part's resources was lost with its keeper");
+    receipt.mutable_checks()->rbegin()->set_permanent(true);
   }
   bool settled = earlier_gone;
+  bool past_hooks = false;
+  const auto pass_hooks = [&] {
+    if (std::exchange(past_hooks, true) || CheckHelperProcesses(settled, receipt)) return;
+    all_gone = false;
+    settled = settled && helper_processes_.check().result() == v1::Check::UNKNOWN;
+  };
   for (Entry& entry : entries_) {
     if (entry.moot) continue;
+    if (entry.stage > Stage::kHooks) pass_hooks();
     entry.settled = settled;
     if (!settled) entry.gone = entry.run_settled = false;
     v1::Check check = entry.last.check();
@@ -321,16 +412,44 @@ bool Holdings::Check(bool earlier_gone, v1::Receipt& receipt) {
     all_gone = all_gone && entry.gone;
     // One that cannot be checked does not hold up the others.
     settled = settled && (entry.gone || check.result() == v1::Check::UNKNOWN);
-    if (entry.unclaimed && (entry.last.irrelevant() || check.result() == 0)) continue;
+    // A shim registers only what it is about to make.
+    const bool seen = entry.holding.seen() || !entry.holding.program().empty();
+    const bool answered = check.result() == v1::Check::GONE || check.result() == v1::Check::ALIVE;
+    if (entry.unclaimed && (entry.last.irrelevant() || (check.result() == 0 && !seen))) continue;
+    check.set_never_seen(!answered && !seen);
     check.set_resource(entry.unclaimed ? "gpus" : ShowResource(entry.holding.resource()));
     check.set_off_node(IsOffNode(entry.holding.resource()));
     if (check.result() == v1::Check::RESULT_UNSPECIFIED) check.set_detail("not checked yet");
     *receipt.add_checks() = std::move(check);
   }
+  pass_hooks();
   return all_gone;
 }
 
+// While a helper runs, its own entry is not gone, and the last look stands.
+bool Holdings::CheckHelperProcesses(bool settled, v1::Receipt& receipt) {
+  if (settled && !HelpersRun()) {
+    helper_processes_.Look();
+    if (rung_ == Request::SIGNAL) helper_processes_.SignalOnce(policy_, receipt);
+    if (rung_ == Request::KILL) helper_processes_.Kill();
+  }
+  if (!helper_processes_.gone()) *receipt.add_checks() = helper_processes_.check();
+  return helper_processes_.gone();
+}
+
+bool Holdings::Concluded() const {
+  const auto concluded = [](const Entry& entry) {
+    const v1::Check& check = entry.last.check();
+    // One that is not settled waits for something before it.
+    return entry.moot || entry.gone || (check.result() == v1::Check::GONE && !entry.settled) ||
+           (check.result() == v1::Check::UNKNOWN && check.permanent());
+  };
+  return std::ranges::all_of(entries_, concluded) &&
+         (helper_processes_.gone() || helper_processes_.check().permanent());
+}
+
 void Holdings::NameSurvivors(v1::Receipt& receipt) {
+  helper_processes_.NameSurvivors(receipt);
   for (const Entry& entry : entries_) {
     if (entry.last.check().result() != v1::Check::ALIVE) continue;
     for (const v1::Process& found : entry.last.survivors()) {

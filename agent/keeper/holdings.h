@@ -6,6 +6,7 @@
 #include <string>
 
 #include "agent/containment/process_tree.h"
+#include "agent/keeper/helper_processes.h"
 #include "agent/keeper/helper_run.h"
 #include "agent/keeper/scribe.h"
 
@@ -16,17 +17,16 @@ namespace allstop::agent {
 // back.
 class Holdings : public Resource {
  public:
-  Holdings(EventLoop& loop, const wire::KeeperSetup& setup, ProcessTree& tree, Scribe& scribe);
+  Holdings(EventLoop& loop, const wire::KeeperSetup& setup, ProcessTree& tree, Strangers& strangers,
+           Scribe& scribe);
 
   // The job's own account and surroundings, for resources that come without.
   const wire::Holdings& job() const { return record_; }
   void SetJob(wire::Holdings job);
+  void SetDirectory(const std::string& directory);
 
   // For a keeper that replaces a dead one.
-  void Load(v1::Receipt& receipt);
-
-  // For a container that was named by hand: notes whether its engine may be on another machine.
-  void Locate(wire::Holding& holding) const;
+  void Load(bool ladder_begun, v1::Receipt& receipt);
 
   // For each heartbeat. A driver may go on listing a process that has died before the ladder.
   void NoteProcesses();
@@ -37,6 +37,9 @@ class Holdings : public Resource {
   // Unset while one of `holdings` awaits its first look, which may reject it.
   std::optional<absl::Status> Admitted(const Repeated<wire::Holding>& holdings) const;
 
+  // Whether one that has been admitted reaches beyond the node, as its first look may have found.
+  bool Reaches(const wire::Holding& holding) const;
+
   // For each round of events: before the ladder is climbed, and after.
   void Collect(v1::Receipt& receipt);
   void Dispatch();
@@ -45,13 +48,18 @@ class Holdings : public Resource {
   void Signal(const v1::StopPolicy& policy, v1::Receipt& receipt) override;
   void Kill(v1::Receipt& receipt) override;
   bool Check(bool earlier_gone, v1::Receipt& receipt) override;
+  bool Concluded() const override;
   void NameSurvivors(v1::Receipt& receipt) override;
 
  private:
   using Rung = wire::HelperRequest::Rung;
 
+  // In the order of their checks. What hooks have left running is checked after kHooks.
+  enum class Stage { kMadeByJob, kHooks, kMadeByHooks, kClaims };
+
   struct Entry {
     wire::Holding holding;
+    Stage stage{};
     bool unclaimed = false;
     // A claim from before a reboot.
     bool moot = false;
@@ -66,10 +74,17 @@ class Holdings : public Resource {
     // Of the run that is under way, or else of the last.
     Rung run_rung{};
     bool run_settled = false;
+    // The kill has ended a run of the grace, which then had no chance to remember what it did.
+    bool cut_short = false;
     BootTime next_run;
     absl::Duration pause;
   };
 
+  static Stage StageOf(const wire::Holding& holding);
+  bool HelpersRun() const;
+  bool MayRun(const Entry& entry) const;
+  bool CheckHelperProcesses(bool settled, v1::Receipt& receipt);
+  void Furnish(wire::Surroundings& surroundings) const;
   Entry& Insert(wire::Holding holding);
   const Entry* FindEntry(const wire::Holding& holding) const;
   void Describe(v1::Receipt& receipt) const;
@@ -81,7 +96,9 @@ class Holdings : public Resource {
   EventLoop& loop_;
   const wire::KeeperSetup& setup_;
   ProcessTree& tree_;
+  Strangers& strangers_;
   Scribe& scribe_;
+  HelperProcesses helper_processes_;
   // Without its holdings.
   wire::Holdings record_;
   // In the order in which they are checked.
@@ -94,6 +111,7 @@ class Holdings : public Resource {
   std::optional<BootTime> survey_until_;
   // Set once the ladder has begun.
   std::optional<Rung> rung_;
+  bool had_grace_ = false;
   v1::StopPolicy policy_;
   std::set<pid_t> pids_;
   // When each of the part's recent processes was last seen.

@@ -1,12 +1,15 @@
 #include "agent/keeper/keeper.h"
 
 #include <sys/prctl.h>
-#include <sys/stat.h>
 
 #include <csignal>
 
+#include <algorithm>
+#include <filesystem>
 #include "agent/keeper/launch.h"
 #include "common/jobs/outcome.h"
+#include "common/jobs/resources.h"
+#include "common/os/background.h"
 #include "common/os/files.h"
 #include "common/os/log.h"
 #include "common/os/packet_socket.h"
@@ -38,30 +41,25 @@ wire::KeeperStatus EarlierStatus(const wire::KeeperSetup& setup) {
   return after_reboot;
 }
 
-bool IsStillAt(const Fd& directory, const std::string& path) {
-  struct stat held {};
-  struct stat named {};
-  return fstat(directory.get(), &held) == 0 && stat(path.c_str(), &named) == 0 &&
-         held.st_dev == named.st_dev && held.st_ino == named.st_ino;
-}
-
 }  // namespace
 
 Keeper::Keeper(EventLoop& loop, wire::KeeperSetup setup, Fd agent, Fd directory_lock)
     : loop_(loop),
       setup_(std::move(setup)),
-      directory_lock_(std::move(directory_lock)),
-      scribe_([&loop] { loop.Post([] {}); }),
-      tree_(setup_.cgroup()),
-      holdings_(loop, setup_, tree_, scribe_),
+      scribe_(loop),
+      abandonment_(loop, scribe_, setup_.directory(), std::move(directory_lock)),
+      tree_(setup_.cgroup(), strangers_),
+      holdings_(loop, setup_, tree_, strangers_, scribe_),
       core_(setup_.stop_policy(), EarlierStatus(setup_), {&tree_, &holdings_}),
-      door_(loop, setup_, core_, tree_, holdings_),
+      door_(loop, setup_, core_, tree_, holdings_, scribe_),
       power_(loop, setup_.stop_programs(), setup_.terminate_programs()) {
   ALLSTOP_CHECK(prctl(PR_SET_CHILD_SUBREAPER, 1) == 0);
   // Advance reaps. SIGTERM may come from the job as well as from a shutdown, so it waits for the
   // job.
-  signals_watch_ = loop_.OnSignals({SIGCHLD, SIGTERM},
-                                   [this](int signal) { asked_to_exit_ |= signal == SIGTERM; });
+  signals_watch_ = loop_.OnSignals({SIGCHLD, SIGTERM, SIGIO}, [this](int signal) {
+    if (signal == SIGTERM) asked_to_exit_ = true;
+    if (signal == SIGIO) door_.guard().OnRemoval();
+  });
   loop_.BeforeSleep([this] { Advance(); });
 
   Connect(std::move(agent));
@@ -87,58 +85,95 @@ Keeper::Keeper(EventLoop& loop, wire::KeeperSetup setup, Fd agent, Fd directory_
 }
 
 absl::Status Keeper::Prepare() {
-  wire::Holdings job;
-  if (setup_.has_caller()) {
-    *job.mutable_account() = setup_.caller().account();
-    job.set_confined(setup_.caller().confined());
-    *job.mutable_surroundings() = MakeSurroundings({}, "/");
-  } else {
-    ASSIGN_OR_RETURN(launch_, PlanLaunch(setup_.command()));
-    job = DescribeJob(*launch_);
-    Environment& environment = *launch_->environment;
-    for (auto& [name, value] : door_.Furnish(environment, ShimsFor(environment))) {
-      environment[name] = value;
-    }
+  // Its kill must not depend on a thread that the job can have used up by then.
+  if (!scribe_.Start()) return Refused("the part's keeper cannot start a thread");
+  launch_deadline_ = BootNow() + kLaunchPatience;
+  if (!setup_.has_caller()) {
+    planning_ = StartThread([this] {
+      loop_.Post([this, plan = std::make_shared<absl::StatusOr<Plan>>(MakePlan())] {
+        if (!std::exchange(planning_, false)) return;
+        const absl::Status status = plan->ok() ? OnPlanned(std::move(**plan)) : plan->status();
+        if (!status.ok()) core_.OnCommandEnded(kOwnFailure, Printable(status.message()));
+      });
+    });
+    return planning_ ? absl::OkStatus() : Refused("the part's keeper cannot start a thread");
   }
+  wire::Holdings job;
+  *job.mutable_account() = setup_.caller().account();
+  job.set_confined(setup_.caller().confined());
+  // An adopted process's hooks run where it does. `allstop exec` tells its directory later.
+  std::error_code ignored;
+  *job.mutable_surroundings() =
+      MakeSurroundings({}, std::filesystem::read_symlink(
+                               absl::StrCat("/proc/", setup_.adoptee().pid(), "/cwd"), ignored));
   holdings_.SetJob(job);
-  if (setup_.has_adoptee()) return Adopt();
+  return setup_.has_adoptee() ? Adopt() : AddInitialHoldings();
+}
 
+absl::StatusOr<Keeper::Plan> Keeper::MakePlan() const {
+  Plan plan;
+  ASSIGN_OR_RETURN(plan.options, PlanLaunch(setup_.command()));
+  plan.shims = ShimsFor(*plan.options.environment);
+  ASSIGN_OR_RETURN(plan.logs, OpenLogs());
+  plan.options.descriptors = {-1};
+  for (const LogWriter& log : plan.logs) {
+    ASSIGN_OR_RETURN(plan.log_ends.emplace_back(), log.OpenForJob(plan.options.credentials));
+    plan.options.descriptors.push_back(plan.log_ends.back().get());
+  }
+  return plan;
+}
+
+absl::Status Keeper::OnPlanned(Plan plan) {
+  holdings_.SetJob(DescribeJob(plan.options));
+  Environment& environment = *plan.options.environment;
+  for (auto& [name, value] : door_.Furnish(environment, plan.shims)) environment[name] = value;
+  launch_ = std::move(plan);
+  return AddInitialHoldings();
+}
+
+absl::Status Keeper::AddInitialHoldings() {
   for (const v1::Resource& resource : setup_.command().resources()) {
     if (resource.has_kubernetes_job()) continue;  // The head drives it.
     wire::Holding& holding = *initial_holdings_.Add();
     *holding.mutable_resource() = resource;
-    *holding.mutable_account() = job.account();
-    holdings_.Locate(holding);
+    *holding.mutable_account() = holdings_.job().account();
   }
-  launch_deadline_ = BootNow() + kLaunchPatience;
   return holdings_.Add(initial_holdings_, core_.receipt());
 }
 
+// The head has the command's resources as they were written. That a container's engine is on
+// another machine is news, without which it would take a power-off for that container's end.
+bool Keeper::AwaitsHead() const {
+  return !door_.off_node_noted() &&
+         std::ranges::any_of(initial_holdings_, [this](const wire::Holding& holding) {
+           return !IsOffNode(holding.resource()) && holdings_.Reaches(holding);
+         });
+}
+
 void Keeper::StartWhenRecorded() {
+  if (core_.ending()) {
+    planning_ = false;
+    launch_.reset();
+  }
+  if (planning_ && BootNow() >= launch_deadline_) {
+    planning_ = false;
+    core_.OnCommandEnded(kOwnFailure, "the node's user database or disk does not answer");
+  }
   if (!launch_) return;
   std::optional<absl::Status> status = holdings_.Admitted(initial_holdings_);
-  const bool recorded = initial_holdings_.empty() || scribe_.saved();
-  if (!core_.ending()) {
-    if (!status || (status->ok() && !recorded)) {
-      if (BootNow() < launch_deadline_) return;
-      status = Refused("the part's resources could not be put on record");
-    }
-    if (status->ok()) status = Launch();
-    if (!status->ok()) core_.OnCommandEnded(kOwnFailure, Printable(status->message()));
+  const bool recorded = initial_holdings_.empty() || (scribe_.saved() && !AwaitsHead());
+  if (!status || (status->ok() && !recorded)) {
+    if (BootNow() < launch_deadline_) return;
+    status = Refused("the part's resources could not be put on record");
   }
+  if (status->ok()) status = Launch();
+  if (!status->ok()) core_.OnCommandEnded(kOwnFailure, Printable(status->message()));
   launch_.reset();
 }
 
 absl::Status Keeper::Launch() {
-  ASSIGN_OR_RETURN(std::vector<LogWriter> logs, OpenLogs());
-  std::vector<Fd> ends;
-  launch_->descriptors = {-1};
-  for (LogWriter& log : logs) {
-    ASSIGN_OR_RETURN(ends.emplace_back(), log.OpenForJob(launch_->credentials));
-    scribe_.Copy(std::move(log));
-    launch_->descriptors.push_back(ends.back().get());
-  }
-  RETURN_IF_ERROR(tree_.Launch(*std::move(launch_)));
+  for (LogWriter& log : launch_->logs) scribe_.Copy(std::move(log));
+  RETURN_IF_ERROR(tree_.Launch(std::move(launch_->options)));
   core_.OnStarted(Now(), tree_.leader().pid, tree_.leader().start_ticks);
   return absl::OkStatus();
 }
@@ -154,7 +189,7 @@ absl::Status Keeper::Adopt() {
 void Keeper::TakeOver() {
   if (core_.status().outcome() == v1::Part::VERIFIED) return;
   tree_.TakeOver(core_.status(), setup_.rebooted());
-  holdings_.Load(core_.receipt());
+  holdings_.Load(core_.status().has_kill_at(), core_.receipt());
   if (tree_.has_reaper() || setup_.rebooted()) return;  // A reaper reports again.
   for (LogWriter& log : OpenLogs().value_or(std::vector<LogWriter>())) scribe_.Copy(std::move(log));
   if (tree_.leader().pid != 0) WatchLeader();
@@ -226,11 +261,13 @@ void Keeper::Reap() {
 void Keeper::Advance() {
   // In this order, an exit that came before a cancel counts as the command's own, and a keeper that
   // was paused sees its renewals before it looks at the clock.
-  if (power_.running() != 0) tree_.Disown(power_.running());
+  scribe_.Start();
+  if (power_.running() != 0) strangers_.Add(power_.running());
   Reap();
+  if (const auto directory = tree_.LaunchDirectory()) holdings_.SetDirectory(*directory);
   door_.Read();
   ReadOrders();
-  door_.Inspect();
+  door_.guard().Tend();
   holdings_.Collect(core_.receipt());
   StartWhenRecorded();
   WatchCgroup();
@@ -239,33 +276,42 @@ void Keeper::Advance() {
   Publish();
   door_.Answer(scribe_.saved());
 
-  const bool forgotten = wish.power_off && IsForgotten();
-  power_.Set(forgotten ? std::nullopt : wish.power_off, core_.lease());
-  if (IsDone(wish, forgotten)) return Leave();
-  BootTime wake_at = std::min(wish.wake_at, launch_ ? launch_deadline_ : kNever);
-  if (forgotten) wake_at = std::min(wake_at, BootNow() + absl::Seconds(1));
+  const std::optional<bool> abandoned =
+      wish.power_off ? abandonment_.IsAbandoned(agent_.valid()) : false;
+  power_.Set(abandoned.value_or(true) ? std::nullopt : wish.power_off, core_.lease());
+  if (IsDone(wish, abandoned.value_or(false))) return Leave();
+  BootTime wake_at = std::min(wish.wake_at, planning_ || launch_ ? launch_deadline_ : kNever);
   if (setup_.standalone()) wake_at = std::min(wake_at, BootNow() + kStandaloneCensus);
   timer_ = loop_.At(wake_at, [this] { answer_owed_ = answer_owed_ || setup_.standalone(); });
 }
 
-bool Keeper::IsDone(const KeeperCore::Wish& wish, bool forgotten) {
+bool Keeper::IsDone(const KeeperCore::Wish& wish, bool abandoned) {
   if (setup_.standalone() && core_.status().outcome() == v1::Part::STUCK) {
     give_up_at_ = std::min(give_up_at_, BootNow() + kStandalonePatience);
   }
   if (core_.dismissed() || BootNow() >= give_up_at_) return true;
   if (core_.status().outcome() != v1::Part::VERIFIED) return false;
-  return forgotten || setup_.standalone() || ((wish.may_exit || asked_to_exit_) && scribe_.saved());
+  return abandoned || setup_.standalone() || ((wish.may_exit || asked_to_exit_) && scribe_.saved());
 }
 
 void Keeper::Leave() {
-  if (core_.dismissed()) unlink(HoldingsPath(setup_.directory()).c_str());  // It may have secrets.
-  door_.Remove();
+  tree_.DismissReaper();
+  if (core_.dismissed()) {
+    // It may have secrets.
+    scribe_.Run([path = HoldingsPath(setup_.directory())] { return unlink(path.c_str()); },
+                [](int) {});
+  }
+  door_.guard().Remove();
+  scribe_.Drain();
   loop_.Stop();
 }
 
 void Keeper::Publish() {
   wire::KeeperStatus status = core_.status();
   *status.mutable_escapees() = published_.escapees();
+  status.set_boot_id(setup_.boot_id());
+  status.set_door_directory(setup_.door_directory());
+  *status.mutable_stop_policy() = setup_.stop_policy();
   if (answer_owed_) holdings_.NoteProcesses();
   tree_.Bequeath(/*census=*/answer_owed_ && status.outcome() != v1::Part::VERIFIED, status);
   *published_.mutable_lease() = *status.mutable_lease();  // A renewal is no reason to write.
@@ -282,14 +328,6 @@ void Keeper::Publish() {
   if (!core_.status().has_lease()) status.clear_lease();
   scribe_.Save(KeeperStatusPath(setup_.directory()), status.SerializeAsString(),
                Durability::kUntilReboot);
-}
-
-// A lease that runs out says nothing about the head if no agent would have renewed it: the agent's
-// state has been wiped or moved, or an agent is running that does not know this keeper.
-bool Keeper::IsForgotten() const {
-  const std::string state_directory = DirectoryOf(DirectoryOf(setup_.directory()));
-  return !IsStillAt(directory_lock_, setup_.directory()) ||
-         (!agent_.valid() && DirectoryOwner(state_directory) != 0);
 }
 
 }  // namespace allstop::agent

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "agent/containment/process_tree.h"
+#include "agent/keeper/abandonment.h"
 #include "agent/keeper/door.h"
 #include "agent/lease/power_switch.h"
 #include "common/os/event_loop.h"
@@ -15,11 +16,24 @@ namespace allstop::agent {
 // starts the command, is its subreaper, and copies its output to the logs.
 class Keeper {
  public:
-  // It has to last until the process exits, and SIGCHLD and SIGTERM have to be blocked already.
+  // It has to last until the process exits, and SIGCHLD, SIGTERM and SIGIO have to be blocked
+  // already.
   Keeper(EventLoop& loop, wire::KeeperSetup setup, Fd agent, Fd directory_lock);
 
  private:
+  // What a launch needs from the user database and the disk, either of which may hang.
+  struct Plan {
+    SpawnOptions options;
+    std::vector<std::string> shims;
+    std::vector<LogWriter> logs;
+    std::vector<Fd> log_ends;
+  };
+
   absl::Status Prepare();
+  absl::StatusOr<Plan> MakePlan() const;
+  absl::Status OnPlanned(Plan plan);
+  absl::Status AddInitialHoldings();
+  bool AwaitsHead() const;
   void StartWhenRecorded();
   absl::Status Launch();
   absl::Status Adopt();
@@ -33,14 +47,14 @@ class Keeper {
   void Reap();
   void Advance();
   void Publish();
-  bool IsForgotten() const;
-  bool IsDone(const KeeperCore::Wish& wish, bool forgotten);
+  bool IsDone(const KeeperCore::Wish& wish, bool abandoned);
   void Leave();
 
   EventLoop& loop_;
   const wire::KeeperSetup setup_;
-  const Fd directory_lock_;
   Scribe scribe_;
+  Abandonment abandonment_;
+  Strangers strangers_;
   ProcessTree tree_;
   Holdings holdings_;
   KeeperCore core_;
@@ -48,7 +62,8 @@ class Keeper {
   PowerSwitch power_;
 
   // A command that waits for its resources to be on record.
-  std::optional<SpawnOptions> launch_;
+  std::optional<Plan> launch_;
+  bool planning_ = false;
   Repeated<wire::Holding> initial_holdings_;
   BootTime launch_deadline_ = kNever;
   BootTime give_up_at_ = kNever;

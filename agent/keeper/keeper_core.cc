@@ -126,12 +126,14 @@ void KeeperCore::Climb(const Instant& now) {
   for (Resource* resource : resources_) resource->NameSurvivors(receipt);
 }
 
-bool KeeperCore::CheckAll() {
+Ladder::Found KeeperCore::CheckAll() {
   v1::Receipt& receipt = *status_.mutable_receipt();
   receipt.clear_checks();
   bool all_gone = true;
   for (Resource* resource : resources_) all_gone = resource->Check(all_gone, receipt) && all_gone;
-  return all_gone;
+  if (all_gone) return Ladder::Found::kNothing;
+  return std::ranges::all_of(resources_, &Resource::Concluded) ? Ladder::Found::kHopeless
+                                                               : Ladder::Found::kSomething;
 }
 
 void KeeperCore::Take(Ladder::Step step, const Instant& now) {

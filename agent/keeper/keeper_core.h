@@ -52,7 +52,7 @@ class KeeperCore {
  private:
   void BeginIfCalledFor(const Instant& now);
   void Climb(const Instant& now);
-  bool CheckAll();
+  Ladder::Found CheckAll();
   void Take(Ladder::Step step, const Instant& now);
   BootTime PowerOffTime() const;
 

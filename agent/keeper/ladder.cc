@@ -21,13 +21,14 @@ void Ladder::Resume(BootTime kill_at) {
   signalled_ = true;
 }
 
-Ladder::Step Ladder::Next(BootTime now, bool all_gone, absl::Duration kill_timeout) {
+Ladder::Step Ladder::Next(BootTime now, Found found, absl::Duration kill_timeout) {
   wake_at_ = kNever;
   if (!begun() || gone_) return Step::kWait;
-  if (all_gone) {
+  if (found == Found::kNothing) {
     gone_ = true;
     return Step::kDeclareGone;
   }
+  if (found == Found::kHopeless && !std::exchange(stuck_, true)) return Step::kDeclareStuck;
   if (now < kill_at_) {
     wake_at_ = std::min(kill_at_, now + kLookAgain);
     return std::exchange(signalled_, true) ? Step::kWait : Step::kSignal;

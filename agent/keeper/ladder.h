@@ -20,8 +20,11 @@ class Ladder {
   bool begun() const { return kill_at_ != kNever; }
   BootTime kill_at() const { return kill_at_; }
 
+  // kHopeless: what is not gone can never be checked, so nothing is gained by the kill timeout.
+  enum class Found { kSomething, kHopeless, kNothing };
+
   // The caller takes the step, checks again, and asks again, until the answer is kWait.
-  Step Next(BootTime now, bool all_gone, absl::Duration kill_timeout);
+  Step Next(BootTime now, Found found, absl::Duration kill_timeout);
 
   // When to ask again if nothing happens before.
   BootTime wake_at() const { return wake_at_; }

@@ -6,6 +6,7 @@
 #include "common/jobs/command.h"
 #include "common/os/system.h"
 #include "common/part/door.h"
+#include "common/part/peers.h"
 #include "common/text/printable.h"
 
 namespace allstop::agent {
@@ -58,10 +59,8 @@ absl::StatusOr<SpawnOptions> PlanLaunch(const v1::Command& given) {
 
 wire::Holdings DescribeJob(const SpawnOptions& options) {
   wire::Holdings job;
-  const Credentials who = options.credentials.value_or(Credentials{geteuid(), getegid()});
-  job.mutable_account()->set_uid(who.uid);
-  job.mutable_account()->set_gid(who.gid);
-  job.mutable_account()->mutable_groups()->Add(who.groups.begin(), who.groups.end());
+  *job.mutable_account() =
+      AccountOf(options.credentials.value_or(Credentials{geteuid(), getegid()}));
   *job.mutable_surroundings() = MakeSurroundings(*options.environment, options.directories[0]);
   return job;
 }

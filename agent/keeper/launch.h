@@ -6,7 +6,8 @@
 
 namespace allstop::agent {
 
-// The program, user, environment and directory with which a part's command starts.
+// The program, user, environment and directory with which a part's command starts. It looks
+// the user up, which may hang.
 absl::StatusOr<SpawnOptions> PlanLaunch(const v1::Command& given);
 
 // The same, for the programs that stop the part's resources.

@@ -5,7 +5,10 @@
 #include "agent/keeper/keeper.h"
 #include "common/base/version.h"
 #include "common/os/files.h"
+#include "common/os/log.h"
 #include "common/os/log_fields.h"
+#include "common/os/stall_watch.h"
+#include "common/os/system.h"
 #include "common/part/files.h"
 
 int main(int argc, char** argv) {
@@ -38,11 +41,16 @@ int main(int argc, char** argv) {
   sigemptyset(&handled);
   sigaddset(&handled, SIGCHLD);
   sigaddset(&handled, SIGTERM);
+  sigaddset(&handled, SIGIO);
   sigprocmask(SIG_BLOCK, &handled, nullptr);
 
+  allstop::HideEnvironment();
+  allstop::RaiseDescriptorLimit();
   allstop::EventLoop loop;
   agent::Keeper keeper(loop, std::move(setup), Fd(allstop::kAgentSocketFd),
                        Fd(allstop::kDirectoryLockFd));
+  const allstop::Subscription stalls = allstop::WatchForStalls();
   loop.Run();
+  allstop::FlushLog();
   std::_Exit(0);  // The scribe may be stuck on its disk.
 }

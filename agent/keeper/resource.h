@@ -28,6 +28,9 @@ class Resource {
   // UNKNOWN. Until the `earlier_gone`, they may still bring it back.
   virtual bool Check(bool earlier_gone, v1::Receipt& receipt) = 0;
 
+  // As of the last check: it is gone, or looking again is not expected to tell.
+  virtual bool Concluded() const { return false; }
+
   virtual void NameSurvivors(v1::Receipt& receipt) = 0;
 };
 

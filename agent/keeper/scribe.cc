@@ -1,6 +1,7 @@
 #include "agent/keeper/scribe.h"
 
 #include <future>
+#include "common/os/background.h"
 
 namespace allstop::agent {
 namespace {
@@ -9,8 +10,16 @@ constexpr std::chrono::milliseconds kFlushPatience(500);
 
 }  // namespace
 
-Scribe::Scribe(Task on_saved) : on_saved_(std::move(on_saved)) {
-  std::thread([this] { loop_.Run(); }).detach();
+bool Scribe::Start() {
+  if (!started_) started_ = StartThread([this] { loop_.Run(); });
+  return started_;
+}
+
+void Scribe::Drain() {
+  auto drained = std::make_shared<std::promise<void>>();
+  const std::future<void> done = drained->get_future();
+  loop_.Post([drained] { drained->set_value(); });
+  if (started_) done.wait_for(kFlushPatience);
 }
 
 void Scribe::Copy(LogWriter log) {
@@ -21,13 +30,10 @@ void Scribe::Copy(LogWriter log) {
 }
 
 void Scribe::FlushLogs() {
-  auto flushed = std::make_shared<std::promise<void>>();
-  const std::future<void> done = flushed->get_future();
-  loop_.Post([this, flushed] {
+  loop_.Post([this] {
     for (Output& output : outputs_) output.log.CopyAll();
-    flushed->set_value();
   });
-  done.wait_for(kFlushPatience);
+  Drain();
 }
 
 void Scribe::Save(std::string path, std::string bytes, Durability durability) {
@@ -39,16 +45,26 @@ void Scribe::Save(std::string path, std::string bytes, Durability durability) {
   });
 }
 
-void Scribe::WriteDrafts() {
-  std::erase_if(drafts_, [](const auto& draft) {
-    return ReplaceFile(draft.first, draft.second.bytes, 0600, draft.second.durability).ok();
+void Scribe::SaveAgain(std::string directory) {
+  loop_.Post([this, directory = std::move(directory)] {
+    MakeDirectories(directory).IgnoreError();
+    for (auto& [path, draft] : drafts_) draft.written = false;
+    WriteDrafts();
   });
-  if (!drafts_.empty()) {
+}
+
+void Scribe::WriteDrafts() {
+  bool all_written = true;
+  for (auto& [path, draft] : drafts_) {
+    draft.written = draft.written || ReplaceFile(path, draft.bytes, 0600, draft.durability).ok();
+    all_written = all_written && draft.written;
+  }
+  if (!all_written) {
     timer_ = loop_.After(absl::Seconds(1), [this] { WriteDrafts(); });
     return;
   }
   saved_ = drafted_;
-  on_saved_();
+  caller_.Post([] {});
 }
 
 }  // namespace allstop::agent

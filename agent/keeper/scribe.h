@@ -12,12 +12,24 @@
 
 namespace allstop::agent {
 
-// Does a keeper's writing on a thread of its own, so that a disk that hangs cannot hold up a kill.
-// It lasts until the process exits.
+// Does a keeper's disk work on a thread of its own, so that a disk that hangs cannot hold up a
+// kill. It lasts until the process exits.
 class Scribe {
  public:
-  // `on_saved` runs on the scribe's thread.
-  explicit Scribe(Task on_saved);
+  // Wakes `caller` whenever everything has been saved.
+  explicit Scribe(EventLoop& caller) : caller_(caller) {}
+
+  // Starts the thread. False while the machine has none to give, and the work then waits.
+  bool Start();
+
+  // Runs `work` in its turn, then `done(result)` on the caller's loop.
+  template <typename Work, typename Done>
+  void Run(Work work, Done done) {
+    loop_.Post([this, work, done] { caller_.Post([done, result = work()] { done(result); }); });
+  }
+
+  // Waits, but only for a moment, until all work so far is done.
+  void Drain();
 
   // Copies the stream to its log from now on.
   void Copy(LogWriter log);
@@ -27,6 +39,9 @@ class Scribe {
 
   // Replaces a file. One that cannot be written is tried again.
   void Save(std::string path, std::string bytes, Durability durability);
+
+  // Makes `directory` again, and writes each file once more.
+  void SaveAgain(std::string directory);
 
   // Whether every file is on disk as it was last given.
   bool saved() const { return saved_ == latest_; }
@@ -40,11 +55,13 @@ class Scribe {
   struct Draft {
     std::string bytes;
     Durability durability;
+    bool written = false;
   };
 
   void WriteDrafts();
 
-  Task on_saved_;
+  EventLoop& caller_;
+  bool started_ = false;
   std::atomic<int64_t> latest_ = 0;
   std::atomic<int64_t> saved_ = 0;
   EventLoop loop_;

@@ -1,3 +1,5 @@
+#include <unistd.h>
+#include <cerrno>
 #include "absl/strings/match.h"
 #include "agent/resources/drive.h"
 #include "common/jobs/resources.h"
@@ -13,17 +15,32 @@ class HookRunner {
 
   absl::Status Drive() {
     if (request_.rung() == wire::HelperRequest::ATTACH) return absl::OkStatus();
+    // Anywhere else, a check such as `test ! -e pidfile` would say gone.
+    const std::string& directory = request_.holding().surroundings().directory();
+    if (chdir(directory.c_str()) != 0) {
+      response_.mutable_check()->set_permanent(errno == ENOENT || errno == ENOTDIR);
+      return ErrnoError("the hooks were not run, since they cannot enter " + Quote(directory));
+    }
     const bool killing = request_.rung() == wire::HelperRequest::KILL;
-    if (!killing && FirstTime("stop")) Act("stop", hooks_.stop());
-    if (killing && !Done("gone")) Act("kill", hooks_.kill());
+    if ((!killing || request_.had_grace()) && !Done("stop") && !hooks_.stop().empty()) {
+      if (killing) response_.add_warnings("the stop hook could not be started during the grace");
+      RETURN_IF_ERROR(Act("stop", hooks_.stop()));
+      Note("stop");
+    }
+    if (killing && !Done("gone")) RETURN_IF_ERROR(Act("kill", hooks_.kill()));
+
     if (hooks_.check().empty()) {
       // Nothing says whether the stop was enough, so a kill hook runs in any case.
-      if (!killing && request_.settled() && !Done("gone")) Act("kill", hooks_.kill());
-      if (killing || request_.settled()) FirstTime("gone");
+      if (!killing && request_.settled() && !Done("gone")) {
+        RETURN_IF_ERROR(Act("kill", hooks_.kill()));
+      }
+      if (killing || request_.settled()) Note("gone");
       return Finish("there is no check hook");
     }
     ASSIGN_OR_RETURN(const RunResult check, Run("check", hooks_.check()));
     if (check.exit_code == 0) return Finish("the check hook says gone");
+    // The shell's own codes for a command that it cannot find or run.
+    response_.mutable_check()->set_permanent(check.exit_code == 126 || check.exit_code == 127);
     if (check.exit_code != 1) return check.AsError("the check hook");
     return Found(response_, v1::Check::ALIVE, MessageOf(check.AsError("the check hook")));
   }
@@ -32,10 +49,8 @@ class HookRunner {
   // The memory is a list of words.
   bool Done(absl::string_view what) const { return absl::StrContains(response_.memory(), what); }
 
-  bool FirstTime(absl::string_view what) {
-    if (Done(what)) return false;
-    absl::StrAppend(response_.mutable_memory(), what, " ");
-    return true;
+  void Note(absl::string_view what) {
+    if (!Done(what)) absl::StrAppend(response_.mutable_memory(), what, " ");
   }
 
   absl::StatusOr<RunResult> Run(absl::string_view which, const std::string& command) const {
@@ -48,18 +63,25 @@ class HookRunner {
     return result;
   }
 
-  // Only the check decides, so a failure is just noted.
-  void Act(absl::string_view which, const std::string& command) {
-    if (command.empty()) return;
+  // Only the check decides, so a hook's own failure is just noted. One that could not be started,
+  // say for want of a process, is an error, and is tried again.
+  absl::Status Act(absl::string_view which, const std::string& command) {
+    if (command.empty()) return absl::OkStatus();
     const absl::StatusOr<RunResult> result = Run(which, command);
-    if (result.ok() && result->exit_code == 0) return;
-    if (!FirstTime(absl::StrCat("failed-", which.substr(0, 2)))) return;
+    if (!result.ok() && !absl::IsDeadlineExceeded(result.status())) return result.status();
+    const std::string failed = absl::StrCat("failed-", which.substr(0, 2));
+    if ((result.ok() && result->exit_code == 0) || Done(failed)) return absl::OkStatus();
+    Note(failed);
     response_.add_warnings(MessageOf(
         result.ok() ? result->AsError(absl::StrCat("the ", which, " hook")) : result.status()));
+    return absl::OkStatus();
   }
 
   absl::Status Finish(absl::string_view evidence) {
-    if (request_.settled() && FirstTime("cleanup")) Act("cleanup", hooks_.cleanup());
+    if (request_.settled() && !Done("cleanup")) {
+      RETURN_IF_ERROR(Act("cleanup", hooks_.cleanup()));
+      Note("cleanup");
+    }
     return Found(response_, v1::Check::GONE, evidence);
   }
 

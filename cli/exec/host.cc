@@ -10,6 +10,7 @@
 #include "common/jobs/policy.h"
 #include "common/os/cgroup.h"
 #include "common/os/files.h"
+#include "common/os/packet_socket.h"
 #include "common/os/process.h"
 #include "common/os/system.h"
 #include "common/part/files.h"
@@ -107,7 +108,8 @@ class StandaloneHost : public Host {
     ASSIGN_OR_RETURN(auto sockets, PacketSocketPair());
     wire::KeeperSetup first = setup_;
     first.mutable_command();
-    ASSIGN_OR_RETURN(*first.mutable_caller(), CallerAt(sockets.first));
+    ASSIGN_OR_RETURN(const Peer self, Peer::Pin(sockets.first));
+    *first.mutable_caller() = self.caller;
     RETURN_IF_ERROR(Spawn(first, sockets.second));
     sockets.second.Close();
     wire::KeeperStatus status;

@@ -110,14 +110,17 @@ absl::StatusOr<std::vector<pid_t>> Cgroup::Pids() const {
 
 int Cgroup::Signal(const std::vector<pid_t>& pids, const std::vector<int>& signals) const {
   int reached = 0;
-  for (size_t start = 0; start < pids.size(); start += kPidfdsAtOnce) {
+  for (auto next = pids.begin(); next != pids.end();) {
     // Open first and list afterwards: a process that is still alive to be signalled has had its pid
     // all along, so the listing was about that very process.
     std::vector<std::pair<pid_t, Fd>> opened;
-    for (size_t i = start; i < std::min(pids.size(), start + kPidfdsAtOnce); ++i) {
-      absl::StatusOr<Fd> pidfd = OpenPidfd(pids[i]);
-      if (pidfd.ok()) opened.emplace_back(pids[i], *std::move(pidfd));
+    Fd room_for_the_listing = Open("/", O_PATH).value_or(Fd());
+    for (; next != pids.end() && opened.size() < kPidfdsAtOnce; ++next) {
+      absl::StatusOr<Fd> pidfd = OpenPidfd(*next);
+      if (absl::IsResourceExhausted(pidfd.status()) && !opened.empty()) break;
+      if (pidfd.ok()) opened.emplace_back(*next, *std::move(pidfd));
     }
+    room_for_the_listing.Close();
     const std::vector<pid_t> members = Pids().value_or(std::vector<pid_t>());
     for (const auto& [pid, pidfd] : opened) {
       if (!std::binary_search(members.begin(), members.end(), pid)) continue;

@@ -14,10 +14,12 @@
 #include <mutex>
 #include <set>
 
+#include <algorithm>
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
 #include "common/os/files.h"
+#include "common/os/marks.h"
 #include "common/os/process.h"
 #include "common/os/system.h"
 #include "common/text/duration.h"
@@ -36,7 +38,19 @@ constexpr bool kTryClone3 = false;
 constexpr bool kTryClone3 = true;
 #endif
 
-enum class Step : int { kAlive, kCgroup, kDescriptors, kCredentials, kDirectory, kDeadline, kExec };
+// A child that is born in a frozen cgroup says nothing until that is thawed.
+constexpr int kBirthMilliseconds = 200;
+
+enum class Step : int {
+  kAlive,
+  kEntered,
+  kCgroup,
+  kDescriptors,
+  kCredentials,
+  kDirectory,
+  kDeadline,
+  kExec
+};
 
 std::atomic<int64_t> program_deadline_nanoseconds = INT64_MAX;
 
@@ -64,9 +78,11 @@ void KillWithGroup(pid_t child) {
   kill(-child, SIGKILL);
 }
 
-// What the child writes to its error pipe: kAlive at once, and another only if a step fails.
+// What the child writes to its error pipe: kAlive at once, kEntered once it is in its directory,
+// and any other only if that step fails.
 struct Progress {
   Step step;
+  // For kEntered, the index of the directory.
   int error;
 };
 
@@ -119,14 +135,14 @@ absl::StatusOr<Plan> MakePlan(const SpawnOptions& options) {
   return plan;
 }
 
-void Report(int errors, Step step) {
-  const Progress progress{step, errno};
+void Report(int errors, Step step, int error) {
+  const Progress progress{step, error};
   if (write(errors, &progress, sizeof progress) < 0) _exit(126);
 }
 
 [[noreturn]] void Fail(int errors, Step step) {
   const bool not_found = step == Step::kExec && errno == ENOENT;
-  Report(errors, step);
+  Report(errors, step, errno);
   _exit(not_found ? 127 : 126);
 }
 
@@ -139,12 +155,13 @@ bool Assume(const Credentials& who) {
 
 [[noreturn]] void BecomeProgram(const SpawnOptions& options, Plan& plan, bool must_join,
                                 int errors) {
-  Report(errors, Step::kAlive);
+  Report(errors, Step::kAlive, 0);
   if (must_join) {
     const int procs = openat(plan.cgroup.get(), "cgroup.procs", O_WRONLY | O_CLOEXEC);
     if (procs < 0 || write(procs, "0", 1) != 1) Fail(errors, Step::kCgroup);
   }
   setsid();
+  if (options.mark != 0) SetMark(0, options.mark);
 
   // Move everything out of the way first, since a source may sit where another has to go.
   const int count = static_cast<int>(plan.descriptors.size());
@@ -157,9 +174,10 @@ bool Assume(const Credentials& who) {
 
   if (options.credentials && !Assume(*options.credentials)) Fail(errors, Step::kCredentials);
   const auto enter = [](const std::string& directory) { return chdir(directory.c_str()) == 0; };
-  if (!options.directories.empty() &&
-      std::none_of(options.directories.begin(), options.directories.end(), enter)) {
-    Fail(errors, Step::kDirectory);
+  if (!options.directories.empty()) {
+    const auto entered = std::ranges::find_if(options.directories, enter);
+    if (entered == options.directories.end()) Fail(errors, Step::kDirectory);
+    Report(errors, Step::kEntered, static_cast<int>(entered - options.directories.begin()));
   }
 
   for (int number = 1; number < NSIG; ++number) (void)signal(number, SIG_DFL);
@@ -247,8 +265,8 @@ absl::StatusOr<Child> Child::Spawn(const SpawnOptions& options) {
     if (child.pid_ < 0) return ErrnoError("fork");
     errors.writer.Close();
 
-    Progress first{};
-    const bool alive = TEMP_FAILURE_RETRY(read(errors.reader.get(), &first, sizeof first)) > 0;
+    pollfd first{.fd = errors.reader.get(), .events = POLLIN};
+    const bool alive = poll(&first, 1, kBirthMilliseconds) <= 0 || (first.revents & POLLIN) != 0;
     absl::StatusOr<Fd> pidfd = OpenPidfd(child.pid_);
     if (!alive || !pidfd.ok()) {
       kill(child.pid_, SIGKILL);  // Not reaped yet, so the pid is still the child's.
@@ -260,7 +278,7 @@ absl::StatusOr<Child> Child::Spawn(const SpawnOptions& options) {
     child.pidfd_ = *std::move(pidfd);
     child.errors_ = std::move(errors.reader);
     child.program_ = options.argv[0];
-    if (!options.directories.empty()) child.directory_ = options.directories.back();
+    child.directories_ = options.directories;
     return child;
   }
 }
@@ -271,14 +289,24 @@ int Child::Wait() const {
   return ShellExitCode(status);
 }
 
-absl::Status Child::StartError() const {
-  Progress failure{};
-  if (read(errors_.get(), &failure, sizeof failure) != sizeof failure) return absl::OkStatus();
-  std::string what = absl::StrCat("cannot run ", Quote(program_));
-  if (failure.step == Step::kCgroup) what = "cannot enter the cgroup";
-  if (failure.step == Step::kCredentials) what = "cannot switch to the user";
-  if (failure.step == Step::kDirectory) what = absl::StrCat("cannot enter ", Quote(directory_));
-  return absl::ErrnoToStatus(failure.error, what);
+absl::Status Child::StartError() const { return ReadNews().error; }
+
+std::optional<std::string> Child::EnteredDirectory() const {
+  const std::optional<size_t> index = ReadNews().directory;
+  return index ? std::optional(directories_.at(*index)) : std::nullopt;
+}
+
+const Child::News& Child::ReadNews() const {
+  for (Progress said{}; read(errors_.get(), &said, sizeof said) == sizeof said;) {
+    if (said.step == Step::kEntered) news_.directory = said.error;
+    if (said.step == Step::kAlive || said.step == Step::kEntered) continue;
+    std::string what = absl::StrCat("cannot run ", Quote(program_));
+    if (said.step == Step::kCgroup) what = "cannot enter the cgroup";
+    if (said.step == Step::kCredentials) what = "cannot switch to the user";
+    if (said.step == Step::kDirectory) what = "cannot enter " + Quote(directories_.back());
+    news_.error = absl::ErrnoToStatus(said.error, what);
+  }
+  return news_;
 }
 
 absl::Status RunResult::AsError(absl::string_view program) const {

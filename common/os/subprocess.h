@@ -41,6 +41,8 @@ struct SpawnOptions {
   // The child runs nothing of the program outside this cgroup.
   std::string cgroup;
   std::optional<Credentials> credentials;
+  // See common/os/marks.h.
+  uint64_t mark = 0;
 };
 
 // No child of this process becomes its program after `deadline`, until that is moved. The child
@@ -66,14 +68,25 @@ class Child {
   // for a missing program, and otherwise 126.
   absl::Status StartError() const;
 
+  // Which of the directories the child has entered. Unset until it has.
+  std::optional<std::string> EnteredDirectory() const;
+
  private:
+  // What the child has said about its start.
+  struct News {
+    std::optional<size_t> directory;
+    absl::Status error;
+  };
+
   Child() = default;
+  const News& ReadNews() const;
 
   pid_t pid_ = 0;
   Fd pidfd_;
   Fd errors_;
   std::string program_;
-  std::string directory_;
+  std::vector<std::string> directories_;
+  mutable News news_;
 };
 
 struct RunOptions {

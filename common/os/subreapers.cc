@@ -18,6 +18,9 @@ namespace {
 // A subreaper inherits orphans, and those send their parents the usual signals.
 constexpr int kKillOrder = SIGPWR;
 
+// For which one sweep goes on stopping newcomers before it kills.
+constexpr absl::Duration kLongestRoundUp = absl::Milliseconds(500);
+
 void SignalDescendants(const ProcessId& root, int signal) {
   VisitDescendants(root, [signal](const ProcessId&, const ProcessStat&, const Fd& pidfd) {
     SendSignal(pidfd, signal);
@@ -30,17 +33,6 @@ bool CallerIsBelow(pid_t root) {
     if (pid == root) return true;
   }
   return false;
-}
-
-// `root` has to be stopped. It then reaps nothing, so its list of children only grows, and a child
-// hands its own children up before it counts as exited.
-bool HasOnlyDeadChildren(pid_t root) {
-  const std::vector<pid_t> children = ChildrenOf(root);
-  const auto dead = [](pid_t pid) {
-    const absl::StatusOr<Fd> pidfd = OpenPidfd(pid);
-    return pidfd.ok() && HasExited(*pidfd);
-  };
-  return std::all_of(children.begin(), children.end(), dead) && ChildrenOf(root) == children;
 }
 
 void RemoveRecord(const std::string& record) {
@@ -72,10 +64,9 @@ absl::Status Subreapers::Hold(const Argv& program) const {
   bool killing = false;
   for (pid_t reaped = 0; (reaped = waitpid(-1, nullptr, WNOHANG | __WALL)) >= 0;) {
     if (reaped > 0) continue;
-    if (killing) SignalDescendants(*self, SIGKILL);
+    if (killing) KillDescendants(*self);
     constexpr timespec kBetweenKills{.tv_nsec = 20'000'000};
     if (sigtimedwait(&signals, nullptr, killing ? &kBetweenKills : nullptr) == kKillOrder) {
-      SignalDescendants(*self, SIGSTOP);
       killing = true;
     }
   }
@@ -143,13 +134,46 @@ absl::StatusOr<Subreapers::Census> Subreapers::Count() const {
   return census;
 }
 
+// A fork storm replaces each process that is killed, as soon as its place under the user's limit is
+// free. A stopped one keeps that place and leaves the processor, so all are stopped first.
+void KillDescendants(const ProcessId& subreaper, const std::set<ProcessId>& except) {
+  // A subreaper that ran would free places too, and would tell its caller of a command that stops.
+  const bool runs = subreaper.pid != getpid() &&
+                    ReadProcessStat(subreaper.pid).value_or(ProcessStat()).state != 'T';
+  const Fd paused = runs ? OpenProcess(subreaper) : Fd();
+  SendSignal(paused, SIGSTOP);
+  std::set<ProcessId> stopped;
+  std::optional<BootTime> give_up;
+  for (size_t known = SIZE_MAX; stopped.size() != known && BootNow() < give_up.value_or(kNever);) {
+    known = stopped.size();
+    VisitDescendants(subreaper, [&](const ProcessId& id, const ProcessStat&, const Fd& pidfd) {
+      if (except.contains(id)) return false;
+      if (stopped.insert(id).second) SendSignal(pidfd, SIGSTOP);
+      return true;
+    });
+    if (!give_up) give_up = BootNow() + kLongestRoundUp;
+  }
+  for (const ProcessId& id : stopped) SendSignal(OpenProcess(id), SIGKILL);
+  SendSignal(paused, SIGCONT);
+}
+
+// A process hands its children up before it counts as dead. So if the list is the same before and
+// after each was found dead, none has come in between, and no reaping has made a reading skip one.
+bool HasOnlyDeadChildren(pid_t subreaper, const std::set<ProcessId>& except) {
+  const std::vector<pid_t> children = ChildrenOf(subreaper);
+  const auto counts_for_nothing = [&](pid_t pid) {
+    const std::optional<ProcessId> id = IdOf(pid);
+    return id && (except.contains(*id) || !LiveThread(pid));
+  };
+  return std::ranges::all_of(children, counts_for_nothing) && ChildrenOf(subreaper) == children;
+}
+
 bool EmptyTree(const ProcessId& root, BootTime deadline) {
   const Fd pidfd = OpenProcess(root);
   if (HasExited(pidfd) || CallerIsBelow(root.pid) || !SendSignal(pidfd, SIGSTOP)) return false;
-  SignalDescendants(root, SIGSTOP);
   for (absl::Duration pause = absl::Microseconds(100); !HasExited(pidfd);
        pause = std::min(2 * pause, absl::Milliseconds(10))) {
-    SignalDescendants(root, SIGKILL);
+    KillDescendants(root);
     const char state = ReadProcessStat(root.pid).value_or(ProcessStat()).state;
     if ((state == 'T' || state == 't') && HasOnlyDeadChildren(root.pid)) return true;
     if (BootNow() >= deadline) break;

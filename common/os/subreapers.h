@@ -5,6 +5,7 @@
 #include <utility>
 #include <vector>
 
+#include <set>
 #include "common/base/time.h"
 #include "common/os/process.h"
 #include "common/os/subprocess.h"
@@ -49,6 +50,14 @@ class Subreapers {
 
   std::string directory_;
 };
+
+// One sweep of SIGKILL below a subreaper, leaving out `except` with their descendants. What slips
+// past becomes the subreaper's child, for the next sweep.
+void KillDescendants(const ProcessId& subreaper, const std::set<ProcessId>& except = {});
+
+// Whether every child of a subreaper is dead or among `except`, which proves that it has no other
+// live descendant. It takes no reaping, which a debugger can prevent.
+bool HasOnlyDeadChildren(pid_t subreaper, const std::set<ProcessId>& except = {});
 
 // Stops `root` and kills its descendants. Once it has returned true, none is left, and killing
 // `root` lets no orphan go. Otherwise `root` runs on. A tree that the caller is in is left alone.

@@ -10,6 +10,8 @@
 #include <cstdlib>
 #include <ctime>
 
+#include <cstring>
+#include <utility>
 #include "absl/strings/escaping.h"
 #include "common/base/status.h"
 #include "common/os/files.h"
@@ -50,6 +52,13 @@ bool IsIgnored(int signal) {
   return sigaction(signal, nullptr, &current) == 0 && current.sa_handler == SIG_IGN;
 }
 
+void HideEnvironment() {
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    char* copy = strdup(*entry);
+    if (copy != nullptr) explicit_bzero(std::exchange(*entry, copy), strlen(copy));
+  }
+}
+
 std::string SiblingProgram(const std::string& name) {
   // After an upgrade the link ends in " (deleted)", which leaves the directory as it was.
   std::array<char, PATH_MAX> self{};
@@ -62,6 +71,12 @@ void RaiseDescriptorLimit() {
   if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
   limit.rlim_cur = std::max<rlim_t>(limit.rlim_cur, std::min<rlim_t>(limit.rlim_max, 1 << 16));
   setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+size_t DescriptorLimit() {
+  rlimit limit{};
+  ALLSTOP_CHECK(getrlimit(RLIMIT_NOFILE, &limit) == 0);
+  return limit.rlim_cur;
 }
 
 }  // namespace allstop

@@ -4,6 +4,7 @@
 
 #include <array>
 
+#include <algorithm>
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
@@ -40,6 +41,11 @@ std::optional<Credentials> CredentialsOfProcess(pid_t pid) {
   const std::vector<uint32_t> gids = Numbers(status, "Gid:");
   if (uids.empty() || gids.empty()) return std::nullopt;
   return Credentials{uids[0], gids[0], Numbers(status, "Groups:")};
+}
+
+bool RunsAs(pid_t pid, uid_t uid) {
+  const std::string status = ReadFile(absl::StrCat("/proc/", pid, "/status")).value_or("");
+  return std::ranges::count(Numbers(status, "Uid:"), uid) > 0;
 }
 
 }  // namespace allstop

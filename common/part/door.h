@@ -14,6 +14,9 @@ namespace allstop {
 // Lists the door directories of the parts that a process is in, innermost first, with ':' between.
 inline constexpr char kDoorsVariable[] = "ALLSTOP_DOORS";
 
+// Set for hooks. A shim keeps it, so that what a hook makes is told from what the job has made.
+inline constexpr char kHookVariable[] = "ALLSTOP_HOOK";
+
 // A job finds a shim ahead of each of these that is on its PATH.
 inline constexpr std::array kShimmedPrograms = {"docker", "kubectl", "podman",
                                                 "sbatch", "srun",    "ssh"};

@@ -1,27 +1,34 @@
+// Who is at the other end of the agent's socket or of a keeper's door.
 #pragma once
 
+#include <sys/socket.h>
+
 #include "allstop/internal/v1/keeper.pb.h"
-#include "common/os/packet_socket.h"
+#include "common/base/protos.h"
 #include "common/os/process.h"
+#include "common/os/subprocess.h"
 
 namespace allstop {
 
-// Whether a process is in another PID or user namespace than this one, or may be.
-inline bool IsConfined(pid_t pid) {
-  return pid <= 0 || NamespaceOf(pid, "pid") != NamespaceOf(0, "pid") ||
-         NamespaceOf(pid, "user") != NamespaceOf(0, "user");
-}
+// The process that connected. A connection can outlast it, and its pid may then be anyone's, so
+// what was read under that pid counts only if the process is still there afterwards.
+struct Peer {
+  // To be called right after the accept. Fails if the process has exited by then.
+  static absl::StatusOr<Peer> Pin(const Fd& socket);
 
-// Who the kernel says is at the other end of a Unix socket.
-inline absl::StatusOr<wire::Caller> CallerAt(const Fd& socket) {
-  ASSIGN_OR_RETURN(const ucred peer, PeerOf(socket));
-  ASSIGN_OR_RETURN(const std::vector<gid_t> groups, GroupsOf(socket));
+  absl::Status CheckIsThere() const;
+
+  uid_t uid() const { return caller.account().uid(); }
+
   wire::Caller caller;
-  caller.mutable_account()->set_uid(peer.uid);
-  caller.mutable_account()->set_gid(peer.gid);
-  caller.mutable_account()->mutable_groups()->Add(groups.begin(), groups.end());
-  caller.set_confined(IsConfined(peer.pid));
-  return caller;
-}
+  // These two are empty for a process whose PID namespace cannot be seen from here.
+  ProcessId process;
+  Fd pidfd;
+};
+
+wire::Account AccountOf(const Credentials& who);
+
+// Whether a process is in another PID or user namespace than this one, or may be.
+bool IsConfined(pid_t pid);
 
 }  // namespace allstop

@@ -19,14 +19,4 @@ inline wire::ProcessId ToProto(const ProcessId& id) {
   return stored;
 }
 
-// One sweep of SIGKILL below a subreaper, leaving out `except` with their descendants. What slips
-// past becomes the subreaper's child, for the next sweep.
-inline void KillDescendants(const ProcessId& subreaper, const std::set<ProcessId>& except = {}) {
-  VisitDescendants(subreaper, [&](const ProcessId& id, const ProcessStat&, const Fd& pidfd) {
-    if (except.contains(id)) return false;
-    SendSignal(pidfd, SIGKILL);
-    return true;
-  });
-}
-
 }  // namespace allstop

@@ -33,7 +33,7 @@ class SimulatedAgent {
                        .boot_id = RandomHex(16),
                        .address = "127.0.0.1:1",
                        .cgroup_parent = "/sys/fs/cgroup/system.slice/allstop-agent.service"};
-    ALLSTOP_CHECK(Load(state(), {}, RandomHex(8)).ok());
+    ALLSTOP_CHECK(LoadRecords(state(), {}, RandomHex(8)).ok());
     Flush();
   }
 

@@ -41,7 +41,17 @@ def pytest_runtest_makereport(item):
 
 
 @pytest.fixture
-def confined_root():
+def stalls(monkeypatch):
+    """Where daemons and keepers report a main loop that blocks. It has to stay empty."""
+    with tempfile.NamedTemporaryFile(prefix="allstop-stalls-", dir="/dev/shm") as file:
+        os.chmod(file.name, 0o666)
+        monkeypatch.setenv("ALLSTOP_STALL_REPORTS", file.name)
+        yield Path(file.name)
+        assert Path(file.name).read_text() == ""
+
+
+@pytest.fixture
+def confined_root(stalls):
     if os.geteuid() != 0:
         pytest.skip("needs root, for cgroups and namespaces")
     if not is_confined():
@@ -92,6 +102,15 @@ def nobody(confined_root, public_programs):
         os.chmod(home, 0o755)
         os.chown(home, Nobody.ID, Nobody.ID)
         yield Nobody(public_programs, Path(home))
+
+
+@pytest.fixture(params=["agent", "agent-subreaper", "standalone", "standalone-subreaper"])
+def way(request, up):
+    """The first arguments and the environment of each way for `exec` to get a keeper."""
+    containment = "subreaper" if "subreaper" in request.param else "auto"
+    if "standalone" in request.param:
+        return ["--standalone", "--containment", containment], {}
+    return [], up(1, containment=containment).socket("node1")
 
 
 @pytest.fixture(scope="session")

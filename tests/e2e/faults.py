@@ -1,4 +1,4 @@
-"""Faults that take more than a signal: unkillable processes and full disks."""
+"""Faults that take more than a signal: unkillable processes, and disks that are full or hang."""
 
 import contextlib
 import ctypes
@@ -6,6 +6,8 @@ import os
 import shutil
 import struct
 import subprocess
+
+from harness import pause, until
 
 
 def run(*command, **options):
@@ -54,6 +56,34 @@ def fill(directory):
                 while True:
                     file.write(bytes(chunk))
     return filler
+
+
+@contextlib.contextmanager
+def hanging_disk(cluster, daemon):
+    """Moves a daemon's state behind bindfs. Yields hang(), after which no access to it returns."""
+    state = cluster.home(daemon) / "state"
+    cluster.kill(daemon)
+    real = state.rename(state.with_name("real"))
+    state.mkdir()
+    server = subprocess.Popen(["bindfs", "-f", "-o", "attr_timeout=0,entry_timeout=0", real, state])
+    until(state.is_mount)
+    cluster.restart(daemon)
+    try:
+        yield lambda: pause(server.pid)
+    finally:
+        server.kill()
+        server.wait()
+        run("umount", "--lazy", "--no-canonicalize", state)
+
+
+@contextlib.contextmanager
+def bound_over(path, replacement):
+    """Within the tests' own mount namespace."""
+    run("mount", "--bind", replacement, path)
+    try:
+        yield
+    finally:
+        run("umount", "--lazy", path)
 
 
 @contextlib.contextmanager

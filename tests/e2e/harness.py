@@ -53,9 +53,13 @@ def kill(pid, how=signal.SIGKILL):
     os.close(pidfd)
 
 
+def state_of(pid):
+    return Path(f"/proc/{pid}/stat").read_text().rsplit(")", 1)[1].split()[0]
+
+
 def pause(pid):
     os.kill(pid, signal.SIGSTOP)
-    until(lambda: Path(f"/proc/{pid}/stat").read_text().rsplit(")", 1)[1].split()[0] == "T")
+    until(lambda: state_of(pid) == "T")
 
 
 def resume(pid):
@@ -70,6 +74,10 @@ def free_ports(count):
 
 def outcomes(job):
     return {part["node"]: part["outcome"] for part in job["parts"]}
+
+
+def checks_of(job):
+    return {check["resource"]: check["result"] for check in job["parts"][0]["receipt"]["checks"]}
 
 
 def nodes_where(job, field):

@@ -77,3 +77,32 @@ def test_an_agent_without_cgroups_cannot_adopt(up, stray):
     process, _ = stray("device", "plain")
     done = cluster("adopt", "--node", "node1", "--pid", process.pid, code=1)
     assert "only a cgroup can hold" in done.stderr
+
+
+@pytest.mark.parametrize("moves", ["before", "after"])
+def test_a_child_in_another_cgroup_that_later_daemonizes_is_found(up, tmp_path, moves):
+    cluster = up(1)
+    outside = cluster.cgroup("node1") / "outside"
+    outside.mkdir()
+    device = Device(tmp_path / "device")
+    move, wait = f"echo 0 >{outside}/cgroup.procs", "touch up; until [ -e go ]; do sleep 0.02; done"
+    steps = f"{move}; {wait}" if moves == "before" else f"{wait}; {move}"
+    child = f"{steps}; setsid -f env -i {STUBBORN} daemon {device.path}"
+    root = subprocess.Popen(["sh", "-c", f"sh -c '{child}'; exec sleep 600"], cwd=tmp_path)
+    until((tmp_path / "up").exists)
+    cluster("adopt", "--node", "node1", "--pid", root.pid, "--job", "job", "--grace", "100ms")
+    (tmp_path / "go").touch()
+    until(lambda: device.lines("ready"))
+    assert outcomes(cluster.cancel("job")) == {"node1": "VERIFIED"}
+    assert not device.held()
+    root.wait()
+
+
+def test_the_hooks_of_an_adopted_process_run_in_its_directory(up, tmp_path):
+    cluster = up(1, kill_timeout="200ms")
+    (tmp_path / "pidfile").touch()
+    root = subprocess.Popen(["sleep", "600"], cwd=tmp_path)
+    cluster("adopt", "--node", "node1", "--pid", root.pid, "--job", "job", "--grace", "100ms")
+    cluster("attach", "job", "--check-hook", "test ! -e pidfile")
+    cluster("cancel", "job", code=5)
+    root.wait()

@@ -13,15 +13,6 @@ import pytest
 from harness import BIN, STUBBORN, Device, Exec, allstop, kill, until
 
 
-@pytest.fixture(params=["agent", "agent-subreaper", "standalone", "standalone-subreaper"])
-def way(request, up):
-    """The first arguments and the environment of each way to get a keeper."""
-    containment = "subreaper" if "subreaper" in request.param else "auto"
-    if "standalone" in request.param:
-        return ["--standalone", "--containment", containment], {}
-    return [], up(1, containment=containment).socket("node1")
-
-
 def children(pid):
     return [
         int(child)

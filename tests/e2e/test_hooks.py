@@ -4,7 +4,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from harness import STUBBORN, Device, Exec, allstop, kill, outcomes, until
+from harness import STUBBORN, Device, Exec, allstop, checks_of, kill, outcomes, until
 
 
 @pytest.fixture
@@ -28,10 +28,6 @@ def service(confined_root, tmp_path):
 
 def log_of(directory):
     return list(dict.fromkeys((directory / "log").read_text().splitlines()))
-
-
-def checks_of(job):
-    return {check["resource"]: check["result"] for check in job["parts"][0]["receipt"]["checks"]}
 
 
 @pytest.mark.parametrize("containment", ["cgroup", "subreaper"])

@@ -135,6 +135,24 @@ def test_a_new_keeper_finds_what_left_the_cgroup_while_its_parent_stayed(up, tmp
     assert not device.held()
 
 
+def test_a_new_keeper_finds_what_left_the_cgroup_and_its_parent_unseen(up, tmp_path):
+    cluster = up(1)
+    outside = cluster.cgroup("node1") / "outside"
+    outside.mkdir()
+    device = Device(tmp_path / "device")
+    leave = f"echo 0 >{outside}/cgroup.procs && setsid -f {STUBBORN} daemon {device.path}"
+    cluster.shell("job", f"until [ -e go ]; do sleep 0.02; done; ({leave}); exec sleep 600")
+    until((cluster.home("node1") / "state/parts/job/status").exists)
+    until(lambda: "startTime" in cluster.job("job")["parts"][0].get("receipt", {}))
+    cluster.kill("node1")
+    kill(*cluster.keepers("node1"))
+    (tmp_path / "go").touch()
+    until(lambda: device.lines("ready"))
+    cluster.restart("node1")
+    cluster("cancel", "job", "--grace", "100ms")
+    assert not device.held()
+
+
 def test_a_cgroup_that_cannot_be_seen_is_not_empty(up):
     cluster = up(1, kill_timeout="200ms")
     devices = cluster.start("job", "daemon")

@@ -17,8 +17,9 @@ Agent::Agent(World& world, Machine& machine)
   state_.settings = {machine.name, machine.boot_id(), machine.name + ":1", "/cgroup",
                      world.plan.two_heads};
   const bool fresh = machine.disk.records.empty();
-  const absl::Status status = Load(state(), machine.disk.records, world.NewId("state"));
+  const absl::Status status = LoadRecords(state(), machine.disk.records, world.NewId("state"));
   if (!status.ok()) world.Fail("an agent cannot load its store: ", status.message());
+  Recover(state(), {});
   if (fresh) {
     machine.disk.Apply(state_.journal.TakeWrite({}).value_or(Changes()));
     state_.journal.OnWritten(absl::OkStatus(), {});

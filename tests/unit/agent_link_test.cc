@@ -13,7 +13,8 @@ class AgentLink : public testing::Test {
     State state{.settings = {.node = "node1", .boot_id = "boot"}};
     now_ += absl::Seconds(1);
     SetTime(state, {.boot = now_});
-    EXPECT_TRUE(Load(state, records_, "state").ok());
+    EXPECT_TRUE(LoadRecords(state, records_, "state").ok());
+    Recover(state, {});
     EXPECT_TRUE(Settle(state).dial.has_value());
 
     wire::LinkResponse message;

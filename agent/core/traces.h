@@ -1,0 +1,31 @@
+// What parts have left on the machine, as an agent finds it when it starts.
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "allstop/internal/v1/keeper.pb.h"
+#include "common/base/protos.h"
+
+namespace allstop::agent {
+
+// What a part's directories say. Their being there shows that a keeper may have started it.
+struct PartTrace {
+  // Empty if there is none that can be read.
+  wire::KeeperStatus status;
+  bool has_keeper = false;
+  // If not, it is of the status's boot, which may not be known.
+  bool of_this_boot = false;
+  // The keeper has, or may have, noted resources that outlast a reboot.
+  bool has_resources = false;
+};
+
+struct Traces {
+  // By job. Parts that have a record and no resources may be left out.
+  std::map<std::string, PartTrace> directories;
+  // The groups in CgroupRoot.
+  std::vector<std::string> cgroups;
+};
+
+}  // namespace allstop::agent

@@ -1,0 +1,61 @@
+#include "agent/keeper/door_files.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+
+#include "common/os/files.h"
+#include "common/os/packet_socket.h"
+#include "common/os/system.h"
+#include "common/part/files.h"
+
+namespace allstop::agent {
+namespace {
+
+// False if there is no such file.
+bool Touch(const std::string& path) {
+  return utimensat(AT_FDCWD, path.c_str(), nullptr, AT_SYMLINK_NOFOLLOW) == 0;
+}
+
+absl::StatusOr<Fd> Guard(const std::string& path) {
+  if (!Exists(DirectoryOf(path))) RETURN_IF_ERROR(Guard(DirectoryOf(path)).status());
+  RETURN_IF_ERROR(MakeDirectories(path));
+  ASSIGN_OR_RETURN(Fd directory, Open(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW));
+  // Anyone can take a name in /tmp once it is free.
+  struct stat about {};
+  if (fstat(directory.get(), &about) != 0 || about.st_uid != geteuid()) {
+    return Refused(path, " is another user's");
+  }
+  if (fchmod(directory.get(), 0711) != 0) return ErrnoError("chmod " + path);
+  futimens(directory.get(), nullptr);
+  flock(directory.get(), LOCK_SH | LOCK_NB);
+  return directory;
+}
+
+}  // namespace
+
+absl::StatusOr<DoorFiles> DoorFiles::Make(const std::string& directory,
+                                          const std::set<std::string>& shims, bool has_listener) {
+  DoorFiles files;
+  ASSIGN_OR_RETURN(files.directories.emplace_back(), Guard(directory));
+  if (!shims.empty()) {
+    ASSIGN_OR_RETURN(files.directories.emplace_back(), Guard(ShimDirectory(directory)));
+  }
+  for (const std::string& program : shims) {
+    const std::string path = absl::StrCat(ShimDirectory(directory), "/", program);
+    if (Touch(path)) continue;
+    if (symlink(SiblingProgram("allstop-helper").c_str(), path.c_str()) != 0 && errno != EEXIST) {
+      return ErrnoError("symlink " + path);
+    }
+    files.made_shims = true;
+  }
+  const std::string path = DoorPath(directory);
+  if (!has_listener || !Touch(path)) {
+    ASSIGN_OR_RETURN(files.listener, ListenForPackets(path));
+    if (chmod(path.c_str(), 0666) != 0) return ErrnoError("chmod " + path);
+  }
+  for (const Fd& one : files.directories) fcntl(one.get(), F_NOTIFY, DN_DELETE | DN_MULTISHOT);
+  return files;
+}
+
+}  // namespace allstop::agent

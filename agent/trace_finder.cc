@@ -1,0 +1,67 @@
+#include "agent/trace_finder.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+
+#include <algorithm>
+
+#include "absl/strings/strip.h"
+#include "agent/core/records.h"
+#include "common/jobs/resources.h"
+#include "common/os/files.h"
+#include "common/part/files.h"
+#include "common/text/names.h"
+
+namespace allstop::agent {
+namespace {
+
+absl::StatusOr<std::vector<std::string>> NamesIn(const std::string& directory) {
+  absl::StatusOr<std::vector<std::string>> names = ListDirectory(directory);
+  if (absl::IsNotFound(names.status())) return std::vector<std::string>();
+  return names;
+}
+
+bool HasResources(const std::string& directory) {
+  const absl::StatusOr<std::string> stored = ReadFile(HoldingsPath(directory));
+  if (absl::IsNotFound(stored.status())) return false;
+  wire::Holdings record;
+  return !stored.ok() || !record.ParseFromString(*stored) ||
+         std::ranges::any_of(record.holdings(),
+                             [](const wire::Holding& one) { return !IsClaim(one.resource()); });
+}
+
+PartTrace TraceIn(const std::string& directory, const std::string& boot_id) {
+  PartTrace trace{.has_resources = HasResources(directory)};
+  wire::KeeperStatus& status = trace.status;
+  if (!status.ParseFromString(ReadFile(KeeperStatusPath(directory)).value_or(""))) status.Clear();
+  const Fd lock = Open(directory, O_RDONLY | O_DIRECTORY).value_or(Fd());
+  trace.has_keeper = flock(lock.get(), LOCK_SH | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+  // Not every status names its boot, but neither a keeper nor a cgroup outlasts one.
+  trace.of_this_boot = status.boot_id().empty() ? trace.has_keeper || Exists(status.cgroup())
+                                                : status.boot_id() == boot_id;
+  return trace;
+}
+
+}  // namespace
+
+absl::StatusOr<Traces> FindTraces(const AgentConfig& config, const State& state,
+                                  const Records& records) {
+  Traces traces;
+  ASSIGN_OR_RETURN(std::vector<std::string> ids, NamesIn(config.PartDirectory("")));
+  for (const std::string& door : NamesIn(config.Doors()).value_or(std::vector<std::string>())) {
+    if (absl::string_view id = door; absl::ConsumeSuffix(&id, PartTag(state, ""))) {
+      ids.emplace_back(id);
+    }
+  }
+  for (const std::string& id : ids) {
+    const bool settled = records.contains(PartKey(id)) && !state.parts.at_hand().contains(id);
+    if (settled || !CheckJobId(id).ok()) continue;
+    traces.directories[id] = TraceIn(config.PartDirectory(id), state.settings.boot_id);
+  }
+  if (!CgroupRoot(state).empty()) {
+    ASSIGN_OR_RETURN(traces.cgroups, ListSubdirectories(CgroupRoot(state)));
+  }
+  return traces;
+}
+
+}  // namespace allstop::agent

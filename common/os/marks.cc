@@ -1,0 +1,63 @@
+#include "common/os/marks.h"
+
+#include <sys/resource.h>
+
+#include <set>
+
+#include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
+#include "common/os/files.h"
+#include "common/os/system.h"
+
+namespace allstop {
+namespace {
+
+constexpr int kMostPasses = 16;
+
+// Unlike prlimit, this file is open to every user.
+std::string LimitsOf(pid_t pid) {
+  return ReadFile(absl::StrCat("/proc/", pid, "/limits")).value_or("");
+}
+
+bool Shows(const std::string& limits, Mark mark) {
+  return absl::StrContains(limits, absl::StrCat(" ", mark, " "));
+}
+
+}  // namespace
+
+bool HasMark(pid_t pid, Mark mark) { return Shows(LimitsOf(pid), mark); }
+
+Mark NewMark() { return Mark{1} << 56 | std::stoull(RandomHex(7), nullptr, 16); }
+
+bool SetMark(pid_t pid, Mark mark) {
+  rlimit limit{};
+  if (prlimit(pid, RLIMIT_LOCKS, nullptr, &limit) != 0) return false;
+  limit.rlim_cur = mark == 0 ? limit.rlim_max : mark;
+  return prlimit(pid, RLIMIT_LOCKS, &limit, nullptr) == 0;
+}
+
+std::optional<std::vector<ProcessId>> FindMarked(Mark mark) {
+  std::vector<ProcessId> marked;
+  std::set<pid_t> visited;
+  for (int pass = 0; pass < kMostPasses; ++pass) {
+    const absl::StatusOr<std::vector<std::string>> names = ListDirectory("/proc");
+    if (!names.ok()) break;
+    bool missed = false;
+    for (const std::string& name : *names) {
+      pid_t pid = 0;
+      if (!absl::SimpleAtoi(name, &pid) || !visited.insert(pid).second) continue;
+      const std::optional<ProcessId> id = IdOf(pid);
+      const std::string limits = LimitsOf(pid);
+      const bool has_mark = Shows(limits, mark);
+      if (id && has_mark && IsAlive(*id)) {
+        marked.push_back(*id);
+      } else if (has_mark || limits.empty()) {
+        missed = true;
+      }
+    }
+    if (!missed || !marked.empty()) return marked;
+  }
+  return std::nullopt;
+}
+
+}  // namespace allstop

@@ -1,0 +1,82 @@
+"""Where hooks run, and what becomes of the processes that they leave."""
+
+import shutil
+import time
+from pathlib import Path
+
+import pytest
+from harness import STUBBORN, Device, Exec, allstop, checks_of, outcomes, until
+
+
+def leaving(device, mode):
+    """A hook that leaves a daemon behind."""
+    ready = f"until [ -e {device.path}.ready ]; do sleep 0.01; done"
+    return f"(setsid {STUBBORN} {mode} {device.path} >/dev/null 2>&1 &); {ready}"
+
+
+@pytest.mark.parametrize("hook", ["stop", "kill", "check", "cleanup"])
+def test_what_a_hook_of_exec_leaves_behind_is_ended(way, tmp_path, hook):
+    flags, env = way
+    device = Device(tmp_path / "device")
+    hooks = [f"--{hook}-hook", leaving(device, "hopper")]
+    run = Exec(*flags, "--grace", "1s", *hooks, "--", "true", env=env)
+    assert run.end(0)["outcome"] == "VERIFIED"
+    assert device.lines("ready") and not device.held()
+
+
+@pytest.mark.parametrize("containment", ["cgroup", "subreaper"])
+def test_what_a_hook_leaves_behind_gets_the_signal_and_the_grace(up, tmp_path, containment):
+    cluster = up(1, containment=containment)
+    device = Device(tmp_path / "device")
+    cluster.start("job", "plain", grace="1m", cleanup_hook=leaving(device, "checkpoint"))
+    job = cluster.cancel("job")
+    assert not device.held()
+    assert device.lines("checkpoint") == ["1"]
+    assert checks_of(job) == {"processes": "GONE", "hooks": "GONE"}
+
+
+def test_a_hook_runs_under_the_limits_of_the_jobs_caller(up, tmp_path):
+    cluster = up(1)
+    limited = cluster.cgroup("node1") / "limited"
+    limited.mkdir()
+    allstop(
+        *("exec", "--cleanup-hook", "grep ^0:: /proc/self/cgroup >group", "--", "true"),
+        env=cluster.socket("node1"),
+        cwd=tmp_path,
+        preexec_fn=lambda: (limited / "cgroup.procs").write_text("0"),
+    )
+    group = Path("/sys/fs/cgroup" + (tmp_path / "group").read_text().strip().removeprefix("0::"))
+    assert group.parent == limited
+    assert [path for path in limited.iterdir() if path.is_dir()] == []
+
+
+def test_hooks_are_not_run_outside_a_directory_that_was_removed(up, tmp_path):
+    cluster = up(1, kill_timeout="10m")
+    work = tmp_path / "work"
+    work.mkdir()
+    hooks = ["--check-hook", f"touch {tmp_path}/ran; test ! -e pidfile"]
+    run = ["run", "--job", "job", "--nodes", "node1", "--detach", *hooks]
+    cluster(*run, "--", "sh", "-c", "touch pidfile; exec sleep 600", cwd=work)
+    until((work / "pidfile").exists)
+    shutil.rmtree(work)
+    started = time.monotonic()
+    done = cluster("cancel", "job", code=4)
+    assert time.monotonic() - started < 30
+    assert f'cannot enter "{work}"' in done.stdout.replace("'", '"')
+    assert "confirm-gone" in done.stderr
+    assert checks_of(cluster.job("job")) == {"processes": "GONE", "hooks": "UNKNOWN"}
+    assert not (tmp_path / "ran").exists()
+
+    work.mkdir()
+    assert outcomes(cluster.ended("job")) == {"node1": "VERIFIED"}
+
+
+def test_hooks_run_where_the_job_did_if_it_could_not_enter_the_callers_directory(up, nobody):
+    cluster = up(1)
+    cluster.open_to_all()
+    nobody.home.chmod(0o777)
+    closed = cluster.work / "closed"
+    closed.mkdir(mode=0o700)
+    hook = ["--cleanup-hook", f"pwd >{nobody.home}/hook"]
+    done = cluster("run", "--nodes", "node1", "--user", "daemon", *hook, "--", "pwd", cwd=closed)
+    assert (nobody.home / "hook").read_text() == done.stdout != "/\n"
