@@ -27,28 +27,25 @@ class Cli {
 
   absl::Duration TimeLeft() const { return std::min(absl::Seconds(10), deadline_ - BootNow()); }
 
-  // The output of a call that exits with 0. DEADLINE_EXCEEDED if it does not end in time.
-  absl::StatusOr<std::string> Ask(const Argv& arguments) const {
-    const std::string name = program_[0].substr(program_[0].rfind('/') + 1);
+  // DEADLINE_EXCEEDED if the call does not end in time.
+  absl::StatusOr<RunResult> Run(const Argv& arguments) const {
     const absl::Duration timeout = TimeLeft();
-    if (timeout < absl::Seconds(1)) return absl::DeadlineExceededError(name + " is too slow");
-    ASSIGN_OR_RETURN(RunResult result,
-                     RunProgram({.argv = Command(arguments), .timeout = timeout}));
-    if (result.exit_code != 0) return result.AsError(name);
+    if (timeout < absl::Seconds(1)) return absl::DeadlineExceededError(Name() + " is too slow");
+    return RunProgram({.argv = Command(arguments), .timeout = timeout});
+  }
+
+  // The output of a call that exits with 0.
+  absl::StatusOr<std::string> Ask(const Argv& arguments) const {
+    ASSIGN_OR_RETURN(RunResult result, Run(arguments));
+    if (result.exit_code != 0) return result.AsError(Name());
     return std::move(result.output);
   }
 
  private:
+  std::string Name() const { return program_[0].substr(program_[0].rfind('/') + 1); }
+
   Argv program_;
   BootTime deadline_;
 };
-
-// One of Slurm's commands, from beside `srun` if it is there, and with the same options.
-inline Cli SlurmCli(Argv srun, const std::string& command, BootTime deadline = Cli::Deadline()) {
-  if (srun.empty()) return Cli({command}, deadline);
-  const std::string beside = DirectoryOf(srun[0]) + "/" + command;
-  srun[0] = Exists(beside) ? beside : command;
-  return Cli(std::move(srun), deadline);
-}
 
 }  // namespace allstop::resources

@@ -2,13 +2,13 @@
 
 #include <algorithm>
 #include <csignal>
+#include <cstdlib>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
-#include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
-#include "agent/resources/cli.h"
+#include "agent/resources/container_engine.h"
+#include "agent/resources/container_owners.h"
 #include "agent/resources/container_processes.h"
 #include "agent/resources/drive.h"
 #include "agent/resources/open_files.h"
@@ -21,69 +21,8 @@ namespace {
 
 using Record = wire::ContainersMemory::Container;
 
-constexpr size_t kIdLength = 64;
-constexpr size_t kShortIdLength = 12;
 // Anything shorter is more likely the name of a container that is yet to come, such as "db".
 constexpr size_t kShortestPrefix = 4;
-
-// As the engine reports it.
-struct Container {
-  std::string id;
-  std::string status;
-  pid_t pid = 0;
-  std::string started;
-  std::string restart_policy;
-  std::string stop_signal;
-  // No process of the host or of another container can be seen from it.
-  bool own_pids = false;
-  // Its first process is the engine's init, which passes signals on to the command.
-  bool init = false;
-  bool may_kill = false;
-  bool auto_remove = false;
-  std::string name;
-  std::string job_id;
-
-  bool Ended() const { return status == "exited" || status == "dead"; }
-  bool Unstarted() const {
-    return status == "created" || status == "configured" || status == "initialized";
-  }
-  bool HasPolicy() const { return !restart_policy.empty() && restart_policy != "no"; }
-};
-
-// Both engines understand this.
-std::string InspectFormat() {
-  return absl::StrCat(
-      "--format={{.ID}}|{{.State.Status}}|{{.State.Pid}}|{{.State.StartedAt}}|"
-      "{{with .HostConfig.RestartPolicy}}{{.Name}}{{end}}|{{.Config.StopSignal}}|"
-      "{{.HostConfig.PidMode}}|{{.HostConfig.Init}}|{{.HostConfig.CapDrop}}|"
-      "{{.HostConfig.AutoRemove}}|{{.Name}}|{{index .Config.Labels \"",
-      shims::kJobLabel, "\" | printf \"%q\"}}");
-}
-
-bool IsId(absl::string_view text) {
-  return text.size() == kIdLength && std::all_of(text.begin(), text.end(), absl::ascii_isxdigit);
-}
-
-absl::StatusOr<Container> ParseContainer(absl::string_view line) {
-  const std::vector<std::string> fields = absl::StrSplit(line, absl::MaxSplits('|', 11));
-  pid_t pid = 0;
-  if (fields.size() != 12 || !IsId(fields[0]) || !absl::SimpleAtoi(fields[2], &pid)) {
-    return Invalid("the engine describes a container as ", Quote(line));
-  }
-  return Container{
-      .id = fields[0],
-      .status = Printable(fields[1]),
-      .pid = pid,
-      .started = Printable(fields[3]),
-      .restart_policy = Printable(fields[4]),
-      .stop_signal = fields[5].empty() ? "TERM" : CanonicalSignal(fields[5]).value_or(""),
-      .own_pids = fields[6].empty() || fields[6] == "private",
-      .init = fields[7] == "true",
-      .may_kill = !absl::StrContains(fields[8], "ALL") && !absl::StrContains(fields[8], "KILL"),
-      .auto_remove = fields[9] == "true",
-      .name = Printable(absl::StripPrefix(fields[10], "/")),
-      .job_id = std::string(absl::StripSuffix(absl::StripPrefix(fields[11], "\""), "\""))};
-}
 
 bool Send(const ProcessId& process, int signal) { return SendSignal(OpenProcess(process), signal); }
 
@@ -100,9 +39,14 @@ class ContainerDriver {
         response_(response) {}
 
   absl::Status Drive() {
-    if (request_.rung() == wire::HelperRequest::ATTACH) return Probe();
+    if (request_.rung() == wire::HelperRequest::ATTACH) return Attach();
     if (!killing_ && request_.rung() != wire::HelperRequest::SIGNAL) return absl::OkStatus();
     if (!memory_.ParseFromString(response_.memory())) memory_.Clear();
+    for (const std::string& pin : memory_.pins()) {
+      const std::pair<std::string, std::string> halves =
+          absl::StrSplit(pin, absl::MaxSplits('=', 1));
+      setenv(halves.first.c_str(), halves.second.c_str(), 1);
+    }
     if (killing_) KillProcesses(/*all=*/false);
     absl::StatusOr<std::vector<Container>> containers = List();
     if (containers.ok()) {
@@ -112,7 +56,9 @@ class ContainerDriver {
     // This much works even if the engine hangs.
     if (killing_) KillProcesses(/*all=*/true);
     response_.set_memory(memory_.SerializeAsString());
-    return Judge(containers);
+    RETURN_IF_ERROR(Judge(containers));
+    if (request_.settled() && response_.check().result() == v1::Check::GONE) owners_.Withdraw();
+    return absl::OkStatus();
   }
 
  private:
@@ -121,59 +67,64 @@ class ContainerDriver {
   std::map<std::string, ContainerProcesses> Processes() const {
     std::vector<std::string> ids;
     for (const auto& [id, record] : memory_.containers()) ids.push_back(id);
-    return FindContainerProcesses(ids);
+    std::map<std::string, ContainerProcesses> processes = FindContainerProcesses(ids);
+    // A job claims a container before it starts it, so this has to come second.
+    for (const std::string& id : owners_.NewlyClaimed()) processes.erase(id);
+    return processes;
   }
 
-  // The engine would also take a name for the start of some other container's id.
-  bool Wanted(const std::string& id, absl::string_view names) const {
-    if (which_.has_label() || memory_.containers().contains(id)) return true;
-    const std::string& name = which_.name();
-    return absl::StrContains(absl::StrCat(",", names, ","), "," + name + ",") ||
-           (name.size() >= kShortIdLength && absl::StartsWith(id, name));
-  }
-
-  absl::Status Probe() {
-    ASSIGN_OR_RETURN(const std::vector<Container> containers, List());
-    if (!containers.empty() || which_.name().size() < kShortestPrefix) return absl::OkStatus();
-    ASSIGN_OR_RETURN(const std::string ids, engine_.Ask({"ps", "--all", "--no-trunc", "--quiet"}));
-    if (!absl::StrContains("\n" + ids, "\n" + which_.name())) return absl::OkStatus();
-    return Invalid("that is the start of a container's id; give its name, or ", kShortIdLength,
-                   " characters of the id");
-  }
-
-  absl::StatusOr<std::vector<Container>> ListOnce() {
-    Argv ps = {"ps", "--all", "--no-trunc", "--format={{.ID}} {{.Names}}"};
-    if (which_.has_label()) ps.push_back("--filter=label=" + which_.label());
-    ASSIGN_OR_RETURN(const std::string listed, engine_.Ask(ps));
-    Argv ids;
-    for (const absl::string_view line : absl::StrSplit(listed, '\n', absl::SkipEmpty())) {
-      const std::pair<std::string, std::string> halves = absl::StrSplit(line, ' ');
-      if (!IsId(halves.first)) return Invalid("the engine lists a container as ", Quote(line));
-      if (Wanted(halves.first, halves.second)) ids.push_back(halves.first);
+  absl::Status Attach() {
+    const EngineAddress address =
+        LocateEngine(which_.engine() == v1::Containers::PODMAN, engine_.Command({}));
+    for (const auto& [name, value] : address.pins) {
+      setenv(name.c_str(), value.c_str(), 1);
+      memory_.add_pins(name + "=" + value);
     }
-    std::vector<Container> containers;
-    if (ids.empty()) return containers;
-    Argv inspect = {"container", "inspect", InspectFormat()};
-    inspect.insert(inspect.end(), ids.begin(), ids.end());
-    const absl::StatusOr<std::string> described = engine_.Ask(inspect);
-    if (absl::IsUnavailable(described.status()))
-      return absl::AbortedError(described.status().message());
-    RETURN_IF_ERROR(described.status());
-    for (const absl::string_view line : absl::StrSplit(*described, '\n', absl::SkipEmpty())) {
-      ASSIGN_OR_RETURN(containers.emplace_back(), ParseContainer(line));
-      RecordOf(containers.back().id).set_name(containers.back().name);
+    *response_.mutable_resource() = request_.holding().resource();
+    response_.mutable_resource()->mutable_containers()->set_remote_host(address.remote_host);
+
+    ASSIGN_OR_RETURN(std::vector<Container> containers, ListContainers(engine_, which_, {}));
+    if (containers.empty() && which_.name().size() >= kShortestPrefix) {
+      ASSIGN_OR_RETURN(const std::string ids,
+                       engine_.Ask({"ps", "--all", "--no-trunc", "--quiet"}));
+      if (absl::StrContains("\n" + ids, "\n" + which_.name())) {
+        return Invalid("that is the start of a container's id; give its name, or ", kShortIdLength,
+                       " characters of the id");
+      }
     }
-    if (containers.size() != ids.size())
-      return absl::AbortedError("the engine left out a container");
-    return containers;
+    owners_.Claim(containers);
+    response_.set_memory(memory_.SerializeAsString());
+    owners_.TakeOutOthers(containers).IgnoreError();
+    if (address.remote_host.empty()) NoteSeen(containers);
+    return absl::OkStatus();
   }
 
-  // A container may be removed between the two calls.
+  void NoteSeen(const std::vector<Container>& containers) {
+    for (const Container& container : containers) {
+      if (container.Running()) response_.set_seen(true);
+    }
+  }
+
+  // The part's own containers.
   absl::StatusOr<std::vector<Container>> List() {
-    for (int tries = 1;; ++tries) {
-      absl::StatusOr<std::vector<Container>> containers = ListOnce();
-      if (!absl::IsAborted(containers.status()) || tries == 3) return containers;
+    Argv known;
+    for (const auto& [id, record] : memory_.containers()) known.push_back(id);
+    ASSIGN_OR_RETURN(std::vector<Container> containers, ListContainers(engine_, which_, known));
+    if (!memory_.looked()) {
+      for (const Container& container : containers) {
+        RecordOf(container.id).set_first_run(container.started);
+      }
+      memory_.set_looked(true);
     }
+    ASSIGN_OR_RETURN(const std::vector<Container> others, owners_.TakeOutOthers(containers));
+    others_.clear();
+    for (const Container& other : others) {
+      memory_.mutable_containers()->erase(other.id);
+      others_.push_back(other.name + " is another job's");
+    }
+    for (const Container& container : containers) RecordOf(container.id).set_name(container.name);
+    if (which_.remote_host().empty()) NoteSeen(containers);
+    return containers;
   }
 
   // Only the next look decides, so a failure is just kept for the detail.
@@ -222,8 +173,8 @@ class ContainerDriver {
 
   // The job both named the container and made it through a shim.
   bool SignalledByAnother(const Container& container) const {
-    return container.job_id == request_.job_id() && !container.job_id.empty() &&
-           !absl::StartsWith(which_.label(), shims::kPartLabelPrefix);
+    return owners_.MadeThroughShim(container) &&
+           !absl::StartsWith(which_.label(), kPartLabelPrefix);
   }
 
   // A request to start it may still be on its way. Without --force, one that has started is left.
@@ -409,10 +360,13 @@ class ContainerDriver {
         const v1::Process process = Survivor(member.pid, "");
         if (process.state().empty()) continue;  // It has just been reaped.
         alive[id] = RecordOf(id).name() + " has processes";
+        response_.set_seen(true);
         response_.add_pids(member.pid);
         NameSurvivor(id, process);
       }
     }
+    // The CLI has been removed.
+    if (absl::IsNotFound(containers.status())) response_.mutable_check()->set_permanent(true);
     RETURN_IF_ERROR(containers.status());
     for (const Container& container : *containers) {
       // Podman applies the policy to a "stopped" container as it cleans up.
@@ -432,7 +386,11 @@ class ContainerDriver {
       return Found(response_, v1::Check::ALIVE, absl::StrJoin(words, "; "));
     }
     for (const auto& [id, record] : memory_.containers()) words.push_back(record.name());
-    if (words.empty()) return Found(response_, v1::Check::GONE, "the engine has no such container");
+    if (words.empty()) {
+      return Found(
+          response_, v1::Check::GONE,
+          others_.empty() ? "the engine has no such container" : absl::StrJoin(others_, "; "));
+    }
     std::sort(words.begin(), words.end());
     return Found(response_, v1::Check::GONE,
                  absl::StrCat("the engine reports ",
@@ -448,6 +406,9 @@ class ContainerDriver {
   const bool killing_;
   wire::HelperResponse& response_;
   wire::ContainersMemory memory_;
+  ContainerOwners owners_{request_, engine_, memory_};
+  // What the last look says of containers that match, but are not the part's.
+  std::vector<std::string> others_;
   // Something may have changed since the last look.
   bool acted_ = false;
   std::string trouble_;

@@ -1,38 +1,50 @@
-// The controller lists a step until each of its nodes has reported the tasks gone, whatever has
-// become of srun. It drops a step without that report if it gives up on a node, so a step that is
-// no longer listed is gone only if its nodes are in order.
+// Slurm lists a step until each of its nodes has reported the tasks gone, whatever has become of
+// srun. A step that is not listed is gone under two conditions. The list has to come from whoever
+// keeps the job's steps, which is the controller or a step manager on one of the job's nodes. And
+// the step's nodes have to be in order, since Slurm drops a step when it gives up on a node.
 #include <algorithm>
 #include <cstdlib>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
-#include "absl/strings/str_split.h"
-#include "agent/resources/cli.h"
 #include "agent/resources/drive.h"
 #include "agent/resources/open_files.h"
+#include "agent/resources/slurm.h"
+#include "agent/shims/shim.h"
 #include "allstop/internal/v1/engine_memory.pb.h"
 
 namespace allstop::resources {
 namespace {
 
-// A step, a job or a node.
-struct Row {
-  std::string id;
-  std::string state;
-  std::string nodes;
-  // Last, since it may contain anything. For a node, why it is out of service.
-  std::string name;
-};
+// The controller serves a whole cluster, and every task of a large cancel asks it at once.
+constexpr absl::Duration kLookInterval = absl::Milliseconds(500);
+// Each scancel of a step fetches all of the cluster's jobs.
+constexpr absl::Duration kKillInterval = absl::Seconds(3);
 
 template <typename List>
 bool Has(const List& list, const std::string& word) {
   return std::find(list.begin(), list.end(), word) != list.end();
 }
 
-bool IsOver(const Row& job) {
-  static const Argv kFinal = {"BOOT_FAIL", "CANCELLED",     "COMPLETED", "DEADLINE", "FAILED",
-                              "NODE_FAIL", "OUT_OF_MEMORY", "PREEMPTED", "TIMEOUT"};
-  return Has(kFinal, job.state);
+int64_t Stamp() { return absl::ToInt64Milliseconds(BootNow()); }
+
+// A stamp in the future is from before a reboot.
+absl::Duration Since(int64_t stamp) {
+  const int64_t now = Stamp();
+  return stamp == 0 || stamp > now ? absl::InfiniteDuration() : absl::Milliseconds(now - stamp);
+}
+
+// Takes the job's own settings for Slurm's commands out of the environment.
+void UnsetVariables(std::initializer_list<const char*> prefixes) {
+  const std::string kept = absl::StrCat(" ", shims::kSlurmVariables, " SLURM_CLUSTERS ");
+  for (const auto& [name, value] : OwnEnvironment()) {
+    for (const char* prefix : prefixes) {
+      if (absl::StartsWith(name, prefix) && !absl::StrContains(kept, " " + name + " ")) {
+        unsetenv(name.c_str());
+      }
+    }
+  }
 }
 
 class StepDriver {
@@ -40,79 +52,115 @@ class StepDriver {
   StepDriver(const wire::HelperRequest& request, wire::HelperResponse& response)
       : request_(request),
         which_(request.holding().resource().slurm_steps()),
-        allocation_(which_.has_id() ? which_.id().substr(0, which_.id().find('.'))
-                                    : GetEnv("SLURM_JOB_ID")),
+        step_(PlainSlurmId(which_.id())),
+        allocation_(which_.has_id() ? step_.substr(0, step_.find('.'))
+                                    : PlainSlurmId(GetEnv("SLURM_JOB_ID"))),
+        allocated_nodes_(which_.has_id() ? "" : GetEnv("SLURM_JOB_NODELIST")),
+        slurm_({request.holding().program().begin(), request.holding().program().end()}),
         killing_(request.rung() == wire::HelperRequest::KILL),
         response_(response) {}
 
   absl::Status Drive() {
-    if (request_.rung() == wire::HelperRequest::ATTACH) return Steps().status();
+    if (request_.rung() == wire::HelperRequest::ATTACH) return Look();
     if (!killing_ && request_.rung() != wire::HelperRequest::SIGNAL) return absl::OkStatus();
     if (!memory_.ParseFromString(response_.memory())) memory_.Clear();
-    absl::Status status = Advance();
+    if (Since(memory_.look_time()) < kLookInterval && memory_.look_rung() == request_.rung() &&
+        memory_.look_settled() == request_.settled()) {
+      // A GONE that counts has to rest on a look of its own.
+      wire::HelperResponse last;
+      if (last.ParseFromString(memory_.look_response()) &&
+          (last.check().result() != v1::Check::GONE || !request_.settled())) {
+        response_.MergeFrom(last);
+        return absl::OkStatus();
+      }
+    }
+    response_.clear_memory();
+    if (const absl::Status status = Advance(); !status.ok()) {
+      Found(response_, v1::Check::UNKNOWN, status.message()).IgnoreError();
+      // One of Slurm's commands is not installed.
+      if (absl::IsNotFound(status)) response_.mutable_check()->set_permanent(true);
+    }
+    memory_.set_look_time(Stamp());
+    memory_.set_look_rung(request_.rung());
+    memory_.set_look_settled(request_.settled());
+    memory_.set_look_response(response_.SerializeAsString());
     response_.set_memory(memory_.SerializeAsString());
-    return status;
+    return absl::OkStatus();
   }
 
  private:
   absl::Status Advance() {
-    ASSIGN_OR_RETURN(const std::vector<Row> steps, Steps());
-    for (const Row& step : steps) {
-      if (!Has(memory_.nodes(), step.nodes)) memory_.add_nodes(step.nodes);
-      NameAlive(step.id, absl::StrCat("step ", step.id, " is on ", step.nodes));
+    RETURN_IF_ERROR(Look());
+    if (request_.settled() && steps_.empty() && !allocation_.empty()) {
+      for (const SlurmJob& job : unproven_) RETURN_IF_ERROR(LookThroughStepManager(job));
     }
-    Signal(steps);
-    if (allocation_.empty()) RETURN_IF_ERROR(EndOwnJobs(/*busy=*/!steps.empty()));
+    for (const SlurmStep& step : steps_) {
+      RememberNodes(step.nodes);
+      NameAlive(step.id, absl::StrCat("step ", step.id, " is on ", step.nodes));
+      if ((killing_ || request_.settled()) && memory_.dying_time() == 0) {
+        memory_.set_dying_time(Stamp());
+      }
+    }
+    Signal();
+    if (allocation_.empty()) EndOwnJobs();
     if (!alive_.empty()) {
       if (!trouble_.empty()) alive_.push_back(trouble_);
       return Found(response_, v1::Check::ALIVE, absl::StrJoin(alive_, "; "));
     }
     if (request_.settled()) RETURN_IF_ERROR(CheckNodes());
     return Found(response_, v1::Check::GONE,
-                 "the controller lists no such step, and has given up on none of its nodes");
+                 "Slurm lists no such step, and has given up on none of its nodes");
   }
 
-  absl::StatusOr<std::string> Ask(const std::string& command, const Argv& arguments) const {
-    const auto& srun = request_.holding().program();
-    return SlurmCli({srun.begin(), srun.end()}, command, deadline_).Ask(arguments);
+  bool IsTagged(const std::string& name) const {
+    return absl::StrContains(name + " ", "@" + which_.tag() + " ") ||
+           absl::StrContains(name, "@" + which_.tag() + "@");
   }
 
-  absl::StatusOr<std::vector<Row>> Table(const std::string& command, Argv arguments) const {
-    arguments.insert(arguments.end(), {"--all", "--noheader"});
-    const absl::StatusOr<std::string> output = Ask(command, arguments);
-    std::vector<Row> rows;
-    // The controller's own answer for a job that it has purged.
-    if (absl::StrContains(output.status().message(), "Invalid job id specified")) return rows;
-    RETURN_IF_ERROR(output.status());
-    for (const absl::string_view line : absl::StrSplit(*output, '\n')) {
-      const std::vector<std::string> fields = absl::StrSplit(line, absl::MaxSplits('|', 3));
-      if (fields.size() == 4) {
-        rows.push_back({fields[0], fields[1], fields[2], fields[3]});
-      } else if (line.empty() || absl::StartsWith(line, "CLUSTER: ")) {
-        continue;  // --clusters prints that heading despite --noheader.
-      } else if (rows.empty()) {
-        return Refused(command, " printed ", Quote(line), " instead of its table");
-      } else {
-        absl::StrAppend(&rows.back().name, "\n", line);
+  void KeepOurs(const std::vector<SlurmStep>& steps) {
+    for (const SlurmStep& step : steps) {
+      if (which_.has_id() ? absl::EndsWith(step_, "." + step.Number())
+                          : IsTagged(step.name_onwards)) {
+        steps_.push_back(step);
       }
     }
-    return rows;
   }
 
-  absl::StatusOr<std::vector<Row>> Tagged(Argv arguments) const {
-    // Root's srun may run a step as someone else.
-    if (getuid() != 0) arguments.push_back(absl::StrCat("--user=", getuid()));
-    ASSIGN_OR_RETURN(std::vector<Row> rows, Table("squeue", std::move(arguments)));
-    std::erase_if(rows, [&](const Row& row) {
-      return !absl::StrContains(row.name + "@", "@" + which_.tag() + "@");
-    });
-    return rows;
+  absl::Status Look() {
+    if (allocation_.empty()) {
+      ASSIGN_OR_RETURN(jobs_, slurm_.OwnJobs());
+      std::erase_if(jobs_, [&](const SlurmJob& job) { return !IsTagged(job.name); });
+    } else {
+      ASSIGN_OR_RETURN(jobs_, slurm_.Job(allocation_, /*components=*/which_.has_tag()));
+    }
+    for (const SlurmJob& job : jobs_) {
+      if (job.IsOver() || job.state == "PENDING") continue;
+      ASSIGN_OR_RETURN(const std::vector<SlurmStep> steps, slurm_.Steps(job));
+      KeepOurs(steps);
+      // Beside a step manager, the controller keeps only steps such as "batch" and "extern". So any
+      // step with a number shows that the list is from whoever keeps those.
+      const auto numbered = [](const SlurmStep& step) {
+        return absl::ascii_isdigit(step.Number()[0]);
+      };
+      if (std::none_of(steps.begin(), steps.end(), numbered)) unproven_.push_back(job);
+    }
+    return absl::OkStatus();
   }
 
-  absl::StatusOr<std::vector<Row>> Steps() const {
-    const std::string format = "--format=%i||%N|%j";
-    if (which_.has_id()) return Table("squeue", {"--steps=" + which_.id(), format});
-    return Tagged({"--steps", format});
+  absl::Status LookThroughStepManager(const SlurmJob& job) {
+    ASSIGN_OR_RETURN(const bool managed, slurm_.HasStepManager(job));
+    if (!managed) return absl::OkStatus();
+    if (job.state != "RUNNING") {
+      return Refused("the step manager of job ", job.alias, " cannot be asked while the job is ",
+                     job.state);
+    }
+    UnsetVariables({"SLURM_", "SRUN_"});  // srun would take them for options.
+    const absl::StatusOr<std::vector<SlurmStep>> steps = slurm_.WitnessedSteps(job);
+    if (!steps.ok()) {
+      return Annotate(steps.status(), "the step manager of job " + job.alias + " does not answer");
+    }
+    KeepOurs(*steps);
+    return absl::OkStatus();
   }
 
   // Only the next look decides, so a failure is just kept for the detail. Through the controller, a
@@ -120,71 +168,111 @@ class StepDriver {
   absl::Status Cancel(const std::string& option, Argv ids) {
     if (ids.empty()) return absl::OkStatus();
     ids.insert(ids.begin(), {"--ctld", option});
-    absl::Status status = Ask("scancel", ids).status();
+    absl::Status status = slurm_.Ask("scancel", ids).status();
     if (!status.ok()) trouble_ = MessageOf(status);
     return status;
   }
 
-  void Signal(const std::vector<Row>& steps) {
+  void Signal() {
+    if (Since(memory_.kill_time()) >= kKillInterval) memory_.clear_killed();
+    auto& done = killing_ ? *memory_.mutable_killed() : *memory_.mutable_signalled();
     Argv ids;
-    for (const Row& step : steps) {
+    for (const SlurmStep& step : steps_) {
       // The components of a heterogeneous step, JOB.STEP+N, are signalled as one.
       const std::string id = step.id.substr(0, step.id.find('+', step.id.find('.')));
-      if (!Has(ids, id) && (killing_ || !Has(memory_.signalled(), id))) ids.push_back(id);
+      if (!Has(ids, id) && !Has(done, id)) ids.push_back(id);
     }
-    if (killing_) return Cancel("--signal=KILL", ids).IgnoreError();
-    // Even a call that fails may have reached some, and none may get it twice.
-    for (const std::string& id : ids) memory_.add_signalled(id);
-    Cancel("--signal=" + request_.policy().signal(), ids).IgnoreError();
-    Cancel("--signal=CONT", ids).IgnoreError();
+    if (ids.empty()) return;
+    if (killing_) {
+      if (!Cancel("--signal=KILL", ids).ok()) return;
+      memory_.set_kill_time(Stamp());
+    } else {
+      // Even a call that fails may have reached some, and none may get it twice.
+      Cancel("--signal=" + request_.policy().signal(), ids).IgnoreError();
+      Cancel("--signal=CONT", ids).IgnoreError();
+    }
+    done.Add(ids.begin(), ids.end());
   }
 
   // The allocations that srun has made for itself. It gives them back, unless it is killed.
-  absl::Status EndOwnJobs(bool busy) {
-    ASSIGN_OR_RETURN(const std::vector<Row> jobs, Tagged({"--states=all", "--format=%A|%T|%N|%j"}));
+  void EndOwnJobs() {
     Argv pending;
     Argv running;
-    for (const Row& job : jobs) {
-      if (job.state == "NODE_FAIL" && !Has(memory_.nodes(), job.nodes))
-        memory_.add_nodes(job.nodes);
-      if (IsOver(job)) continue;
+    for (const SlurmJob& job : jobs_) {
+      if (job.IsOver()) continue;
       NameAlive(job.id, absl::StrCat("job ", job.id, " is ", job.state));
       if (job.state != "COMPLETING") (job.state == "PENDING" ? pending : running).push_back(job.id);
     }
     Cancel("--state=PENDING", pending).IgnoreError();
     // Sooner, Slurm would signal the tasks again, and time their kill itself.
-    if (killing_ || (request_.settled() && !busy)) Cancel("--quiet", running).IgnoreError();
-    return absl::OkStatus();
+    if (killing_ || (request_.settled() && steps_.empty())) {
+      Cancel("--quiet", running).IgnoreError();
+    }
   }
 
-  absl::Status CheckNodes() const {
-    Argv nodes(memory_.nodes().begin(), memory_.nodes().end());
-    if (!allocation_.empty()) {
-      // A node's failure ends the allocation, and the step may be dropped before it was seen here.
-      ASSIGN_OR_RETURN(
-          const std::vector<Row> jobs,
-          Table("squeue", {"--jobs=" + allocation_, "--states=all", "--format=%A|%T|%N|"}));
-      for (const Row& job : jobs) {
-        if (job.state != "NODE_FAIL" && job.state != "COMPLETING") continue;
-        nodes.push_back(job.nodes);
-        if (which_.has_tag()) nodes.push_back(GetEnv("SLURM_JOB_NODELIST"));
-      }
+  void RememberNodes(const std::string& ranges) {
+    if (!ranges.empty() && !Has(memory_.nodes(), ranges)) memory_.add_nodes(Printable(ranges));
+  }
+
+  absl::Status CheckNodes() {
+    // A node's failure ends or requeues the job, and the step may be dropped before it was seen.
+    // The controller purges the job some minutes later, so its nodes are remembered.
+    for (const SlurmJob& job : jobs_) {
+      if (job.state != "NODE_FAIL" && job.state != "COMPLETING" && job.state != "PENDING") continue;
+      RememberNodes(job.nodes);
+      RememberNodes(allocated_nodes_);
     }
-    std::erase(nodes, "");
-    if (nodes.empty()) return absl::OkStatus();
-    ASSIGN_OR_RETURN(
-        const std::vector<Row> rows,
-        Table("sinfo", {"--Node", "--nodes=" + absl::StrJoin(nodes, ","), "--format=%N|%T||%E"}));
-    for (const Row& node : rows) {
+    if (memory_.nodes().empty()) return absl::OkStatus();
+    const absl::StatusOr<std::vector<SlurmNode>> nodes =
+        slurm_.Nodes(absl::StrJoin(memory_.nodes(), ","));
+    if (absl::IsPermissionDenied(nodes.status())) return CheckPrivateNodes();
+    RETURN_IF_ERROR(nodes.status());
+    for (const SlurmNode& node : *nodes) {
       // A star marks a node that does not respond. The reason is slurmstepd's for a task that
       // outlives SIGKILL.
       if (absl::StartsWith(node.state, "down") || absl::StartsWith(node.state, "drained*") ||
-          absl::StrContains(node.name, "Kill task failed")) {
-        return Refused("Slurm has given up on ", node.id, ", where the step may still run: it is ",
-                       node.state, " (", node.name, ")");
+          absl::StrContains(node.reason, "Kill task failed")) {
+        return Refused("Slurm has given up on ", node.name,
+                       ", where the step may still run: it is ", node.state, " (", node.reason,
+                       ")");
       }
     }
     return absl::OkStatus();
+  }
+
+  // A user who may not see the nodes can still see what giving up on one does. A node that goes
+  // down fails its jobs, requeues them, or is taken out of them. A task that outlives SIGKILL keeps
+  // its step listed for the whole of UnkillableStepTimeout.
+  absl::Status CheckPrivateNodes() {
+    if (!memory_.doubt().empty()) return Doubt(memory_.doubt());
+    Argv kept;
+    for (const SlurmJob& job : jobs_) {
+      if (job.state == "NODE_FAIL" || job.reason == "NodeDown") {
+        return Doubt("job " + job.alias + " has lost a node");
+      }
+      if (job.state == "PENDING" || (job.state == "COMPLETING" && job.reason == "BeginTime")) {
+        return Doubt("job " + job.alias + " has been requeued");
+      }
+      if (!job.IsOver() && job.state != "COMPLETING") kept.push_back(job.nodes);
+    }
+    if (!kept.empty()) {
+      ASSIGN_OR_RETURN(const Argv has, slurm_.HostNames(absl::StrJoin(kept, ",")));
+      ASSIGN_OR_RETURN(const Argv had, slurm_.HostNames(absl::StrJoin(memory_.nodes(), ",")));
+      for (const std::string& node : had) {
+        if (!Has(has, node)) return Doubt("the allocation has lost " + node);
+      }
+    }
+    if (memory_.dying_time() == 0) return absl::OkStatus();
+    ASSIGN_OR_RETURN(const absl::Duration patience, slurm_.UnkillableStepTimeout());
+    // The node's clock started a little before the look that set `dying_time`.
+    if (Since(memory_.dying_time()) < patience * 0.8) return absl::OkStatus();
+    return Doubt("the step took so long to end that Slurm may have given up on a task");
+  }
+
+  absl::Status Doubt(const std::string& why) {
+    memory_.set_doubt(Printable(why));
+    response_.mutable_check()->set_permanent(true);
+    return Refused(why, ", so the step may still run, and this user may not see Slurm's nodes");
   }
 
   void NameAlive(const std::string& id, const std::string& what) {
@@ -197,12 +285,20 @@ class StepDriver {
 
   const wire::HelperRequest& request_;
   const v1::SlurmSteps& which_;
+  // Empty for steps that have a tag.
+  const std::string step_;
   // Empty if srun makes its own.
   const std::string allocation_;
+  const std::string allocated_nodes_;
+  const Slurm slurm_;
   const bool killing_;
-  const BootTime deadline_ = Cli::Deadline();
   wire::HelperResponse& response_;
   wire::StepsMemory memory_;
+  // What this run has found.
+  std::vector<SlurmJob> jobs_;
+  std::vector<SlurmStep> steps_;
+  // Jobs whose list of steps would look the same if it lacked a step manager's share.
+  std::vector<SlurmJob> unproven_;
   std::vector<std::string> alive_;
   std::string trouble_;
 };
@@ -211,11 +307,8 @@ class StepDriver {
 
 absl::Status DriveSlurmSteps(const wire::HelperRequest& request, wire::HelperResponse& response) {
   // These are the user's default filters, and could hide a step.
-  for (const auto& [name, value] : OwnEnvironment()) {
-    for (const char* prefix : {"SCANCEL_", "SINFO_", "SQUEUE_"}) {
-      if (absl::StartsWith(name, prefix)) unsetenv(name.c_str());
-    }
-  }
+  UnsetVariables({"SCANCEL_", "SCONTROL_", "SINFO_", "SQUEUE_"});
+  shims::HideShims();
   return StepDriver(request, response).Drive();
 }
 

@@ -1,9 +1,13 @@
 #include "agent/shims/command_lines.h"
 
 #include <algorithm>
+#include <array>
+#include <map>
+#include <set>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
+#include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "common/base/find.h"
@@ -44,11 +48,11 @@ constexpr Syntax kStart = {"ail", "all attach help interactive latest running si
 constexpr Syntax kExec = {"dilt", "detach help interactive latest no-session privileged tty"};
 constexpr Syntax kSrun = {
     "EhHlOQsuvVXZ",
-    "bcast compress consolidate-segments contiguous disable-status exact exclusive "
-    "external-launcher help hold immediate interactive kill-on-bad-exit label multi-prog nice "
-    "no-allocate no-kill oom-kill-step overcommit overlap oversubscribe preserve-env propagate pty "
-    "quiet quit-on-interrupt reboot resv-ports send-libs spread-job spread-segments stepmgr "
-    "test-only unbuffered usage use-min-nodes verbose version wait-for-children whole x11",
+    "async bcast compress consolidate-segments contiguous debugger-test disable-status exact "
+    "exclusive external-launcher help hold immediate interactive kill-on-bad-exit label multi-prog "
+    "nice no-allocate no-kill oom-kill-step overcommit overlap oversubscribe parsable preserve-env "
+    "propagate pty quiet quit-on-interrupt reboot resv-ports send-libs spread-job spread-segments "
+    "stepmgr test-only unbuffered usage use-min-nodes verbose version wait-for-children whole x11",
     "IkK", true};
 constexpr Syntax kKubectl = {"h",
                              "disable-compression help insecure-skip-tls-verify "
@@ -66,7 +70,8 @@ struct Option {
 class Options {
  public:
   // Reads from arguments[at] up to the first operand, and leaves `at` there.
-  Options(const Syntax& syntax, const Argv& arguments, size_t& at) {
+  Options(const Syntax& syntax, const Argv& arguments, size_t& at,
+          const IsSwitch& is_switch = nullptr) {
     while (at < arguments.size() && arguments[at].size() > 1 && arguments[at][0] == '-') {
       const std::string& word = arguments[at++];
       if (word == "--") break;
@@ -75,9 +80,9 @@ class Options {
       if (wants_value && at == arguments.size()) break;
       if (wants_value) {
         // Rather than swallow another option, take an unknown one for a switch.
-        if (word[1] != '-' || !absl::StartsWith(arguments[at], "-")) {
-          all_.back().value = arguments[at++];
-        }
+        const bool lone = word[1] == '-' && (absl::StartsWith(arguments[at], "-") ||
+                                             (is_switch && is_switch(all_.back().name)));
+        if (!lone) all_.back().value = arguments[at++];
       }
       for (size_t i = known; i < all_.size(); ++i) all_[i].end = at;
     }
@@ -176,14 +181,74 @@ void ReadStart(const Argv& arguments, size_t at, EngineLine& line) {
   if (!line.containers.empty()) line.action = EngineLine::Action::kStart;
 }
 
-// getopt takes any prefix of a long option that no other shares.
-std::string SrunValue(const Options& options, absl::string_view letter, absl::string_view shortest,
-                      absl::string_view name) {
-  std::string names(letter);
-  for (size_t size = shortest.size(); size <= name.size(); ++size) {
-    absl::StrAppend(&names, " ", name.substr(0, size));
+// An option of srun that takes a value. getopt takes any prefix of a long option that no other
+// shares.
+struct SrunOption {
+  absl::string_view letter;
+  absl::string_view shortest;
+  absl::string_view name;
+  // Those that set it by default, weakest first.
+  absl::string_view variables = "";
+
+  bool Is(const Option& option) const {
+    return (!letter.empty() && option.name == letter) ||
+           (absl::StartsWith(option.name, shortest) && absl::StartsWith(name, option.name));
   }
-  return options.Value(names);
+
+  // Empty if the command line does not give it.
+  std::string Given(const Options& options) const {
+    std::string value;
+    for (const Option& option : options.all()) {
+      if (Is(option)) value = option.value;
+    }
+    return value;
+  }
+
+  std::string Value(const Options& options, const Environment& environment) const {
+    if (std::string given = Given(options); !given.empty()) return given;
+    std::string value;
+    for (const absl::string_view variable : absl::StrSplit(variables, ' ', absl::SkipEmpty())) {
+      if (const std::string* set = Find(environment, std::string(variable))) value = *set;
+    }
+    return value;
+  }
+
+  // Where to insert a value that overrides the user's. Where srun's options end is only a guess, so
+  // that is the start, or else right after the user's, since the last one counts.
+  size_t Place(const Options& options) const {
+    size_t place = 0;
+    for (const Option& option : options.all()) {
+      if (Is(option)) place = std::max(place, option.end);
+    }
+    return place;
+  }
+};
+
+constexpr SrunOption kJobId = {"", "jobi", "jobid"};
+constexpr SrunOption kJobName = {"J", "job-", "job-name", "SLURM_JOB_NAME"};
+constexpr std::array<SrunOption, 3> kFiles = {
+    {{"e", "er", "error", "SLURM_STDERRMODE SRUN_ERROR"},
+     {"i", "inp", "input", "SLURM_STDINMODE SRUN_INPUT"},
+     {"o", "ou", "output", "SLURM_STDOUTMODE SRUN_OUTPUT"}}};
+
+// One of srun's patterns for a file's name, with the job's name in place of %x.
+std::string WithJobName(const std::string& pattern, const std::string& job_name) {
+  // In a pattern with a backslash, srun expands nothing.
+  if (absl::StrContains(pattern, '\\')) return pattern;
+  std::string filled;
+  for (size_t at = 0; at < pattern.size();) {
+    const size_t letter = pattern[at] == '%' ? pattern.find_first_not_of("0123456789", at + 1) : at;
+    if (letter == std::string::npos) return filled + pattern.substr(at);
+    if (letter > at && pattern[letter] == 'x') {
+      // At the start, srun would take a name such as "allreduce" for the keyword "all".
+      if (at == 0 && !absl::StartsWith(job_name, "/")) filled = "./";
+      filled += absl::StrReplaceAll(job_name, {{"%", "%%"}});
+    } else {
+      filled += pattern.substr(at, letter + 1 - at);
+    }
+    at = letter + 1;
+  }
+  return filled;
 }
 
 // A lone colon divides a heterogeneous step, even among the command's own arguments.
@@ -269,17 +334,18 @@ std::string RemoteHost(absl::string_view address) {
   return Printable(address.substr(address.rfind('@') + 1));
 }
 
-SrunLine ReadSrunLine(const Argv& arguments, const Environment& environment) {
+SrunLine ReadSrunLine(const Argv& arguments, const Environment& environment,
+                      const IsSwitch& is_switch) {
   SrunLine line{.launches = !arguments.empty(),
                 .job_id = Variable(environment, "SLURM_JOB_ID"),
                 .clusters = Variable(environment, "SLURM_CLUSTERS")};
   if (line.job_id.empty()) line.job_id = Variable(environment, "SLURM_JOBID");
   for (const Argv& component : Components(arguments)) {
     size_t at = 0;
-    const Options options(kSrun, component, at);
+    const Options options(kSrun, component, at, is_switch);
     if (options.On("h help usage V version test-only")) line.launches = false;
     if (options.On("Z no-allocate")) line.unfollowed = "--no-allocate";
-    if (std::string id = SrunValue(options, "", "jobi", "jobid"); !id.empty()) line.job_id = id;
+    if (std::string id = kJobId.Given(options); !id.empty()) line.job_id = id;
     if (options.On("M cluster clusters")) line.clusters = options.Value("M cluster clusters");
   }
   // Ids are unique only within a cluster.
@@ -288,32 +354,40 @@ SrunLine ReadSrunLine(const Argv& arguments, const Environment& environment) {
   return line;
 }
 
-Argv NameSteps(const Argv& arguments, const Environment& environment, absl::string_view suffix) {
-  const bool allocates = ReadSrunLine(arguments, environment).job_id.empty();
+NamedSteps NameSteps(const Argv& arguments, const Environment& environment,
+                     absl::string_view suffix, const IsSwitch& is_switch) {
+  const bool allocates = ReadSrunLine(arguments, environment, is_switch).job_id.empty();
   Argv named;
+  std::set<std::string> job_names;
   for (Argv& component : Components(arguments)) {
     size_t at = 0;
-    const Options options(kSrun, component, at);
-    std::string name = SrunValue(options, "J", "job-", "job-name");
-    if (name.empty() && allocates) name = Variable(environment, "SLURM_JOB_NAME");
-    if (name.empty() && at < component.size()) {
-      name = component[at].substr(component[at].rfind('/') + 1);
-    }
-    // The name has to stay on its line in what squeue prints.
+    const Options options(kSrun, component, at, is_switch);
+    const std::string command = at < component.size() ? component[at] : "srun";
+    const std::string program = command.substr(command.rfind('/') + 1);
+    const std::string chosen = kJobName.Value(options, environment);
+    job_names.insert(chosen.empty() ? program : chosen);
+
+    // In an allocation, the variable names the job, and only the option names the step.
+    std::string name = allocates ? chosen : kJobName.Given(options);
+    if (name.empty()) name = program;
+    // The name has to stay on its line in what Slurm prints.
     std::replace_if(name.begin(), name.end(), absl::ascii_iscntrl, '_');
-    // Where srun's options end is only a guess, since plugins add their own. So the name comes
-    // first, or else right after the user's, since the last one counts.
-    size_t place = 0;
-    for (const Option& option : options.all()) {
-      const bool is_long = option.name.size() >= 4 && absl::StartsWith("job-name", option.name);
-      if (option.name == "J" || is_long) place = std::max(place, option.end);
+    std::multimap<size_t, std::string, std::greater<>> additions;
+    additions.emplace(kJobName.Place(options), absl::StrCat("--job-name=", name, suffix));
+    // In an allocation, %x is the variable's value as srun found it, whatever the option says.
+    for (const SrunOption& file : kFiles) {
+      const std::string pattern = allocates ? file.Value(options, environment) : "";
+      const std::string filled = WithJobName(pattern, chosen.empty() ? command : chosen);
+      if (filled == pattern) continue;
+      additions.emplace(file.Place(options), absl::StrCat("--", file.name, "=", filled));
     }
-    component.insert(component.begin() + static_cast<int>(place),
-                     absl::StrCat("--job-name=", name.empty() ? "srun" : name, suffix));
+    for (const auto& [place, addition] : additions) {
+      component.insert(component.begin() + static_cast<int>(place), addition);
+    }
     if (!named.empty()) named.emplace_back(":");
     named.insert(named.end(), component.begin(), component.end());
   }
-  return named;
+  return {std::move(named), job_names.size() == 1 ? *job_names.begin() : ""};
 }
 
 std::string WarningFor(absl::string_view program, const Argv& arguments) {

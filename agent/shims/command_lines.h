@@ -1,6 +1,7 @@
 // What the shims make of their programs' arguments. Nothing here does I/O.
 #pragma once
 
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -54,10 +55,23 @@ struct SrunLine {
   std::string unfollowed;
 };
 
-SrunLine ReadSrunLine(const Argv& arguments, const Environment& environment);
+// Whether a long option of srun that is not known here takes no word after it. Releases and plugins
+// add such options, and one that was thought to take a word would hide where the command begins.
+using IsSwitch = std::function<bool(const std::string& name)>;
 
-// Adds `suffix` to the name that each component of the step would have had.
-Argv NameSteps(const Argv& arguments, const Environment& environment, absl::string_view suffix);
+SrunLine ReadSrunLine(const Argv& arguments, const Environment& environment,
+                      const IsSwitch& is_switch = nullptr);
+
+struct NamedSteps {
+  Argv arguments;
+  // The SLURM_JOB_NAME that the tasks would have had. Empty unless it is the same for all.
+  std::string job_name;
+};
+
+// Adds `suffix` to the name that each component of the step would have had, but not to what %x
+// stands for in the names of its files.
+NamedSteps NameSteps(const Argv& arguments, const Environment& environment,
+                     absl::string_view suffix, const IsSwitch& is_switch = nullptr);
 
 // For kubectl, sbatch and ssh: what the receipt has to say. Empty if nothing is started.
 std::string WarningFor(absl::string_view program, const Argv& arguments);

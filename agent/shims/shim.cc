@@ -1,20 +1,21 @@
 #include "agent/shims/shim.h"
 
-#include <sys/auxv.h>
 #include <sys/prctl.h>
 
 #include <algorithm>
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
-#include <filesystem>
+#include <map>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
-#include "agent/resources/cli.h"
+#include "agent/resources/container_engine.h"
+#include "agent/resources/container_owners.h"
+#include "agent/resources/slurm.h"
 #include "agent/shims/command_lines.h"
+#include "agent/shims/search_path.h"
 #include "common/jobs/outcome.h"
 #include "common/os/files.h"
 #include "common/os/system.h"
@@ -25,11 +26,11 @@
 namespace allstop::shims {
 namespace {
 
-namespace fs = std::filesystem;
+using resources::kPartLabelPrefix;
 
 // What a CLI needs to find its server again. With all of the environment, no two calls would be
-// equal.
-constexpr char kCommonVariables[] = "HOME LD_LIBRARY_PATH LOGNAME PATH USER";
+// equal. ALLSTOP_HOOK makes what a hook starts a holding of its own.
+constexpr char kCommonVariables[] = "ALLSTOP_HOOK HOME LD_LIBRARY_PATH LOGNAME PATH USER";
 constexpr char kEngineVariables[] =
     "ALL_PROXY CONTAINERS_CONF CONTAINERS_CONF_OVERRIDE CONTAINERS_STORAGE_CONF "
     "CONTAINER_CONNECTION "
@@ -37,56 +38,13 @@ constexpr char kEngineVariables[] =
     "DOCKER_CONFIG DOCKER_CONTEXT DOCKER_CUSTOM_HEADERS DOCKER_HOST DOCKER_TLS DOCKER_TLS_VERIFY "
     "HTTPS_PROXY HTTP_PROXY NO_PROXY PODMAN_CONNECTIONS_CONF SSH_AUTH_SOCK STORAGE_DRIVER "
     "STORAGE_OPTS XDG_CONFIG_HOME XDG_DATA_HOME XDG_RUNTIME_DIR http_proxy https_proxy no_proxy";
-constexpr char kSlurmVariables[] = "SLURM_CONF SLURM_CONF_SERVER SLURM_JWT SLURM_SACK_SOCKET";
 
 std::string NameOf(const std::string& path) { return path.substr(path.rfind('/') + 1); }
-
-bool LeadsToHelper(const std::string& path) {
-  std::error_code ignored;
-  return fs::read_symlink(path, ignored).filename() == "allstop-helper" ||
-         fs::equivalent(path, "/proc/self/exe", ignored);
-}
-
-bool IsShimDirectory(const std::string& directory) {
-  return directory == ShimDirectory(DirectoryOf(directory)) &&
-         std::any_of(kShimmedPrograms.begin(), kShimmedPrograms.end(),
-                     [&](const char* name) { return LeadsToHelper(directory + "/" + name); });
-}
-
-std::vector<std::string> PathEntries() { return absl::StrSplit(GetEnv("PATH"), ':'); }
 
 // Tools such as tox pass on the PATH and little else.
 std::vector<std::string> Doors() {
   std::vector<std::string> doors = OwnDoors();
-  if (!doors.empty()) return doors;
-  for (const std::string& entry : PathEntries()) {
-    if (IsShimDirectory(entry)) doors.push_back(DirectoryOf(entry));
-  }
-  return doors;
-}
-
-void TakeShimsOffPath() {
-  std::vector<std::string> entries = PathEntries();
-  if (std::erase_if(entries, IsShimDirectory) > 0) {
-    setenv("PATH", absl::StrJoin(entries, ":").c_str(), 1);
-  }
-}
-
-// Empty if there is none. What is ahead of this shim on the PATH may be a wrapper that has called
-// it.
-std::string RealProgram(const std::string& name) {
-  const std::vector<std::string> paths = Candidates(name, OwnEnvironment());
-  // NOLINTNEXTLINE(performance-no-int-to-ptr)
-  const auto* own = reinterpret_cast<const char*>(getauxval(AT_EXECFN));
-  auto path = std::find(paths.begin(), paths.end(), own == nullptr ? "" : own);
-  for (path = path == paths.end() ? paths.begin() : path; path != paths.end(); ++path) {
-    std::error_code ignored;
-    if (fs::is_regular_file(*path, ignored) && access(path->c_str(), X_OK) == 0 &&
-        !LeadsToHelper(*path)) {
-      return AbsolutePath(*path);
-    }
-  }
-  return "";
+  return doors.empty() ? DoorsOnPath() : doors;
 }
 
 bool IsScript(const std::string& path) {
@@ -100,7 +58,7 @@ Environment Pick(const char* names) {
   const std::string all = absl::StrCat(kCommonVariables, " ", names);
   for (const absl::string_view word : absl::StrSplit(all, ' ')) {
     const std::string name(word);
-    std::string value = GetEnv(name.c_str());
+    std::string value = name == "PATH" ? PathWithoutNotes() : GetEnv(name.c_str());
     if (value.empty()) continue;
     if (absl::EndsWith(name, "_CONF") || name == "DOCKER_CONFIG" || name == "DOCKER_CERT_PATH") {
       value = AbsolutePath(value);
@@ -126,8 +84,11 @@ std::string Fingerprint(const wire::Holding& holding) {
 
 class Shim {
  public:
-  Shim(std::string name, std::string real, Argv arguments)
-      : name_(std::move(name)), real_(std::move(real)), arguments_(std::move(arguments)) {
+  Shim(std::string name, const NextProgram& next, Argv arguments)
+      : name_(std::move(name)),
+        real_(next.path),
+        again_(next.again),
+        arguments_(std::move(arguments)) {
     for (const std::string& door : Doors()) attachments_.emplace_back(door, wire::Attachment());
   }
 
@@ -152,10 +113,15 @@ class Shim {
       RETURN_IF_ERROR(closed);
       RETURN_IF_ERROR(Attach(door, attachment));
     }
+    // Another job leaves a claimed container alone, so the keepers have to know of it first.
+    for (const wire::ContainerClaim& claim : claims_) resources::Publish(claim);
     // Their tasks inherit the environment, where no door is or after it has closed.
     if (name_ == "srun" || name_ == "sbatch") HideShims();
     return arguments_;
   }
+
+  // NAME=VALUE, for after all of the environment. Empty if there is none.
+  const std::string& last_variable() const { return last_variable_; }
 
  private:
   void Warn(const std::string& warning) {
@@ -172,7 +138,7 @@ class Shim {
     const EngineLine line = ReadEngineLine(name_ == "podman", arguments_, AbsolutePath("."));
     spare_ = line.proxies_signals;
     WarnUnfollowed(line.unfollowed);
-    if (line.action == EngineLine::Action::kNothing) return absl::OkStatus();
+    if (line.action == EngineLine::Action::kNothing || again_) return absl::OkStatus();
     // A wrapper would lead to another shim, which would attach the same containers again.
     if (IsScript(real_)) TakeShimsOffPath();
     Argv program = line.options;
@@ -184,31 +150,15 @@ class Shim {
     return absl::OkStatus();
   }
 
-  wire::Holding EngineHolding(const Argv& program, const EngineLine& line) const {
+  wire::Holding EngineHolding(const Argv& program) const {
     const bool podman = name_ == "podman";
     Environment environment = Pick(kEngineVariables);
-    std::string remote = RemoteHost(podman, line.options, environment);
-    if (!podman) {
-      std::string config = OptionValue(line.options, "config");
-      if (config.empty()) config = GetEnv("DOCKER_CONFIG");
-      if (config.empty()) config = GetEnv("HOME") + "/.docker";
-      std::pair<std::string, std::string> context = {"default", ""};
-      if (Exists(config + "/contexts")) {
-        const absl::StatusOr<std::string> said = resources::Cli(program).Ask(
-            {"context", "inspect", "--format={{.Name}} {{.Endpoints.docker.Host}}"});
-        if (said.ok()) context = absl::StrSplit(absl::StripAsciiWhitespace(*said), ' ');
-        remote = said.ok() ? RemoteHost(context.second) : "the current context";
-        if (!said.ok()) context.first.clear();
-      }
-      // `docker context use` must not send the check to another engine.
-      if (!context.first.empty() && !environment.contains("DOCKER_HOST")) {
-        environment.emplace("DOCKER_CONTEXT", context.first);
-      }
-    }
+    const resources::EngineAddress address = resources::LocateEngine(podman, program);
+    for (const auto& [name, value] : address.pins) environment[name] = value;
     wire::Holding holding = MakeHolding(program, environment);
     v1::Containers& containers = *holding.mutable_resource()->mutable_containers();
     containers.set_engine(podman ? v1::Containers::PODMAN : v1::Containers::DOCKER);
-    containers.set_remote_host(remote);
+    containers.set_remote_host(address.remote_host);
     return holding;
   }
 
@@ -219,7 +169,7 @@ class Shim {
     };
     if (std::any_of(arguments_.begin(), arguments_.end(), is_label)) return absl::OkStatus();
 
-    wire::Holding holding = EngineHolding(program, line);
+    wire::Holding holding = EngineHolding(program);
     const std::string fingerprint = Fingerprint(holding);
     // An engine that turns the user away could never be checked, and the part would never end.
     const absl::Status probe =
@@ -227,14 +177,19 @@ class Shim {
     if (!absl::IsDeadlineExceeded(probe)) RETURN_IF_ERROR(probe);
 
     Argv added;
+    Argv keepers;
     for (auto& [door, attachment] : attachments_) {
+      keepers.push_back(resources::KeeperAt(door));
+      holding.set_memory(resources::MemoryOfKeeper(keepers.back()));
       const std::string label = absl::StrCat(kPartLabelPrefix, TagOf(door), "=", fingerprint);
       holding.mutable_resource()->mutable_containers()->set_label(label);
       *attachment.add_holdings() = holding;
       added.push_back("--label=" + label);
     }
+    added.push_back(
+        absl::StrCat("--label=", resources::kKeepersLabel, "=", absl::StrJoin(keepers, "+")));
     if (const std::string job = GetEnv("ALLSTOP_JOB_ID"); !job.empty()) {
-      added.push_back(absl::StrCat("--label=", kJobLabel, "=", job));
+      added.push_back(absl::StrCat("--label=", resources::kJobLabel, "=", job));
       added.push_back("--env=ALLSTOP_JOB_ID=" + job);
     }
     arguments_.insert(arguments_.begin() + static_cast<int>(line.after_verb), added.begin(),
@@ -244,39 +199,57 @@ class Shim {
 
   // For a container that exists, and so cannot be labelled.
   absl::Status Follow(const Argv& program, const EngineLine& line, const std::string& container) {
-    const absl::StatusOr<std::string> said = resources::Cli(program).Ask(
-        {"container", "inspect", "--format={{.ID}} {{.State.Status}} {{json .Config.Labels}}",
-         container});
+    const auto found = resources::Inspect(resources::Cli(program), {container});
     const bool starts = line.action == EngineLine::Action::kStart;
-    if (starts) RETURN_IF_ERROR(said.status());
-    const std::vector<std::string> words =
-        absl::StrSplit(said.value_or(""), absl::MaxSplits(' ', 2));
-    if (starts && words.size() != 3) return Refused("cannot inspect ", Quote(container));
+    if (starts) RETURN_IF_ERROR(found.status());
+    const resources::Container named = found.ok() ? found->front() : resources::Container();
+    wire::ContainerClaim claim;
     for (auto& [door, attachment] : attachments_) {
-      const std::string key = absl::StrCat("\"", kPartLabelPrefix, TagOf(door), "\":");
-      if (absl::StrContains(words.back(), key)) continue;
-      if (!starts) {
+      const bool labelled = named.HasLabel(kPartLabelPrefix + TagOf(door));
+      if (!starts && !labelled) {
         attachment.add_warnings(absl::StrCat(
             "the job ran ", name_,
             " exec in a container that it did not create; that lasts as long as the container"));
-      } else if (words[1] != "running" && words[1] != "paused" && words[1] != "restarting") {
-        wire::Holding& holding = *attachment.add_holdings() = EngineHolding(program, line);
-        holding.mutable_resource()->mutable_containers()->set_name(words[0]);
       }
+      if (!starts || named.Running()) continue;
+      const std::string keeper = resources::KeeperAt(door);
+      claim.add_keepers(keeper);
+      if (labelled) continue;
+      wire::Holding& holding = *attachment.add_holdings() = EngineHolding(program);
+      holding.mutable_resource()->mutable_containers()->set_name(named.id);
+      holding.set_memory(resources::MemoryOfKeeper(keeper, &named));
     }
+    if (claim.keepers().empty()) return absl::OkStatus();
+    claim.set_id(named.id);
+    claims_.push_back(std::move(claim));
     return absl::OkStatus();
   }
 
   void PrepareSrun() {
-    const SrunLine line = ReadSrunLine(arguments_, OwnEnvironment());
+    // On SIGTERM srun kills its step, which would get no grace.
+    spare_ = again_;
+    if (again_) return;
+    // srun runs nothing without a command, and prints its version unless that option is swallowed.
+    std::map<std::string, bool> answers;
+    const IsSwitch is_switch = [&](const std::string& option) {
+      if (!answers.contains(option)) {
+        const auto said = resources::Cli({real_}).Ask({"--" + option, "--version"});
+        answers[option] = absl::StartsWith(said.value_or(""), "slurm");
+      }
+      return answers[option];
+    };
+    const SrunLine line = ReadSrunLine(arguments_, OwnEnvironment(), is_switch);
     if (!line.launches) return;
     WarnUnfollowed(line.unfollowed);
     if (!line.unfollowed.empty()) return;
     Argv program = {real_};
-    // Without squeue or a config, the check could never run. This asks the controller nothing.
-    const absl::Status probe = resources::SlurmCli(program, "squeue").Ask({"--version"}).status();
-    if (!probe.ok() && !absl::IsDeadlineExceeded(probe))
-      return WarnUnfollowed("where squeue fails");
+    // Without these or a config, the check could never run. This asks the controller nothing.
+    for (const std::string command : {"squeue", "scontrol"}) {
+      const absl::Status probe = resources::SlurmCli(program, command).Ask({"--version"}).status();
+      if (!probe.ok() && !absl::IsDeadlineExceeded(probe)) {
+        return WarnUnfollowed("where " + command + " fails");
+      }
+    }
 
     if (!line.clusters.empty()) program.push_back("--clusters=" + line.clusters);
     Environment environment = Pick(kSlurmVariables);
@@ -291,14 +264,23 @@ class Shim {
       *attachment.add_holdings() = holding;
       suffix += "@" + tag;
     }
-    // On SIGTERM srun kills its step, which would get no grace.
     spare_ = true;
-    arguments_ = NameSteps(arguments_, OwnEnvironment(), suffix);
+    NamedSteps named = NameSteps(arguments_, OwnEnvironment(), suffix, is_switch);
+    arguments_ = std::move(named.arguments);
+    if (named.job_name.empty()) return;
+    // srun sets SLURM_JOB_NAME to the tagged name with setenv, which replaces the first of two such
+    // variables. It then copies all of its environment for the tasks, where the last one counts.
+    setenv("SLURM_JOB_NAME", named.job_name.c_str(), /*replace=*/0);
+    last_variable_ = "SLURM_JOB_NAME=" + named.job_name;
   }
 
   const std::string name_;
   const std::string real_;
+  // This very call has been through a shim, and the program after that has handed it back.
+  const bool again_;
   Argv arguments_;
+  std::string last_variable_;
+  std::vector<wire::ContainerClaim> claims_;
   // By door.
   std::vector<std::pair<std::string, wire::Attachment>> attachments_;
   bool spare_ = false;
@@ -318,12 +300,14 @@ bool IsShim(const std::string& argv0) {
 
 int RunShim(Argv argv) {
   const std::string name = NameOf(argv[0]);
-  const std::string real = RealProgram(name);
+  const NextProgram next = FindNextProgram(name, {argv.begin() + 1, argv.end()});
+  const std::string& real = next.path;
   if (real.empty()) return Fail(127, absl::StrCat("cannot find the real ", name, " on the PATH"));
 
   // While SIGCHLD is ignored, no child can be waited for.
   const auto on_child = signal(SIGCHLD, SIG_DFL);
-  absl::StatusOr<Argv> arguments = Shim(name, real, {argv.begin() + 1, argv.end()}).Prepare();
+  Shim shim(name, next, {argv.begin() + 1, argv.end()});
+  absl::StatusOr<Argv> arguments = shim.Prepare();
   (void)signal(SIGCHLD, on_child);
   if (!arguments.ok()) {
     return Fail(kOwnFailure, absl::StrCat(name, " was not run, since what it starts could not be ",
@@ -334,7 +318,14 @@ int RunShim(Argv argv) {
   std::vector<char*> pointers = {argv[0].data()};
   for (std::string& argument : *arguments) pointers.push_back(argument.data());
   pointers.push_back(nullptr);
-  execvp(real.c_str(), pointers.data());  // Like a shell, this runs a script without #! too.
+  NoteCall(real, *arguments);
+  std::vector<char*> variables;
+  for (char** variable = environ; *variable != nullptr; ++variable) variables.push_back(*variable);
+  std::string last = shim.last_variable();
+  if (!last.empty()) variables.push_back(last.data());
+  variables.push_back(nullptr);
+  // Like a shell, this runs a script without #! too.
+  execvpe(real.c_str(), pointers.data(), variables.data());
   return Fail(126, MessageOf(ErrnoError("cannot run " + real)));
 }
 

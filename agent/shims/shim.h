@@ -9,9 +9,9 @@
 
 namespace allstop::shims {
 
-// A container's labels. The first is followed by a part's tag, and the second holds the job's id.
-inline constexpr char kPartLabelPrefix[] = "allstop.part.";
-inline constexpr char kJobLabel[] = "allstop.job";
+// With these, Slurm's commands find their controller.
+inline constexpr char kSlurmVariables[] =
+    "SLURM_CONF SLURM_CONF_SERVER SLURM_JWT SLURM_SACK_SOCKET";
 
 // Whether argv[0] names a shim.
 bool IsShim(const std::string& argv0);

@@ -47,8 +47,11 @@ absl::Status Check(const v1::Containers& containers) {
 absl::Status Check(const v1::SlurmSteps& steps) {
   if (steps.has_tag()) return CheckWord(steps.tag(), "._-", "a tag");
   const std::vector<absl::string_view> halves = absl::StrSplit(steps.id(), '.');
-  if (halves.size() == 2 && IsNumber(halves[0]) && IsNumber(halves[1])) return absl::OkStatus();
-  return Invalid(Quote(steps.id()), " is not a Slurm step, such as 1234.0");
+  const std::vector<absl::string_view> job = absl::StrSplit(halves[0], absl::MaxSplits('_', 1));
+  if (halves.size() == 2 && IsNumber(job[0]) && IsNumber(job.back()) && IsNumber(halves[1])) {
+    return absl::OkStatus();
+  }
+  return Invalid(Quote(steps.id()), " is not a Slurm step, such as 1234.0 or 1234_5.0");
 }
 
 absl::Status Check(const v1::KubernetesJob& job) {

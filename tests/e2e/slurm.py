@@ -1,5 +1,6 @@
 """A real Slurm cluster on loopback."""
 
+import contextlib
 import os
 import shutil
 import socket
@@ -90,6 +91,19 @@ class Slurm:
         )
         assert done.returncode == 0 or not check, f"{command}: {done.stdout}"
         return done.stdout.strip()
+
+    @contextlib.contextmanager
+    def configured(self, *lines):
+        """Adds lines to the running cluster's config for a while."""
+        config = self.dir / "slurm.conf"
+        usual = config.read_text()
+        try:
+            config.write_text(usual + "\n".join(lines) + "\n")
+            self("scontrol", "reconfigure")
+            yield
+        finally:
+            config.write_text(usual)
+            self("scontrol", "reconfigure")
 
     def allocate(self, **options):
         """Returns the id of a new allocation on both nodes."""

@@ -1,5 +1,7 @@
 """What shims do for any program. The programs here only tell how they were called."""
 
+import shutil
+
 import pytest
 from harness import BIN, Exec
 
@@ -97,3 +99,47 @@ def test_the_receipt_says_when_the_job_has_removed_its_shims(path, tmp_path):
     run = Exec("--standalone", "--", "sh", "-c", script, env={"TMPDIR": str(tmp_path)})
     [warning] = run.end(0)["receipt"]["warnings"]
     assert "was removed with its shims" in warning and str(tmp_path) not in warning
+
+
+def with_manager(path, tmp_path):
+    """The environment, with a directory for a version manager's shims ahead of the programs."""
+    (tmp_path / "mise/shims").mkdir(parents=True)
+    return {"PATH": f"{tmp_path}/mise/shims:{path['PATH']}"}
+
+
+def test_a_shim_that_mise_calls_back_goes_on_down_the_path(path, tmp_path):
+    if not shutil.which("mise"):
+        pytest.skip("needs conda-forge's mise")
+    env = with_manager(path, tmp_path)
+    env |= {"HOME": str(tmp_path), "MISE_DATA_DIR": f"{tmp_path}/mise", "MISE_OFFLINE": "1"}
+    for name in ("docker", "kubectl"):
+        (tmp_path / "mise/shims" / name).symlink_to(shutil.which("mise"))
+    receipt = receipt_of("timeout 20 kubectl get pods; timeout 20 docker run a", tmp_path, env)
+    kubectl, docker = calls(tmp_path)
+    assert kubectl == "kubectl get pods"
+    assert docker.count("--label=allstop.part.") == len(receipt["resources"]) == 1
+
+
+@pytest.mark.parametrize("call", ['exec "$next" "$@"', '"$next" "$@"', 'exec "$next" -v=1 "$@"'])
+def test_any_wrapper_may_hand_the_call_back(path, tmp_path, call):
+    env = with_manager(path, tmp_path)
+    wrapper = tmp_path / "mise/shims/kubectl"
+    wrapper.write_text(
+        '#!/bin/sh\n[ "$((depth += 1))" -lt 20 ] || exit 9\nexport depth\n'
+        f'next=$(which -a kubectl | grep -vxF "$0" | head -n 1)\n{call}\n'
+    )
+    wrapper.chmod(0o755)
+    receipt_of("kubectl get pods", tmp_path, env)
+    [called] = calls(tmp_path)
+    assert called.replace(" -v=1", "") == "kubectl get pods"
+
+
+def test_a_program_may_call_itself_through_the_shim(path, tmp_path):
+    (tmp_path / "bin/ssh").write_text(PROGRAM + '[ "$1" != -J ] || exec ssh -W "$3:22" "$2"\n')
+    receipt_of("ssh -J gate host", tmp_path, path)
+    assert calls(tmp_path) == ["ssh -J gate host", "ssh -W host:22 gate"]
+
+
+def test_what_a_hook_starts_is_a_resource_of_its_own(path, tmp_path):
+    receipt = receipt_of("docker run a; ALLSTOP_HOOK=stop docker run a", tmp_path, path)
+    assert len(receipt["resources"]) == 2

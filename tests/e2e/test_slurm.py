@@ -1,5 +1,6 @@
 """Steps on a real Slurm, which an ordinary user starts."""
 
+import itertools
 import os
 import shlex
 import shutil
@@ -64,6 +65,21 @@ class Scene:
         subprocess.Popen(command, env=os.environ | self.env, **self.user.identity, **quiet)
         until(lambda: all(devices.lines("ready")))
         return devices
+
+    def wrap(self, **scripts):
+        """Puts shell scripts in place of Slurm's commands. In each, $real is the command."""
+        site = self.user.home / "site"
+        site.mkdir()
+        for name in ("srun", "squeue", "scontrol", "scancel", "sinfo"):
+            real = shutil.which(name)
+            if name not in scripts:
+                (site / name).symlink_to(real)
+                continue
+            (site / name).write_text(
+                f"#!/bin/sh\ncd {self.user.home}\nreal={real}\n{scripts[name]}"
+            )
+            (site / name).chmod(0o755)
+        self.env["PATH"] = f"{site}:{os.environ['PATH']}"
 
     def steps(self):
         return {id: name for id, name in self.slurm.steps().items() if self.owns(id)}
@@ -254,3 +270,150 @@ def test_srun_gets_its_own_options_whole(scene):
     scene.allocate()
     command = ["exec", "--standalone", "--", "srun", "--wait", 5, "-N1", "-n1", "echo", "hello"]
     assert scene.user(*command, env=scene.env).stdout == "hello\n"
+
+
+# What Slurm 24.11 does for a job with a step manager, and while the file `away` says that the
+# manager cannot be reached.
+STEP_MANAGER = {
+    "squeue": """case "$*" in *--steps*) exit 0 ;; esac; exec $real "$@"\n""",
+    "scontrol": """for job; do :; done
+        case "$*" in
+          *"show job"*) $real "$@" | sed 's/ NumNodes=/ StepMgrEnabled=Yes&/' ;;
+          *"show step"*) echo "StepId=$job.extern NodeList=n[1-2] Name=extern Network=(null)"
+                         [ -e away ] || $real "$@" | grep ^StepId=; exit 0 ;;
+          *) exec $real "$@" ;;
+        esac\n""",
+}
+
+
+def test_a_step_managers_step_gets_signal_and_grace(scene):
+    scene.allocate()
+    scene.wrap(**STEP_MANAGER)
+    run, devices = scene.start("checkpoint", grace=10)
+    run.terminate()
+    assert "killTime" not in run.end(143)["receipt"]
+    assert devices.lines("checkpoint") == [["1"], ["1"]]
+
+
+def test_a_step_is_not_gone_while_its_step_manager_is_silent(up, scene):
+    cluster = up(1, kill_timeout="2s")
+    cluster.open_to_all()
+    allocation = scene.allocate()
+    scene.wrap(**STEP_MANAGER)
+    devices = scene.bystander("deaf")
+    flags = ["--job", "job", "--grace", 0, "--resource", f"slurm-step:{allocation}.0"]
+    env = scene.env | cluster.socket("node1")
+    Exec(*flags, "--", "sh", "-c", "touch up; sleep 600", env=env, user=scene.user)
+    until((scene.user.home / "up").exists)
+    (scene.user.home / "away").touch()
+    cluster.cancel("job", code=4)
+    until(lambda: "step manager" in str(cluster.job("job")))
+    assert devices.all_held()
+    (scene.user.home / "away").unlink()
+    assert outcomes(cluster.ended("job")) == {"node1": "VERIFIED"}
+    assert devices.held() == []
+
+
+@pytest.mark.parametrize("spelling", ["{}.0", "{}_2.0"])
+def test_a_step_of_an_arrays_task_is_not_its_siblings(slurm, scene, spelling):
+    task = f"srun {scene.user.programs}/stubborn plain task-$SLURM_ARRAY_TASK_ID; sleep 600"
+    sbatch = ["sbatch", "--parsable", "--array=0-2", "--mem=0", f"--wrap={task}"]
+    array = slurm(*sbatch, **scene.user.identity)
+    devices = Devices({index: Device(scene.user.home / f"task-{index}") for index in range(3)})
+    until(lambda: all(devices.lines("ready")))
+    assert f"{array} {array}_2" in slurm("squeue", "-h", "-o", "%A %i").splitlines()
+    flags = ["--standalone", "--grace", 0.2, "--resource", "slurm-step:" + spelling.format(array)]
+    scene.user("exec", *flags, "--", "true", env=scene.env)
+    assert devices.held() == [0, 1]
+
+
+@pytest.mark.parametrize("private, inherited", [("nodes", True), ("partitions", False)])
+def test_a_step_is_gone_where_users_may_not_see_the_nodes(slurm, scene, private, inherited):
+    with slurm.configured(f"PrivateData={private}"):
+        assert "denied" in slurm("sinfo", check=False, **scene.user.identity)
+        if inherited:
+            scene.allocate()
+        flags = ["--standalone", "--kill-timeout", 20]
+        run, devices = scene.start("deaf", flags=flags, grace=0.5)
+        run.terminate()
+        assert run.end(143)["outcome"] == "VERIFIED"
+        assert devices.held() == []
+
+
+@pytest.mark.parametrize("loss", ["lost a node", "took so long"])
+def test_private_nodes_do_not_hide_that_slurm_has_given_up(up, slurm, scene, loss):
+    cluster = up(1)
+    cluster.open_to_all()
+    with slurm.configured("PrivateData=nodes", "UnkillableStepTimeout=2"):
+        scene.allocate()
+        scene.start("deaf", flags=["--job", "job"], grace=0, env=cluster.socket("node1"))
+        pause(slurm.daemons["n2"].pid)
+        try:
+            cluster("cancel", "job", "--detach")
+            until(lambda: " is on n" in str(cluster.job("job")))
+            if loss == "lost a node":
+                slurm("scontrol", "update", "nodename=n2", "state=down", "reason=test")
+            else:
+                stays(scene.steps, 2)
+        finally:
+            resume(slurm.daemons["n2"].pid)
+            slurm("scontrol", "update", "nodename=n2", "state=resume", check=False)
+        until(lambda: loss in str(cluster.job("job")), timeout=20)
+        check = step_check(cluster.job("job")["parts"][0]["receipt"])
+        assert (check["result"], check["permanent"]) == ("UNKNOWN", True)
+
+
+@pytest.mark.parametrize("inherited", [True, False], ids=["inherited", "its own"])
+@pytest.mark.parametrize("options", [[], ["-J", "allreduce"]], ids=["unnamed", "named"])
+def test_tasks_get_the_names_that_they_would_have_without_the_shim(
+    slurm, scene, inherited, options
+):
+    if inherited:
+        scene.allocate()
+        scene.env["SLURM_JOB_NAME"] = "outer"
+    srun = ["srun", *options, "-N1", "-n1", "-o", "%x.out", "--error=%x-%t.err"]
+    srun += ["printenv", "SLURM_JOB_NAME"]
+
+    def take_files():
+        files = {path: path.read_text() for path in scene.user.home.iterdir() if path.is_file()}
+        for path in files:
+            path.unlink()
+        return files
+
+    slurm("env", *(f"{k}={v}" for k, v in scene.env.items()), *srun, **scene.user.identity)
+    expected = take_files()
+    assert len(expected) == 2
+    scene.user("exec", "--standalone", "--", *srun, env=scene.env)
+    assert take_files() == expected
+
+
+def test_a_switch_of_a_plugin_does_not_hide_the_step(scene):
+    scene.allocate()
+    scene.wrap(
+        srun='for word; do shift; [ "$word" = --new ] || set -- "$@" "$word"; done; exec $real "$@"'
+    )
+    task = scene.user.home / "task"
+    task.write_text('#!/bin/sh\necho "$@"; squeue -hs -o %j\n')
+    task.chmod(0o755)
+    command = ["srun", "-N1", "-n1", "--mem", "0", "--new", task, "-J", "its-own"]
+    env = scene.env | {"SQUEUE_PARTITION": "all"}
+    arguments, *steps = scene.user(
+        "exec", "--standalone", "--", *command, env=env
+    ).stdout.splitlines()
+    assert arguments == "-J its-own"
+    assert [name for name in steps if name.startswith("task@")]
+
+
+def test_the_controller_is_asked_about_one_job_and_at_most_twice_a_second(scene):
+    allocation = scene.allocate()
+    note = 'echo "$(date +%s.%N) ${0##*/} $*" >>calls; exec $real "$@"\n'
+    scene.wrap(squeue=note, scontrol=note)
+    run, _ = scene.start("deaf", grace=3)
+    run.terminate()
+    run.end(143)
+    calls = [line.split() for line in (scene.user.home / "calls").read_text().splitlines()]
+    calls = [call for call in calls if "--version" not in call]
+    assert all(allocation in call or f"--jobs={allocation}" in call for call in calls)
+    times = [float(call[0]) for call in calls if call[1] == "squeue"]
+    # The kill and the end of the job's processes each call for a look at once.
+    assert len(times) > 3 and sum(b - a < 0.5 for a, b in itertools.pairwise(times)) <= 2

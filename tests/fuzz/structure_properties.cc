@@ -71,12 +71,18 @@ Verdict SrunLines(absl::string_view input) {
   const Argv arguments = Arguments(input);
   // No argument has a space, so this tells the added ones from the rest.
   constexpr char kSuffix[] = " tag";
-  const Argv named = shims::NameSteps(arguments, {}, kSuffix);
+  const Argv named = shims::NameSteps(arguments, {}, kSuffix).arguments;
   Argv kept;
   int added = 0;
   for (const std::string& word : named) {
     if (!absl::EndsWith(word, kSuffix)) {
-      kept.push_back(word);
+      const bool is_next = kept.size() < arguments.size() && word == arguments[kept.size()];
+      if (is_next) kept.push_back(word);
+      // All else that is added is a file's name with %x filled in.
+      MUST_HOLD(is_next ||
+                (absl::StrContains(input, '%') &&
+                 (absl::StartsWith(word, "--error=") || absl::StartsWith(word, "--input=") ||
+                  absl::StartsWith(word, "--output="))));
       continue;
     }
     ++added;
@@ -201,7 +207,8 @@ std::vector<Parser> StructureParsers() {
         "exec -it -e A=b web sh"}},
       {"SrunLines",
        SrunLines,
-       {"-N2 -J name --jobid 7 -l ./train : --job-n=b -K1 -- eval", "-M a,b --excl -Z host"}},
+       {"-N2 -J name --jobid 7 -l ./train : --job-n=b -K1 -- eval", "-M a,b --excl -Z host",
+        "-o %x-%j.out --err=%%x%2x -J all app"}},
       {"OtherLines", OtherLines, {"-p 22 -tt me@host docker dial-stdio", "-n ns apply -f job"}},
       {"ConfigFiles",
        ConfigFiles,

@@ -19,7 +19,7 @@ EngineLine Docker(absl::string_view text) { return ReadEngineLine(false, Words(t
 EngineLine Podman(absl::string_view text) { return ReadEngineLine(true, Words(text), "/home"); }
 
 std::string Named(absl::string_view text, const Environment& environment = {}) {
-  return absl::StrJoin(NameSteps(Words(text), environment, "@T"), " ");
+  return absl::StrJoin(NameSteps(Words(text), environment, "@T").arguments, " ");
 }
 
 TEST(EngineLine, FindsTheVerbBehindGlobalOptions) {
@@ -106,6 +106,36 @@ TEST(SrunLine, KeepsTheUsersName) {
   EXPECT_EQ(Named("-Ja\nb app"), "-Ja\nb --job-name=a_b@T app");
 }
 
+TEST(SrunLine, DoesNotTakeTheCommandForTheValueOfASwitch) {
+  EXPECT_EQ(Named("--async app -J x"), "--job-name=app@T --async app -J x");
+  EXPECT_EQ(Named("--parsable app -J x"), "--job-name=app@T --parsable app -J x");
+  const IsSwitch is_switch = [](const std::string& name) { return name == "new"; };
+  const Argv arguments = Words("--mem 1G --new app --help");
+  EXPECT_TRUE(ReadSrunLine(arguments, {}, is_switch).launches);
+  EXPECT_EQ(NameSteps(arguments, {}, "@T", is_switch).arguments[0], "--job-name=app@T");
+}
+
+TEST(SrunLine, KnowsTheNameThatTheTasksWouldHaveHad) {
+  const auto job_name = [](absl::string_view text, const Environment& environment) {
+    return NameSteps(Words(text), environment, "@T").job_name;
+  };
+  const Environment inside = {{"SLURM_JOB_NAME", "job"}, {"SLURM_JOB_ID", "7"}};
+  EXPECT_EQ(job_name("/bin/app", {}), "app");
+  EXPECT_EQ(job_name("app", inside), "job");
+  EXPECT_EQ(job_name("-J step app", inside), "step");
+  EXPECT_EQ(job_name("a : b", inside), "job");
+  EXPECT_EQ(job_name("-J a a : -J b b", inside), "");
+}
+
+TEST(SrunLine, KeepsTheTagOutOfTheNamesOfFiles) {
+  EXPECT_EQ(Named("-o %x-%j -Jall a"), "-o %x-%j --output=./all-%j -Jall --job-name=all@T a");
+  EXPECT_EQ(Named("-Jn% --err=l/%%x%3x a"),
+            "-Jn% --job-name=n%@T --err=l/%%x%3x --error=l/%%xn%% a");
+  EXPECT_EQ(Named("a", {{"SRUN_INPUT", "i/%x"}}), "--input=i/a --job-name=a@T a");
+  EXPECT_EQ(Named("-o \\%x -e 5% a"), "--job-name=a@T -o \\%x -e 5% a");
+  EXPECT_EQ(Named("-o %x a", {{"SLURM_JOB_ID", "7"}}), "--job-name=a@T -o %x a");
+}
+
 TEST(SrunLine, FindsTheAllocation) {
   const Environment inside = {{"SLURM_JOB_ID", "7"}};
   EXPECT_EQ(ReadSrunLine(Words("app --jobid=8"), inside).job_id, "7");
@@ -136,7 +166,7 @@ TEST(CommandLines, SurviveAnyArguments) {
     Argv arguments(random() % 6);
     for (std::string& argument : arguments) argument = words[random() % words.size()];
     EXPECT_LE(ReadEngineLine(i % 2 == 0, arguments, "/").after_verb, arguments.size());
-    EXPECT_GT(NameSteps(arguments, {}, "@T").size(), arguments.size());
+    EXPECT_GT(NameSteps(arguments, {}, "@T").arguments.size(), arguments.size());
     for (const char* program : {"kubectl", "sbatch", "ssh"}) WarningFor(program, arguments);
   }
 }

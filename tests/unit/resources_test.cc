@@ -12,8 +12,8 @@ using ::testing::HasSubstr;
 
 TEST(Resource, IsShownAsItIsWritten) {
   for (const char* text :
-       {"docker:web", "podman:label=app=web", "slurm-step:1234.0", "gpu:0,1", "gpu:all",
-        "gpu:MIG-a1", "device:/dev/kfd", "k8s-job:ml/train", "k8s-job:main/ml/train"}) {
+       {"docker:web", "podman:label=app=web", "slurm-step:1234.0", "slurm-step:36_3.0", "gpu:0,1",
+        "gpu:all", "gpu:MIG-a1", "device:/dev/kfd", "k8s-job:ml/train", "k8s-job:main/ml/train"}) {
     const absl::StatusOr<v1::Resource> resource = ParseResource(text);
     ASSERT_TRUE(resource.ok()) << resource.status();
     EXPECT_EQ(ShowResource(*resource), text);
@@ -28,6 +28,9 @@ TEST(Resource, NamesWhatIsWrong) {
            {"docker:--all", "'--all' is not a container's name"},
            {"docker:label=", "not a container label"},
            {"slurm-step:1234", "such as 1234.0"},
+           {"slurm-step:36_.0", "such as 1234.0"},
+           {"slurm-step:36_3_1.0", "such as 1234.0"},
+           {"slurm-step:36_*.0", "such as 1234.0"},
            {"slurm-step:1234.batch", "such as 1234.0"},
            {"gpu:all,0", "'all' is not a GPU's index"},
            {"gpu:0,", "not a GPU's index"},

@@ -1,0 +1,259 @@
+#include "agent/resources/container_owners.h"
+
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <csignal>
+
+#include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_split.h"
+#include "common/base/find.h"
+#include "common/os/packet_socket.h"
+#include "common/os/process.h"
+#include "common/part/door.h"
+#include "common/part/files.h"
+
+namespace allstop::resources {
+namespace {
+
+using Claims = std::vector<wire::ContainerClaim>;
+
+// Where a pid has its meaning: a PID namespace in one boot of one machine.
+const std::string& Place() {
+  static const std::string place = absl::StrCat(absl::Hex(
+      std::hash<std::string>()(ReadWord(kKernelBootIdFile).value_or("") + NamespaceOf(0, "pid"))));
+  return place;
+}
+
+std::string KeeperName(pid_t pid) {
+  if (pid <= 0) return "";
+  // With hidepid, the start time of another account's process cannot be read.
+  return absl::StrCat(Place(), "-", pid, "-", IdOf(pid).value_or(ProcessId()).start_ticks);
+}
+
+// Nothing if that cannot be told from here.
+std::optional<bool> Lives(absl::string_view keeper) {
+  const std::vector<absl::string_view> words = absl::StrSplit(keeper, '-');
+  ProcessId id;
+  if (words.size() != 3 || words[0] != Place() || !absl::SimpleAtoi(words[1], &id.pid) ||
+      !absl::SimpleAtoi(words[2], &id.start_ticks) || id.pid <= 0) {
+    return std::nullopt;
+  }
+  if (kill(id.pid, 0) != 0 && errno == ESRCH) return false;
+  if (id.start_ticks == 0 || !IdOf(id.pid)) return std::nullopt;
+  return IsAlive(id);
+}
+
+// Claims mean nothing after a reboot, and must not be aged out like files in /tmp.
+std::string ClaimDirectory() { return absl::StrCat("/dev/shm/allstop-containers-", geteuid()); }
+
+// Another account could make the directory first, and keep a container from being stopped.
+bool IsPrivate(const std::string& directory) {
+  struct stat status {};
+  return lstat(directory.c_str(), &status) == 0 && S_ISDIR(status.st_mode) &&
+         status.st_uid == geteuid() && (status.st_mode & 077) == 0;
+}
+
+std::string PathOf(const wire::ContainerClaim& claim) {
+  return absl::StrCat(ClaimDirectory(), "/", claim.nanoseconds(), ".claim");
+}
+
+// Those of live keepers, oldest first. It removes those of dead ones.
+Claims ReadClaims() {
+  Claims claims;
+  if (!IsPrivate(ClaimDirectory())) return claims;
+  for (const std::string& name : ListDirectory(ClaimDirectory()).value_or(Argv())) {
+    wire::ContainerClaim claim;
+    if (!absl::EndsWith(name, ".claim") ||
+        !claim.ParseFromString(ReadFile(ClaimDirectory() + "/" + name).value_or(""))) {
+      continue;
+    }
+    std::set<std::optional<bool>> answers;
+    for (const std::string& keeper : claim.keepers()) answers.insert(Lives(keeper));
+    if (answers.contains(true)) {
+      claims.push_back(std::move(claim));
+    } else if (!answers.contains(std::nullopt)) {
+      unlink(PathOf(claim).c_str());
+    }
+  }
+  std::sort(claims.begin(), claims.end(),
+            [](const auto& a, const auto& b) { return a.nanoseconds() < b.nanoseconds(); });
+  return claims;
+}
+
+// A name or a label means something only on one engine.
+std::string EngineSettings(const v1::Containers& which) {
+  std::string settings = v1::Containers::Engine_Name(which.engine());
+  for (const char* name :
+       {"CONTAINERS_CONF", "CONTAINERS_STORAGE_CONF", "CONTAINER_CONNECTION", "CONTAINER_HOST",
+        "DOCKER_CONFIG", "DOCKER_CONTEXT", "DOCKER_HOST", "HOME", "XDG_DATA_HOME"}) {
+    absl::StrAppend(&settings, "\n", GetEnv(name));
+  }
+  return settings;
+}
+
+void NoteFound(const Container& container, google::protobuf::Map<std::string, std::string>& found) {
+  found[container.id] = container.Running() ? container.started : "";
+}
+
+}  // namespace
+
+std::string KeeperAt(const std::string& door_directory) {
+  const Fd door = ConnectForPackets(DoorPath(door_directory)).value_or(Fd());
+  return KeeperName(PeerOf(door).value_or(ucred{}).pid);
+}
+
+std::string MemoryOfKeeper(const std::string& keeper, const Container* found) {
+  wire::ContainersMemory memory;
+  memory.add_keepers(keeper);
+  if (found != nullptr) NoteFound(*found, *memory.mutable_found());
+  return memory.SerializeAsString();
+}
+
+void Publish(wire::ContainerClaim claim) {
+  MakeDirectories(ClaimDirectory()).IgnoreError();
+  if (!IsPrivate(ClaimDirectory())) return;
+  for (const wire::ContainerClaim& older : ReadClaims()) {
+    const bool same = !claim.id().empty() && older.id() == claim.id();
+    if (same && older.keepers(0) == claim.keepers(0)) unlink(PathOf(older).c_str());
+  }
+  claim.set_nanoseconds(absl::ToInt64Nanoseconds(BootNow()));
+  ReplaceFile(PathOf(claim), claim.SerializeAsString(), 0600, Durability::kUntilReboot)
+      .IgnoreError();
+}
+
+void ContainerOwners::Claim(const std::vector<Container>& found) {
+  memory_.add_keepers(KeeperName(getppid()));
+  // A job may hand one of its containers to an `allstop exec` that it runs.
+  Environment job = EnvironmentOf(request_.holding().surroundings());
+  for (const absl::string_view door : absl::StrSplit(job[kDoorsVariable], ':', absl::SkipEmpty())) {
+    memory_.add_keepers(KeeperAt(std::string(door)));
+  }
+  for (const Container& container : found) NoteFound(container, *memory_.mutable_found());
+
+  wire::ContainerClaim claim;
+  claim.add_keepers(memory_.keepers(0));
+  claim.set_name(which_.name());
+  claim.set_label(which_.label());
+  claim.set_engine(EngineSettings(which_));
+  *claim.mutable_found() = memory_.found();
+  Publish(std::move(claim));
+}
+
+void ContainerOwners::Withdraw() const {
+  if (memory_.keepers().empty()) return;
+  for (const wire::ContainerClaim& claim : ReadClaims()) {
+    const bool ours = claim.id().empty()
+                          ? claim.name() == which_.name() && claim.label() == which_.label() &&
+                                claim.engine() == EngineSettings(which_)
+                          : memory_.containers().contains(claim.id());
+    if (ours && claim.keepers(0) == memory_.keepers(0)) unlink(PathOf(claim).c_str());
+  }
+}
+
+// The driver's parent is the part's keeper, which may have replaced the one in memory.
+template <typename Keepers>
+bool ContainerOwners::IsUs(const Keepers& keepers) const {
+  return std::any_of(keepers.begin(), keepers.end(), [&](const std::string& keeper) {
+    return !keeper.empty() &&
+           (keeper == KeeperName(getppid()) ||
+            std::count(memory_.keepers().begin(), memory_.keepers().end(), keeper) > 0);
+  });
+}
+
+bool ContainerOwners::MadeThroughShim(const Container& container) const {
+  // An earlier release named only the job.
+  if (!container.HasLabel(kKeepersLabel) || memory_.keepers().empty()) {
+    return !request_.job_id().empty() && container.Label(kJobLabel) == request_.job_id();
+  }
+  const Argv keepers = absl::StrSplit(container.Label(kKeepersLabel), '+');
+  return std::count(keepers.begin(), keepers.end(), memory_.keepers(0)) > 0 ||
+         std::count(keepers.begin(), keepers.end(), KeeperName(getppid())) > 0;
+}
+
+absl::StatusOr<ContainerOwners::Owner> ContainerOwners::Creator(const Container& container) const {
+  if (absl::StartsWith(which_.label(), kPartLabelPrefix)) return Owner::kUs;
+  const std::string prefix = absl::StrCat("\"", kPartLabelPrefix);
+  if (!absl::StrContains(container.labels, prefix)) return Owner::kNobody;
+  const Argv keepers = absl::StrSplit(container.Label(kKeepersLabel), '+');
+  if (IsUs(keepers)) return Owner::kUs;
+  std::set<std::optional<bool>> answers;
+  for (const std::string& keeper : keepers) answers.insert(Lives(keeper));
+  if (answers.contains(true)) return Owner::kAnother;
+  // A keeper on another machine may share the engine. It is taken to live if its container is newer
+  // than this holding, and did not merely inherit the labels from a committed image.
+  if (!answers.contains(std::nullopt) || memory_.keepers().empty() ||
+      memory_.found().contains(container.id)) {
+    return Owner::kNobody;
+  }
+  ASSIGN_OR_RETURN(const std::string inherited,
+                   engine_.Ask({"image", "inspect", "--format={{json .Config}}", container.image}));
+  const Argv pieces = absl::StrSplit(container.labels, prefix);
+  const bool has_its_own = std::any_of(pieces.begin() + 1, pieces.end(), [&](const auto& piece) {
+    return !absl::StrContains(inherited, prefix + piece.substr(0, piece.find('"') + 1));
+  });
+  return has_its_own ? Owner::kAnother : Owner::kNobody;
+}
+
+// The container is its creator's, and passes to each later claim that it was started under.
+absl::StatusOr<ContainerOwners::Owner> ContainerOwners::OwnerOf(const Container& container,
+                                                                const Claims& claims) const {
+  ASSIGN_OR_RETURN(const Owner creator, Creator(container));
+  const auto* record = Find(memory_.containers(), container.id);
+  const bool at_first_look = record != nullptr && record->first_run() == container.started;
+  Owner owner = creator;
+  for (const wire::ContainerClaim& claim : claims) {
+    const Owner claimant = IsUs(claim.keepers()) ? Owner::kUs : Owner::kAnother;
+    if (!claim.id().empty()) {
+      if (claim.id() == container.id) owner = claimant;
+      continue;
+    }
+    if (claim.engine() != EngineSettings(which_) ||
+        !(claim.label().empty() ? IsNamed(container.id, container.name, claim.name())
+                                : container.HasLabel(claim.label()))) {
+      continue;
+    }
+    const std::string* found = Find(claim.found(), container.id);
+    const bool ran_before = found != nullptr && !found->empty() && *found == container.started;
+    const bool created_since = found == nullptr && creator != Owner::kNobody;
+    // Two jobs may use one name or label all along, and then either may have started it. So a name
+    // takes from this part only what starts while this part is being stopped.
+    const bool may_be_ours = owner == Owner::kUs && at_first_look;
+    if (owner == Owner::kNobody || (!ran_before && !created_since && !may_be_ours))
+      owner = claimant;
+  }
+  return owner;
+}
+
+absl::StatusOr<std::vector<Container>> ContainerOwners::TakeOutOthers(
+    std::vector<Container>& containers) {
+  const Claims claims = ReadClaims();
+  std::vector<Container> ours;
+  std::vector<Container> others;
+  for (const Container& container : containers) {
+    ASSIGN_OR_RETURN(const Owner owner, OwnerOf(container, claims));
+    (owner == Owner::kAnother ? others : ours).push_back(container);
+  }
+  for (const wire::ContainerClaim& claim : claims) weighed_.insert(claim.nanoseconds());
+  containers = std::move(ours);
+  return others;
+}
+
+std::vector<std::string> ContainerOwners::NewlyClaimed() const {
+  std::vector<std::string> ids;
+  for (const wire::ContainerClaim& claim : ReadClaims()) {
+    if (IsUs(claim.keepers()) || weighed_.contains(claim.nanoseconds())) continue;
+    for (const auto& [id, record] : memory_.containers()) {
+      const bool by_hand = claim.id().empty() && claim.engine() == EngineSettings(which_);
+      if (claim.id() == id ||
+          (by_hand && (claim.label().empty() ? IsNamed(id, record.name(), claim.name())
+                                             : claim.found().contains(id)))) {
+        ids.push_back(id);
+      }
+    }
+  }
+  return ids;
+}
+
+}  // namespace allstop::resources
