@@ -235,6 +235,11 @@ std::vector<pid_t> ProcessTree::Pids() {
   return pids;
 }
 
+// Beside a fork storm the keeper gets little of the processor, so all other looks come after this.
+void ProcessTree::Halt() {
+  if (!cgroup_ && !AnchorIsLost() && AnchorHasChildren()) StopDescendants(anchor_, NotOwn());
+}
+
 // One look at each process serves for its memory and its name.
 int64_t ProcessTree::ResidentBytes() {
   int64_t total = 0;
@@ -296,6 +301,7 @@ void ProcessTree::Signal(const v1::StopPolicy& policy, v1::Receipt& receipt) {
 void ProcessTree::Kill(v1::Receipt& receipt) {
   if (verdict_.result == v1::Check::GONE) return;
   const bool first = !std::exchange(killing_, true);
+  if (first) Halt();
   if (first && signalled_) HandOverSharedServices(cgroup_ ? Members() : Pids());
   const std::vector<pid_t> members = Members();
   if (first && std::any_of(inner_keepers_.begin(), inner_keepers_.end(), IsAlive)) {

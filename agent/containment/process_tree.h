@@ -73,6 +73,7 @@ class ProcessTree : public Resource {
   // Sorted.
   std::vector<pid_t> Pids();
 
+  void Halt() override;
   int64_t ResidentBytes() override;
   void Signal(const v1::StopPolicy& policy, v1::Receipt& receipt) override;
   void Kill(v1::Receipt& receipt) override;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include <csignal>
 #include "absl/strings/match.h"
 #include "agent/containment/shared_services.h"
 #include "common/os/files.h"
@@ -47,6 +48,7 @@ bool Strangers::TakeSharedServices(const std::vector<pid_t>& candidates,
     for (const ProcessId& process : processes) {
       if (!MoveOut(process, cgroup)) continue;
       SetMark(process.pid, 0);
+      SendSignal(OpenProcess(process), SIGCONT);  // The tree may have been halted for its kill.
       roots_.insert(process);
     }
   }

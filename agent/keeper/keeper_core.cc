@@ -108,6 +108,7 @@ void KeeperCore::BeginIfCalledFor(const Instant& now) {
   if (!first) return;
   status_.set_outcome(v1::Part::PENDING);
   for (Resource* resource : resources_) {
+    if (ladder_.kill_at() <= now.boot) resource->Halt();
     status_.set_resident_bytes(status_.resident_bytes() + resource->ResidentBytes());
   }
 }

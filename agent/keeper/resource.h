@@ -15,6 +15,9 @@ class Resource {
   // The ladder is about to begin. It waits, and asks again, while the answer is no.
   virtual bool Ready() { return true; }
 
+  // The kill is about to follow.
+  virtual void Halt() {}
+
   // The memory that it holds now.
   virtual int64_t ResidentBytes() { return 0; }
 

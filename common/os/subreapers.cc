@@ -134,14 +134,9 @@ absl::StatusOr<Subreapers::Census> Subreapers::Count() const {
   return census;
 }
 
-// A fork storm replaces each process that is killed, as soon as its place under the user's limit is
-// free. A stopped one keeps that place and leaves the processor, so all are stopped first.
-void KillDescendants(const ProcessId& subreaper, const std::set<ProcessId>& except) {
+std::set<ProcessId> StopDescendants(const ProcessId& subreaper, const std::set<ProcessId>& except) {
   // A subreaper that ran would free places too, and would tell its caller of a command that stops.
-  const bool runs = subreaper.pid != getpid() &&
-                    ReadProcessStat(subreaper.pid).value_or(ProcessStat()).state != 'T';
-  const Fd paused = runs ? OpenProcess(subreaper) : Fd();
-  SendSignal(paused, SIGSTOP);
+  if (subreaper.pid != getpid()) SendSignal(OpenProcess(subreaper), SIGSTOP);
   std::set<ProcessId> stopped;
   std::optional<BootTime> give_up;
   for (size_t known = SIZE_MAX; stopped.size() != known && BootNow() < give_up.value_or(kNever);) {
@@ -153,8 +148,15 @@ void KillDescendants(const ProcessId& subreaper, const std::set<ProcessId>& exce
     });
     if (!give_up) give_up = BootNow() + kLongestRoundUp;
   }
-  for (const ProcessId& id : stopped) SendSignal(OpenProcess(id), SIGKILL);
-  SendSignal(paused, SIGCONT);
+  return stopped;
+}
+
+void KillDescendants(const ProcessId& subreaper, const std::set<ProcessId>& except) {
+  const bool ran = ReadProcessStat(subreaper.pid).value_or(ProcessStat()).state != 'T';
+  for (const ProcessId& id : StopDescendants(subreaper, except)) {
+    SendSignal(OpenProcess(id), SIGKILL);
+  }
+  if (ran && subreaper.pid != getpid()) SendSignal(OpenProcess(subreaper), SIGCONT);
 }
 
 // A process hands its children up before it counts as dead. So if the list is the same before and

@@ -51,6 +51,12 @@ class Subreapers {
   std::string directory_;
 };
 
+// Stops a subreaper, unless it is this process, and its descendants but for `except` and theirs.
+// Returns those descendants. A fork storm replaces each process that is killed, as soon as its
+// place under the user's limit is free, but a stopped one keeps that place and leaves the
+// processor.
+std::set<ProcessId> StopDescendants(const ProcessId& subreaper, const std::set<ProcessId>& except);
+
 // One sweep of SIGKILL below a subreaper, leaving out `except` with their descendants. What slips
 // past becomes the subreaper's child, for the next sweep.
 void KillDescendants(const ProcessId& subreaper, const std::set<ProcessId>& except = {});

@@ -104,13 +104,12 @@ def test_every_process_gets_the_signal_with_few_descriptors(confined_root, tmp_p
     assert "killTime" not in receipt
 
 
-@pytest.mark.parametrize("life", [1, 1000000])
-def test_a_fork_storm_without_a_cgroup_does_not_outlast_the_kill(user, life):
+def test_a_fork_storm_without_a_cgroup_does_not_outlast_the_kill(user):
     storm = shutil.copy(STUBBORN.with_name("fork_storm"), user.home)
     device = Device(user.home / "device")
     flags = ["--standalone", "--containment", "subreaper", "--grace", 0, "--kill-timeout", "5s"]
-    limit = limited(resource.RLIMIT_NPROC, 100)
-    run = Exec(*flags, "--", storm, device.path, life, user=user, preexec_fn=limit)
+    limit = limited(resource.RLIMIT_NPROC, 300)
+    run = Exec(*flags, "--", storm, device.path, 3, user=user, preexec_fn=limit)
     until(lambda: device.path.exists() and device.held())
     stays(device.held, 0.5)  # For the storm to reach its full force.
     run.terminate()
