@@ -1,5 +1,6 @@
 """Containers on Docker, on Podman, and on Podman through its Docker API."""
 
+import copy
 import json
 import os
 import shlex
@@ -492,9 +493,11 @@ def far(engine):
 
 
 @on(PodmanApi)
-def test_a_named_container_stays_on_the_context_that_was_current(engine, scene, far, monkeypatch):
+def test_a_named_container_stays_on_the_context_that_was_current(engine, scene, far):
     engine(*scene.container(DEAF, "--detach"))
-    monkeypatch.delitem(engine.env, "DOCKER_HOST")
+    # That variable would override the context.
+    scene.engine = engine = copy.copy(engine)
+    engine.env = {name: value for name, value in engine.env.items() if name != "DOCKER_HOST"}
     env = {"DOCKER_CONFIG": str(scene.dir / "config")}
 
     def context(*words):
