@@ -24,6 +24,7 @@ if(ALLSTOP_SANITIZE)
 endif()
 add_subdirectory(proto)
 add_subdirectory(common/etcd/api)
+add_subdirectory(common/rpc/standard)
 
 # Generated code is not held to these.
 add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers

@@ -12,3 +12,8 @@ target_link_libraries(allstop_common
   PUBLIC allstop_base allstop_etcd_proto
   PRIVATE deps::grpc CURL::libcurl nlohmann_json::nlohmann_json OpenSSL::SSL SQLite::SQLite3
           ZLIB::ZLIB)
+# Only one source sees these headers, whose names are too common to be on every include path.
+target_link_libraries(allstop_common PRIVATE $<LINK_ONLY:allstop_standard_proto>)
+add_dependencies(allstop_common allstop_standard_proto)
+set_property(SOURCE rpc/standard_services.cc
+             PROPERTY COMPILE_OPTIONS "-isystem${CMAKE_CURRENT_BINARY_DIR}/rpc/standard")

@@ -27,6 +27,10 @@ absl::StatusOr<HeadConfig> HeadConfig::Load(const std::string& path) {
   config.tls = TlsFiles::Read(file);
   if (file.Has("authority")) config.authority.emplace(file.Table("authority"));
   config.limits = rpc::Limits::Read(file);
+  const auto usual_mebibytes = static_cast<int64_t>(settings.job_bytes >> 20U);
+  settings.job_bytes = static_cast<size_t>(file.Table("limits").Integer(
+                           "job_mebibytes", usual_mebibytes, 1, 1'000'000))
+                       << 20U;
   config.providers = power::ReadProviders(file);
   config.clusters = ReadClusters(file);
   config.monitoring = MonitoringConfig::Read(file);

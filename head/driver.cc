@@ -14,6 +14,8 @@ namespace {
 
 // An agent that reads nothing gets everything again in its next welcome.
 constexpr size_t kMaxLinkBacklog = 50'000;
+// For making one caller's answers, in one round of the loop.
+constexpr absl::Duration kAnswerTurn = absl::Milliseconds(2);
 
 class MissingProvider : public power::Provider {
  public:
@@ -55,22 +57,29 @@ void LogEvent(const v1::Event& event) {
 }  // namespace
 
 Driver::Driver(EventLoop& loop, power::Providers providers, Clusters clusters,
-               const Leadership* leadership)
+               Leadership* leadership)
     : loop_(loop),
+      writer_(loop),
       providers_(std::move(providers)),
       clusters_(std::move(clusters)),
-      leadership_(leadership) {}
+      leadership_(leadership) {
+  if (leadership == nullptr) return;
+  leadership->WatchKeys([this](Leadership::Keys keys) {
+    if (!started_) state_.keys = std::move(keys);
+  });
+}
 
 void Driver::Start(State state, std::unique_ptr<Store> store) {
   state_ = std::move(state);
-  writer_.emplace(loop_, std::move(store));
+  writer_.Open(std::move(store));
+  started_ = true;
   if (!state_.events.empty()) logged_sequence_ = state_.events.back().event.sequence();
   loop_.BeforeSleep([this] { Flush(); });
   OnTick();
 }
 
 absl::Status Driver::CheckLeads() {
-  if (leadership_ == nullptr || (writer_ && Leads(state()))) return absl::OkStatus();
+  if (leadership_ == nullptr || (started_ && Leads(state()))) return absl::OkStatus();
   return leadership_->Refusal();
 }
 
@@ -96,6 +105,7 @@ void Driver::Answer(const rpc::Call& call, absl::Duration timeout, std::function
                     std::function<Sender()> respond) {
   const uint64_t id = next_id_++;
   Waiter& waiter = waiters_[id];
+  waiter.account = call->account();
   waiter.ready = std::move(ready);
   waiter.respond = std::move(respond);
   waiter.expired = timeout <= absl::ZeroDuration();
@@ -202,8 +212,8 @@ void Driver::Flush() {
     absl::IsAborted(why) ? (*call)->Abort() : (*call)->Finish(why);
   }
   if (effects.write) {
-    writer_->Write(*std::move(effects.write),
-                   [this](const absl::Status& status) { OnWritten(state(), status); });
+    writer_.Write(*std::move(effects.write),
+                  [this](const absl::Status& status) { OnWritten(state(), status); });
   }
   linger_timer_ = loop_.After(state_.journal.LingerLeft(state_.now()), [] {});
   for (const PowerCall& call : effects.power_calls) StartPowerCall(call);
@@ -256,12 +266,25 @@ void Driver::StartKubernetesCall(const KubernetesCall& call) {
       [this, call](const auto& sighting) { OnLooked(state(), call, sighting); });
 }
 
+// One event may end a thousand waits of one caller, each for a large answer. So each caller gets
+// a turn, and what is left over waits for the next round, behind the heartbeats.
 void Driver::MakeAnswers(bool all_now) {
+  std::map<std::string, absl::Duration> spent;
+  bool left_over = false;
   for (auto& [id, waiter] : waiters_) {
-    if (waiter.send || !(all_now || waiter.expired || waiter.ready())) continue;
+    if (waiter.send) continue;
+    const absl::Duration* turn = Find(spent, waiter.account);
+    if (turn != nullptr && *turn >= kAnswerTurn && !all_now) {
+      left_over = true;
+      continue;
+    }
+    const BootTime start = BootNow();
+    if (!(all_now || waiter.expired || waiter.ready())) continue;
     waiter.send = waiter.respond();
     waiter.revision = state_.journal.latest();
+    spent[waiter.account] += BootNow() - start;
   }
+  if (left_over) loop_.Post([] {});
 }
 
 void Driver::SendAnswers() {

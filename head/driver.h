@@ -3,7 +3,6 @@
 #include <functional>
 #include <map>
 #include <memory>
-#include <optional>
 #include <string>
 
 #include "common/os/observers.h"
@@ -21,10 +20,9 @@ namespace allstop::head {
 class Driver {
  public:
   // `leadership` is null for a head that has its store to itself.
-  Driver(EventLoop& loop, power::Providers providers, Clusters clusters,
-         const Leadership* leadership);
+  Driver(EventLoop& loop, power::Providers providers, Clusters clusters, Leadership* leadership);
 
-  // Until this, the state is empty and nothing happens.
+  // Until this, nothing happens, and the state has nothing but the leader's revocations.
   void Start(State state, std::unique_ptr<Store> store);
 
   // Fails, with what to tell callers, unless the head has started and leads.
@@ -45,7 +43,7 @@ class Driver {
 
   // All that is stored, as of one moment.
   void ReadStore(std::function<void(absl::StatusOr<Records>)> done) {
-    writer_->Load(std::move(done));
+    writer_.Load(std::move(done));
   }
 
   // Waits until `ready`, the timeout, or the end of the head, whichever comes first. Then it makes
@@ -66,6 +64,7 @@ class Driver {
 
  private:
   struct Waiter {
+    std::string account;
     std::function<bool()> ready;
     std::function<Sender()> respond;
     Subscription timer;
@@ -98,7 +97,8 @@ class Driver {
 
   EventLoop& loop_;
   State state_;
-  std::optional<StoreWriter> writer_;
+  StoreWriter writer_;
+  bool started_ = false;
   power::Providers providers_;
   Clusters clusters_;
   const Leadership* leadership_;

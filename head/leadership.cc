@@ -52,6 +52,7 @@ void Leadership::Start(std::function<void(const etcd::Term&)> on_elected) {
   on_elected_ = std::move(on_elected);
   Stand();
   LookAtSets();
+  LookAtKeys();
 }
 
 void Leadership::Stand() {
@@ -135,6 +136,25 @@ void Leadership::OnSets(const Records& sets) {
     }
   }
   memory_.shortest_lease = shortest == kNever ? absl::ZeroDuration() : shortest;
+}
+
+void Leadership::LookAtKeys() {
+  if (term_ || !on_keys_) return;
+  InBackground(
+      loop_,
+      [this]() -> absl::StatusOr<Keys> {
+        ASSIGN_OR_RETURN(const Records records, PeekAtEtcdStore(client_, "keys/"));
+        Keys keys;
+        for (const auto& [holder, bytes] : records) {
+          wire::KeyRecord record;
+          if (record.ParseFromString(bytes) && record.only_these()) keys[holder] = record;
+        }
+        return keys;
+      },
+      [this](const absl::StatusOr<Keys>& keys) {
+        if (keys.ok()) on_keys_(*keys);
+        next_look_at_keys_ = loop_.After(kLookInterval, [this] { LookAtKeys(); });
+      });
 }
 
 absl::Status Leadership::Refusal() const {

@@ -1,11 +1,13 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <optional>
 #include <set>
 #include <string>
 #include <vector>
 
+#include "allstop/internal/v1/access.pb.h"
 #include "allstop/v1/node.pb.h"
 #include "common/etcd/election.h"
 #include "common/os/background.h"
@@ -25,6 +27,10 @@ class Leadership {
   Leadership(EventLoop& loop, const HeadConfig& config, std::string name, std::string config_path);
 
   void Start(std::function<void(const etcd::Term&)> on_elected);
+
+  // While the head stands by, `on_keys` gets the revocations every few seconds, by their holders.
+  using Keys = std::map<std::string, wire::KeyRecord>;
+  void WatchKeys(std::function<void(Keys)> on_keys) { on_keys_ = std::move(on_keys); }
 
   const std::string& name() const { return name_; }
   etcd::Client& client() const { return client_; }
@@ -64,6 +70,7 @@ class Leadership {
   void Extend(BootTime end);
   void LookAtSets();
   void OnSets(const Records& sets);
+  void LookAtKeys();
 
   EventLoop& loop_;
   const HeadConfig& config_;
@@ -73,6 +80,7 @@ class Leadership {
   etcd::Client& client_;
   etcd::Candidate candidate_;
   std::function<void(const etcd::Term&)> on_elected_;
+  std::function<void(Keys)> on_keys_;
   // The last look at the election.
   absl::StatusOr<std::string> leader_ = std::string();
   std::optional<etcd::Term> term_;
@@ -82,6 +90,7 @@ class Leadership {
   bool authority_agreed_ = false;
   Subscription next_step_;
   Subscription next_look_;
+  Subscription next_look_at_keys_;
   Subscription expiry_;
   Worker worker_;
 };

@@ -18,6 +18,10 @@ namespace {
 constexpr int kMostCallersPerUser = 512;
 constexpr absl::Duration kRequestTime = absl::Seconds(10);
 constexpr absl::Duration kQuietWait = absl::Seconds(2);
+// For each account. Every job is a keeper here, and records and events at the head.
+constexpr int kJobsPerSecond = 20;
+constexpr absl::Duration kBurst = absl::Seconds(5);
+constexpr absl::Duration kLongestTurnWait = absl::Seconds(30);
 
 absl::Status MakeReachable(const std::string& directory) {
   return Exists(directory) ? absl::OkStatus() : MakeSharedDirectory(directory, 0755);
@@ -86,11 +90,30 @@ void ExecServer::Read(Callers::iterator caller) {
     Finish(caller, part == nullptr ? Refused("the agent knows no such part") : absl::OkStatus(),
            response);
   } else {
+    AdmitInTurn(caller, request);
+  }
+}
+
+void ExecServer::AdmitInTurn(Callers::iterator caller, const wire::ExecRequest& request) {
+  const int rate = std::min(kJobsPerSecond, driver_.config().limits.requests_per_second);
+  const std::string why = absl::StrCat("this account is past its ", rate, " jobs a second");
+  BootTime& rested_at = rested_at_[caller->peer.uid()];
+  const BootTime next = std::max(rested_at, BootNow()) + absl::Seconds(1) / rate;
+  const absl::Duration wait = next - kBurst - BootNow();
+  if (wait > kLongestTurnWait) return Finish(caller, Refused(why, "; slow down"), {});
+  rested_at = next;
+  const auto admit = [this, caller, request] {
     caller->join = names_.LookUp(caller->peer.uid(), [this, caller, request](const auto& name) {
       const absl::Status status = name.ok() ? Admit(caller, request, *name) : name.status();
       if (!status.ok()) Finish(caller, status, {});
     });
-  }
+  };
+  if (wait <= absl::ZeroDuration()) return admit();
+  caller->timer = driver_.loop().After(wait, admit);
+  if (wait < kQuietWait) return;
+  wire::ExecResponse response;
+  response.set_delay("waiting, since " + why);
+  SendPacket(caller->socket, response);
 }
 
 absl::Status ExecServer::Admit(Callers::iterator caller, const wire::ExecRequest& request,

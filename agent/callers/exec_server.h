@@ -2,6 +2,7 @@
 #include <sys/socket.h>
 
 #include <list>
+#include <map>
 
 #include "agent/callers/user_names.h"
 #include "agent/driver.h"
@@ -32,6 +33,7 @@ class ExecServer {
 
   void Accept();
   void Read(Callers::iterator caller);
+  void AdmitInTurn(Callers::iterator caller, const wire::ExecRequest& request);
   absl::Status Admit(Callers::iterator caller, const wire::ExecRequest& request,
                      const std::string& user);
   void Finish(Callers::iterator caller, const absl::Status& status, wire::ExecResponse response);
@@ -41,6 +43,8 @@ class ExecServer {
   Fd listener_;
   Subscription listener_watch_;
   Callers callers_;
+  // When each account that has started a job will be allowed a whole burst again.
+  std::map<uid_t, BootTime> rested_at_;
 };
 
 }  // namespace allstop::agent

@@ -1,6 +1,7 @@
 #include "agent/peers/job_api.h"
 
 #include "allstop/v1/node_service.pb.h"
+#include "common/jobs/abridge.h"
 #include "common/jobs/requests.h"
 #include "common/text/names.h"
 
@@ -22,10 +23,20 @@ absl::Status NotFound(const State& state, const v1::CancelJobsResponse& result) 
   return NoSuchJobs({ids.begin(), ids.end()}, {silent.begin(), silent.end()});
 }
 
+Repeated<v1::Job> Fit(const rpc::Call& call, const Repeated<v1::Job>& jobs) {
+  Repeated<v1::Job> fitted;
+  JobPacker packer(fitted, std::min(call->room(), kUsualAnswerBytes));
+  for (const v1::Job& job : jobs) packer.Add(job);
+  return fitted;
+}
+
 absl::Status Start(Driver& driver, Peers& peers, const rpc::Call& call, Relay::Request request,
                    Relay::Done done, Courier* courier = nullptr) {
   ASSIGN_OR_RETURN(request.time_limit,
                    CheckTimeout(ToProto(absl::Hours(24 * 365)), call->time_left()));
+  RETURN_IF_ERROR(call->Hold(Relay::BytesFor(request, peers.Names().size())));
+  request.hold = [call](size_t bytes) { return call->Hold(bytes); };
+  request.refuse = [call](const absl::Status& status) { call->Finish(status); };
   auto relay = std::make_shared<Relay>(driver, peers, std::move(request), std::move(done));
   // This keeps the relay for as long as the call lasts, however that ends.
   call->OnEnded([relay, courier] {
@@ -43,10 +54,7 @@ absl::Status HandleCancel(Driver& driver, Peers& peers, Courier& courier, const 
                    CheckCancel(request, call->caller().name, driver.state().now.wall));
   ASSIGN_OR_RETURN(relayed.job_ids, CheckJobIds(request.job_ids()));
   ASSIGN_OR_RETURN(relayed.timeout, CheckTimeout(request.timeout(), call->time_left()));
-  if (call->caller().role != Role::kAdmin) {
-    relayed.owner = call->caller().name;
-    relayed.refuse = [call](const absl::Status& status) { call->Finish(status); };
-  }
+  if (call->caller().role != Role::kAdmin) relayed.owner = call->caller().name;
   if (request.dry_run()) {
     relayed.cancel.reset();
     relayed.timeout = {};
@@ -61,7 +69,10 @@ absl::Status HandleCancel(Driver& driver, Peers& peers, Courier& courier, const 
       return call->Finish(unkept ? TombstonesNotStored(result.store_error()) : status);
     }
     const absl::Status search = CheckKnowsItsSet(driver.state());
-    (by_label || missing) && !search.ok() ? call->Finish(search) : call->Reply(result);
+    if ((by_label || missing) && !search.ok()) return call->Finish(search);
+    v1::CancelJobsResponse response = result;
+    *response.mutable_jobs() = Fit(call, result.jobs());
+    call->Reply(response);
   };
   return Start(driver, peers, call, relayed, answer, request.dry_run() ? nullptr : &courier);
 }
@@ -73,7 +84,7 @@ absl::Status HandleGet(Driver& driver, Peers& peers, const rpc::Call& call,
                [&driver, call](const auto& result) {
                  if (result.jobs().empty()) return call->Finish(NotFound(driver.state(), result));
                  v1::GetJobResponse response;
-                 *response.mutable_job() = result.jobs(0);
+                 *response.mutable_job() = FitJob(result.jobs(0), kLargestAnswerBytes);
                  response.set_relay_node(result.relay_node());
                  call->Reply(response);
                });
@@ -87,7 +98,7 @@ absl::Status HandleWait(Driver& driver, Peers& peers, const rpc::Call& call,
   return Start(driver, peers, call, relayed, [&driver, call](const auto& result) {
     if (!result.not_found_job_ids().empty()) return call->Finish(NotFound(driver.state(), result));
     v1::WaitJobsResponse response;
-    *response.mutable_jobs() = result.jobs();
+    *response.mutable_jobs() = Fit(call, result.jobs());
     response.set_relay_node(result.relay_node());
     call->Reply(response);
   });

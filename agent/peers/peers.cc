@@ -1,6 +1,7 @@
 #include "agent/peers/peers.h"
 
 #include "agent/core/parts.h"
+#include "common/jobs/abridge.h"
 #include "common/jobs/policy.h"
 #include "common/jobs/requests.h"
 #include "common/os/system.h"
@@ -12,6 +13,26 @@ constexpr absl::Duration kConnectTimeout = absl::Seconds(20);
 constexpr absl::Duration kNetworkTimeout = absl::Seconds(5);
 // Failures further apart than this are separate outages.
 constexpr absl::Duration kOutageGap = absl::Seconds(15);
+// A peer whose answer is larger than 64 MiB would pass for silent, about everyone's jobs. Past this
+// size the reports go without their hooks and labels, which the caller would not get anyway.
+constexpr size_t kWholeReportBytes = size_t{8} << 20;
+
+wire::RelayResponse ReportOn(const State& state, const std::vector<std::string>& ids) {
+  wire::RelayResponse response;
+  size_t bytes = 0;
+  for (const std::string& id : ids) {
+    const Part* part = Find(state.parts, id);
+    if (part == nullptr) continue;
+    wire::PartReport report = ReportWithoutHead(state, *part);
+    bytes += report.ByteSizeLong();
+    if (bytes > kWholeReportBytes) {
+      if (report.has_job()) DropBulk(*report.mutable_job()->mutable_spec());
+      if (report.has_receipt()) DropBulk(*report.mutable_receipt());
+    }
+    *response.add_reports() = report;
+  }
+  return response;
+}
 
 absl::Status CheckRelay(const State& state, const std::string& caller,
                         const wire::RelayRequest& request) {
@@ -95,29 +116,26 @@ Subscription Peers::AskSelf(const wire::RelayRequest& request, const Done& done)
   if (!request.label_selector().empty()) {
     for (const std::string& id : SelectJobs(state, request.label_selector())) ids.push_back(id);
   }
-  const auto outcomes = [&state, ids] {
-    std::vector<int> found;
-    for (const std::string& id : ids) {
-      const Part* part = Find(state.parts, id);
-      found.push_back(part == nullptr ? -1 : OutcomeWithoutHead(state, *part));
-    }
-    return found;
-  };
+  // The observer runs in every round of the loop, so it looks only at parts that can still change.
+  std::map<std::string, v1::Part::Outcome> open;
+  bool all_gone = true;
+  for (const std::string& id : ids) {
+    const Part* part = Find(state.parts, id);
+    if (part != nullptr && OutcomeWithoutHead(state, *part) == v1::Part::VERIFIED) continue;
+    all_gone = false;
+    if (part != nullptr) open[id] = OutcomeWithoutHead(state, *part);
+  }
 
-  const BootTime until = state.now.boot + FromProto(request.wait());
-  const auto all_gone = [](const std::vector<int>& now) {
-    return std::all_of(now.begin(), now.end(), [](int one) { return one == v1::Part::VERIFIED; });
-  };
-  auto observer = [&state, ids, outcomes, all_gone, until, done, before = outcomes(),
-                   revision = state.journal.latest(), answered = false]() mutable {
-    const std::vector<int> now = outcomes();
-    const bool news = now != before || all_gone(now) || BootNow() >= until;
+  const BootTime until =
+      state.now.boot + (all_gone ? absl::ZeroDuration() : FromProto(request.wait()));
+  auto observer = [&state, ids, open, until, done, revision = state.journal.latest(),
+                   answered = false]() mutable {
+    const bool news =
+        BootNow() >= until || std::any_of(open.begin(), open.end(), [&](const auto& before) {
+          return OutcomeWithoutHead(state, state.parts.at(before.first)) != before.second;
+        });
     if (!news || !state.journal.Settled(revision) || std::exchange(answered, true)) return;
-    wire::RelayResponse response;
-    for (const std::string& id : ids) {
-      const Part* part = Find(state.parts, id);
-      if (part != nullptr) *response.add_reports() = ReportWithoutHead(state, *part);
-    }
+    wire::RelayResponse response = ReportOn(state, ids);
     if (!state.journal.Stored(revision)) response.set_store_error(MessageOf(state.journal.error()));
     done(response);
   };

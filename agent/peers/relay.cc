@@ -41,6 +41,30 @@ Relay::Relay(Driver& driver, Peers& peers, Request request, Done done)
   }
 }
 
+size_t Relay::BytesFor(const Request& request, size_t nodes) {
+  constexpr size_t kPerCall = 1024;
+  constexpr size_t kPerJob = 256;
+  size_t id_bytes = 0;
+  for (const std::string& id : request.job_ids) id_bytes += id.size() + 2;
+  return nodes * (kPerCall + id_bytes) + request.job_ids.size() * kPerJob;
+}
+
+bool Relay::MayKeep(const std::string& node, const wire::RelayResponse& response) {
+  const size_t bytes = response.ByteSizeLong();
+  size_t& kept = kept_[node];
+  if (!request_.hold || bytes <= kept) return true;
+  const absl::Status status = request_.hold(bytes - std::exchange(kept, bytes));
+  if (!status.ok()) Refuse(status);
+  return status.ok();
+}
+
+void Relay::Refuse(const absl::Status& why) {
+  request_.refuse(why);
+  timer_ = {};
+  review_ = {};
+  calls_.clear();
+}
+
 void Relay::Search() {
   wire::RelayRequest search;
   *search.mutable_label_selector() = request_.label_selector;
@@ -66,9 +90,7 @@ void Relay::OnSearched(const std::string& node,
       if (!request_.owner.empty() && report.job().owner() != request_.owner) {
         if (!by_id) continue;
         request_.job_ids.clear();
-        request_.refuse(NotYours(report.job_id(), report.job().owner()));
-        timer_ = {};
-        return calls_.clear();
+        return Refuse(NotYours(report.job_id(), report.job().owner()));
       }
       sought_.erase(report.job_id());
       if (nodes_of_.emplace(report.job_id(), NodesOf(report.job(), peers_)).second) {
@@ -115,6 +137,7 @@ void Relay::Ask(const std::string& node, bool wait) {
 }
 
 void Relay::OnAnswer(const std::string& node, const absl::StatusOr<wire::RelayResponse>& response) {
+  if (response.ok() && !MayKeep(node, *response)) return;
   awaited_.erase(node);
   if (response.ok()) {
     silent_.erase(node);
@@ -183,6 +206,8 @@ v1::CancelJobsResponse Relay::Summarize() {
   response.set_relay_node(state.settings.node);
   response.set_store_error(store_error_);
   std::set<std::string> unsearched = unsearched_;
+  const std::set<std::string> unreachable = Unreachable();
+  bool missing = false;
   response.mutable_not_found_job_ids()->Add(sought_.begin(), sought_.end());
   for (const std::string& id : request_.job_ids) {
     RelayedJob& job = jobs_[id];
@@ -191,12 +216,15 @@ v1::CancelJobsResponse Relay::Summarize() {
       job.reports[state.settings.node] = ReportWithoutHead(state, *own);
     }
     if (job.header() != nullptr) {
-      *response.add_jobs() = job.View(id, Unreachable(), state.roster, state.now.wall);
+      *response.add_jobs() = job.View(id, unreachable, state.roster, state.now.wall);
     } else {
       response.add_not_found_job_ids(id);
-      unsearched.insert(silent_.begin(), silent_.end());
-      unsearched.insert(awaited_.begin(), awaited_.end());
+      missing = true;
     }
+  }
+  if (missing) {
+    unsearched.insert(silent_.begin(), silent_.end());
+    unsearched.insert(awaited_.begin(), awaited_.end());
   }
   response.mutable_unsearched_nodes()->Add(unsearched.begin(), unsearched.end());
   return response;

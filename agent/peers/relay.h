@@ -29,7 +29,12 @@ class Relay {
     // ends the relay with `refuse` instead of `done`.
     std::string owner;
     std::function<void(const absl::Status&)> refuse;
+    // If set, it is told of the reports that the relay keeps. An error from it goes to `refuse`.
+    std::function<absl::Status(size_t bytes)> hold;
   };
+
+  // About what the questions of a relay take up, in a set of that many nodes.
+  static size_t BytesFor(const Request& request, size_t nodes);
 
   // Fills in `jobs`, `not_found_job_ids`, `unsearched_nodes`, `store_error` and `relay_node`.
   using Done = std::function<void(const v1::CancelJobsResponse&)>;
@@ -46,6 +51,8 @@ class Relay {
  private:
   void Search();
   void OnSearched(const std::string& node, const absl::StatusOr<wire::RelayResponse>& response);
+  bool MayKeep(const std::string& node, const wire::RelayResponse& response);
+  void Refuse(const absl::Status& why);
   void Follow();
   void Ask(const std::string& node, bool wait);
   void OnAnswer(const std::string& node, const absl::StatusOr<wire::RelayResponse>& response);
@@ -69,6 +76,8 @@ class Relay {
   std::set<std::string> unsearched_;
   // The ids that a search has yet to find.
   std::set<std::string> sought_;
+  // The size of each node's largest answer.
+  std::map<std::string, size_t> kept_;
   std::string store_error_;
   std::map<std::string, Subscription> calls_;
   Subscription timer_;

@@ -172,7 +172,25 @@ absl::StatusOr<v1::GetJobResponse> JobClient::Get(const std::string& id) {
 absl::StatusOr<v1::WaitJobsResponse> JobClient::Wait(const std::string& id, Patience patience) {
   v1::WaitJobsRequest request;
   request.add_job_ids(id);
-  return AskAboutOneJob<v1::WaitJobsResponse>(request, patience);
+  ASSIGN_OR_RETURN(auto response, AskAboutOneJob<v1::WaitJobsResponse>(request, patience));
+  if (!response.jobs().empty() && IsFinal(response.jobs(0).state())) {
+    Unabridge(*response.mutable_jobs(), patience.deadline);
+  }
+  return response;
+}
+
+void JobClient::Unabridge(Repeated<v1::Job>& jobs, BootTime deadline) {
+  deadline = std::min(deadline, BootNow() + kAnswerTime);
+  for (v1::Job& job : jobs) {
+    if (!job.abridged()) continue;
+    if (BootNow() >= deadline) return;
+    v1::GetJobRequest request;
+    request.set_job_id(job.id());
+    const auto whole = AskAboutOneJob<v1::GetJobResponse>(request, {.deadline = deadline});
+    if (!whole.ok()) return;
+    // Another server may answer now, and know less.
+    if (IsFinal(whole->job().state()) || !IsFinal(job.state())) job = whole->job();
+  }
 }
 
 void JobClient::Remember(const v1::Job& job) const {

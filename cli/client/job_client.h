@@ -33,6 +33,9 @@ class JobClient {
   absl::StatusOr<v1::GetJobResponse> Get(const std::string& id);
   absl::StatusOr<v1::WaitJobsResponse> Wait(const std::string& id, Patience patience);
 
+  // Replaces abridged jobs by whole ones, for a few seconds at most and not past `deadline`.
+  void Unabridge(Repeated<v1::Job>& jobs, BootTime deadline);
+
   // Notes where a job's agents are.
   void Remember(const v1::Job& job) const;
 

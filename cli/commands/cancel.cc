@@ -1,3 +1,5 @@
+#include <map>
+
 #include "absl/strings/str_join.h"
 #include "cli/client/job_client.h"
 #include "cli/commands/commands.h"
@@ -50,6 +52,7 @@ absl::Status Watch(Session& session, JobClient& client, const CancelOptions& opt
       if (options.timeout ? !IsFinal(job.state()) : !IsFinalOrStalled(job))
         open.push_back(job.id());
     }
+    if (open.size() > kMaxJobIds) open.resize(kMaxJobIds);
     if (open.empty() || BootNow() >= deadline) return absl::OkStatus();
     ShowProgress(ProgressLine(all.jobs()), BootNow() - start);
 
@@ -68,10 +71,10 @@ absl::Status Watch(Session& session, JobClient& client, const CancelOptions& opt
     heard = BootNow();
     all.set_store_error(response->store_error());
     all.set_relay_node(response->relay_node());
-    for (const v1::Job& fresh : response->jobs()) {
-      for (v1::Job& job : *all.mutable_jobs()) {
-        if (job.id() == fresh.id()) job = fresh;
-      }
+    std::map<std::string, const v1::Job*> fresh;
+    for (const v1::Job& job : response->jobs()) fresh[job.id()] = &job;
+    for (v1::Job& job : *all.mutable_jobs()) {
+      if (fresh.contains(job.id())) job = *fresh[job.id()];
     }
   }
 }
@@ -172,6 +175,7 @@ Result Cancel(const Context& context, CancelOptions options) {
     return kInterrupted;
   }
   RETURN_IF_ERROR(status);
+  if (wait) client.Unabridge(*all->mutable_jobs(), start + options.timeout.value_or(kNever));
   return Report(context, options, *all);
 }
 

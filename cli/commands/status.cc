@@ -35,6 +35,8 @@ Result Status(const Context& context, const std::string& id) {
     const v1::Command command = Unescaped(job.command()).value_or(job.command());
     facts.push_back({"command:", absl::StrJoin(command.argv(), " ", add_word)});
   }
+  if (job.abridged())
+    facts.push_back({"abridged:", "what was too long to keep or send is left out"});
   if (!job.spec().labels().empty()) facts.push_back({"labels:", ShowLabels(job.spec().labels())});
   Print(absl::StrCat(Receipt(job), "\n", Table(facts, "  ")));
   return kOk;

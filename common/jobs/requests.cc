@@ -12,7 +12,6 @@ namespace allstop {
 namespace {
 
 constexpr size_t kMaxLabels = 64;
-constexpr int kMaxJobIds = 10'000;
 
 }  // namespace
 
@@ -23,7 +22,8 @@ absl::Status CheckLabels(const StringMap& labels) {
 }
 
 absl::StatusOr<std::vector<std::string>> CheckJobIds(const Repeated<std::string>& ids) {
-  if (ids.size() > kMaxJobIds) return Invalid("there are more than ", kMaxJobIds, " job ids");
+  if (static_cast<size_t>(ids.size()) > kMaxJobIds)
+    return Invalid("there are more than ", kMaxJobIds, " job ids");
   std::vector<std::string> unique;
   std::set<absl::string_view> seen;
   for (const std::string& id : ids) {

@@ -12,6 +12,9 @@
 
 namespace allstop {
 
+// In one request.
+inline constexpr size_t kMaxJobIds = 10'000;
+
 absl::Status CheckLabels(const StringMap& labels);
 
 // The ids in order, without repeats.

@@ -11,7 +11,14 @@ std::map<std::string, AccessRule> MakeRules() {
   const AccessRule admins{{Role::kAdmin}};
   const AccessRule users{{Role::kAdmin, Role::kUser}};
   const AccessRule readers{{Role::kAdmin, Role::kUser, Role::kViewer}};
+  const AccessRule anyone{
+      .roles = {Role::kAdmin, Role::kUser, Role::kViewer, Role::kNode, Role::kHead},
+      .past_gate = true};
   return {
+      {"Health.Check", anyone},
+      {"Health.Watch", anyone},
+      {"ServerReflection.ServerReflectionInfo", anyone},
+
       {"JobService.CreateJob", users},
       {"JobService.RunJob", users},
       {"JobService.AttachResources", users},

@@ -13,6 +13,8 @@ struct AccessRule {
   std::vector<Role> roles;
   // Cancels and heartbeats go ahead of all else.
   bool urgent = false;
+  // It is served while the server's gate is shut, as by a head that stands by.
+  bool past_gate = false;
 };
 
 // Takes "SERVICE.METHOD". A method without a rule ends the program.

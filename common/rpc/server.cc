@@ -12,11 +12,10 @@
 #include "common/os/system.h"
 #include "common/rpc/access.h"
 #include "common/rpc/codec.h"
+#include "common/rpc/footprint.h"
+#include "common/rpc/standard_services.h"
 #include "common/tls/certificates.h"
 #include "grpc/grpc_security_constants.h"
-#include "grpcpp/ext/proto_server_reflection_plugin.h"
-#include "grpcpp/health_check_service_interface.h"
-#include "grpcpp/impl/server_builder_option.h"
 #include "grpcpp/impl/service_type.h"
 #include "grpcpp/security/server_credentials.h"
 #include "grpcpp/security/tls_certificate_provider.h"
@@ -33,9 +32,18 @@ using Stream = grpc::ServerAsyncReaderWriter<grpc::ByteBuffer, grpc::ByteBuffer>
 
 // Clients refuse trailers above 8 KiB, and a message may triple in size when it is encoded.
 constexpr size_t kMaxStatusMessage = 2000;
-// Only an agent's hello may be larger.
 constexpr size_t kLargestRequest = 8 << 20;
-constexpr int kLargestStrangersRequest = 16 << 10;
+// For strangers, and for a client's stream of requests, which is read for as long as it is open.
+constexpr int kLargestSmallRequest = 16 << 10;
+// A hello reports all of a node's parts, and a node whose hello is refused loses them all.
+constexpr int kLargestAgentsRequest = 1 << 30;
+// A request that does not arrive keeps its caller's other requests from being read.
+constexpr absl::Duration kTimeToSendRequest = absl::Seconds(30);
+// For each of a caller's turns to read. What it sends may have to be stored, and everyone's answers
+// wait for the store.
+constexpr int64_t kReadBytesPerSecond = 2 << 20;
+// Enough for a small request, what its handler keeps, and its answer.
+constexpr int kHoldsWithoutRoom = 4;
 constexpr absl::Duration kTurn = absl::Milliseconds(2);
 // For each method. With one, slow requests would arrive no faster than they are served: a flood of
 // them would queue up inside gRPC, and never reach its quota.
@@ -108,7 +116,9 @@ struct Server::Running {
   std::map<std::string, Service> services;
   std::deque<Route> routes;
   std::unique_ptr<grpc::Server> server;
+  ServerFacts facts;
   std::set<ServerCall*> open_calls;
+  std::map<std::string, std::weak_ptr<Footprint>> footprints;
   Turns ordinary{loop};
   Turns users_cancels{loop};
 };
@@ -137,6 +147,22 @@ absl::Status CheckRole(const Route& route, const Identity& caller) {
   return absl::PermissionDeniedError(absl::StrCat(
       route.descriptor->name(), " needs the role ", absl::StrJoin(roles, " or ", name),
       ", and the certificate of ", caller.name, " has the role ", RoleName(caller.role)));
+}
+
+absl::Status NoRoom() {
+  return absl::ResourceExhaustedError(
+      "this caller's open calls and unread answers would take up more than 64 MiB");
+}
+
+std::shared_ptr<Footprint> FootprintOf(Server::Running& server, const std::string& account) {
+  std::shared_ptr<Footprint> footprint = server.footprints[account].lock();
+  if (footprint) return footprint;
+  footprint.reset(new Footprint, [&server, account](const Footprint* unused) {
+    server.footprints.erase(account);
+    delete unused;
+  });
+  server.footprints[account] = footprint;
+  return footprint;
 }
 
 // Each pending operation holds a reference, so the call lives until gRPC is done with it.
@@ -173,7 +199,7 @@ class CallImpl : public ServerCall, public std::enable_shared_from_this<CallImpl
 
   void Write(const Message& response) override {
     if (!open()) return;
-    outbox_.push_back(Encode(response));
+    Enqueue(Encode(response));
     SendNext();
   }
 
@@ -192,12 +218,33 @@ class CallImpl : public ServerCall, public std::enable_shared_from_this<CallImpl
 
   void Reply(const Message& response) override {
     if (!open()) return;
-    outbox_.push_back(Encode(response));
-    Finish(absl::OkStatus());
+    const grpc::ByteBuffer encoded = Encode(response);
+    const size_t reserved = std::exchange(held_, 0);
+    if (footprint_) footprint_->Remove(reserved);
+    const absl::Status fits =
+        encoded.Length() <= reserved ? absl::OkStatus() : CheckRoom(encoded.Length());
+    if (fits.ok()) Enqueue(encoded);
+    Finish(fits);
   }
 
   void Abort() override {
     if (!std::exchange(broken_, true)) context_.TryCancel();
+  }
+
+  const std::string& account() const override { return account_; }
+
+  size_t room() const override { return footprint_ ? footprint_->room() : Footprint::kMostBytes; }
+
+  absl::Status Hold(size_t bytes) override {
+    if (!footprint_ || !open()) return absl::OkStatus();
+    RETURN_IF_ERROR(CheckRoom(bytes));
+    // The little room that is always there must not add up, a piece at a time.
+    if (room() == Footprint::kSmall && !unlimited() && ++holds_without_room_ > kHoldsWithoutRoom) {
+      return NoRoom();
+    }
+    held_ += bytes;
+    footprint_->Add(bytes);
+    return absl::OkStatus();
   }
 
   size_t backlog() const override { return outbox_.size() + (sending_ ? 1 : 0); }
@@ -211,17 +258,44 @@ class CallImpl : public ServerCall, public std::enable_shared_from_this<CallImpl
 
   bool open() const { return !broken_ && !status_; }
 
+  // Heartbeats and the like, and an admin's cancels.
+  bool unlimited() const { return route_.rule->urgent && caller_.role != Role::kUser; }
+
+  absl::Status CheckGate() const {
+    return route_.rule->past_gate ? absl::OkStatus() : server_.gate();
+  }
+
+  absl::Status CheckRoom(size_t bytes) const {
+    return unlimited() || bytes <= room() ? absl::OkStatus() : NoRoom();
+  }
+
+  void Enqueue(const grpc::ByteBuffer& response) {
+    outbox_.push_back(response);
+    unsent_ += response.Length();
+    if (footprint_) footprint_->Add(response.Length());
+  }
+
   void OnArrived(bool ok) {
     if (!ok) return;
     AwaitNext(server_, route_);
     if (!open()) return;
     if (const absl::Status status = Admit(); !status.ok()) return Finish(status);
     server_.open_calls.insert(this);
-    stream_.Read(&inbox_, Then(&CallImpl::OnRead));
+    if (unlimited() || route_.descriptor->client_streaming()) return Read();
+    footprint_->AwaitTurnToRead([weak = weak_from_this()](Subscription turn) {
+      const std::shared_ptr<CallImpl> self = weak.lock();
+      if (!self || !self->open()) return;
+      self->turn_ = std::move(turn);
+      self->timer_ =
+          self->server_.loop.After(kTimeToSendRequest, [call = self.get()] { call->Abort(); });
+      self->Read();
+    });
   }
 
+  void Read() { stream_.Read(&inbox_, Then(&CallImpl::OnRead)); }
+
   absl::Status Admit() {
-    RETURN_IF_ERROR(server_.gate());
+    RETURN_IF_ERROR(CheckGate());
     if (server_.callers == Server::Callers::kStrangers) {
       caller_ = {Role::kStranger, caller_host()};
     } else {
@@ -229,43 +303,67 @@ class CallImpl : public ServerCall, public std::enable_shared_from_this<CallImpl
     }
     if (server_.vet) RETURN_IF_ERROR(server_.vet(caller_));
     RETURN_IF_ERROR(CheckRole(route_, caller_));
-    const bool urgent = route_.rule->urgent;
-    if (urgent && caller_.role != Role::kUser) return absl::OkStatus();
-    // A user's cancels have an allowance that its other calls cannot use up.
-    ASSIGN_OR_RETURN(share_,
-                     server_.quota.Admit((urgent ? "urgent " : "") + caller_.holder(), BootNow()));
+    // A caller's cancels have an allowance that its other calls cannot use up.
+    account_ = (route_.rule->urgent ? "urgent " : "") + caller_.holder();
+    if (!unlimited()) {
+      ASSIGN_OR_RETURN(share_, server_.quota.Admit(account_, BootNow()));
+    }
+    if (!from_agent()) footprint_ = FootprintOf(server_, account_);
     return absl::OkStatus();
   }
 
+  bool from_agent() const { return route_.rule->urgent && caller_.role == Role::kNode; }
+
   void OnRead(bool ok) {
-    if (!open()) return;
+    timer_ = {};
+    const bool streaming = route_.descriptor->client_streaming();
+    const size_t largest = streaming ? kLargestSmallRequest : kLargestRequest;
     if (!ok) {
-      const bool streaming = route_.descriptor->client_streaming();
-      return Finish(streaming ? absl::OkStatus() : Invalid("the call has no request"));
+      Finish(streaming ? absl::OkStatus() : Invalid("the call has no request"));
+    } else if (!from_agent() && inbox_.Length() > largest) {
+      Finish(absl::ResourceExhaustedError(
+          absl::StrCat("the request is larger than ", streaming ? "16 KiB" : "8 MiB")));
     }
-    if (caller_.role != Role::kNode && inbox_.Length() > kLargestRequest) {
-      return Finish(absl::ResourceExhaustedError("the request is larger than 8 MiB"));
-    }
-    const bool urgent = route_.rule->urgent;
-    if (urgent && caller_.role != Role::kUser) return HandleRequest();
-    (urgent ? server_.users_cancels : server_.ordinary).Add([self = shared_from_this()] {
-      self->HandleRequest();
-    });
+    if (!open() || unlimited()) return HandleRequest();
+    (route_.rule->urgent ? server_.users_cancels : server_.ordinary)
+        .Add([self = shared_from_this()] { self->HandleRequest(); });
   }
 
   void HandleRequest() {
-    if (!open()) return;
-    if (const absl::Status shut = server_.gate(); !shut.ok()) return Finish(shut);
+    const size_t bytes = inbox_.Length();
+    const absl::Status status = open() ? RunHandler() : absl::OkStatus();
+    inbox_.Clear();
+    if (!status.ok()) Finish(status);
+    if (!route_.descriptor->client_streaming()) return EndTurn(bytes);
+    // A client that does not read its answers gets to send no more requests.
+    read_when_drained_ = !from_agent() && sending_;
+    if (open() && !read_when_drained_) Read();
+  }
+
+  absl::Status RunHandler() {
+    RETURN_IF_ERROR(CheckGate());
+    // The certificate may have been revoked since the call began.
+    if (server_.vet && !unlimited()) RETURN_IF_ERROR(server_.vet(caller_));
     const std::unique_ptr<Message> request(route_.method.prototype->New());
     if (!Decode(inbox_, *request)) {
-      return Finish(Invalid("the request is not a valid ", request->GetTypeName()));
+      return Invalid("the request is not a valid ", request->GetTypeName());
     }
     inbox_.Clear();
-    const absl::Status status = route_.method.handler(shared_from_this(), *request);
-    if (!status.ok()) return Finish(status);
-    if (route_.descriptor->client_streaming() && open()) {
-      stream_.Read(&inbox_, Then(&CallImpl::OnRead));
+    if (!from_agent()) {
+      // Fields that this release does not know would be stored and sent on, past every limit.
+      request->DiscardUnknownFields();
+      if (!route_.descriptor->client_streaming()) RETURN_IF_ERROR(Hold(request->SpaceUsedLong()));
     }
+    return route_.method.handler(shared_from_this(), *request);
+  }
+
+  void EndTurn(size_t bytes_read) {
+    if (bytes_read <= Footprint::kSmall) {
+      turn_ = {};
+      return;
+    }
+    timer_ = server_.loop.After(absl::Seconds(bytes_read) / kReadBytesPerSecond,
+                                [self = shared_from_this()] { self->turn_ = {}; });
   }
 
   void SendNext() {
@@ -274,6 +372,7 @@ class CallImpl : public ServerCall, public std::enable_shared_from_this<CallImpl
     if (outbox_.empty()) return stream_.Finish(*status_, Then(&CallImpl::OnFinished));
     const grpc::ByteBuffer next = outbox_.front();
     outbox_.pop_front();
+    being_sent_ = next.Length();
     if (outbox_.empty() && status_ && status_->ok()) {
       stream_.WriteAndFinish(next, {}, *status_, Then(&CallImpl::OnFinished));
     } else {
@@ -283,9 +382,13 @@ class CallImpl : public ServerCall, public std::enable_shared_from_this<CallImpl
 
   void OnSent(bool ok) {
     sending_ = false;
+    unsent_ -= being_sent_;
+    if (footprint_) footprint_->Remove(being_sent_);
     if (!ok) Abort();
     SendNext();
-    if (open() && !sending_ && on_drained_) on_drained_();
+    if (!open() || sending_) return;
+    if (std::exchange(read_when_drained_, false)) Read();
+    if (on_drained_) on_drained_();
   }
 
   void OnFinished(bool /*ok*/) { broken_ = true; }
@@ -294,6 +397,7 @@ class CallImpl : public ServerCall, public std::enable_shared_from_this<CallImpl
     broken_ = true;
     server_.open_calls.erase(this);
     share_ = {};
+    if (footprint_) std::exchange(footprint_, nullptr)->Remove(held_ + unsent_);
     outbox_.clear();
     on_drained_ = nullptr;
     if (const Task task = std::exchange(on_ended_, nullptr)) task();
@@ -304,7 +408,17 @@ class CallImpl : public ServerCall, public std::enable_shared_from_this<CallImpl
   grpc::ServerContext context_;
   Stream stream_{&context_};
   Identity caller_{};
+  std::string account_;
   Subscription share_;
+  // Null for an agent's urgent calls, and once the call has ended.
+  std::shared_ptr<Footprint> footprint_;
+  size_t held_ = 0;
+  int holds_without_room_ = 0;
+  size_t unsent_ = 0;
+  size_t being_sent_ = 0;
+  Subscription turn_;
+  Subscription timer_;
+  bool read_when_drained_ = false;
   grpc::ByteBuffer inbox_;
   std::deque<grpc::ByteBuffer> outbox_;
   std::optional<grpc::Status> status_;
@@ -329,18 +443,9 @@ absl::StatusOr<std::shared_ptr<grpc::ServerCredentials>> CredentialsFrom(const T
   return grpc::experimental::TlsServerCredentials(options);
 }
 
-// Reflection registers itself with every server.
-class NoPlugins : public grpc::ServerBuilderOption {
-  void UpdateArguments(grpc::ChannelArguments* /*arguments*/) override {}
-  void UpdatePlugins(std::vector<std::unique_ptr<grpc::ServerBuilderPlugin>>* plugins) override {
-    plugins->clear();
-  }
-};
-
 void Configure(grpc::ServerBuilder& builder, bool mutual) {
-  builder.SetMaxReceiveMessageSize(mutual ? kMaxMessageBytes : kLargestStrangersRequest);
+  builder.SetMaxReceiveMessageSize(mutual ? kLargestAgentsRequest : kLargestSmallRequest);
   if (!mutual) {
-    builder.SetOption(std::make_unique<NoPlugins>());
     builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, 4);
     builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, 10'000);
     builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_AGE_MS, 10'000);
@@ -364,8 +469,6 @@ absl::StatusOr<Runtime*> Server::Start(const std::string& address, const TlsFile
                                        Callers callers) {
   const bool mutual = callers == Callers::kCertified;
   Runtime::SilenceLibraryLog();
-  grpc::EnableDefaultHealthCheckService(mutual);
-  grpc::reflection::InitProtoReflectionServerBuilderPlugin();
   grpc::ServerBuilder builder;
   ASSIGN_OR_RETURN(const auto credentials, CredentialsFrom(tls, mutual));
   builder.AddListeningPort(address, credentials);
@@ -374,6 +477,8 @@ absl::StatusOr<Runtime*> Server::Start(const std::string& address, const TlsFile
 
   Running& running = *running_;
   running.callers = callers;
+  running.facts.serving = [&running] { return running.gate().ok(); };
+  if (mutual) ServeHealthAndReflection(*this, running.facts);
   for (Method& method : methods_) {
     const auto& descriptor = MethodFor(*method.prototype->GetDescriptor());
     Service& service = running.services[std::string(descriptor.service()->full_name())];
@@ -382,14 +487,16 @@ absl::StatusOr<Runtime*> Server::Start(const std::string& address, const TlsFile
     running.routes.push_back(
         {std::move(method), &descriptor, &rule, &service, service.Add(descriptor), queue.get()});
   }
-  for (auto& [name, service] : running.services) builder.RegisterService(&service);
+  for (auto& [name, service] : running.services) {
+    builder.RegisterService(&service);
+    running.facts.services.insert(name);
+  }
 
   running.server = builder.BuildAndStart();
   if (!running.server) {
     return absl::UnavailableError(absl::StrCat(
         "cannot listen on ", address, "; is the port in use, or the address another machine's?"));
   }
-  if (mutual) UpdateHealth();
   for (const Route& route : running.routes) {
     for (int i = 0; i < kAwaitedCalls; ++i) CallImpl::AwaitNext(running, route);
   }
@@ -399,10 +506,8 @@ absl::StatusOr<Runtime*> Server::Start(const std::string& address, const TlsFile
 void Server::set_gate(std::function<absl::Status()> gate) { running_->gate = std::move(gate); }
 
 void Server::UpdateHealth() {
-  grpc::HealthCheckServiceInterface& health = *running_->server->GetHealthCheckService();
-  const bool serving = running_->gate().ok();
-  health.SetServingStatus("", serving);
-  for (const auto& [name, service] : running_->services) health.SetServingStatus(name, serving);
+  if (running_->vet) VetAgain();
+  running_->facts.health_watchers.Notify();
 }
 
 void Server::VetAgain() {

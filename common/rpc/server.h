@@ -27,13 +27,23 @@ class ServerCall {
   // Until the caller's deadline, which may be infinite.
   virtual absl::Duration time_left() const = 0;
 
+  // Never refuses, so whoever writes many responses has to mind the backlog.
   virtual void Write(const Message& response) = 0;
   // Ends the call after what has been written.
   virtual void Finish(const absl::Status& status) = 0;
-  // The last response, and OK.
+  // The last response, and OK. It is RESOURCE_EXHAUSTED instead if the account has no room for it.
   virtual void Reply(const Message& response) = 0;
   // Ends the call at once, and drops what has not been sent.
   virtual void Abort() = 0;
+
+  // Names the calls that share their limits with this one: those of the same caller, with its
+  // urgent ones apart.
+  virtual const std::string& account() const = 0;
+  // How many more bytes the account's calls may take up. It is never less than 32 KiB.
+  virtual size_t room() const = 0;
+  // Counts memory that is kept for this call against its account, until the call is answered.
+  // RESOURCE_EXHAUSTED if there is no room for it.
+  virtual absl::Status Hold(size_t bytes) = 0;
 
   // Responses that the transport has yet to take.
   virtual size_t backlog() const = 0;
@@ -78,9 +88,10 @@ class Server {
   absl::StatusOr<Runtime*> Start(const std::string& address, const TlsFiles& tls,
                                  Callers callers = Callers::kCertified);
 
-  // While `gate` fails, every call is refused with its error. Set it before Start.
+  // While `gate` fails, calls are refused with its error, and health is NOT_SERVING. Set it before
+  // Start.
   void set_gate(std::function<absl::Status()> gate);
-  // Has the health service say what the gate says now.
+  // Tells those who watch the server's health what the gate says now.
   void UpdateHealth();
 
   // Ends the open calls of those who no longer pass the vetting.

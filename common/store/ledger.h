@@ -34,16 +34,20 @@ class Ledger {
   std::map<std::string, Item>& at_hand() { return at_hand_; }
   const std::map<std::string, Item>& at_hand() const { return at_hand_; }
 
+  // The packed size of the items that were taken off the shelf, and are not back on it yet.
+  size_t bytes_off_shelf() const { return bytes_off_shelf_; }
+
   // Shelves what is finished now and was the last time round too, but only as much as is done
   // quickly. True if it stopped short; the next call goes on from there.
   template <typename Predicate>
   bool Shelve(Predicate is_finished) {
     constexpr size_t kMostChanged = 64;
-    constexpr size_t kMostBytes = size_t{1} << 20;
+    // It grows with what has been looked up, or look-ups could bring back the whole history.
+    const size_t most_bytes = (size_t{1} << 20) + bytes_off_shelf_ / 8;
     Shelf::Entries changed;
     size_t bytes = 0;
     auto next = at_hand_.lower_bound(resume_at_);
-    while (next != at_hand_.end() && changed.size() < kMostChanged && bytes < kMostBytes) {
+    while (next != at_hand_.end() && changed.size() < kMostChanged && bytes < most_bytes) {
       const auto& [id, item] = *next;
       if (!is_finished(item) || seen_finished_.insert(id).second) {
         ++next;
@@ -52,6 +56,7 @@ class Ledger {
       Shelf::Entry entry = item.Pack();
       bytes += entry.value.size();
       const auto shelved = as_shelved_.extract(id);
+      if (!shelved.empty()) bytes_off_shelf_ -= shelved.mapped().size();
       if (shelved.empty() || shelved.mapped() != entry.value) changed[id] = std::move(entry);
       seen_finished_.erase(id);
       next = at_hand_.erase(next);
@@ -94,6 +99,7 @@ class Ledger {
     if (const auto found = at_hand_.find(id); found != at_hand_.end()) return &found->second;
     std::optional<std::string> value = shelf_.Find(id);
     if (!value) return nullptr;
+    bytes_off_shelf_ += value->size();
     return &at_hand_.emplace(id, Item::Unpack(as_shelved_[id] = *std::move(value))).first->second;
   }
 
@@ -108,6 +114,7 @@ class Ledger {
   Shelf shelf_;
   // Of the items that were taken off the shelf. One that was only read is not compressed again.
   mutable std::map<std::string, std::string> as_shelved_;
+  mutable size_t bytes_off_shelf_ = 0;
   std::set<std::string> seen_finished_;
   std::string resume_at_;
 };

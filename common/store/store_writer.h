@@ -18,6 +18,10 @@ class StoreWriter {
   StoreWriter(EventLoop& loop, std::unique_ptr<Store> store)
       : loop_(loop), store_(std::move(store)) {}
 
+  // For a store that is opened later, when the machine may have no thread left to give.
+  explicit StoreWriter(EventLoop& loop) : loop_(loop) {}
+  void Open(std::unique_ptr<Store> store) { store_ = std::move(store); }
+
   // `done` runs on the loop.
   void Write(Changes changes, Done done) {
     worker_.Submit([this, changes = std::move(changes), done = std::move(done)] {

@@ -1,6 +1,7 @@
 // The public API: each function adds the handlers of some methods to the server.
 #pragma once
 
+#include "common/jobs/abridge.h"
 #include "common/jobs/outcome.h"
 #include "common/rpc/server.h"
 #include "head/core/jobs.h"
@@ -34,6 +35,15 @@ inline v1::Job ShowJob(const rpc::Call& call, const State& state, const Job& job
   return view;
 }
 
+inline size_t RoomForAnswer(const rpc::Call& call) {
+  return std::min(call->room(), kUsualAnswerBytes);
+}
+
+// For the answer to a change, which must not fail for its size once the change is made.
+inline v1::Job ShowChangedJob(const rpc::Call& call, const State& state, const Job& job) {
+  return FitJob(ShowJob(call, state, job), RoomForAnswer(call));
+}
+
 // The head drives a Kubernetes Job with its own rights, which a user does not get to borrow.
 inline absl::Status CheckMayHold(const rpc::Call& call, const Repeated<v1::Resource>& resources) {
   for (const v1::Resource& resource : resources) {
@@ -44,22 +54,35 @@ inline absl::Status CheckMayHold(const rpc::Call& call, const Repeated<v1::Resou
   return absl::OkStatus();
 }
 
+// A response may have to wait for the store, and counts against its caller meanwhile.
+template <typename Response, typename Send>
+Driver::Sender Keeping(const rpc::Call& call, Response response, Send send) {
+  if (const absl::Status full = call->Hold(response.ByteSizeLong()); !full.ok()) {
+    return [call, full](const absl::Status& /*stored*/) { call->Finish(full); };
+  }
+  return [kept = std::make_shared<Response>(std::move(response)),
+          send = std::move(send)](const absl::Status& stored) { send(*kept, stored); };
+}
+
 // Sends `response` if the change behind it was stored, and otherwise an error that begins with
 // `consequence`.
 template <typename Response>
 Driver::Sender ReplyIfStored(const rpc::Call& call, Response response, const char* consequence) {
-  return [call, response = std::move(response), consequence](const absl::Status& stored) {
-    if (stored.ok()) return call->Reply(response);
-    call->Finish(
-        WithReason(absl::UnavailableError(absl::StrCat(consequence, ": ", stored.message())),
-                   reason::kStoreFailed));
-  };
+  return Keeping(call, std::move(response),
+                 [call, consequence](const Response& kept, const absl::Status& stored) {
+                   if (stored.ok()) return call->Reply(kept);
+                   call->Finish(WithReason(
+                       absl::UnavailableError(absl::StrCat(consequence, ": ", stored.message())),
+                       reason::kStoreFailed));
+                 });
 }
 
 // For reads, which a failing store does not stop.
 template <typename Response>
 Driver::Sender ReplyAnyway(const rpc::Call& call, Response response) {
-  return [call, response = std::move(response)](const absl::Status&) { call->Reply(response); };
+  return Keeping(
+      call, std::move(response),
+      [call](const Response& kept, const absl::Status& /*stored*/) { call->Reply(kept); });
 }
 
 // Answers as soon as the store allows.

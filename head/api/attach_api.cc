@@ -115,7 +115,7 @@ class Attaching : public std::enable_shared_from_this<Attaching> {
                   "it is safe to try again"));
     }
     v1::AttachResourcesResponse response;
-    *response.mutable_job() = ShowJob(call_, state, job());
+    *response.mutable_job() = ShowChangedJob(call_, state, job());
     FailOn(AnswerNow(driver_, call_, ReplyIfStored(call_, response, kNotStored)));
   }
 
@@ -144,6 +144,8 @@ absl::Status HandleAttach(Driver& driver, const rpc::Call& call,
     }
   }
   ASSIGN_OR_RETURN(AttachPlan plan, PlanAttach(driver.state(), request));
+  // Each node is sent the resources.
+  RETURN_IF_ERROR(call->Hold(plan.nodes.size() * plan.for_parts.SpaceUsedExcludingSelfLong()));
   const auto attaching = std::make_shared<Attaching>(driver, call, request, std::move(plan));
   call->OnEnded([attaching] {});  // Keeps it for as long as the call lasts.
   attaching->PinNext();

@@ -11,25 +11,24 @@ class EventStream {
  public:
   EventStream(const State& state, rpc::Call call, v1::StreamEventsRequest request)
       : state_(state), call_(std::move(call)), request_(std::move(request)) {
-    sent_ = request_.after_sequence() == 0 ? oldest() - 1 : request_.after_sequence();
+    sent_ = request_.after_sequence();
+    history_end_ = request_.after_sequence() == 0 ? newest() : INT64_MIN;
     last_ = request_.follow() ? INT64_MAX : newest();
   }
 
   void SendMore() {
-    if (sent_ < oldest() - 1 || sent_ > newest()) {
+    if (sent_ < history_end_ && !SendOlderEvents()) return;
+    if (sent_ != last_ && (sent_ < oldest() - 1 || sent_ > newest())) {
       return call_->Finish(absl::OutOfRangeError(absl::StrCat(
           "the head has the events ", oldest(), " to ", newest(), ", not those after ", sent_)));
     }
-    for (; sent_ < std::min(last_, newest()) && call_->backlog() < kMaxBacklog; ++sent_) {
+    for (; sent_ < std::min(last_, newest()) && HasRoom(); ++sent_) {
       const LoggedEvent& next = state_.events[sent_ + 1 - oldest()];
       if (!state_.journal.Stored(next.revision)) {
         if (!request_.follow() && state_.journal.Settled(next.revision)) last_ = sent_;
         break;
       }
-      if (!Matches(next.event)) continue;
-      v1::StreamEventsResponse response;
-      *response.mutable_event() = next.event;
-      call_->Write(response);
+      SendIfWanted(next.event);
     }
     if (sent_ == last_) call_->Finish(absl::OkStatus());
   }
@@ -40,6 +39,34 @@ class EventStream {
   int64_t oldest() const { return state_.events.empty() ? 1 : state_.events[0].event.sequence(); }
   int64_t newest() const { return oldest() + static_cast<int64_t>(state_.events.size()) - 1; }
 
+  bool HasRoom() const { return call_->backlog() < kMaxBacklog; }
+
+  // False if there are more to come.
+  bool SendOlderEvents() {
+    const std::map<int64_t, v1::Event>& older = state_.older_events.by_sequence();
+    for (auto next = older.upper_bound(sent_); next != older.end() && next->first <= history_end_;
+         ++next) {
+      if (!HasRoom()) return false;
+      if (!state_.journal.Stored(state_.older_events_revision)) {
+        if (request_.follow() || !state_.journal.Settled(state_.older_events_revision))
+          return false;
+        last_ = history_end_ = sent_;
+        return true;
+      }
+      SendIfWanted(next->second);
+      sent_ = next->first;
+    }
+    sent_ = std::max(sent_, std::min(oldest() - 1, history_end_));
+    return true;
+  }
+
+  void SendIfWanted(const v1::Event& event) {
+    if (!Matches(event)) return;
+    v1::StreamEventsResponse response;
+    *response.mutable_event() = event;
+    call_->Write(response);
+  }
+
   bool Matches(const v1::Event& event) const {
     return (request_.job_id().empty() || request_.job_id() == event.job_id()) &&
            (request_.node_set().empty() || request_.node_set() == event.node_set());
@@ -49,6 +76,8 @@ class EventStream {
   rpc::Call call_;
   v1::StreamEventsRequest request_;
   int64_t sent_ = 0;
+  // Up to here the reader has asked for whatever is kept, so a gap is no error.
+  int64_t history_end_ = 0;
   int64_t last_ = 0;
 };
 

@@ -52,6 +52,9 @@ class HolderQuery {
     const auto done = [this, node](const absl::StatusOr<wire::Answer>& answer) {
       v1::ListHoldersResponse& of_node = answers_[node];
       if (answer.ok() && answer->has_holders()) {
+        if (const absl::Status full = call_->Hold(answer->ByteSizeLong()); !full.ok()) {
+          return call_->Finish(full);
+        }
         of_node = answer->holders();
       } else {
         (*of_node.mutable_errors())[node] =
@@ -65,13 +68,31 @@ class HolderQuery {
   void ReplyIfDone() {
     if (answers_.size() < questions_.size()) return;
     // Each agent speaks only for its own node.
+    size_t bytes = 0;
     for (const auto& [node, answer] : answers_) {
+      for (const auto& error : answer.errors()) (*response_.mutable_errors())[node] = error.second;
       for (const v1::Holder& holder : answer.holders()) {
+        bytes += holder.ByteSizeLong() + node.size();
+        if (bytes > 3 * kPageBytes) {
+          (*response_.mutable_errors())[node] = "it has too many holders to list them all";
+          break;
+        }
         (*response_.add_holders() = holder).set_node(node);
       }
-      for (const auto& error : answer.errors()) (*response_.mutable_errors())[node] = error.second;
+      if (bytes >= kPageBytes) {
+        EndPageAfter(node);
+        break;
+      }
     }
     call_->Reply(response_);
+  }
+
+  void EndPageAfter(const std::string& node) {
+    response_.set_next_page_token(PageTokenAfter(node));
+    StringMap& errors = *response_.mutable_errors();
+    for (auto entry = errors.begin(); entry != errors.end();) {
+      entry = entry->first > node ? errors.erase(entry) : std::next(entry);
+    }
   }
 
   Driver& driver_;

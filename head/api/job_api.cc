@@ -11,11 +11,15 @@ namespace {
 
 using JobIds = std::vector<std::string>;
 
+// One wait may always take this much off the shelf, and more while there is room for it.
+constexpr size_t kShelvedBytesPerWait = size_t{8} << 20;
+constexpr size_t kMostBytesOffShelf = size_t{256} << 20;
+
 template <typename Response>
 absl::Status AnswerStart(Driver& driver, const rpc::Call& call, absl::StatusOr<const Job*> job) {
   RETURN_IF_ERROR(job.status());
   Response response;
-  *response.mutable_job() = ShowJob(call, driver.state(), **job);
+  *response.mutable_job() = ShowChangedJob(call, driver.state(), **job);
   const Driver::Sender send = ReplyIfStored(
       call, response,
       driver.leadership() == nullptr
@@ -50,20 +54,25 @@ absl::Status HandleRun(Driver& driver, const rpc::Call& call, v1::RunJobRequest 
       driver, call, RunJob(driver.state(), caller.name, request, ReachOf(call)));
 }
 
+// This runs in every round of the loop, so it begins with the job that was not over the last time.
 std::function<bool()> AllOver(const State& state, JobIds ids, bool or_stalled) {
-  return [&state, ids = std::move(ids), or_stalled] {
-    return std::all_of(ids.begin(), ids.end(), [&](const std::string& id) {
-      const Job* job = Find(state.jobs.at_hand(), id);
-      if (job == nullptr) return true;
-      return or_stalled ? IsFinalOrStalled(state, *job) : IsFinal(job->record.job().state());
-    });
+  return [&state, ids = std::move(ids), or_stalled, next = size_t{0}]() mutable {
+    for (size_t left = ids.size(); left > 0; --left, next = (next + 1) % ids.size()) {
+      const Job* job = Find(state.jobs.at_hand(), ids[next]);
+      if (job == nullptr) continue;
+      if (!(or_stalled ? IsFinalOrStalled(state, *job) : IsFinal(job->record.job().state()))) {
+        return false;
+      }
+    }
+    return true;
   };
 }
 
 template <typename Response>
 Response WithJobs(const rpc::Call& call, const State& state, const JobIds& ids) {
   Response response;
-  for (const std::string& id : ids) *response.add_jobs() = ShowJob(call, state, state.jobs.at(id));
+  JobPacker packer(*response.mutable_jobs(), RoomForAnswer(call));
+  for (const std::string& id : ids) packer.Add(ShowJob(call, state, state.jobs.at(id)));
   return response;
 }
 
@@ -78,17 +87,24 @@ absl::Status HandleCancel(Driver& driver, const rpc::Call& call,
     auto response = WithJobs<v1::CancelJobsResponse>(call, state, cancelled.job_ids);
     for (const std::string& id : cancelled.unknown_ids) response.add_not_found_job_ids(id);
     for (const std::string& node : cancelled.unsearched_nodes) response.add_unsearched_nodes(node);
-    return [call, response = std::move(response), cancelled,
-            dry_run](const absl::Status& stored) mutable {
-      if (cancelled.job_ids.empty() && !cancelled.unknown_ids.empty()) {
-        if (!stored.ok() && !dry_run) return call->Finish(TombstonesNotStored(stored.message()));
-        return call->Finish(NoSuchJobs(cancelled.unknown_ids, cancelled.unsearched_nodes));
-      }
-      response.set_store_error(MessageOf(stored));
-      call->Reply(response);
-    };
+    return Keeping(
+        call, std::move(response),
+        [call, cancelled, dry_run](v1::CancelJobsResponse& kept, const absl::Status& stored) {
+          if (cancelled.job_ids.empty() && !cancelled.unknown_ids.empty()) {
+            if (!stored.ok() && !dry_run)
+              return call->Finish(TombstonesNotStored(stored.message()));
+            return call->Finish(NoSuchJobs(cancelled.unknown_ids, cancelled.unsearched_nodes));
+          }
+          kept.set_store_error(MessageOf(stored));
+          call->Reply(kept);
+        });
   };
-  driver.Answer(call, request.dry_run() ? absl::ZeroDuration() : timeout,
+  // The ids that a selector has matched were no part of the request. Without room to keep them, the
+  // caller gets the state of its jobs at once.
+  size_t id_bytes = 0;
+  for (const std::string& id : cancelled.job_ids) id_bytes += sizeof(std::string) + id.size();
+  const bool waits = !request.dry_run() && call->Hold(id_bytes).ok();
+  driver.Answer(call, waits ? timeout : absl::ZeroDuration(),
                 AllOver(state, cancelled.job_ids, request.return_when_stalled()), respond);
   return absl::OkStatus();
 }
@@ -97,7 +113,15 @@ absl::Status HandleWait(Driver& driver, const rpc::Call& call, const v1::WaitJob
   ASSIGN_OR_RETURN(const absl::Duration timeout, CheckTimeout(request, call->time_left()));
   ASSIGN_OR_RETURN(const std::vector<std::string> ids, CheckJobIds(request.job_ids()));
   const State& state = driver.state();
-  for (const std::string& id : ids) RETURN_IF_ERROR(FindJob(state, id).status());
+  const size_t most_off_shelf =
+      std::max(state.jobs.bytes_off_shelf() + kShelvedBytesPerWait, kMostBytesOffShelf);
+  for (const std::string& id : ids) {
+    if (state.jobs.bytes_off_shelf() > most_off_shelf) {
+      return absl::ResourceExhaustedError(
+          "too many finished jobs are being looked at; try again, or wait for fewer at once");
+    }
+    RETURN_IF_ERROR(FindJob(state, id).status());
+  }
   driver.Answer(call, timeout, AllOver(state, ids, request.return_when_stalled()),
                 [&state, call, ids] {
                   return ReplyAnyway(call, WithJobs<v1::WaitJobsResponse>(call, state, ids));
@@ -109,7 +133,7 @@ absl::StatusOr<v1::GetJobResponse> GetJob(const rpc::Call& call, const State& st
                                           const v1::GetJobRequest& request) {
   ASSIGN_OR_RETURN(const Job* job, FindJob(state, request.job_id()));
   v1::GetJobResponse response;
-  *response.mutable_job() = ShowJob(call, state, *job);
+  *response.mutable_job() = FitJob(ShowJob(call, state, *job), kLargestAnswerBytes);
   return response;
 }
 

@@ -12,6 +12,8 @@ namespace {
 constexpr absl::Duration kReadTimeout = absl::Seconds(10);
 constexpr absl::Duration kRetryDelay = absl::Milliseconds(250);
 constexpr size_t kMaxBacklog = 16;
+// With its question to the agent.
+constexpr size_t kBytesPerCursor = 256;
 
 // Pulls output from agents one chunk at a time for each stream, and only as fast as the caller
 // reads, so that logs cannot crowd out heartbeats or fill the head's memory.
@@ -26,8 +28,10 @@ class LogStream {
   }
 
   void AskMore() {
-    for (; !ready_.empty() && call_->backlog() < kMaxBacklog; ready_.pop_front())
+    for (; !ready_.empty() && call_->backlog() + expected_ < kMaxBacklog; ready_.pop_front()) {
+      if (ready_.front()->has_more) ++expected_;
       Ask(*ready_.front());
+    }
     if (open_ == 0) call_->Finish(absl::OkStatus());
   }
 
@@ -36,6 +40,8 @@ class LogStream {
     v1::LogPosition position;
     // Without `follow`, where the output ended when it was first read.
     std::optional<int64_t> end;
+    // The agent is known to have output at that position.
+    bool has_more = false;
     Subscription pending;
   };
 
@@ -60,12 +66,22 @@ class LogStream {
     question.mutable_log()->set_job_id(job_id_);
     *question.mutable_log()->mutable_position() = cursor.position;
     question.mutable_log()->set_wait(wait);
+    // An agent that hangs must not keep the turn of one whose output is expected.
+    const absl::Duration timeout = wait && !cursor.has_more ? kNever : kReadTimeout;
     cursor.pending =
-        driver_.Ask(cursor.position.node(), question, wait ? kNever : kReadTimeout,
+        driver_.Ask(cursor.position.node(), question, timeout,
                     [this, &cursor, wait](const auto& answer) { OnAnswer(cursor, wait, answer); });
   }
 
+  // Every node is asked until it is known which have output, so thousands may answer at once. What
+  // finds no room is dropped, and asked for again in its turn.
+  bool HasRoomFor(const wire::LogAnswer& chunk) const {
+    return call_->backlog() == 0 || chunk.data().size() < kBytesPerCursor ||
+           (call_->backlog() < 4 * kMaxBacklog && chunk.data().size() <= call_->room());
+  }
+
   void OnAnswer(Cursor& cursor, bool waited, const absl::StatusOr<wire::Answer>& answer) {
+    if (std::exchange(cursor.has_more, false)) --expected_;
     if (absl::IsUnavailable(answer.status()) && (waited || AgentIsDue(cursor))) {
       cursor.pending = driver_.loop().After(kRetryDelay, [this, &cursor] {
         ready_.push_back(&cursor);
@@ -79,12 +95,18 @@ class LogStream {
     if (!answer.ok()) {
       response.set_error(MessageOf(answer.status()));
       call_->Write(response);
-    } else if (const wire::LogAnswer& chunk = answer->log(); !chunk.data().empty()) {
+    } else if (const wire::LogAnswer& chunk = answer->log();
+               !chunk.data().empty() && !HasRoomFor(chunk)) {
+      cursor.has_more = true;
+      ready_.push_back(&cursor);
+      return;  // Asking goes on when the backlog has drained.
+    } else if (!chunk.data().empty()) {
       response.mutable_position()->set_offset(chunk.offset());
       response.set_data(chunk.data());
       call_->Write(response);
       cursor.position.set_offset(chunk.offset() + static_cast<int64_t>(chunk.data().size()));
       if (!cursor.end) cursor.end = chunk.end_offset();
+      cursor.has_more = cursor.position.offset() < chunk.end_offset();
       more = follow_ || cursor.position.offset() < *cursor.end;
     }
     if (more) {
@@ -102,6 +124,8 @@ class LogStream {
   std::deque<Cursor> cursors_;
   std::deque<Cursor*> ready_;
   size_t open_ = 0;
+  // Questions under way that are sure to bring output.
+  size_t expected_ = 0;
 };
 
 absl::Status HandleLogs(Driver& driver, const rpc::Call& call,
@@ -117,6 +141,7 @@ absl::Status HandleLogs(Driver& driver, const rpc::Call& call,
     offsets[{start.node(), start.stream()}] = start.offset();
   }
 
+  RETURN_IF_ERROR(call->Hold(2 * nodes.size() * kBytesPerCursor));
   auto stream = std::make_shared<LogStream>(driver, call, job->id(), request.follow());
   for (const std::string& node : nodes) {
     if (!job->parts.contains(node)) {

@@ -3,6 +3,7 @@
 #include "common/jobs/outcome.h"
 #include "head/core/epochs.h"
 #include "head/core/fallback.h"
+#include "head/core/jobs.h"
 #include "head/core/joins.h"
 #include "head/core/kubernetes.h"
 #include "head/core/messages.h"
@@ -64,6 +65,7 @@ void Tick(State& state) {
   }
   WatchKubernetes(state);
   RepeatAttestations(state);
+  TrimFinishedJobs(state);
   RetireJobs(state);
 }
 

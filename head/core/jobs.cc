@@ -1,6 +1,7 @@
 #include "head/core/jobs.h"
 
 #include "absl/strings/match.h"
+#include "common/jobs/abridge.h"
 #include "common/jobs/command.h"
 #include "common/jobs/outcome.h"
 #include "common/jobs/policy.h"
@@ -18,6 +19,11 @@ namespace allstop::head {
 namespace {
 
 constexpr size_t kMaxCommandBytes = 1 << 20;
+// An admin has no allowance, but the orders for one job are all in memory at once.
+constexpr size_t kHeaviestJob = size_t{1} << 30;
+constexpr size_t kTrimmedBytesPerTick = size_t{4} << 20;
+// Each is a write, and an unlimited number would delay everyone's answers.
+constexpr size_t kMostUnstoredTombstones = 5 * kTombstonesPerUser;
 // A cancel whose caller waits, and which is over within this time, shares a write with its result.
 constexpr absl::Duration kQuickCancel = absl::Milliseconds(5);
 
@@ -31,6 +37,7 @@ absl::StatusOr<CheckedSpec> CheckSpec(const v1::JobSpec& given) {
   v1::JobSpec& spec = checked.spec;
   ASSIGN_OR_RETURN(checked.nodes, ExpandHosts(given.nodes()));
   if (checked.nodes.empty()) return Invalid("a job needs at least one node");
+  spec.DiscardUnknownFields();
   spec.clear_nodes();
   spec.clear_num_nodes();
   spec.add_nodes(FoldHosts(checked.nodes));
@@ -120,10 +127,10 @@ absl::StatusOr<Job*> Create(State& state, const std::string& actor, const std::s
   Job& job = AddJob(state, *set, id, header);
   job.record.set_create_request_id(request_id);
   job.record.set_owner_only(reach == Reach::kOwnJobs);
-  Save(state, job);
   for (const std::string& name : checked.nodes) {
     AddPart(state, job, name, &state.nodes.at(name).record.incarnation());
   }
+  Save(state, job);
   AddEvent(state, {.kind = v1::Event::JOB_CREATED,
                    .job_id = id,
                    .node_set = set->name(),
@@ -151,14 +158,27 @@ absl::StatusOr<const Job*> Preview(State& state, const v1::CreateJobRequest& req
   return nullptr;
 }
 
-// Each canceller and reason is on record, also where the job was ending anyway.
+// Each canceller is on record with its first few reasons, also where the job was ending anyway.
 void Cancel(State& state, Job& job, const wire::Cancel& cancel) {
   if (IsFinal(job.record.job().state())) return;
   const v1::Cause& cause = cancel.cause();
-  const bool news = job.cancels.emplace(cause.actor(), cause.reason()).second;
+  const bool news =
+      job.event_counts[{v1::Event::JOB_CANCELLING, cause.actor()}] < kMostCancelEvents &&
+      job.cancels.emplace(cause.actor(), cause.reason()).second;
   if (!StopJob(state, job, cause, cancel.policy()) && news) {
     AddCauseEvent(state, job, v1::Event::JOB_CANCELLING, cause);
   }
+}
+
+absl::Status CheckMayBury(State& state, const std::string& user, size_t ids) {
+  if (ids > kTombstonesPerUser) {
+    return Invalid("a user can cancel at most ", kTombstonesPerUser, " unknown ids in one request");
+  }
+  UnstoredTombstones& unstored = state.unstored_tombstones[user];
+  if (state.journal.Stored(unstored.revision)) unstored.count = 0;
+  if (unstored.count + ids <= kMostUnstoredTombstones) return absl::OkStatus();
+  return absl::ResourceExhaustedError(
+      "this caller's earlier cancels of unknown ids are not stored yet; slow down");
 }
 
 void Bury(State& state, std::vector<std::string> ids, const wire::Cancel& cancel, Reach reach) {
@@ -169,6 +189,10 @@ void Bury(State& state, std::vector<std::string> ids, const wire::Cancel& cancel
     return !SaveTombstone(state, id, kept, reach == Reach::kOwnJobs ? actor : "");
   });
   if (ids.empty()) return;
+  if (reach == Reach::kOwnJobs) {
+    UnstoredTombstones& unstored = state.unstored_tombstones[actor];
+    unstored = {unstored.count + ids.size(), state.journal.latest()};
+  }
   // One event for all, or a single request could push every other out of the log.
   const std::string others = absl::StrCat("and ", Count(ids.size() - 1, "other id"), ": ");
   AddEvent(state, {.kind = v1::Event::UNKNOWN_ID_CANCELLED,
@@ -182,6 +206,36 @@ void Bury(State& state, std::vector<std::string> ids, const wire::Cancel& cancel
 absl::Status CheckReach(const Job& job, const std::string& actor, Reach reach) {
   const std::string& owner = job.record.job().owner();
   return reach == Reach::kAnyJob || owner == actor ? absl::OkStatus() : NotYours(job.id(), owner);
+}
+
+absl::Status CheckAllowance(const State& state, const std::string& owner, const std::string& id,
+                            size_t weight, Reach reach) {
+  const size_t most =
+      std::max(state.settings.job_bytes, reach == Reach::kAnyJob ? kHeaviestJob : 0);
+  if (weight > most) {
+    return Invalid("the command and the labels, once for each node, are larger than ", most >> 20U,
+                   " MiB");
+  }
+  if (reach == Reach::kAnyJob || state.allowances.OpenBytes(owner, id) + weight <= most) {
+    return absl::OkStatus();
+  }
+  return absl::ResourceExhaustedError(
+      absl::StrCat("the unfinished jobs of ", owner, " would take up more than ", most >> 20U,
+                   " MiB of the head; wait for some to end, or cancel them"));
+}
+
+void TrimFinishedJobs(State& state) {
+  for (size_t bytes = 0; bytes < kTrimmedBytesPerTick;) {
+    const std::optional<std::string> id = state.allowances.JobInExcess(state.settings.job_bytes);
+    if (!id) return;
+    Job& job = state.jobs.at(*id);
+    v1::Job& stored = *job.record.mutable_job();
+    bytes += stored.ByteSizeLong();
+    stored.clear_command();
+    DropBulk(*stored.mutable_spec());
+    stored.set_abridged(true);
+    Save(state, job);
+  }
 }
 
 absl::StatusOr<const Job*> PreviewCreateJob(State& state, const v1::CreateJobRequest& request) {
@@ -199,6 +253,8 @@ absl::StatusOr<const Job*> CreateJob(State& state, const std::string& actor,
     if (!CheckReach(*repeated, actor, reach).ok()) return Taken(repeated->id());
     return repeated;
   }
+  RETURN_IF_ERROR(CheckAllowance(state, actor, request.job_id(),
+                                 WeightOf(checked.spec, {}, checked.nodes.size()), reach));
   ASSIGN_OR_RETURN(Job * job,
                    Create(state, actor, request.job_id(), checked, request.request_id(), reach));
   return HoldStart(state, *job);
@@ -209,7 +265,8 @@ absl::StatusOr<const Job*> RunJob(State& state, const std::string& actor,
   RETURN_IF_ERROR(CheckIds(request.job_id(), request.request_id()));
   RETURN_IF_ERROR(CheckCommand(request.command()));
   Job* job = Find(state.jobs, request.job_id());
-  if (job != nullptr && (job->parts.empty() || !CheckReach(*job, actor, reach).ok())) {
+  if (job != nullptr && (job->parts.empty() || job->record.job().abridged() ||
+                         !CheckReach(*job, actor, reach).ok())) {
     return Taken(job->id());
   }
   Repeated<v1::Resource> kubernetes_jobs;
@@ -219,6 +276,11 @@ absl::StatusOr<const Job*> RunJob(State& state, const std::string& actor,
   }
   ASSIGN_OR_RETURN(const CheckedSpec checked,
                    CheckSpec(job == nullptr || request.has_spec() ? request.spec() : job->spec()));
+  if (job == nullptr || !job->record.job().has_command()) {
+    RETURN_IF_ERROR(CheckAllowance(state, actor, request.job_id(),
+                                   WeightOf(checked.spec, request.command(), checked.nodes.size()),
+                                   reach));
+  }
 
   if (job == nullptr) {
     ASSIGN_OR_RETURN(job,
@@ -251,9 +313,6 @@ absl::StatusOr<Cancelled> CancelJobs(State& state, const std::string& actor,
                                      const v1::CancelJobsRequest& request, Reach reach) {
   ASSIGN_OR_RETURN(const wire::Cancel cancel, CheckCancel(request, actor, state.wall));
   ASSIGN_OR_RETURN(std::vector<std::string> ids, CheckJobIds(request.job_ids()));
-  if (reach == Reach::kOwnJobs && ids.size() > kTombstonesPerUser) {
-    return Invalid("a user can cancel at most ", kTombstonesPerUser, " ids in one request");
-  }
   if (ids.empty()) {
     for (const auto& [id, job] : state.jobs.at_hand()) {
       if (!IsFinal(job.record.job().state()) && CheckReach(job, actor, reach).ok() &&
@@ -263,9 +322,13 @@ absl::StatusOr<Cancelled> CancelJobs(State& state, const std::string& actor,
     }
   }
 
+  size_t unknown = 0;
   for (const std::string& id : ids) {
-    if (const Job* job = Find(state.jobs, id)) RETURN_IF_ERROR(CheckReach(*job, actor, reach));
+    const Job* job = Find(state.jobs, id);
+    if (job == nullptr) ++unknown;
+    if (job != nullptr) RETURN_IF_ERROR(CheckReach(*job, actor, reach));
   }
+  if (reach == Reach::kOwnJobs && unknown > 0) RETURN_IF_ERROR(CheckMayBury(state, actor, unknown));
 
   if (FromProto(request.timeout()) > kQuickCancel) state.journal.Linger(state.now() + kQuickCancel);
   Cancelled result;

@@ -14,6 +14,13 @@ enum class Reach { kAnyJob, kOwnJobs };
 
 absl::Status CheckReach(const Job& job, const std::string& actor, Reach reach);
 
+// Whether the owner may have the job `id` at that weight, beside its other unfinished jobs.
+absl::Status CheckAllowance(const State& state, const std::string& owner, const std::string& id,
+                            size_t weight, Reach reach);
+
+// Drops the long commands and labels of an owner's oldest finished jobs, once it has too many.
+void TrimFinishedJobs(State& state);
+
 absl::StatusOr<const Job*> CreateJob(State& state, const std::string& actor,
                                      const v1::CreateJobRequest& request,
                                      Reach reach = Reach::kAnyJob);

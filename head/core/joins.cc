@@ -38,6 +38,9 @@ absl::StatusOr<Job*> Create(State& state, const Node& node, const wire::Join& jo
   request.mutable_spec()->clear_nodes();
   request.mutable_spec()->add_nodes(node.name());
   const std::string& owner = join.adopter().empty() ? join.command().user() : join.adopter();
+  RETURN_IF_ERROR(CheckAllowance(state, owner, join.job_id(),
+                                 WeightOf(join.spec(), join.command(), num_nodes),
+                                 join.adopter().empty() ? Reach::kOwnJobs : Reach::kAnyJob));
   RETURN_IF_ERROR(CreateJob(state, owner, request).status());
   Job& job = state.jobs.at(join.job_id());
   job.record.mutable_job()->mutable_spec()->set_num_nodes(num_nodes);

@@ -17,6 +17,8 @@ namespace {
 
 // Far below the backlog at which a stream is given up for dead, and little for a cancel to follow.
 constexpr size_t kReleasesPerHeartbeat = 1000;
+// An agent takes messages of up to 64 MiB, and one that cannot be welcomed loses all of its jobs.
+constexpr size_t kWelcomeBytes = size_t{16} << 20;
 
 void Hear(State& state, Node& node) {
   node.last_heard = state.now();
@@ -76,6 +78,30 @@ void SendReleases(State& state, Node& node) {
   });
 }
 
+// A welcome has to name every part that may have started in an earlier life of the agent. But
+// commands and headers can follow it, since the agent starts nothing until a later renewal.
+void SendWelcome(State& state, const Node& node, wire::Welcome welcome) {
+  std::vector<wire::PartOrder> following;
+  size_t bytes = 0;
+  for (const std::string& id : node.open_jobs) {
+    const Job& job = state.jobs.at(id);
+    std::optional<wire::PartOrder> order = OrderFor(state, job, job.parts.at(node.name()));
+    if (!order) continue;
+    bytes += order->ByteSizeLong();
+    if (bytes > kWelcomeBytes) {
+      if (order->has_start() || order->has_job()) following.push_back(*order);
+      if (order->has_start() && SameLife(order->incarnation(), node.record.incarnation())) continue;
+      order->clear_start();
+      order->clear_job();
+      if (order->has_cancel()) order->mutable_cancel()->mutable_cause()->clear_reason();
+    }
+    *welcome.add_orders() = *std::move(order);
+  }
+  *Send(state, node.link).mutable_welcome() = std::move(welcome);
+  for (wire::PartOrder& order : following)
+    *Send(state, node.link).mutable_order() = std::move(order);
+}
+
 void OnHello(State& state, LinkId link, const std::string& caller, const wire::Hello& hello) {
   if (const absl::Status status = CheckNodeName(caller); !status.ok()) {
     state.effects.closes.emplace_back(link, status);
@@ -117,11 +143,7 @@ void OnHello(State& state, LinkId link, const std::string& caller, const wire::H
   welcome.set_epoch(ShownEpoch(state));
   if (node.record.take_over()) welcome.set_replaces_store_id(hello.store_id());
   *welcome.mutable_renewal() = MakeRenewal(state, *set, node);
-  for (const std::string& id : node.open_jobs) {
-    const Job& job = state.jobs.at(id);
-    if (auto order = OrderFor(state, job, job.parts.at(caller))) *welcome.add_orders() = *order;
-  }
-  *Send(state, link).mutable_welcome() = std::move(welcome);
+  SendWelcome(state, node, std::move(welcome));
   for (const wire::PartReport& report : hello.reports()) OnPartReport(state, node, report);
 }
 

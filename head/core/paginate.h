@@ -12,6 +12,12 @@
 
 namespace allstop::head {
 
+// A page ends once it has this much. With its last entry, it then stays within the 4 MiB that
+// gRPC's clients take by default.
+inline constexpr size_t kPageBytes = size_t{1} << 20;
+
+inline std::string PageTokenAfter(const std::string& key) { return absl::WebSafeBase64Escape(key); }
+
 template <typename Value, typename Visit>
 void ForEachAfter(const std::map<std::string, Value>& map, const std::string& after, Visit visit) {
   for (auto entry = map.upper_bound(after); entry != map.end(); ++entry) {
@@ -41,7 +47,7 @@ absl::StatusOr<std::string> Paginate(
     if (take(value)) --room;
     return true;
   });
-  return more ? absl::WebSafeBase64Escape(last) : "";
+  return more ? PageTokenAfter(last) : "";
 }
 
 }  // namespace allstop::head

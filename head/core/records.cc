@@ -10,9 +10,55 @@ namespace {
 
 constexpr char kHeadKey[] = "head";
 constexpr size_t kEventsKept = 10'000;
+constexpr size_t kLongestDetail = 2048;
+// For one actor and one job. Attaching again is as harmless as cancelling again, and as easy.
+constexpr int kMostAttachEvents = 100;
 
 std::string EventKey(int64_t sequence) {
   return absl::StrCat("event/", absl::Dec(sequence, absl::kZeroPad20));
+}
+
+std::string OlderEventKey(int64_t sequence) { return "older-" + EventKey(sequence); }
+
+// What befalls a job counts as its owner's doing. What a caller does to jobs is kept apart from
+// the rest, so that an orchestrator's jobs do not push out its own tokens and fences.
+std::string SourceOf(const v1::Event& event, const std::string& job_owner) {
+  if (event.job_id().empty()) return event.actor();
+  return "jobs of " + (event.actor().empty() ? job_owner : event.actor());
+}
+
+std::string Shortened(const std::string& text) {
+  if (text.size() <= kLongestDetail) return text;
+  size_t end = kLongestDetail;
+  while (end > 0 && (static_cast<unsigned char>(text[end]) & 0xC0U) == 0x80)
+    --end;  // Mid-character.
+  return text.substr(0, end) + "...";
+}
+
+bool IsOneTooMany(Job& job, const EventFields& fields) {
+  const bool attach = fields.kind == v1::Event::RESOURCES_ATTACHED;
+  if (!attach && fields.kind != v1::Event::JOB_CANCELLING) return false;
+  int& count = job.event_counts[{fields.kind, fields.actor}];
+  if (count == (attach ? kMostAttachEvents : kMostCancelEvents)) return true;
+  ++count;
+  return false;
+}
+
+absl::Status LoadEvents(State& state, const Records& records) {
+  // Looking the jobs up would take them all off the shelf, so the first actor stands for the owner.
+  std::map<std::string, std::string> owners;
+  const auto source_of = [&](const v1::Event& event) {
+    return SourceOf(event, owners.try_emplace(event.job_id(), event.actor()).first->second);
+  };
+  RETURN_IF_ERROR(ForEachRecord<v1::Event>(records, "older-event/", [&](const v1::Event& event) {
+    const std::optional<int64_t> dropped = state.older_events.Add(source_of(event), event);
+    if (dropped) state.journal.Delete(OlderEventKey(*dropped));
+    return true;
+  }));
+  return ForEachRecord<v1::Event>(records, "event/", [&](const v1::Event& event) {
+    state.events.push_back({.event = event, .source = source_of(event)});
+    return true;
+  });
 }
 
 std::string PartKey(const Part& part) {
@@ -95,6 +141,7 @@ absl::Status LoadJobs(State& state, const Records& records) {
       *stored.add_parts() = part;
       return true;
     }).IgnoreError();  // Each has been parsed above.
+    state.allowances.Note(record, stored.parts_size());
     if (!IsFinal(record.job().state())) return ResumeJob(state, stored);
     finished[id] = EntryFor(stored);
     return true;
@@ -139,10 +186,7 @@ absl::Status Load(State& state, const Records& records, const std::string& new_s
   RETURN_IF_ERROR(LoadSetsAndNodes(state, records));
   RETURN_IF_ERROR(LoadJobs(state, records));
   RETURN_IF_ERROR(LoadAccess(state, records));
-  return ForEachRecord<v1::Event>(records, "event/", [&](const v1::Event& event) {
-    state.events.push_back({event});
-    return true;
-  });
+  return LoadEvents(state, records);
 }
 
 absl::Status MarkAsBackup(Records& records) {
@@ -158,7 +202,10 @@ void SaveHead(State& state) { state.journal.Put(kHeadKey, state.record); }
 
 void Save(State& state, const NodeSet& set) { state.journal.Put("set/" + set.name(), set.record); }
 
-void Save(State& state, const Job& job) { state.journal.Put("job/" + job.id(), job.record); }
+void Save(State& state, const Job& job) {
+  state.allowances.Note(job.record, job.parts.size());
+  state.journal.Put("job/" + job.id(), job.record);
+}
 
 void Save(State& state, const Part& part) { state.journal.Put(PartKey(part), part.record); }
 
@@ -208,6 +255,8 @@ const wire::Cancel* FindTombstone(const State& state, const std::string& job_id,
 }
 
 void AddEvent(State& state, const EventFields& fields) {
+  Job* job = Find(state.jobs.at_hand(), fields.job_id);
+  if (job != nullptr && IsOneTooMany(*job, fields)) return;
   v1::Event event;
   event.set_sequence(state.events.empty() ? 1 : state.events.back().event.sequence() + 1);
   *event.mutable_time() = ToProto(state.wall);
@@ -216,13 +265,19 @@ void AddEvent(State& state, const EventFields& fields) {
   event.set_node_set(fields.node_set);
   event.set_nodes(fields.nodes);
   event.set_actor(fields.actor);
-  event.set_detail(fields.detail);
+  event.set_detail(Shortened(fields.detail));
   state.journal.Put(EventKey(event.sequence()), event);
-  state.events.push_back({std::move(event), state.journal.latest()});
-  if (state.events.size() > kEventsKept) {
-    state.journal.Delete(EventKey(state.events.front().event.sequence()));
-    state.events.pop_front();
-  }
+  std::string source = SourceOf(event, job == nullptr ? "" : job->record.job().owner());
+  state.events.push_back({std::move(event), state.journal.latest(), std::move(source)});
+  if (state.events.size() <= kEventsKept) return;
+
+  LoggedEvent& oldest = state.events.front();
+  state.journal.Delete(EventKey(oldest.event.sequence()));
+  state.journal.Put(OlderEventKey(oldest.event.sequence()), oldest.event);
+  const auto dropped = state.older_events.Add(oldest.source, std::move(oldest.event));
+  if (dropped) state.journal.Delete(OlderEventKey(*dropped));
+  state.older_events_revision = oldest.revision;
+  state.events.pop_front();
 }
 
 }  // namespace allstop::head

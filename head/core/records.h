@@ -44,6 +44,9 @@ struct EventFields {
   std::string detail;
 };
 
+// For one actor and one job. Later cancels take effect, but leave no event.
+inline constexpr int kMostCancelEvents = 10;
+
 void AddEvent(State& state, const EventFields& fields);
 
 }  // namespace allstop::head

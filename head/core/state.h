@@ -21,7 +21,9 @@
 #include "common/base/time.h"
 #include "common/store/journal.h"
 #include "common/store/ledger.h"
+#include "head/core/allowances.h"
 #include "head/core/kubernetes_state.h"
+#include "head/core/older_events.h"
 
 namespace allstop::head {
 
@@ -39,6 +41,8 @@ struct Settings {
   std::map<std::string, ClusterTerms> clusters;
   // How long a finished job keeps its receipts.
   absl::Duration retention = absl::InfiniteDuration();
+  // For each owner's unfinished jobs, and again for its finished ones. See allowances.h.
+  size_t job_bytes = size_t{128} << 20;
 };
 
 struct Part {
@@ -72,6 +76,8 @@ struct Job {
   Revision start_revision = 0;
   // Who has cancelled it and why, so that a repeat makes no second event.
   std::set<std::pair<std::string, std::string>> cancels;
+  // How many events of a kind each actor has caused.
+  std::map<std::pair<v1::Event::Kind, std::string>, int> event_counts;
 };
 
 // The head's dealings with the provider about one node.
@@ -182,6 +188,13 @@ struct Effects {
 struct LoggedEvent {
   v1::Event event;
   Revision revision = 0;
+  // Whose share of the older events it will count against.
+  std::string source;
+};
+
+struct UnstoredTombstones {
+  size_t count = 0;
+  Revision revision = 0;
 };
 
 struct State {
@@ -200,15 +213,22 @@ struct State {
   std::map<std::string, Node> nodes;
   Ledger<Job> jobs;
   AwakeTime next_shelving;
+  Allowances allowances;
   // By job id, or for a user's cancel by "ID/USER".
   std::map<std::string, wire::Cancel> tombstones;
   // The ids in each user's tombstones, oldest first.
   std::map<std::string, std::deque<std::string>> users_tombstones;
+  // By user, since the store last caught up with that user.
+  std::map<std::string, UnstoredTombstones> unstored_tombstones;
   // By id, and by holder.
   std::map<std::string, wire::TokenRecord> tokens;
   std::map<std::string, wire::KeyRecord> keys;
   std::map<LinkId, std::string> links;
+  // The newest, without gaps.
   std::deque<LoggedEvent> events;
+  OlderEvents older_events;
+  // The revision with which the last of those was first stored.
+  Revision older_events_revision = 0;
   // The Kubernetes Jobs that are not gone.
   std::map<OffNodeId, KubernetesWatch> kubernetes;
   // How many calls are under way, by cluster.

@@ -14,6 +14,8 @@ namespace {
 constexpr size_t kRecordsPerSearch = 2500;
 // A large command counts as several.
 constexpr size_t kBytesPerRecord = 2048;
+// Of the ids of unfinished jobs, in one answer about nodes.
+constexpr size_t kJobIdBytes = size_t{3} << 20;
 
 // Looks at each set once.
 class Outlooks {
@@ -98,6 +100,7 @@ v1::NodeSet ViewSet(const State& state, const NodeSet& set) {
 Repeated<v1::Node> ViewNodes(const State& state, const std::vector<std::string>& names) {
   Repeated<v1::Node> views;
   Outlooks outlooks(state);
+  size_t id_bytes = 0;
   for (const std::string& name : names) {
     v1::Node& view = *views.Add();
     view.set_name(name);
@@ -111,7 +114,11 @@ Repeated<v1::Node> ViewNodes(const State& state, const std::vector<std::string>&
     view.set_quarantined(IsQuarantined(state, *node));
     view.set_fence_pending(IsFencePending(state, *node, outlooks.For(*node)));
     view.set_problem(ProblemOf(state, *node));
-    for (const std::string& id : node->open_jobs) view.add_job_ids(id);
+    for (const std::string& id : node->open_jobs) {
+      id_bytes += id.size() + 3;  // With its tag and length.
+      if (id_bytes > kJobIdBytes && !view.job_ids().empty()) break;
+      view.add_job_ids(id);
+    }
     view.set_agent_address(node->record.address());
     view.set_agent_version(node->release);
     view.set_boot_id(node->record.incarnation().boot_id());
@@ -141,6 +148,7 @@ absl::StatusOr<v1::ListJobsResponse> ListJobs(const State& state,
   v1::ListJobsResponse response;
   const auto& states = request.states();
   size_t unpacked = 0;
+  size_t bytes = 0;
   const auto take = [&](const Job& job) {
     const v1::Job& stored = job.record.job();
     if (IsFinal(stored.state())) {
@@ -155,26 +163,31 @@ absl::StatusOr<v1::ListJobsResponse> ListJobs(const State& state,
     if (!wanted) return false;
     v1::Job& shown = *response.add_jobs() = stored;
     if (shown.has_command()) shown.mutable_command()->clear_environment();
+    // The environment counts too, since it was copied, and its memory is kept.
+    bytes += stored.ByteSizeLong();
     return true;
   };
+  const auto full = [&] { return bytes >= kPageBytes; };
   const bool only_open = !states.empty() && std::none_of(states.begin(), states.end(), [](int one) {
     return IsFinal(static_cast<v1::Job::State>(one));
   });
   ASSIGN_OR_RETURN(*response.mutable_next_page_token(),
-                   only_open ? Paginate(state.jobs.at_hand(), request, take)
+                   only_open ? Paginate(state.jobs.at_hand(), request, take, full)
                              : Paginate(state.jobs, request, take,
-                                        [&] { return unpacked >= kRecordsPerSearch; }));
+                                        [&] { return full() || unpacked >= kRecordsPerSearch; }));
   return response;
 }
 
 absl::StatusOr<v1::ListNodeSetsResponse> ListNodeSets(const State& state,
                                                       const v1::ListNodeSetsRequest& request) {
   v1::ListNodeSetsResponse response;
+  size_t bytes = 0;
   const auto take = [&](const NodeSet& set) {
-    *response.add_node_sets() = ViewSet(state, set);
+    bytes += (*response.add_node_sets() = ViewSet(state, set)).ByteSizeLong();
     return true;
   };
-  ASSIGN_OR_RETURN(*response.mutable_next_page_token(), Paginate(state.sets, request, take));
+  ASSIGN_OR_RETURN(*response.mutable_next_page_token(),
+                   Paginate(state.sets, request, take, [&] { return bytes >= kPageBytes; }));
   return response;
 }
 
@@ -182,12 +195,15 @@ absl::StatusOr<v1::ListNodesResponse> ListNodes(const State& state,
                                                 const v1::ListNodesRequest& request) {
   v1::ListNodesResponse response;
   std::vector<std::string> names;
+  size_t bytes = 0;
   const auto take = [&](const Node& node) {
     if (!request.node_set().empty() && request.node_set() != node.record.node_set()) return false;
     names.push_back(node.name());
+    for (const std::string& id : node.open_jobs) bytes += id.size();
     return true;
   };
-  ASSIGN_OR_RETURN(*response.mutable_next_page_token(), Paginate(state.nodes, request, take));
+  ASSIGN_OR_RETURN(*response.mutable_next_page_token(),
+                   Paginate(state.nodes, request, take, [&] { return bytes >= kPageBytes; }));
   *response.mutable_nodes() = ViewNodes(state, names);
   return response;
 }

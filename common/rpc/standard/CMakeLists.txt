@@ -1,0 +1,1 @@
+allstop_proto_library(allstop_standard_proto health.proto reflection.proto)
