@@ -2,6 +2,7 @@
 
 #include "allstop/v1/node_service.pb.h"
 #include "common/jobs/abridge.h"
+#include "common/jobs/outcome.h"
 #include "common/jobs/requests.h"
 #include "common/text/names.h"
 
@@ -23,10 +24,19 @@ absl::Status NotFound(const State& state, const v1::CancelJobsResponse& result) 
   return NoSuchJobs({ids.begin(), ids.end()}, {silent.begin(), silent.end()});
 }
 
+// The job as the caller may see it.
+v1::Job ShowJob(const rpc::Call& call, v1::Job job) {
+  const Identity& caller = call->caller();
+  const bool entitled =
+      caller.role == Role::kAdmin || (caller.role == Role::kUser && caller.name == job.owner());
+  if (!entitled) HideHookOutput(job);
+  return job;
+}
+
 Repeated<v1::Job> Fit(const rpc::Call& call, const Repeated<v1::Job>& jobs) {
   Repeated<v1::Job> fitted;
   JobPacker packer(fitted, std::min(call->room(), kUsualAnswerBytes));
-  for (const v1::Job& job : jobs) packer.Add(job);
+  for (const v1::Job& job : jobs) packer.Add(ShowJob(call, job));
   return fitted;
 }
 
@@ -80,14 +90,14 @@ absl::Status HandleCancel(Driver& driver, Peers& peers, Courier& courier, const 
 absl::Status HandleGet(Driver& driver, Peers& peers, const rpc::Call& call,
                        const v1::GetJobRequest& request) {
   RETURN_IF_ERROR(CheckJobId(request.job_id()));
-  return Start(driver, peers, call, {.job_ids = {request.job_id()}},
-               [&driver, call](const auto& result) {
-                 if (result.jobs().empty()) return call->Finish(NotFound(driver.state(), result));
-                 v1::GetJobResponse response;
-                 *response.mutable_job() = FitJob(result.jobs(0), kLargestAnswerBytes);
-                 response.set_relay_node(result.relay_node());
-                 call->Reply(response);
-               });
+  return Start(
+      driver, peers, call, {.job_ids = {request.job_id()}}, [&driver, call](const auto& result) {
+        if (result.jobs().empty()) return call->Finish(NotFound(driver.state(), result));
+        v1::GetJobResponse response;
+        *response.mutable_job() = FitJob(ShowJob(call, result.jobs(0)), kLargestAnswerBytes);
+        response.set_relay_node(result.relay_node());
+        call->Reply(response);
+      });
 }
 
 absl::Status HandleWait(Driver& driver, Peers& peers, const rpc::Call& call,
