@@ -1,9 +1,9 @@
 #include "common/etcd/client.h"
 
 #include <future>
-#include <thread>
 
 #include "absl/time/clock.h"
+#include "common/os/background.h"
 #include "common/os/system.h"
 
 namespace allstop::etcd {
@@ -22,8 +22,14 @@ bool AnotherMemberMayDo(const absl::Status& status) {
 
 Client& Client::Start(Settings settings) {
   auto* client = new Client(std::move(settings));
-  std::thread([client] { client->loop_.Run(); }).detach();
+  client->StartLoop().IgnoreError();  // Each call tries again.
   return *client;
+}
+
+absl::Status Client::StartLoop() {
+  const std::lock_guard lock(start_mutex_);
+  started_ = started_ || StartThread([this] { loop_.Run(); });
+  return started_ ? absl::OkStatus() : absl::UnavailableError("cannot start a thread");
 }
 
 // The files are read for each connection, so that they can be renewed under a running head.
@@ -39,6 +45,7 @@ absl::StatusOr<rpc::Channel> Client::ChannelTo(size_t member) {
 
 absl::Status Client::CallMember(size_t member, const Message& request, Message& response,
                                 absl::Duration timeout) {
+  RETURN_IF_ERROR(StartLoop());
   const auto outcome = std::make_shared<std::promise<absl::Status>>();
   std::future<absl::Status> result = outcome->get_future();
   loop_.Post([&, outcome] {

@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <map>
+#include <mutex>
 #include <string>
 
 #include "common/etcd/settings.h"
@@ -41,12 +42,15 @@ class Client {
   explicit Client(Settings settings)
       : settings_(std::move(settings)), runtime_(rpc::Runtime::Start(loop_)) {}
 
+  absl::Status StartLoop();
   absl::Status CallAny(const Message& request, Message& response, absl::Duration patience);
   absl::StatusOr<rpc::Channel> ChannelTo(size_t member);
 
   const Settings settings_;
   EventLoop loop_;
   rpc::Runtime& runtime_;
+  std::mutex start_mutex_;
+  bool started_ = false;
   // Belongs to the loop's thread.
   std::map<size_t, rpc::Channel> channels_;
   // The member to try first.

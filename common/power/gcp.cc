@@ -1,7 +1,6 @@
 #include "common/power/gcp.h"
 
 #include <algorithm>
-#include <set>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
@@ -15,7 +14,6 @@
 namespace allstop::power {
 namespace {
 
-constexpr char kPreempted[] = "compute.instances.preempted";
 constexpr char kPowerFields[] = "name,id,status,lastStartTimestamp,deletionProtection";
 
 // The rule for the names of zones and instances.
@@ -56,8 +54,40 @@ absl::StatusOr<Instance> ToInstance(const Json& instance) {
                   start.empty() ? "" : Printable(TextAt(instance, "id") + "@" + start)};
 }
 
+// What an operation does to an instance's launch.
+enum class Effect {
+  kNone,
+  kBegins,
+  kStops,
+  kDeletes,
+  // Compute Engine itself ends the launch. It may be set to delete the instance too.
+  kEvicts,
+};
+
+Effect EffectOf(const std::string& type) {
+  const std::map<std::string, Effect> effects = {
+      {"insert", Effect::kBegins},
+      {"bulkInsert", Effect::kBegins},
+      {"start", Effect::kBegins},
+      {"startWithEncryptionKey", Effect::kBegins},
+      {"resume", Effect::kBegins},
+      {"compute.instances.automaticRestart", Effect::kBegins},
+      {"compute.instances.repair.recreateInstance", Effect::kBegins},
+      {"stop", Effect::kStops},
+      {"delete", Effect::kDeletes},
+      // These two enforce a limit on the run time.
+      {"compute.instances.deferredStop", Effect::kStops},
+      {"compute.instances.deferredDelete", Effect::kDeletes},
+      {"compute.instances.preempted", Effect::kEvicts},
+      {"compute.instances.hostError", Effect::kEvicts},
+      {"compute.instances.terminateOnHostMaintenance", Effect::kEvicts},
+  };
+  const auto found = effects.find(type);
+  return found == effects.end() ? Effect::kNone : found->second;
+}
+
 struct Operation {
-  std::string type;
+  Effect effect = Effect::kNone;
   bool done = false;
   absl::Time time = absl::InfinitePast();
 };
@@ -106,7 +136,9 @@ class GcpProvider : public CloudProvider {
     const absl::StatusOr<ByName<Operation>> operations = LastOperations(batch);
     if (!operations.ok()) return results;
     for (const auto& [name, last] : *operations) {
-      if (last.type == verb || last.type == "delete") results[name] = absl::OkStatus();
+      if (last.effect == EffectOf(verb) || last.effect == Effect::kDeletes) {
+        results[name] = absl::OkStatus();
+      }
     }
     return results;
   }
@@ -189,8 +221,6 @@ class GcpProvider : public CloudProvider {
 
   // For each name, the last operation that began or ended a launch and has not failed.
   absl::StatusOr<ByName<Operation>> LastOperations(const Batch& batch) const {
-    const std::set<std::string> types = {"insert", "bulkInsert", "start",  "startWithEncryptionKey",
-                                         "resume", "stop",       "delete", kPreempted};
     ASSIGN_OR_RETURN(const Json listed, List("operations", batch.place,
                                              absl::StrCat("targetLink~\"/instances/(",
                                                           absl::StrJoin(batch.names, "|"), ")$\""),
@@ -200,18 +230,17 @@ class GcpProvider : public CloudProvider {
       const std::pair<std::string, std::string> link =
           absl::StrSplit(TextAt(operation, "targetLink"), "/zones/" + batch.place + "/instances/");
       const auto last = operations.find(link.second);
-      const std::string type = TextAt(operation, "operationType");
+      const Effect effect = EffectOf(TextAt(operation, "operationType"));
       const bool failed = !At(operation, "error").is_null();
-      if (last == operations.end() || !types.contains(type) || failed) continue;
+      if (last == operations.end() || effect == Effect::kNone || failed) continue;
       ASSIGN_OR_RETURN(const absl::Time time, TimeAt(operation, "insertTime"));
       if (time > last->second.time)
-        last->second = {type, TextAt(operation, "status") == "DONE", time};
+        last->second = {effect, TextAt(operation, "status") == "DONE", time};
     }
     return operations;
   }
 
-  // An instance that is not listed is gone only if the last thing on record is its end. A spot
-  // instance can be set to be deleted when it is preempted.
+  // An instance that is not listed is gone only if the last thing on record is its end.
   ByName<absl::StatusOr<Instance>> DescribeAbsent(Batch batch, const ByName<Json>& listed) const {
     std::erase_if(batch.names, [&](const std::string& name) { return listed.contains(name); });
     if (batch.names.empty()) return {};
@@ -219,9 +248,9 @@ class GcpProvider : public CloudProvider {
     if (!operations.ok()) return AllGet<absl::StatusOr<Instance>>(batch.names, operations.status());
     ByName<absl::StatusOr<Instance>> results;
     for (const auto& [name, last] : *operations) {
-      if (last.done && (last.type == "delete" || last.type == kPreempted)) {
+      if (last.done && (last.effect == Effect::kDeletes || last.effect == Effect::kEvicts)) {
         results[name] = Instance{v1::Node::TERMINATED};
-      } else if (last.type == "delete") {
+      } else if (last.effect == Effect::kDeletes) {
         results[name] = Instance{v1::Node::STOPPING};
       } else {
         results[name] = absl::NotFoundError(

@@ -3,6 +3,7 @@
 import pytest
 from clouds.gcloud import Gcloud
 from clouds.probe import Probe
+from harness import BUILD
 
 
 @pytest.fixture
@@ -56,6 +57,37 @@ def test_only_a_finished_end_is_evidence(gcloud, probe):
     assert probe.words("describe", *ids) == ["error", "stopping", "terminated"]
     gcloud.forget_history()
     assert probe.words("describe", preempted) == ["error"]
+
+
+def test_what_compute_engine_ends_by_itself_is_gone(gcloud, probe):
+    histories = {
+        ("deferredDelete",): "terminated",
+        ("guestTerminate", "deferredDelete"): "terminated",
+        ("hostError",): "terminated",
+        ("terminateOnHostMaintenance",): "terminated",
+        ("hostError", "automaticRestart"): "error",
+        ("preempted", "repair.recreateInstance"): "error",
+        ("deferredStop",): "error",
+    }
+    ids = [gcloud.launch(f"gpu{number}") for number in range(len(histories))]
+    for id, history in zip(ids, histories, strict=True):
+        gcloud.delete(id, operation=None)
+        for operation in history:
+            gcloud.record(id, f"compute.instances.{operation}")
+    assert probe.words("describe", *ids) == list(histories.values())
+    gcloud.record(ids[0], "compute.instances.deferredDelete", status="RUNNING")
+    assert probe.words("describe", ids[0]) == ["stopping"]
+
+
+def test_all_zones_are_asked_on_a_machine_without_threads(gcloud, tmp_path):
+    ids = [gcloud.launch("gpu1", zone=f"us-central1-{letter}") for letter in "abc"]
+    starved = {
+        "LD_PRELOAD": str(BUILD / "tests/libno_threads.so"),
+        "NO_THREADS": str(tmp_path),
+        "ASAN_OPTIONS": "verify_asan_link_order=0",
+    }
+    probe = Probe(tmp_path, gcloud.provider(), environment=starved)
+    assert probe.words("describe", *ids) == ["on"] * 3
 
 
 def test_a_partial_list_is_an_error(gcloud, tmp_path):
