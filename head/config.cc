@@ -3,6 +3,7 @@
 #include "common/config/config.h"
 #include "common/config/daemon.h"
 #include "common/os/files.h"
+#include "common/os/input_file.h"
 #include "common/os/system.h"
 #include "common/text/names.h"
 #include "common/tls/certificates.h"
@@ -44,6 +45,6 @@ absl::StatusOr<HeadConfig> HeadConfig::Load(const std::string& path) {
   return config;
 }
 
-std::string HeadConfig::AuthorityPin() const { return PinOf(ReadFile(tls.ca).value_or("")); }
+std::string HeadConfig::AuthorityPin() const { return PinOf(ReadInputFile(tls.ca).value_or("")); }
 
 }  // namespace allstop::head

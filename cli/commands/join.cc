@@ -10,6 +10,7 @@
 #include "cli/output/terminal.h"
 #include "common/config/config.h"
 #include "common/os/files.h"
+#include "common/os/input_file.h"
 #include "common/os/system.h"
 #include "common/rpc/client.h"
 #include "common/text/join_token.h"
@@ -68,10 +69,14 @@ class Enroller {
   absl::Status WriteConfig(const std::string& fresh) const {
     if (old_heads_.empty()) return ReplaceFile(config_, fresh, 0644);
     if (old_heads_ == heads_) return absl::OkStatus();
-    ASSIGN_OR_RETURN(const std::string old, ReadFile(config_));
-    static const std::regex kHeadKey(R"(((?:^|\n)(?:\xEF\xBB\xBF)?[ \t]*head[ \t]*=)[^\r\n]*)");
-    const std::string changed = std::regex_replace(old, kHeadKey, "$1 " + HeadValue(heads_),
-                                                   std::regex_constants::format_first_only);
+    ASSIGN_OR_RETURN(const std::string old, ReadInputFile(config_));
+    // std::regex recurses for each character of a match, so no repetition is left unbounded.
+    static const std::regex kHeadKey(R"((?:^|\n)(?:\xEF\xBB\xBF)?[ \t]{0,99}head[ \t]{0,99}=)");
+    std::string changed = old;
+    if (std::smatch key; std::regex_search(old, key, kHeadKey)) {
+      const size_t value = key.position() + key.length();
+      changed.replace(value, old.find_first_of("\r\n", value) - value, " " + HeadValue(heads_));
+    }
     if (changed == old || !Config::Parse(changed, config_).ok()) {
       return Refused("set `head` in ", config_, " to ", HeadValue(heads_));
     }
@@ -92,7 +97,7 @@ class Enroller {
       ASSIGN_OR_RETURN(const Address head, Address::Parse(text));
       known = known || std::ranges::count(servers_, head.host, &Address::host) > 0;
     }
-    const std::string pin = PinOf(ReadFile(files_.ca).value_or(""));
+    const std::string pin = PinOf(ReadInputFile(files_.ca).value_or(""));
     if (options_.move || (known && (pin.empty() || pin == token_.pin))) {
       return absl::OkStatus();
     }
@@ -107,7 +112,7 @@ class Enroller {
   }
 
   absl::StatusOr<v1::EnrollResponse> AskPatiently(v1::EnrollRequest request) {
-    ASSIGN_OR_RETURN(const std::string key, ReadFile(files_.key));
+    ASSIGN_OR_RETURN(const std::string key, ReadInputFile(files_.key));
     ASSIGN_OR_RETURN(*request.mutable_public_key(), PublicKeyOf(key));
     const BootTime give_up = BootNow() + kPatience;
     for (bool told = false;; absl::SleepFor(absl::Seconds(1))) {

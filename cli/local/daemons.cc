@@ -6,6 +6,7 @@
 
 #include <csignal>
 
+#include "absl/strings/ascii.h"
 #include "common/os/files.h"
 #include "common/os/process.h"
 #include "common/os/subprocess.h"
@@ -31,7 +32,7 @@ absl::StatusOr<Fd> BindAbstract(const std::string& name) {
 absl::Status Failed(const Daemon& daemon, const Child& child) {
   child.Wait();
   if (const absl::Status error = child.StartError(); !error.ok()) return Refused(error.message());
-  const std::string log = ReadWord(daemon.log).value_or("");
+  const std::string log(absl::StripAsciiWhitespace(ReadFile(daemon.log).value_or("")));
   return Refused(log.substr(log.rfind('\n') + 1), " (from ", daemon.log, ")");
 }
 

@@ -4,6 +4,7 @@
 
 #include "absl/strings/numbers.h"
 #include "common/os/files.h"
+#include "common/os/input_file.h"
 #include "common/text/host_range.h"
 #include "common/text/hostfile.h"
 #include "common/text/names.h"
@@ -45,9 +46,11 @@ void DeclareHostfile(Command& command, const std::string& help,
   const auto read = [take = std::move(take)](const std::string& path) {
     if (path.empty()) return Invalid("it is empty");
     const bool piped = path == "-";
-    ASSIGN_OR_RETURN(const std::string text, piped ? ReadAll(STDIN_FILENO) : ReadFile(path));
-    ASSIGN_OR_RETURN(const std::vector<std::string> nodes,
-                     ParseHostfile(text, piped ? "standard input" : path));
+    const std::string name = piped ? "standard input" : path;
+    ASSIGN_OR_RETURN(const std::string text, piped
+                                                 ? ReadInput(STDIN_FILENO, name, kHostfileLimitMib)
+                                                 : ReadInputFile(path, kHostfileLimitMib));
+    ASSIGN_OR_RETURN(const std::vector<std::string> nodes, ParseHostfile(text, name));
     take(FoldHosts(nodes));
     return absl::OkStatus();
   };

@@ -3,12 +3,14 @@
 #include <algorithm>
 #include <map>
 #include <optional>
+#include <set>
 #include <sstream>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
 #include "common/os/files.h"
+#include "common/os/input_file.h"
 #include "common/text/duration.h"
 #include "common/text/names.h"
 #include "common/text/printable.h"
@@ -36,6 +38,47 @@ static_assert(!toml::impl::is_non_ascii_horizontal_whitespace(U'é'));
 namespace allstop {
 namespace {
 
+constexpr int kMostDepth = 32;
+
+// Where the TOML string that begins at `start` ends.
+size_t EndOfString(absl::string_view text, size_t start) {
+  const char quote = text[start];
+  const bool multiline = text.substr(start, 3) == std::string(3, quote);
+  const std::string delimiter(multiline ? 3 : 1, quote);
+  for (size_t i = start + delimiter.size(); i < text.size(); ++i) {
+    if (text[i] == '\\' && quote == '"') {
+      ++i;
+    } else if (absl::StartsWith(text.substr(i), delimiter)) {
+      // A string of several lines may end in quotes of its own.
+      return multiline ? text.find_first_not_of(quote, i) : i + 1;
+    }
+  }
+  return text.size();
+}
+
+// toml++ recurses once for each part of a dotted key, without a limit, so this comes before it.
+absl::Status CheckDepth(absl::string_view text, const std::string& path) {
+  int parts = 1;
+  int brackets = 0;
+  for (size_t i = 0; i < text.size();) {
+    const char c = text[i];
+    if (absl::StrContains("\n=,", c)) parts = 1;
+    if (c == '.') ++parts;
+    if (c == '[' || c == '{') ++brackets;
+    if (c == ']' || c == '}') --brackets;
+    if (std::max(parts, brackets) > kMostDepth) {
+      return Invalid(path, ":", 1 + std::ranges::count(text.substr(0, i), '\n'),
+                     ": this is nested deeper than the limit of ", kMostDepth, " levels");
+    }
+    if (c == '"' || c == '\'') {
+      i = EndOfString(text, i);
+    } else {
+      i = c == '#' ? text.find('\n', i) : i + 1;
+    }
+  }
+  return absl::OkStatus();
+}
+
 // Nothing for a string with a NUL, at which the kernel would cut a path or an argument short.
 std::optional<std::string> TextOf(const toml::node& node) {
   std::optional<std::string> text = node.value_exact<std::string>();
@@ -60,15 +103,17 @@ struct Config::File {
   // Why `name` looks like a mistake, as the end of a message. Nothing if it does not.
   std::optional<std::string> Doubt(const toml::table& table, const std::string& name) {
     const Uses& uses = asked[&table];
+    const auto use = uses.find(name);
+    if (use != uses.end() && use->second.read) return std::nullopt;
     std::vector<std::string> known;
     std::vector<std::string> missing;
-    for (const auto& [key, use] : uses) {
+    for (const auto& [key, other] : uses) {
       known.push_back(key);
-      if (use.required && !table.contains(key)) missing.push_back(key);
+      if (other.required && !table.contains(key)) missing.push_back(key);
     }
-    if (const auto use = uses.find(name); use != uses.end()) {
+    if (use != uses.end()) {
       // A reader that misses the key which says what a table is passes over the others.
-      const std::string hint = use->second.read ? "" : Suggestion(name, missing);
+      const std::string hint = Suggestion(name, missing);
       return hint.empty() ? std::nullopt : std::optional(hint);
     }
     if (asked[&root].contains(name) && !root.contains(name)) {
@@ -128,7 +173,7 @@ struct Config::Section {
 };
 
 absl::StatusOr<Config> Config::Load(const std::string& path) {
-  ASSIGN_OR_RETURN(const std::string text, ReadFile(path));
+  ASSIGN_OR_RETURN(const std::string text, ReadInputFile(path));
   return Parse(text, path);
 }
 
@@ -136,6 +181,7 @@ absl::StatusOr<Config> Config::Parse(absl::string_view text, const std::string& 
   if (!IsUtf8(text) || absl::StrContains(text, '\0')) {
     return Invalid(path, ": the file is not UTF-8 text; save it with that encoding");
   }
+  RETURN_IF_ERROR(CheckDepth(text, path));
   toml::parse_result parsed = toml::parse(std::string_view(text.data(), text.size()));
   if (!parsed) {
     return Invalid(path, ":", parsed.error().source().begin.line, ": ",
@@ -199,10 +245,11 @@ std::vector<std::string> Config::HostPorts(const std::string& key) const {
   if (node == nullptr) return {};
   if (!node->is_array()) return {HostPort(key)};
   std::vector<std::string> addresses;
+  std::set<std::string> seen;
   for (const std::string& text : Strings(key)) {
     const absl::StatusOr<Address> address = Address::Parse(text);
     Check(key, address.status());
-    if (address.ok() && std::ranges::count(addresses, address->ToString()) == 0) {
+    if (address.ok() && seen.insert(address->ToString()).second) {
       addresses.push_back(address->ToString());
     }
   }

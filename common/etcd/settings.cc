@@ -5,7 +5,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/strip.h"
 #include "common/config/config.h"
-#include "common/os/files.h"
+#include "common/os/input_file.h"
 #include "common/text/names.h"
 #include "common/text/printable.h"
 
@@ -33,7 +33,7 @@ absl::StatusOr<std::string> ParseEndpoint(const std::string& url, bool secure) {
 // gRPC takes an empty CA to mean the system's.
 absl::StatusOr<std::string> ReadPem(const std::string& path) {
   if (path.empty()) return "";
-  ASSIGN_OR_RETURN(std::string text, ReadFile(path));
+  ASSIGN_OR_RETURN(std::string text, ReadInputFile(path));
   if (!absl::StrContains(text, "-----BEGIN ")) return Invalid(path, " is not a PEM file");
   return text;
 }

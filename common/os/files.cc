@@ -11,6 +11,7 @@
 #include <memory>
 
 #include "absl/strings/ascii.h"
+#include "common/os/input_file.h"
 
 namespace allstop {
 namespace {
@@ -67,7 +68,7 @@ absl::StatusOr<std::string> ReadFile(const std::string& path) {
 }
 
 absl::StatusOr<std::string> ReadWord(const std::string& path) {
-  ASSIGN_OR_RETURN(const std::string content, ReadFile(path));
+  ASSIGN_OR_RETURN(const std::string content, ReadInputFile(path));
   return std::string(absl::StripAsciiWhitespace(content));
 }
 

@@ -17,6 +17,10 @@ namespace {
 
 using Words = std::vector<std::string>;
 
+// Schedulers repeat a host for each of its slots. But one short line can be a range of kMaxHosts,
+// so without a limit on repeats, a small file could take hours.
+constexpr size_t kMostMentions = 20 * kMaxHosts;
+
 // Spaces divide words, except within brackets and beside a '=', ':' or ','.
 Words SplitWords(absl::string_view line) {
   const auto joins = [](char c) { return absl::StrContains("=:,", c); };
@@ -90,11 +94,17 @@ absl::StatusOr<Words> ParseHostfile(absl::string_view text, absl::string_view pa
   Words nodes;
   std::set<std::string> seen;
   size_t number = 0;
+  size_t mentions = 0;
   for (const absl::string_view line : absl::StrSplit(lines, '\n')) {
     ++number;
     // Files that were joined with cat have a byte-order mark on later lines too.
     absl::StatusOr<Words> names = ParseLine(absl::StripPrefix(line, "\xEF\xBB\xBF"));
     if (!names.ok()) return Annotate(names.status(), absl::StrCat(path, ":", number));
+    mentions += names->size();
+    if (mentions > kMostMentions) {
+      return Invalid(path, ":", number, ": the file has more than ", kMostMentions,
+                     " names, counting repeats");
+    }
     for (std::string& name : *names) {
       if (seen.insert(name).second) nodes.push_back(std::move(name));
     }

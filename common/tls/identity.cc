@@ -2,6 +2,7 @@
 
 #include "common/config/config.h"
 #include "common/os/files.h"
+#include "common/os/input_file.h"
 #include "common/tls/certificates.h"
 
 namespace allstop {
@@ -43,9 +44,9 @@ TlsFiles TlsFiles::Read(const Config& file) {
 
 absl::StatusOr<TlsMaterial> TlsFiles::Load() const {
   TlsMaterial material;
-  ASSIGN_OR_RETURN(material.ca, ReadFile(ca));
-  ASSIGN_OR_RETURN(material.certificate, ReadFile(certificate));
-  ASSIGN_OR_RETURN(material.key, ReadFile(key));
+  ASSIGN_OR_RETURN(material.ca, ReadInputFile(ca));
+  ASSIGN_OR_RETURN(material.certificate, ReadInputFile(certificate));
+  ASSIGN_OR_RETURN(material.key, ReadInputFile(key));
   RETURN_IF_ERROR(Annotate(CheckMaterial(material), certificate));
   return material;
 }
@@ -60,8 +61,8 @@ absl::StatusOr<TlsMaterial> TlsFiles::LoadAs(Role role, const std::string& name)
 
 absl::Status TlsFiles::Renew(const std::string& renewed) const {
   TlsMaterial material{.certificate = renewed};
-  ASSIGN_OR_RETURN(material.ca, ReadFile(ca));
-  ASSIGN_OR_RETURN(material.key, ReadFile(key));
+  ASSIGN_OR_RETURN(material.ca, ReadInputFile(ca));
+  ASSIGN_OR_RETURN(material.key, ReadInputFile(key));
   RETURN_IF_ERROR(CheckMaterial(material));
   return ReplaceFile(certificate, renewed, 0644);
 }

@@ -1,9 +1,10 @@
 """Hostfiles and config files, as people write them."""
 
+import resource
 import subprocess
 
 import pytest
-from harness import BIN
+from harness import BIN, BUILD, PATIENCE
 
 RANKS = ["--", "sh", "-c", "echo rank $ALLSTOP_NODE_RANK on $ALLSTOP_NODE."]
 
@@ -88,3 +89,54 @@ def test_each_config_file_can_be_checked_as_windows_saves_it(site, kind):
     assert f"{path}:{line}: unknown key 'tls.Cert'; did you mean 'cert'?" in bad.stderr
 
     assert "gone.pem: No such file" in check(text.replace("cert.pem", "gone.pem")).stderr
+
+
+def refusal(program, *arguments, **options):
+    """With little memory, so that a read without a limit harms only the program."""
+
+    def confine():
+        if not BUILD.name.endswith("san"):
+            resource.setrlimit(resource.RLIMIT_DATA, (1 << 30, 1 << 30))
+
+    command = [BIN / program, *arguments]
+    done = subprocess.run(
+        command, capture_output=True, text=True, timeout=PATIENCE, preexec_fn=confine, **options
+    )
+    assert done.returncode in (1, 2), done.stderr[:1000]
+    return done.stderr
+
+
+@pytest.mark.parametrize("kind", FILES)
+def test_a_file_that_is_too_deep_or_too_large_is_refused(site, kind):
+    made = site()
+    made.join("a")
+    (program, verb), name, _ = FILES[kind]
+    path = made.dir / name
+    good = path.read_text()
+
+    def check(text):
+        path.write_text(text)
+        return refusal(program, verb, "--config", path)
+
+    dots = "a." * 500_000 + "a"
+    for deep in (f"{dots} = 1", f"[{dots}]", f"x = {{{dots} = 1}}", "x = " + "[" * 500_000):
+        assert f"{path}:2: this is nested deeper than the limit of 32" in check(f"\n{deep}\n")
+
+    endless = "/dev/zero: the file is larger than the limit of 1 MiB"
+    assert endless in refusal(program, verb, "--config", "/dev/zero")
+    named = [word for word in good.split('"') if word.endswith(".pem")]
+    assert len(named) >= 3
+    for file in named:
+        assert endless in check(good.replace(f'"{file}"', '"/dev/zero"'))
+    if kind != "client":
+        path.write_text('boot_id_file = "/dev/zero"\n' + good)
+        assert endless in refusal(program, "--config", path)
+
+
+def test_a_hostfile_that_is_too_large_is_refused(tmp_path):
+    create = ["allstop", "set", "create", "s", "--hostfile"]
+    assert "larger than the limit of 16 MiB" in refusal(*create, "/dev/zero")
+    with open("/dev/zero") as zeros:
+        assert "standard input: the file is larger" in refusal(*create, "-", stdin=zeros)
+    (tmp_path / "hosts").write_text("n[1-99999]\n" * 100_000)
+    assert "counting repeats" in refusal(*create, tmp_path / "hosts")

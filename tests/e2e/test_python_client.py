@@ -456,6 +456,10 @@ def test_the_config_is_found_and_read_as_the_cli_does(up, evaluator, tmp_path):
     for content, complaint in [
         (clean.encode("utf-16"), "not UTF-8"),
         (b"\nhead = ", f"{path}: "),
+        (b"x = " + b"[" * 500_000, "deeper than the limit of 32"),
+        (b"# it's\n" + b"a." * 500_000 + b"a = 1", f"{path}:2: this is nested deeper"),
+        (b"x = '%s' # %s" % (b"." * 40, b"[" * 40), "the key head is missing"),
+        (clean.replace("admin/key.pem", "/dev/zero").encode(), "larger than the limit of 1 MiB"),
         (re.sub(r"head = .*", "", clean).encode(), "the key head is missing"),
         (re.sub(r"head = .*", 'head = "x"', clean).encode(), "write it as host:port"),
         (re.sub(r"agents = .*", 'agents = "x:1"', clean).encode(), "expected a list"),

@@ -20,6 +20,25 @@ std::string ErrorOf(absl::string_view text) {
   return MessageOf(file->Finish());
 }
 
+TEST(Config, LimitsNestingButNotWhatStringsAndCommentsHold) {
+  std::string deep = "a";
+  for (int i = 0; i < 32; ++i) deep += ".a";
+  const std::string marks = deep + std::string(40, '[');
+  const std::vector<std::string> lines = {"# it's " + marks,
+                                          R"(x = "\" )" + marks + R"(\\")",
+                                          "x = '" + marks + R"(\')",
+                                          R"(x = """ "" )" + marks + R"( """")",
+                                          "x = ''' ' " + marks + " '''''",
+                                          "x = ''"};
+  for (const std::string& line : lines) {
+    EXPECT_TRUE(Config::Parse(absl::StrCat(line, "\n", deep.substr(2), " = 1.5"), "a.toml").ok())
+        << line;
+    EXPECT_EQ(ErrorOf(absl::StrCat(line, "\n", deep, " = 1")),
+              "a.toml:2: this is nested deeper than the limit of 32 levels")
+        << line;
+  }
+}
+
 TEST(Config, IgnoresHowTheFileWasSavedAndTyped) {
   const Config file = *Config::Parse(
       "\xEF\xBB\xBF\r\n  mode\t=\t' Kill_Jobs '  \r\n\r\nnames = [' a', 'b ']\r\n"

@@ -14,6 +14,18 @@ if sys.version_info >= (3, 11):
 else:
     import tomli as tomllib
 
+# The CLI's own limits.
+_LIMIT_MIB = 1
+_MOST_DEPTH = 32
+# Comments and the four kinds of string, which may hold anything, and else the marks of nesting.
+_TOKEN = re.compile(
+    r"#[^\n]*"
+    r'|"{3}(?:\\.?|[^\\])*?(?:"{3,}|\Z)|"(?:\\.?|[^\\"])*"?'
+    r"|'{3}.*?(?:'{3,}|\Z)|'[^']*'?"
+    r"|[][{}.,=\n]",
+    re.DOTALL,
+)
+
 
 class Tls(NamedTuple):
     ca: bytes
@@ -42,10 +54,12 @@ def is_address(text: str) -> bool:
 def load_config(given: str | os.PathLike[str] | None) -> Config:
     path = Path(os.path.abspath(given or _locate()))
     try:
-        table = tomllib.loads(_read(path).decode("utf-8-sig"))
+        content = _read(path).decode("utf-8-sig")
+        _check_depth(content, path)
+        table = tomllib.loads(content)
     except UnicodeDecodeError:
         raise ConfigError(f"{path} is not UTF-8 text; save it with that encoding") from None
-    except tomllib.TOMLDecodeError as error:
+    except ValueError as error:  # Bad TOML, or a number too long for Python.
         raise ConfigError(f"{path}: {error}") from None
 
     def text(key: str, value: object) -> str:
@@ -104,9 +118,27 @@ def _user_directory(variable: str, below_home: str) -> Path | None:
 
 def _read(path: Path) -> bytes:
     try:
-        return path.read_bytes()
+        with path.open("rb") as file:
+            content = file.read((_LIMIT_MIB << 20) + 1)
     except OSError as error:
         raise ConfigError(f"cannot read {path}: {error.strerror}") from None
+    if len(content) > _LIMIT_MIB << 20:
+        raise ConfigError(f"{path}: the file is larger than the limit of {_LIMIT_MIB} MiB")
+    return content
+
+
+def _check_depth(content: str, path: Path) -> None:
+    # tomllib recurses into brackets, and a dotted key costs it the square of its length.
+    parts, brackets = 1, 0
+    for match in _TOKEN.finditer(content):
+        mark = match[0]
+        parts = 1 if mark in ("\n", "=", ",") else parts + (mark == ".")
+        brackets += (mark in ("[", "{")) - (mark in ("]", "}"))
+        if max(parts, brackets) > _MOST_DEPTH:
+            line = 1 + content.count("\n", 0, match.start())
+            raise ConfigError(
+                f"{path}:{line}: this is nested deeper than the limit of {_MOST_DEPTH} levels"
+            )
 
 
 def _read_pem(path: Path) -> bytes:
