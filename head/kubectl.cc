@@ -8,8 +8,10 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/substitute.h"
+#include "common/base/find.h"
 #include "common/text/names.h"
 #include "common/text/printable.h"
+#include "head/kubernetes_json.h"
 
 namespace allstop::head {
 namespace {
@@ -22,6 +24,7 @@ constexpr char kEndOfList[] = "end of List";
 constexpr std::pair<const char*, const char*> kRights[] = {
     {"list", "jobs.batch"},   {"get", "jobs.batch"}, {"patch", "jobs.batch"},
     {"delete", "jobs.batch"}, {"list", "pods"},      {"deletecollection", "pods"},
+    {"watch", "pods"},        {"list", "nodes"},
 };
 
 std::optional<int64_t> NumberIn(const std::string& text) {
@@ -33,6 +36,16 @@ std::optional<int64_t> NumberIn(const std::string& text) {
 bool IsUid(const std::string& text) {
   return !text.empty() && std::all_of(text.begin(), text.end(),
                                       [](char c) { return absl::ascii_isalnum(c) || c == '-'; });
+}
+
+// Pods keep these labels when they are orphaned.
+std::string SelectorOf(const v1::KubernetesJob& target) {
+  return absl::StrCat("controller-uid", target.uid().empty() ? "" : "=", target.uid(),
+                      ",job-name=", target.name());
+}
+
+std::string PodsUrl(const v1::KubernetesJob& target, const std::string& query) {
+  return absl::StrCat("--raw=/api/v1/namespaces/", target.namespace_(), "/pods?", query);
 }
 
 std::string DeleteOptions(const std::string& fields) {
@@ -88,7 +101,66 @@ absl::StatusOr<Kubectl::Rows> Kubectl::List(Argv command,
   return absl::UnknownError("kubectl printed no list, but " + Quote(result.output));
 }
 
-absl::StatusOr<Sighting> Kubectl::Look(const v1::KubernetesJob& target) const {
+// kubectl leaves the version out of the lists that it formats itself.
+absl::StatusOr<std::string> Kubectl::CurrentVersion(const v1::KubernetesJob& target) const {
+  ASSIGN_OR_RETURN(const RunResult result, Run({"get", PodsUrl(target, "limit=1")}));
+  if (result.exit_code != 0) return result.AsError("kubectl");
+  return ReadListVersion(result.output);
+}
+
+// A watch from an earlier version replays what has happened since, with each pod's last state.
+absl::StatusOr<std::vector<Sighting::Vanished>> Kubectl::Trace(
+    const v1::KubernetesJob& target, const wire::PodsSeen& known,
+    const std::vector<Sighting::Pod>& listed) const {
+  std::map<std::string, std::string> missing;
+  for (const auto& [name, node] : known.nodes()) missing[name] = node;
+  for (const Sighting::Pod& pod : listed) missing.erase(pod.name);
+  std::vector<Sighting::Vanished> vanished;
+  // The events of many pods do not fit into the output of one run.
+  for (std::string version = known.version(); !missing.empty();) {
+    ASSIGN_OR_RETURN(
+        const RunResult result,
+        Run({"get",
+             PodsUrl(target, absl::StrCat("watch=1&timeoutSeconds=1&resourceVersion=", version,
+                                          "&labelSelector=", SelectorOf(target)))}));
+    if (result.exit_code != 0) return result.AsError("kubectl");
+    ASSIGN_OR_RETURN(const PodHistory history, ReadPodHistory(result.output));
+    for (const Sighting::Pod& pod : history.deleted) {
+      missing.erase(pod.name);
+      vanished.push_back({.pod = pod, .in_history = true});
+    }
+    if (history.expired || missing.empty()) break;
+    if (history.version.empty() || history.version == version) {
+      return absl::UnknownError("the API server tells of no deletion of " + missing.begin()->first);
+    }
+    version = history.version;
+  }
+  for (const auto& [name, node] : missing)
+    vanished.push_back({.pod = {.name = name, .node = node}});
+  RETURN_IF_ERROR(AskNodes(vanished));
+  return vanished;
+}
+
+absl::Status Kubectl::AskNodes(std::vector<Sighting::Vanished>& vanished) const {
+  using Node = Sighting::Vanished::Node;
+  const auto is_settled = [](const Sighting::Vanished& one) {
+    return one.pod.node.empty() || one.pod.kubelet_saw_end();
+  };
+  if (std::ranges::all_of(vanished, is_settled)) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const Rows rows,
+                   List({"get", "nodes"},
+                        {".metadata.name", R"(.status.conditions[?(@.type=="Ready")].status)"}));
+  std::map<std::string, Node> nodes;
+  for (const auto& row : rows) nodes[row[0]] = row[1] == "True" ? Node::kReady : Node::kNotReady;
+  for (Sighting::Vanished& one : vanished) {
+    const Node* node = Find(nodes, one.pod.node);
+    one.node = node == nullptr ? Node::kRemoved : *node;
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Sighting> Kubectl::Look(const v1::KubernetesJob& target,
+                                       const wire::PodsSeen& known) const {
   const std::string where = "--namespace=" + target.namespace_();
   // The Job comes first: once it is gone, no pod can turn up after the list of pods. A list says
   // "none" by succeeding, where a "not found" could come from anything on the way.
@@ -111,20 +183,21 @@ absl::StatusOr<Sighting> Kubectl::Look(const v1::KubernetesJob& target) const {
                 .failed = row[6] == "True"};
   }
 
-  // Pods keep these labels when they are orphaned.
-  const std::string selector = target.uid().empty() ? "controller-uid,job-name=" + target.name()
-                                                    : absl::StrCat("controller-uid=", target.uid(),
-                                                                   ",job-name=", target.name());
+  ASSIGN_OR_RETURN(seen.version, CurrentVersion(target));
   ASSIGN_OR_RETURN(
       const Rows pods,
-      List({"get", "pods", where, "--selector=" + selector},
+      List({"get", "pods", where, "--selector=" + SelectorOf(target)},
            {".metadata.name", ".metadata.labels.controller-uid", ".spec.nodeName", ".status.phase",
-            ".spec.terminationGracePeriodSeconds", ".metadata.deletionGracePeriodSeconds"}));
+            ".spec.terminationGracePeriodSeconds", ".metadata.deletionGracePeriodSeconds",
+            ".status.containerStatuses[*].state.running",
+            ".status.containerStatuses[*].state.terminated.exitCode",
+            R"(.status.conditions[?(@.reason=="DeletionByPodGC")].type)"}));
   for (const std::vector<std::string>& row : pods) {
     if (!IsUid(row[1])) continue;
-    seen.pods.push_back(
-        {row[0], row[1], row[2], row[3], NumberIn(row[4]).value_or(0), NumberIn(row[5])});
+    seen.pods.push_back({row[0], row[1], row[2], row[3], NumberIn(row[4]).value_or(0),
+                         NumberIn(row[5]), !row[6].empty(), !row[7].empty(), !row[8].empty()});
   }
+  seen.vanished = Trace(target, known, seen.pods);
   return seen;
 }
 
@@ -165,11 +238,10 @@ absl::Status Kubectl::Delete(const v1::KubernetesJob& target, const Sighting& se
 
   absl::Status status;
   for (const std::string& uid : uids) {
-    status.Update(Do(
-        {"delete", "--filename=-",
-         absl::StrCat("--raw=/api/v1/namespaces/", target.namespace_(),
-                      "/pods?labelSelector=controller-uid%3D", uid, ",job-name%3D", target.name())},
-        DeleteOptions(absl::StrCat(R"("gracePeriodSeconds":)", grace_seconds))));
+    status.Update(Do({"delete", "--filename=-",
+                      PodsUrl(target, absl::StrCat("labelSelector=controller-uid%3D", uid,
+                                                   ",job-name%3D", target.name()))},
+                     DeleteOptions(absl::StrCat(R"("gracePeriodSeconds":)", grace_seconds))));
   }
   if (held) status.Update(SetFinalizer(target, seen.job->uid, /*on=*/false));
   return status;
@@ -182,7 +254,9 @@ absl::Status Kubectl::CheckRights() const {
   std::vector<std::string> missing;
   for (const std::string& place : places) {
     for (const auto& [verb, resource] : kRights) {
-      ASSIGN_OR_RETURN(const RunResult result, Run({"auth", "can-i", verb, resource, place}));
+      // Nodes are in no namespace, and a right that is given in one does not reach them.
+      const std::string scope = absl::string_view(resource) == "nodes" ? "--all-namespaces" : place;
+      ASSIGN_OR_RETURN(const RunResult result, Run({"auth", "can-i", verb, resource, scope}));
       if (result.exit_code == 0 && absl::StartsWith(result.output, "yes")) continue;
       if (!absl::StartsWith(result.output, "no")) return result.AsError("kubectl");
       missing.push_back(absl::StrCat(verb, " ", resource));
@@ -193,6 +267,12 @@ absl::Status Kubectl::CheckRights() const {
     }
   }
   return absl::OkStatus();
+}
+
+absl::Time Kubectl::CredentialExpiry() const {
+  const absl::StatusOr<RunResult> result =
+      Run({"config", "view", "--minify", "--flatten", "--output=json"});
+  return result.ok() ? ReadCredentialExpiry(result->output) : absl::InfiniteFuture();
 }
 
 Clusters ReadClusters(const Config& file) {

@@ -19,8 +19,10 @@ class Kubectl {
 
   const ClusterTerms& terms() const { return terms_; }
 
-  // With a uid, it sees only that Job and its pods. Without, all that have the name.
-  absl::StatusOr<Sighting> Look(const v1::KubernetesJob& target) const;
+  // With a uid, it sees only that Job and its pods. Without, all that have the name. It also
+  // finds out what has become of the `known` pods that are no longer listed.
+  absl::StatusOr<Sighting> Look(const v1::KubernetesJob& target,
+                                const wire::PodsSeen& known = {}) const;
 
   // Deletes what was seen, and nothing that has taken its name since. It does not wait.
   absl::Status Delete(const v1::KubernetesJob& target, const Sighting& seen,
@@ -29,6 +31,9 @@ class Kubectl {
   // Fails unless the API server answers, and grants all that the above need.
   absl::Status CheckRights() const;
 
+  // When the kubeconfig's token or certificate expires. InfiniteFuture if it does not, or not say.
+  absl::Time CredentialExpiry() const;
+
  private:
   using Rows = std::vector<std::vector<std::string>>;
 
@@ -36,6 +41,11 @@ class Kubectl {
   absl::Status Do(const Argv& command, const std::string& input = "") const;
   // One row for each object, with the values at the JSON paths in `columns`.
   absl::StatusOr<Rows> List(Argv command, const std::vector<std::string>& columns) const;
+  absl::StatusOr<std::string> CurrentVersion(const v1::KubernetesJob& target) const;
+  absl::StatusOr<std::vector<Sighting::Vanished>> Trace(
+      const v1::KubernetesJob& target, const wire::PodsSeen& known,
+      const std::vector<Sighting::Pod>& listed) const;
+  absl::Status AskNodes(std::vector<Sighting::Vanished>& vanished) const;
   absl::Status SetFinalizer(const v1::KubernetesJob& target, const std::string& uid, bool on) const;
 
   Argv program_;

@@ -1,6 +1,6 @@
 # An account for Allstop's head, with all that it needs to cancel Jobs in any namespace. To limit it,
-# replace the ClusterRoleBinding with a RoleBinding in each namespace, and list those as `namespaces`
-# in the head's config file.
+# replace the ClusterRoleBinding allstop-head with a RoleBinding in each namespace, and list those as
+# `namespaces` in the head's config file.
 apiVersion: v1
 kind: Namespace
 metadata:
@@ -22,9 +22,10 @@ rules:
   - apiGroups: [batch]
     resources: [jobs]
     verbs: [list, delete, get, patch]
+  # watch shows the last state of a pod whose record has gone.
   - apiGroups: [""]
     resources: [pods]
-    verbs: [list, deletecollection]
+    verbs: [list, watch, deletecollection]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -34,6 +35,30 @@ roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
   name: allstop-head
+subjects:
+  - kind: ServiceAccount
+    name: allstop-head
+    namespace: allstop
+---
+# A pod that vanishes from a node that is not ready may still run. Nodes are in no namespace, so this
+# binding stays as it is.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: allstop-head-nodes
+rules:
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [list]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: allstop-head-nodes
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: allstop-head-nodes
 subjects:
   - kind: ServiceAccount
     name: allstop-head

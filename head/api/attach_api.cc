@@ -4,6 +4,7 @@
 #include "head/api/api.h"
 #include "head/core/attach.h"
 #include "head/core/health.h"
+#include "head/core/kubernetes.h"
 #include "head/core/off_node.h"
 #include "head/core/views.h"
 
@@ -53,6 +54,7 @@ class Attaching : public std::enable_shared_from_this<Attaching> {
     }
     ASSIGN_OR_RETURN(pinned_.emplace_back(),
                      Pin(driver_.state(), request_.job_id(), target, *seen));
+    sightings_.push_back(*seen);
     PinNext();
     return absl::OkStatus();
   }
@@ -60,6 +62,9 @@ class Attaching : public std::enable_shared_from_this<Attaching> {
   absl::Status Store() {
     RETURN_IF_ERROR(
         AttachPinned(driver_.state(), call_->caller().name, request_, pinned_).status());
+    for (size_t i = 0; i < pinned_.size(); ++i) {
+      NoteFirstSighting(driver_.state(), request_.job_id(), pinned_[i], sightings_[i]);
+    }
     // By the next round the job's header has gone out, and the questions follow it.
     next_round_ = driver_.Observe([this] {
       const auto self = shared_from_this();
@@ -124,6 +129,7 @@ class Attaching : public std::enable_shared_from_this<Attaching> {
   v1::AttachResourcesRequest request_;
   AttachPlan plan_;
   std::vector<v1::KubernetesJob> pinned_;
+  std::vector<Sighting> sightings_;
   Subscription next_round_;
   std::vector<Subscription> questions_;
   int pending_ = 1;

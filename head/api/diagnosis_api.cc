@@ -16,6 +16,8 @@ constexpr absl::Duration kTakeOverTime = absl::Seconds(2);
 // The head's share, from docs/performance.md. Agents get half of a lease, and the head the rest.
 constexpr absl::Duration kTimePerReconnection = absl::Milliseconds(6);
 
+constexpr absl::Duration kExpiryNotice = absl::Hours(24 * 30);
+
 struct ProviderVerdict {
   std::vector<absl::StatusOr<power::Instance>> instances;
   std::vector<absl::Status> checks;
@@ -93,10 +95,20 @@ class Diagnosis : public std::enable_shared_from_this<Diagnosis> {
   void AskCluster(const std::string& name, const std::shared_ptr<const Kubectl>& cluster) {
     ++pending_;
     InBackground(
-        driver_.loop(), [cluster] { return cluster->CheckRights(); },
-        [self = shared_from_this(), name](const absl::Status& verdict) {
+        driver_.loop(),
+        [cluster] { return std::pair(cluster->CheckRights(), cluster->CredentialExpiry()); },
+        [self = shared_from_this(), name](const std::pair<absl::Status, absl::Time>& found) {
+          const auto& [verdict, expiry] = found;
           self->Add(MakeFinding("kubernetes", Annotate(verdict, name),
                                 name + ": the head can delete Jobs and their pods"));
+          if (const absl::Time now = self->driver_.state().wall; expiry < now + kExpiryNotice) {
+            self->Add(MakeWarning(
+                "kubernetes",
+                absl::StrCat(name, ": the kubeconfig's credential ",
+                             expiry < now ? "expired" : "expires",
+                             absl::FormatTime(" at %F %T UTC", expiry, absl::UTCTimeZone()),
+                             "; deploy/kubernetes/token.yaml makes one that lasts")));
+          }
           self->Done();
         });
   }

@@ -3,6 +3,7 @@
 #include "common/jobs/outcome.h"
 #include "common/jobs/resources.h"
 #include "common/text/printable.h"
+#include "head/core/kubernetes_pods.h"
 #include "head/core/off_node.h"
 #include "head/core/parts.h"
 #include "head/core/records.h"
@@ -20,9 +21,6 @@ constexpr absl::Duration kSettling = absl::Milliseconds(500);
 constexpr absl::Duration kLastLook = absl::Seconds(10);
 
 constexpr char kUnlabelled[] = "the Job has a selector of its own, so its pods cannot be found";
-constexpr char kVanishedLate[] =
-    "pods vanished after they had outlasted the kill; if that was a forced deletion, or their "
-    "node was removed, they may still be running";
 
 // One Kubernetes Job, and a copy of its part to change.
 struct Subject {
@@ -30,6 +28,7 @@ struct Subject {
       : job(state.jobs.at(id.job_id)),
         watch(state.kubernetes.at(id)),
         part(job.record.job().off_node_parts(id.index)),
+        pods((*job.record.mutable_pods_seen())[id.index]),
         terms(TermsOf(state, target().cluster())) {}
 
   static ClusterTerms TermsOf(const State& state, const std::string& cluster) {
@@ -52,6 +51,7 @@ struct Subject {
   Job& job;
   KubernetesWatch& watch;
   v1::OffNodePart part;
+  wire::PodsSeen& pods;
   ClusterTerms terms;
 };
 
@@ -155,13 +155,25 @@ std::string DescribeQuiet(const Subject& subject, const Sighting& seen) {
                            : "the Job has been deleted, and its pods have finished";
 }
 
+void NoteUnknown(Subject& subject, const absl::Status& why) {
+  subject.watch.quiet_since.reset();
+  SetCheck(subject, v1::Check::UNKNOWN, MessageOf(why));
+}
+
 void NoteQuiet(State& state, Subject& subject, const Sighting& seen, AwakeTime asked_at) {
-  if (subject.Warned(kUnlabelled)) return SetCheck(subject, v1::Check::UNKNOWN, kUnlabelled);
   KubernetesWatch& watch = subject.watch;
   v1::Receipt& receipt = subject.receipt();
-  if (receipt.survivor_count() > 0) AddWarning(receipt, kVanishedLate);
-  SetCheck(subject, v1::Check::GONE, DescribeQuiet(subject, seen));
-  if (watch.stop_time) subject.part.set_outcome(v1::Part::PENDING);
+  const std::string doubt = subject.Warned(kUnlabelled) ? kUnlabelled : subject.pods.doubt();
+  if (!doubt.empty()) {
+    SetCheck(subject, v1::Check::UNKNOWN,
+             absl::StrCat(doubt, "; once you know better, run `allstop confirm-gone ",
+                          subject.job.id(), "`"));
+  } else if (!seen.vanished.ok()) {
+    return NoteUnknown(subject, Annotate(seen.vanished.status(), "cannot tell how its pods ended"));
+  } else {
+    SetCheck(subject, v1::Check::GONE, DescribeQuiet(subject, seen));
+    if (watch.stop_time) subject.part.set_outcome(v1::Part::PENDING);
+  }
 
   // The job's processes could still make a Job of the name.
   if (subject.target().uid().empty() && asked_at < watch.alone_since.value_or(kNever)) {
@@ -172,11 +184,16 @@ void NoteQuiet(State& state, Subject& subject, const Sighting& seen, AwakeTime a
     watch.next_call = *watch.quiet_since + kSettling;
     return;
   }
-  subject.part.set_outcome(v1::Part::VERIFIED);
-  *receipt.mutable_gone_time() = ToProto(state.wall);
   receipt.set_ended_by_itself(!subject.deleted());
   if (receipt.ended_by_itself() && seen.job && (seen.job->complete || seen.job->failed)) {
     receipt.set_exit_code(seen.job->failed ? 1 : 0);
+  }
+  if (doubt.empty()) {
+    subject.part.set_outcome(v1::Part::VERIFIED);
+    *receipt.mutable_gone_time() = ToProto(state.wall);
+  } else {
+    subject.part.set_outcome(v1::Part::STUCK);
+    receipt.mutable_checks(0)->set_permanent(true);
   }
 }
 
@@ -201,7 +218,7 @@ void Judge(State& state, Subject& subject, const KubernetesCall& call, const Sig
   watch.quiet_since.reset();
   if (subject.part.outcome() == v1::Part::STUCK && !subject.deleted() && NeedsDeletion(seen, 1)) {
     // The API server has been away for the whole ladder, and the pods are still owed their grace.
-    subject.part.set_outcome(v1::Part::PENDING);
+    subject.part.set_outcome(watch.stop_time ? v1::Part::PENDING : v1::Part::OUTCOME_UNSPECIFIED);
     watch.stop_time.reset();
     watch.kill_at = kNever;
     FollowCause(state, subject.job, watch);
@@ -232,10 +249,9 @@ void ShowLadder(State& state, const OffNodeId& id) {
 
 void LookIfDue(State& state, const OffNodeId& id, KubernetesWatch& watch) {
   if (watch.call_time || state.now() < watch.next_call) return;
-  const v1::KubernetesJob& target =
-      state.jobs.at(id.job_id).record.job().off_node_parts(id.index).resource().kubernetes_job();
-  if (state.kubernetes_calls[target.cluster()] < kCallsPerCluster) {
-    StartCall(state, watch, {id, target});
+  const Subject subject(state, id);
+  if (state.kubernetes_calls[subject.target().cluster()] < kCallsPerCluster) {
+    StartCall(state, watch, {.part = id, .target = subject.target(), .known = subject.pods});
   }
 }
 
@@ -263,6 +279,21 @@ void HoldKubernetesJobs(State& state, Job& job, const Repeated<v1::Resource>& re
   }
 }
 
+void NoteFirstSighting(State& state, const std::string& job_id, const v1::KubernetesJob& target,
+                       Sighting seen) {
+  Job& job = state.jobs.at(job_id);
+  std::erase_if(seen.pods, [&](const Sighting::Pod& pod) { return pod.job_uid != target.uid(); });
+  const auto& parts = job.record.job().off_node_parts();
+  for (int i = 0; i < parts.size(); ++i) {
+    if (!Same(parts[i].resource().kubernetes_job(), target) || IsGone(parts[i].outcome()) ||
+        job.record.pods_seen().contains(i)) {
+      continue;
+    }
+    AccountForPods((*job.record.mutable_pods_seen())[i], seen, /*overdue=*/false);
+    Save(state, job);
+  }
+}
+
 void ResumeKubernetesJobs(State& state, const Job& job) {
   const auto& parts = job.record.job().off_node_parts();
   for (int i = 0; i < parts.size(); ++i) {
@@ -279,10 +310,7 @@ void WatchKubernetes(State& state) {
     const Job& job = state.jobs.at(id.job_id);
     FollowCause(state, job, watch);
     if (watch.stop_time) ShowLadder(state, id);
-    // A job with nodes ends with its commands, so until then there is nothing to look for.
-    if ((watch.stop_time || job.parts.empty()) && state.now() >= watch.next_call) {
-      due.emplace_back(!watch.stop_time, watch.next_call, id);
-    }
+    if (state.now() >= watch.next_call) due.emplace_back(!watch.stop_time, watch.next_call, id);
   }
   std::sort(due.begin(), due.end());
   for (const auto& [idle, since, id] : due) LookIfDue(state, id, state.kubernetes.at(id));
@@ -293,17 +321,24 @@ void OnLooked(State& state, const KubernetesCall& call, const absl::StatusOr<Sig
   if (!state.kubernetes.contains(call.part)) return;
   Subject subject(state, call.part);
   const AwakeTime asked_at = EndCall(state, subject);
-  if (state.now() >= subject.stuck_at()) subject.part.set_outcome(v1::Part::STUCK);
+  const bool overdue = state.now() >= subject.stuck_at();
+  if (sighting.ok() && AccountForPods(subject.pods, *sighting, overdue && subject.deleted())) {
+    Save(state, subject.job);
+  }
+  // A job with nodes ends with its commands. Until then, looks only keep track of the pods.
+  if (!subject.watch.stop_time && !subject.job.parts.empty()) return;
+  if (overdue) subject.part.set_outcome(v1::Part::STUCK);
   if (sighting.ok()) {
     Judge(state, subject, call, *sighting, asked_at);
   } else {
-    subject.watch.quiet_since.reset();
-    SetCheck(subject, v1::Check::UNKNOWN, MessageOf(sighting.status()));
+    NoteUnknown(subject, sighting.status());
   }
   if (subject.job.parts.empty() && subject.receipt().exit_code() != 0) {
     const std::string why = ShowResource(subject.part.resource()) + " has failed";
     StopJob(state, subject.job, MakeCause(v1::Cause::PART_FAILED, "", why, state.wall), {});
   }
+  if (IsGone(subject.part.outcome()))
+    subject.job.record.mutable_pods_seen()->erase(call.part.index);
   UpdateOffNodePart(state, subject.job, call.part.index, subject.part);
 }
 

@@ -12,6 +12,11 @@ bool HoldKubernetesJob(State& state, Job& job, const v1::KubernetesJob& target);
 // The same for each Kubernetes Job among the resources.
 void HoldKubernetesJobs(State& state, Job& job, const Repeated<v1::Resource>& resources);
 
+// Takes in the pods that were seen when `target` was attached, since they may vanish before the
+// next look.
+void NoteFirstSighting(State& state, const std::string& job_id, const v1::KubernetesJob& target,
+                       Sighting seen);
+
 // For a job that has been loaded.
 void ResumeKubernetesJobs(State& state, const Job& job);
 

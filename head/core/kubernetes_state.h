@@ -8,7 +8,10 @@
 #include <string>
 #include <vector>
 
+#include "allstop/internal/v1/head_store.pb.h"
 #include "allstop/v1/resource.pb.h"
+#include "common/base/protos.h"
+#include "common/base/status.h"
 #include "common/base/time.h"
 
 namespace allstop::head {
@@ -50,6 +53,8 @@ struct Sighting {
 
   struct Pod {
     bool finished() const { return phase == "Succeeded" || phase == "Failed"; }
+    // A phase alone proves less, since the control plane fails the pods of a node that it has lost.
+    bool kubelet_saw_end() const { return finished() && has_ended && !has_running && !collected; }
 
     std::string name;
     std::string job_uid;
@@ -59,6 +64,22 @@ struct Sighting {
     // In seconds: from its spec, and from its deletion once that has begun.
     int64_t own_grace = 0;
     std::optional<int64_t> deletion_grace;
+    // Whether its kubelet has reported a container in that state.
+    bool has_running = false;
+    bool has_ended = false;
+    // The garbage collector has given it up, since its node was removed.
+    bool collected = false;
+  };
+
+  // A pod whose record has gone since the last look.
+  struct Vanished {
+    enum class Node { kNotAsked, kReady, kNotReady, kRemoved };
+
+    // As it was at its end. Only its name and node if the API server's history is too short.
+    Pod pod;
+    bool in_history = false;
+    // Asked for unless the kubelet saw the pod end.
+    Node node = Node::kNotAsked;
   };
 
   // Nothing runs, and nothing more will be started.
@@ -69,6 +90,10 @@ struct Sighting {
 
   std::optional<JobObject> job;
   std::vector<Pod> pods;
+  // A resource version from just before the pods were listed.
+  std::string version;
+  // A failure to find this out must not keep the other pods from being deleted.
+  absl::StatusOr<std::vector<Vanished>> vanished = std::vector<Vanished>();
 };
 
 struct KubernetesCall {
@@ -78,6 +103,8 @@ struct KubernetesCall {
   std::optional<Sighting> doomed;
   // At least 1, since 0 would remove a pod's record without waiting for its end.
   int64_t grace_seconds = 0;
+  // For a look.
+  wire::PodsSeen known;
 };
 
 struct KubernetesWatch {

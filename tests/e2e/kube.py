@@ -1,5 +1,6 @@
 """A real Kubernetes control plane on loopback, and a stand-in for the kubelet that it lacks."""
 
+import base64
 import json
 import secrets
 import shutil
@@ -50,6 +51,7 @@ class ControlPlane:
             "--cert-dir=.",
             "--token-auth-file=tokens",
             "--authorization-mode=RBAC",
+            "--service-account-max-token-expiration=48h",
             "--disable-admission-plugins=ServiceAccount",
             "--service-account-issuer=https://127.0.0.1",
             "--service-account-key-file=sa.key",
@@ -60,14 +62,17 @@ class ControlPlane:
         self._start(
             TOOLS / "kube-controller-manager",
             f"--kubeconfig={admin}",
-            "--controllers=job,garbagecollector",
+            "--controllers=job,garbagecollector,serviceaccount-token",
+            "--service-account-private-key-file=sa.key",
             "--leader-elect=false",
             "--secure-port=0",
         )
-        manifest = ROOT / "deploy/kubernetes/rbac.yaml"
-        apply = [f"--kubeconfig={admin}", "create", "--validate=false", "--filename", manifest]
+        manifests = ROOT / "deploy/kubernetes"
+        apply = [f"--kubeconfig={admin}", "create", "--validate=false", "--filename", manifests]
         subprocess.run([*self.kubectl(), *apply], check=True, capture_output=True)
-        self.head_token = self.token_of("allstop-head")
+        secret = "/api/v1/namespaces/allstop/secrets/allstop-head-token"
+        token = until(lambda: self("GET", secret).get("data", {}).get("token"))
+        self.head_token = base64.b64decode(token).decode()
         return self
 
     def __exit__(self, *_):
@@ -110,12 +115,23 @@ class ControlPlane:
                 raise
             return None
 
+    def forget_history(self):
+        """A restarted API server can replay nothing from before."""
+        self("POST", "/api/v1/namespaces", {"metadata": {"generateName": "later-"}})
+        old = self._processes.pop(1)
+        old.kill()
+        old.wait()
+        self._start(*old.args)
+        self._processes.insert(1, self._processes.pop())
+        until(self._ready, timeout=120)
+
     def kubectl(self):
         return [str(TOOLS / "kubectl"), f"--cache-dir={self.dir}/cache"]
 
     def token_of(self, account):
+        """Asks for one that lasts a year, which is cut short as on a managed cluster."""
         path = f"/api/v1/namespaces/allstop/serviceaccounts/{account}/token"
-        return self("POST", path, {"spec": {}})["status"]["token"]
+        return self("POST", path, {"spec": {"expirationSeconds": 365 * 86400}})["status"]["token"]
 
     def write_config(self, path, token, port=None):
         server = {
@@ -144,6 +160,7 @@ class Namespace:
         self.name = f"test-{secrets.token_hex(4)}"
         self.jobs_path = f"/apis/batch/v1/namespaces/{self.name}/jobs"
         self.pods_path = f"/api/v1/namespaces/{self.name}/pods"
+        self.node = f"{self.name}-node"
         # While this is false, the node is cut off: pods run on, and nothing is reported.
         self.reachable = True
         self.processes = {}
@@ -153,6 +170,8 @@ class Namespace:
 
     def __enter__(self):
         self.api("POST", "/api/v1/namespaces", {"metadata": {"name": self.name}})
+        self.api("POST", "/api/v1/nodes", {"metadata": {"name": self.node}})
+        self.set_ready("True")
         self._thread.start()
         return self
 
@@ -169,7 +188,7 @@ class Namespace:
     def launch(self, name, pods=1, mode="deaf", own_grace=300, **spec):
         """Creates a Job, and returns its uid and the devices of its pods once they run."""
         pod = {
-            "nodeName": "gpu-node",
+            "nodeName": self.node,
             "restartPolicy": "Never",
             "terminationGracePeriodSeconds": own_grace,
             "containers": [{"name": "main", "image": mode}],
@@ -201,6 +220,22 @@ class Namespace:
         self.api("DELETE", f"{self.jobs_path}/{name}")
         until(lambda: self.job(name) is None)
 
+    def set_ready(self, status):
+        conditions = [{"type": "Ready", "status": status}]
+        self.api(
+            "PATCH", f"/api/v1/nodes/{self.node}/status", {"status": {"conditions": conditions}}
+        )
+
+    def remove_node(self):
+        self.api("DELETE", f"/api/v1/nodes/{self.node}")
+
+    def force(self, device, **status):
+        """Removes a pod's record, after a last change to its status, and leaves it running."""
+        path = f"{self.pods_path}/{device.path.name}"
+        self.api("PATCH", f"{path}/status", {"status": status})
+        self.api("DELETE", path, {"gracePeriodSeconds": 0})
+        until(lambda: self.api("GET", path) is None)
+
     def finish(self, device, phase):
         process = self.processes[device.path.name]
         process.kill()
@@ -208,7 +243,10 @@ class Namespace:
         self._set_phase(device.path.name, phase)
 
     def _set_phase(self, pod, phase):
-        self.api("PATCH", f"{self.pods_path}/{pod}/status", {"status": {"phase": phase}})
+        ended = {"terminated": {"exitCode": int(phase == "Failed")}}
+        state = {"running": {}} if phase == "Running" else ended
+        status = {"phase": phase, "containerStatuses": [{"name": "main", "state": state}]}
+        self.api("PATCH", f"{self.pods_path}/{pod}/status", {"status": status})
 
     def _run(self):
         while not self._closing.wait(0.1):

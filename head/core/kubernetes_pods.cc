@@ -1,0 +1,64 @@
+#include "head/core/kubernetes_pods.h"
+
+#include "common/base/protos.h"
+
+namespace allstop::head {
+namespace {
+
+using Node = Sighting::Vanished::Node;
+
+// These return why the pod may still run, or nothing.
+
+std::string DoubtAboutFinished(const Sighting::Pod& pod) {
+  if (pod.collected) return "was given up after its node had been removed";
+  return pod.has_running ? "was called finished, but not by its kubelet" : "";
+}
+
+std::string DoubtAboutVanished(const Sighting::Vanished& vanished, bool suspect) {
+  const Sighting::Pod& pod = vanished.pod;
+  if (pod.node.empty() || pod.kubelet_saw_end()) return "";
+  if (vanished.node == Node::kNotReady) return "vanished while its node was not ready";
+  // What is left of these never had a container, such as a pod that its kubelet turned down.
+  if (pod.finished()) return DoubtAboutFinished(pod);
+  if (vanished.node != Node::kReady) return "vanished, and its node has been removed";
+  // A kubelet before Kubernetes 1.27 reports the containers' end, but leaves the phase as it was.
+  if (vanished.in_history) return pod.has_ended && !pod.has_running ? "" : "was deleted by force";
+  return suspect ? "vanished unseen, after a forced deletion or a kill that did not work" : "";
+}
+
+void NoteDoubt(wire::PodsSeen& known, const Sighting::Pod& pod, const std::string& doubt) {
+  if (doubt.empty() || !known.doubt().empty()) return;
+  known.set_doubt(
+      absl::StrCat("the pod ", pod.name, " on ", pod.node, " ", doubt, ", so it may still run"));
+}
+
+}  // namespace
+
+bool AccountForPods(wire::PodsSeen& known, const Sighting& seen, bool overdue) {
+  wire::PodsSeen before = known;
+  if (seen.vanished.ok()) {
+    for (const Sighting::Vanished& vanished : *seen.vanished) {
+      NoteDoubt(known, vanished.pod, DoubtAboutVanished(vanished, known.suspect()));
+      known.mutable_nodes()->erase(vanished.pod.name);
+    }
+    // The version changes with every look, and an older one does no harm.
+    known.set_version(seen.version);
+    before.set_version(seen.version);
+  }
+  for (const Sighting::Pod& pod : seen.pods) {
+    if (pod.finished()) {
+      NoteDoubt(known, pod, DoubtAboutFinished(pod));
+    } else if (overdue || pod.deletion_grace == 0) {
+      known.set_suspect(true);
+    }
+    // One that has no node yet may get one before the next look.
+    if (pod.kubelet_saw_end()) {
+      known.mutable_nodes()->erase(pod.name);
+    } else {
+      (*known.mutable_nodes())[pod.name] = pod.node;
+    }
+  }
+  return !Same(known, before);
+}
+
+}  // namespace allstop::head
