@@ -8,13 +8,18 @@ namespace allstop::agent {
 
 CertificateRenewer::CertificateRenewer(Driver& driver, rpc::Runtime& runtime,
                                        const TlsMaterial& tls)
-    : driver_(driver), runtime_(runtime), identity_(*IdentityOf(tls.certificate)) {
+    : driver_(driver),
+      runtime_(runtime),
+      identity_(*IdentityOf(tls.certificate)),
+      latest_(BootNow() + identity_.lifetime / 3) {
   timer_ = driver_.loop().After({}, [this] { Ask(); });
 }
 
 void CertificateRenewer::Use(const TlsMaterial& tls) {
   identity_ = IdentityOf(tls.certificate).value_or(identity_);
   driver_.set_dialer(rpc::Dialer(runtime_, tls));
+  earliest_ = BootNow() + identity_.lifetime / 20;
+  latest_ = BootNow() + identity_.lifetime / 3;
   complaint_.clear();
   LogInfo("renewed the certificate");
   Wait();
@@ -28,7 +33,8 @@ void CertificateRenewer::Wait() {
 }
 
 void CertificateRenewer::Ask() {
-  if (Now().wall < identity_.renew_at()) return Wait();
+  const Instant now = Now();
+  if (now.boot < (MayBeDue(identity_, now.wall) ? earliest_ : latest_)) return Wait();
   rpc::Heads heads(driver_.dialer(), driver_.config().heads);
   heads.timing().connect_timeout = absl::Seconds(20);
   call_ = heads.Unary<v1::RenewCertificateResponse>(

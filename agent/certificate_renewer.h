@@ -22,6 +22,9 @@ class CertificateRenewer {
   Driver& driver_;
   rpc::Runtime& runtime_;
   Identity identity_{};
+  // These bound the time between two renewals, whatever the wall clock says.
+  BootTime earliest_;
+  BootTime latest_;
   Subscription timer_;
   std::unique_ptr<rpc::ClientCall> call_;
   // The last failure, so that it is logged once.

@@ -24,8 +24,14 @@ void Shrink(wire::AgentPartRecord& record) {
 
 }  // namespace
 
+Sweeper::Sweeper(Driver& driver)
+    : driver_(driver), readings_(driver.Observe([this] { clock_.Advance(driver_.state().now); })) {
+  OnTimer();
+}
+
 void Sweeper::OnTimer() {
   State& state = driver_.state();
+  clock_.Advance(state.now);
   const bool behind = ShelveParts(state);
   if (state.now.boot >= next_sweep_) Sweep();
   const bool more = state.parts.at_hand().size() > state.active.size();
@@ -37,7 +43,7 @@ void Sweeper::Sweep() {
   const State& state = driver_.state();
   const AgentConfig& config = driver_.config();
   std::vector<std::string> due =
-      state.parts.AgingBy(state.now.wall - config.retention, kPartsPerSweep + tried_.size());
+      state.parts.AgingBy(clock_.Cutoff(config.retention), kPartsPerSweep + tried_.size());
   std::erase_if(due, [&](const std::string& id) { return !tried_.insert(id).second; });
   if (due.empty()) {
     tried_.clear();

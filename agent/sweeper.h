@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "agent/driver.h"
+#include "common/base/aging_clock.h"
 
 namespace allstop::agent {
 
@@ -12,7 +13,7 @@ namespace allstop::agent {
 // than the retention. What is left of a record still keeps its part from starting.
 class Sweeper {
  public:
-  explicit Sweeper(Driver& driver) : driver_(driver) { OnTimer(); }
+  explicit Sweeper(Driver& driver);
 
  private:
   void OnTimer();
@@ -20,6 +21,8 @@ class Sweeper {
   void OnRemoved(const std::vector<std::string>& job_ids);
 
   Driver& driver_;
+  AgingClock clock_;
+  Subscription readings_;
   Subscription timer_;
   BootTime next_sweep_;
   // Parts whose files could not be removed wait for the next sweep, so that the others get a turn.

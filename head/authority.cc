@@ -1,6 +1,7 @@
 #include "head/authority.h"
 
 #include "common/os/files.h"
+#include "common/os/input_file.h"
 #include "common/os/log.h"
 #include "common/os/system.h"
 
@@ -17,17 +18,18 @@ Authority::Authority(const Config& table)
 }
 
 absl::Status Authority::Open(const TlsFiles& tls) {
-  ASSIGN_OR_RETURN(keys_.certificate, ReadFile(tls.ca));
-  ASSIGN_OR_RETURN(keys_.key, ReadFile(key_path_));
+  ASSIGN_OR_RETURN(keys_.certificate, ReadInputFile(tls.ca));
+  ASSIGN_OR_RETURN(keys_.key, ReadInputFile(key_path_));
   return Annotate(CheckMaterial({keys_.certificate, keys_.certificate, keys_.key}), key_path_);
 }
 
-void Authority::RenewIfDue(const TlsFiles& tls) const {
+void Authority::RenewIfDue(const TlsFiles& tls, absl::Time passed) const {
   const auto renew = [&]() -> absl::Status {
-    ASSIGN_OR_RETURN(const std::string old, ReadFile(tls.certificate));
+    ASSIGN_OR_RETURN(const std::string old, ReadInputFile(tls.certificate));
     ASSIGN_OR_RETURN(const Identity identity, IdentityOf(old));
-    const absl::Time now = Now().wall;
-    if (now < identity.renew_at() && identity.expiry <= now + lifetime_) return absl::OkStatus();
+    const bool due = passed >= identity.renew_at() || identity.lifetime > lifetime_ ||
+                     Now().wall >= identity.expiry - identity.lifetime / 5 || !tls.Load().ok();
+    if (!due) return absl::OkStatus();
     ASSIGN_OR_RETURN(const std::string renewed, Reissue(old));
     return tls.Renew(renewed);
   };
@@ -36,21 +38,35 @@ void Authority::RenewIfDue(const TlsFiles& tls) const {
   }
 }
 
+std::vector<std::string> Authority::ListTokens() const {
+  return ListDirectory(token_directory_).value_or(std::vector<std::string>());
+}
+
 std::vector<wire::TokenRecord> Authority::ReadTokens() const {
   std::vector<wire::TokenRecord> records;
-  for (const std::string& name :
-       ListDirectory(token_directory_).value_or(std::vector<std::string>())) {
+  for (const std::string& name : ListTokens()) {
     const std::string path = absl::StrCat(token_directory_, "/", name);
     wire::TokenRecord record;
-    if (!record.ParseFromString(ReadFile(path).value_or("")) || record.token().id() != name) {
+    if (!record.ParseFromString(ReadInputFile(path).value_or("")) || record.token().id() != name) {
       LogWarning(path, " is not a token");
-    } else if (Now().wall >= FromProto(record.token().expire_time())) {
-      unlink(path.c_str());
     } else {
       records.push_back(std::move(record));
     }
   }
   return records;
+}
+
+absl::Status Authority::RemoveToken(const std::string& id) const {
+  const std::string path = absl::StrCat(token_directory_, "/", id);
+  if (!Exists(path)) return absl::OkStatus();
+  const auto remove = [&]() -> absl::Status {
+    ASSIGN_OR_RETURN(const Fd directory, allstop::Open(token_directory_, O_RDONLY | O_DIRECTORY));
+    const bool removed = unlink(path.c_str()) == 0 || errno == ENOENT;
+    return removed && fsync(directory.get()) == 0 ? absl::OkStatus() : ErrnoError("remove " + path);
+  };
+  absl::Status status = remove();
+  if (!status.ok()) LogError(status.message());
+  return status;
 }
 
 }  // namespace allstop::head

@@ -29,12 +29,17 @@ class Authority {
     return ReissueCertificate(keys_, certificate, lifetime_);
   }
 
-  // These two block on the disk, and log their failures.
+  // The rest block on the disk, and log their failures.
 
-  // For the head's own certificate.
-  void RenewIfDue(const TlsFiles& tls) const;
-  // What `allstop init` has left.
+  // For the head's own certificate. `passed` is a time that has surely passed. Only a certificate
+  // that the head could not go on with is renewed on the word of the wall clock alone.
+  void RenewIfDue(const TlsFiles& tls, absl::Time passed) const;
+
+  // The tokens that `allstop init` has left.
+  std::vector<std::string> ListTokens() const;
   std::vector<wire::TokenRecord> ReadTokens() const;
+  // Durably. A token that has no file is no error.
+  absl::Status RemoveToken(const std::string& id) const;
 
  private:
   std::string key_path_;

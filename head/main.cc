@@ -117,7 +117,9 @@ absl::Status Run(EventLoop& loop, const DaemonFlags& flags) {
   ASSIGN_OR_RETURN(const HeadConfig config, HeadConfig::Load(flags.config_path));
   ConfigureLog(config.monitoring.log_format);
   // A head that has been off for long can still renew a certificate that has expired.
-  if (config.authority && !flags.check_config) config.authority->RenewIfDue(config.tls);
+  if (config.authority && !flags.check_config) {
+    config.authority->RenewIfDue(config.tls, absl::InfinitePast());
+  }
   RETURN_IF_ERROR(config.tls.LoadAs(Role::kHead).status());
   if (flags.check_config) return absl::OkStatus();
   ASSIGN_OR_RETURN(const Fd lock, LockDirectory(config.state_dir));

@@ -6,6 +6,8 @@ target_link_libraries(stubborn PRIVATE Threads::Threads)
 add_executable(fork_storm workloads/fork_storm.c)
 
 add_library(old_kernel MODULE workloads/old_kernel.c)
+add_library(wrong_clock MODULE workloads/wrong_clock.c)
+add_library(no_threads MODULE workloads/no_threads.c)
 
 add_subdirectory(fuzz)
 add_subdirectory(unit)

@@ -75,7 +75,7 @@ absl::StatusOr<v1::RenewCertificateResponse> Session::Renew(absl::Duration timeo
 }
 
 void Session::RenewIfDue() {
-  if (!head_answers_ || interrupts_ > 0 || Now().wall < identity_.renew_at()) return;
+  if (!head_answers_ || interrupts_ > 0 || !MayBeDue(identity_, Now().wall)) return;
   if (access(DirectoryOf(config_.tls.certificate).c_str(), W_OK) != 0) return;
   Renew(absl::Seconds(2)).status().IgnoreError();  // The next command tries again.
 }

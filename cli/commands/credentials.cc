@@ -1,6 +1,7 @@
 #include "cli/commands/credentials.h"
 
 #include "common/os/files.h"
+#include "common/os/input_file.h"
 #include "common/os/system.h"
 
 namespace allstop::cli {
@@ -18,8 +19,8 @@ absl::StatusOr<Authority> Authority::Open(const std::string& directory) {
   const std::string home = directory + "/ca";
   KeyPair keys;
   if (Exists(home + "/cert.pem") || Exists(home + "/key.pem")) {
-    ASSIGN_OR_RETURN(keys.certificate, ReadFile(home + "/cert.pem"));
-    ASSIGN_OR_RETURN(keys.key, ReadFile(home + "/key.pem"));
+    ASSIGN_OR_RETURN(keys.certificate, ReadInputFile(home + "/cert.pem"));
+    ASSIGN_OR_RETURN(keys.key, ReadInputFile(home + "/key.pem"));
   } else {
     RETURN_IF_ERROR(MakeDirectories(home, 0700));
     ASSIGN_OR_RETURN(keys, CreateAuthority());
@@ -30,10 +31,10 @@ absl::StatusOr<Authority> Authority::Open(const std::string& directory) {
 
 absl::Status Authority::Equip(const std::string& directory, const Identity& identity,
                               const std::vector<std::string>& hosts) const {
-  if (const auto old = ReadFile(directory + "/cert.pem"); !absl::IsNotFound(old.status())) {
+  if (const auto old = ReadInputFile(directory + "/cert.pem"); !absl::IsNotFound(old.status())) {
     RETURN_IF_ERROR(old.status());
     ASSIGN_OR_RETURN(const Identity known, IdentityOf(*old));
-    if (Now().wall < known.renew_at()) return absl::OkStatus();
+    if (!MayBeDue(known, Now().wall)) return absl::OkStatus();
     ASSIGN_OR_RETURN(const std::string renewed, ReissueCertificate(keys_, *old, kUsualLifetime));
     return ReplaceFile(directory + "/cert.pem", renewed, 0644);
   }

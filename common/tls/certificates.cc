@@ -6,8 +6,9 @@
 #include <array>
 
 #include "absl/strings/escaping.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
-#include "absl/time/clock.h"
+#include "absl/strings/strip.h"
 #include "common/os/system.h"
 #include "common/text/printable.h"
 #include "common/tls/openssl.h"
@@ -16,7 +17,10 @@ namespace allstop {
 namespace {
 
 constexpr absl::Duration kAuthorityLifetime = absl::Hours(24 * 3650);
+// Certificates without a time of issue in their comment are valid from this long before it.
+constexpr absl::Duration kBackdating = absl::Hours(24);
 constexpr absl::Duration kClockSkew = absl::Hours(24);
+constexpr char kIssuedAt[] = "issued at ";
 constexpr size_t kKeyIdLength = 32;
 constexpr char kRootTitle[] = "may-be-root";
 
@@ -68,6 +72,20 @@ absl::Time TimeOf(const ASN1_TIME* time) {
   return absl::FromTM(parts, absl::UTCTimeZone());
 }
 
+absl::Time IssueTimeOf(X509* certificate) {
+  const absl::Time start = TimeOf(X509_get0_notBefore(certificate));
+  const bool backdated = TimeOf(X509_get0_notAfter(certificate)) - start > kBackdating;
+  const absl::Time implied = backdated ? start + kBackdating : start;
+  const Owned<ASN1_STRING> comment(static_cast<ASN1_STRING*>(
+      X509_get_ext_d2i(certificate, NID_netscape_comment, nullptr, nullptr)));
+  if (!comment) return implied;
+  absl::string_view text(reinterpret_cast<const char*>(comment->data), comment->length);
+  int64_t seconds = 0;
+  if (!absl::ConsumePrefix(&text, kIssuedAt) || !absl::SimpleAtoi(text, &seconds)) return implied;
+  // A head that does not know the comment keeps it when it renews the certificate.
+  return std::max(absl::FromUnixSeconds(seconds), implied);
+}
+
 // Without an issuer, the certificate is to sign itself.
 absl::StatusOr<Owned<X509>> Draft(const Fields& subject, const Fields& extensions, EVP_PKEY* key,
                                   X509* issuer) {
@@ -92,24 +110,32 @@ absl::StatusOr<Owned<X509>> Draft(const Fields& subject, const Fields& extension
   return draft;
 }
 
-// Gives the certificate a new serial number and a life that starts now.
-absl::StatusOr<std::string> Sign(X509* certificate, EVP_PKEY* issuer_key, absl::Duration lifetime) {
+// Gives the certificate a new serial number, and a life that is counted from `issued`. It is valid
+// for all time before that too: a start in the future, from a clock that is ahead, would lock out
+// its holder, and a start in the past protects nothing.
+absl::StatusOr<std::string> Sign(X509* certificate, EVP_PKEY* issuer_key, absl::Time issued,
+                                 absl::Duration lifetime) {
   const Owned<BIGNUM> serial(BN_new());
-  const absl::Time now = absl::Now();
+  const time_t start = absl::ToTimeT(issued);
+  const Owned<ASN1_STRING> comment(
+      s2i_ASN1_IA5STRING(nullptr, nullptr, absl::StrCat(kIssuedAt, start).c_str()));
   const bool ok =
-      serial && BN_rand(serial.get(), 127, BN_RAND_TOP_ONE, BN_RAND_BOTTOM_ANY) == 1 &&
+      serial && comment && BN_rand(serial.get(), 127, BN_RAND_TOP_ONE, BN_RAND_BOTTOM_ANY) == 1 &&
       BN_to_ASN1_INTEGER(serial.get(), X509_get_serialNumber(certificate)) != nullptr &&
-      ASN1_TIME_set(X509_getm_notBefore(certificate), absl::ToTimeT(now - kClockSkew)) != nullptr &&
-      ASN1_TIME_set(X509_getm_notAfter(certificate), absl::ToTimeT(now + lifetime)) != nullptr &&
+      ASN1_TIME_set(X509_getm_notBefore(certificate), 0) != nullptr &&
+      ASN1_TIME_set(X509_getm_notAfter(certificate), start + absl::ToInt64Seconds(lifetime)) !=
+          nullptr &&
+      X509_add1_ext_i2d(certificate, NID_netscape_comment, comment.get(), 0, X509V3_ADD_REPLACE) ==
+          1 &&
       X509_sign(certificate, issuer_key, EVP_sha256()) != 0;
   if (!ok) return OpenSslError("cannot sign a certificate");
   return PemOf(certificate);
 }
 
-absl::StatusOr<std::string> SignAs(const KeyPair& authority, X509* certificate,
+absl::StatusOr<std::string> SignAs(const KeyPair& authority, X509* certificate, absl::Time issued,
                                    absl::Duration lifetime) {
   ASSIGN_OR_RETURN(const Owned<EVP_PKEY> key, ParseKey(authority.key));
-  ASSIGN_OR_RETURN(const std::string pem, Sign(certificate, key.get(), lifetime));
+  ASSIGN_OR_RETURN(const std::string pem, Sign(certificate, key.get(), issued, lifetime));
   const bool of_head =
       SubjectField(certificate, NID_organizationalUnitName) == RoleName(Role::kHead);
   return of_head ? pem + authority.certificate : pem;
@@ -158,7 +184,8 @@ absl::StatusOr<KeyPair> CreateAuthority() {
                           {NID_key_usage, "critical,keyCertSign,cRLSign"},
                           {NID_subject_key_identifier, "hash"}},
                          key.get(), nullptr));
-  ASSIGN_OR_RETURN(authority.certificate, Sign(draft.get(), key.get(), kAuthorityLifetime));
+  ASSIGN_OR_RETURN(authority.certificate,
+                   Sign(draft.get(), key.get(), Now().wall, kAuthorityLifetime));
   return authority;
 }
 
@@ -184,7 +211,7 @@ absl::StatusOr<std::string> IssueCertificate(const KeyPair& authority, const Ide
                        {NID_authority_key_identifier, "keyid"}};
   if (!names.empty()) extensions.emplace_back(NID_subject_alt_name, absl::StrJoin(names, ","));
   ASSIGN_OR_RETURN(const Owned<X509> draft, Draft(subject, extensions, key.get(), issuer.get()));
-  return SignAs(authority, draft.get(), lifetime);
+  return SignAs(authority, draft.get(), Now().wall, lifetime);
 }
 
 absl::StatusOr<std::string> ReissueCertificate(const KeyPair& authority,
@@ -193,7 +220,8 @@ absl::StatusOr<std::string> ReissueCertificate(const KeyPair& authority,
   ASSIGN_OR_RETURN(const Owned<X509> issuer, ParseCertificate(authority.certificate, "the CA"));
   ASSIGN_OR_RETURN(const Owned<X509> old, ParseCertificate(certificate, "it"));
   RETURN_IF_ERROR(CheckIssued(issuer.get(), old.get()));
-  return SignAs(authority, old.get(), lifetime);
+  // A clock that is behind must not trade a good certificate for one that has expired.
+  return SignAs(authority, old.get(), std::max(Now().wall, IssueTimeOf(old.get())), lifetime);
 }
 
 absl::StatusOr<Identity> IdentityOf(absl::string_view certificate) {
@@ -202,13 +230,21 @@ absl::StatusOr<Identity> IdentityOf(absl::string_view certificate) {
   const std::optional<Role> role = ParseRole(unit);
   if (!role) return Invalid("the certificate has the unknown role ", Quote(unit));
   const absl::Time expiry = TimeOf(X509_get0_notAfter(parsed.get()));
-  const absl::Duration span = expiry - TimeOf(X509_get0_notBefore(parsed.get()));
   return Identity{.role = *role,
                   .name = Printable(SubjectField(parsed.get(), NID_commonName)),
                   .allow_root = SubjectField(parsed.get(), NID_title) == kRootTitle,
                   .key_id = IdOfKey(X509_get0_pubkey(parsed.get())),
                   .expiry = expiry,
-                  .lifetime = span > kClockSkew ? span - kClockSkew : span};
+                  .lifetime = expiry - IssueTimeOf(parsed.get())};
+}
+
+absl::StatusOr<absl::Time> ExpiryOf(absl::string_view certificate) {
+  ASSIGN_OR_RETURN(const Owned<X509> parsed, ParseCertificate(certificate, "it"));
+  return TimeOf(X509_get0_notAfter(parsed.get()));
+}
+
+bool MayBeDue(const Identity& identity, absl::Time now) {
+  return now >= identity.renew_at() || now < identity.expiry - identity.lifetime - kClockSkew;
 }
 
 absl::Status CheckMaterial(const TlsMaterial& material) {
@@ -220,7 +256,8 @@ absl::Status CheckMaterial(const TlsMaterial& material) {
   }
   RETURN_IF_ERROR(CheckIssued(ca.get(), certificate.get()));
   if (X509_cmp_current_time(X509_get0_notAfter(certificate.get())) < 0) {
-    return Invalid("the certificate has expired; a new token gives another");
+    return Invalid(
+        "the certificate has expired, if this machine's clock is right; a new token gives another");
   }
   if (X509_cmp_current_time(X509_get0_notBefore(certificate.get())) > 0) {
     return Invalid("the certificate is not valid yet; check this machine's clock");

@@ -37,6 +37,13 @@ absl::StatusOr<std::string> ReissueCertificate(const KeyPair& authority,
 
 absl::StatusOr<Identity> IdentityOf(absl::string_view certificate);
 
+// Of any certificate, also one that is not Allstop's.
+absl::StatusOr<absl::Time> ExpiryOf(absl::string_view certificate);
+
+// Whether the holder should ask for a renewal. A clock that is far behind the issuer's would let
+// the certificate expire unnoticed, so by such a clock it always should.
+bool MayBeDue(const Identity& identity, absl::Time now);
+
 // Fails unless the CA signed the certificate, it is valid now, and the key is its own.
 absl::Status CheckMaterial(const TlsMaterial& material);
 

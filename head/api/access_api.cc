@@ -2,6 +2,7 @@
 
 #include "absl/strings/strip.h"
 #include "common/os/system.h"
+#include "common/store/etcd_store.h"
 #include "common/text/join_token.h"
 #include "common/text/names.h"
 #include "common/tls/principal.h"
@@ -14,6 +15,7 @@ namespace {
 
 // Each runs a cloud's CLI.
 constexpr int kMostConfirmations = 8;
+constexpr absl::Duration kLookInterval = absl::Seconds(5);
 constexpr char kUnstored[] = "this is in effect until the head stops, but could not be stored";
 
 int PortOf(const std::string& address) { return Address::Parse(address).value_or(Address()).port; }
@@ -52,7 +54,11 @@ AccessApi::AccessApi(rpc::Server& server, Driver& driver, const HeadConfig& conf
       v1::RevokeTokenResponse response;
       ASSIGN_OR_RETURN(*response.mutable_token(),
                        RevokeToken(driver_.state(), call->caller().name, request));
-      return AnswerNow(driver_, call, ReplyIfStored(call, response, kUnstored));
+      return AfterRemoving(request.id(), call, [this, call, response](const absl::Status& removal) {
+        if (removal.ok()) return AnswerNow(driver_, call, ReplyIfStored(call, response, kUnstored));
+        return Refused("the token is revoked, but would work again if the store were lost: ",
+                       removal.message());
+      });
     });
   });
   server.Handle<v1::RenewCertificateRequest>(
@@ -71,6 +77,7 @@ AccessApi::AccessApi(rpc::Server& server, Driver& driver, const HeadConfig& conf
 absl::Status AccessApi::Start() {
   if (!config_.authority) return absl::OkStatus();
   RenewOwnCertificate();
+  if (driver_.leadership() != nullptr) FollowLeadersTokens();
   enrollment_.set_gate([this] { return driver_.CheckLeads(); });
   return enrollment_
       .Start(config_.authority->listen(), config_.tls, rpc::Server::Callers::kStrangers)
@@ -79,9 +86,19 @@ absl::Status AccessApi::Start() {
 
 void AccessApi::ImportTokens() {
   if (!config_.authority) return;
-  for (const wire::TokenRecord& record : config_.authority->ReadTokens()) {
-    ImportToken(driver_.state(), record);
+  Import(config_.authority->ReadTokens());
+}
+
+void AccessApi::Import(const std::vector<wire::TokenRecord>& files) {
+  std::vector<std::string> obsolete;
+  for (const wire::TokenRecord& file : files) {
+    ImportToken(driver_.state(), file);
+    if (IsObsolete(driver_.state(), file)) obsolete.push_back(file.token().id());
   }
+  if (obsolete.empty()) return;
+  RunElsewhere([this, obsolete] {
+    for (const std::string& id : obsolete) config_.authority->RemoveToken(id).IgnoreError();
+  });
 }
 
 absl::Status AccessApi::CheckHasAuthority() const {
@@ -90,11 +107,48 @@ absl::Status AccessApi::CheckHasAuthority() const {
 }
 
 void AccessApi::RenewOwnCertificate() {
-  const absl::Duration pause = std::min(config_.authority->lifetime() / 20, absl::Hours(1));
-  renewal_ = driver_.loop().After(pause, [this] {
-    disk_.Submit([this] { config_.authority->RenewIfDue(config_.tls); });
-    RenewOwnCertificate();
-  });
+  const absl::Duration margin = config_.authority->lifetime() / 20;
+  clock_.Advance(Now());
+  InBackground(
+      driver_.loop(),
+      [this, passed = clock_.Cutoff(margin) + margin] {
+        config_.authority->RenewIfDue(config_.tls, passed);
+        return true;
+      },
+      [this, pause = std::min(margin, kLookInterval)](bool /*done*/) {
+        renewal_ = driver_.loop().After(pause, [this] { RenewOwnCertificate(); });
+      });
+}
+
+void AccessApi::FollowLeadersTokens() {
+  InBackground(
+      driver_.loop(),
+      [&authority = *config_.authority, &client = driver_.leadership()->client()] {
+        const std::vector<std::string> ids = authority.ListTokens();
+        if (ids.empty()) return absl::OkStatus();
+        ASSIGN_OR_RETURN(Records stored, PeekAtEtcdStore(client, "token/"));
+        for (const std::string& id : ids) {
+          wire::TokenRecord record;
+          if (record.ParseFromString(stored[id]) && IsVoid(record)) {
+            RETURN_IF_ERROR(authority.RemoveToken(id));
+          }
+        }
+        return absl::OkStatus();
+      },
+      [this](const absl::Status& /*status*/) {
+        next_token_look_ = driver_.loop().After(kLookInterval, [this] { FollowLeadersTokens(); });
+      });
+}
+
+absl::Status AccessApi::AfterRemoving(const std::string& token_id, const rpc::Call& call,
+                                      std::function<absl::Status(const absl::Status&)> answer) {
+  if (!config_.authority) return answer(absl::OkStatus());
+  InBackground(
+      driver_.loop(), [this, token_id] { return config_.authority->RemoveToken(token_id); },
+      [call, answer = std::move(answer)](const absl::Status& removal) {
+        if (const absl::Status status = answer(removal); !status.ok()) call->Finish(status);
+      });
+  return absl::OkStatus();
 }
 
 absl::Status AccessApi::WithAllTokens(const rpc::Call& call, std::function<absl::Status()> handle) {
@@ -103,12 +157,12 @@ absl::Status AccessApi::WithAllTokens(const rpc::Call& call, std::function<absl:
     if (const absl::Status status = handle(); !status.ok()) call->Finish(status);
   });
   if (awaiting_tokens_.size() > 1) return absl::OkStatus();
-  disk_.Submit([this] {
-    driver_.loop().Post([this, records = config_.authority->ReadTokens()] {
-      for (const wire::TokenRecord& record : records) ImportToken(driver_.state(), record);
-      for (const Task& task : std::exchange(awaiting_tokens_, {})) task();
-    });
-  });
+  InBackground(
+      driver_.loop(), [this] { return config_.authority->ReadTokens(); },
+      [this](const std::vector<wire::TokenRecord>& files) {
+        Import(files);
+        for (const Task& task : std::exchange(awaiting_tokens_, {})) task();
+      });
   return absl::OkStatus();
 }
 
@@ -172,7 +226,11 @@ absl::Status AccessApi::Enroll(const rpc::Call& call, const v1::EnrollRequest& r
   *response.mutable_principal() = plan.principal;
   response.set_node_set(plan.node_set);
   response.set_head_port(PortOf(config_.listen));
-  return AnswerNow(driver_, call, ReplyIfStored(call, response, "the head cannot store this"));
+  // If the removal fails it is logged, and tried again whenever the files are read.
+  const auto answer = [this, call, response](const absl::Status& /*removal*/) {
+    return AnswerNow(driver_, call, ReplyIfStored(call, response, "the head cannot store this"));
+  };
+  return plan.spends ? AfterRemoving(plan.token_id, call, answer) : answer(absl::OkStatus());
 }
 
 }  // namespace allstop::head

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "allstop/v1/access_service.pb.h"
+#include "common/base/aging_clock.h"
 #include "common/os/background.h"
 #include "common/rpc/server.h"
 #include "head/config.h"
@@ -23,6 +24,14 @@ class AccessApi {
   absl::Status CheckHasAuthority() const;
   void RenewOwnCertificate();
 
+  // Takes in the tokens of `allstop init`, and has the files of obsolete ones removed.
+  void Import(const std::vector<wire::TokenRecord>& files);
+  // A standby head has its own copy of the files, and the leader cannot remove those.
+  void FollowLeadersTokens();
+  // Removes a token's file, if there is one, and then ends the call if `answer` fails.
+  absl::Status AfterRemoving(const std::string& token_id, const rpc::Call& call,
+                             std::function<absl::Status(const absl::Status&)> answer);
+
   // Takes in the tokens of `allstop init`, and then ends the call if `handle` fails.
   absl::Status WithAllTokens(const rpc::Call& call, std::function<absl::Status()> handle);
 
@@ -35,11 +44,12 @@ class AccessApi {
   Driver& driver_;
   const HeadConfig& config_;
   rpc::Server enrollment_;
+  AgingClock clock_;
   Subscription renewal_;
+  Subscription next_token_look_;
   // The calls that wait for a look at the tokens on disk.
   std::vector<Task> awaiting_tokens_;
   int confirmations_ = 0;
-  Worker disk_;
 };
 
 }  // namespace allstop::head

@@ -16,6 +16,8 @@ namespace {
 
 // `allstop init` gives it a certificate without the head.
 constexpr char kFirstAdmin[] = "admin";
+// An expired token is kept this long, in case it is the clock that is wrong.
+constexpr absl::Duration kExpiredTokensKept = absl::Hours(24);
 
 absl::Status CheckToken(State& state, const v1::Token& token) {
   const v1::Principal& who = token.principal();
@@ -56,11 +58,18 @@ bool HasExpired(const State& state, const wire::TokenRecord& record) {
   return state.wall >= FromProto(record.token().expire_time());
 }
 
+// Fixed when the head first sees the token unexpired.
+BootTime DeadlineOf(State& state, const v1::Token& token) {
+  const absl::Duration left = FromProto(token.expire_time()) - state.wall;
+  return state.token_deadlines.try_emplace(token.id(), state.boot + left).first->second;
+}
+
+bool IsLongExpired(const State& state, const wire::TokenRecord& record) {
+  return FromProto(record.token().expire_time()) <= state.aging.Cutoff(kExpiredTokensKept);
+}
+
 void AddToken(State& state, const wire::TokenRecord& record) {
-  std::erase_if(state.tokens, [&](const auto& entry) {
-    if (HasExpired(state, entry.second)) DeleteRecord(state, entry.second);
-    return HasExpired(state, entry.second);
-  });
+  DeadlineOf(state, record.token());
   const v1::Token& token = record.token();
   Save(state, state.tokens[token.id()] = record);
   AddEvent(state, {.kind = v1::Event::TOKEN_CREATED,
@@ -126,6 +135,31 @@ void ImportToken(State& state, const wire::TokenRecord& record) {
   v1::CreateNodeSetRequest create;
   create.mutable_node_set()->set_name(token.node_set());
   CreateNodeSet(state, token.creator(), create).status().IgnoreError();  // Joining then says so.
+}
+
+bool IsVoid(const wire::TokenRecord& record) {
+  const v1::Token& token = record.token();
+  return token.revoked() || (!token.reusable() && token.use_count() > 0);
+}
+
+bool IsObsolete(const State& state, const wire::TokenRecord& file) {
+  const wire::TokenRecord* stored = Find(state.tokens, file.token().id());
+  return stored == nullptr ? IsLongExpired(state, file) : IsVoid(*stored);
+}
+
+void ExpireTokens(State& state) {
+  for (auto& [id, record] : state.tokens) {
+    if (HasExpired(state, record) || state.boot < DeadlineOf(state, record.token())) continue;
+    // The clock was ahead when the token was made, or is behind now.
+    *record.mutable_token()->mutable_expire_time() = ToProto(state.wall);
+    Save(state, record);
+  }
+  std::erase_if(state.tokens, [&](const auto& entry) {
+    if (!IsLongExpired(state, entry.second)) return false;
+    DeleteRecord(state, entry.second);
+    state.token_deadlines.erase(entry.first);
+    return true;
+  });
 }
 
 absl::StatusOr<v1::ListTokensResponse> ListTokens(const State& state,

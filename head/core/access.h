@@ -16,6 +16,16 @@ absl::StatusOr<v1::Token> CreateToken(State& state, const std::string& actor,
 // Takes in a token that `allstop init` has made, unless it is known or has expired.
 void ImportToken(State& state, const wire::TokenRecord& record);
 
+// Whether the token has been revoked or spent.
+bool IsVoid(const wire::TokenRecord& record);
+
+// Whether the file that `allstop init` has left should be removed. That of a void token has to go,
+// since a head that has lost its store would take it for a new token.
+bool IsObsolete(const State& state, const wire::TokenRecord& file);
+
+// Ends the tokens whose time is up by the boot-time clock, and drops those that are long expired.
+void ExpireTokens(State& state);
+
 absl::StatusOr<v1::ListTokensResponse> ListTokens(const State& state,
                                                   const v1::ListTokensRequest& request);
 absl::StatusOr<v1::Token> RevokeToken(State& state, const std::string& actor,

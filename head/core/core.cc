@@ -59,6 +59,7 @@ void SetTime(State& state, const Instant& now) {
 
 void Tick(State& state) {
   GiveUpOnJoins(state);
+  ForgetOldFences(state);
   for (auto& [name, set] : state.sets) {
     ApplyFallback(state, set);
     WatchPower(state, set);
@@ -66,7 +67,7 @@ void Tick(State& state) {
   WatchKubernetes(state);
   RepeatAttestations(state);
   TrimFinishedJobs(state);
-  RetireJobs(state);
+  Retire(state);
 }
 
 void OnWritten(State& state, const absl::Status& status) {

@@ -93,7 +93,10 @@ absl::StatusOr<Enrollment> PlanEnrollment(const State& state, const v1::EnrollRe
                                           const std::string& key_id) {
   ASSIGN_OR_RETURN(const wire::TokenRecord* record, FindUsable(state, request.secret()));
   const v1::Token& token = record->token();
-  Enrollment plan{.principal = token.principal(), .node_set = token.node_set()};
+  Enrollment plan{.token_id = token.id(),
+                  .spends = !token.reusable(),
+                  .principal = token.principal(),
+                  .node_set = token.node_set()};
   const bool for_node = plan.principal.role() == v1::Principal::NODE;
   if (for_node == request.node().empty()) {
     return absl::PermissionDeniedError(for_node
@@ -131,7 +134,7 @@ absl::StatusOr<Enrollment> PlanEnrollment(const State& state, const v1::EnrollRe
 
 absl::Status Enroll(State& state, const v1::EnrollRequest& request, const std::string& key_id,
                     const Enrollment& plan, const std::string& caller_host) {
-  wire::TokenRecord& record = state.tokens.at(Sha256(request.secret()).substr(0, kTokenIdLength));
+  wire::TokenRecord& record = state.tokens.at(plan.token_id);
   v1::Token& token = *record.mutable_token();
   const std::string actor = "token:" + token.id();
   if (!request.node().empty()) RETURN_IF_ERROR(Seat(state, actor, request, plan));

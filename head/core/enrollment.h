@@ -9,6 +9,9 @@
 namespace allstop::head {
 
 struct Enrollment {
+  std::string token_id;
+  // The token is for one use.
+  bool spends = false;
   v1::Principal principal;
   std::string node_set;
   // For a node.

@@ -59,16 +59,13 @@ bool IsRipe(const State& state, const NodeSet& set, const Node& node) {
 // head is cut off or misconfigured than that they have all failed.
 bool AdmitFence(State& state, const NodeSet& set) {
   auto& recent = *state.record.mutable_recent_fences();
-  for (auto entry = recent.begin(); entry != recent.end();) {
-    const bool old = absl::AbsDuration(state.wall - FromProto(entry->second)) > kFenceWindow;
-    entry = old ? recent.erase(entry) : std::next(entry);
-  }
   if (recent.contains(set.name())) return true;
   if (state.record.fencing_suspended()) return false;
   if (static_cast<int>(recent.size()) > state.settings.fence_limit) {
     state.record.set_fencing_suspended(true);
   } else {
     recent[set.name()] = ToProto(state.wall);
+    state.fence_times[set.name()] = state.now();
   }
   SaveHead(state);
   return !state.record.fencing_suspended();
@@ -107,6 +104,19 @@ void DecideFences(State& state, NodeSet& set) {
 }
 
 }  // namespace
+
+// Not by the stored stamps, since a step of the wall clock would then lift the limit. A fence that
+// an earlier head decided counts from this one's start.
+void ForgetOldFences(State& state) {
+  auto& recent = *state.record.mutable_recent_fences();
+  const size_t before = recent.size();
+  for (auto entry = recent.begin(); entry != recent.end();) {
+    const bool old = state.now() - state.fence_times[entry->first] > kFenceWindow;
+    if (old) state.fence_times.erase(entry->first);
+    entry = old ? recent.erase(entry) : std::next(entry);
+  }
+  if (recent.size() != before) SaveHead(state);
+}
 
 void ApplyFallback(State& state, NodeSet& set) {
   if (set.armed()) {

@@ -5,7 +5,8 @@
 
 namespace allstop::head {
 
-// For each tick.
+// Both are for each tick.
+void ForgetOldFences(State& state);
 void ApplyFallback(State& state, NodeSet& set);
 
 }  // namespace allstop::head

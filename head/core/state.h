@@ -17,6 +17,7 @@
 #include "allstop/internal/v1/head_store.pb.h"
 #include "allstop/internal/v1/link.pb.h"
 #include "allstop/v1/event_service.pb.h"
+#include "common/base/aging_clock.h"
 #include "common/base/find.h"
 #include "common/base/time.h"
 #include "common/store/journal.h"
@@ -204,10 +205,13 @@ struct State {
   AwakeClock clock;
   BootTime boot;
   absl::Time wall;
+  AgingClock aging;
   // From then on another head may lead, so this one must have no effect on anything.
   BootTime term_end = kNever;
 
   wire::HeadRecord record;
+  // When each of the record's recent fences began. One from before this head's start has none.
+  std::map<std::string, AwakeTime> fence_times;
   std::map<std::string, NodeSet> sets;
   // Also holds nodes that are in no set, if they have called or have parts.
   std::map<std::string, Node> nodes;
@@ -223,6 +227,8 @@ struct State {
   // By id, and by holder.
   std::map<std::string, wire::TokenRecord> tokens;
   std::map<std::string, wire::KeyRecord> keys;
+  // By id: when a token expires, whatever becomes of the wall clock meanwhile.
+  std::map<std::string, BootTime> token_deadlines;
   std::map<LinkId, std::string> links;
   // The newest, without gaps.
   std::deque<LoggedEvent> events;

@@ -88,6 +88,34 @@ def test_a_token_that_is_spent_expired_revoked_or_damaged_is_refused(site):
     assert "pasted in a chat" in cluster("events").stdout
 
 
+def test_a_void_token_of_init_stays_void_when_the_store_is_lost(site):
+    cluster = site()
+    [revoked] = cluster.json("token", "list")["tokens"]
+    spent, good = cluster.init("--admin", "ada"), cluster.init()
+    cluster("token", "revoke", revoked["id"])
+    allstop(*spent, "--dir", cluster.dir / "ada")
+    allstop(*spent, "--dir", cluster.dir / "ada")  # As after an answer that was lost.
+    cluster.stop("head")
+    shutil.rmtree(cluster.dir / "var/head")
+    cluster.start("head")
+
+    assert "unknown" in cluster.join("gpu1", code=1).stderr
+    assert "unknown" in allstop(*spent, "--dir", cluster.dir / "eve", code=1).stderr
+    cluster.join("gpu1", line=good)
+
+
+def test_a_standby_head_drops_its_copy_of_a_revoked_token(site, etcd):
+    options = {"hosts": "127.0.0.2,127.0.0.1", "flags": ["--etcd", etcd().options["etcd"]]}
+    first = site(listen="127.0.0.1", **options)
+    [token] = first.json("token", "list")["tokens"]
+    shutil.copytree(first.dir / "ca", first.dir.with_name("second") / "ca")
+    second = site("second", listen="127.0.0.2", **options)
+    until(lambda: "standing by" in second.log("head"))
+    first("token", "revoke", token["id"])
+    until(lambda: not (second.dir / "ca/tokens" / token["id"]).exists(), timeout=20)
+    assert len(list((second.dir / "ca/tokens").iterdir())) == 1
+
+
 def test_a_token_is_sent_only_to_the_head_that_made_it(site):
     cluster, other = site(), site("other", port=7430)
     verb, _, token = cluster.line
