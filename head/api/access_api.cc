@@ -86,7 +86,9 @@ absl::Status AccessApi::Start() {
 
 void AccessApi::ImportTokens() {
   if (!config_.authority) return;
-  Import(config_.authority->ReadTokens());
+  // A head without an election has yet to run its loop, so it may still wait for the disk.
+  if (driver_.leadership() == nullptr) return Import(config_.authority->ReadTokens());
+  WithAllTokens(/*call=*/nullptr, absl::OkStatus).IgnoreError();
 }
 
 void AccessApi::Import(const std::vector<wire::TokenRecord>& files) {
