@@ -64,6 +64,10 @@ class EventStream {
     if (!Matches(event)) return;
     v1::StreamEventsResponse response;
     *response.mutable_event() = event;
+    // A store may have events from before this was left out of them.
+    if (event.kind() == v1::Event::PART_STUCK) {
+      response.mutable_event()->set_detail(WithoutHookOutput(event.detail()));
+    }
     call_->Write(response);
   }
 

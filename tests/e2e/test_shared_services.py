@@ -99,7 +99,8 @@ def test_a_process_that_talks_through_a_shared_master_still_ends(confined_root, 
     device = Device(tmp_path / "device")
     program = (
         "import fcntl, subprocess as s, sys, time; f = open('device', 'w'); fcntl.flock(f, 1);"
-        "p = s.Popen('exec ' + sys.argv[1], shell=True, stdin=s.PIPE, stdout=s.PIPE); time.sleep(600)"
+        "p = s.Popen('exec ' + sys.argv[1], shell=True, stdin=s.PIPE, stdout=s.PIPE);"
+        "time.sleep(600)"
     )
     line = f"{ssh('near')} 'touch {tmp_path}/first; cat'"
     script = ["sh", "-c", '"$@"; true', "sh", sys.executable, "-c", program, line]
