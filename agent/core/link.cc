@@ -16,6 +16,9 @@ constexpr absl::Duration kRedial = absl::Milliseconds(500);
 constexpr absl::Duration kRedialAfterRefusal = absl::Seconds(2);
 constexpr absl::Duration kPatientConnect = absl::Seconds(20);
 
+// The head takes 64 MiB, and a node whose hello it refuses loses all of its jobs.
+constexpr size_t kHelloBytes = size_t{48} << 20;
+
 absl::Duration Interval(const State& state) { return HeartbeatInterval(state.lease.policy()); }
 
 // A head that is there but says nothing for this long is given up for a new stream.
@@ -57,7 +60,8 @@ void StartDial(State& state) {
   hello.set_epoch(state.record.epoch());
   hello.set_address(state.settings.address);
   *hello.mutable_heartbeat() = MakeHeartbeat(state);
-  for (const auto& [id, part] : state.parts.at_hand()) {
+  size_t bytes = 0;
+  for (auto& [id, part] : state.parts.at_hand()) {
     if (part.record.released()) continue;
     // A part that this node cannot check is reported only to a head that asks about it.
     if (!part.gone() && !part.may_have_started()) {
@@ -65,6 +69,12 @@ void StartDial(State& state) {
       continue;
     }
     if (!part.may_have_started() && !state.journal.Settled(part.revision)) continue;
+    bytes += part.report().ByteSizeLong();
+    part.header_owed = bytes > kHelloBytes;
+    if (part.header_owed) {
+      state.unreported.insert(id);
+      continue;
+    }
     *hello.add_reports() = part.report();
     state.unreported.erase(id);
   }
@@ -155,12 +165,12 @@ void OnDismissal(State& state, const wire::Dismissal& dismissal) {
 
 void SendReports(State& state) {
   std::erase_if(state.unreported, [&](const std::string& id) {
-    const Part& part = state.parts.at(id);
+    Part& part = state.parts.at(id);
     if (!part.gone() && state.now.boot < part.quiet_until) return false;
     // "It will never start" is a promise, and only its record keeps it.
     if (!part.may_have_started() && !state.journal.Settled(part.revision)) return false;
     wire::PartReport& report = *state.effects.sends.emplace_back().mutable_report() = part.report();
-    report.clear_job();
+    if (!std::exchange(part.header_owed, false)) report.clear_job();
     return true;
   });
 }

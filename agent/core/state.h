@@ -81,6 +81,8 @@ struct Part {
   BootTime relay_at = kNever;
   // Until then the head hears of the part only if it is gone.
   BootTime quiet_until = -kNever;
+  // The hello had no room for the part, so its next report has to name the job.
+  bool header_owed = false;
   // As in KeeperOrder.
   bool off_node_noted = false;
 };

@@ -44,12 +44,12 @@ bool MayHoldNode(v1::Part::Outcome outcome, const v1::Receipt& receipt) {
   if (outcome != v1::Part::STUCK) return false;
   bool waits = false;
   for (const v1::Check& check : receipt.checks()) {
-    // A resource has no result for as long as one before it is alive.
+    // A resource has no result for as long as one before it is alive or has yet to answer.
     if (check.result() == v1::Check::GONE || (waits && check.result() == 0)) continue;
     if (!check.off_node() && !check.stranger() && !check.never_seen() && !IsOfHooks(check)) {
       return true;
     }
-    waits = waits || check.result() == v1::Check::ALIVE;
+    waits = waits || check.result() != v1::Check::UNKNOWN;
   }
   return false;
 }

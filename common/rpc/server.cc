@@ -35,8 +35,8 @@ constexpr size_t kMaxStatusMessage = 2000;
 constexpr size_t kLargestRequest = 8 << 20;
 // For strangers, and for a client's stream of requests, which is read for as long as it is open.
 constexpr int kLargestSmallRequest = 16 << 10;
-// A hello reports all of a node's parts, and a node whose hello is refused loses them all.
-constexpr int kLargestAgentsRequest = 1 << 30;
+// For a hello, which reports all of a node's parts. gRPC reads this much from any caller.
+constexpr int kLargestAgentsRequest = 64 << 20;
 // A request that does not arrive keeps its caller's other requests from being read.
 constexpr absl::Duration kTimeToSendRequest = absl::Seconds(30);
 // For each of a caller's turns to read. What it sends may have to be stored, and everyone's answers

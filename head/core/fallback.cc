@@ -19,7 +19,11 @@ constexpr absl::Duration kFenceWindow = absl::Minutes(10);
 using Overdue = std::map<std::string, std::vector<std::string>>;
 
 bool MissedDeadline(const State& state, const NodeSet& set, const Node& node, const Part& part) {
-  if (!part.stop_time) return false;
+  // Such a part may stay for days, on a node that runs other jobs under their whole lease.
+  const v1::Part& reported = part.record.part();
+  const bool harmless =
+      reported.outcome() == v1::Part::STUCK && !MayHoldNode(reported.outcome(), reported.receipt());
+  if (!part.stop_time || harmless) return false;
   const absl::Duration ack_timeout = FromProto(set.policy().ack_timeout());
   if (!part.ladder_deadline) return state.now() - *part.stop_time >= ack_timeout;
   if (state.now() - node.last_heard >= ack_timeout) return true;

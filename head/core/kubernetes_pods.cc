@@ -16,7 +16,9 @@ std::string DoubtAboutFinished(const Sighting::Pod& pod) {
 
 std::string DoubtAboutVanished(const Sighting::Vanished& vanished, bool suspect) {
   const Sighting::Pod& pod = vanished.pod;
-  if (pod.node.empty() || pod.kubelet_saw_end()) return "";
+  if (pod.kubelet_saw_end()) return "";
+  if (pod.node.empty())
+    return vanished.in_history ? "" : "vanished unseen, and may have got a node";
   if (vanished.node == Node::kNotReady) return "vanished while its node was not ready";
   // What is left of these never had a container, such as a pod that its kubelet turned down.
   if (pod.finished()) return DoubtAboutFinished(pod);
@@ -28,8 +30,8 @@ std::string DoubtAboutVanished(const Sighting::Vanished& vanished, bool suspect)
 
 void NoteDoubt(wire::PodsSeen& known, const Sighting::Pod& pod, const std::string& doubt) {
   if (doubt.empty() || !known.doubt().empty()) return;
-  known.set_doubt(
-      absl::StrCat("the pod ", pod.name, " on ", pod.node, " ", doubt, ", so it may still run"));
+  known.set_doubt(absl::StrCat("the pod ", pod.name, pod.node.empty() ? "" : " on ", pod.node, " ",
+                               doubt, ", so it may still run"));
 }
 
 }  // namespace

@@ -124,9 +124,8 @@ void UpdateOffNodePart(State& state, Job& job, int index, const v1::OffNodePart&
   }
   stored = next;
   Save(state, job);
-  if (!IsGone(next.outcome())) return;
-  state.kubernetes.erase({job.id(), index});
-  Review(state, job);
+  if (IsGone(next.outcome())) state.kubernetes.erase({job.id(), index});
+  if (IsGone(next.outcome()) || job.parts.empty()) Review(state, job);
 }
 
 void LeaveBehind(State& state, Job& job, const Part& part) {

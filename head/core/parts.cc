@@ -106,7 +106,13 @@ void ApplyReport(State& state, Job& job, Part& part, const wire::PartReport& rep
       !Same(report.receipt(), part.record.part().receipt())) {
     ChangePart(state, job, part, [&](v1::Part& stored) {
       stored.set_outcome(report.outcome());
-      *stored.mutable_receipt() = report.receipt();
+      v1::Receipt known = std::exchange(*stored.mutable_receipt(), report.receipt());
+      // An agent that has lost its record no longer knows of what reaches beyond its node.
+      if (known.has_start_time() && !report.receipt().has_start_time() &&
+          !IsGone(report.outcome()) && report.receipt().error().empty()) {
+        *stored.mutable_receipt()->mutable_start_time() = known.start_time();
+        stored.mutable_receipt()->mutable_resources()->Swap(known.mutable_resources());
+      }
     });
   }
   // The job has gone on without a lost part, however that ends.
@@ -266,7 +272,12 @@ void Review(State& state, Job& job) {
     return;
   }
   if (job.parts.empty()) {
-    if (OffNodePartsAreGone(stored)) SetCause(state, job, CauseWithoutNodes(state, job));
+    const auto is_over = [](const v1::OffNodePart& part) {
+      const auto& checks = part.receipt().checks();
+      return IsGone(part.outcome()) || (!checks.empty() && checks[0].permanent());
+    };
+    if (std::ranges::all_of(stored.off_node_parts(), is_over))
+      SetCause(state, job, CauseWithoutNodes(state, job));
   } else if (job.working_parts == 0 && !stored.has_cause()) {
     SetCause(state, job, CauseOfNaturalEnd(state, job));
   }

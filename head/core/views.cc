@@ -163,6 +163,7 @@ absl::StatusOr<v1::ListJobsResponse> ListJobs(const State& state,
     if (!wanted) return false;
     v1::Job& shown = *response.add_jobs() = stored;
     if (shown.has_command()) shown.mutable_command()->clear_environment();
+    HideHookOutput(shown);
     // The environment counts too, since it was copied, and its memory is kept.
     bytes += stored.ByteSizeLong();
     return true;

@@ -176,6 +176,21 @@ def test_a_lost_pod_is_remembered_after_its_successor_has_ended(connect, space):
     assert lost.held() and not space.pods()
 
 
+def test_a_job_without_nodes_that_lost_a_pod_is_stuck_once_it_has_completed(connect, space):
+    cluster = connect()
+    _, [lost] = space.launch("train")
+    cluster("attach", "job", space.ref("train"), "--create")
+    space.reachable = False
+    space.force(lost)
+    space.reachable = True
+    until(lambda: len(space.processes) == 2)
+    [successor] = [Device(space.dir / name) for name in space.processes if name != lost.path.name]
+    until(lambda: [pod["status"]["phase"] for pod in space.pods()] == ["Running"])
+    space.finish(successor, "Succeeded")
+    until(lambda: cluster.job("job")["state"] == "CANCELLING")
+    assert lost.path.name in doubt_about(cluster, "job") and lost.held()
+
+
 def test_the_kubelets_word_holds_although_its_node_is_removed_afterwards(connect, space):
     cluster = connect()
     _, [pod] = space.launch("train", mode="plain")

@@ -73,6 +73,19 @@ def test_without_its_directory_a_part_that_started_is_unknown(up, witness):
     run.wait()
 
 
+def test_the_head_remembers_what_reaches_beyond_a_node_whose_agent_does_not(up):
+    cluster = up(1)
+    cluster.start("job")
+    cluster("attach", "job", "--check-hook", "exit 1")
+    cluster.kill("node1")
+    shutil.rmtree(cluster.home("node1") / "state")
+    cluster.restart("node1")
+    assert outcomes(cluster.cancel("job", code=4)) == {"node1": "STUCK"}
+    cluster("set", "fence", "local", "--action", "stop", "-y")
+    job = cluster.cancel("job", code=4)
+    assert [part["outcome"] for part in job["offNodeParts"]] == ["STUCK"]
+
+
 def test_a_reboot_does_not_end_what_was_attached_while_the_agent_was_down(up, tmp_path):
     cluster = up(1)
     attach = f"{BIN}/allstop attach --kill-hook 'touch killed' && touch attached"

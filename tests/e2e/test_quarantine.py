@@ -34,6 +34,16 @@ def test_a_hook_neither_quarantines_nor_fences(up, tmp_path, flags, code):
     stays(lambda: cluster.power() == ["on"], 1)
 
 
+def test_a_harmless_stuck_part_does_not_shorten_the_lease(up):
+    cluster = up(1, fallback="stop", ack_timeout="300ms", **FAST)
+    cluster.start("job", check_hook="exit 2")
+    cluster("cancel", "job", code=4)
+    other = cluster.start("other", "plain")
+    cluster.kill("node1")
+    stays(other.all_held, 3)
+    assert not cluster.events("FENCE_STARTED")
+
+
 def test_a_stranger_on_a_claimed_device_closes_no_node(up, tmp_path, opener):
     cluster = up(1, **FAST)
     (tmp_path / "claimed").touch()
