@@ -80,14 +80,18 @@ ProcessTree::ProcessTree(const std::string& cgroup, Strangers& strangers) : stra
   if (!cgroup.empty()) cgroup_.emplace(cgroup);
 }
 
+void ProcessTree::AnnounceLaunch() {
+  anchor_ = IdOf(getpid()).value_or(ProcessId{getpid()});
+  mark_ = NewMark();
+}
+
 absl::Status ProcessTree::Launch(SpawnOptions options) {
   if (cgroup_) {
     RETURN_IF_ERROR(cgroup_->Create());
     options.cgroup = cgroup_->path();
   }
   begun_ = true;
-  anchor_ = IdOf(getpid()).value_or(ProcessId{getpid()});
-  options.mark = mark_ = NewMark();
+  options.mark = mark_;
   ASSIGN_OR_RETURN(launched_, Child::Spawn(options));
   leader_ = IdOf(launched_->pid()).value_or(ProcessId{launched_->pid()});
   return absl::OkStatus();
@@ -162,6 +166,7 @@ void ProcessTree::TakeOver(const wire::KeeperStatus& last, bool rebooted) {
   anchor_ = FromProto(last.anchor());
   has_reaper_ = last.has_reaper();
   mark_ = last.mark();
+  has_unmarked_ = last.has_unmarked();
   for (const auto& escapee : last.escapees()) tracked_.insert({escapee.first, escapee.second});
   for (const auto& spared : last.spared()) spared_.insert({spared.first, spared.second});
   introduced_ = spared_;
@@ -173,6 +178,7 @@ void ProcessTree::Bequeath(bool census, wire::KeeperStatus& status) {
   if (anchor_.pid != 0) *status.mutable_anchor() = ToProto(anchor_);
   status.set_has_reaper(has_reaper_);
   status.set_mark(mark_);
+  status.set_has_unmarked(has_unmarked_);
   Store(spared_, *status.mutable_spared());
   const BootTime start = BootNow();
   const bool skip_walk = std::exchange(skip_next_walk_, false);
@@ -351,14 +357,6 @@ ProcessTree::Verdict ProcessTree::Judge() {
     if (killing_) KillEscapees({});
     return {v1::Check::ALIVE,
             cgroup_ ? "processes are left outside the part's cgroup" : "the part has processes"};
-  }
-  const std::vector<ProcessId> idle = strangers_.GiveBackIdleServices();
-  for (const ProcessId& id : idle) {
-    SendSignal(OpenProcess(id), SIGTERM);
-    tracked_.insert(id);
-  }
-  if (!idle.empty() || strangers_.has_undecided_services()) {
-    return {v1::Check::ALIVE, "the part has an ssh master"};
   }
   if (search_failed_) {
     return {v1::Check::UNKNOWN,

@@ -29,7 +29,9 @@ class ProcessTree : public Resource {
 
   // The five ways to get processes. Until one of them, the tree is empty.
 
-  // Starts the leader, with this process as the anchor.
+  // Starts the leader, with this process as the anchor. The announcement comes before any status is
+  // saved, since a successor takes one without an anchor to mean that nothing has started.
+  void AnnounceLaunch();
   absl::Status Launch(SpawnOptions options);
   // Takes in the only child of a reaper, which has yet to become the command.
   absl::Status Hold(const ProcessId& reaper, uid_t owner);

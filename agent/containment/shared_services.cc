@@ -93,10 +93,10 @@ std::optional<SharedService> IdentifySharedService(pid_t pid, bool uses_podman) 
         name == "ssh" && stat->session == pid && NamedSocketsOf(pid).listening > 0;
     return is_master ? std::optional(SharedService::kSshMaster) : std::nullopt;
   }
+  const bool only_podmans = name == "aardvark-dns" || name == "catatonit" || name == "podman";
   // pasta hides its program from its own user.
-  const bool genuine =
-      program.empty() ? uses_podman
-                      : IsPodmans(name) && (uses_podman || program.string().starts_with("/usr/"));
+  const bool genuine = uses_podman ? program.empty() || IsPodmans(name)
+                                   : only_podmans && program.string().starts_with("/usr/");
   // Given a command to run, pasta is that command's parent, and no service.
   if (!genuine || !ChildrenOf(pid).empty()) return std::nullopt;
   return SharedService::kOfPodman;

@@ -21,7 +21,8 @@ enum class SharedService {
 // A quick test by the kernel's short name, which any program can take.
 bool MayBeSharedService(const std::string& name);
 
-// A program that is not the system's own counts as Podman's only in a job that `uses_podman`.
+// Outside a job that `uses_podman`, only the system's own copy of what serves nothing but Podman
+// counts as Podman's.
 std::optional<SharedService> IdentifySharedService(pid_t pid, bool uses_podman);
 
 // Those of `pids` that carry an ssh master's connection, for ProxyJump or ProxyCommand. They are

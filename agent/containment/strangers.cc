@@ -38,7 +38,7 @@ bool Strangers::TakeSharedServices(const std::vector<pid_t>& candidates,
   for (const pid_t pid : candidates) {
     const std::optional<SharedService> kind = IdentifySharedService(pid, uses_podman_);
     const std::optional<ProcessId> id = kind ? IdOf(pid) : std::nullopt;
-    if (!id || roots_.contains(*id) || given_back_.contains(*id)) continue;
+    if (!id || roots_.contains(*id)) continue;
     std::set<ProcessId> processes = {*id};
     if (kind == SharedService::kSshMaster) {
       for (const pid_t proxy : ProxiesOf(pid, all())) processes.insert(IdOf(proxy).value_or(*id));
@@ -55,21 +55,20 @@ bool Strangers::TakeSharedServices(const std::vector<pid_t>& candidates,
   return roots_.size() > before;
 }
 
-std::vector<ProcessId> Strangers::GiveBackIdleServices() {
-  std::vector<ProcessId> idle;
+bool Strangers::EndIdleServices(bool kill) {
   std::erase_if(masters_, [&](Master& master) {
-    if (IsAlive(master.process) && HasClients(master.process.pid)) {
+    if (!master.ending && IsAlive(master.process) && HasClients(master.process.pid)) {
       master.decide_at = std::min(master.decide_at, BootNow() + kHangUpTime);
       return BootNow() >= master.decide_at;
     }
-    for (const ProcessId& process : master.with_proxies) {
-      roots_.erase(process);
-      given_back_.insert(process);
-      if (IsAlive(process)) idle.push_back(process);
+    if (!std::exchange(master.ending, true) || kill) {
+      for (const ProcessId& id : master.with_proxies) {
+        SendSignal(OpenProcess(id), kill ? SIGKILL : SIGTERM);
+      }
     }
-    return true;
+    return std::ranges::none_of(master.with_proxies, IsAlive);
   });
-  return idle;
+  return masters_.empty();
 }
 
 std::set<ProcessId> WithDescendants(const std::set<ProcessId>& roots) {

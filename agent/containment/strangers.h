@@ -28,23 +28,20 @@ class Strangers {
                           const std::function<std::vector<pid_t>()>& all,
                           const std::optional<Cgroup>& cgroup);
 
-  // For when the tree is empty, so that whoever still uses an ssh master is another job. Returns
-  // the processes of those that nobody uses, which are the part's again.
-  std::vector<ProcessId> GiveBackIdleServices();
-
-  // Whether it is too early to tell for some, whose clients may only just have died.
-  bool has_undecided_services() const { return !masters_.empty(); }
+  // For when the part and its hooks have no process left, so that whoever still uses an ssh master
+  // is another job. Ends those that nobody uses, and returns whether all are either gone or let go.
+  bool EndIdleServices(bool kill);
 
  private:
   struct Master {
     ProcessId process;
     std::set<ProcessId> with_proxies;
     BootTime decide_at = kNever;
+    bool ending = false;
   };
 
   std::set<ProcessId> roots_;
   std::vector<Master> masters_;
-  std::set<ProcessId> given_back_;
   bool uses_podman_ = false;
 };
 

@@ -91,6 +91,13 @@ void Holdings::Load(bool ladder_begun, v1::Receipt& receipt) {
   while (incomplete_ && receipt.resources_size() < setup_.resource_count()) receipt.add_resources();
 }
 
+void Holdings::Forgo() {
+  for (Entry& entry : entries_) {
+    entry.moot = true;
+    entry.run.reset();
+  }
+}
+
 void Holdings::NoteProcesses() {
   const BootTime now = BootNow();
   const auto watches_gpus = [](const Entry& entry) { return entry.unclaimed; };
@@ -398,7 +405,7 @@ bool Holdings::Check(bool earlier_gone, v1::Receipt& receipt) {
   bool settled = earlier_gone;
   bool past_hooks = false;
   const auto pass_hooks = [&] {
-    if (std::exchange(past_hooks, true) || CheckHelperProcesses(settled, receipt)) return;
+    if (std::exchange(past_hooks, true) || CheckLeftovers(settled, receipt)) return;
     all_gone = false;
     settled = settled && helper_processes_.check().result() == v1::Check::UNKNOWN;
   };
@@ -427,14 +434,21 @@ bool Holdings::Check(bool earlier_gone, v1::Receipt& receipt) {
 }
 
 // While a helper runs, its own entry is not gone, and the last look stands.
-bool Holdings::CheckHelperProcesses(bool settled, v1::Receipt& receipt) {
+bool Holdings::CheckLeftovers(bool settled, v1::Receipt& receipt) {
   if (settled && !HelpersRun()) {
     helper_processes_.Look();
     if (rung_ == Request::SIGNAL) helper_processes_.SignalOnce(policy_, receipt);
     if (rung_ == Request::KILL) helper_processes_.Kill();
+    services_gone_ =
+        !helper_processes_.gone() || strangers_.EndIdleServices(rung_ == Request::KILL);
+  }
+  if (!services_gone_) {
+    AddCheck(receipt, "ssh-master", v1::Check::RESULT_UNSPECIFIED,
+             "it is being ended or handed over");
+    receipt.mutable_checks()->rbegin()->set_never_seen(true);
   }
   if (!helper_processes_.gone()) *receipt.add_checks() = helper_processes_.check();
-  return helper_processes_.gone();
+  return helper_processes_.gone() && services_gone_;
 }
 
 bool Holdings::Concluded() const {
@@ -444,7 +458,7 @@ bool Holdings::Concluded() const {
     return entry.moot || entry.gone || (check.result() == v1::Check::GONE && !entry.settled) ||
            (check.result() == v1::Check::UNKNOWN && check.permanent());
   };
-  return std::ranges::all_of(entries_, concluded) &&
+  return std::ranges::all_of(entries_, concluded) && services_gone_ &&
          (helper_processes_.gone() || helper_processes_.check().permanent());
 }
 

@@ -28,6 +28,9 @@ class Holdings : public Resource {
   // For a keeper that replaces a dead one.
   void Load(bool ladder_begun, v1::Receipt& receipt);
 
+  // The command has never got as far as its directory, so the resources were never the part's.
+  void Forgo();
+
   // For each heartbeat. A driver may go on listing a process that has died before the ladder.
   void NoteProcesses();
 
@@ -61,7 +64,7 @@ class Holdings : public Resource {
     wire::Holding holding;
     Stage stage{};
     bool unclaimed = false;
-    // A claim from before a reboot.
+    // A claim from before a reboot, or a resource of a command that never started.
     bool moot = false;
     // A look that has to come before anything else.
     std::optional<Rung> look;
@@ -83,7 +86,7 @@ class Holdings : public Resource {
   static Stage StageOf(const wire::Holding& holding);
   bool HelpersRun() const;
   bool MayRun(const Entry& entry) const;
-  bool CheckHelperProcesses(bool settled, v1::Receipt& receipt);
+  bool CheckLeftovers(bool settled, v1::Receipt& receipt);
   void Furnish(wire::Surroundings& surroundings) const;
   Entry& Insert(wire::Holding holding);
   const Entry* FindEntry(const wire::Holding& holding) const;
@@ -111,6 +114,7 @@ class Holdings : public Resource {
   std::optional<BootTime> survey_until_;
   // Set once the ladder has begun.
   std::optional<Rung> rung_;
+  bool services_gone_ = true;
   bool had_grace_ = false;
   v1::StopPolicy policy_;
   std::set<pid_t> pids_;

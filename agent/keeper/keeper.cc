@@ -89,6 +89,7 @@ absl::Status Keeper::Prepare() {
   if (!scribe_.Start()) return Refused("the part's keeper cannot start a thread");
   launch_deadline_ = BootNow() + kLaunchPatience;
   if (!setup_.has_caller()) {
+    tree_.AnnounceLaunch();
     planning_ = StartThread([this] {
       loop_.Post([this, plan = std::make_shared<absl::StatusOr<Plan>>(MakePlan())] {
         if (!std::exchange(planning_, false)) return;
@@ -153,6 +154,7 @@ bool Keeper::AwaitsHead() const {
 void Keeper::StartWhenRecorded() {
   if (core_.ending()) {
     planning_ = false;
+    if (launch_) holdings_.Forgo();
     launch_.reset();
   }
   if (planning_ && BootNow() >= launch_deadline_) {
@@ -167,7 +169,10 @@ void Keeper::StartWhenRecorded() {
     status = Refused("the part's resources could not be put on record");
   }
   if (status->ok()) status = Launch();
-  if (!status->ok()) core_.OnCommandEnded(kOwnFailure, Printable(status->message()));
+  if (!status->ok()) {
+    holdings_.Forgo();
+    core_.OnCommandEnded(kOwnFailure, Printable(status->message()));
+  }
   launch_.reset();
 }
 
@@ -180,6 +185,7 @@ absl::Status Keeper::Launch() {
 
 absl::Status Keeper::Adopt() {
   RETURN_IF_ERROR(tree_.Adopt(FromProto(setup_.adoptee())));
+  MakeShimsForHooks();
   core_.OnStarted(Now(), tree_.leader().pid, tree_.leader().start_ticks);
   core_.receipt().set_adopted(true);
   WatchLeader();
@@ -190,9 +196,16 @@ void Keeper::TakeOver() {
   if (core_.status().outcome() == v1::Part::VERIFIED) return;
   tree_.TakeOver(core_.status(), setup_.rebooted());
   holdings_.Load(core_.status().has_kill_at(), core_.receipt());
+  if (setup_.rebooted()) MakeShimsForHooks();
   if (tree_.has_reaper() || setup_.rebooted()) return;  // A reaper reports again.
   for (LogWriter& log : OpenLogs().value_or(std::vector<LogWriter>())) scribe_.Copy(std::move(log));
   if (tree_.leader().pid != 0) WatchLeader();
+}
+
+// For a part whose command never had any, or has lost them with /run.
+void Keeper::MakeShimsForHooks() {
+  const Environment environment = EnvironmentOf(holdings_.job().surroundings());
+  door_.Furnish(environment, ShimsFor(environment));
 }
 
 // For a leader that is not this process's child.
@@ -250,6 +263,7 @@ void Keeper::ReadOrders() {
 
 void Keeper::Reap() {
   if (const std::optional<ProcessTree::LeaderExit> exit = tree_.Reap()) {
+    if (!exit->start_error.ok() && !tree_.LaunchDirectory()) holdings_.Forgo();
     core_.OnCommandEnded(exit->code, Printable(exit->start_error.message()));
   }
   // Without a leader to watch, the command has ended when everything has.

@@ -37,6 +37,7 @@ class Keeper {
   void StartWhenRecorded();
   absl::Status Launch();
   absl::Status Adopt();
+  void MakeShimsForHooks();
   void WatchLeader();
   void TakeOver();
   absl::StatusOr<std::vector<LogWriter>> OpenLogs() const;
