@@ -1,5 +1,6 @@
 #include "head/authority.h"
 
+#include "absl/strings/str_replace.h"
 #include "common/os/files.h"
 #include "common/os/input_file.h"
 #include "common/os/log.h"
@@ -10,6 +11,7 @@ namespace allstop::head {
 Authority::Authority(const Config& table)
     : key_path_(table.Require("key").Path("key")),
       token_directory_(DirectoryOf(key_path_) + "/tokens"),
+      revocation_directory_(DirectoryOf(key_path_) + "/revoked"),
       listen_(table.HostPort("listen", "0.0.0.0:7422")),
       lifetime_(table.Duration("certificate_lifetime", kUsualLifetime)) {
   if (lifetime_ < absl::Seconds(5) || lifetime_ > absl::Hours(24 * 3650)) {
@@ -67,6 +69,27 @@ absl::Status Authority::RemoveToken(const std::string& id) const {
   absl::Status status = remove();
   if (!status.ok()) LogError(status.message());
   return status;
+}
+
+absl::Status Authority::SaveRevocations(const wire::KeyRecord& keys) const {
+  RETURN_IF_ERROR(MakeDirectories(revocation_directory_));
+  const std::string name = absl::StrReplaceAll(keys.holder(), {{"/", "-"}});
+  return ReplaceFile(absl::StrCat(revocation_directory_, "/", name), keys.SerializeAsString());
+}
+
+std::vector<wire::KeyRecord> Authority::ReadRevocations() const {
+  std::vector<wire::KeyRecord> records;
+  for (const auto& name :
+       ListDirectory(revocation_directory_).value_or(std::vector<std::string>())) {
+    const std::string path = absl::StrCat(revocation_directory_, "/", name);
+    wire::KeyRecord keys;
+    if (keys.ParseFromString(ReadInputFile(path).value_or("")) && !keys.holder().empty()) {
+      records.push_back(std::move(keys));
+    } else {
+      LogWarning(path, " is not a record of revoked keys");
+    }
+  }
+  return records;
 }
 
 }  // namespace allstop::head

@@ -41,9 +41,14 @@ class Authority {
   // Durably. A token that has no file is no error.
   absl::Status RemoveToken(const std::string& id) const;
 
+  // A copy of revocations that outlasts the store.
+  absl::Status SaveRevocations(const wire::KeyRecord& keys) const;
+  std::vector<wire::KeyRecord> ReadRevocations() const;
+
  private:
   std::string key_path_;
   std::string token_directory_;
+  std::string revocation_directory_;
   std::string listen_;
   absl::Duration lifetime_;
   KeyPair keys_;

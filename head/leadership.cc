@@ -14,6 +14,7 @@
 #include "common/store/etcd_store.h"
 #include "common/text/duration.h"
 #include "common/text/finding.h"
+#include "common/tls/principal.h"
 
 namespace allstop::head {
 namespace {
@@ -147,7 +148,7 @@ void Leadership::LookAtKeys() {
         Keys keys;
         for (const auto& [holder, bytes] : records) {
           wire::KeyRecord record;
-          if (record.ParseFromString(bytes) && record.only_these()) keys[holder] = record;
+          if (record.ParseFromString(bytes) && RevokesAny(record)) keys[holder] = record;
         }
         return keys;
       },

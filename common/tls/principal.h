@@ -17,10 +17,16 @@ inline Identity IdentityFor(const v1::Principal& principal) {
   return {ParseRole(role).value_or(Role::kStranger), principal.name(), principal.allow_root()};
 }
 
+inline bool RevokesAny(const wire::KeyRecord& keys) {
+  return keys.only_these() || !keys.revoked_key_ids().empty();
+}
+
 inline absl::Status CheckNotRevoked(const wire::KeyRecord& keys, const Identity& caller) {
-  const auto& ids = keys.key_ids();
-  if (!keys.only_these() || keys.holder() != caller.holder() ||
-      std::find(ids.begin(), ids.end(), caller.key_id) != ids.end()) {
+  const auto has_key = [&](const Repeated<std::string>& ids) {
+    return std::find(ids.begin(), ids.end(), caller.key_id) != ids.end();
+  };
+  if (keys.holder() != caller.holder() ||
+      ((!keys.only_these() || has_key(keys.key_ids())) && !has_key(keys.revoked_key_ids()))) {
     return absl::OkStatus();
   }
   return absl::UnauthenticatedError("this certificate of " + caller.name + " has been revoked");

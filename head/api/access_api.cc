@@ -63,12 +63,8 @@ AccessApi::AccessApi(rpc::Server& server, Driver& driver, const HeadConfig& conf
   });
   server.Handle<v1::RenewCertificateRequest>(
       [this](const rpc::Call& call, const auto& /*request*/) { return Renew(call); });
-  server.Handle<v1::RevokeCertificatesRequest>([this](const rpc::Call& call, const auto& request) {
-    RETURN_IF_ERROR(RevokeCertificates(driver_.state(), call->caller().name, request));
-    server_.VetAgain();
-    return AnswerNow(driver_, call,
-                     ReplyIfStored(call, v1::RevokeCertificatesResponse(), kUnstored));
-  });
+  server.Handle<v1::RevokeCertificatesRequest>(
+      [this](const rpc::Call& call, const auto& request) { return Revoke(call, request); });
   enrollment_.Handle<v1::EnrollRequest>([this](const rpc::Call& call, const auto& request) {
     return WithAllTokens(call, [this, call, request] { return Enroll(call, request, ""); });
   });
@@ -87,7 +83,13 @@ absl::Status AccessApi::Start() {
 void AccessApi::ImportTokens() {
   if (!config_.authority) return;
   // A head without an election has yet to run its loop, so it may still wait for the disk.
-  if (driver_.leadership() == nullptr) return Import(config_.authority->ReadTokens());
+  if (driver_.leadership() == nullptr) {
+    Import(config_.authority->ReadRevocations());
+    return Import(config_.authority->ReadTokens());
+  }
+  InBackground(
+      driver_.loop(), [this] { return config_.authority->ReadRevocations(); },
+      [this](const std::vector<wire::KeyRecord>& files) { Import(files); });
   WithAllTokens(/*call=*/nullptr, absl::OkStatus).IgnoreError();
 }
 
@@ -101,6 +103,37 @@ void AccessApi::Import(const std::vector<wire::TokenRecord>& files) {
   RunElsewhere([this, obsolete] {
     for (const std::string& id : obsolete) config_.authority->RemoveToken(id).IgnoreError();
   });
+}
+
+void AccessApi::Import(const std::vector<wire::KeyRecord>& files) {
+  for (const wire::KeyRecord& file : files) ImportRevocations(driver_.state(), file);
+  server_.VetAgain();
+}
+
+absl::Status AccessApi::Revoke(const rpc::Call& call,
+                               const v1::RevokeCertificatesRequest& request) {
+  RETURN_IF_ERROR(RevokeCertificates(driver_.state(), call->caller().name, request));
+  server_.VetAgain();
+  const auto answer = [this, call] {
+    return AnswerNow(driver_, call,
+                     ReplyIfStored(call, v1::RevokeCertificatesResponse(), kUnstored));
+  };
+  if (!config_.authority) return answer();
+  const Identity holder = request.has_node() ? Identity{Role::kNode, request.node()}
+                                             : Identity{Role::kUser, request.client()};
+  InBackground(
+      driver_.loop(),
+      [this, keys = driver_.state().keys.at(holder.holder())] {
+        return config_.authority->SaveRevocations(keys);
+      },
+      [call, answer](const absl::Status& saved) {
+        const absl::Status status =
+            saved.ok() ? answer()
+                       : Refused("the certificates are revoked, but would work again if the store ",
+                                 "were lost: ", saved.message());
+        if (!status.ok()) call->Finish(status);
+      });
+  return absl::OkStatus();
 }
 
 absl::Status AccessApi::CheckHasAuthority() const {

@@ -17,7 +17,8 @@ class AccessApi {
   // Opens the port for enrollment, if the head has the CA's key.
   absl::Status Start();
 
-  // Stores the tokens of `allstop init`, for a driver that has just started.
+  // Stores the tokens of `allstop init` and the revocations beside the CA, for a driver that has
+  // just started.
   void ImportTokens();
 
  private:
@@ -26,6 +27,8 @@ class AccessApi {
 
   // Takes in the tokens of `allstop init`, and has the files of obsolete ones removed.
   void Import(const std::vector<wire::TokenRecord>& files);
+  void Import(const std::vector<wire::KeyRecord>& files);
+  absl::Status Revoke(const rpc::Call& call, const v1::RevokeCertificatesRequest& request);
   // A standby head has its own copy of the files, and the leader cannot remove those.
   void FollowLeadersTokens();
   // Removes a token's file, if there is one, and then ends the call if `answer` fails.

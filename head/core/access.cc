@@ -93,7 +93,7 @@ void RevokeAll(wire::KeyRecord& keys) {
 // Agents serve clients and peers without the head, so they have to know too.
 void Publish(State& state, const wire::KeyRecord& keys) {
   Save(state, keys);
-  if (!keys.only_these()) return;
+  if (!RevokesAny(keys)) return;
   for (auto& [name, set] : state.sets) {
     ++set.roster_version;
     SendRenewals(state, set);
@@ -216,6 +216,15 @@ absl::Status RevokeCertificates(State& state, const std::string& actor,
                    .actor = actor,
                    .detail = WithWhy("those of " + name, request.reason())});
   return absl::OkStatus();
+}
+
+void ImportRevocations(State& state, const wire::KeyRecord& kept) {
+  wire::KeyRecord& keys = KeysOf(state, kept.holder());
+  const int known = keys.revoked_key_ids_size();
+  for (const std::string& id : kept.revoked_key_ids()) {
+    if (std::ranges::count(keys.revoked_key_ids(), id) == 0) keys.add_revoked_key_ids(id);
+  }
+  if (keys.revoked_key_ids_size() > known) Publish(state, keys);
 }
 
 absl::Status Vet(const State& state, const Identity& caller) {

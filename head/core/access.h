@@ -34,6 +34,9 @@ absl::StatusOr<v1::Token> RevokeToken(State& state, const std::string& actor,
 absl::Status RevokeCertificates(State& state, const std::string& actor,
                                 const v1::RevokeCertificatesRequest& request);
 
+// Takes in the revoked keys of a record that was kept outside the store.
+void ImportRevocations(State& state, const wire::KeyRecord& kept);
+
 // Fails for a certificate that has been revoked.
 absl::Status Vet(const State& state, const Identity& caller);
 

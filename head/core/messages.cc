@@ -1,6 +1,7 @@
 #include "head/core/messages.h"
 
 #include "common/jobs/outcome.h"
+#include "common/tls/principal.h"
 #include "head/core/epochs.h"
 
 namespace allstop::head {
@@ -15,13 +16,13 @@ wire::Roster MakeRoster(const State& state, const NodeSet& set) {
   roster.set_withheld(set.nodes.size() > kLargestRoster);
   for (auto keys = state.keys.lower_bound("client/");
        keys != state.keys.end() && keys->first.starts_with("client/"); ++keys) {
-    if (keys->second.only_these()) *roster.add_revocations() = keys->second;
+    if (RevokesAny(keys->second)) *roster.add_revocations() = keys->second;
   }
   if (roster.withheld()) return roster;
   for (const std::string& name : set.nodes) {
     (*roster.mutable_addresses())[name] = state.nodes.at(name).record.address();
     const wire::KeyRecord* keys = Find(state.keys, "node/" + name);
-    if (keys != nullptr && keys->only_these()) *roster.add_revocations() = *keys;
+    if (keys != nullptr && RevokesAny(*keys)) *roster.add_revocations() = *keys;
   }
   return roster;
 }

@@ -104,6 +104,24 @@ def test_a_void_token_of_init_stays_void_when_the_store_is_lost(site):
     cluster.join("gpu1", line=good)
 
 
+def test_a_revoked_certificate_stays_revoked_when_the_store_is_lost(site):
+    cluster = site()
+    for name in ("ada", "eve"):
+        allstop(*cluster.init("--admin", name), "--dir", cluster.dir / name)
+    cluster("certificate", "revoke", "eve")
+    cluster.stop("head")
+    shutil.rmtree(cluster.dir / "var/head")
+    cluster.start("head")
+
+    def listing(name):
+        return allstop(
+            "list", env={"ALLSTOP_CONFIG": str(cluster.dir / name / "client.toml")}, code=None
+        )
+
+    assert "has been revoked" in listing("eve").stderr
+    assert listing("ada").returncode == 0
+
+
 def test_a_standby_head_drops_its_copy_of_a_revoked_token(site, etcd):
     options = {"hosts": "127.0.0.2,127.0.0.1", "flags": ["--etcd", etcd().options["etcd"]]}
     first = site(listen="127.0.0.1", **options)
