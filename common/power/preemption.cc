@@ -5,7 +5,6 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/strip.h"
-#include "absl/time/clock.h"
 #include "common/config/config.h"
 #include "common/os/system.h"
 #include "common/power/http.h"
@@ -30,7 +29,7 @@ absl::StatusOr<std::string> BodyOf(const absl::StatusOr<HttpResponse>& response)
   return std::string(absl::StripAsciiWhitespace(response->body));
 }
 
-absl::Duration Until(absl::Time time) { return std::max(time - absl::Now(), absl::ZeroDuration()); }
+absl::Duration Until(absl::Time time) { return std::max(time - Now().wall, absl::ZeroDuration()); }
 
 class AwsSource : public PreemptionSource {
  public:

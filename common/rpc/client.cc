@@ -4,7 +4,7 @@
 #include <deque>
 
 #include "absl/strings/match.h"
-#include "absl/time/clock.h"
+#include "common/os/system.h"
 #include "common/rpc/codec.h"
 #include "common/text/printable.h"
 #include "grpcpp/channel.h"
@@ -47,7 +47,7 @@ class CallState : public std::enable_shared_from_this<CallState> {
     single_request_ = !method.client_streaming();
     path_ = PathOf(method);
     if (timeout != absl::InfiniteDuration()) {
-      context_.set_deadline(absl::ToChronoTime(absl::Now() + timeout));
+      context_.set_deadline(absl::ToChronoTime(Now().wall + timeout));
     }
     // The headers then leave together with the first request, and StartCall uses no tag.
     context_.set_initial_metadata_corked(true);

@@ -8,7 +8,6 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
-#include "absl/time/clock.h"
 #include "common/os/system.h"
 #include "common/rpc/access.h"
 #include "common/rpc/codec.h"
@@ -134,7 +133,7 @@ absl::StatusOr<Identity> Authenticate(const std::string& certificate) {
   if (added) identity = IdentityOf(certificate);
   if (!identity.ok()) return absl::UnauthenticatedError(identity.status().message());
   // A connection may outlast the certificate that it was made with.
-  if (absl::Now() > identity->expiry) {
+  if (Now().wall > identity->expiry) {
     return absl::UnauthenticatedError("the certificate of " + identity->name + " has expired");
   }
   return identity;
@@ -194,7 +193,7 @@ class CallImpl : public ServerCall, public std::enable_shared_from_this<CallImpl
   }
 
   absl::Duration time_left() const override {
-    return absl::FromChrono(context_.deadline()) - absl::Now();
+    return absl::FromChrono(context_.deadline()) - Now().wall;
   }
 
   void Write(const Message& response) override {

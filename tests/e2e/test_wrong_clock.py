@@ -25,8 +25,6 @@ class Clock:
 
     def put_right(self):
         self.shift(0)
-        # Abseil's clock, which gives a call's deadline, may take two seconds to notice a step.
-        time.sleep(2.2)
 
     @contextlib.contextmanager
     def used(self):
