@@ -152,14 +152,19 @@ void ContainerOwners::Withdraw() const {
   }
 }
 
-// The driver's parent is the part's keeper, which may have replaced the one in memory.
+// Both lists of keepers start with the innermost. Two parts that only share an outer one are
+// strangers to each other. The driver's parent is the part's keeper, which may have replaced the
+// one in memory.
 template <typename Keepers>
 bool ContainerOwners::IsUs(const Keepers& keepers) const {
-  return std::any_of(keepers.begin(), keepers.end(), [&](const std::string& keeper) {
+  const auto& chain = memory_.keepers();
+  const auto is_own = [&](const std::string& keeper) {
     return !keeper.empty() &&
-           (keeper == KeeperName(getppid()) ||
-            std::count(memory_.keepers().begin(), memory_.keepers().end(), keeper) > 0);
-  });
+           (keeper == KeeperName(getppid()) || (!chain.empty() && keeper == chain[0]));
+  };
+  return std::any_of(keepers.begin(), keepers.end(), is_own) ||
+         (!keepers.empty() && !keepers[0].empty() &&
+          std::count(chain.begin(), chain.end(), keepers[0]) > 0);
 }
 
 bool ContainerOwners::MadeThroughShim(const Container& container) const {

@@ -9,11 +9,12 @@ from types import SimpleNamespace
 
 import pytest
 
-pytest.register_assert_rewrite("api", "chaos", "faults", "harness", "sites")
+pytest.register_assert_rewrite("api", "chaos", "faults", "harness", "scenes", "sites")
 
 from etcd import Etcd  # noqa: E402
 from gpus import STAND_IN, Driver  # noqa: E402
 from harness import BIN, ROOT, STUBBORN, Cluster, Nobody, is_confined  # noqa: E402
+from scenes import engine, scene, started_engines  # noqa: E402, F401
 from sites import Site  # noqa: E402
 
 os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"

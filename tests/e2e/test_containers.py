@@ -1,22 +1,17 @@
 """Containers on Docker, on Podman, and on Podman through its Docker API."""
 
-import copy
 import json
 import os
 import shlex
 import signal
-import subprocess
-from pathlib import Path
 
 import pytest
-from engines import IMAGE, PROGRAMS, Docker, Podman, PodmanApi
+from engines import Docker, Podman, PodmanApi
 from harness import (
     BIN,
     PATIENCE,
     Device,
-    Exec,
     allstop,
-    free_ports,
     kill,
     outcomes,
     pause,
@@ -24,6 +19,7 @@ from harness import (
     stays,
     until,
 )
+from scenes import DEAF, Scene, containers_check, on
 
 ALL = [Docker, Podman, PodmanApi]
 # Counts the signals of the container's first process, and of a worker that needs a second to save.
@@ -31,86 +27,6 @@ SAVES = (
     "trap 'echo >>first' TERM; stubborn checkpoint device 1 & "
     "until [ -s device.checkpoint ]; do sleep 0.05; done"
 )
-# A shell that passes nothing on.
-DEAF = "stubborn deaf device; true"
-
-
-def on(*kinds):
-    return pytest.mark.parametrize("engine", kinds, indirect=True)
-
-
-@pytest.fixture(scope="module")
-def engines():
-    """Those that have been started, by kind."""
-    started = {}
-    yield started
-    for engine in started.values():
-        engine.close()
-
-
-@pytest.fixture
-def engine(confined_root, engines, request):
-    if not all(map(os.path.exists, PROGRAMS)):
-        pytest.skip(f"needs {PROGRAMS}")
-    # Started in the root cgroup, podman would move all processes out of it.
-    home = Path("/sys/fs/cgroup" + Path("/proc/self/cgroup").read_text().split("0::")[1].strip())
-    (home / "engines").mkdir(exist_ok=True)
-    (home / "engines/cgroup.procs").write_text("0")
-    try:
-        if request.param not in engines:
-            engines[request.param] = request.param()
-        yield engines[request.param]
-        engines[request.param].clear()
-    finally:
-        (home / "cgroup.procs").write_text("0")
-
-
-class Scene:
-    """A directory that a job and its containers share."""
-
-    def __init__(self, engine, directory, user=None):
-        self.engine = engine
-        self.dir = directory
-        self.user = user
-        self.device = Device(directory / "device")
-
-    def container(self, script, *options, name="task", verb="run"):
-        """The CLI's arguments."""
-        place = ["--network=none", f"--volume={self.dir}:/work", "--workdir=/work"]
-        return [verb, f"--name={name}", *place, *options, IMAGE, "sh", "-c", script]
-
-    def command(self, *arguments, **options):
-        return shlex.join([self.engine.cli, *self.container(*arguments, **options)])
-
-    def start(self, script, *flags, env=None, grace=PATIENCE, ready=True):
-        env = self.engine.env | (env or {})
-        mode = [] if "ALLSTOP_AGENT_SOCKET" in env else ["--standalone"]
-        command = [*mode, "--grace", grace, *flags, "--", "sh", "-c", script]
-        run = Exec(*command, env=env, cwd=self.dir, user=self.user)
-        until(lambda: not ready or self.device.lines("ready") or run.poll() is not None)
-        assert not ready or self.device.lines("ready"), run.stderr.read()
-        return run
-
-    def bystander(self):
-        self.engine(*self.container("stubborn checkpoint other 1", "-d", name="bystander"))
-        other = Device(self.dir / "other")
-        until(lambda: other.lines("ready"))
-        return other
-
-    def signals(self):
-        """How many the first process and the worker of SAVES got."""
-        first = self.dir / "first"
-        return len(first.read_text()) if first.exists() else 0, *self.device.lines("checkpoint")
-
-
-@pytest.fixture
-def scene(engine, tmp_path):
-    return Scene(engine, tmp_path)
-
-
-def containers_check(receipt):
-    [check] = [c for c in receipt["checks"] if c["resource"].startswith(("docker:", "podman:"))]
-    return check
 
 
 @on(*ALL)
@@ -376,166 +292,29 @@ def test_an_engine_that_cannot_be_asked_is_refused_and_a_remote_one_is_off_the_n
     assert containers_check(json.loads(done.stderr)["receipt"])["offNode"]
 
 
-# Ends at the polite signal.
-POLITE = "trap exit TERM; stubborn plain device & wait"
-# Outlasts its containers, so that the job's grace goes on.
-LINGERS = "; trap '' TERM; echo >lingers; sleep 600"
+@on(Docker)
+def test_a_container_that_a_hook_starts_ends_with_the_job(engine, scene):
+    ready = "until [ -e device.ready ]; do sleep 0.02; done"
+    hook = ["--cleanup-hook", f"{scene.command(DEAF, '--detach')}; {ready}"]
+    scene.start("true", *hook, grace=1, ready=False).end(0)
+    assert scene.device.lines("ready") and not scene.device.held()
 
 
-def begin_grace(scene, script, *flags):
-    """Starts a job and cancels it. Returns once its container has ended, and the job has not."""
-    run = scene.start(script + LINGERS, *flags)
-    until((scene.dir / "lingers").exists)
-    run.terminate()
-    scene.device.wait_free()
-    until(lambda: scene.engine("ps", "--quiet") == "")
-    return run
-
-
-def assert_only_the_retry_ends_it(scene, first, script, *flags):
-    retry = scene.start(script + "; echo >retried; sleep 600", *flags, grace=0)
-    until(lambda: (scene.dir / "retried").exists() and len(scene.device.lines("ready")) == 2)
-    first.send_signal(signal.SIGINT)
-    assert first.end(137)["outcome"] == "VERIFIED"
-    assert scene.device.held() and scene.engine.status("task") == "running"
-    retry.terminate()
-    retry.end(137)
-    assert not scene.device.held()
-
-
-@pytest.mark.parametrize(
-    "engine, which, retry_through",
-    [
-        (Docker, "task", ""),
-        (Podman, "label=app=web", ""),
-        (Docker, "task", "/usr/bin/"),
-        (Docker, "label=app=web", "/usr/bin/"),
-    ],
-    indirect=["engine"],
-)
-def test_a_retry_that_takes_the_name_keeps_its_container(engine, scene, which, retry_through):
-    flags = ["--resource", f"{engine.cli}:{which}"]
-    command = scene.command(POLITE, "--detach", "--label=app=web")
-    first = begin_grace(scene, "/usr/bin/" + command, *flags)
-    engine("rm", "task")
-    assert_only_the_retry_ends_it(
-        scene, first, retry_through + command, *flags * bool(retry_through)
+@on(Docker)
+def test_a_reboot_is_no_proof_for_a_container_that_the_agent_never_heard_of(up, engine, scene):
+    """The engine is not on the node that is powered off, as if it had restarted the container."""
+    cluster = up(1)
+    wait = "touch up; until [ -e go ]; do sleep 0.02; done"
+    variables = shlex.join(
+        f"{name}={value}" for name, value in engine.env.items() if name != "PATH"
     )
-
-
-@on(Docker)
-@pytest.mark.parametrize("how", ["run", "start", "name"])
-def test_a_retry_that_starts_the_same_container_keeps_it(engine, scene, how):
-    if how != "run":
-        engine(*scene.container(POLITE, verb="create"))
-    script, *flags = {
-        "run": [scene.command(POLITE, "--detach")],
-        "start": ["docker start task"],
-        "name": ["/usr/bin/docker start task", "--resource", "docker:task"],
-    }[how]
-    assert_only_the_retry_ends_it(scene, begin_grace(scene, script, *flags), "docker start task")
-
-
-@on(Docker)
-def test_a_name_means_a_container_of_a_job_that_has_ended_but_not_of_one_that_runs(engine, scene):
-    by_name = ["--resource", "docker:task"]
-    owner = scene.start(scene.command(DEAF, "--detach") + "; sleep 600", grace=0)
-    receipt = scene.start("true", *by_name, grace=0).end(0)["receipt"]
-    assert scene.device.held()
-    assert containers_check(receipt)["detail"] == "task is another job's"
-    owner.terminate()
-    owner.end(137)
-
-    engine("start", "task")
-    until(scene.device.held)
-    scene.start("true", *by_name, grace=0).end(0)
-    assert not scene.device.held()
-
-
-@on(Docker)
-def test_a_job_may_hand_its_container_to_an_inner_exec(engine, scene):
-    inner = f"{BIN}/allstop exec --standalone --grace 0 --resource docker:task -- true"
-    status = "docker inspect --format={{.State.Status}} task >status"
-    scene.start(f"{scene.command(DEAF, '--detach')}; {inner}; {status}", ready=False, grace=0).end(
-        0
-    )
-    assert (scene.dir / "status").read_text() == "exited\n"
-
-
-@on(Docker)
-@pytest.mark.parametrize("inherited", [False, True], ids=["its own", "its image's"])
-def test_the_label_of_a_job_on_another_machine(engine, scene, inherited):
-    labels = {"allstop.part.far": "1", "allstop.keepers": "elsewhere-7-7"}
-    arguments = scene.container(DEAF, "--detach")
-    if inherited:
-        changes = [f"--change=LABEL {key}={value}" for key, value in labels.items()]
-        engine("import", *changes, engine.dir / "image.tar", "committed")
-        arguments[arguments.index(IMAGE)] = "committed"
-    else:
-        arguments[1:1] = [f"--label={key}={value}" for key, value in labels.items()]
-    script = shlex.join(["/usr/bin/docker", *arguments]) + "; sleep 600"
-    run = scene.start(script, "--resource", "docker:task", grace=0)
-    run.terminate()
-    run.end(137)
-    assert scene.device.held() != inherited
-
-
-@pytest.fixture
-def far(engine):
-    """The address of the engine on a TCP port, where it may be on any machine."""
-    address = f"tcp://127.0.0.1:{free_ports(1)[0]}"
-    with subprocess.Popen(
-        ["podman", "system", "service", "--time=0", address], env=engine.env
-    ) as server:
-        until(lambda: engine("-H", address, "ps", check=False) is not None)
-        yield address
-        server.kill()
-
-
-@on(PodmanApi)
-def test_a_named_container_stays_on_the_context_that_was_current(engine, scene, far):
-    engine(*scene.container(DEAF, "--detach"))
-    # That variable would override the context.
-    scene.engine = engine = copy.copy(engine)
-    engine.env = {name: value for name, value in engine.env.items() if name != "DOCKER_HOST"}
-    env = {"DOCKER_CONFIG": str(scene.dir / "config")}
-
-    def context(*words):
-        subprocess.run(["docker", "context", *words], env=engine.env | env, check=True)
-
-    context("create", "far", f"--docker=host={far}")
-    context("create", "nowhere", f"--docker=host=unix://{scene.dir}/none")
-    context("use", "far")
-    flags = ["--resource", "docker:task", "--kill-timeout", 5]
-    run = scene.start("echo >up; sleep 600", *flags, env=env, grace=0)
+    script = f"{wait}; {variables} {scene.command(DEAF, '--detach', '--restart=always')}; sleep 600"
+    cluster.shell("job", script, grace="100ms")
     until((scene.dir / "up").exists)
-    context("use", "nowhere")
-    run.terminate()
-    receipt = run.end(137)["receipt"]
-    assert not scene.device.held()
-    assert receipt["resources"][0]["containers"]["remoteHost"] == far
-    assert containers_check(receipt)["offNode"]
-
-
-@on(PodmanApi)
-@pytest.mark.parametrize("cli", ["podman", "docker"])
-def test_podmans_default_connection_is_off_the_node(engine, scene, far, cli):
-    (scene.dir / "docker").write_text('#!/bin/sh\nexec podman "$@"\n')
-    (scene.dir / "docker").chmod(0o755)
-    config = scene.dir / "client.conf"
-    config.write_text(
-        '[engine]\nremote = true\nactive_service = "far"\n'
-        f'[engine.service_destinations.far]\nuri = "{far}"\n'
-    )
-    env = {"CONTAINERS_CONF": str(config), "PATH": f"{scene.dir}:{engine.env['PATH']}"}
-    script = shlex.join([cli, *scene.container("true", name="made")])
-    run = scene.start(script, "--resource", f"{cli}:task", env=env, ready=False)
-    resources = run.end(0)["receipt"]["resources"]
-    assert [resource["containers"]["remoteHost"] for resource in resources] == [far, far]
-
-
-@on(Podman)
-def test_podman_without_a_service_is_on_the_node(engine, scene):
-    run = scene.start(scene.command("true"), "--resource", "podman:other", ready=False)
-    resources = run.end(0)["receipt"]["resources"]
-    assert [resource["containers"]["remoteHost"] for resource in resources] == ["", ""]
+    cluster.kill("head", "node1")
+    (scene.dir / "go").touch()
+    until(lambda: scene.device.lines("ready"))
+    cluster.local("preempt", "node1")
+    cluster.restart("node1", "head")
+    assert outcomes(cluster.ended("job")) == {"node1": "VERIFIED"}
+    assert not scene.device.held() and engine.status("task") == "exited"

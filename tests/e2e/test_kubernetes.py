@@ -8,7 +8,7 @@ import time
 from datetime import datetime
 
 import pytest
-from harness import outcomes, stays, until
+from harness import Device, outcomes, stays, until
 from kube import ControlPlane, Namespace
 
 
