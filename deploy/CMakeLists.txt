@@ -27,7 +27,7 @@ install(FILES completion/allstop.bash RENAME allstop
         DESTINATION "${CMAKE_INSTALL_DATADIR}/bash-completion/completions")
 install(FILES completion/allstop.zsh RENAME _allstop
         DESTINATION "${CMAKE_INSTALL_DATADIR}/zsh/site-functions")
-install(FILES ../README.md DESTINATION "${CMAKE_INSTALL_DOCDIR}")
+install(FILES ../README.md ../CHANGELOG.md DESTINATION "${CMAKE_INSTALL_DOCDIR}")
 install(DIRECTORY ../docs DESTINATION "${CMAKE_INSTALL_DOCDIR}")
 
 # `cmake --install --prefix` can still change the prefix, so the units are filled in only then.
