@@ -215,14 +215,24 @@ class StepDriver {
   }
 
   absl::Status CheckNodes() {
+    absl::Status unnamed;
     // A node's failure ends or requeues the job, and the step may be dropped before it was seen.
     // The controller purges the job some minutes later, so its nodes are remembered.
     for (const SlurmJob& job : jobs_) {
-      if (job.state != "NODE_FAIL" && job.state != "COMPLETING" && job.state != "PENDING") continue;
+      // A job that is completing lists only the nodes that it still waits for, so not a lost one.
+      if (job.state == "COMPLETING" && job.reason == "NodeDown" && allocated_nodes_.empty()) {
+        unnamed = Refused("job ", job.alias, " has lost a node, and Slurm has yet to say which");
+      }
+      // One with --no-kill runs on without that node.
+      const bool shrunk =
+          job.state == "RUNNING" && !allocated_nodes_.empty() && job.nodes != allocated_nodes_;
+      if (!shrunk && job.state != "NODE_FAIL" && job.state != "COMPLETING" &&
+          job.state != "PENDING")
+        continue;
       RememberNodes(job.nodes);
       RememberNodes(allocated_nodes_);
     }
-    if (memory_.nodes().empty()) return absl::OkStatus();
+    if (memory_.nodes().empty()) return unnamed;
     const absl::StatusOr<std::vector<SlurmNode>> nodes =
         slurm_.Nodes(absl::StrJoin(memory_.nodes(), ","));
     if (absl::IsPermissionDenied(nodes.status())) return CheckPrivateNodes();
@@ -237,7 +247,7 @@ class StepDriver {
                        ")");
       }
     }
-    return absl::OkStatus();
+    return unnamed;
   }
 
   // A user who may not see the nodes can still see what giving up on one does. A node that goes

@@ -241,6 +241,23 @@ def test_a_step_that_slurm_has_dropped_with_its_node_is_not_gone(up, slurm, scen
     assert outcomes(cluster.ended("job")) == {"node1": "VERIFIED"}
 
 
+@pytest.mark.parametrize(
+    ("row", "variables"),
+    [("COMPLETING|NodeDown|n1", {}), ("RUNNING|None|n1", {"SLURM_JOB_NODELIST": "n[1-2]"})],
+    ids=["completing", "no-kill"],
+)
+def test_a_node_that_was_lost_before_the_step_was_seen_is_noticed(slurm, scene, row, variables):
+    """The wrappers hold Slurm's answers as they are right after it has given up on n2."""
+    id = scene.allocate()
+    scene.wrap(
+        squeue=f"echo '{id}|{id}|{row}|name'",
+        sinfo="echo 'n1|allocated|none'; case $* in *2*) echo 'n2|down*|test';; esac",
+    )
+    flags = ["--standalone", "--kill-timeout", "1s", "--grace", 0]
+    run = Exec(*flags, "--", "srun", "true", env=scene.env | variables, user=scene.user)
+    assert step_check(run.end(125)["receipt"])["result"] == "UNKNOWN"
+
+
 def test_no_step_starts_that_a_power_off_could_hide_from_the_head(up, slurm, scene, tmp_path):
     cluster = up(1)
     scene.env["SLURM_JOB_ID"] = slurm.allocate()
