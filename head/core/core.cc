@@ -55,6 +55,7 @@ void SetTime(State& state, const Instant& now) {
   state.clock.Advance(now.boot);
   state.boot = now.boot;
   state.wall = now.wall;
+  state.aging.Advance(now);
 }
 
 void Tick(State& state) {

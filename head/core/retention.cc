@@ -34,7 +34,6 @@ void ExpireJobs(State& state) {
 }  // namespace
 
 void Retire(State& state) {
-  state.aging.Advance({state.boot, state.wall});
   if (state.now() < state.next_shelving) return;
   const bool more = state.jobs.Shelve([&](const Job& job) {
     return IsFinal(job.record.job().state()) && state.journal.Stored(job.start_revision);
