@@ -185,6 +185,7 @@ void Door::OnGreeting(Visitor& visitor, const wire::Greeting& greeting) {
 absl::Status Door::OnReaperReport(const Visitor& visitor, const wire::ReaperReport& report) {
   if (!tree_.has_reaper()) {
     if (core_.ending()) return Refused("the part has been ended");
+    RETURN_IF_ERROR(visitor.peer.CheckIsThere());
     if (absl::Status status = tree_.Hold(visitor.peer.process, visitor.peer.uid()); !status.ok()) {
       core_.OnCommandEnded(kOwnFailure, Printable(status.message()));
       return status;
