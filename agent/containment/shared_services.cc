@@ -5,6 +5,7 @@
 #include <set>
 
 #include <sys/stat.h>
+#include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
 #include "common/os/files.h"
 
@@ -70,6 +71,20 @@ NamedSockets NamedSocketsOf(pid_t pid) {
   return sockets;
 }
 
+bool ListensOnTcp(pid_t pid) {
+  const std::set<std::string> files = FilesOf(pid);
+  for (const char* name : {"/net/tcp", "/net/tcp6"}) {
+    const std::string table = ReadFile(absl::StrCat("/proc/", pid, name)).value_or("");
+    for (const absl::string_view line : absl::StrSplit(table, '\n')) {
+      // The fourth field is the state, and the tenth the inode.
+      const std::vector<std::string> fields = absl::StrSplit(line, ' ', absl::SkipEmpty());
+      if (fields.size() >= 10 && fields[3] == "0A" && files.contains("socket:[" + fields[9] + "]"))
+        return true;
+    }
+  }
+  return false;
+}
+
 }  // namespace
 
 bool MayBeSharedService(const std::string& name) {
@@ -121,6 +136,12 @@ std::vector<pid_t> ProxiesOf(pid_t master, const std::vector<pid_t>& pids) {
   return proxies;
 }
 
-bool HasClients(pid_t master) { return NamedSocketsOf(master).accepted > 0; }
+bool HasClients(pid_t master) {
+  const NamedSockets sockets = NamedSocketsOf(master);
+  if (sockets.accepted > 0) return true;
+  // `ssh -fN -L` leaves its forward with a master that persists, and hangs up.
+  const std::string title = ReadFile(absl::StrCat("/proc/", master, "/cmdline")).value_or("");
+  return absl::StrContains(title, " [mux]") && (sockets.listening > 1 || ListensOnTcp(master));
+}
 
 }  // namespace allstop::agent

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -61,6 +62,21 @@ def test_an_ssh_master_outlasts_its_job_for_another_that_uses_it(way, ssh, tmp_p
     assert first.end(143)["outcome"] == "VERIFIED"
     (tmp_path / "go").touch()
     second.end(7)
+
+
+def test_an_ssh_master_stays_for_a_forward_that_another_job_has_left_with_it(way, ssh, tmp_path):
+    flags, env = way
+    script = f"{ssh('near')} touch {tmp_path}/first; exec sleep 600"
+    first = Exec(*flags, "--grace", 0.2, "--", "sh", "-c", script, env=env)
+    until(lambda: (tmp_path / "first").exists() and has_master(ssh("near")))
+    [port] = free_ports(1)
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        forward = f"-fN -L 127.0.0.1:{port}:127.0.0.1:{server.getsockname()[1]}"
+        subprocess.run(f"{ssh('near')} {forward}", shell=True, check=True)
+        first.terminate()
+        first.end(143)
+        with socket.create_connection(("127.0.0.1", port)), server.accept()[0] as arrived:
+            assert arrived.getpeername()[0] == "127.0.0.1"
 
 
 @pytest.mark.parametrize("grace", ["0", "1m"])
