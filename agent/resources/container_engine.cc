@@ -55,6 +55,13 @@ EngineAddress LocateDocker(const Cli& docker, const Argv& options) {
     if (words.size() != 2) return {.remote_host = "the current context"};
     context = words[0];
     address.remote_host = shims::RemoteHost(words[1]);
+    // A job may remove the config that defines its context, and a socket needs none.
+    if (GetEnv("DOCKER_HOST").empty() && words[1].starts_with("unix://")) {
+      return {.pins = {{"DOCKER_HOST", words[1]},
+                       {"DOCKER_CONTEXT", "default"},
+                       {"DOCKER_TLS", ""},
+                       {"DOCKER_TLS_VERIFY", ""}}};
+    }
   }
   if (GetEnv("DOCKER_HOST").empty()) address.pins["DOCKER_CONTEXT"] = context;
   return address;

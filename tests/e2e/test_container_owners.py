@@ -156,6 +156,22 @@ def test_a_named_container_stays_on_the_context_that_was_current(engine, scene, 
 
 
 @on(PodmanApi)
+def test_a_container_is_ended_after_the_config_with_its_context_is_removed(engine, scene):
+    host = engine.env["DOCKER_HOST"]
+    script = (
+        'unset DOCKER_HOST; export DOCKER_CONFIG="$PWD/config"; '
+        f"docker context create own --docker=host={host}; docker context use own; "
+        f"{shlex.join(['docker', *scene.container(DEAF, '--detach')])}; "
+        "rm -r config; echo >up; sleep 600"
+    )
+    run = scene.start(script, "--kill-timeout", 5, grace=0)
+    until(lambda: (scene.dir / "up").exists() and scene.device.held())
+    run.terminate()
+    assert containers_check(run.end(137)["receipt"])["result"] == "GONE"
+    assert not scene.device.held()
+
+
+@on(PodmanApi)
 @pytest.mark.parametrize("cli", ["podman", "docker"])
 def test_podmans_default_connection_is_off_the_node(engine, scene, far, cli):
     (scene.dir / "docker").write_text('#!/bin/sh\nexec podman "$@"\n')
