@@ -48,8 +48,7 @@ Environment Door::Furnish(const Environment& environment, const std::vector<std:
     if (std::ranges::count(shims, program) > 0) wanted.insert(program);
   }
   if (!wanted.empty() && guard_.is_open() && guard_.Make(wanted).ok()) {
-    additions["PATH"] =
-        absl::StrCat(ShimDirectory(setup_.door_directory()), ":", SearchPath(environment));
+    additions["PATH"] = absl::StrCat(guard_.ShimPath(), ":", SearchPath(environment));
   } else if (!wanted.empty()) {
     AddWarning(core_.receipt(), "could not set up to follow " + absl::StrJoin(wanted, ", "));
   }
@@ -83,7 +82,7 @@ void Door::Read() {
   if (guard_.lost_shims()) {
     AddWarning(core_.receipt(),
                absl::StrCat(setup_.door_directory(), " was removed with its shims, so containers ",
-                            "and steps were not followed until they were back"));
+                            "and steps may have been missed until they were back"));
   }
   for (auto visitor = visitors_.begin(); visitor != visitors_.end();) {
     // One request a round, so that no visitor can keep the keeper from its ladder.

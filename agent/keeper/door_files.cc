@@ -32,15 +32,13 @@ absl::StatusOr<Fd> Guard(const std::string& path) {
   return directory;
 }
 
-}  // namespace
-
-absl::StatusOr<DoorFiles> DoorFiles::Make(const std::string& directory,
-                                          const std::set<std::string>& shims, bool has_listener) {
-  DoorFiles files;
-  ASSIGN_OR_RETURN(files.directories.emplace_back(), Guard(directory));
-  if (!shims.empty()) {
-    ASSIGN_OR_RETURN(files.directories.emplace_back(), Guard(ShimDirectory(directory)));
-  }
+absl::Status Stock(const std::string& directory, const std::set<std::string>& shims,
+                   DoorFiles& files) {
+  ASSIGN_OR_RETURN(Fd outer, Guard(directory));
+  files.directories.push_back(std::move(outer));
+  if (shims.empty()) return absl::OkStatus();
+  ASSIGN_OR_RETURN(Fd inner, Guard(ShimDirectory(directory)));
+  files.directories.push_back(std::move(inner));
   for (const std::string& program : shims) {
     const std::string path = absl::StrCat(ShimDirectory(directory), "/", program);
     if (Touch(path)) continue;
@@ -49,6 +47,17 @@ absl::StatusOr<DoorFiles> DoorFiles::Make(const std::string& directory,
     }
     files.made_shims = true;
   }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<DoorFiles> DoorFiles::Make(const std::string& directory, const std::string& spare,
+                                          const std::set<std::string>& shims, bool has_listener) {
+  DoorFiles files;
+  RETURN_IF_ERROR(Stock(directory, shims, files));
+  files.has_spare = !spare.empty() && !shims.empty() && Exists(DirectoryOf(spare)) &&
+                    Stock(spare, shims, files).ok();
   const std::string path = DoorPath(directory);
   if (!has_listener || !Touch(path)) {
     ASSIGN_OR_RETURN(files.listener, ListenForPackets(path));

@@ -14,8 +14,9 @@
 namespace allstop::agent {
 
 struct DoorFiles {
-  // Makes what is missing, and marks the rest as just used. It may block on a disk.
-  static absl::StatusOr<DoorFiles> Make(const std::string& directory,
+  // Makes what is missing, and marks the rest as just used. It may block on a disk. A `spare`
+  // directory that is given gets the shims too, if it can be had.
+  static absl::StatusOr<DoorFiles> Make(const std::string& directory, const std::string& spare,
                                         const std::set<std::string>& shims, bool has_listener);
 
   // While these are open, they are locked, and a removal from one of them raises SIGIO.
@@ -23,6 +24,7 @@ struct DoorFiles {
   // Valid if the socket is new.
   Fd listener;
   bool made_shims = false;
+  bool has_spare = false;
 };
 
 }  // namespace allstop::agent

@@ -21,12 +21,23 @@ absl::Status DoorGuard::Make(const std::set<std::string>& more_shims) {
   for (auto& shim : ListDirectory(ShimDirectory(directory)).value_or(std::vector<std::string>())) {
     shims_.insert(std::move(shim));
   }
-  ASSIGN_OR_RETURN(DoorFiles files, DoorFiles::Make(directory, shims_, is_open()));
+  ASSIGN_OR_RETURN(DoorFiles files, DoorFiles::Make(directory, Spare(), shims_, is_open()));
   Use(std::move(files));
   return absl::OkStatus();
 }
 
+// A shell remembers where it has found a program, so the safer place comes first.
+std::string DoorGuard::ShimPath() const {
+  const std::string own = ShimDirectory(setup_.door_directory());
+  return has_spare_ ? absl::StrCat(ShimDirectory(Spare()), ":", own) : own;
+}
+
+std::string DoorGuard::Spare() const {
+  return setup_.standalone() ? SpareOf(setup_.door_directory()) : "";
+}
+
 void DoorGuard::Use(DoorFiles files) {
+  has_spare_ = files.has_spare;
   directories_ = std::move(files.directories);
   if (due_ == kNever) due_ = BootNow() + kTendingInterval;
   if (!files.listener.valid()) return;
@@ -49,10 +60,10 @@ void DoorGuard::Tend() {
   under_way_ = true;
   due_ = BootNow() + kTendingInterval;
   using Made = std::shared_ptr<absl::StatusOr<DoorFiles>>;
-  const auto make = [directory = setup_.door_directory(), shims = shims_,
+  const auto make = [directory = setup_.door_directory(), spare = Spare(), shims = shims_,
                      quiet = BootNow() >= quiet_at_]() -> Made {
     if (!quiet && Exists(directory)) return nullptr;
-    return std::make_shared<Made::element_type>(DoorFiles::Make(directory, shims, true));
+    return std::make_shared<Made::element_type>(DoorFiles::Make(directory, spare, shims, true));
   };
   scribe_.Run(make, [this](const Made& made) {
     under_way_ = false;
@@ -74,8 +85,9 @@ void DoorGuard::Remove() {
   due_ = kNever;
   if (!is_open()) return;
   scribe_.Run(
-      [directory = setup_.door_directory()] {
+      [directory = setup_.door_directory(), spare = Spare()] {
         std::error_code ignored;
+        std::filesystem::remove_all(spare, ignored);
         return std::filesystem::remove_all(directory, ignored);
       },
       [](auto) {});

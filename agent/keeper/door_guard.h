@@ -24,6 +24,8 @@ class DoorGuard {
   absl::Status Make(const std::set<std::string>& more_shims);
 
   bool is_open() const { return listener_.valid(); }
+  // What goes to the front of the job's PATH.
+  std::string ShimPath() const;
   // Whether a shim has been missing at some time since it was made.
   bool lost_shims() const { return lost_shims_; }
 
@@ -32,10 +34,12 @@ class DoorGuard {
   // For each round of events.
   void Tend();
 
-  // Removes the directory, on the scribe's thread.
+  // Removes the directories, on the scribe's thread.
   void Remove();
 
  private:
+  // Empty for an agent's door, which is not in a directory that jobs clear out.
+  std::string Spare() const;
   void Use(DoorFiles files);
 
   EventLoop& loop_;
@@ -50,6 +54,7 @@ class DoorGuard {
   BootTime due_ = kNever;
   // Set while something is removing the files, which it would fail to finish if they came back.
   BootTime quiet_at_ = -kNever;
+  bool has_spare_ = false;
   bool under_way_ = false;
   bool lost_shims_ = false;
 };

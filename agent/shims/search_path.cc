@@ -95,8 +95,13 @@ std::string PathWithoutNotes() {
 
 std::vector<std::string> DoorsOnPath() {
   std::vector<std::string> doors;
-  for (const std::string& entry : PathEntries()) {
-    if (IsShimDirectory(entry)) doors.push_back(DirectoryOf(entry));
+  const std::vector<std::string> entries = PathEntries();
+  for (const std::string& entry : entries) {
+    const std::string door = DirectoryOf(entry);
+    const bool has_spare = std::ranges::count(entries, ShimDirectory(SpareOf(door))) > 0;
+    if (has_spare || (IsShimDirectory(entry) && !door.starts_with(kSparePrefix))) {
+      doors.push_back(door);
+    }
   }
   return doors;
 }

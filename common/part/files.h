@@ -3,6 +3,8 @@
 
 #include <string>
 
+#include "absl/strings/string_view.h"
+
 namespace allstop {
 
 inline constexpr char kUsualAgentSocket[] = "/run/allstop/agent.sock";
@@ -23,10 +25,21 @@ inline std::string HoldingsPath(const std::string& directory) { return directory
 inline std::string DoorPath(const std::string& directory) { return directory + "/door.sock"; }
 inline std::string ShimDirectory(const std::string& directory) { return directory + "/shims"; }
 
+// Starts the name of the group that a part of `exec` or `adopt` gets below its caller's. The groups
+// of `run` have no dot at this place, whatever the job's id is.
+inline constexpr absl::string_view kJoinedCgroupPrefix = "allstop.part-";
+
 // Marks what a part makes in other systems. No two parts have the same, and it has only the
 // characters of a job id.
 inline std::string TagOf(const std::string& door_directory) {
   return door_directory.substr(door_directory.rfind('/') + 1);
+}
+
+// A door in /tmp has a second set of shims in here, which outlasts `rm -rf /tmp/* /var/tmp/*`.
+inline constexpr char kSparePrefix[] = "/var/tmp/.";
+
+inline std::string SpareOf(const std::string& door_directory) {
+  return kSparePrefix + TagOf(door_directory);
 }
 
 }  // namespace allstop

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from harness import BIN, PATIENCE, STUBBORN, Device, Exec, until
 
-SCRIPT = "docker ps; echo $ALLSTOP_DOORS >door; until [ -e go ]; do sleep 0.02; done; docker run a"
+SCRIPT = "docker ps; echo $ALLSTOP_DOORS >door; until [ -e go ]; do sleep 0.02; done; . ./go"
 
 
 class Waiting:
@@ -19,12 +19,13 @@ class Waiting:
         self.work = work
         self.tmp = work / "tmp"
         self.tmp.mkdir()
+        (work / "var").mkdir()
         (work / "docker").write_text('#!/bin/sh\necho "$@" >>/mnt/calls\n')
         (work / "docker").chmod(0o755)
         (work / "bin").mkdir()
         mounts = (
             f"mount --bind {work} /mnt && mount --bind {BIN} /mnt/bin && "
-            "mount --bind /mnt/tmp /tmp && cd /mnt"
+            "mount --bind /mnt/var /var/tmp && mount --bind /mnt/tmp /tmp && cd /mnt"
         )
         command = f'{mounts} && exec bin/allstop exec --standalone -- bash -ec "$0"'
         self.run = subprocess.Popen(
@@ -38,12 +39,14 @@ class Waiting:
     def files(self):
         return sorted(path.name for path in self.door.rglob("*") if ".new" not in path.name)
 
-    def finish(self):
-        """Asserts that the job's next container is still followed."""
-        (self.work / "go").touch()
+    def finish(self, script="docker run a"):
+        """Asserts that the job's next containers are still followed."""
+        (self.work / "script").write_text(script)
+        (self.work / "script").rename(self.work / "go")
         assert self.run.wait(PATIENCE) == 0
-        assert "run --label=allstop.part." in (self.work / "calls").read_text()
-        until(lambda: not self.door.exists())
+        calls = (self.work / "calls").read_text()
+        assert calls.count("run --label=allstop.part.") == script.count("docker run")
+        until(lambda: not self.door.exists() and not any((self.work / "var").iterdir()))
 
 
 @pytest.fixture
@@ -70,6 +73,12 @@ def test_files_that_are_removed_come_back(job, tidy):
     subprocess.run(tidy, shell=True, cwd=job.tmp, check=True)
     until(lambda: set(job.files()) == before)
     job.finish()
+
+
+@pytest.mark.parametrize("tidy", ["rm -rf /tmp/* /var/tmp/*", "find /tmp -mindepth 1 -delete"])
+@pytest.mark.parametrize("launcher", ["", "env -i PATH=$PATH"])
+def test_a_container_is_followed_straight_after_the_job_has_tidied_up(job, tidy, launcher):
+    job.finish(f"{tidy} || true; {launcher} docker run a\n" * 10)
 
 
 def showing(variable):
