@@ -122,12 +122,13 @@ absl::Status ProcessTree::Adopt(const ProcessId& root) {
   RETURN_IF_ERROR(Enclose(root));
   begun_ = true;
   leader_ = root;
-  // What is forked before its parent has been moved needs another round. A descendant in another
-  // cgroup stays there, under that group's limits, and is found by its mark.
+  // What is forked before its parent has been moved needs another round.
   bool moved = true;
   for (int round = 0; moved && round < kMostAdoptionRounds; ++round) {
     moved = false;
-    for (const ProcessId& id : Escapees(Members())) moved |= Enclose(id).ok();
+    for (const ProcessId& id : Escapees(Members())) {
+      moved |= Enclose(id).ok() || annexes_.Take(id, *cgroup_, mark_);
+    }
   }
   return absl::OkStatus();
 }
@@ -166,6 +167,7 @@ void ProcessTree::TakeOver(const wire::KeeperStatus& last, bool rebooted) {
   anchor_ = FromProto(last.anchor());
   has_reaper_ = last.has_reaper();
   mark_ = last.mark();
+  if (cgroup_ && mark_ != 0 && !blind_) annexes_.Recover(*cgroup_, mark_);
   has_unmarked_ = last.has_unmarked();
   for (const auto& escapee : last.escapees()) tracked_.insert({escapee.first, escapee.second});
   for (const auto& spared : last.spared()) spared_.insert({spared.first, spared.second});
@@ -184,6 +186,9 @@ void ProcessTree::Bequeath(bool census, wire::KeeperStatus& status) {
   const bool skip_walk = std::exchange(skip_next_walk_, false);
   if (!census || start < next_census_) return;
   if (!skip_walk) Escapees(Members());
+  if (cgroup_ && mark_ != 0 && !blind_ && AnchorIsLost()) {
+    for (const ProcessId& id : tracked_) annexes_.Take(id, *cgroup_, mark_);
+  }
   Store(tracked_, *status.mutable_escapees());
   next_census_ = start + (BootNow() - start) * 20;  // A twentieth of a core at most.
 }
@@ -353,7 +358,8 @@ ProcessTree::Verdict ProcessTree::Judge() {
     if (!populated.ok()) return {v1::Check::UNKNOWN, MessageOf(populated.status())};
     if (*populated) return occupied;
   }
-  if (AnchorHasChildren() || (AnchorIsLost() && !Escapees({}).empty())) {
+  if (AnchorHasChildren() || (AnchorIsLost() && !Escapees({}).empty()) ||
+      !annexes_.Remove(NotOwn())) {
     if (killing_) KillEscapees({});
     return {v1::Check::ALIVE,
             cgroup_ ? "processes are left outside the part's cgroup" : "the part has processes"};
@@ -429,6 +435,7 @@ std::set<ProcessId> ProcessTree::RootsWithoutAnchor(const std::vector<pid_t>& me
   std::set<ProcessId> roots = tracked_;
   roots.insert(leader_);
   for (const pid_t pid : members) roots.insert(IdOf(pid).value_or(ProcessId()));
+  for (const pid_t pid : annexes_.Pids()) roots.insert(IdOf(pid).value_or(ProcessId()));
   if (mark_ == 0) {
     mark_ = NewMark();
     return roots;

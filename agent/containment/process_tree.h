@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "agent/containment/annexes.h"
 #include "agent/containment/strangers.h"
 #include "agent/keeper/resource.h"
 #include "allstop/internal/v1/caller.pb.h"
@@ -21,7 +22,7 @@ namespace allstop::agent {
 // Every process that a command has started. There are two witnesses, and each that exists has to
 // see nothing: the part's cgroup, and its anchor, a subreaper that inherits every orphan. The
 // anchor catches a process that was allowed to move itself to another cgroup. With neither, nothing
-// can be proved. A tree without an anchor looks for such processes by their mark.
+// can be proved. A tree without an anchor marks such processes, and keeps them in annexes.
 class ProcessTree : public Resource {
  public:
   // `cgroup` may be empty.
@@ -125,6 +126,7 @@ class ProcessTree : public Resource {
   // The escapees as last seen. Without an anchor, nothing else leads to them.
   std::set<ProcessId> tracked_;
   Mark mark_ = 0;
+  Annexes annexes_;
   // The last search for marked processes gave up.
   bool search_failed_ = false;
   // A process outside the cgroup could not be marked, so its orphans could not be found.

@@ -60,6 +60,24 @@ absl::StatusOr<Cgroup> Cgroup::Of(pid_t pid) {
   return Refused("cgroup v2 is not mounted");
 }
 
+std::vector<Cgroup> Cgroup::FindInHierarchy(absl::string_view prefix) const {
+  Cgroup top = *this;
+  if (!top.CheckMounted().ok()) return {};
+  while (top.path_ != "/" && Cgroup(DirectoryOf(top.path_)).CheckMounted().ok()) {
+    top = Cgroup(DirectoryOf(top.path_));
+  }
+  std::vector<Cgroup> found;
+  for (std::vector<Cgroup> left = {top}; !left.empty();) {
+    const Cgroup group = std::move(left.back());
+    left.pop_back();
+    for (const auto& name : ListSubdirectories(group.path_).value_or(std::vector<std::string>())) {
+      left.push_back(group.Child(name));
+      if (absl::StartsWith(name, prefix)) found.push_back(left.back());
+    }
+  }
+  return found;
+}
+
 absl::Status Cgroup::Create() const {
   RETURN_IF_ERROR(CheckMounted());
   return MakeDirectories(path_, 0755);

@@ -24,6 +24,9 @@ class Cgroup {
   const std::string& path() const { return path_; }
   Cgroup Child(absl::string_view name) const { return Cgroup(absl::StrCat(path_, "/", name)); }
 
+  // The groups anywhere in this one's hierarchy whose names start with `prefix`.
+  std::vector<Cgroup> FindInHierarchy(absl::string_view prefix) const;
+
   // Makes the missing parents too. Fails outside a cgroup v2 file system.
   absl::Status Create() const;
 

@@ -98,6 +98,32 @@ def test_a_child_in_another_cgroup_that_later_daemonizes_is_found(up, tmp_path, 
     root.wait()
 
 
+@pytest.mark.parametrize("keeper", ["lives", "is killed"])
+def test_a_child_in_another_cgroup_is_found_though_it_resets_its_limits(up, tmp_path, keeper):
+    """`su` and `runuser` do that, through PAM."""
+    cluster = up(1)
+    outside = cluster.cgroup("node1") / "outside"
+    outside.mkdir()
+    device = Device(tmp_path / "device")
+    daemon = f"prlimit --locks=unlimited setsid -f {STUBBORN} daemon {device.path}"
+    wait = "touch up; until [ -e go ]; do sleep 0.02; done"
+    child = f"echo 0 >{outside}/cgroup.procs; {wait}; exec {daemon}"
+    root = subprocess.Popen(["sh", "-c", f"sh -c '{child}'; exec sleep 600"], cwd=tmp_path)
+    until((tmp_path / "up").exists)
+    cluster("adopt", "--node", "node1", "--pid", root.pid, "--job", "job", "--grace", "100ms")
+    if keeper == "is killed":
+        cluster.kill("node1")
+        kill(*cluster.keepers("node1"))
+    (tmp_path / "go").touch()
+    until(lambda: device.lines("ready"))
+    if keeper == "is killed":
+        cluster.restart("node1")
+    assert outcomes(cluster.cancel("job")) == {"node1": "VERIFIED"}
+    assert not device.held()
+    assert [path for path in outside.iterdir() if path.is_dir()] == []
+    root.wait()
+
+
 def test_the_hooks_of_an_adopted_process_run_in_its_directory(up, tmp_path):
     cluster = up(1, kill_timeout="200ms")
     (tmp_path / "pidfile").touch()
