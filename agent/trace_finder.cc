@@ -8,6 +8,7 @@
 #include "absl/strings/strip.h"
 #include "agent/core/records.h"
 #include "common/jobs/resources.h"
+#include "common/os/cgroup.h"
 #include "common/os/files.h"
 #include "common/part/files.h"
 #include "common/text/names.h"
@@ -42,6 +43,18 @@ PartTrace TraceIn(const std::string& directory, const std::string& boot_id) {
   return trace;
 }
 
+// The groups of `exec` and `adopt`, which are below their callers' own, by job.
+std::map<std::string, std::string> JoinedCgroups(const State& state) {
+  std::map<std::string, std::string> paths;
+  if (CgroupRoot(state).empty()) return paths;
+  for (const Cgroup& group : Cgroup(CgroupRoot(state)).FindInHierarchy(kJoinedCgroupPrefix)) {
+    absl::string_view id = group.path();
+    id.remove_prefix(id.rfind('/') + 1 + kJoinedCgroupPrefix.size());
+    if (absl::ConsumeSuffix(&id, PartTag(state, ""))) paths.emplace(id, group.path());
+  }
+  return paths;
+}
+
 }  // namespace
 
 absl::StatusOr<Traces> FindTraces(const AgentConfig& config, const State& state,
@@ -53,10 +66,19 @@ absl::StatusOr<Traces> FindTraces(const AgentConfig& config, const State& state,
       ids.emplace_back(id);
     }
   }
+  const std::map<std::string, std::string> joined = JoinedCgroups(state);
+  for (const auto& [id, path] : joined) ids.push_back(id);
   for (const std::string& id : ids) {
     const bool settled = records.contains(PartKey(id)) && !state.parts.at_hand().contains(id);
     if (settled || !CheckJobId(id).ok()) continue;
-    traces.directories[id] = TraceIn(config.PartDirectory(id), state.settings.boot_id);
+    PartTrace& trace = traces.directories[id];
+    trace = TraceIn(config.PartDirectory(id), state.settings.boot_id);
+    if (joined.contains(id) && !trace.has_keeper && trace.status.ByteSizeLong() == 0) {
+      // Its processes can still be ended. What else it had is not known, which a blank stands for.
+      trace.of_this_boot = true;
+      trace.status.set_cgroup(joined.at(id));
+      trace.status.mutable_receipt()->add_resources();
+    }
   }
   if (!CgroupRoot(state).empty()) {
     ASSIGN_OR_RETURN(traces.cgroups, ListSubdirectories(CgroupRoot(state)));

@@ -3,6 +3,7 @@
 #include "agent/core/joins.h"
 #include "agent/core/records.h"
 #include "common/os/system.h"
+#include "common/part/files.h"
 #include "common/text/duration.h"
 
 namespace allstop::agent {
@@ -39,8 +40,7 @@ absl::StatusOr<std::string> CgroupBelow(pid_t pid, const State& state, const std
   if (CgroupRoot(state).empty()) return Refused("the agent has no cgroups");
   ASSIGN_OR_RETURN(const Cgroup own, Cgroup::Of(pid));
   if (!own.IsWritable()) return Refused("the agent may not write to ", own.path());
-  // No other name that Allstop gives a group has a dot at this place, whatever the job's id is.
-  return own.Child("allstop.part-" + PartTag(state, job_id)).path();
+  return own.Child(absl::StrCat(kJoinedCgroupPrefix, PartTag(state, job_id))).path();
 }
 
 }  // namespace allstop::agent

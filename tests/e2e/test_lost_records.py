@@ -53,7 +53,7 @@ def test_a_part_that_is_found_again_gets_its_own_signal_and_hooks(up, tmp_path):
 
 
 @pytest.mark.parametrize("witness", ["head", "door"])
-def test_without_its_directory_a_part_that_started_is_unknown(up, witness):
+def test_without_its_directory_a_part_loses_its_processes_and_stays_unknown(up, witness):
     cluster = up(1)
     run, device = start_exec(cluster)
     cluster.kill("node1")
@@ -68,8 +68,7 @@ def test_without_its_directory_a_part_that_started_is_unknown(up, witness):
     if witness == "door":
         cluster.restart("head")
     assert outcomes(cluster.cancel("job", code=4)) == {"node1": "STUCK"}
-    assert device.held()
-    run.terminate()
+    device.wait_free(10)
     run.wait()
 
 
