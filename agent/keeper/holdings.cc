@@ -134,7 +134,7 @@ absl::Status Holdings::Add(const Repeated<wire::Holding>& holdings, v1::Receipt&
     if (FindEntry(holding) != nullptr) continue;
     Entry& entry = Insert(holding);
     // What could never be checked is refused now. A shim has tried its program already.
-    if (holding.program().empty() && !holding.resource().has_hooks()) entry.look = Request::ATTACH;
+    if (holding.program().empty()) entry.look = Request::ATTACH;
     rejections_.erase(ShowResource(holding.resource()));
   }
   Describe(receipt);

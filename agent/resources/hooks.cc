@@ -1,5 +1,11 @@
+#include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
+
+#include <array>
 #include <cerrno>
+
+#include "absl/strings/escaping.h"
 #include "absl/strings/match.h"
 #include "agent/resources/drive.h"
 #include "common/jobs/resources.h"
@@ -8,19 +14,29 @@
 namespace allstop::resources {
 namespace {
 
+// Tells the working directory from any other that has or had its name, across reboots too. A file
+// system's handle does so even if the inode's number has been given out again.
+std::string IdentityOfDirectory() {
+  struct stat about {};
+  stat(".", &about);
+  alignas(file_handle) std::array<char, sizeof(file_handle) + MAX_HANDLE_SZ> buffer{};
+  auto* handle = reinterpret_cast<file_handle*>(buffer.data());
+  handle->handle_bytes = MAX_HANDLE_SZ;
+  int mount = 0;
+  if (name_to_handle_at(AT_FDCWD, ".", handle, &mount, 0) != 0) handle->handle_bytes = 0;
+  const absl::string_view bytes(buffer.data() + sizeof(file_handle), handle->handle_bytes);
+  return absl::StrCat(about.st_ino, ".", absl::BytesToHexString(bytes), ".");
+}
+
 class HookRunner {
  public:
   HookRunner(const wire::HelperRequest& request, wire::HelperResponse& response)
       : request_(request), hooks_(request.holding().resource().hooks()), response_(response) {}
 
   absl::Status Drive() {
+    const absl::Status entered = EnterDirectory();
     if (request_.rung() == wire::HelperRequest::ATTACH) return absl::OkStatus();
-    // Anywhere else, a check such as `test ! -e pidfile` would say gone.
-    const std::string& directory = request_.holding().surroundings().directory();
-    if (chdir(directory.c_str()) != 0) {
-      response_.mutable_check()->set_permanent(errno == ENOENT || errno == ENOTDIR);
-      return ErrnoError("the hooks were not run, since they cannot enter " + Quote(directory));
-    }
+    if (!entered.ok()) return Forgo(entered);
     const bool killing = request_.rung() == wire::HelperRequest::KILL;
     if ((!killing || request_.had_grace()) && !Done("stop") && !hooks_.stop().empty()) {
       if (killing) response_.add_warnings("the stop hook could not be started during the grace");
@@ -46,6 +62,36 @@ class HookRunner {
   }
 
  private:
+  // Anywhere else, a check such as `test ! -e pidfile` would say gone, and a kill hook would read
+  // another job's file. So the first look notes which directory has the name.
+  absl::Status EnterDirectory() {
+    const std::string& directory = request_.holding().surroundings().directory();
+    if (!directory.starts_with('/')) return absl::NotFoundError("the job's directory was removed");
+    if (chdir(directory.c_str()) != 0) {
+      const bool removed = errno == ENOENT || errno == ENOTDIR;
+      const absl::Status error = ErrnoError("they cannot enter " + Quote(directory));
+      return removed ? absl::NotFoundError(error.message()) : error;
+    }
+    const std::string name = absl::StrCat("in-", absl::BytesToHexString(directory), "=");
+    if (request_.rung() == wire::HelperRequest::ATTACH) Note(name + IdentityOfDirectory());
+    if (!Done(name) || Done(name + IdentityOfDirectory())) return absl::OkStatus();
+    return absl::NotFoundError("another directory has taken the place of " + Quote(directory));
+  }
+
+  absl::Status Forgo(const absl::Status& why) {
+    // The cleanup hook comes last, and may itself have removed the directory.
+    if (Done("cleanup")) return Found(response_, v1::Check::GONE, "the hooks have all run");
+    const std::string text = absl::StrCat("the hooks were not run, since ", why.message());
+    const bool only_cleanup =
+        hooks_.stop().empty() && hooks_.kill().empty() && hooks_.check().empty();
+    if (!only_cleanup) {
+      response_.mutable_check()->set_permanent(absl::IsNotFound(why));
+      return absl::UnavailableError(text);
+    }
+    if (request_.settled()) response_.add_warnings(text);
+    return Found(response_, v1::Check::GONE, "there is no check hook");
+  }
+
   // The memory is a list of words.
   bool Done(absl::string_view what) const { return absl::StrContains(response_.memory(), what); }
 

@@ -83,6 +83,8 @@ void DeclareRun(Invocation& line, Command& root) {
     command.mutable_argv()->Assign(line.command().begin(), line.command().end());
     const bool chosen = !command.working_directory().empty();
     command.set_working_directory(AbsolutePath(chosen ? command.working_directory() : "."));
+    // The caller's own directory has no path once it is removed.
+    if (command.working_directory() == "." && !chosen) command.clear_working_directory();
     command.set_working_directory_optional(!chosen);
     return Run(context, options);
   };

@@ -50,7 +50,8 @@ def test_a_hook_runs_under_the_limits_of_the_jobs_caller(up, tmp_path):
     assert [path for path in limited.iterdir() if path.is_dir()] == []
 
 
-def test_hooks_are_not_run_outside_a_directory_that_was_removed(up, tmp_path):
+@pytest.mark.parametrize("fate", ["removed", "made again", "moved", "moved and made again"])
+def test_hooks_are_run_in_no_other_directory_than_the_jobs(up, tmp_path, fate):
     cluster = up(1, kill_timeout="10m")
     work = tmp_path / "work"
     work.mkdir()
@@ -58,17 +59,48 @@ def test_hooks_are_not_run_outside_a_directory_that_was_removed(up, tmp_path):
     run = ["run", "--job", "job", "--nodes", "node1", "--detach", *hooks]
     cluster(*run, "--", "sh", "-c", "touch pidfile; exec sleep 600", cwd=work)
     until((work / "pidfile").exists)
-    shutil.rmtree(work)
+    if fate.startswith("moved"):
+        work.rename(tmp_path / "old")
+    else:
+        shutil.rmtree(work)
+    if "again" in fate:
+        work.mkdir()
     started = time.monotonic()
     done = cluster("cancel", "job", code=4)
     assert time.monotonic() - started < 30
-    assert f'cannot enter "{work}"' in done.stdout.replace("'", '"')
+    cause = "has taken the place of" if "again" in fate else "cannot enter"
+    assert f'{cause} "{work}"' in done.stdout.replace("'", '"')
     assert "confirm-gone" in done.stderr
     assert checks_of(cluster.job("job")) == {"processes": "GONE", "hooks": "UNKNOWN"}
     assert not (tmp_path / "ran").exists()
 
+    if fate.startswith("moved"):
+        (tmp_path / "old/pidfile").unlink()
+        (tmp_path / "old").rename(work)
+        assert outcomes(cluster.ended("job")) == {"node1": "VERIFIED"}
+
+
+def test_a_cleanup_hook_whose_directory_is_gone_does_not_hold_up_the_end(way, tmp_path):
+    flags, env = way
+    work = tmp_path / "work"
     work.mkdir()
-    assert outcomes(cluster.ended("job")) == {"node1": "VERIFIED"}
+    hook = ["--cleanup-hook", f"touch {tmp_path}/ran"]
+    run = Exec(*flags, *hook, "--", "rmdir", work, env=env, cwd=work)
+    [warning] = run.end(0)["receipt"]["warnings"]
+    assert "the hooks were not run" in warning
+    assert not (tmp_path / "ran").exists()
+
+
+def test_a_caller_whose_directory_was_removed_can_start_jobs(up, tmp_path, monkeypatch):
+    cluster = up(1)
+    (tmp_path / "work").mkdir()
+    monkeypatch.chdir(tmp_path / "work")
+    (tmp_path / "work").rmdir()
+    assert cluster("run", "--nodes", "node1", "--", "echo", "ran", cwd=".").stdout == "ran\n"
+    run = Exec("--standalone", "--cleanup-hook", f"touch {tmp_path}/ran", "--", "true", cwd=".")
+    [warning] = run.end(0)["receipt"]["warnings"]
+    assert "directory was removed" in warning
+    assert not (tmp_path / "ran").exists()
 
 
 def test_hooks_run_where_the_job_did_if_it_could_not_enter_the_callers_directory(up, nobody):
