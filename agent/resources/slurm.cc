@@ -81,6 +81,15 @@ std::string SlurmStep::Number() const {
   return std::string(rest.substr(0, rest.find('+')));
 }
 
+std::string NodesOfSlurmJob(const Argv& srun, const std::string& id) {
+  Environment filters = OwnEnvironment();
+  std::erase_if(filters, [](const auto& one) { return !one.first.starts_with("SQUEUE_"); });
+  for (const auto& [name, value] : filters) unsetenv(name.c_str());
+  const auto jobs = Slurm(srun).Job(PlainSlurmId(id), /*components=*/false);
+  for (const auto& [name, value] : filters) setenv(name.c_str(), value.c_str(), /*replace=*/1);
+  return jobs.ok() && !jobs->empty() ? jobs->front().nodes : "";
+}
+
 absl::StatusOr<std::string> Slurm::Ask(const std::string& command, const Argv& arguments) const {
   return SlurmCli(srun_, command, deadline_).Ask(arguments);
 }

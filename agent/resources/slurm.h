@@ -15,6 +15,9 @@ Cli SlurmCli(Argv srun, const std::string& command, BootTime deadline = Cli::Dea
 // The id of a job or step as Slurm prints it, which is without leading zeros.
 std::string PlainSlurmId(absl::string_view id);
 
+// As a host range, whatever default filters the user has set. Empty if that cannot be found out.
+std::string NodesOfSlurmJob(const Argv& srun, const std::string& id);
+
 struct SlurmJob {
   // No other job has it. One task of each array has the array's id as its own.
   std::string id;

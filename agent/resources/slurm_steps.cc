@@ -61,9 +61,10 @@ class StepDriver {
         response_(response) {}
 
   absl::Status Drive() {
-    if (request_.rung() == wire::HelperRequest::ATTACH) return Look();
+    if (request_.rung() == wire::HelperRequest::ATTACH) return Attach();
     if (!killing_ && request_.rung() != wire::HelperRequest::SIGNAL) return absl::OkStatus();
     if (!memory_.ParseFromString(response_.memory())) memory_.Clear();
+    if (which_.has_id()) allocated_nodes_ = memory_.allocated_nodes();
     if (Since(memory_.look_time()) < kLookInterval && memory_.look_rung() == request_.rung() &&
         memory_.look_settled() == request_.settled()) {
       // A GONE that counts has to rest on a look of its own.
@@ -89,6 +90,14 @@ class StepDriver {
   }
 
  private:
+  // A job that has lost a node no longer lists it.
+  absl::Status Attach() {
+    RETURN_IF_ERROR(Look());
+    if (!jobs_.empty()) memory_.set_allocated_nodes(Printable(jobs_[0].nodes));
+    response_.set_memory(memory_.SerializeAsString());
+    return absl::OkStatus();
+  }
+
   absl::Status Advance() {
     RETURN_IF_ERROR(Look());
     if (request_.settled() && steps_.empty() && !allocation_.empty()) {
@@ -217,7 +226,8 @@ class StepDriver {
   absl::Status CheckNodes() {
     absl::Status unnamed;
     // A node's failure ends or requeues the job, and the step may be dropped before it was seen.
-    // The controller purges the job some minutes later, so its nodes are remembered.
+    // The controller purges the job some minutes later, and with it how the job has ended.
+    if (jobs_.empty()) RememberNodes(allocated_nodes_);
     for (const SlurmJob& job : jobs_) {
       // A job that is completing lists only the nodes that it still waits for, so not a lost one.
       if (job.state == "COMPLETING" && job.reason == "NodeDown" && allocated_nodes_.empty()) {
@@ -299,7 +309,7 @@ class StepDriver {
   const std::string step_;
   // Empty if srun makes its own.
   const std::string allocation_;
-  const std::string allocated_nodes_;
+  std::string allocated_nodes_;
   const Slurm slurm_;
   const bool killing_;
   wire::HelperResponse& response_;

@@ -254,7 +254,12 @@ class Shim {
     if (!line.clusters.empty()) program.push_back("--clusters=" + line.clusters);
     Environment environment = Pick(kSlurmVariables);
     if (!line.job_id.empty()) environment["SLURM_JOB_ID"] = line.job_id;
-    if (line.job_id == GetEnv("SLURM_JOB_ID")) environment.merge(Pick("SLURM_JOB_NODELIST"));
+    // A job that has lost a node no longer lists it, so its nodes are noted now.
+    if (line.job_id == GetEnv("SLURM_JOB_ID")) {
+      environment.merge(Pick("SLURM_JOB_NODELIST"));
+    } else if (!line.job_id.empty()) {
+      environment["SLURM_JOB_NODELIST"] = resources::NodesOfSlurmJob(program, line.job_id);
+    }
     wire::Holding holding = MakeHolding(program, environment);
     const std::string fingerprint = Fingerprint(holding);
     std::string suffix;

@@ -243,19 +243,42 @@ def test_a_step_that_slurm_has_dropped_with_its_node_is_not_gone(up, slurm, scen
 
 @pytest.mark.parametrize(
     ("row", "variables"),
-    [("COMPLETING|NodeDown|n1", {}), ("RUNNING|None|n1", {"SLURM_JOB_NODELIST": "n[1-2]"})],
-    ids=["completing", "no-kill"],
+    [
+        ("COMPLETING|NodeDown|n1", {}),
+        ("RUNNING|None|n1", {"SLURM_JOB_NODELIST": "n[1-2]"}),
+        (None, {"SLURM_JOB_NODELIST": "n[1-2]"}),
+    ],
+    ids=["completing", "no-kill", "purged"],
 )
 def test_a_node_that_was_lost_before_the_step_was_seen_is_noticed(slurm, scene, row, variables):
     """The wrappers hold Slurm's answers as they are right after it has given up on n2."""
     id = scene.allocate()
     scene.wrap(
-        squeue=f"echo '{id}|{id}|{row}|name'",
+        squeue=f"echo '{id}|{id}|{row}|name'" if row else "true",
         sinfo="echo 'n1|allocated|none'; case $* in *2*) echo 'n2|down*|test';; esac",
     )
     flags = ["--standalone", "--kill-timeout", "1s", "--grace", 0]
     run = Exec(*flags, "--", "srun", "true", env=scene.env | variables, user=scene.user)
     assert step_check(run.end(125)["receipt"])["result"] == "UNKNOWN"
+
+
+@pytest.mark.parametrize("named", ["by --jobid", "by --resource"])
+def test_a_job_that_was_requeued_without_its_lost_node_is_noticed(slurm, scene, named):
+    id = scene.allocate()
+    del scene.env["SLURM_JOB_ID"]
+    scene.wrap(
+        squeue=f"[ -e lost ] || exec $real \"$@\"; echo '{id}|{id}|PENDING|BeginTime||name'",
+        sinfo="echo 'n1|allocated|none'; case $* in *2*) echo 'n2|down*|test';; esac",
+    )
+    flags = ["--standalone", "--kill-timeout", "1s", "--grace", 0]
+    script = f"touch {scene.user.home}/lost"
+    if named == "by --jobid":
+        script = f"srun --jobid={id} true; {script}"
+    else:
+        flags += ["--resource", f"slurm-step:{id}.0"]
+    run = Exec(*flags, "--", "sh", "-c", script, env=scene.env, user=scene.user)
+    check = step_check(run.end(125)["receipt"])
+    assert check["result"] == "UNKNOWN" and "given up on n2" in check["detail"]
 
 
 def test_no_step_starts_that_a_power_off_could_hide_from_the_head(up, slurm, scene, tmp_path):
