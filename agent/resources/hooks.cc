@@ -4,9 +4,11 @@
 
 #include <array>
 #include <cerrno>
+#include <filesystem>
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/match.h"
+#include "absl/strings/str_split.h"
 #include "agent/resources/drive.h"
 #include "common/jobs/resources.h"
 #include "common/os/subprocess.h"
@@ -25,7 +27,7 @@ std::string IdentityOfDirectory() {
   int mount = 0;
   if (name_to_handle_at(AT_FDCWD, ".", handle, &mount, 0) != 0) handle->handle_bytes = 0;
   const absl::string_view bytes(buffer.data() + sizeof(file_handle), handle->handle_bytes);
-  return absl::StrCat(about.st_ino, ".", absl::BytesToHexString(bytes), ".");
+  return absl::StrCat(about.st_ino, ".", absl::BytesToHexString(bytes));
 }
 
 class HookRunner {
@@ -63,18 +65,27 @@ class HookRunner {
 
  private:
   // Anywhere else, a check such as `test ! -e pidfile` would say gone, and a kill hook would read
-  // another job's file. So the first look notes which directory has the name.
+  // another job's file. So the first look notes which directory has the name. It also notes where
+  // that is, since a deployment may point a link in the path elsewhere.
   absl::Status EnterDirectory() {
     const std::string& directory = request_.holding().surroundings().directory();
     if (!directory.starts_with('/')) return absl::NotFoundError("the job's directory was removed");
-    if (chdir(directory.c_str()) != 0) {
+    const std::string name = absl::StrCat("in-", absl::BytesToHexString(directory), "=");
+    // The memory's first word is in-NAME=PLACE=IDENTITY.
+    const std::vector<std::string> noted =
+        absl::StrSplit(response_.memory(), absl::ByAnyChar("= "));
+    const bool known = response_.memory().starts_with(name) && noted.size() > 2;
+    if (chdir((known ? absl::HexStringToBytes(noted[1]) : directory).c_str()) != 0) {
       const bool removed = errno == ENOENT || errno == ENOTDIR;
       const absl::Status error = ErrnoError("they cannot enter " + Quote(directory));
       return removed ? absl::NotFoundError(error.message()) : error;
     }
-    const std::string name = absl::StrCat("in-", absl::BytesToHexString(directory), "=");
-    if (request_.rung() == wire::HelperRequest::ATTACH) Note(name + IdentityOfDirectory());
-    if (!Done(name) || Done(name + IdentityOfDirectory())) return absl::OkStatus();
+    if (request_.rung() == wire::HelperRequest::ATTACH) {
+      std::error_code ignored;
+      const std::string place = std::filesystem::current_path(ignored);
+      Note(absl::StrCat(name, absl::BytesToHexString(place), "=", IdentityOfDirectory()));
+    }
+    if (!known || noted[2] == IdentityOfDirectory()) return absl::OkStatus();
     return absl::NotFoundError("another directory has taken the place of " + Quote(directory));
   }
 

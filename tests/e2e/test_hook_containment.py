@@ -80,6 +80,21 @@ def test_hooks_are_run_in_no_other_directory_than_the_jobs(up, tmp_path, fate):
         assert outcomes(cluster.ended("job")) == {"node1": "VERIFIED"}
 
 
+def test_hooks_stay_with_the_jobs_directory_when_a_link_to_it_moves_on(up, tmp_path):
+    cluster = up(1)
+    current = tmp_path / "current"
+    for release in ("first", "second"):
+        (tmp_path / release).mkdir()
+    current.symlink_to("first")
+    run = ["run", "--job", "job", "--nodes", "node1", "--detach", "--chdir", current]
+    cluster(*run, "--stop-hook", "touch saved", "--", "sh", "-c", "touch up; exec sleep 600")
+    until((current / "up").exists)
+    current.unlink()
+    current.symlink_to("second")
+    assert outcomes(cluster.cancel("job")) == {"node1": "VERIFIED"}
+    assert list(tmp_path.glob("*/saved")) == [tmp_path / "first/saved"]
+
+
 def test_a_cleanup_hook_whose_directory_is_gone_does_not_hold_up_the_end(way, tmp_path):
     flags, env = way
     work = tmp_path / "work"
