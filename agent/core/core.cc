@@ -63,7 +63,9 @@ void Recover(State& state, const Traces& traces) {
   for (auto& [id, part] : state.parts.at_hand()) Resume(state, part, Find(traces.directories, id));
   for (const std::string& name : traces.cgroups) {
     const std::optional<std::string> id = JobOfCgroup(name);
-    if (id && !state.parts.contains(*id)) AdoptOrphan(state, *id, CgroupRoot(state));
+    if (id && !state.parts.contains(*id)) {
+      AdoptOrphan(state, *id, CgroupRoot(state), /*only_processes=*/false);
+    }
   }
   for (const auto& [id, trace] : traces.directories) {
     if (!state.parts.contains(id)) DeclareLost(state, id);

@@ -139,7 +139,7 @@ void OnOrderWithoutRecord(State& state, const wire::PartOrder& order) {
   } else if (!same_boot) {
     OnRebooted(state, part, /*noted_resources=*/false);
   } else if (lost) {
-    AdoptOrphan(state, part.id(), given_to.cgroup_root());
+    AdoptOrphan(state, part.id(), given_to.cgroup_root(), /*only_processes=*/true);
   } else if (order.has_cancel()) {
     DeclareNeverStarted(state, part);
   } else {
@@ -310,8 +310,10 @@ void DeclareLost(State& state, const std::string& job_id) {
   state.unreported.erase(job_id);
 }
 
-void AdoptOrphan(State& state, const std::string& job_id, const std::string& cgroup_root) {
+void AdoptOrphan(State& state, const std::string& job_id, const std::string& cgroup_root,
+                 bool only_processes) {
   Part& part = AddPart(state, job_id);
+  if (!only_processes) part.record.mutable_report()->mutable_receipt()->add_resources();
   part.record.set_cgroup(JobCgroup(cgroup_root, job_id));
   part.record.mutable_report()->set_outcome(v1::Part::PENDING);
   MergeCancel(part, AboutThisNode(state, v1::Cause::NODE_LOST, "the agent has lost its state"));

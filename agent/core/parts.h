@@ -46,8 +46,10 @@ void RebuildRecord(State& state, const std::string& job_id, const PartTrace& tra
 // For a part of which there is only a sign that it started.
 void DeclareLost(State& state, const std::string& job_id);
 
-// Takes over and stops a part that an agent with another store left in `cgroup_root`.
-void AdoptOrphan(State& state, const std::string& job_id, const std::string& cgroup_root);
+// Takes over and stops a part that an agent with another store left in `cgroup_root`. Unless it is
+// known to have had `only_processes`, its resources stay unknown.
+void AdoptOrphan(State& state, const std::string& job_id, const std::string& cgroup_root,
+                 bool only_processes);
 
 // Notes that the part's report has changed, and stores it if `durable`.
 void Announce(State& state, Part& part, bool durable);

@@ -72,6 +72,18 @@ def test_without_its_directory_a_part_loses_its_processes_and_stays_unknown(up, 
     run.wait()
 
 
+def test_an_empty_cgroup_does_not_speak_for_hooks_that_were_lost_with_the_directory(up):
+    cluster = up(1)
+    device = cluster.start("job")
+    cluster("attach", "job", "--check-hook", "exit 1")
+    cluster.kill("node1")
+    damage(cluster, "truncated")
+    shutil.rmtree(cluster.home("node1") / "state/parts/job")
+    cluster.restart("node1")
+    assert outcomes(cluster.cancel("job", code=4)) == {"node1": "STUCK"}
+    device.wait_free()
+
+
 def test_the_head_remembers_what_reaches_beyond_a_node_whose_agent_does_not(up):
     cluster = up(1)
     cluster.start("job")
