@@ -22,6 +22,8 @@ constexpr absl::Duration kRunTimeout = absl::Seconds(30);
 constexpr absl::Duration kSurveyPatience = absl::Milliseconds(500);
 constexpr absl::Duration kShortestPause = absl::Milliseconds(100);
 constexpr absl::Duration kLongestPause = absl::Seconds(1);
+// On a busy machine, starting dozens of helpers in one round would hold up the ladder.
+constexpr absl::Duration kLongestRound = absl::Milliseconds(50);
 // A status has to fit a packet.
 constexpr size_t kMostDescribedBytes = 48 << 10;
 constexpr size_t kLongestDetail = 512;
@@ -285,7 +287,9 @@ void Holdings::Dispatch() {
       entry.run.reset();
     }
     if (entry.run || entry.gone || entry.moot || !MayRun(entry)) continue;
-    if (entry.look) {
+    if (BootNow() - now > kLongestRound) {
+      wake_at = now;
+    } else if (entry.look) {
       Start(entry, *entry.look);
     } else if (rung_) {
       const bool news = entry.run_rung != *rung_ || (entry.settled && !entry.run_settled);

@@ -49,7 +49,7 @@ int main(int argc, char** argv) {
   allstop::EventLoop loop;
   agent::Keeper keeper(loop, std::move(setup), Fd(allstop::kAgentSocketFd),
                        Fd(allstop::kDirectoryLockFd));
-  [[maybe_unused]] const allstop::Subscription stalls = allstop::WatchForStalls();
+  [[maybe_unused]] const allstop::Subscription stalls = allstop::WatchForStalls(loop);
   loop.Run();
   allstop::FlushLog();
   std::_Exit(0);  // The scribe may be stuck on its disk.

@@ -78,7 +78,7 @@ void RunDaemon(int argc, char** argv, const DaemonInfo& info,
 void Serve(EventLoop& loop, const Task& last) {
   NotifyReady();
   {
-    const Subscription stalls = WatchForStalls();
+    const Subscription stalls = WatchForStalls(loop);
     loop.Run();
   }
   LogInfo("stopping; running jobs go on for as long as their lease does");

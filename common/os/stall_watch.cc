@@ -5,6 +5,7 @@
 
 #include <atomic>
 #include <cerrno>
+#include <mutex>
 
 #include "absl/strings/numbers.h"
 #include "absl/time/clock.h"
@@ -31,10 +32,23 @@ std::optional<int> BlockingCall() {
   return number == SYS_epoll_pwait ? std::nullopt : std::optional(number);
 }
 
-void Watch(const std::string& path, const std::atomic<bool>& wanted) {
-  for (int looks = 0; wanted; absl::SleepFor(kBetweenLooks)) {
+struct Watched {
+  std::mutex mutex;
+  // Null once the watch has ended.
+  EventLoop* loop = nullptr;
+  std::atomic<bool> has_turned = false;
+};
+
+void Watch(const std::string& path, const std::shared_ptr<Watched>& watched) {
+  for (int looks = 0;; absl::SleepFor(kBetweenLooks)) {
     const std::optional<int> call = BlockingCall();
+    if (watched->has_turned.exchange(false)) looks = 0;
     looks = call ? looks + 1 : 0;
+    {
+      const std::scoped_lock lock(watched->mutex);
+      if (watched->loop == nullptr) return;
+      if (looks == 1) watched->loop->Post([watched] { watched->has_turned = true; });
+    }
     if (looks != kLooksInAStall) continue;
     const Fd file = Open(path, O_WRONLY | O_APPEND | O_CREAT).value_or(Fd());
     WriteAll(file.get(), absl::StrCat(program_invocation_short_name, " blocks in system call ",
@@ -45,11 +59,15 @@ void Watch(const std::string& path, const std::atomic<bool>& wanted) {
 
 }  // namespace
 
-Subscription WatchForStalls() {
+Subscription WatchForStalls(EventLoop& loop) {
   const std::string path = GetEnv("ALLSTOP_STALL_REPORTS");
-  const auto wanted = std::make_shared<std::atomic<bool>>(true);
-  if (path.empty() || !StartThread([path, wanted] { Watch(path, *wanted); })) return {};
-  return Subscription([wanted] { *wanted = false; });
+  const auto watched = std::make_shared<Watched>();
+  watched->loop = &loop;
+  if (path.empty() || !StartThread([path, watched] { Watch(path, watched); })) return {};
+  return Subscription([watched] {
+    const std::scoped_lock lock(watched->mutex);
+    watched->loop = nullptr;
+  });
 }
 
 }  // namespace allstop

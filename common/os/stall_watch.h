@@ -7,7 +7,8 @@
 namespace allstop {
 
 // If ALLSTOP_STALL_REPORTS names a file, adds a line to it whenever the main thread has been
-// asleep for a second in anything but its loop's own wait. That lasts as long as the result.
-Subscription WatchForStalls();
+// asleep for a second in anything but its loop's own wait, within one round of that loop. That
+// lasts as long as the result.
+Subscription WatchForStalls(EventLoop& loop);
 
 }  // namespace allstop

@@ -15,10 +15,10 @@ TEST(StallWatch, ReportsABlockingCallButNotAnIdleLoop) {
   const Scratch scratch;
   const std::string path = scratch.path() + "/stalls";
   setenv("ALLSTOP_STALL_REPORTS", path.c_str(), /*replace=*/1);
-  const Subscription watch = WatchForStalls();
+  EventLoop loop;
+  const Subscription watch = WatchForStalls(loop);
   unsetenv("ALLSTOP_STALL_REPORTS");
 
-  EventLoop loop;
   const Subscription idle = loop.After(absl::Milliseconds(1600), [&] {
     EXPECT_FALSE(Exists(path));
     const BootTime give_up = BootNow() + absl::Seconds(30);
