@@ -109,7 +109,7 @@ def test_a_fork_storm_without_a_cgroup_does_not_outlast_the_kill(user):
     device = Device(user.home / "device")
     flags = ["--standalone", "--containment", "subreaper", "--grace", 0, "--kill-timeout", "5s"]
     limit = limited(resource.RLIMIT_NPROC, 300)
-    run = Exec(*flags, "--", storm, device.path, 3, user=user, preexec_fn=limit)
+    run = Exec(*flags, "--", storm, device.path, 100, user=user, preexec_fn=limit)
     until(lambda: device.path.exists() and device.held())
     stays(device.held, 0.5)  # For the storm to reach its full force.
     run.terminate()
