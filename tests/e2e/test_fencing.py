@@ -17,6 +17,14 @@ def preempt_command(cluster, node):
     return [str(BIN / "allstop"), "local", "preempt", "--dir", str(cluster.dir), node]
 
 
+def give_each_node_a_set(cluster):
+    """Each is named after its node, and falls back on stopping it."""
+    cluster("set", "delete", "local")
+    policy = ["--provider", "local", "--fallback", "stop", *QUICK]
+    for node in cluster.nodes:
+        cluster("set", "create", node, "--nodes", node, *policy)
+
+
 def use_provider(cluster, keys, ids, *policy, head_keys=""):
     """Makes `local` a set with another provider and these instance ids."""
     for head in cluster.heads:
@@ -253,20 +261,7 @@ def test_the_head_checks_its_provider_ahead_of_need(up):
 def test_a_head_that_has_fenced_too_many_sets_waits_for_an_admin(up):
     cluster = up(3)
     cluster.reconfigure("head", lambda text: "fence_limit = 1\n" + text)
-    cluster("set", "delete", "local")
-    for node in cluster.nodes:
-        cluster(
-            "set",
-            "create",
-            node,
-            "--nodes",
-            node,
-            "--provider",
-            "local",
-            "--fallback",
-            "stop",
-            *QUICK,
-        )
+    give_each_node_a_set(cluster)
     devices = [cluster.start(node, nodes=[node]) for node in cluster.nodes]
     for node, code in zip(cluster.nodes, [0, 0, 4], strict=True):
         pause(cluster.pid(node))

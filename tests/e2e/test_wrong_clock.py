@@ -8,7 +8,7 @@ from unittest import mock
 
 import pytest
 from harness import BUILD, allstop, pause, stays, until
-from test_fencing import QUICK
+from test_fencing import give_each_node_a_set
 from test_joining import SHORT_LIVES, as_client, expiry
 
 
@@ -173,20 +173,7 @@ def test_a_jump_of_the_clock_does_not_lift_the_limit_on_fences(up, clock):
     cluster = up(2)
     with clock.used():
         cluster.reconfigure("head", lambda text: "fence_limit = 0\n" + text)
-    cluster("set", "delete", "local")
-    for node in cluster.nodes:
-        cluster(
-            "set",
-            "create",
-            node,
-            "--nodes",
-            node,
-            "--provider",
-            "local",
-            "--fallback",
-            "stop",
-            *QUICK,
-        )
+    give_each_node_a_set(cluster)
     _, spared = [cluster.start(node, nodes=[node]) for node in cluster.nodes]
     pause(cluster.pid("node1"))
     cluster("cancel", "node1")
