@@ -164,9 +164,24 @@ def driver(confined_root, tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def opener(confined_root):
-    """opener(path) starts a process that has the file open, or only mapped."""
+def background(confined_root):
+    """background(*command, **options) starts a command, and waits for its first line."""
     started = []
+
+    def start(*command, **options):
+        started.append(subprocess.Popen(command, stdout=subprocess.PIPE, **options))
+        assert started[-1].stdout.readline()
+        return started[-1].pid
+
+    yield start
+    for process in started:
+        process.kill()
+        process.communicate()
+
+
+@pytest.fixture
+def opener(background):
+    """opener(path) starts a process that has the file open, or only mapped."""
     mapper = (
         "import ctypes, os, sys, time; fd = os.open(sys.argv[1], 0);"
         "ctypes.CDLL(None).mmap(None, ctypes.c_size_t(1), 1, 1, fd, ctypes.c_long(0));"
@@ -176,11 +191,6 @@ def opener(confined_root):
     def start(path, mapped=False):
         shell = ["sh", "-c", 'exec 3<"$0"; echo; exec sleep 600']
         command = [sys.executable, "-c", mapper] if mapped else shell
-        started.append(subprocess.Popen([*command, path], stdout=subprocess.PIPE))
-        assert started[-1].stdout.readline()
-        return started[-1].pid
+        return background(*command, path)
 
-    yield start
-    for process in started:
-        process.kill()
-        process.communicate()
+    return start

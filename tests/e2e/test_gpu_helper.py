@@ -28,22 +28,6 @@ def ticks():
 
 
 @pytest.fixture
-def background(confined_root):
-    """background(*command, **options) starts a command, and waits for its first line."""
-    started = []
-
-    def start(*command, **options):
-        started.append(subprocess.Popen(command, stdout=subprocess.PIPE, **options))
-        assert started[-1].stdout.readline()
-        return started[-1].pid
-
-    yield start
-    for process in started:
-        process.kill()
-        process.communicate()
-
-
-@pytest.fixture
 def device(confined_root):
     """Another name for /dev/full, which every account can reach."""
     os.mknod(path := Path("/dev/shm/full"), 0o666 | 0o020000, os.stat("/dev/full").st_rdev)
