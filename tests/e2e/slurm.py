@@ -36,11 +36,22 @@ class Slurm:
         files = [f"--{kind}-file={self.dir}/munge.{kind}" for kind in ("key", "pid", "seed", "log")]
         self._start("munge", "munged", "-F", "--force", f"--socket={self.dir}/munge.sock", *files)
         until((self.dir / "munge.sock").exists)
-        self._start("controller", "slurmctld", "-D")
+        self._boot()
+
+    def _boot(self):
+        self._start("controller", "slurmctld", "-D", "-c")
         until(lambda: "UP" in self("scontrol", "ping", check=False))
-        for node in nodes:
+        for node in self._nodes:
             self._start(node, "slurmd", "-D", "-N", node)
-        until(lambda: self("sinfo", "-h", "-o", "%D %T") == f"{len(nodes)} idle")
+        until(self._is_idle)
+
+    def _is_idle(self):
+        return self("sinfo", "-h", "-o", "%D %T") == f"{len(self._nodes)} idle"
+
+    def _stop(self, *names):
+        for name in names:
+            self.daemons[name].kill()
+            self.daemons[name].wait()
 
     def _configure(self):
         host = socket.gethostname()
@@ -92,18 +103,32 @@ class Slurm:
         assert done.returncode == 0 or not check, f"{command}: {done.stdout}"
         return done.stdout.strip()
 
+    def clear(self):
+        """Ends every job, and waits until the nodes are free for the next."""
+
+        def cleared():
+            if jobs := self.jobs():
+                self("scancel", "--signal=KILL", *jobs, check=False)
+            return not jobs and self._is_idle()
+
+        until(cleared, interval=0.1)
+
     @contextlib.contextmanager
     def configured(self, *lines):
-        """Adds lines to the running cluster's config for a while."""
-        config = self.dir / "slurm.conf"
-        usual = config.read_text()
+        """Runs the cluster with more lines in its config for a while. No job outlasts a change."""
+        usual = (self.dir / "slurm.conf").read_text()
+        self._restart_with(usual + "\n".join(lines) + "\n")
         try:
-            config.write_text(usual + "\n".join(lines) + "\n")
-            self("scontrol", "reconfigure")
             yield
         finally:
-            config.write_text(usual)
-            self("scontrol", "reconfigure")
+            self._restart_with(usual)
+
+    def _restart_with(self, config):
+        # `scontrol reconfigure` returns early, and loses messages that are resent a minute later.
+        self.clear()
+        self._stop(*self._nodes, "controller")
+        (self.dir / "slurm.conf").write_text(config)
+        self._boot()
 
     def allocate(self, **options):
         """Returns the id of a new allocation on both nodes."""
@@ -118,8 +143,6 @@ class Slurm:
         return dict(line.split() for line in self("squeue", "-hs", "-o", "%i %j").splitlines())
 
     def close(self):
-        for daemon in reversed(self.daemons.values()):
-            daemon.kill()
-            daemon.wait()
+        self._stop(*reversed(self.daemons))
         subprocess.run(["ip", "address", "delete", *ADDRESS], check=True)
         shutil.rmtree(self.dir)
