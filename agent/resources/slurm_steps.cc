@@ -35,6 +35,11 @@ absl::Duration Since(int64_t stamp) {
   return stamp == 0 || stamp > now ? absl::InfiniteDuration() : absl::Milliseconds(now - stamp);
 }
 
+// The reason's date is that of the node's first such task, so it cannot rule out a later one.
+bool HasUnkillableTask(const SlurmNode& node) {
+  return absl::StrContains(node.reason, "Kill task failed");
+}
+
 // Takes the job's own settings for Slurm's commands out of the environment.
 void UnsetVariables(std::initializer_list<const char*> prefixes) {
   const std::string kept = absl::StrCat(" ", shims::kSlurmVariables, " SLURM_CLUSTERS ");
@@ -228,7 +233,10 @@ class StepDriver {
     // A node's failure ends or requeues the job, and the step may be dropped before it was seen.
     // The controller purges the job some minutes later, and with it how the job has ended.
     if (jobs_.empty()) RememberNodes(allocated_nodes_);
+    // A step that Slurm has given up on before the ladder leaves its job as it was.
+    Argv allocated;
     for (const SlurmJob& job : jobs_) {
+      if (!job.nodes.empty()) allocated.push_back(job.nodes);
       // A job that is completing lists only the nodes that it still waits for, so not a lost one.
       if (job.state == "COMPLETING" && job.reason == "NodeDown" && allocated_nodes_.empty()) {
         unnamed = Refused("job ", job.alias, " has lost a node, and Slurm has yet to say which");
@@ -242,22 +250,25 @@ class StepDriver {
       RememberNodes(job.nodes);
       RememberNodes(allocated_nodes_);
     }
-    if (memory_.nodes().empty()) return unnamed;
-    const absl::StatusOr<std::vector<SlurmNode>> nodes =
-        slurm_.Nodes(absl::StrJoin(memory_.nodes(), ","));
-    if (absl::IsPermissionDenied(nodes.status())) return CheckPrivateNodes();
-    RETURN_IF_ERROR(nodes.status());
-    for (const SlurmNode& node : *nodes) {
-      // A star marks a node that does not respond. The reason is slurmstepd's for a task that
-      // outlives SIGKILL.
-      if (absl::StartsWith(node.state, "down") || absl::StartsWith(node.state, "drained*") ||
-          absl::StrContains(node.reason, "Kill task failed")) {
-        return Refused("Slurm has given up on ", node.name,
-                       ", where the step may still run: it is ", node.state, " (", node.reason,
-                       ")");
-      }
-    }
-    return unnamed;
+    // A star marks a node that does not respond.
+    const auto is_lost = [](const SlurmNode& node) {
+      return node.state.starts_with("down") || node.state.starts_with("drained*") ||
+             HasUnkillableTask(node);
+    };
+    absl::Status status = CheckNoNodeIs(is_lost, {memory_.nodes().begin(), memory_.nodes().end()});
+    if (absl::IsPermissionDenied(status)) return CheckPrivateNodes();
+    std::erase_if(allocated, [&](const std::string& range) { return Has(memory_.nodes(), range); });
+    if (status.ok()) status = CheckNoNodeIs(HasUnkillableTask, allocated);
+    return status.ok() || absl::IsPermissionDenied(status) ? unnamed : status;
+  }
+
+  absl::Status CheckNoNodeIs(bool (*given_up)(const SlurmNode&), const Argv& ranges) const {
+    if (ranges.empty()) return absl::OkStatus();
+    ASSIGN_OR_RETURN(const std::vector<SlurmNode> nodes, slurm_.Nodes(absl::StrJoin(ranges, ",")));
+    const auto node = std::ranges::find_if(nodes, given_up);
+    if (node == nodes.end()) return absl::OkStatus();
+    return Refused("Slurm has given up on ", node->name, ", where the step may still run: it is ",
+                   node->state, " (", node->reason, ")");
   }
 
   // A user who may not see the nodes can still see what giving up on one does. A node that goes

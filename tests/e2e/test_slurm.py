@@ -28,8 +28,7 @@ def slurm(confined_root, started):
     if not started:
         started.append(Slurm())
     yield started[0]
-    started[0]("scancel", "--signal=KILL", "--partition=all", check=False)
-    started[0]("scancel", "--signal=KILL", "--user=nobody", check=False)
+    started[0].clear()
 
 
 class Scene:
@@ -260,6 +259,29 @@ def test_a_node_that_was_lost_before_the_step_was_seen_is_noticed(slurm, scene, 
     flags = ["--standalone", "--kill-timeout", "1s", "--grace", 0]
     run = Exec(*flags, "--", "srun", "true", env=scene.env | variables, user=scene.user)
     assert step_check(run.end(125)["receipt"])["result"] == "UNKNOWN"
+
+
+@pytest.mark.parametrize("inherited", [True, False], ids=["inherited", "its own"])
+@pytest.mark.parametrize(("reason", "code"), [("Kill task failed", 125), ("maintenance", 0)])
+def test_a_task_that_slurm_gave_up_on_before_the_ladder_is_noticed(
+    slurm, scene, inherited, reason, code
+):
+    if inherited:
+        scene.allocate()
+    flags = ["--standalone", "--kill-timeout", "2s", "--grace", 0]
+    script = "srun -N2 -n2 true && echo && read line"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    run = Exec(*flags, "--", "sh", "-c", script, env=scene.env, user=scene.user, **pipes)
+    assert run.stdout.readline()
+    until(lambda: not slurm.steps() and "COMPLETING" not in slurm.jobs().values())
+    # As slurmstepd does when a task outlives SIGKILL.
+    slurm("scontrol", "update", "nodename=n2", "state=drain", f"reason={reason}")
+    try:
+        print(file=run.stdin, flush=True)
+        detail = step_check(run.end(code)["receipt"])["detail"]
+        assert ("given up on n2" in detail) == bool(code)
+    finally:
+        slurm("scontrol", "update", "nodename=n2", "state=resume")
 
 
 @pytest.mark.parametrize("named", ["by --jobid", "by --resource"])
