@@ -354,6 +354,7 @@ void Holdings::Start(Entry& entry, Rung rung) {
   request.set_settled(entry.run_settled = entry.settled && !entry.look);
   request.set_unclaimed(entry.unclaimed);
   request.set_job_id(setup_.job_id());
+  request.set_door_directory(setup_.door_directory());
   if (IsClaim(holding.resource()) && rung != Request::ATTACH) {
     if (!entry.settled && pids_.size() < kMostPids) {
       for (const pid_t pid : tree_.Pids()) pids_.insert(pid);

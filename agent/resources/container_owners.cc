@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <csignal>
 
+#include "absl/strings/escaping.h"
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
@@ -26,23 +27,40 @@ const std::string& Place() {
   return place;
 }
 
-std::string KeeperName(pid_t pid) {
+// "PLACE-DOOR-PID-TICKS", with the door's directory in hexadecimal. A successor has the same door.
+std::string KeeperName(const std::string& door_directory, pid_t pid) {
   if (pid <= 0) return "";
   // With hidepid, the start time of another account's process cannot be read.
-  return absl::StrCat(Place(), "-", pid, "-", IdOf(pid).value_or(ProcessId()).start_ticks);
+  return absl::StrCat(Place(), "-", absl::BytesToHexString(door_directory), "-", pid, "-",
+                      IdOf(pid).value_or(ProcessId()).start_ticks);
 }
 
-// Nothing if that cannot be told from here.
+// Whether two keepers are the same, or one has replaced the other.
+bool OfOnePart(const std::string& a, const std::string& b) {
+  const Argv one = absl::StrSplit(a, '-');
+  const Argv other = absl::StrSplit(b, '-');
+  if (one.size() != 4 || other.size() != 4) return false;
+  return a == b || (!one[1].empty() && one[0] == other[0] && one[1] == other[1]);
+}
+
+template <typename Keepers>
+bool HasPartOf(const Keepers& keepers, const std::string& keeper) {
+  return std::any_of(keepers.begin(), keepers.end(),
+                     [&](const std::string& one) { return OfOnePart(one, keeper); });
+}
+
+// Whether the keeper or a successor lives. Nothing if that cannot be told from here.
 std::optional<bool> Lives(absl::string_view keeper) {
   const std::vector<absl::string_view> words = absl::StrSplit(keeper, '-');
   ProcessId id;
-  if (words.size() != 3 || words[0] != Place() || !absl::SimpleAtoi(words[1], &id.pid) ||
-      !absl::SimpleAtoi(words[2], &id.start_ticks) || id.pid <= 0) {
+  if (words.size() != 4 || words[0] != Place() || !absl::SimpleAtoi(words[2], &id.pid) ||
+      !absl::SimpleAtoi(words[3], &id.start_ticks) || id.pid <= 0) {
     return std::nullopt;
   }
+  // The pid comes first, since the door may be in another mount namespace.
+  if (IsAlive(id) || !KeeperAt(absl::HexStringToBytes(words[1])).empty()) return true;
   if (kill(id.pid, 0) != 0 && errno == ESRCH) return false;
-  if (id.start_ticks == 0 || !IdOf(id.pid)) return std::nullopt;
-  return IsAlive(id);
+  return id.start_ticks == 0 || !IdOf(id.pid) ? std::nullopt : std::optional(false);
 }
 
 // Claims mean nothing after a reboot, and must not be aged out like files in /tmp.
@@ -101,7 +119,7 @@ void NoteFound(const Container& container, google::protobuf::Map<std::string, st
 
 std::string KeeperAt(const std::string& door_directory) {
   const Fd door = ConnectForPackets(DoorPath(door_directory)).value_or(Fd());
-  return KeeperName(PeerOf(door).value_or(ucred{}).pid);
+  return KeeperName(door_directory, PeerOf(door).value_or(ucred{}).pid);
 }
 
 std::string MemoryOfKeeper(const std::string& keeper, const Container* found) {
@@ -116,7 +134,7 @@ void Publish(wire::ContainerClaim claim) {
   if (!IsPrivate(ClaimDirectory())) return;
   for (const wire::ContainerClaim& older : ReadClaims()) {
     const bool same = !claim.id().empty() && older.id() == claim.id();
-    if (same && older.keepers(0) == claim.keepers(0)) unlink(PathOf(older).c_str());
+    if (same && OfOnePart(older.keepers(0), claim.keepers(0))) unlink(PathOf(older).c_str());
   }
   claim.set_nanoseconds(absl::ToInt64Nanoseconds(BootNow()));
   ReplaceFile(PathOf(claim), claim.SerializeAsString(), 0600, Durability::kUntilReboot)
@@ -124,7 +142,7 @@ void Publish(wire::ContainerClaim claim) {
 }
 
 void ContainerOwners::Claim(const std::vector<Container>& found) {
-  memory_.add_keepers(KeeperName(getppid()));
+  memory_.add_keepers(OwnKeeper());
   // A job may hand one of its containers to an `allstop exec` that it runs.
   Environment job = EnvironmentOf(request_.holding().surroundings());
   for (const absl::string_view door : absl::StrSplit(job[kDoorsVariable], ':', absl::SkipEmpty())) {
@@ -148,23 +166,22 @@ void ContainerOwners::Withdraw() const {
                           ? claim.name() == which_.name() && claim.label() == which_.label() &&
                                 claim.engine() == EngineSettings(which_)
                           : memory_.containers().contains(claim.id());
-    if (ours && claim.keepers(0) == memory_.keepers(0)) unlink(PathOf(claim).c_str());
+    if (ours && OfOnePart(claim.keepers(0), memory_.keepers(0))) unlink(PathOf(claim).c_str());
   }
 }
 
+// The driver's parent is the part's keeper.
+std::string ContainerOwners::OwnKeeper() const {
+  return KeeperName(request_.door_directory(), getppid());
+}
+
 // Both lists of keepers start with the innermost. Two parts that only share an outer one are
-// strangers to each other. The driver's parent is the part's keeper, which may have replaced the
-// one in memory.
+// strangers to each other.
 template <typename Keepers>
 bool ContainerOwners::IsUs(const Keepers& keepers) const {
   const auto& chain = memory_.keepers();
-  const auto is_own = [&](const std::string& keeper) {
-    return !keeper.empty() &&
-           (keeper == KeeperName(getppid()) || (!chain.empty() && keeper == chain[0]));
-  };
-  return std::any_of(keepers.begin(), keepers.end(), is_own) ||
-         (!keepers.empty() && !keepers[0].empty() &&
-          std::count(chain.begin(), chain.end(), keepers[0]) > 0);
+  return HasPartOf(keepers, chain.empty() ? OwnKeeper() : chain[0]) ||
+         (!keepers.empty() && HasPartOf(chain, keepers[0]));
 }
 
 bool ContainerOwners::MadeThroughShim(const Container& container) const {
@@ -173,8 +190,7 @@ bool ContainerOwners::MadeThroughShim(const Container& container) const {
     return !request_.job_id().empty() && container.Label(kJobLabel) == request_.job_id();
   }
   const Argv keepers = absl::StrSplit(container.Label(kKeepersLabel), '+');
-  return std::count(keepers.begin(), keepers.end(), memory_.keepers(0)) > 0 ||
-         std::count(keepers.begin(), keepers.end(), KeeperName(getppid())) > 0;
+  return HasPartOf(keepers, memory_.keepers(0));
 }
 
 absl::StatusOr<ContainerOwners::Owner> ContainerOwners::Creator(const Container& container) const {

@@ -4,8 +4,8 @@
 // A part shows that it answers for a container with labels, if it creates the container. An engine
 // cannot label one that exists, so a part that starts or names a container publishes a claim, which
 // is a file that the node's other parts of that account can read. Labels and claims name the part's
-// keeper, and count only while that lives. So a container is left alone only if another keeper is
-// there to stop it.
+// keeper, and count only while that lives or has a successor. So a container is left alone only if
+// another keeper is there to stop it.
 #pragma once
 
 #include <set>
@@ -57,6 +57,7 @@ class ContainerOwners {
  private:
   enum class Owner { kNobody, kUs, kAnother };
 
+  std::string OwnKeeper() const;
   template <typename Keepers>
   bool IsUs(const Keepers& keepers) const;
   absl::StatusOr<Owner> Creator(const Container& container) const;

@@ -10,6 +10,7 @@ from engines import IMAGE, Docker, Podman, PodmanApi
 from harness import (
     BIN,
     free_ports,
+    kill,
     until,
 )
 from scenes import DEAF, containers_check, on
@@ -91,6 +92,24 @@ def test_a_name_means_a_container_of_a_job_that_has_ended_but_not_of_one_that_ru
 
 
 @on(Docker)
+@pytest.mark.parametrize("how", ["run", "start"])
+def test_a_job_whose_keeper_was_replaced_keeps_its_container(up, engine, scene, how):
+    cluster = up(1)
+    if how == "start":
+        engine(*scene.container(DEAF, verb="create"))
+    script = {"run": scene.command(DEAF, "--detach"), "start": "docker start task"}[how]
+    scene.start(script + "; sleep 600", "--job", "owner", env=cluster.socket("node1"), grace=0)
+    [first] = cluster.keepers("node1")
+    kill(first)
+    until(lambda: cluster("attach", "owner", "--cleanup-hook", "true", code=None).returncode == 0)
+    receipt = scene.start("true", "--resource", "docker:task", grace=0).end(0)["receipt"]
+    assert scene.device.held()
+    assert containers_check(receipt)["detail"] == "task is another job's"
+    cluster.cancel("owner")
+    assert not scene.device.held()
+
+
+@on(Docker)
 def test_a_job_may_hand_its_container_to_an_inner_exec(engine, scene):
     inner = f"{BIN}/allstop exec --standalone --grace 0 --resource docker:task -- true"
     status = "docker inspect --format={{.State.Status}} task >status"
@@ -103,7 +122,7 @@ def test_a_job_may_hand_its_container_to_an_inner_exec(engine, scene):
 @on(Docker)
 @pytest.mark.parametrize("inherited", [False, True], ids=["its own", "its image's"])
 def test_the_label_of_a_job_on_another_machine(engine, scene, inherited):
-    labels = {"allstop.part.far": "1", "allstop.keepers": "elsewhere-7-7"}
+    labels = {"allstop.part.far": "1", "allstop.keepers": "elsewhere-2f-7-7"}
     arguments = scene.container(DEAF, "--detach")
     if inherited:
         changes = [f"--change=LABEL {key}={value}" for key, value in labels.items()]
