@@ -365,10 +365,14 @@ class ContainerDriver {
         NameSurvivor(id, process);
       }
     }
-    // The CLI has been removed.
-    if (absl::IsNotFound(containers.status())) response_.mutable_check()->set_permanent(true);
-    RETURN_IF_ERROR(containers.status());
-    for (const Container& container : *containers) {
+    if (!containers.ok() && alive.empty()) {
+      // The CLI has been removed.
+      response_.mutable_check()->set_permanent(absl::IsNotFound(containers.status()));
+      return containers.status();
+    }
+    // What the kernel shows is alive, whether or not the engine answers.
+    if (!containers.ok()) trouble_ = MessageOf(containers.status());
+    for (const Container& container : containers.value_or(std::vector<Container>())) {
       // Podman applies the policy to a "stopped" container as it cleans up.
       if (container.Ended() || (container.status == "stopped" && !container.HasPolicy())) continue;
       if (!alive.contains(container.id)) {

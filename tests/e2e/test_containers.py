@@ -226,6 +226,31 @@ def test_an_engine_that_does_not_answer_leaves_its_containers_unknown(up, engine
     assert not scene.device.held()
 
 
+@on(Docker)
+def test_a_container_that_the_kernel_shows_is_alive_although_its_engine_fails(engine, nobody):
+    """Its processes are root's, so only the engine could kill them."""
+    (nobody.home / "docker").write_text(
+        "#!/bin/sh\n[ ! -e ~/away ] || { echo $PPID >>~/away; echo it is away >&2; exit 1; }\n"
+        'case "$*" in *--signal=CONT*) touch ~/away; esac\nexec /usr/bin/docker "$@"\n'
+    )
+    (nobody.home / "docker").chmod(0o755)
+    scene = Scene(engine, nobody.home, nobody)
+    env = {"PATH": f"{nobody.home}:/usr/bin:/bin"}
+    script = scene.command(DEAF, "--detach") + "; sleep 600"
+    run = scene.start(script, "--kill-timeout", 2, env=env)
+    run.terminate()
+    # The check that has learnt of the container is over once a second one has called.
+    until((away := nobody.home / "away").exists)
+    until(lambda: len(set(away.read_text().split())) > 1)
+    run.send_signal(signal.SIGINT)
+    receipt = run.end(125)["receipt"]
+    check = containers_check(receipt)
+    assert check["result"] == "ALIVE" and "it is away" in check["detail"]
+    assert "stubborn" in [survivor["name"] for survivor in receipt["survivors"]]
+    away.unlink()
+    scene.device.wait_free()
+
+
 @on(PodmanApi)
 def test_an_engine_that_is_down_is_never_evidence_and_is_not_waited_for_in_vain(engine, scene):
     flags = ["--kill-timeout", 2]
