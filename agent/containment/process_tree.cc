@@ -293,9 +293,13 @@ void ProcessTree::Signal(const v1::StopPolicy& policy, v1::Receipt& receipt) {
     if (!spared.contains(leader_.pid) && SendSignal(OpenProcess(leader_), signals[0])) reached = 1;
     signals.erase(signals.begin());
   }
-  int others = 0;
+  // A cgroup lists its members whatever /proc hides.
+  const bool hidden = !cgroup_ && !AnchorIsLost() && ProcHidesProcesses();
+  const std::set<ProcessId> not_own = hidden ? NotOwn() : std::set<ProcessId>();
+  int others = hidden ? SignalHiddenChildren(anchor_, signals, not_own) : 0;
   for (const ProcessId& id : escapees) {
     if (spared.contains(id.pid)) continue;
+    if (hidden) others += SignalHiddenChildren(id, signals, not_own);
     const Fd pidfd = OpenProcess(id);
     bool sent = false;
     for (const int signal : signals) sent |= SendSignal(pidfd, signal);

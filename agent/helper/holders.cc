@@ -7,6 +7,7 @@
 #include "agent/resources/open_files.h"
 #include "agent/resources/suspects.h"
 #include "common/os/cgroup.h"
+#include "common/os/subreapers.h"
 #include "common/os/users.h"
 #include "common/text/printable.h"
 
@@ -72,8 +73,7 @@ absl::Status ListOfFile(const std::string& path, const Parts& parts, wire::Holde
     v1::Holder& holder = *listing.add_holders() = Describe(process.pid, parts);
     holder.set_device(path);
   }
-  // With the option hidepid, /proc leaves out what may not be inspected, and so pid 1.
-  if (!holders.hidden.empty() || !IdOf(1)) {
+  if (!holders.hidden.empty() || ProcHidesProcesses()) {
     return Refused("the agent's account may not inspect every process");
   }
   if (listing.in_pid_namespace() && file.type() != 0) listing.add_blind_spots(kInPidNamespace);

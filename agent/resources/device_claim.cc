@@ -46,10 +46,12 @@ absl::Status DriveDeviceClaim(const wire::HelperRequest& request, wire::HelperRe
                                   [&](pid_t pid) { return HasOpen(pid, watch.file()); }));
     return absl::OkStatus();
   }
-  ASSIGN_OR_RETURN(const FileHolders holders,
-                   FindHoldersOfBoth(watch.file(), path, Suspects(request, request.start_ticks())));
+  const Suspects suspects(request, request.start_ticks());
+  ASSIGN_OR_RETURN(const FileHolders holders, FindHoldersOfBoth(watch.file(), path, suspects));
   if (request.rung() == wire::HelperRequest::ATTACH) {
     for (const auto& [pid, ticks] : holders.found) (*watch.mutable_baseline())[pid] = ticks;
+    ASSIGN_OR_RETURN(const std::vector<pid_t> hidden, suspects.Hidden());
+    for (const pid_t pid : hidden) (*watch.mutable_baseline())[pid] = 0;
     response.set_memory(watch.SerializeAsString());
     return absl::OkStatus();
   }
@@ -72,9 +74,11 @@ absl::Status DriveDeviceClaim(const wire::HelperRequest& request, wire::HelperRe
                  absl::StrCat("it is open in ", Count(count, "process", "processes")));
   }
   RETURN_IF_ERROR(CheckComplete(holders));
+  RETURN_IF_ERROR(
+      suspects.CheckNoneIsHidden([&](pid_t pid) { return watch.baseline().contains(pid); }));
   return Found(response, v1::Check::GONE,
-               watch.baseline().empty() ? "no process is seen to have it open"
-                                        : "no process is seen to have it open that did not before");
+               holders.found.empty() ? "no process is seen to have it open"
+                                     : "no process is seen to have it open that did not before");
 }
 
 }  // namespace allstop::resources

@@ -234,19 +234,20 @@ class GpuCheck {
     return !entry.foreign() && pids_.contains(entry.pid() != 0 ? entry.pid() : entry.listed_pid());
   }
 
+  PidCounter Origin() const { return {watch_.origin().last_pid(), watch_.origin().forks()}; }
+
   // Whether the line's process was born before the part. Unset if there is no telling.
   std::optional<bool> IsOlderThanPart(const Entry& entry) const {
     if (entry.pid() != 0) {
       return start_ticks_ == 0 ? std::nullopt : std::optional(entry.start_ticks() < start_ticks_);
     }
-    const PidCounter origin{watch_.origin().last_pid(), watch_.origin().forks()};
-    const std::optional<bool> since = WasHandedOutSince(entry.listed_pid(), origin);
+    const std::optional<bool> since = WasHandedOutSince(entry.listed_pid(), Origin());
     if (!since || entry.foreign()) return std::nullopt;
     if (*since) return false;
     // In a PID namespace the number may be the host's. The signs of that are a number that the
     // namespace has not reached, and a process of the part's that had the GPU open unlisted.
     const bool may_be_the_hosts =
-        InPidNamespace() && (entry.listed_pid() > origin.last_pid ||
+        InPidNamespace() && (entry.listed_pid() > Origin().last_pid ||
                              Has(watch_.inherited_minors(), entry.minor_number()));
     return may_be_the_hosts ? std::nullopt : std::optional(true);
   }
@@ -326,6 +327,16 @@ class GpuCheck {
     return error;
   }
 
+  // Those with a GPU open whose minor number is not in `but`. Fails if one may have been missed.
+  absl::StatusOr<std::vector<ProcessId>> SuspectsOnGpus(const std::set<int>& but) const {
+    ASSIGN_OR_RETURN(const FileHolders holders,
+                     FindGpuHolders(but, [&](pid_t pid) { return suspects_.Include(pid); }));
+    RETURN_IF_ERROR(CheckComplete(holders));
+    RETURN_IF_ERROR(suspects_.CheckNoneIsHidden(
+        [&](pid_t pid) { return !WasHandedOutSince(pid, Origin()).value_or(true); }));
+    return holders.found;
+  }
+
   // For GPUs on which the part was never seen, and about which the driver gave `error`. The driver
   // frees memory when the last descriptor closes, so the part has none there once its processes are
   // gone and no process that may be its work has such a GPU open.
@@ -336,11 +347,10 @@ class GpuCheck {
     for (const Gpu& gpu : gpus_) {
       if (!gpu.status.ok() && !gpu.only_by_mig) answered.erase(gpu.minor_number);
     }
-    const absl::StatusOr<FileHolders> holders =
-        FindGpuHolders(answered, [&](pid_t pid) { return suspects_.Include(pid); });
-    absl::Status doubt = holders.ok() ? CheckComplete(*holders) : holders.status();
-    if (holders.ok() && !holders->found.empty()) {
-      const pid_t pid = holders->found[0].pid;
+    const absl::StatusOr<std::vector<ProcessId>> holders = SuspectsOnGpus(answered);
+    absl::Status doubt = holders.status();
+    if (holders.ok() && !holders->empty()) {
+      const pid_t pid = holders->front().pid;
       doubt = Refused("pid ", pid, " (", NameOf(pid), ") has a GPU open, and may be the job's");
     }
     return doubt.ok() ? doubt : Refused(error.message(), "; ", doubt.message());
@@ -368,12 +378,6 @@ class GpuCheck {
     }
     if (!status.ok()) return Failed(status);
     return elsewhere.ok() ? elsewhere : AskTheKernel(elsewhere);
-  }
-
-  bool SuspectsCanBeSeen() const {
-    const absl::StatusOr<FileHolders> holders =
-        FindGpuHolders({}, [&](pid_t pid) { return suspects_.Include(pid); });
-    return holders.ok() && CheckComplete(*holders).ok();
   }
 
   // For a line without a process that has outlasted the drain time. No process that may be the
@@ -407,7 +411,7 @@ class GpuCheck {
     }
     if (!held.empty()) return Alive(held);
     RETURN_IF_ERROR(CheckAllListed());
-    if (!ownerless.empty() && HasHadTimeToDrain() && SuspectsCanBeSeen()) {
+    if (!ownerless.empty() && HasHadTimeToDrain() && SuspectsOnGpus({}).ok()) {
       std::erase_if(ownerless, [&](const Entry& entry) { return IsAStrangersLeak(entry); });
     }
     if (!ownerless.empty()) {

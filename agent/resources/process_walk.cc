@@ -20,6 +20,15 @@ constexpr absl::Duration kPatience = absl::Seconds(1);
 // Beyond this many, listing /proc is quicker than trying each new pid.
 constexpr pid_t kMostTried = 256;
 
+void ListMembers(const std::string& group, std::map<pid_t, std::string>& members) {
+  for (const pid_t pid : ParsePids(ReadFile(group + "/cgroup.procs").value_or(""))) {
+    absl::StrAppend(&members[pid], group, "\n");
+  }
+  for (const std::string& child : ListSubdirectories(group).value_or(std::vector<std::string>())) {
+    ListMembers(absl::StrCat(group, "/", child), members);
+  }
+}
+
 }  // namespace
 
 absl::StatusOr<std::vector<pid_t>> AllPids() {
@@ -28,6 +37,13 @@ absl::StatusOr<std::vector<pid_t>> AllPids() {
   std::erase(pids, getpid());
   std::sort(pids.begin(), pids.end());
   return pids;
+}
+
+absl::StatusOr<std::map<pid_t, std::string>> CgroupsOfAllProcesses() {
+  std::map<pid_t, std::string> members;
+  ListMembers("/sys/fs/cgroup", members);
+  if (members.contains(1)) return members;
+  return Refused("/proc hides processes from this account, and /sys/fs/cgroup does not list them");
 }
 
 std::optional<ProcessId> LiveProcess(pid_t pid) {

@@ -2,7 +2,9 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "common/base/status.h"
@@ -12,6 +14,10 @@ namespace allstop::resources {
 
 // Of all processes but this one, in rising order.
 absl::StatusOr<std::vector<pid_t>> AllPids();
+
+// Every process with the paths of its cgroups, a line each. Unlike /proc, these lists are the same
+// for every account.
+absl::StatusOr<std::map<pid_t, std::string>> CgroupsOfAllProcesses();
 
 // The process that has this pid or thread id, unless all of its threads have exited.
 std::optional<ProcessId> LiveProcess(pid_t pid);

@@ -2,12 +2,16 @@
 
 #include <algorithm>
 #include <array>
+#include <cerrno>
+#include <csignal>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "agent/resources/open_files.h"
+#include "agent/resources/process_walk.h"
+#include "common/os/subreapers.h"
 #include "common/os/users.h"
 
 namespace allstop::resources {
@@ -21,18 +25,34 @@ bool IsPartOfALogin(const std::string& name) {
   return std::find(names.begin(), names.end(), name) != names.end();
 }
 
-bool IsAnotherSchedulers(pid_t pid) {
-  const std::string groups = ReadProc(pid, "cgroup");
+// Docker, Podman, containerd and CRI-O all put a container's id in the name of its cgroup, as in
+// "docker/ID" or "libpod-ID.scope".
+std::string ContainerIn(const std::string& groups) {
+  std::string id;
+  for (const absl::string_view name : absl::StrSplit(groups, absl::ByAnyChar("/\n"))) {
+    if (absl::StrContains(name, "-conmon-")) continue;
+    for (const absl::string_view word : absl::StrSplit(name, absl::ByAnyChar("-.:"))) {
+      if (word.size() == 64 && std::all_of(word.begin(), word.end(), absl::ascii_isxdigit)) {
+        id = std::string(word);
+      }
+    }
+  }
+  return id;
+}
+
+// These two compare a process's cgroups with this one's.
+
+bool IsAnotherSchedulers(const std::string& groups, const std::string& own) {
   const bool scheduled =
       absl::StrContains(groups, "kubepods") ||
       (absl::StrContains(groups, "/slurm") && absl::StrContains(groups, "/job_"));
-  return scheduled && groups != ReadProc(getpid(), "cgroup");
+  return scheduled && groups != own;
 }
 
-bool IsFromAnOpenEngine(pid_t pid) {
-  const std::string container = ContainerOf(pid);
+bool IsFromAnOpenEngine(const std::string& groups, const std::string& own) {
+  const std::string container = ContainerIn(groups);
   const std::array sockets = {"/run/docker.sock", "/run/podman/podman.sock"};
-  return !container.empty() && container != ContainerOf(getpid()) &&
+  return !container.empty() && container != ContainerIn(own) &&
          std::any_of(sockets.begin(), sockets.end(),
                      [](const char* path) { return access(path, W_OK) == 0; });
 }
@@ -51,27 +71,40 @@ bool Suspects::Include(pid_t pid) const {
   if (!stat || stat->start_ticks < start_ticks_) return false;
   if (IsPartOfALogin(stat->name) || WatchesGpus(stat->name)) return false;
   if (const std::string job = JobInEnvironment(pid); !job.empty()) return job == job_id_;
-  if (IsAnotherSchedulers(pid)) return false;
+  const std::string groups = ReadProc(pid, "cgroup");
+  const std::string own_groups = ReadProc(getpid(), "cgroup");
+  if (IsAnotherSchedulers(groups, own_groups)) return false;
   const std::optional<Credentials> owner = CredentialsOfProcess(pid);
   // Root can become any account.
-  return uid_ == 0 || (owner && owner->uid == uid_) || IsFromAnOpenEngine(pid);
+  return uid_ == 0 || (owner && owner->uid == uid_) || IsFromAnOpenEngine(groups, own_groups);
 }
 
-// Docker, Podman, containerd and CRI-O all put a container's id in the name of its cgroup, as in
-// "docker/ID" or "libpod-ID.scope".
-std::string ContainerOf(pid_t pid) {
-  const std::string groups = ReadProc(pid, "cgroup");
-  std::string id;
-  for (const absl::string_view name : absl::StrSplit(groups, absl::ByAnyChar("/\n"))) {
-    if (absl::StrContains(name, "-conmon-")) continue;
-    for (const absl::string_view word : absl::StrSplit(name, absl::ByAnyChar("-.:"))) {
-      if (word.size() == 64 && std::all_of(word.begin(), word.end(), absl::ascii_isxdigit)) {
-        id = std::string(word);
-      }
+absl::StatusOr<std::vector<pid_t>> Suspects::Hidden() const {
+  std::vector<pid_t> hidden;
+  if (!ProcHidesProcesses()) return hidden;
+  ASSIGN_OR_RETURN(auto all, CgroupsOfAllProcesses());
+  const std::string own_groups = all[getpid()];
+  for (const auto& [pid, groups] : all) {
+    if (IdOf(pid)) continue;
+    // Signal 0 is never sent. It only asks whether the process is this account's.
+    const bool same_account = kill(pid, 0) == 0;
+    if (!same_account && errno == ESRCH) continue;
+    if (own_.contains(pid) || (!IsAnotherSchedulers(groups, own_groups) &&
+                               (same_account || IsFromAnOpenEngine(groups, own_groups)))) {
+      hidden.push_back(pid);
     }
   }
-  return id;
+  return hidden;
 }
+
+absl::Status Suspects::CheckNoneIsHidden(const std::function<bool(pid_t)>& is_older) const {
+  ASSIGN_OR_RETURN(const std::vector<pid_t> hidden, Hidden());
+  const auto suspect = std::ranges::find_if_not(hidden, is_older);
+  if (suspect == hidden.end()) return absl::OkStatus();
+  return Refused("/proc hides pid ", *suspect, " from this account, and it may be the job's");
+}
+
+std::string ContainerOf(pid_t pid) { return ContainerIn(ReadProc(pid, "cgroup")); }
 
 std::string JobInEnvironment(pid_t pid) {
   const std::string environment = ReadProc(pid, "environ");

@@ -6,12 +6,15 @@
 #include <sys/types.h>
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <set>
 #include <string>
+#include <vector>
 
 #include "allstop/internal/v1/holding.pb.h"
 #include "common/base/protos.h"
+#include "common/base/status.h"
 
 namespace allstop::resources {
 
@@ -23,6 +26,13 @@ class Suspects {
   // Whether a live process may be the part's work: it is known to be, or it came during the part,
   // under its account or from a container engine that is open to it, and is in no other job or pod.
   bool Include(pid_t pid) const;
+
+  // The processes that /proc leaves out (see ProcHidesProcesses) and that may be the part's work.
+  // Their names and ages cannot be read, so those are not taken into account.
+  absl::StatusOr<std::vector<pid_t>> Hidden() const;
+
+  // Fails if there is such a process, unless the caller knows it to be older than the part.
+  absl::Status CheckNoneIsHidden(const std::function<bool(pid_t)>& is_older) const;
 
  private:
   const std::set<pid_t> own_;

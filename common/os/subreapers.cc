@@ -151,11 +151,31 @@ std::set<ProcessId> StopDescendants(const ProcessId& subreaper, const std::set<P
   return stopped;
 }
 
+bool ProcHidesProcesses() { return !IdOf(1); }
+
+int SignalHiddenChildren(const ProcessId& parent, const std::vector<int>& signals,
+                         const std::set<ProcessId>& except) {
+  if (!ProcHidesProcesses()) return 0;
+  int reached = 0;
+  for (const pid_t pid : ChildrenOf(parent.pid)) {
+    if (IdOf(pid) || std::ranges::count(except, pid, &ProcessId::pid) > 0) continue;
+    // Open first and list afterwards, so that the listing is about the very process that is opened.
+    const Fd pidfd = OpenPidfd(pid).value_or(Fd());
+    if (std::ranges::count(ChildrenOf(parent.pid), pid) == 0 || IdOf(parent.pid) != parent)
+      continue;
+    bool sent = false;
+    for (const int signal : signals) sent |= SendSignal(pidfd, signal);
+    if (sent) ++reached;
+  }
+  return reached;
+}
+
 void KillDescendants(const ProcessId& subreaper, const std::set<ProcessId>& except) {
   const bool ran = ReadProcessStat(subreaper.pid).value_or(ProcessStat()).state != 'T';
   for (const ProcessId& id : StopDescendants(subreaper, except)) {
     SendSignal(OpenProcess(id), SIGKILL);
   }
+  SignalHiddenChildren(subreaper, {SIGKILL}, except);
   if (ran && subreaper.pid != getpid()) SendSignal(OpenProcess(subreaper), SIGCONT);
 }
 

@@ -57,6 +57,15 @@ class Subreapers {
 // processor.
 std::set<ProcessId> StopDescendants(const ProcessId& subreaper, const std::set<ProcessId>& except);
 
+// Whether /proc is mounted with hidepid. It then leaves out the processes of other accounts, and
+// this account's private ones, such as ssh-agent and whatever has run a set-user-ID program.
+bool ProcHidesProcesses();
+
+// Sends `signals` to those children of `parent` that /proc leaves out, and that a walk therefore
+// misses. Returns how many got them.
+int SignalHiddenChildren(const ProcessId& parent, const std::vector<int>& signals,
+                         const std::set<ProcessId>& except);
+
 // One sweep of SIGKILL below a subreaper, leaving out `except` with their descendants. What slips
 // past becomes the subreaper's child, for the next sweep.
 void KillDescendants(const ProcessId& subreaper, const std::set<ProcessId>& except = {});

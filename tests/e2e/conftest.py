@@ -9,8 +9,9 @@ from types import SimpleNamespace
 
 import pytest
 
-pytest.register_assert_rewrite("api", "chaos", "faults", "harness", "scenes", "sites")
+pytest.register_assert_rewrite("api", "chaos", "claims", "faults", "harness", "scenes", "sites")
 
+from claims import claim, device  # noqa: E402, F401
 from etcd import Etcd  # noqa: E402
 from gpus import STAND_IN, Driver  # noqa: E402
 from harness import BIN, ROOT, STUBBORN, Cluster, Nobody, is_confined  # noqa: E402

@@ -72,6 +72,13 @@ def free_ports(count):
         return [probe.getsockname()[1] for probe in probes]
 
 
+def open_to_all(path):
+    """pytest keeps its directories private."""
+    for directory in (path, *path.parents):
+        if not directory.stat().st_mode & 0o001:
+            directory.chmod(0o711)
+
+
 def outcomes(job):
     return {part["node"]: part["outcome"] for part in job["parts"]}
 
@@ -246,10 +253,8 @@ class Cluster:
         return devices
 
     def open_to_all(self):
-        """pytest keeps its directories private, and the agents' sockets are in them."""
-        for directory in (self.work, *self.work.parents):
-            if not directory.stat().st_mode & 0o001:
-                directory.chmod(0o711)
+        """So that every account can reach the agents' sockets."""
+        open_to_all(self.work)
 
     def socket(self, node):
         """The environment in which `allstop exec` finds a node's agent."""

@@ -23,65 +23,6 @@ from harness import PATIENCE, ROOT, Nobody, kill, stays, until
 DRAIN = 5
 
 
-def ticks():
-    return int(time.clock_gettime(time.CLOCK_BOOTTIME) * os.sysconf("SC_CLK_TCK"))
-
-
-@pytest.fixture
-def device(confined_root):
-    """Another name for /dev/full, which every account can reach."""
-    os.mknod(path := Path("/dev/shm/full"), 0o666 | 0o020000, os.stat("/dev/full").st_rdev)
-    yield path
-    path.unlink()
-
-
-@pytest.fixture
-def claim(stubs, confined_root, public_programs):
-    """Runs the helper as a keeper does, for what takes too many clusters or too exact a moment."""
-    from allstop.internal.v1 import holding_pb2
-    from allstop.v1 import job_pb2
-
-    class Claim:
-        def __init__(self, gpus=None, device=None, **options):
-            self.request = holding_pb2.HelperRequest(unclaimed=not gpus and not device)
-            self.options = options
-            if device:
-                self.request.holding.resource.device_claim.path = str(device)
-            else:
-                self.request.holding.resource.gpu_claim.ids.append(gpus or "all")
-            if not self.request.unclaimed:
-                assert self("ATTACH") != "UNKNOWN", self.response
-
-        def __call__(self, rung="KILL", pids=(), may_crash=False):
-            self.request.rung = holding_pb2.HelperRequest.Rung.Value(rung)
-            self.request.settled = rung == "KILL"
-            self.request.pids.extend(pids)
-            done = subprocess.run(
-                ["./allstop-helper", "drive"],
-                cwd=public_programs,
-                input=self.request.SerializeToString(),
-                stdout=subprocess.PIPE,
-                timeout=PATIENCE,
-                **self.options,
-            )
-            assert done.returncode == 0 or may_crash
-            self.response = holding_pb2.HelperResponse.FromString(done.stdout)
-            self.request.holding.memory = self.response.memory
-            return job_pb2.Check.Result.Name(self.response.check.result)
-
-        def start(self):
-            """The part starts now, in a later clock tick than any process so far."""
-            before = ticks()
-            until(lambda: ticks() > before, interval=0.002)
-            self.request.start_ticks = ticks()
-            return self
-
-        def released(self):
-            return {gpu.uuid: gpu.bytes for gpu in self.response.gpu_memory_released}
-
-    return Claim
-
-
 def take_pid(pid, start):
     """Has start() make a process with the pid of one that is dead and reaped."""
 
