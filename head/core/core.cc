@@ -7,9 +7,11 @@
 #include "head/core/joins.h"
 #include "head/core/kubernetes.h"
 #include "head/core/messages.h"
+#include "head/core/node_sets.h"
 #include "head/core/off_node.h"
 #include "head/core/parts.h"
 #include "head/core/power_watch.h"
+#include "head/core/records.h"
 #include "head/core/retention.h"
 
 namespace allstop::head {
@@ -62,6 +64,7 @@ void Tick(State& state) {
   GiveUpOnJoins(state);
   ForgetOldFences(state);
   for (auto& [name, set] : state.sets) {
+    if (ResumeHold(state, set)) AnnounceTerms(state, set);
     ApplyFallback(state, set);
     WatchPower(state, set);
   }

@@ -30,6 +30,30 @@ bool MissedDeadline(const State& state, const NodeSet& set, const Node& node, co
   return state.now() >= *part.ladder_deadline && part.record.part().outcome() != v1::Part::STUCK;
 }
 
+// A keeper goes by the set's current kill timeout, even in a ladder that is under way.
+void AllowForKillTimeout(const NodeSet& set, Part& part) {
+  const absl::Duration more = FromProto(set.policy().kill_timeout()) - part.kill_timeout;
+  if (!part.ladder_deadline || more <= absl::ZeroDuration()) return;
+  part.kill_timeout += more;
+  *part.ladder_deadline += more;
+}
+
+void NoteTrouble(State& state, Node& node) {
+  const Trouble trouble = TroubleOf(state, node);
+  if (trouble == Trouble::kNone) return node.ForgetTrouble();
+  if (!node.trouble_since) {
+    node.trouble_since = state.now();
+    node.power.answered = false;
+    LookSoon(state, node);
+  }
+  if (trouble != Trouble::kFailed) {
+    node.failed_since.reset();
+  } else if (!node.failed_since && !node.record.has_fence()) {
+    node.failed_since = state.now();
+    LookSoon(state, node);
+  }
+}
+
 void CheckDeadlines(State& state, const NodeSet& set, Node& node, Overdue& newly_overdue) {
   const bool silent = !node.open_jobs.empty() && IsSilent(state, set, node);
   if (silent) {
@@ -38,18 +62,12 @@ void CheckDeadlines(State& state, const NodeSet& set, Node& node, Overdue& newly
   }
   for (const std::string& id : node.open_jobs) {
     Part& part = state.jobs.at(id).parts.at(node.name());
+    AllowForKillTimeout(set, part);
     const bool overdue = silent || MissedDeadline(state, set, node, part);
     if (overdue && !part.overdue) newly_overdue[id].push_back(node.name());
     part.overdue = overdue;
   }
-
-  if (TroubleOf(state, node) == Trouble::kNone) {
-    node.trouble_since.reset();
-  } else if (!node.trouble_since) {
-    node.trouble_since = state.now();
-    node.power.answered = node.power.seen_on = false;
-    LookSoon(state, node);
-  }
+  NoteTrouble(state, node);
 }
 
 // The node's trouble has outlasted the fence delay, and the provider has had its say.
@@ -57,6 +75,13 @@ bool IsRipe(const State& state, const NodeSet& set, const Node& node) {
   return node.trouble_since && node.power.answered && !node.record.relaunched() &&
          node.record.power() != v1::Node::STOPPING &&
          state.now() - *node.trouble_since >= FromProto(set.policy().fence_delay());
+}
+
+// A node that the provider has not called on since it failed may just have been preempted.
+bool TakesSetAlong(const State& state, const NodeSet& set, const Node& node) {
+  return FencesWholeSet(set.policy()) && node.failed_since &&
+         node.power.seen_on_time >= node.failed_since &&
+         state.now() - *node.failed_since >= FromProto(set.policy().fence_delay());
 }
 
 // Counts the set against the head's limit. A run of fences across sets more likely means that the
@@ -82,10 +107,7 @@ void DecideFences(State& state, NodeSet& set) {
     const Node& node = state.nodes.at(name);
     if (!IsRipe(state, set, node)) continue;
     failed.push_back(name);
-    // A node that the provider cannot describe may just have been preempted.
-    if (node.power.seen_on && TroubleOf(state, node) == Trouble::kFailed) {
-      whole_set = FencesWholeSet(set.policy());
-    }
+    whole_set = whole_set || TakesSetAlong(state, set, node);
   }
   std::vector<std::string> targets = failed;
   if (whole_set) targets.assign(set.nodes.begin(), set.nodes.end());

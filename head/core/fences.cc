@@ -51,7 +51,7 @@ void StartFences(State& state, NodeSet& set, const std::vector<std::string>& nod
 void DropFence(State& state, Node& node, const std::string& why) {
   node.record.clear_fence();
   node.power.request_error.clear();
-  node.trouble_since.reset();  // Any new fence has to wait out a delay of its own.
+  node.ForgetTrouble();  // Any new fence has to wait out a delay of its own.
   Save(state, node);
   AddEvent(state, {.kind = v1::Event::FENCE_DROPPED,
                    .node_set = node.record.node_set(),

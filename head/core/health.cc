@@ -88,7 +88,8 @@ SetOutlook OutlookOf(const State& state, const NodeSet& set) {
     const Node& node = state.nodes.at(name);
     if (node.record.has_fence()) outlook.fencing = true;
     if (FencesWholeSet(set.policy()) && IsCandidate(set, node) &&
-        TroubleOf(state, node) == Trouble::kFailed) {
+        TroubleOf(state, node) == Trouble::kFailed &&
+        (node.failed_since || !node.record.has_fence())) {
       outlook.doomed = true;
     }
   }

@@ -58,6 +58,12 @@ void UpdateRecord(State& state, NodeSet& set, Node& node, const wire::Hello& hel
       DropFence(state, node, "the node has booted again");
     // What is under way, and what the provider has said, is about the boot before.
     node.power = {.call_time = node.power.call_time, .check_error = node.power.check_error};
+    // Whatever has outlasted the reboot, such as a container, goes through a whole new ladder.
+    for (const std::string& id : node.open_jobs) {
+      Job& job = state.jobs.at(id);
+      Part& part = job.parts.at(node.name());
+      if (part.ladder_deadline) TimeLadderFromNow(state, job, part);
+    }
   }
   if (before.address() != hello.address()) ++set.roster_version;
   *node.record.mutable_incarnation() = hello.incarnation();

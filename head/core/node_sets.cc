@@ -160,7 +160,7 @@ void SetMembers(State& state, NodeSet& set, const Members& members, bool other_p
     node.record.set_provider_doubted(false);
     node.record.set_relaunched(false);
     node.power = {.call_time = node.power.call_time};
-    node.trouble_since.reset();
+    node.ForgetTrouble();
     Save(state, node);
   }
   ++set.roster_version;

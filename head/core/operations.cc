@@ -42,6 +42,7 @@ absl::StatusOr<NodeSet*> HoldNodeSet(State& state, const std::string& actor,
   *set->record.mutable_hold_start_time() = ToProto(state.wall);
   *set->record.mutable_hold() = request.duration();
   set->hold_end = state.boot + hold;
+  set->latest_hold_end = {};
   set->patient_until = state.now() + hold;
   AnnounceTerms(state, *set);
   AddEvent(state, {.kind = v1::Event::NODE_SET_HELD,

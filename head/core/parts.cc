@@ -44,7 +44,7 @@ void ChangePart(State& state, Job& job, Part& part, Change change) {
     part.overdue = false;
     Node& node = state.nodes.at(part.node());
     node.open_jobs.erase(job.id());
-    if (node.open_jobs.empty()) node.trouble_since.reset();
+    if (node.open_jobs.empty()) node.ForgetTrouble();
   }
   // A ladder in progress is not worth a write: the agent reports it again to the next head.
   if (stored.outcome() != v1::Part::PENDING || stored.has_lost() ||
@@ -125,9 +125,7 @@ void ApplyReport(State& state, Job& job, Part& part, const wire::PartReport& rep
   }
 
   if (report.has_cancel() && part.stop_time && !part.ladder_deadline) {
-    const v1::FallbackPolicy& policy = state.sets.at(job.record.job().node_set()).policy();
-    part.ladder_deadline = state.now() + FromProto(CancelFor(job, part)->policy().grace()) +
-                           FromProto(policy.kill_timeout()) + FromProto(policy.ack_timeout());
+    TimeLadderFromNow(state, job, part);
     part.overdue = false;
   }
 }
@@ -227,6 +225,13 @@ bool StopJob(State& state, Job& job, const v1::Cause& cause, const v1::StopPolic
   for (auto& [node, part] : job.parts) OrderStop(state, job, part);
   if (state.unjoined_since.erase(job.id()) > 0) Review(state, job);  // No report will come.
   return true;
+}
+
+void TimeLadderFromNow(const State& state, const Job& job, Part& part) {
+  const v1::FallbackPolicy& policy = state.sets.at(job.record.job().node_set()).policy();
+  part.kill_timeout = FromProto(policy.kill_timeout());
+  part.ladder_deadline = state.now() + FromProto(CancelFor(job, part)->policy().grace()) +
+                         part.kill_timeout + FromProto(policy.ack_timeout());
 }
 
 void LoseNode(State& state, Node& node, const v1::Cause& cause) {

@@ -23,6 +23,9 @@ Part& AddPart(State& state, Job& job, const std::string& node,
 // Returns whether anything changed.
 bool StopJob(State& state, Job& job, const v1::Cause& cause, const v1::StopPolicy& overrides);
 
+// Sets the deadline of a part that has a cancel, as if its agent had just begun the ladder.
+void TimeLadderFromNow(const State& state, const Job& job, Part& part);
+
 // Stops every job on the node, or only its part there if the job goes on without lost nodes.
 void LoseNode(State& state, Node& node, const v1::Cause& cause);
 

@@ -196,9 +196,7 @@ void OnInstance(State& state, NodeSet& set, Node& node, const power::Instance& i
   const bool same_launch = instance.launch_id.empty() || instance.launch_id == node.power.launch_id;
   SetPower(state, node, instance.power);
   if (instance.power == v1::Node::ON) {
-    // An answer that set out before the trouble began says nothing about the trouble.
-    if (node.trouble_since && asked_at >= *node.trouble_since && same_launch)
-      node.power.seen_on = true;
+    if (same_launch) node.power.seen_on_time = asked_at;
     if (node.record.provider_doubted()) {
       node.record.set_provider_doubted(false);
       Save(state, node);

@@ -82,12 +82,8 @@ absl::Status LoadSetsAndNodes(State& state, const Records& records) {
   RETURN_IF_ERROR(ForEachRecord<wire::NodeSetRecord>(records, "set/", [&](const auto& record) {
     NodeSet& set = state.sets[record.name()];
     set.record = record;
-    // Clamped, so that a wall clock that has jumped cannot lengthen the hold.
-    const absl::Duration hold = FromProto(record.hold());
-    const absl::Duration used = state.wall - FromProto(record.hold_start_time());
-    const absl::Duration left = std::clamp(hold - used, absl::ZeroDuration(), hold);
-    set.hold_end = state.boot + left;
-    set.patient_until = state.now() + left;
+    set.latest_hold_end = state.boot + FromProto(record.hold());
+    ResumeHold(state, set);
     return true;
   }));
   return ForEachRecord<wire::NodeRecord>(records, "node/", [&](const auto& record) {
@@ -187,6 +183,18 @@ absl::Status Load(State& state, const Records& records, const std::string& new_s
   RETURN_IF_ERROR(LoadJobs(state, records));
   RETURN_IF_ERROR(LoadAccess(state, records));
   return LoadEvents(state, records);
+}
+
+bool ResumeHold(State& state, NodeSet& set) {
+  const absl::Duration used = state.wall - FromProto(set.record.hold_start_time());
+  const BootTime end =
+      std::min(state.boot + FromProto(set.record.hold()) - used, set.latest_hold_end);
+  // The two clocks are not read at the same moment, so a small difference is no step.
+  const bool held = set.hold_end > state.boot;
+  if (end <= (held ? set.hold_end + absl::Seconds(1) : state.boot)) return false;
+  set.hold_end = end;
+  set.patient_until = state.now() + (end - state.boot);
+  return true;
 }
 
 absl::Status MarkAsBackup(Records& records) {

@@ -10,6 +10,11 @@ namespace allstop::head {
 // Fills an empty state from the store's records. An empty store gets `new_store_id`.
 absl::Status Load(State& state, const Records& records, const std::string& new_store_id);
 
+// Only the wall clock tells how much of a stored hold was used up before the head's start, and it
+// is most often wrong just after a boot. So this is repeated at each tick, and lengthens the hold
+// if the clock has been set back. Returns whether it has.
+bool ResumeHold(State& state, NodeSet& set);
+
 // What has happened since a backup is unknown to a head that starts from it, which may take a node
 // that has long left for one that has failed. So it powers nothing off until an admin has looked.
 absl::Status MarkAsBackup(Records& records);

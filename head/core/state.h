@@ -54,6 +54,8 @@ struct Part {
   std::optional<AwakeTime> stop_time;
   // When the ladder has to have ended. Set by the agent's acknowledgement.
   std::optional<AwakeTime> ladder_deadline;
+  // The kill timeout that the deadline allows for.
+  absl::Duration kill_timeout;
   // The agent has missed a deadline.
   bool overdue = false;
 };
@@ -89,9 +91,10 @@ struct PowerWatch {
   absl::Duration backoff;
   // A node that has just dropped its stream is looked at for a while, even if it is idle.
   AwakeTime curious_until;
-  // What the provider has said since the node's trouble began.
+  // Whether the provider has answered since the node's trouble began.
   bool answered = false;
-  bool seen_on = false;
+  // When it was last asked and called the node on, in the launch below.
+  std::optional<AwakeTime> seen_on_time;
   // The launch in which the agent was last heard, as far as is known.
   std::string launch_id;
   bool still_billed = false;
@@ -115,6 +118,7 @@ struct HeldConfirmation {
 
 struct Node {
   const std::string& name() const { return record.name(); }
+  void ForgetTrouble() { trouble_since = failed_since = std::nullopt; }
 
   wire::NodeRecord record;
   LinkId link = 0;
@@ -139,6 +143,9 @@ struct Node {
   AwakeTime next_attestation;
   // Since when a part here has been overdue or stuck.
   std::optional<AwakeTime> trouble_since;
+  // Since when the trouble has been of the kind that takes other nodes along. What begins after the
+  // node's own fence is not: an agent falls silent as it is powered off.
+  std::optional<AwakeTime> failed_since;
   PowerWatch power;
   // Nobody waits for these, so they go with a renewal and stay out of a cancel's way.
   std::vector<HeldConfirmation> releases;
@@ -156,6 +163,8 @@ struct NodeSet {
   // Nodes are told of a hold in real time. The head's own patience leaves out its pauses.
   BootTime hold_end;
   AwakeTime patient_until;
+  // For a hold from before the head's start: when it would end had none of it been used up.
+  BootTime latest_hold_end;
   bool fence_blocked = false;
   bool check_under_way = false;
   AwakeTime next_check;

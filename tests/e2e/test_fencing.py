@@ -8,6 +8,7 @@ from clouds.ec2 import Ec2, Moto
 from clouds.gcloud import Gcloud
 from clouds.metadata import Metadata
 from clouds.probe import need, toml_table
+from gpus import GIB, UNKNOWN_ERROR, start
 from harness import BIN, outcomes, pause, resume, stays, until
 
 QUICK = ["--ack-timeout", "1s", "--fence-delay", "200ms"]
@@ -180,6 +181,27 @@ def test_a_request_that_was_taken_is_no_evidence(up):
     assert cluster.cancel("job", "--timeout", "1s", code=4)["parts"][0]["fencePending"]
     assert devices.all_held()
     assert "being fenced" in cluster("run", "--nodes", "node1", "--", "true", code=125).stderr
+
+
+@pytest.mark.parametrize("why", ["a failed check", "an admin"])
+def test_a_node_that_is_fenced_alone_takes_no_other_along_as_it_shuts_down(up, driver, why):
+    cluster = up(2)
+    lab = Lab(cluster, "--fallback", "stop")
+    cluster("set", "update", "local", "--ack-timeout", "3s", "--kill-timeout", "300ms")
+    lab.fail("off", "garbage")  # The provider takes the request, and the node is still on.
+    other = cluster.start("other", "plain", nodes=["node2"])
+    if why == "an admin":
+        cluster.start("job", nodes=["node1"], grace="10m")
+        cluster("set", "fence", "local", "--nodes", "node1", "-y", "--timeout", "100ms", code=4)
+    else:
+        start(cluster, driver, "job", (0, "compute", GIB))
+        driver.fail("Init", UNKNOWN_ERROR)
+        cluster("cancel", "job", "--detach")
+        until(lambda: lab.count("stop node1"))
+    cluster.kill("node1")
+    until(lambda: cluster.events("PART_UNREACHABLE"))
+    stays(lambda: other.all_held() and len(cluster.events("FENCE_STARTED")) == 1, 2)
+    assert not cluster.node("node2")["fencePending"]
 
 
 def test_one_bad_instance_does_not_shield_the_others(up):

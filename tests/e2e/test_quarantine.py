@@ -1,7 +1,7 @@
 """One user's doubts stay that user's: they close no node, and show nobody else a secret."""
 
 import pytest
-from harness import allstop, outcomes, stays, until
+from harness import allstop, outcomes, pause, resume, stays, until
 
 FAST = {"kill_timeout": "300ms", "fence_delay": "100ms"}
 
@@ -42,6 +42,32 @@ def test_a_harmless_stuck_part_does_not_shorten_the_lease(up):
     cluster.kill("node1")
     stays(other.all_held, 3)
     assert not cluster.events("FENCE_STARTED")
+
+
+SLOWER = {"fallback": "stop", "kill_timeout": "2s", "ack_timeout": "2s", "fence_delay": "100ms"}
+
+
+def test_a_harmless_stuck_part_fences_nothing_when_its_node_reboots(up):
+    cluster = up(2, **SLOWER)
+    cluster.start("job", nodes=["node1"], check_hook="exit 2")
+    other = cluster.start("other", "plain", nodes=["node2"])
+    cluster("cancel", "job", code=4)
+    stays(other.all_held, 2.5)  # Past the deadline of the first ladder.
+    pause(head := cluster.pid("head"))  # Or it would see the node off, which ends the part.
+    cluster.local("preempt", "node1")
+    cluster.restart("node1")
+    resume(head)
+    until(lambda: len(cluster.events("PART_STUCK")) == 2 or not other.all_held())
+    assert other.all_held() and not cluster.events("FENCE_STARTED")
+
+
+def test_a_kill_timeout_that_is_raised_during_a_cancel_fences_nothing(up):
+    cluster = up(1, **SLOWER)
+    devices = cluster.start("job", check_hook="exit 2")
+    cluster("cancel", "job", "--detach")
+    devices.wait_free()
+    cluster("set", "update", "local", "--kill-timeout", "10m")
+    stays(lambda: not cluster.events("PART_UNREACHABLE"), 5)
 
 
 def test_a_stranger_on_a_claimed_device_closes_no_node(up, tmp_path, opener):

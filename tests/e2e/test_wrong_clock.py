@@ -169,6 +169,21 @@ def test_receipts_last_their_retention_whichever_way_the_clock_jumps(up, clock):
     until(lambda: not any(kept("second")))
 
 
+def test_a_hold_outlasts_a_head_that_starts_with_its_clock_ahead(up, clock):
+    cluster = up(2, fallback="terminate", lease=4, fence_delay=0)
+    devices = cluster.start("job", "plain")
+    cluster("set", "hold", "local", "--for", "10m")
+    cluster.kill("head", "node2")
+    clock.shift(31)
+    with clock.used():
+        cluster.restart("head")
+    clock.put_right()
+    stays(devices.all_held, 6)
+    cluster.kill("head")  # node1 has been told of the hold again.
+    stays(devices.all_held, 6)
+    assert cluster.power() == ["on"] * 2
+
+
 def test_a_jump_of_the_clock_does_not_lift_the_limit_on_fences(up, clock):
     cluster = up(2)
     with clock.used():
