@@ -104,6 +104,7 @@ def test_every_process_gets_the_signal_with_few_descriptors(confined_root, tmp_p
     assert "killTime" not in receipt
 
 
+@pytest.mark.alone
 def test_a_fork_storm_without_a_cgroup_does_not_outlast_the_kill(user):
     storm = shutil.copy(STUBBORN.with_name("fork_storm"), user.home)
     device = Device(user.home / "device")

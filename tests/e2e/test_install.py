@@ -43,9 +43,7 @@ def jobs_processes(machine):
     return [path for path in paths if path.exists() and path.readlink() == own]
 
 
-@pytest.mark.parametrize(
-    "source", ["this build", pytest.param("a clone", marks=pytest.mark.builds)]
-)
+@pytest.mark.parametrize("source", ["this build", pytest.param("a clone", marks=pytest.mark.alone)])
 def test_the_guide_makes_a_cluster_that_cancels_a_job(machines, tmp_path, source, monkeypatch):
     if source == "a clone":
         monkeypatch.setenv("REPOSITORY", ROOT.as_uri())

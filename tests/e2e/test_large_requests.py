@@ -117,6 +117,7 @@ def test_large_requests_are_not_all_read_at_once(up, pb, daemon):
         call.cancel()
 
 
+@pytest.mark.alone
 @pytest.mark.parametrize("daemon", ["head", "node1"])
 def test_long_labels_and_hooks_break_no_cancel(up, pb, daemon):
     cluster = up(2)

@@ -259,7 +259,7 @@ def test_completion_in_zsh(prefix, tmp_path):
         os.close(ours)
 
 
-@pytest.mark.builds
+@pytest.mark.alone
 def test_a_cmake_project_cancels_a_job_with_the_installed_stubs(up, prefix, tmp_path):
     source = shutil.copytree(ROOT / "tests/consumer", tmp_path / "consumer")
     build = source / "build"

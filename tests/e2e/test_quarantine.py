@@ -86,7 +86,7 @@ def test_a_mistyped_hook_is_reported_at_once_and_its_owner_can_settle_it(up):
     run = ["run", "--job", "job", "--nodes", "node1", "--detach", "--check-hook", "no-such-program"]
     owner(*run, "--", "sleep", "600", cwd="/")
     until(lambda: "startTime" in cluster.job("job")["parts"][0].get("receipt", {}))
-    assert "confirm-gone" in owner("cancel", "job", "--timeout", "30s", code=4).stderr
+    assert "confirm-gone" in owner("cancel", "job", "--grace", "10m", code=4).stderr
     assert outcomes(cluster.job("job")) == {"node1": "STUCK"}
 
     confirm = ["confirm-gone", "job", "--reason", "a typo"]
