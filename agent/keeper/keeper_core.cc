@@ -15,7 +15,9 @@ KeeperCore::KeeperCore(v1::StopPolicy policy, wire::KeeperStatus status,
                        std::vector<Resource*> resources)
     : policy_(std::move(policy)), status_(std::move(status)), resources_(std::move(resources)) {
   if (status_.has_lease()) lease_.Renew(status_.lease());
-  if (status_.has_kill_at()) ladder_.Resume(FromProto(status_.kill_at()));
+  if (status_.has_kill_at()) {
+    ladder_.Resume(FromProto(status_.kill_at()), status_.receipt().has_kill_time());
+  }
   command_ended_ = status_.receipt().has_exit_code();
   if (status_.has_caller_cancel()) {
     stop_order_ = status_.caller_cancel().policy();

@@ -9,6 +9,8 @@ namespace {
 // check that failed to run.
 constexpr absl::Duration kRepeatKill = absl::Milliseconds(100);
 constexpr absl::Duration kLookAgain = absl::Seconds(1);
+// For a resumed ladder's own checks to answer, however little is left of its kill timeout.
+constexpr absl::Duration kFirstChecks = absl::Seconds(5);
 
 }  // namespace
 
@@ -16,8 +18,9 @@ void Ladder::Begin(BootTime now, absl::Duration grace) {
   kill_at_ = std::min(kill_at_, now + grace);
 }
 
-void Ladder::Resume(BootTime kill_at) {
+void Ladder::Resume(BootTime kill_at, bool killed) {
   kill_at_ = kill_at;
+  killed_before_ = killed;
   signalled_ = true;
 }
 
@@ -34,7 +37,10 @@ Ladder::Step Ladder::Next(BootTime now, Found found, absl::Duration kill_timeout
     return std::exchange(signalled_, true) ? Step::kWait : Step::kSignal;
   }
   if (now >= next_kill_) {
-    if (!killed_at_) killed_at_ = now;
+    if (!killed_at_) {
+      const BootTime earlier = std::max(kill_at_, now + kFirstChecks - kill_timeout);
+      killed_at_ = killed_before_ ? std::min(now, earlier) : now;
+    }
     next_kill_ = now + (stuck_ ? kLookAgain : kRepeatKill);
     return Step::kKill;
   }

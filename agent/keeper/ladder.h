@@ -14,8 +14,9 @@ class Ladder {
   // Starts the ladder. On one that has started, it can only bring the kill forward.
   void Begin(BootTime now, absl::Duration grace);
 
-  // Carries on a ladder whose signal has already been sent.
-  void Resume(BootTime kill_at);
+  // Carries on a ladder whose signal has already been sent. If it has `killed` too, its kill
+  // timeout runs on, since the head does not give it a new one.
+  void Resume(BootTime kill_at, bool killed);
 
   bool begun() const { return kill_at_ != kNever; }
   BootTime kill_at() const { return kill_at_; }
@@ -35,6 +36,7 @@ class Ladder {
   BootTime next_kill_ = -kNever;
   std::optional<BootTime> killed_at_;
   bool signalled_ = false;
+  bool killed_before_ = false;
   bool stuck_ = false;
   bool gone_ = false;
 };

@@ -127,6 +127,21 @@ TEST_F(KeeperCoreTest, ASuccessorSendsNoSecondSignal) {
   EXPECT_THAT(log_, ElementsAre("0 TERM", "10s KILL"));
 }
 
+TEST_F(KeeperCoreTest, ASuccessorKeepsTheKillTimeoutButHasTimeForItsFirstChecks) {
+  mortal_ = false;
+  for (const auto& [replaced_after, stuck_after] : {std::pair(40, 60), std::pair(58, 63)}) {
+    const int start = static_cast<int>(absl::ToInt64Seconds(now_));
+    core_ = KeeperCore(DefaultStopPolicy(), {}, {this});
+    Stop("TERM", 0);
+    RunUntil(start + replaced_after);
+    core_ = KeeperCore(DefaultStopPolicy(), core_.status(), {this});
+    RunUntil(start + stuck_after - 1);
+    EXPECT_EQ(outcome(), v1::Part::PENDING);
+    RunUntil(start + stuck_after + 1);
+    EXPECT_EQ(outcome(), v1::Part::STUCK);
+  }
+}
+
 TEST_F(KeeperCoreTest, AnOlderLeaseDoesNotReplaceANewerOne) {
   Lease(10, 79);
   Lease(0, 69);
