@@ -105,7 +105,7 @@ void DecideFences(State& state, NodeSet& set) {
   bool whole_set = false;
   for (const std::string& name : set.nodes) {
     const Node& node = state.nodes.at(name);
-    if (!IsRipe(state, set, node)) continue;
+    if (!IsRipe(state, set, node) || IsSparedForHead(state, set, node)) continue;
     failed.push_back(name);
     whole_set = whole_set || TakesSetAlong(state, set, node);
   }

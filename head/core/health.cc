@@ -81,6 +81,35 @@ Trouble TroubleOf(const State& state, const Node& node) {
   return trouble;
 }
 
+const Node* FindDependantOfHead(const State& state, const NodeSet& set,
+                                const std::vector<std::string>& going) {
+  const std::set<std::string> off(going.begin(), going.end());
+  if (!off.contains(state.settings.own_node)) return nullptr;
+  // Under this policy every node powers itself off if any job is still open when the head goes.
+  const bool all_or_none = FencesWholeSet(set.policy());
+  const bool head_in_trouble =
+      TroubleOf(state, state.nodes.at(state.settings.own_node)) != Trouble::kNone;
+  const auto needs_head = [&](const std::string& id) {
+    const Job& job = state.jobs.at(id);
+    return all_or_none || job.spec().on_node_lost() == v1::JobSpec::CONTINUE ||
+           std::ranges::none_of(going, [&](const auto& name) { return job.parts.contains(name); });
+  };
+  for (const std::string& name : set.nodes) {
+    const Node& node = state.nodes.at(name);
+    if (off.contains(name) || node.record.has_fence() || power::IsOff(node.record.power()))
+      continue;
+    if ((all_or_none && head_in_trouble) || std::ranges::any_of(node.open_jobs, needs_head)) {
+      return &node;
+    }
+  }
+  return nullptr;
+}
+
+bool IsSparedForHead(const State& state, const NodeSet& set, const Node& node) {
+  return node.name() == state.settings.own_node && TroubleOf(state, node) == Trouble::kUnchecked &&
+         FindDependantOfHead(state, set, {node.name()}) != nullptr;
+}
+
 SetOutlook OutlookOf(const State& state, const NodeSet& set) {
   SetOutlook outlook;
   if (set.record.provider().empty()) return outlook;
@@ -100,7 +129,8 @@ bool IsFencePending(const State& state, const Node& node, const SetOutlook& outl
   if (node.record.has_fence()) return true;
   const NodeSet* set = SetOf(state, node);
   if (set == nullptr || power::IsOff(node.record.power())) return false;
-  return outlook.doomed || (IsCandidate(*set, node) && TroubleOf(state, node) != Trouble::kNone);
+  return outlook.doomed || (IsCandidate(*set, node) && TroubleOf(state, node) != Trouble::kNone &&
+                            !IsSparedForHead(state, *set, node));
 }
 
 bool IsReusable(const State& state, const Node& node, const SetOutlook& outlook) {

@@ -32,6 +32,14 @@ enum class Trouble {
 // What a power-off would not end is no trouble.
 Trouble TroubleOf(const State& state, const Node& node);
 
+// A node that would lose a job or power itself off for want of a head, if only the nodes in `going`
+// were powered off. Null if there is none, or if the head does not run on one of them.
+const Node* FindDependantOfHead(const State& state, const NodeSet& set,
+                                const std::vector<std::string>& going);
+
+// The node's trouble calls for fencing it alone, but the head would go with it, and so others too.
+bool IsSparedForHead(const State& state, const NodeSet& set, const Node& node);
+
 // What is going on in a set as a whole. It takes a look at every node, so ask once.
 struct SetOutlook {
   // A node has a fence.

@@ -77,6 +77,11 @@ absl::StatusOr<Fenced> FenceNodeSet(State& state, const std::string& actor,
     return Refused("the head runs on ", own, ", and the set ", name,
                    " needs it for an unfinished job");
   }
+  if (const Node* dependant = FindDependantOfHead(state, *set, fenced.nodes)) {
+    return Refused(
+        "the head runs on ", own, ", and ", dependant->name(),
+        " needs it while the set has unfinished jobs; cancel those, or fence that node too");
+  }
   // A node that was last seen off may have been started since, so it is looked at again.
   std::vector<std::string> targets = fenced.nodes;
   std::erase_if(targets, [&](const std::string& name) {

@@ -187,7 +187,7 @@ def test_a_request_that_was_taken_is_no_evidence(up):
 def test_a_node_that_is_fenced_alone_takes_no_other_along_as_it_shuts_down(up, driver, why):
     cluster = up(2)
     lab = Lab(cluster, "--fallback", "stop")
-    cluster("set", "update", "local", "--ack-timeout", "3s", "--kill-timeout", "300ms")
+    cluster("set", "update", "local", "--ack-timeout", "3s", "--kill-timeout", "2s")
     lab.fail("off", "garbage")  # The provider takes the request, and the node is still on.
     other = cluster.start("other", "plain", nodes=["node2"])
     if why == "an admin":
@@ -202,6 +202,19 @@ def test_a_node_that_is_fenced_alone_takes_no_other_along_as_it_shuts_down(up, d
     until(lambda: cluster.events("PART_UNREACHABLE"))
     stays(lambda: other.all_held() and len(cluster.events("FENCE_STARTED")) == 1, 2)
     assert not cluster.node("node2")["fencePending"]
+
+
+@pytest.mark.parametrize("scope", ["node-set", "failed-nodes"])
+def test_the_heads_node_is_not_fenced_alone_while_others_need_the_head(up, driver, scope):
+    cluster = up(2, head_on="node1", fallback="stop", scope=scope, kill_timeout=2, fence_delay=0)
+    other = cluster.start("other", "plain", nodes=["node2"])
+    fence = ["set", "fence", "local", "--nodes", "node1", "-y", "--timeout", "1s"]
+    assert "node2 needs it" in cluster(*fence, code=1).stderr
+    start(cluster, driver, "job", (0, "compute", GIB))
+    driver.fail("Init", UNKNOWN_ERROR)
+    assert not cluster.cancel("job", code=4)["parts"][0]["fencePending"]
+    assert cluster.node("node1")["quarantined"]
+    stays(lambda: other.all_held() and not cluster.events("FENCE_STARTED"), 2)
 
 
 def test_one_bad_instance_does_not_shield_the_others(up):
