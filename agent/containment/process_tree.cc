@@ -242,6 +242,14 @@ void ProcessTree::Introduce(const ProcessId& id, bool spare) {
 std::vector<pid_t> ProcessTree::Pids() {
   std::vector<pid_t> pids = Members();
   for (const ProcessId& id : Escapees(pids)) pids.push_back(id.pid);
+  if (MayHaveHiddenProcesses()) {
+    const std::set<ProcessId> not_own = NotOwn();
+    std::vector<pid_t> parents = pids;
+    parents.push_back(anchor_.pid);
+    for (const pid_t parent : parents) {
+      std::ranges::copy(HiddenChildrenOf(parent, not_own), std::back_inserter(pids));
+    }
+  }
   std::sort(pids.begin(), pids.end());
   return pids;
 }
@@ -293,8 +301,7 @@ void ProcessTree::Signal(const v1::StopPolicy& policy, v1::Receipt& receipt) {
     if (!spared.contains(leader_.pid) && SendSignal(OpenProcess(leader_), signals[0])) reached = 1;
     signals.erase(signals.begin());
   }
-  // A cgroup lists its members whatever /proc hides.
-  const bool hidden = !cgroup_ && !AnchorIsLost() && ProcHidesProcesses();
+  const bool hidden = MayHaveHiddenProcesses();
   const std::set<ProcessId> not_own = hidden ? NotOwn() : std::set<ProcessId>();
   int others = hidden ? SignalHiddenChildren(anchor_, signals, not_own) : 0;
   for (const ProcessId& id : escapees) {
@@ -480,6 +487,11 @@ void ProcessTree::KillEscapees(const std::vector<pid_t>& members) {
   if (cgroup_ && !std::exchange(swept_, true)) HandOverSharedServices(PidsOf(Escapees(members)));
   if (!AnchorIsLost()) return KillDescendants(anchor_, NotOwn());
   for (const ProcessId& id : Escapees(members)) SendSignal(OpenProcess(id), SIGKILL);
+}
+
+// A cgroup lists its members whatever /proc hides.
+bool ProcessTree::MayHaveHiddenProcesses() const {
+  return !cgroup_ && !AnchorIsLost() && ProcHidesProcesses();
 }
 
 bool ProcessTree::AnchorIsLost() const {

@@ -103,6 +103,7 @@ class ProcessTree : public Resource {
   std::set<pid_t> SparedAmong(const std::vector<pid_t>& pids) const;
   void KillEscapees(const std::vector<pid_t>& members);
 
+  bool MayHaveHiddenProcesses() const;
   bool AnchorIsLost() const;
   bool AnchorHasChildren() const;
   Verdict Judge();

@@ -9,6 +9,7 @@
 #include "agent/resources/process_walk.h"
 #include "agent/resources/suspects.h"
 #include "common/os/pid_counter.h"
+#include "common/os/subreapers.h"
 #include "common/os/system.h"
 
 namespace allstop::resources {
@@ -42,7 +43,11 @@ void AddAll(const std::set<int>& more, Numbers& numbers) {
   }
 }
 
+// Its process is, or was, one that /proc hides.
+bool WasHidden(const Entry& entry) { return entry.pid() != 0 && entry.start_ticks() == 0; }
+
 bool IsAlive(const Entry& entry) {
+  if (WasHidden(entry)) return IsHidden(entry.pid());
   return entry.pid() != 0 &&
          LiveProcess(entry.pid()) == ProcessId{entry.pid(), entry.start_ticks()};
 }
@@ -188,6 +193,7 @@ class GpuCheck {
         entry.set_mps_client(user.mps_client);
         const GpuFiles::Look* look = files_.Behind(user.pid);
         if (look == nullptr) {
+          if (IsHidden(user.pid)) entry.set_pid(user.pid);
           entry.set_foreign(files_.Of(user.pid) != nullptr && InPidNamespace());
           continue;
         }
@@ -238,7 +244,7 @@ class GpuCheck {
 
   // Whether the line's process was born before the part. Unset if there is no telling.
   std::optional<bool> IsOlderThanPart(const Entry& entry) const {
-    if (entry.pid() != 0) {
+    if (entry.pid() != 0 && !WasHidden(entry)) {
       return start_ticks_ == 0 ? std::nullopt : std::optional(entry.start_ticks() < start_ticks_);
     }
     const std::optional<bool> since = WasHandedOutSince(entry.listed_pid(), Origin());
@@ -273,9 +279,10 @@ class GpuCheck {
       entry.set_surveyed(!watch_.looked());
       if (const std::optional<bool> older = IsOlderThanPart(entry)) entry.set_older(*older);
       // In a PID namespace a dead pid's number is no proof by itself. See IsAStrangersLeak.
+      // A hidden process may be the part's without being among its pids.
+      const bool surveying = request_.rung() == wire::HelperRequest::SURVEY;
       entry.set_accounted_for(entry.pid() == 0 ? entry.older() && !InPidNamespace()
-                                               : entry.older() || request_.rung() ==
-                                                                      wire::HelperRequest::SURVEY);
+                                               : entry.older() || (surveying && !WasHidden(entry)));
       *entries.Add() = entry;
     }
     for (Entry& entry : entries) {

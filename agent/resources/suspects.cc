@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cerrno>
 #include <csignal>
 
 #include "absl/strings/ascii.h"
@@ -85,10 +84,9 @@ absl::StatusOr<std::vector<pid_t>> Suspects::Hidden() const {
   ASSIGN_OR_RETURN(auto all, CgroupsOfAllProcesses());
   const std::string own_groups = all[getpid()];
   for (const auto& [pid, groups] : all) {
-    if (IdOf(pid)) continue;
+    if (!IsHidden(pid)) continue;
     // Signal 0 is never sent. It only asks whether the process is this account's.
     const bool same_account = kill(pid, 0) == 0;
-    if (!same_account && errno == ESRCH) continue;
     if (own_.contains(pid) || (!IsAnotherSchedulers(groups, own_groups) &&
                                (same_account || IsFromAnOpenEngine(groups, own_groups)))) {
       hidden.push_back(pid);

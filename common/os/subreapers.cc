@@ -153,12 +153,23 @@ std::set<ProcessId> StopDescendants(const ProcessId& subreaper, const std::set<P
 
 bool ProcHidesProcesses() { return !IdOf(1); }
 
+bool IsHidden(pid_t pid) {
+  // Signal 0 is never sent. It only asks whether the process exists.
+  return !IdOf(pid) && ProcHidesProcesses() && (kill(pid, 0) == 0 || errno != ESRCH);
+}
+
+std::vector<pid_t> HiddenChildrenOf(pid_t parent, const std::set<ProcessId>& except) {
+  std::vector<pid_t> children = ProcHidesProcesses() ? ChildrenOf(parent) : std::vector<pid_t>();
+  std::erase_if(children, [&](pid_t pid) {
+    return !IsHidden(pid) || std::ranges::count(except, pid, &ProcessId::pid) > 0;
+  });
+  return children;
+}
+
 int SignalHiddenChildren(const ProcessId& parent, const std::vector<int>& signals,
                          const std::set<ProcessId>& except) {
-  if (!ProcHidesProcesses()) return 0;
   int reached = 0;
-  for (const pid_t pid : ChildrenOf(parent.pid)) {
-    if (IdOf(pid) || std::ranges::count(except, pid, &ProcessId::pid) > 0) continue;
+  for (const pid_t pid : HiddenChildrenOf(parent.pid, except)) {
     // Open first and list afterwards, so that the listing is about the very process that is opened.
     const Fd pidfd = OpenPidfd(pid).value_or(Fd());
     if (std::ranges::count(ChildrenOf(parent.pid), pid) == 0 || IdOf(parent.pid) != parent)

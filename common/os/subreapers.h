@@ -61,8 +61,13 @@ std::set<ProcessId> StopDescendants(const ProcessId& subreaper, const std::set<P
 // this account's private ones, such as ssh-agent and whatever has run a set-user-ID program.
 bool ProcHidesProcesses();
 
-// Sends `signals` to those children of `parent` that /proc leaves out, and that a walk therefore
-// misses. Returns how many got them.
+// Whether there is such a process.
+bool IsHidden(pid_t pid);
+
+// A walk misses these, and all below them.
+std::vector<pid_t> HiddenChildrenOf(pid_t parent, const std::set<ProcessId>& except);
+
+// Sends them `signals`, and returns how many got them.
 int SignalHiddenChildren(const ProcessId& parent, const std::vector<int>& signals,
                          const std::set<ProcessId>& except);
 

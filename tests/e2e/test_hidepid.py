@@ -4,7 +4,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from gpus import UNKNOWN_ERROR
+from gpus import GIB, UNKNOWN_ERROR
 from harness import Device, Exec, Nobody, kill, open_to_all
 
 # Like ssh-agent, it makes itself private (PR_SET_DUMPABLE), which hides it from its own account.
@@ -43,11 +43,12 @@ def test_a_hidden_process_gets_one_signal_and_the_kill(nobody, launch):
     held = Device(nobody.home / "device")
     held.path.touch()
     command = ["sh", "-c", launch, "sh", "/usr/bin/python3", "-c", PRIVATE, held.path]
-    flags = ["--standalone", "--grace", 1, "--kill-timeout", 10]
+    flags = ["--standalone", "--grace", 2, "--kill-timeout", 10]
     run = Exec(*flags, "--", *command, user=nobody, stdout=subprocess.PIPE)
     assert run.stdout.readline() == "up\n"
     run.terminate()
-    assert run.end(run.wait())["outcome"] == "VERIFIED"
+    end = run.end(run.wait())
+    assert end["outcome"] == "VERIFIED" and end["receipt"]["killedCount"] == 1
     assert not held.held()
     assert run.stdout.read() == "TERM\n"
 
@@ -79,11 +80,24 @@ def test_a_hidden_container_of_an_open_engine_may_hold_the_device(claim, device,
         group.rmdir()
 
 
+def share(driver):
+    open_to_all(driver.dir)
+    subprocess.run(["chmod", "-R", "a+rwX", driver.dir], check=True)
+
+
+def test_another_accounts_live_process_on_a_gpu_is_a_stranger(driver, claim):
+    share(driver)
+    claimed, unclaimed = claim("0", **AS_NOBODY).start(), claim(**AS_NOBODY).start()
+    driver.stranger("neighbour", (0, "compute", GIB))
+    share(driver)
+    assert claimed() == "ALIVE" and claimed.response.check.stranger
+    assert unclaimed() == "GONE"
+
+
 def test_a_hidden_process_may_hold_a_gpu_that_the_driver_is_silent_about(driver, claim, private):
     from allstop.internal.v1.devices_pb2 import GpuWatch
 
-    open_to_all(driver.dir)
-    subprocess.run(["chmod", "-R", "a+rwX", driver.dir], check=True)
+    share(driver)
     private()
     watch = claim(**AS_NOBODY).start()
     origin = {
