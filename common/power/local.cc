@@ -29,7 +29,9 @@ class LocalProvider : public Provider {
   std::vector<absl::StatusOr<Instance>> Describe(const Ids& ids) const override {
     return ForEachAtOnce(ids, [this](const std::string& id) -> absl::StatusOr<Instance> {
       ASSIGN_OR_RETURN(const LocalMachine machine, LocalMachine::Find(directory_, id));
-      return machine.Describe();
+      ASSIGN_OR_RETURN(Instance instance, machine.Describe());
+      if (IsOff(instance.power)) RETURN_IF_ERROR(machine.CheckOffIsProof());
+      return instance;
     });
   }
 

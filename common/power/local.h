@@ -36,6 +36,9 @@ class LocalMachine {
   // means that a subreaper was killed, and that processes may have got away.
   absl::StatusOr<Instance> Describe() const;
 
+  // Fails if something outlasts this machine's power-off that would not outlast a real one's.
+  absl::Status CheckOffIsProof() const { return parts_.CheckNoContainers(); }
+
   // Gives the machine a new boot id.
   absl::Status PowerOn() const;
 

@@ -7,6 +7,7 @@
 #include "allstop/internal/v1/keeper.pb.h"
 #include "common/base/protos.h"
 #include "common/jobs/outcome.h"
+#include "common/jobs/resources.h"
 #include "common/os/files.h"
 #include "common/os/packet_socket.h"
 #include "common/os/subreapers.h"
@@ -42,6 +43,14 @@ absl::StatusOr<bool> LocalParts::Populated() const {
                                            " was killed, so processes may have got away"));
   }
   return false;
+}
+
+absl::Status LocalParts::CheckNoContainers() const {
+  ASSIGN_OR_RETURN(const std::vector<Part> parts, Unfinished());
+  const auto part = std::ranges::find_if(parts, &Part::has_containers);
+  if (part == parts.end()) return absl::OkStatus();
+  return Refused("a pretend power-off does not end the containers of the job ", part->job_id,
+                 "; run `allstop local restart`, or stop them and run `allstop node confirm-off`");
 }
 
 absl::Status LocalParts::Kill(BootTime deadline) const {
@@ -94,6 +103,9 @@ absl::StatusOr<std::vector<LocalParts::Part>> LocalParts::Unfinished() const {
     if (IsGone(status.outcome())) continue;
 
     Part& part = parts.emplace_back(Part{.job_id = id});
+    part.has_containers = std::ranges::any_of(status.receipt().resources(), [](const auto& one) {
+      return one.has_containers() && !IsOffNode(one);
+    });
     const std::string& cgroup = status.cgroup();
     if (!cgroup.empty() &&
         !(machine_cgroup_ && absl::StartsWith(cgroup, machine_cgroup_->path() + "/"))) {

@@ -24,6 +24,10 @@ class LocalParts {
   // An Unknown error if no process is known, but some may have got away.
   absl::StatusOr<bool> Populated() const;
 
+  // Fails if a part has containers. A real power-off would end them, but their engine is not on the
+  // pretend machine.
+  absl::Status CheckNoContainers() const;
+
   // Kills the parts and removes their cgroups, as far as that can be done by the deadline.
   absl::Status Kill(BootTime deadline) const;
 
@@ -39,6 +43,7 @@ class LocalParts {
     std::vector<ProcessId> roots;
     // Only its reaper can tell that the part is gone.
     bool rests_on_reaper = false;
+    bool has_containers = false;
   };
 
   absl::StatusOr<std::vector<Part>> Unfinished() const;
