@@ -320,6 +320,14 @@ bool Holdings::MayRun(const Entry& entry) const {
       helper_processes_.pending()) {
     return false;
   }
+  const auto may_be_dying = [](const Entry& other) {
+    return other.stage == Stage::kMadeByHooks &&
+           (other.run || other.last.check().result() == v1::Check::ALIVE);
+  };
+  if (entry.stage == Stage::kHooks && entry.run_rung == Request::KILL &&
+      std::ranges::any_of(entries_, may_be_dying)) {
+    return false;
+  }
   // A hook's container is left alone for as long as the hook may be using it.
   return entry.stage != Stage::kMadeByHooks || entry.look ||
          (!HelpersRun() && (entry.settled || rung_ == Request::KILL));
@@ -424,8 +432,10 @@ bool Holdings::Check(bool earlier_gone, v1::Receipt& receipt) {
     all_gone = all_gone && entry.gone;
     // One that cannot be checked does not hold up the others.
     settled = settled && (entry.gone || check.result() == v1::Check::UNKNOWN);
-    // A shim registers only what it is about to make.
-    const bool seen = entry.holding.seen() || !entry.holding.program().empty();
+    // A shim registers only what it is about to make. But each run of a hook voids the check of
+    // what hooks have made, and the wait for a hook says nothing against the node.
+    const bool awaits_hook = entry.stage == Stage::kMadeByHooks && check.result() == 0;
+    const bool seen = !awaits_hook && (entry.holding.seen() || !entry.holding.program().empty());
     const bool answered = check.result() == v1::Check::GONE || check.result() == v1::Check::ALIVE;
     if (entry.unclaimed && (entry.last.irrelevant() || (check.result() == 0 && !seen))) continue;
     check.set_never_seen(!answered && !seen);

@@ -227,6 +227,33 @@ def test_an_engine_that_does_not_answer_leaves_its_containers_unknown(up, engine
 
 
 @on(Docker)
+def test_a_pretend_power_off_is_no_proof_for_a_container(up, engine, scene):
+    cluster = up(1, ack_timeout="3s")
+    script = scene.command(DEAF, "--detach") + "; sleep 600"
+    scene.start(script, "--job", "job", env=cluster.socket("node1"), grace=0)
+    cluster.local("preempt", "node1")
+    assert outcomes(cluster.cancel("job", code=4)) == {"node1": "UNREACHABLE"}
+    assert scene.device.held() and "containers" in cluster.node("node1")["problem"]
+    cluster.restart("node1")
+    assert outcomes(cluster.ended("job")) == {"node1": "VERIFIED"}
+    assert not scene.device.held()
+
+
+@on(Docker)
+def test_a_hook_that_hangs_in_a_container_closes_no_node(up, engine, scene):
+    cluster = up(1, fallback="stop", kill_timeout="1s", fence_delay="500ms")
+    check = "test -e mended || " + scene.command(DEAF, "--rm").replace("--name=task ", "")
+    flags = ["--job", "job", "--check-hook", check, "--hook-timeout", 3]
+    scene.start("true", *flags, env=cluster.socket("node1"), grace=0)
+    until(lambda: len(scene.device.lines("ready")) == 3 or cluster.power() != ["on"])
+    assert cluster.power() == ["on"]
+    stays(lambda: not cluster.node("node1")["quarantined"], 1)
+    (scene.dir / "mended").touch()
+    assert outcomes(cluster.ended("job")) == {"node1": "VERIFIED"}
+    assert not scene.device.held()
+
+
+@on(Docker)
 def test_a_container_that_the_kernel_shows_is_alive_although_its_engine_fails(engine, nobody):
     """Its processes are root's, so only the engine could kill them."""
     (nobody.home / "docker").write_text(
