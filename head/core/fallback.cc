@@ -38,9 +38,9 @@ void AllowForKillTimeout(const NodeSet& set, Part& part) {
   *part.ladder_deadline += more;
 }
 
-void NoteTrouble(State& state, Node& node) {
+void NoteTrouble(State& state, const NodeSet& set, Node& node) {
   const Trouble trouble = TroubleOf(state, node);
-  if (trouble == Trouble::kNone) return node.ForgetTrouble();
+  if (trouble == Trouble::kNone || IsSparedForHead(state, set, node)) return node.ForgetTrouble();
   if (!node.trouble_since) {
     node.trouble_since = state.now();
     node.power.answered = false;
@@ -67,7 +67,7 @@ void CheckDeadlines(State& state, const NodeSet& set, Node& node, Overdue& newly
     if (overdue && !part.overdue) newly_overdue[id].push_back(node.name());
     part.overdue = overdue;
   }
-  NoteTrouble(state, node);
+  NoteTrouble(state, set, node);
 }
 
 // The node's trouble has outlasted the fence delay, and the provider has had its say.
@@ -105,7 +105,7 @@ void DecideFences(State& state, NodeSet& set) {
   bool whole_set = false;
   for (const std::string& name : set.nodes) {
     const Node& node = state.nodes.at(name);
-    if (!IsRipe(state, set, node) || IsSparedForHead(state, set, node)) continue;
+    if (!IsRipe(state, set, node)) continue;
     failed.push_back(name);
     whole_set = whole_set || TakesSetAlong(state, set, node);
   }

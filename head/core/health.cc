@@ -85,28 +85,25 @@ const Node* FindDependantOfHead(const State& state, const NodeSet& set,
                                 const std::vector<std::string>& going) {
   const std::set<std::string> off(going.begin(), going.end());
   if (!off.contains(state.settings.own_node)) return nullptr;
-  // Under this policy every node powers itself off if any job is still open when the head goes.
-  const bool all_or_none = FencesWholeSet(set.policy());
-  const bool head_in_trouble =
-      TroubleOf(state, state.nodes.at(state.settings.own_node)) != Trouble::kNone;
-  const auto needs_head = [&](const std::string& id) {
+  // Every node then powers itself off, unless all jobs happen to end before the head goes.
+  const bool all_power_off = FencesWholeSet(set.policy()) && set.armed();
+  const auto goes_on = [&](const std::string& id) {
     const Job& job = state.jobs.at(id);
-    return all_or_none || job.spec().on_node_lost() == v1::JobSpec::CONTINUE ||
+    return job.spec().on_node_lost() == v1::JobSpec::CONTINUE ||
            std::ranges::none_of(going, [&](const auto& name) { return job.parts.contains(name); });
   };
   for (const std::string& name : set.nodes) {
     const Node& node = state.nodes.at(name);
     if (off.contains(name) || node.record.has_fence() || power::IsOff(node.record.power()))
       continue;
-    if ((all_or_none && head_in_trouble) || std::ranges::any_of(node.open_jobs, needs_head)) {
-      return &node;
-    }
+    if (all_power_off || std::ranges::any_of(node.open_jobs, goes_on)) return &node;
   }
   return nullptr;
 }
 
 bool IsSparedForHead(const State& state, const NodeSet& set, const Node& node) {
-  return node.name() == state.settings.own_node && TroubleOf(state, node) == Trouble::kUnchecked &&
+  return node.name() == state.settings.own_node && !node.record.has_fence() &&
+         TroubleOf(state, node) == Trouble::kUnchecked &&
          FindDependantOfHead(state, set, {node.name()}) != nullptr;
 }
 

@@ -206,7 +206,7 @@ def test_a_node_that_is_fenced_alone_takes_no_other_along_as_it_shuts_down(up, d
 
 @pytest.mark.parametrize("scope", ["node-set", "failed-nodes"])
 def test_the_heads_node_is_not_fenced_alone_while_others_need_the_head(up, driver, scope):
-    cluster = up(2, head_on="node1", fallback="stop", scope=scope, kill_timeout=2, fence_delay=0)
+    cluster = up(2, head_on="node1", fallback="stop", scope=scope, kill_timeout=2, fence_delay=3)
     other = cluster.start("other", "plain", nodes=["node2"])
     fence = ["set", "fence", "local", "--nodes", "node1", "-y", "--timeout", "1s"]
     assert "node2 needs it" in cluster(*fence, code=1).stderr
@@ -214,7 +214,22 @@ def test_the_heads_node_is_not_fenced_alone_while_others_need_the_head(up, drive
     driver.fail("Init", UNKNOWN_ERROR)
     assert not cluster.cancel("job", code=4)["parts"][0]["fencePending"]
     assert cluster.node("node1")["quarantined"]
-    stays(lambda: other.all_held() and not cluster.events("FENCE_STARTED"), 2)
+    stays(lambda: other.all_held() and not cluster.events("FENCE_STARTED"), 4)
+
+    # What comes next has a fence delay of its own.
+    cluster("set", "update", "local", "--ack-timeout", "2s")
+    pause(agent := cluster.pid("node1"))
+    until(lambda: cluster.events("PART_UNREACHABLE"))
+    resume(agent)
+    assert not cluster.events("FENCE_STARTED")
+
+
+def test_an_admins_fence_of_the_heads_node_leaves_no_idle_node_armed(up):
+    cluster = up(2, head_on="node1", fallback="stop")
+    cluster.start("job", nodes=["node1"], check_hook="no-such-program")
+    cluster("cancel", "job", code=4)
+    fence = ["set", "fence", "local", "--nodes", "node1", "-y", "--timeout", "1s"]
+    assert "node2 needs it" in cluster(*fence, code=1).stderr
 
 
 def test_one_bad_instance_does_not_shield_the_others(up):
