@@ -35,9 +35,13 @@ constexpr absl::Duration kReapingTime = absl::Milliseconds(200);
 void Name(const std::vector<pid_t>& pids, bool with_wait_channel, Repeated<v1::Process>& named) {
   for (size_t i = 0; i < pids.size() && named.size() < kMostNamed; ++i) {
     const std::optional<ProcessStat> stat = ReadProcessStat(pids[i]);
-    if (!stat) continue;
+    if (!stat && !IsHidden(pids[i])) continue;
     v1::Process& process = *named.Add();
     process.set_pid(pids[i]);
+    if (!stat) {
+      process.set_name("hidden by /proc");
+      continue;
+    }
     process.set_name(Printable(stat->name));
     process.set_state(std::string(1, stat->state));
     if (with_wait_channel) process.set_wait_channel(Printable(WaitChannel(pids[i])));

@@ -83,8 +83,16 @@ absl::StatusOr<std::vector<pid_t>> Suspects::Hidden() const {
   if (!ProcHidesProcesses()) return hidden;
   ASSIGN_OR_RETURN(auto all, CgroupsOfAllProcesses());
   const std::string own_groups = all[getpid()];
+  // Those whose parent shows that they are in another job.
+  std::set<pid_t> others;
   for (const auto& [pid, groups] : all) {
-    if (!IsHidden(pid)) continue;
+    const std::string job = JobInEnvironment(pid);
+    if (job.empty() ? NameOf(pid).starts_with("allstop-") : job != job_id_) {
+      for (const pid_t child : ChildrenOf(pid)) others.insert(child);
+    }
+  }
+  for (const auto& [pid, groups] : all) {
+    if (!IsHidden(pid) || (others.contains(pid) && !own_.contains(pid))) continue;
     // Signal 0 is never sent. It only asks whether the process is this account's.
     const bool same_account = kill(pid, 0) == 0;
     if (own_.contains(pid) || (!IsAnotherSchedulers(groups, own_groups) &&
@@ -99,7 +107,9 @@ absl::Status Suspects::CheckNoneIsHidden(const std::function<bool(pid_t)>& is_ol
   ASSIGN_OR_RETURN(const std::vector<pid_t> hidden, Hidden());
   const auto suspect = std::ranges::find_if_not(hidden, is_older);
   if (suspect == hidden.end()) return absl::OkStatus();
-  return Refused("/proc hides pid ", *suspect, " from this account, and it may be the job's");
+  return Refused(
+      "/proc hides pid ", *suspect,
+      " from this account, and it may be the job's; end it if it is a login or an agent of yours");
 }
 
 std::string ContainerOf(pid_t pid) { return ContainerIn(ReadProc(pid, "cgroup")); }

@@ -48,7 +48,8 @@ def test_a_hidden_process_gets_one_signal_and_the_kill(nobody, launch):
     assert run.stdout.readline() == "up\n"
     run.terminate()
     end = run.end(run.wait())
-    assert end["outcome"] == "VERIFIED" and end["receipt"]["killedCount"] == 1
+    assert end["outcome"] == "VERIFIED"
+    assert [process["name"] for process in end["receipt"]["killed"]] == ["hidden by /proc"]
     assert not held.held()
     assert run.stdout.read() == "TERM\n"
 
@@ -62,6 +63,17 @@ def test_a_hidden_process_that_came_with_the_job_may_hold_its_device(claim, devi
     assert watch() == "UNKNOWN" and f"pid {holder} " in watch.response.check.detail
     kill(holder)
     assert watch() == "GONE"
+
+
+@pytest.mark.parametrize("launch", ['"$@"; true', '("$@" &); sleep 600'])
+def test_a_hidden_process_of_another_job_is_no_doubt(claim, device, nobody, launch):
+    watch = claim(device=device, **AS_NOBODY).start()
+    command = ["sh", "-c", launch, "sh", "/usr/bin/python3", "-c", PRIVATE, "/dev/null"]
+    other = Exec("--standalone", "--grace", 0, "--", *command, user=nobody, stdout=subprocess.PIPE)
+    assert other.stdout.readline() == "up\n"
+    assert watch() == "GONE"
+    other.terminate()
+    other.end(137)
 
 
 def test_a_hidden_container_of_an_open_engine_may_hold_the_device(claim, device, opener):
