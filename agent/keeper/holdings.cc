@@ -100,6 +100,19 @@ void Holdings::Forgo() {
   }
 }
 
+bool Holdings::EndWhatHooksLeft() {
+  for (Entry& entry : entries_) {
+    if (entry.stage == Stage::kMadeByHooks) continue;
+    entry.moot = true;
+    entry.run.reset();
+  }
+  v1::Receipt unread;
+  Kill(unread);
+  if (Check(/*earlier_gone=*/true, unread) || Concluded()) return true;
+  Dispatch();
+  return false;
+}
+
 void Holdings::NoteProcesses() {
   const BootTime now = BootNow();
   const auto watches_gpus = [](const Entry& entry) { return entry.unclaimed; };
@@ -320,11 +333,13 @@ bool Holdings::MayRun(const Entry& entry) const {
       helper_processes_.pending()) {
     return false;
   }
-  const auto may_be_dying = [](const Entry& other) {
+  // One that cannot be killed does not keep the kill hook from its first run.
+  const auto may_be_dying = [&](const Entry& other) {
+    const bool alive = other.last.check().result() == v1::Check::ALIVE;
     return other.stage == Stage::kMadeByHooks &&
-           (other.run || other.last.check().result() == v1::Check::ALIVE);
+           (other.run || (alive && entry.run_rung == Request::KILL));
   };
-  if (entry.stage == Stage::kHooks && entry.run_rung == Request::KILL &&
+  if (entry.stage == Stage::kHooks && rung_ == Request::KILL &&
       std::ranges::any_of(entries_, may_be_dying)) {
     return false;
   }
@@ -372,7 +387,12 @@ void Holdings::Start(Entry& entry, Rung rung) {
   }
   const bool contained = entry.stage <= Stage::kHooks && rung != Request::ATTACH;
   for (Entry& other : entries_) {
-    if (contained && other.stage == Stage::kMadeByHooks) other.gone = other.run_settled = false;
+    if (!contained || other.stage != Stage::kMadeByHooks) continue;
+    other.gone = other.run_settled = false;
+    // It is not looked at again before the hook ends, so it cannot be called a survivor meanwhile.
+    if (entry.stage == Stage::kHooks && other.last.check().result() == v1::Check::ALIVE) {
+      other.last.Clear();
+    }
   }
   strangers_.Add(entry.run
                      .emplace(loop_, request, TimeoutFor(holding.resource()),

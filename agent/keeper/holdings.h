@@ -31,6 +31,10 @@ class Holdings : public Resource {
   // The command has never got as far as its directory, so the resources were never the part's.
   void Forgo();
 
+  // Takes the place of the ladder once someone has vouched for the part. Nobody can have vouched
+  // for what the keeper's own repeats of a hook have started. Returns whether that is over.
+  bool EndWhatHooksLeft();
+
   // For each heartbeat. A driver may go on listing a process that has died before the ladder.
   void NoteProcesses();
 

@@ -27,6 +27,8 @@ namespace {
 constexpr absl::Duration kLaunchPatience = absl::Seconds(40);
 // How long a keeper without an agent stays with a part that is STUCK.
 constexpr absl::Duration kStandalonePatience = absl::Hours(1);
+constexpr absl::Duration kWindUpPatience = absl::Seconds(30);
+constexpr absl::Duration kWindUpInterval = absl::Milliseconds(100);
 constexpr absl::Duration kStandaloneCensus = absl::Seconds(3);
 
 wire::KeeperStatus EarlierStatus(const wire::KeeperSetup& setup) {
@@ -283,6 +285,7 @@ void Keeper::Advance() {
   ReadOrders();
   door_.guard().Tend();
   holdings_.Collect(core_.receipt());
+  if (core_.dismissed() && core_.status().outcome() != v1::Part::VERIFIED) return WindUp();
   StartWhenRecorded();
   WatchCgroup();
   const KeeperCore::Wish wish = core_.Advance(Now());
@@ -297,6 +300,14 @@ void Keeper::Advance() {
   BootTime wake_at = std::min(wish.wake_at, planning_ || launch_ ? launch_deadline_ : kNever);
   if (setup_.standalone()) wake_at = std::min(wake_at, BootNow() + kStandaloneCensus);
   timer_ = loop_.At(wake_at, [this] { answer_owed_ = answer_owed_ || setup_.standalone(); });
+}
+
+// The agent has dropped the part on someone's word.
+void Keeper::WindUp() {
+  power_.Set(std::nullopt, core_.lease());
+  give_up_at_ = std::min(give_up_at_, BootNow() + kWindUpPatience);
+  if (holdings_.EndWhatHooksLeft() || BootNow() >= give_up_at_) return Leave();
+  timer_ = loop_.After(kWindUpInterval, [] {});
 }
 
 bool Keeper::IsDone(const KeeperCore::Wish& wish, bool abandoned) {

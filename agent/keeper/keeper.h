@@ -49,6 +49,7 @@ class Keeper {
   void Advance();
   void Publish();
   bool IsDone(const KeeperCore::Wish& wish, bool abandoned);
+  void WindUp();
   void Leave();
 
   EventLoop& loop_;

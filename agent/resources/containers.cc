@@ -23,6 +23,7 @@ using Record = wire::ContainersMemory::Container;
 
 // Anything shorter is more likely the name of a container that is yet to come, such as "db".
 constexpr size_t kShortestPrefix = 4;
+constexpr absl::Duration kRemovalPatience = absl::Seconds(10);
 
 bool Send(const ProcessId& process, int signal) { return SendSignal(OpenProcess(process), signal); }
 
@@ -55,8 +56,9 @@ class ContainerDriver {
     }
     // This much works even if the engine hangs.
     if (killing_) KillProcesses(/*all=*/true);
+    const absl::Status judged = Judge(containers);
     response_.set_memory(memory_.SerializeAsString());
-    RETURN_IF_ERROR(Judge(containers));
+    RETURN_IF_ERROR(judged);
     if (request_.settled() && response_.check().result() == v1::Check::GONE) owners_.Withdraw();
     return absl::OkStatus();
   }
@@ -353,6 +355,16 @@ class ContainerDriver {
     survivor.set_resource(engine_name_ + ":" + RecordOf(id).name());
   }
 
+  // Such a container can never run again. It is waited for only because a retry may want its name,
+  // and a large one takes minutes.
+  bool IsSlowToRemove(const Container& container) {
+    Record& record = RecordOf(container.id);
+    const int64_t now = absl::ToInt64Milliseconds(BootNow());
+    if (record.removing_since() == 0 || record.removing_since() > now)
+      record.set_removing_since(now);
+    return absl::Milliseconds(now - record.removing_since()) >= kRemovalPatience;
+  }
+
   absl::Status Judge(const absl::StatusOr<std::vector<Container>>& containers) {
     std::map<std::string, std::string> alive;
     for (const auto& [id, processes] : Processes()) {
@@ -375,6 +387,7 @@ class ContainerDriver {
     for (const Container& container : containers.value_or(std::vector<Container>())) {
       // Podman applies the policy to a "stopped" container as it cleans up.
       if (container.Ended() || (container.status == "stopped" && !container.HasPolicy())) continue;
+      if (container.status == "removing" && IsSlowToRemove(container)) continue;
       if (!alive.contains(container.id)) {
         v1::Process process;
         process.set_name(container.name);

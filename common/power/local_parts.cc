@@ -103,9 +103,11 @@ absl::StatusOr<std::vector<LocalParts::Part>> LocalParts::Unfinished() const {
     if (IsGone(status.outcome())) continue;
 
     Part& part = parts.emplace_back(Part{.job_id = id});
-    part.has_containers = std::ranges::any_of(status.receipt().resources(), [](const auto& one) {
-      return one.has_containers() && !IsOffNode(one);
-    });
+    // A keeper whose part has been attested leaves its status as it is, but removes this file.
+    part.has_containers = Exists(HoldingsPath(absl::StrCat(home, "/", id))) &&
+                          std::ranges::any_of(status.receipt().resources(), [](const auto& one) {
+                            return one.has_containers() && !IsOffNode(one);
+                          });
     const std::string& cgroup = status.cgroup();
     if (!cgroup.empty() &&
         !(machine_cgroup_ && absl::StartsWith(cgroup, machine_cgroup_->path() + "/"))) {

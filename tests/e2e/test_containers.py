@@ -240,6 +240,58 @@ def test_a_pretend_power_off_is_no_proof_for_a_container(up, engine, scene):
 
 
 @on(Docker)
+def test_an_attested_container_does_not_keep_a_pretend_node_from_being_fenced(up, engine, scene):
+    cluster = up(1)
+    script = scene.command(DEAF, "--detach") + "; sleep 600"
+    flags = ["--job", "first", "--check-hook", "no-such-program"]
+    scene.start(script, *flags, env=cluster.socket("node1"), grace=0)
+    cluster.cancel("first", code=4)
+    cluster("confirm-gone", "first", "--reason", "a typo")
+    until(lambda: cluster.keepers("node1") == [])
+    cluster.start("second")
+    cluster.local("preempt", "node1")
+    assert outcomes(cluster.ended("second")) == {"node1": "FENCED"}
+
+
+@on(Docker)
+def test_a_container_that_is_slow_to_be_removed_is_no_survivor(engine, scene):
+    (scene.dir / "docker").write_text(
+        '#!/bin/bash\nset -o pipefail\n/usr/bin/docker "$@" | sed s/exited/removing/\n'
+    )
+    (scene.dir / "docker").chmod(0o755)
+    script = scene.command(DEAF, "--detach") + "; sleep 600"
+    run = scene.start(script, "--kill-timeout", 30, env={"PATH": f"{scene.dir}:/usr/bin"}, grace=0)
+    run.terminate()
+    assert run.end(137)["outcome"] == "VERIFIED"
+    assert not scene.device.held()
+
+
+@on(Docker)
+def test_a_hooks_container_is_no_survivor_while_the_hook_keeps_it_from_the_kill(up, engine, scene):
+    cluster = up(1, fallback="stop", kill_timeout="1s", fence_delay="500ms")
+    detached = scene.command(DEAF, "--rm", "--detach")
+    hooks = ["--stop-hook", detached, "--kill-hook", "until [ -e go ]; do sleep 0.1; done"]
+    hooks += ["--check-hook", "test -e go || exit 2"]
+    scene.start("true", "--job", "job", *hooks, env=cluster.socket("node1"), grace=4)
+    until(lambda: cluster.events("PART_STUCK"))
+    stays(lambda: not cluster.events("FENCE_STARTED"), 2)
+    (scene.dir / "go").touch()
+    assert outcomes(cluster.ended("job")) == {"node1": "VERIFIED"}
+    assert not scene.device.held()
+
+
+@on(Docker)
+def test_confirm_gone_leaves_no_container_of_a_hook_behind(up, engine, scene):
+    cluster = up(1, kill_timeout="1s")
+    flags = ["--job", "job", "--check-hook", scene.command(DEAF, "--rm"), "--hook-timeout", "10m"]
+    scene.start("true", *flags, env=cluster.socket("node1"), grace=0)
+    until(lambda: cluster.events("PART_STUCK"))
+    cluster("confirm-gone", "job", "--reason", "the service is down")
+    until(lambda: cluster.keepers("node1") == [])
+    assert not scene.device.held()
+
+
+@on(Docker)
 def test_a_hook_that_hangs_in_a_container_closes_no_node(up, engine, scene):
     cluster = up(1, fallback="stop", kill_timeout="1s", fence_delay="500ms")
     check = "test -e mended || " + scene.command(DEAF, "--rm").replace("--name=task ", "")

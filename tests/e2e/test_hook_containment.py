@@ -127,3 +127,14 @@ def test_hooks_run_where_the_job_did_if_it_could_not_enter_the_callers_directory
     hook = ["--cleanup-hook", f"pwd >{nobody.home}/hook"]
     done = cluster("run", "--nodes", "node1", "--user", "daemon", *hook, "--", "pwd", cwd=closed)
     assert (nobody.home / "hook").read_text() == done.stdout != "/\n"
+
+
+@pytest.mark.parametrize("containment", ["cgroup", "subreaper"])
+def test_confirm_gone_ends_a_hook_that_hangs(up, tmp_path, containment):
+    cluster = up(1, containment=containment, kill_timeout="500ms")
+    device = Device(tmp_path / "device")
+    cluster.start("job", check_hook=f"{leaving(device, 'deaf')}; sleep 600", hook_timeout="10m")
+    cluster.cancel("job", code=4)
+    until(lambda: device.lines("ready"))
+    cluster("confirm-gone", "job", "--reason", "it hangs")
+    device.wait_free()
