@@ -28,6 +28,7 @@ absl::StatusOr<std::string> VersionOf(const Json& object) {
 
 Sighting::Pod PodOf(const Json& object) {
   Sighting::Pod pod{.name = Printable(TextAt(object, "metadata.name")),
+                    .job_uid = Printable(TextAt(object, "metadata.labels.controller-uid")),
                     .node = Printable(TextAt(object, "spec.nodeName")),
                     .phase = Printable(TextAt(object, "status.phase"))};
   for (const Json& container : ListAt(object, "status.containerStatuses")) {

@@ -229,6 +229,34 @@ void Judge(State& state, Subject& subject, const KubernetesCall& call, const Sig
   StartCall(state, watch, {call.part, call.target, seen, GraceSeconds(state, watch)});
 }
 
+// A name stands for whatever has it for as long as the job's commands can make a Job. One that
+// comes later is a retry's, and is taken out of `seen`. Returns whether the record has changed.
+bool LeaveOutNamesakes(Subject& subject, Sighting& seen, AwakeTime asked_at) {
+  if (!subject.target().uid().empty() || !subject.watch.stop_time) return false;
+  wire::PodsSeen& known = subject.pods;
+  const auto is_new = [&](const std::string& uid) {
+    return !uid.empty() && std::ranges::count(known.job_uids(), uid) == 0;
+  };
+  if (known.uids_complete()) {
+    if (seen.job && is_new(seen.job->uid)) seen.job.reset();
+    std::erase_if(seen.pods, [&](const Sighting::Pod& pod) { return is_new(pod.job_uid); });
+    if (seen.vanished.ok()) {
+      std::erase_if(*seen.vanished, [&](const Sighting::Vanished& one) {
+        return !known.nodes().contains(one.pod.name) && is_new(one.pod.job_uid);
+      });
+    }
+    return false;
+  }
+  const int before = known.job_uids_size();
+  if (seen.job && is_new(seen.job->uid)) known.add_job_uids(seen.job->uid);
+  for (const Sighting::Pod& pod : seen.pods) {
+    if (is_new(pod.job_uid)) known.add_job_uids(pod.job_uid);
+  }
+  // A request to make the Job may have been on its way as the last command ended.
+  known.set_uids_complete(asked_at >= subject.watch.alone_since.value_or(kNever) + kSettling);
+  return known.uids_complete() || known.job_uids_size() != before;
+}
+
 // Shows that the ladder has begun, and ends the wait for calls that hang or get no turn.
 void ShowLadder(State& state, const OffNodeId& id) {
   Subject subject(state, id);
@@ -316,12 +344,13 @@ void WatchKubernetes(State& state) {
   for (const auto& [idle, since, id] : due) LookIfDue(state, id, state.kubernetes.at(id));
 }
 
-void OnLooked(State& state, const KubernetesCall& call, const absl::StatusOr<Sighting>& sighting) {
+void OnLooked(State& state, const KubernetesCall& call, absl::StatusOr<Sighting> sighting) {
   --state.kubernetes_calls[call.target.cluster()];
   if (!state.kubernetes.contains(call.part)) return;
   Subject subject(state, call.part);
   const AwakeTime asked_at = EndCall(state, subject);
   const bool overdue = state.now() >= subject.stuck_at();
+  if (sighting.ok() && LeaveOutNamesakes(subject, *sighting, asked_at)) Save(state, subject.job);
   if (sighting.ok() && AccountForPods(subject.pods, *sighting, overdue && subject.deleted())) {
     Save(state, subject.job);
   }

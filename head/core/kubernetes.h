@@ -24,7 +24,7 @@ void ResumeKubernetesJobs(State& state, const Job& job);
 void WatchKubernetes(State& state);
 
 // The results of a KubernetesCall.
-void OnLooked(State& state, const KubernetesCall& call, const absl::StatusOr<Sighting>& sighting);
+void OnLooked(State& state, const KubernetesCall& call, absl::StatusOr<Sighting> sighting);
 void OnDeleted(State& state, const KubernetesCall& call, const absl::Status& status);
 
 // Why a job without nodes has ended, once its Kubernetes Jobs have all ended by themselves.

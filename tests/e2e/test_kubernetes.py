@@ -335,6 +335,23 @@ def test_a_command_can_name_a_job_that_it_has_yet_to_make(connect, space):
     assert not pod.held() and not space.job("late")
 
 
+def test_a_retry_that_takes_the_name_while_the_old_pods_save_is_left_alone(connect, space):
+    cluster = connect()
+    cluster.shell("maker", "sleep 600", resource=space.ref("train"), grace="10m")
+    _, [old] = space.launch("train")
+    cluster("cancel", "maker", "--detach")
+    until(lambda: not space.job("train"))
+    stays(old.held, 5)  # The head looks twice more.
+    cluster.kill("head")
+    cluster.restart("head")
+
+    uid, [retry] = space.launch("train")
+    stays(retry.held, 2)
+    assert off_node(cluster.cancel("maker", "--grace", 0)) == ["VERIFIED"]
+    assert not old.held() and retry.held()
+    assert space.job("train")["metadata"]["uid"] == uid
+
+
 def test_agents_do_not_vouch_for_what_the_head_holds(connect, space):
     cluster = connect(2)
     _, [pod] = space.launch("train")
