@@ -114,10 +114,12 @@ void OnRenewal(State& state, const wire::Renewal& renewal) {
   if (std::exchange(state.link.terms_version, renewal.terms_version()) != renewal.terms_version()) {
     HeartbeatSoon(state);
   }
-  if (renewal.has_roster() && !Same(renewal.roster(), state.roster)) {
-    state.roster = renewal.roster();
-    SaveRoster(state);
-  }
+  if (!renewal.has_roster() && renewal.node_set_count() == state.roster.node_set_count()) return;
+  wire::Roster roster = renewal.has_roster() ? renewal.roster() : state.roster;
+  roster.set_node_set_count(renewal.node_set_count());
+  if (Same(roster, state.roster)) return;
+  state.roster = std::move(roster);
+  SaveRoster(state);
 }
 
 void OnWelcome(State& state, const wire::Welcome& welcome) {

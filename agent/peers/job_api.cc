@@ -123,6 +123,7 @@ absl::Status HandleListNodes(Driver& driver, const rpc::Call& call,
                                                roster.addresses().end());
   if (roster.withheld()) addresses.try_emplace(state.settings.node);
   v1::ListNodesResponse response;
+  response.set_node_set_count(roster.node_set_count());
   for (const auto& [name, address] : addresses) {
     v1::Node& node = *response.add_nodes();
     node.set_name(name);

@@ -18,6 +18,7 @@ absl::StatusOr<FoundAgents> FindAgents(Session& session, const std::vector<std::
   std::set<std::string> unheard = known;
   size_t outstanding = known.size();
   absl::Status refusal;
+  int set_count = 0;
   std::vector<std::unique_ptr<rpc::ClientCall>> calls;
   calls.reserve(known.size());
   for (const std::string& address : known) {
@@ -28,6 +29,7 @@ absl::StatusOr<FoundAgents> FindAgents(Session& session, const std::vector<std::
           if (absl::IsPermissionDenied(roster.status())) refusal = roster.status();
           if (!roster.ok()) return;
           unheard.erase(address);
+          set_count = std::max(set_count, roster->node_set_count());
           // An agent that was away may have an old roster, so whoever knows of more is asked too.
           const size_t before = found.nodes.size();
           for (const v1::Node& node : roster->nodes()) {
@@ -43,6 +45,9 @@ absl::StatusOr<FoundAgents> FindAgents(Session& session, const std::vector<std::
   }
   RETURN_IF_ERROR(session.RunUntil([&] { return outstanding == 0 || unheard.empty(); }));
   if (found.addresses.empty()) RETURN_IF_ERROR(refusal);
+  std::set<std::string> sets;
+  for (const auto& [name, node] : found.nodes) sets.insert(node.node_set);
+  if (unheard.empty() && std::ssize(sets) < set_count) unheard.insert("other node sets");
   found.unheard.assign(unheard.begin(), unheard.end());
   return found;
 }

@@ -19,7 +19,8 @@ struct FoundAgents {
 
   // Agents that between them reach every node: usually one for each set.
   std::vector<std::string> addresses;
-  // The known addresses that none of those speaks for. Their sets may hold anything.
+  // The known addresses that none of those speaks for, or else "other node sets" if there are some
+  // of which no address is known. Their sets may hold anything.
   std::vector<std::string> unheard;
   // All that those which answered know of, by name.
   std::map<std::string, Node> nodes;

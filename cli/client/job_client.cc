@@ -111,9 +111,9 @@ absl::StatusOr<JobClient::Answers<Response>> JobClient::AskAgents(Request reques
   }
   if (!std::exchange(announced_, true)) Note(head_failure_.message(), "; asking the agents");
   if (!answers.unheard.empty() && !IsSearchIncomplete(answers.otherwise)) {
-    answers.otherwise =
-        SearchIncomplete(absl::StrCat("the job was not found, but the agents at ",
-                                      absl::StrJoin(answers.unheard, ", "), " did not answer"));
+    answers.otherwise = SearchIncomplete(
+        absl::StrCat("the job was not found, but ", absl::StrJoin(answers.unheard, ", "),
+                     " could not be asked; give more agents with --agent"));
   }
   return answers;
 }

@@ -41,6 +41,8 @@ class JobClient {
 
   // When last the heads failed, one of them stood by.
   bool expects_a_leader() const;
+  // Whether agents have answered in the head's place.
+  bool asked_agents() const { return announced_; }
 
  private:
   // Fails at once if the head has just been silent.

@@ -99,7 +99,7 @@ int ExitCodeFor(const v1::CancelJobsResponse& response, bool waited) {
   return response.not_found_job_ids().empty() ? kOk : kNoSuchJob;
 }
 
-int Report(const Context& context, const CancelOptions& options,
+int Report(const Context& context, const CancelOptions& options, const JobClient& client,
            const v1::CancelJobsResponse& all) {
   const bool dry_run = options.request.dry_run();
   if (context.json) {
@@ -119,7 +119,8 @@ int Report(const Context& context, const CancelOptions& options,
   const auto& unknown = all.not_found_job_ids();
   if (!unknown.empty())
     Note(NoSuchJobs({unknown.begin(), unknown.end()}).message(),
-         dry_run || !all.unsearched_nodes().empty() || !all.store_error().empty()
+         dry_run || client.asked_agents() || !all.unsearched_nodes().empty() ||
+                 !all.store_error().empty()
              ? ""
              : " (and now none can start under that id)");
   if (all.jobs().empty() && unknown.empty()) Note("no unfinished job has those labels");
@@ -155,7 +156,7 @@ Result Cancel(const Context& context, CancelOptions options) {
     v1::CancelJobsRequest preview = request;
     preview.set_dry_run(true);
     ASSIGN_OR_RETURN(const v1::CancelJobsResponse matches, client.Cancel(preview, {}));
-    if (matches.jobs().empty()) return Report(context, options, matches);
+    if (matches.jobs().empty()) return Report(context, options, client, matches);
     const std::vector<std::string> ids = IdsOf(matches.jobs());
     RETURN_IF_ERROR(Confirm(
         absl::StrCat("Cancel ", Count(ids.size(), "job"), " (", absl::StrJoin(ids, ", "), ")?")));
@@ -176,7 +177,7 @@ Result Cancel(const Context& context, CancelOptions options) {
   }
   RETURN_IF_ERROR(status);
   if (wait) client.Unabridge(*all->mutable_jobs(), start + options.timeout.value_or(kNever));
-  return Report(context, options, *all);
+  return Report(context, options, client, *all);
 }
 
 }  // namespace allstop::cli

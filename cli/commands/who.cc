@@ -43,7 +43,7 @@ absl::StatusOr<std::map<std::string, std::string>> FindNodes(const Context& cont
   if (!request.nodes().empty()) return addresses;
   if (request.node_set().empty()) {
     for (const std::string& address : agents.unheard) {
-      errors[address] = "the agent does not answer, so its node set was not searched";
+      errors[address] = "no agent answers, so not every node set was searched";
     }
   } else if (addresses.empty()) {
     errors["set " + request.node_set()] = "no agent that answers is in it";

@@ -27,6 +27,15 @@ wire::Roster MakeRoster(const State& state, const NodeSet& set) {
   return roster;
 }
 
+int CountSetsWithAgents(const State& state) {
+  const auto has_called = [&](const std::string& name) {
+    return !state.nodes.at(name).record.address().empty();
+  };
+  return static_cast<int>(std::ranges::count_if(state.sets, [&](const auto& entry) {
+    return std::ranges::any_of(entry.second.nodes, has_called);
+  }));
+}
+
 bool HeaderHasGrown(const Job& job) {
   return job.spec().num_nodes() > 1 || !job.record.job().off_node_parts().empty();
 }
@@ -135,6 +144,7 @@ wire::Renewal MakeRenewal(const State& state, const NodeSet& set, Node& node) {
   renewal.set_instance_id(node.record.instance_id());
   if (set.hold_end > state.boot) *renewal.mutable_hold() = ToProto(set.hold_end - state.boot);
   renewal.set_terms_version(set.record.terms_version());
+  renewal.set_node_set_count(CountSetsWithAgents(state));
   if (std::exchange(node.roster_sent, set.roster_version) != set.roster_version) {
     *renewal.mutable_roster() = MakeRoster(state, set);
   }

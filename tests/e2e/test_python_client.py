@@ -17,6 +17,7 @@ import pytest
 from faults import StalledMount
 from harness import PATIENCE, ROOT, allstop, kill, pause, until
 from sleepers import Sleepers
+from test_without_head import hide_a_set
 
 Code = grpc.StatusCode
 MANUAL = (ROOT / "docs/python.md").read_text()
@@ -334,6 +335,14 @@ def test_every_set_is_searched_and_a_silent_one_is_named(up, connect):
     assert python("client.cancel('node1', 'node3', timeout=0)")["raised"] == "NotGone"
     assert python("client.cancel('node3', timeout=0)")["reason"] == "SEARCH_INCOMPLETE"
     assert states(python("client.cancel('node1')")) == {"node1": "CANCELLED"}
+
+
+def test_a_set_of_which_no_agent_is_known_does_not_count_as_searched(up, connect):
+    cluster = up(2)
+    devices = hide_a_set(cluster)
+    left = connect(cluster)("client.cancel(labels={'run': '7'}, timeout=0)")
+    assert (left["raised"], left["unsearched_nodes"]) == ("NotGone", ["other node sets"])
+    assert devices.all_held()
 
 
 def test_lists_are_paged_and_events_resume_after_a_restart(up, connect):

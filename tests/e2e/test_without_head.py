@@ -7,7 +7,7 @@ import shutil
 import time
 
 import pytest
-from harness import kill, outcomes, pause, resume
+from harness import kill, outcomes, pause, resume, until
 
 
 @pytest.mark.parametrize("fault", [kill, pause])
@@ -27,6 +27,21 @@ def test_a_cancel_goes_through_the_agents_and_the_head_learns_of_it(up, fault):
     cluster.restart("head") if fault is kill else resume(head)
     job = cluster.ended("job")
     assert (job["state"], job["cause"]["reason"]) == ("CANCELLED", "headless")
+
+
+def hide_a_set(cluster):
+    """Starts a job in a second set, and leaves the client with neither its agent nor the head."""
+    cluster("set", "update", "local", "--remove-nodes", "node2")
+    cluster("set", "create", "far", "--nodes", "node2")
+    until(lambda: cluster.node("node2")["connected"])
+    devices = cluster.start("job", nodes=["node2"], label="run=7")
+    cluster("set", "hold", "local", "--for", "10m")  # Once node1 confirms, it has had a renewal.
+    config = cluster.dir / "client.toml"
+    address = cluster.node("node2")["agentAddress"]
+    config.write_text(config.read_text().replace(f', "{address}"', ""))
+    cluster.kill("head")
+    shutil.rmtree(cluster.dir / "cache")
+    return devices
 
 
 def strip_client_config(cluster):
@@ -101,6 +116,15 @@ def test_a_cancel_covers_every_set_and_does_not_vouch_for_one_that_is_silent(up)
     cluster("cancel", "node3", code=4)
     assert len(cluster.json("cancel", "-l", "run=7", "-y", code=4)["jobs"]) == 2
     assert [device.held() for device in devices] == [[], [], ["node3"]]
+
+
+def test_a_set_of_which_the_client_knows_no_agent_does_not_count_as_searched(up):
+    cluster = up(2)
+    devices = hide_a_set(cluster)
+    for search in (["-l", "run=7", "-y"], ["job"]):
+        assert "other node sets" in cluster("cancel", *search, code=4).stderr
+    assert "other node sets" in cluster("who", code=4).stderr
+    assert devices.all_held()
 
 
 def test_an_agent_that_knows_nothing_does_not_speak_for_its_set(up):

@@ -131,7 +131,7 @@ class Route:
             return ask(v1.JobServiceStub(self._connections.agent(address)), _duration(wait), limit)
 
         responses: list[T] = []
-        doubts = [f"the agent at {address} did not answer" for address in unheard]
+        doubts = [f"{address} could not be asked" for address in unheard]
         heard = False
         for address, result in list(_all_at_once(chosen, ask_one)):
             if not isinstance(result, CallError):
@@ -163,12 +163,16 @@ class Route:
         unheard = set(known)
         chosen: list[str] = []
         names: set[str] = set()
+        sets: set[str] = set()
+        set_count = 0
         refusal = None
         for address, roster in _all_at_once(known, roster_of):
             if isinstance(roster, CallError):
                 refusal = refusal if is_passing(roster) else roster
                 continue
             unheard -= {address, *(node.agent_address for node in roster.nodes)}
+            sets |= {node.node_set for node in roster.nodes}
+            set_count = max(set_count, roster.node_set_count)
             # An agent that was away may have an old roster, so whoever knows of more is asked too.
             if more := {node.name for node in roster.nodes} - names:
                 names |= more
@@ -177,6 +181,8 @@ class Route:
                 break
         if refusal and not chosen and not is_not_found(refusal):
             raise refusal
+        if not unheard and len(sets) < set_count:
+            unheard.add("other node sets")
         return chosen, sorted(unheard)
 
 
