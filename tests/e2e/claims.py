@@ -1,16 +1,31 @@
 """Fixtures that call the helper's checks of GPUs and device files directly."""
 
+import contextlib
 import os
 import subprocess
 import time
 from pathlib import Path
 
 import pytest
-from harness import PATIENCE, until
+from harness import PATIENCE, kill, until
 
 
 def ticks():
     return int(time.clock_gettime(time.CLOCK_BOOTTIME) * os.sysconf("SC_CLK_TCK"))
+
+
+@contextlib.contextmanager
+def in_a_container(pid):
+    """Puts a process into a cgroup like Docker's. Gives Docker's socket, closed to users."""
+    (group := Path(f"/sys/fs/cgroup/docker-{'cd' * 32}.scope")).mkdir()
+    (group / "cgroup.procs").write_text(str(pid))
+    (engine := Path("/run/docker.sock")).touch(0o600, exist_ok=False)
+    try:
+        yield engine
+    finally:
+        engine.unlink()
+        kill(pid)
+        group.rmdir()
 
 
 @pytest.fixture

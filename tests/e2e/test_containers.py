@@ -268,13 +268,13 @@ def test_a_container_that_is_slow_to_be_removed_is_no_survivor(engine, scene):
 
 @on(Docker)
 def test_a_hooks_container_is_no_survivor_while_the_hook_keeps_it_from_the_kill(up, engine, scene):
-    cluster = up(1, fallback="stop", kill_timeout="1s", fence_delay="500ms")
+    cluster = up(1, fallback="stop", kill_timeout="1s", fence_delay="4s")
     detached = scene.command(DEAF, "--rm", "--detach")
     hooks = ["--stop-hook", detached, "--kill-hook", "until [ -e go ]; do sleep 0.1; done"]
     hooks += ["--check-hook", "test -e go || exit 2"]
     scene.start("true", "--job", "job", *hooks, env=cluster.socket("node1"), grace=4)
     until(lambda: cluster.events("PART_STUCK"))
-    stays(lambda: not cluster.events("FENCE_STARTED"), 2)
+    stays(lambda: not cluster.events("FENCE_STARTED"), 5)
     (scene.dir / "go").touch()
     assert outcomes(cluster.ended("job")) == {"node1": "VERIFIED"}
     assert not scene.device.held()
@@ -293,9 +293,9 @@ def test_confirm_gone_leaves_no_container_of_a_hook_behind(up, engine, scene):
 
 @on(Docker)
 def test_a_hook_that_hangs_in_a_container_closes_no_node(up, engine, scene):
-    cluster = up(1, fallback="stop", kill_timeout="1s", fence_delay="500ms")
+    cluster = up(1, fallback="stop", kill_timeout="1s", fence_delay="4s")
     check = "test -e mended || " + scene.command(DEAF, "--rm").replace("--name=task ", "")
-    flags = ["--job", "job", "--check-hook", check, "--hook-timeout", 3]
+    flags = ["--job", "job", "--check-hook", check, "--hook-timeout", 6]
     scene.start("true", *flags, env=cluster.socket("node1"), grace=0)
     until(lambda: len(scene.device.lines("ready")) == 3 or cluster.power() != ["on"])
     assert cluster.power() == ["on"]

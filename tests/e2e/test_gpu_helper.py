@@ -2,11 +2,10 @@
 
 import os
 import shutil
-import subprocess
-import time
 from pathlib import Path
 
 import pytest
+from claims import in_a_container
 from gpus import (
     CRASH,
     DRIVER_NOT_LOADED,
@@ -17,7 +16,7 @@ from gpus import (
     UNKNOWN_ERROR,
     WITH_MIG,
 )
-from harness import PATIENCE, ROOT, Nobody, kill, stays, until
+from harness import ROOT, Nobody, kill, stays, until
 
 # How long memory without a process has, before a stranger may be blamed for it.
 DRAIN = 5
@@ -202,17 +201,10 @@ class TestDeviceFiles:
     def test_without_root_a_container_of_an_open_engine_is_a_doubt(self, claim, opener, device):
         watch = claim(device=device, user=Nobody.ID).start()
         holder = opener("/dev/full")
-        (group := Path(f"/sys/fs/cgroup/docker-{'cd' * 32}.scope")).mkdir()
-        (group / "cgroup.procs").write_text(str(holder))
-        (engine := Path("/run/docker.sock")).touch(0o600, exist_ok=False)
-        try:
+        with in_a_container(holder) as engine:
             assert watch() == "GONE"
             engine.chmod(0o666)
             assert watch() == "UNKNOWN" and f"pid {holder} " in watch.response.check.detail
-        finally:
-            engine.unlink()
-            kill(holder)
-            group.rmdir()
 
     def test_a_holder_that_keeps_forking_is_never_gone(self, claim, background, tmp_path):
         (file := tmp_path / "device").touch()

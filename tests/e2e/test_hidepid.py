@@ -4,6 +4,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from claims import in_a_container
 from gpus import GIB, UNKNOWN_ERROR
 from harness import Device, Exec, Nobody, kill, open_to_all
 
@@ -79,17 +80,10 @@ def test_a_hidden_process_of_another_job_is_no_doubt(claim, device, nobody, laun
 def test_a_hidden_container_of_an_open_engine_may_hold_the_device(claim, device, opener):
     watch = claim(device=device, **AS_NOBODY).start()
     holder = opener(device)
-    (group := Path(f"/sys/fs/cgroup/docker-{'ef' * 32}.scope")).mkdir()
-    (group / "cgroup.procs").write_text(str(holder))
-    (engine := Path("/run/docker.sock")).touch(0o600, exist_ok=False)
-    try:
+    with in_a_container(holder) as engine:
         assert watch() == "GONE"
         engine.chmod(0o666)
         assert watch() == "UNKNOWN" and f"pid {holder} " in watch.response.check.detail
-    finally:
-        engine.unlink()
-        kill(holder)
-        group.rmdir()
 
 
 def share(driver):
