@@ -3,7 +3,8 @@ if(ALLSTOP_SANITIZE STREQUAL "asan")
   set(flags -fsanitize=address,undefined -fno-sanitize-recover=all)
 elseif(ALLSTOP_SANITIZE STREQUAL "tsan")
   # With the compiler's macro, protobuf's headers lay out its maps otherwise than its library does.
-  set(flags -fsanitize=thread -U__SANITIZE_THREAD__ -DALLSTOP_TSAN)
+  # libstdc++ needs its own macro then, or shared_ptr takes a shortcut that TSan reports as a race.
+  set(flags -fsanitize=thread -U__SANITIZE_THREAD__ -D_GLIBCXX_TSAN=1 -DALLSTOP_TSAN)
 else()
   message(FATAL_ERROR "ALLSTOP_SANITIZE is asan or tsan, not ${ALLSTOP_SANITIZE}")
 endif()
