@@ -262,7 +262,7 @@ void Driver::StartKubernetesCall(const KubernetesCall& call) {
         [this, call](const absl::Status& status) { OnDeleted(state(), call, status); });
   }
   InBackground(
-      loop_, [=] { return cluster->Look(call.target, call.known); },
+      loop_, [=] { return cluster->Look(call.target, call.known, call.urgent); },
       [this, call](const auto& sighting) { OnLooked(state(), call, sighting); });
 }
 

@@ -108,16 +108,17 @@ absl::StatusOr<std::string> Kubectl::CurrentVersion(const v1::KubernetesJob& tar
   return ReadListVersion(result.output);
 }
 
-// A watch from an earlier version replays what has happened since, with each pod's last state.
-absl::StatusOr<std::vector<Sighting::Vanished>> Kubectl::Trace(
-    const v1::KubernetesJob& target, const wire::PodsSeen& known,
-    const std::vector<Sighting::Pod>& listed) const {
+// A watch from an earlier version replays what has happened since, with each pod's last state. That
+// includes the pods that no look has listed.
+absl::StatusOr<std::vector<Sighting::Vanished>> Kubectl::Trace(const v1::KubernetesJob& target,
+                                                               const wire::PodsSeen& known,
+                                                               Sighting& seen) const {
   std::map<std::string, std::string> missing;
   for (const auto& [name, node] : known.nodes()) missing[name] = node;
-  for (const Sighting::Pod& pod : listed) missing.erase(pod.name);
+  for (const Sighting::Pod& pod : seen.pods) missing.erase(pod.name);
   std::vector<Sighting::Vanished> vanished;
   // The events of many pods do not fit into the output of one run.
-  for (std::string version = known.version(); !missing.empty();) {
+  for (std::string version = known.version(); !version.empty();) {
     ASSIGN_OR_RETURN(
         const RunResult result,
         Run({"get",
@@ -129,9 +130,10 @@ absl::StatusOr<std::vector<Sighting::Vanished>> Kubectl::Trace(
       missing.erase(pod.name);
       vanished.push_back({.pod = pod, .in_history = true});
     }
-    if (history.expired || missing.empty()) break;
+    seen.history_lost = history.expired;
+    if (history.expired || (missing.empty() && result.output.size() < RunResult::kLongest)) break;
     if (history.version.empty() || history.version == version) {
-      return absl::UnknownError("the API server tells of no deletion of " + missing.begin()->first);
+      return absl::UnknownError("the API server's history of the pods is incomplete");
     }
     version = history.version;
   }
@@ -159,8 +161,8 @@ absl::Status Kubectl::AskNodes(std::vector<Sighting::Vanished>& vanished) const 
   return absl::OkStatus();
 }
 
-absl::StatusOr<Sighting> Kubectl::Look(const v1::KubernetesJob& target,
-                                       const wire::PodsSeen& known) const {
+absl::StatusOr<Sighting> Kubectl::Look(const v1::KubernetesJob& target, const wire::PodsSeen& known,
+                                       bool urgent) const {
   const std::string where = "--namespace=" + target.namespace_();
   // The Job comes first: once it is gone, no pod can turn up after the list of pods. A list says
   // "none" by succeeding, where a "not found" could come from anything on the way.
@@ -170,7 +172,7 @@ absl::StatusOr<Sighting> Kubectl::Look(const v1::KubernetesJob& target,
            {".metadata.uid", ".spec.template.metadata.labels.controller-uid",
             ".spec.template.metadata.labels.job-name", ".metadata.deletionTimestamp",
             ".metadata.finalizers", R"(.status.conditions[?(@.type=="Complete")].status)",
-            R"(.status.conditions[?(@.type=="Failed")].status)"}));
+            R"(.status.conditions[?(@.type=="Failed")].status)", ".status.failed"}));
   Sighting seen;
   for (const std::vector<std::string>& row : jobs) {
     if (!IsUid(row[0])) return absl::UnknownError(Quote(row[0]) + " is not a uid");
@@ -180,7 +182,8 @@ absl::StatusOr<Sighting> Kubectl::Look(const v1::KubernetesJob& target,
                 .deleted = !row[3].empty(),
                 .held = absl::StrContains(row[4], kFinalizer),
                 .complete = row[5] == "True",
-                .failed = row[6] == "True"};
+                .failed = row[6] == "True",
+                .failed_pods = NumberIn(row[7]).value_or(0)};
   }
 
   ASSIGN_OR_RETURN(seen.version, CurrentVersion(target));
@@ -197,7 +200,11 @@ absl::StatusOr<Sighting> Kubectl::Look(const v1::KubernetesJob& target,
     seen.pods.push_back({row[0], row[1], row[2], row[3], NumberIn(row[4]).value_or(0),
                          NumberIn(row[5]), !row[6].empty(), !row[7].empty(), !row[8].empty()});
   }
-  seen.vanished = Trace(target, known, seen.pods);
+  if (urgent && !seen.idle() && !known.version().empty()) {
+    seen.vanished = absl::UnavailableError("their history has yet to be read");
+  } else {
+    seen.vanished = Trace(target, known, seen);
+  }
   return seen;
 }
 

@@ -20,9 +20,10 @@ class Kubectl {
   const ClusterTerms& terms() const { return terms_; }
 
   // With a uid, it sees only that Job and its pods. Without, all that have the name. It also
-  // finds out what has become of the `known` pods that are no longer listed.
-  absl::StatusOr<Sighting> Look(const v1::KubernetesJob& target,
-                                const wire::PodsSeen& known = {}) const;
+  // finds out which pods have vanished since the look that gave `known`. That takes a second, so an
+  // `urgent` look that finds something to delete leaves it to the next.
+  absl::StatusOr<Sighting> Look(const v1::KubernetesJob& target, const wire::PodsSeen& known = {},
+                                bool urgent = false) const;
 
   // Deletes what was seen, and nothing that has taken its name since. It does not wait.
   absl::Status Delete(const v1::KubernetesJob& target, const Sighting& seen,
@@ -42,9 +43,9 @@ class Kubectl {
   // One row for each object, with the values at the JSON paths in `columns`.
   absl::StatusOr<Rows> List(Argv command, const std::vector<std::string>& columns) const;
   absl::StatusOr<std::string> CurrentVersion(const v1::KubernetesJob& target) const;
-  absl::StatusOr<std::vector<Sighting::Vanished>> Trace(
-      const v1::KubernetesJob& target, const wire::PodsSeen& known,
-      const std::vector<Sighting::Pod>& listed) const;
+  absl::StatusOr<std::vector<Sighting::Vanished>> Trace(const v1::KubernetesJob& target,
+                                                        const wire::PodsSeen& known,
+                                                        Sighting& seen) const;
   absl::Status AskNodes(std::vector<Sighting::Vanished>& vanished) const;
   absl::Status SetFinalizer(const v1::KubernetesJob& target, const std::string& uid, bool on) const;
 

@@ -22,6 +22,8 @@ constexpr absl::Duration kRunTimeout = absl::Seconds(30);
 constexpr absl::Duration kSurveyPatience = absl::Milliseconds(500);
 constexpr absl::Duration kShortestPause = absl::Milliseconds(100);
 constexpr absl::Duration kLongestPause = absl::Seconds(1);
+// Well below the five minutes for which Slurm keeps a job that has ended.
+constexpr absl::Duration kLongestWatchPause = absl::Seconds(30);
 // On a busy machine, starting dozens of helpers in one round would hold up the ladder.
 constexpr absl::Duration kLongestRound = absl::Milliseconds(50);
 // A status has to fit a packet.
@@ -194,6 +196,7 @@ Holdings::Entry& Holdings::Insert(wire::Holding holding) {
   Entry& entry = *entries_.emplace(later);
   entry.stage = stage;
   entry.holding = std::move(holding);
+  entry.next_watch = BootNow() + kLongestPause;
   return entry;
 }
 
@@ -250,7 +253,7 @@ void Holdings::Collect(v1::Receipt& receipt) {
       Describe(receipt);
       Save();
     }
-    if (result && entry->look == entry->run_rung) {
+    if (result && (entry->look == entry->run_rung || entry->run_rung == Request::WATCH)) {
       entry->look.reset();
       entry->last.Clear();
       entry->next_run = {};
@@ -299,6 +302,7 @@ void Holdings::Dispatch() {
       entry.cut_short = entry.run->pid() != 0 && entry.last.check().result() != v1::Check::UNKNOWN;
       entry.run.reset();
     }
+    if (entry.run_rung == Request::WATCH && rung_) entry.run.reset();
     if (entry.run || entry.gone || entry.moot || !MayRun(entry)) continue;
     if (BootNow() - now > kLongestRound) {
       wake_at = now;
@@ -312,6 +316,12 @@ void Holdings::Dispatch() {
       } else {
         wake_at = std::min(wake_at, entry.next_run);
       }
+    } else if (entry.holding.watched() && now >= entry.next_watch) {
+      entry.watch_pause = std::clamp(entry.watch_pause * 2, kLongestPause, kLongestWatchPause);
+      entry.next_watch = now + entry.watch_pause;
+      Start(entry, Request::WATCH);
+    } else if (entry.holding.watched()) {
+      wake_at = std::min(wake_at, entry.next_watch);
     }
   }
   timer_ = loop_.At(wake_at, [] {});
@@ -385,7 +395,8 @@ void Holdings::Start(Entry& entry, Rung rung) {
     if (tree_.leader().pid != 0) pids_.insert(tree_.leader().pid);
     request.mutable_pids()->Add(pids_.begin(), pids_.end());
   }
-  const bool contained = entry.stage <= Stage::kHooks && rung != Request::ATTACH;
+  const bool contained =
+      entry.stage <= Stage::kHooks && (rung == Request::SIGNAL || rung == Request::KILL);
   for (Entry& other : entries_) {
     if (!contained || other.stage != Stage::kMadeByHooks) continue;
     other.gone = other.run_settled = false;

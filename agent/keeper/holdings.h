@@ -85,6 +85,9 @@ class Holdings : public Resource {
     bool cut_short = false;
     BootTime next_run;
     absl::Duration pause;
+    // For a holding that is watched.
+    BootTime next_watch;
+    absl::Duration watch_pause;
   };
 
   static Stage StageOf(const wire::Holding& holding);

@@ -12,6 +12,7 @@
 #include "agent/resources/container_processes.h"
 #include "agent/resources/drive.h"
 #include "agent/resources/open_files.h"
+#include "agent/resources/stamps.h"
 #include "agent/shims/shim.h"
 #include "allstop/internal/v1/engine_memory.pb.h"
 #include "common/text/signals.h"
@@ -359,10 +360,9 @@ class ContainerDriver {
   // and a large one takes minutes.
   bool IsSlowToRemove(const Container& container) {
     Record& record = RecordOf(container.id);
-    const int64_t now = absl::ToInt64Milliseconds(BootNow());
-    if (record.removing_since() == 0 || record.removing_since() > now)
-      record.set_removing_since(now);
-    return absl::Milliseconds(now - record.removing_since()) >= kRemovalPatience;
+    if (Since(record.removing_since()) == absl::InfiniteDuration())
+      record.set_removing_since(Stamp());
+    return Since(record.removing_since()) >= kRemovalPatience;
   }
 
   absl::Status Judge(const absl::StatusOr<std::vector<Container>>& containers) {

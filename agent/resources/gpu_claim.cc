@@ -6,7 +6,9 @@
 #include "agent/resources/drive.h"
 #include "agent/resources/nvml.h"
 #include "agent/resources/open_files.h"
+#include "agent/resources/outer_containers.h"
 #include "agent/resources/process_walk.h"
+#include "agent/resources/stamps.h"
 #include "agent/resources/suspects.h"
 #include "common/os/pid_counter.h"
 #include "common/os/subreapers.h"
@@ -85,6 +87,7 @@ class GpuCheck {
     for (const Entry& entry : CurrentEntries()) {
       if (IsClaimed(entry.uuid(), entry.gpu_uuid())) *watch_.add_baseline() = entry;
     }
+    ASSIGN_OR_RETURN(*watch_.mutable_outer_containers(), OuterContainers());
     return absl::OkStatus();
   }
 
@@ -427,6 +430,9 @@ class GpuCheck {
                                                           : "which may have been the job's",
                      "; see `allstop who`");
     }
+    if (!request_.unclaimed() && request_.settled()) {
+      RETURN_IF_ERROR(CheckNoOuterContainerIsNew(watch_.outer_containers()));
+    }
     ReportReleased();
     if (!request_.unclaimed()) {
       return Found(response_, v1::Check::GONE,
@@ -449,9 +455,8 @@ class GpuCheck {
 
   bool HasHadTimeToDrain() {
     if (!request_.settled()) return false;
-    const int64_t now = absl::ToInt64Milliseconds(BootNow() - BootTime());
-    if (!watch_.has_settled_at()) watch_.set_settled_at(now);
-    return absl::Milliseconds(now - watch_.settled_at()) >= kDrainTime;
+    if (!watch_.has_settled_at()) watch_.set_settled_at(Stamp());
+    return Since(watch_.settled_at()) >= kDrainTime;
   }
 
   absl::Status Alive(const std::vector<Entry>& held) {

@@ -11,6 +11,8 @@
 #include "agent/resources/drive.h"
 #include "agent/resources/open_files.h"
 #include "agent/resources/slurm.h"
+#include "agent/resources/slurm_nodes.h"
+#include "agent/resources/stamps.h"
 #include "agent/shims/shim.h"
 #include "allstop/internal/v1/engine_memory.pb.h"
 
@@ -25,19 +27,6 @@ constexpr absl::Duration kKillInterval = absl::Seconds(3);
 template <typename List>
 bool Has(const List& list, const std::string& word) {
   return std::find(list.begin(), list.end(), word) != list.end();
-}
-
-int64_t Stamp() { return absl::ToInt64Milliseconds(BootNow()); }
-
-// A stamp in the future is from before a reboot.
-absl::Duration Since(int64_t stamp) {
-  const int64_t now = Stamp();
-  return stamp == 0 || stamp > now ? absl::InfiniteDuration() : absl::Milliseconds(now - stamp);
-}
-
-// The reason's date is that of the node's first such task, so it cannot rule out a later one.
-bool HasUnkillableTask(const SlurmNode& node) {
-  return absl::StrContains(node.reason, "Kill task failed");
 }
 
 // Takes the job's own settings for Slurm's commands out of the environment.
@@ -67,8 +56,9 @@ class StepDriver {
 
   absl::Status Drive() {
     if (request_.rung() == wire::HelperRequest::ATTACH) return Attach();
-    if (!killing_ && request_.rung() != wire::HelperRequest::SIGNAL) return absl::OkStatus();
     if (!memory_.ParseFromString(response_.memory())) memory_.Clear();
+    if (request_.rung() == wire::HelperRequest::WATCH) return Watch();
+    if (!killing_ && request_.rung() != wire::HelperRequest::SIGNAL) return absl::OkStatus();
     if (which_.has_id()) allocated_nodes_ = memory_.allocated_nodes();
     if (Since(memory_.look_time()) < kLookInterval && memory_.look_rung() == request_.rung() &&
         memory_.look_settled() == request_.settled()) {
@@ -103,13 +93,19 @@ class StepDriver {
     return absl::OkStatus();
   }
 
+  absl::Status Watch() {
+    RETURN_IF_ERROR(FindJobs());
+    response_.set_memory(memory_.SerializeAsString());
+    return absl::OkStatus();
+  }
+
   absl::Status Advance() {
     RETURN_IF_ERROR(Look());
     if (request_.settled() && steps_.empty() && !allocation_.empty()) {
       for (const SlurmJob& job : unproven_) RETURN_IF_ERROR(LookThroughStepManager(job));
     }
     for (const SlurmStep& step : steps_) {
-      RememberNodes(step.nodes);
+      nodes_.Remember(step.nodes);
       NameAlive(step.id, absl::StrCat("step ", step.id, " is on ", step.nodes));
       if ((killing_ || request_.settled()) && memory_.dying_time() == 0) {
         memory_.set_dying_time(Stamp());
@@ -121,7 +117,11 @@ class StepDriver {
       if (!trouble_.empty()) alive_.push_back(trouble_);
       return Found(response_, v1::Check::ALIVE, absl::StrJoin(alive_, "; "));
     }
-    if (request_.settled()) RETURN_IF_ERROR(CheckNodes());
+    if (request_.settled()) {
+      const absl::Status status = nodes_.Check(jobs_, allocated_nodes_);
+      response_.mutable_check()->set_permanent(absl::IsDataLoss(status));
+      RETURN_IF_ERROR(status);
+    }
     return Found(response_, v1::Check::GONE,
                  "Slurm lists no such step, and has given up on none of its nodes");
   }
@@ -140,13 +140,19 @@ class StepDriver {
     }
   }
 
-  absl::Status Look() {
+  absl::Status FindJobs() {
     if (allocation_.empty()) {
       ASSIGN_OR_RETURN(jobs_, slurm_.OwnJobs());
       std::erase_if(jobs_, [&](const SlurmJob& job) { return !IsTagged(job.name); });
+      nodes_.FollowOwnJobs(jobs_, /*judge=*/!request_.settled());
     } else {
       ASSIGN_OR_RETURN(jobs_, slurm_.Job(allocation_, /*components=*/which_.has_tag()));
     }
+    return absl::OkStatus();
+  }
+
+  absl::Status Look() {
+    RETURN_IF_ERROR(FindJobs());
     for (const SlurmJob& job : jobs_) {
       if (job.IsOver() || job.state == "PENDING") continue;
       ASSIGN_OR_RETURN(const std::vector<SlurmStep> steps, slurm_.Steps(job));
@@ -224,88 +230,6 @@ class StepDriver {
     }
   }
 
-  void RememberNodes(const std::string& ranges) {
-    if (!ranges.empty() && !Has(memory_.nodes(), ranges)) memory_.add_nodes(Printable(ranges));
-  }
-
-  absl::Status CheckNodes() {
-    absl::Status unnamed;
-    // A node's failure ends or requeues the job, and the step may be dropped before it was seen.
-    // The controller purges the job some minutes later, and with it how the job has ended.
-    if (jobs_.empty()) RememberNodes(allocated_nodes_);
-    // A step that Slurm has given up on before the ladder leaves its job as it was.
-    Argv allocated;
-    for (const SlurmJob& job : jobs_) {
-      if (!job.nodes.empty()) allocated.push_back(job.nodes);
-      // A job that is completing lists only the nodes that it still waits for, so not a lost one.
-      if (job.state == "COMPLETING" && job.reason == "NodeDown" && allocated_nodes_.empty()) {
-        unnamed = Refused("job ", job.alias, " has lost a node, and Slurm has yet to say which");
-      }
-      // One with --no-kill runs on without that node.
-      const bool shrunk =
-          job.state == "RUNNING" && !allocated_nodes_.empty() && job.nodes != allocated_nodes_;
-      if (!shrunk && job.state != "NODE_FAIL" && job.state != "COMPLETING" &&
-          job.state != "PENDING")
-        continue;
-      RememberNodes(job.nodes);
-      RememberNodes(allocated_nodes_);
-    }
-    // A star marks a node that does not respond.
-    const auto is_lost = [](const SlurmNode& node) {
-      return node.state.starts_with("down") || node.state.starts_with("drained*") ||
-             HasUnkillableTask(node);
-    };
-    absl::Status status = CheckNoNodeIs(is_lost, {memory_.nodes().begin(), memory_.nodes().end()});
-    if (absl::IsPermissionDenied(status)) return CheckPrivateNodes();
-    std::erase_if(allocated, [&](const std::string& range) { return Has(memory_.nodes(), range); });
-    if (status.ok()) status = CheckNoNodeIs(HasUnkillableTask, allocated);
-    return status.ok() || absl::IsPermissionDenied(status) ? unnamed : status;
-  }
-
-  absl::Status CheckNoNodeIs(bool (*given_up)(const SlurmNode&), const Argv& ranges) const {
-    if (ranges.empty()) return absl::OkStatus();
-    ASSIGN_OR_RETURN(const std::vector<SlurmNode> nodes, slurm_.Nodes(absl::StrJoin(ranges, ",")));
-    const auto node = std::ranges::find_if(nodes, given_up);
-    if (node == nodes.end()) return absl::OkStatus();
-    return Refused("Slurm has given up on ", node->name, ", where the step may still run: it is ",
-                   node->state, " (", node->reason, ")");
-  }
-
-  // A user who may not see the nodes can still see what giving up on one does. A node that goes
-  // down fails its jobs, requeues them, or is taken out of them. A task that outlives SIGKILL keeps
-  // its step listed for the whole of UnkillableStepTimeout.
-  absl::Status CheckPrivateNodes() {
-    if (!memory_.doubt().empty()) return Doubt(memory_.doubt());
-    Argv kept;
-    for (const SlurmJob& job : jobs_) {
-      if (job.state == "NODE_FAIL" || job.reason == "NodeDown") {
-        return Doubt("job " + job.alias + " has lost a node");
-      }
-      if (job.state == "PENDING" || (job.state == "COMPLETING" && job.reason == "BeginTime")) {
-        return Doubt("job " + job.alias + " has been requeued");
-      }
-      if (!job.IsOver() && job.state != "COMPLETING") kept.push_back(job.nodes);
-    }
-    if (!kept.empty()) {
-      ASSIGN_OR_RETURN(const Argv has, slurm_.HostNames(absl::StrJoin(kept, ",")));
-      ASSIGN_OR_RETURN(const Argv had, slurm_.HostNames(absl::StrJoin(memory_.nodes(), ",")));
-      for (const std::string& node : had) {
-        if (!Has(has, node)) return Doubt("the allocation has lost " + node);
-      }
-    }
-    if (memory_.dying_time() == 0) return absl::OkStatus();
-    ASSIGN_OR_RETURN(const absl::Duration patience, slurm_.UnkillableStepTimeout());
-    // The node's clock started a little before the look that set `dying_time`.
-    if (Since(memory_.dying_time()) < patience * 0.8) return absl::OkStatus();
-    return Doubt("the step took so long to end that Slurm may have given up on a task");
-  }
-
-  absl::Status Doubt(const std::string& why) {
-    memory_.set_doubt(Printable(why));
-    response_.mutable_check()->set_permanent(true);
-    return Refused(why, ", so the step may still run, and this user may not see Slurm's nodes");
-  }
-
   void NameAlive(const std::string& id, const std::string& what) {
     if (response_.survivors_size() == kMostSurvivors) return;
     alive_.push_back(what);
@@ -325,6 +249,7 @@ class StepDriver {
   const bool killing_;
   wire::HelperResponse& response_;
   wire::StepsMemory memory_;
+  SlurmNodes nodes_{slurm_, memory_};
   // What this run has found.
   std::vector<SlurmJob> jobs_;
   std::vector<SlurmStep> steps_;

@@ -9,6 +9,7 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "agent/resources/open_files.h"
+#include "agent/resources/outer_containers.h"
 #include "agent/resources/process_walk.h"
 #include "common/os/subreapers.h"
 #include "common/os/users.h"
@@ -50,10 +51,10 @@ bool IsAnotherSchedulers(const std::string& groups, const std::string& own) {
 
 bool IsFromAnOpenEngine(const std::string& groups, const std::string& own) {
   const std::string container = ContainerIn(groups);
-  const std::array sockets = {"/run/docker.sock", "/run/podman/podman.sock"};
   return !container.empty() && container != ContainerIn(own) &&
-         std::any_of(sockets.begin(), sockets.end(),
-                     [](const char* path) { return access(path, W_OK) == 0; });
+         std::ranges::any_of(kEngineSockets, [](const EngineSocket& engine) {
+           return access(engine.path, W_OK) == 0;
+         });
 }
 
 }  // namespace

@@ -262,6 +262,7 @@ class Shim {
     }
     wire::Holding holding = MakeHolding(program, environment);
     const std::string fingerprint = Fingerprint(holding);
+    holding.set_watched(line.job_id.empty());
     std::string suffix;
     for (auto& [door, attachment] : attachments_) {
       const std::string tag = TagOf(door) + "." + fingerprint;

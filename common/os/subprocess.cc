@@ -29,7 +29,6 @@ namespace allstop {
 namespace {
 
 constexpr char kDefaultPath[] = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
-constexpr size_t kMaxOutput = 16 << 20;
 
 // TSan does not see a raw clone3, whose child may then wait for locks of threads that it lacks.
 #ifdef ALLSTOP_TSAN
@@ -210,7 +209,7 @@ pid_t ForkInto(const Fd& cgroup) {
 bool ReadSome(int fd, std::string& text) {
   std::array<char, 16384> buffer;
   const ssize_t count = read(fd, buffer.data(), buffer.size());
-  if (count > 0 && text.size() < kMaxOutput) text.append(buffer.data(), count);
+  if (count > 0 && text.size() < RunResult::kLongest) text.append(buffer.data(), count);
   return count > 0;
 }
 

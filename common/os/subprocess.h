@@ -98,8 +98,10 @@ struct RunOptions {
 };
 
 struct RunResult {
+  static constexpr size_t kLongest = 16 << 20;
+
   int exit_code = 0;
-  // Each is cut off at 16 MiB.
+  // Each is cut off at kLongest.
   std::string output;
   std::string errors;
 

@@ -278,9 +278,11 @@ void ShowLadder(State& state, const OffNodeId& id) {
 void LookIfDue(State& state, const OffNodeId& id, KubernetesWatch& watch) {
   if (watch.call_time || state.now() < watch.next_call) return;
   const Subject subject(state, id);
-  if (state.kubernetes_calls[subject.target().cluster()] < kCallsPerCluster) {
-    StartCall(state, watch, {.part = id, .target = subject.target(), .known = subject.pods});
-  }
+  if (state.kubernetes_calls[subject.target().cluster()] >= kCallsPerCluster) return;
+  const int64_t grace = watch.stop_time ? GraceSeconds(state, watch) : 0;
+  const bool urgent = std::exchange(watch.grace_at_look, grace) != grace;
+  StartCall(state, watch,
+            {.part = id, .target = subject.target(), .known = subject.pods, .urgent = urgent});
 }
 
 }  // namespace
@@ -310,6 +312,7 @@ void HoldKubernetesJobs(State& state, Job& job, const Repeated<v1::Resource>& re
 void NoteFirstSighting(State& state, const std::string& job_id, const v1::KubernetesJob& target,
                        Sighting seen) {
   Job& job = state.jobs.at(job_id);
+  if (seen.job && seen.job->uid != target.uid()) seen.job.reset();
   std::erase_if(seen.pods, [&](const Sighting::Pod& pod) { return pod.job_uid != target.uid(); });
   const auto& parts = job.record.job().off_node_parts();
   for (int i = 0; i < parts.size(); ++i) {

@@ -34,6 +34,22 @@ void NoteDoubt(wire::PodsSeen& known, const Sighting::Pod& pod, const std::strin
                                doubt, ", so it may still run"));
 }
 
+// Without the history, only the Job's own count can tell of a pod that no look has listed. A pod
+// that vanishes while it runs is counted as failed, from the moment that its deletion begins.
+void CountFailures(wire::PodsSeen& known, const Sighting& seen) {
+  if (!seen.job) return;
+  const auto is_counted = [](const Sighting::Pod& pod) {
+    return pod.phase == "Failed" || (pod.deletion_grace && !pod.finished());
+  };
+  const int64_t unlisted =
+      std::max<int64_t>(seen.job->failed_pods - std::ranges::count_if(seen.pods, is_counted), 0);
+  if (seen.history_lost && known.doubt().empty() &&
+      unlisted > known.unlisted_failures() + std::ssize(*seen.vanished)) {
+    known.set_doubt("a pod failed and vanished while the head was away, so it may still run");
+  }
+  known.set_unlisted_failures(unlisted);
+}
+
 }  // namespace
 
 bool AccountForPods(wire::PodsSeen& known, const Sighting& seen, bool overdue) {
@@ -43,6 +59,7 @@ bool AccountForPods(wire::PodsSeen& known, const Sighting& seen, bool overdue) {
       NoteDoubt(known, vanished.pod, DoubtAboutVanished(vanished, known.suspect()));
       known.mutable_nodes()->erase(vanished.pod.name);
     }
+    CountFailures(known, seen);
     // The version changes with every look, and an older one does no harm.
     known.set_version(seen.version);
     before.set_version(seen.version);

@@ -49,6 +49,8 @@ struct Sighting {
     bool held = false;
     bool complete = false;
     bool failed = false;
+    // Its controller's count, which includes pods that were deleted.
+    int64_t failed_pods = 0;
   };
 
   struct Pod {
@@ -92,6 +94,8 @@ struct Sighting {
   std::vector<Pod> pods;
   // A resource version from just before the pods were listed.
   std::string version;
+  // The API server no longer has all events since the last look, so `vanished` has only known pods.
+  bool history_lost = false;
   // A failure to find this out must not keep the other pods from being deleted.
   absl::StatusOr<std::vector<Vanished>> vanished = std::vector<Vanished>();
 };
@@ -105,6 +109,8 @@ struct KubernetesCall {
   int64_t grace_seconds = 0;
   // For a look.
   wire::PodsSeen known;
+  // The look is the first of a rung, so a deletion waits for it.
+  bool urgent = false;
 };
 
 struct KubernetesWatch {
@@ -115,6 +121,8 @@ struct KubernetesWatch {
   // Set once the ladder has begun.
   std::optional<AwakeTime> stop_time;
   AwakeTime kill_at = kNever;
+  // The pods' grace in seconds when the last look began, and 0 before the ladder.
+  int64_t grace_at_look = 0;
   // Since when the job's parts on nodes have all been gone.
   std::optional<AwakeTime> alone_since;
   // Since when every look has found nothing.

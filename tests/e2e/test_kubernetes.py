@@ -176,6 +176,28 @@ def test_a_lost_pod_is_remembered_after_its_successor_has_ended(connect, space):
     assert lost.held() and not space.pods()
 
 
+@pytest.mark.parametrize("history", ["kept", "lost"])
+def test_a_pod_that_no_look_has_listed_is_accounted_for(connect, space, history):
+    cluster = connect()
+    _, [first] = space.launch("train", completions=3)
+    cluster("attach", "job", space.ref("train"), "--create", "--grace", 0)
+    cluster.kill("head")
+    space.finish(first, "Succeeded")
+    until(lambda: "Running" in [pod["status"]["phase"] for pod in space.pods()])
+    [unseen] = [Device(space.dir / name) for name in space.processes if name != first.path.name]
+    until(unseen.held)
+    space.reachable = False
+    space.force(unseen)
+    until(lambda: space.job("train")["status"].get("failed"))
+    if history == "lost":
+        space.api.forget_history()
+    space.reachable = True
+    cluster.restart("head")
+
+    why = unseen.path.name if history == "kept" else "while the head was away"
+    assert why in doubt_about(cluster, "job") and unseen.held()
+
+
 def test_a_job_without_nodes_that_lost_a_pod_is_stuck_once_it_has_completed(connect, space):
     cluster = connect()
     _, [lost] = space.launch("train")

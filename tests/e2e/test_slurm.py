@@ -284,6 +284,37 @@ def test_a_task_that_slurm_gave_up_on_before_the_ladder_is_noticed(
         slurm("scontrol", "update", "nodename=n2", "state=resume")
 
 
+@pytest.mark.parametrize(
+    ("end", "n2", "code"),
+    [
+        pytest.param("NODE_FAIL|NodeDown|n[1-2]", "down*|test", 125, id="failed"),
+        pytest.param("NODE_FAIL|NodeDown|n[1-2]", None, 125, id="failed, private"),
+        pytest.param("COMPLETED|None|n1", "down*|test", 125, id="no-kill"),
+        pytest.param("COMPLETED|None|n1", None, 125, id="no-kill, private"),
+        pytest.param("COMPLETED|None|n[1-2]", "drained|Kill task failed", 125, id="unkillable"),
+        pytest.param("COMPLETED|None|n[1-2]", "down*|test", 0, id="down afterwards"),
+        pytest.param("COMPLETED|None|n[1-2]", None, 0, id="completed, private"),
+    ],
+)
+def test_how_sruns_own_job_ended_is_known_after_its_purge(scene, end, n2, code):
+    """Each look at the job moves it on: it runs, it has ended, and it has been purged."""
+    refuse = "echo 'Access/permission denied' >&2; exit 1"
+    scene.wrap(
+        srun='case $* in --version) exec $real "$@";; esac; echo "$*" | grep -o "@[^ ]*" >tag',
+        squeue=f"""case $* in --version) exec $real "$@";; esac
+            echo >>looks; case $(wc -l <looks) in
+              1) echo "7|7|RUNNING|None|n[1-2]|train$(head -1 tag)";;
+              2) echo "7|7|{end}|train$(head -1 tag)";;
+              *) touch purged;;
+            esac""",
+        sinfo=f"echo 'n1|idle|none'; echo 'n2|{n2}'" if n2 else refuse,
+    )
+    script = f"srun true; until [ -e {scene.user.home}/purged ]; do sleep 0.05; done"
+    flags = ["--standalone", "--kill-timeout", "1s", "--grace", 0]
+    run = Exec(*flags, "--", "sh", "-c", script, env=scene.env, user=scene.user)
+    assert step_check(run.end(code)["receipt"])["result"] == ("UNKNOWN" if code else "GONE")
+
+
 @pytest.mark.parametrize("named", ["by --jobid", "by --resource"])
 def test_a_job_that_was_requeued_without_its_lost_node_is_noticed(slurm, scene, named):
     id = scene.allocate()
@@ -400,6 +431,14 @@ def test_a_step_is_gone_where_users_may_not_see_the_nodes(slurm, scene, private,
         run.terminate()
         assert run.end(143)["outcome"] == "VERIFIED"
         assert devices.held() == []
+
+
+def test_a_purged_allocation_says_nothing_about_private_nodes(scene):
+    scene.allocate()
+    scene.wrap(squeue="true", sinfo="echo 'Access/permission denied' >&2; exit 1")
+    env = scene.env | {"SLURM_JOB_NODELIST": "n[1-2]"}
+    run = Exec("--standalone", "--grace", 0, "--", "srun", "true", env=env, user=scene.user)
+    assert "has forgotten" in step_check(run.end(125)["receipt"])["detail"]
 
 
 @pytest.mark.parametrize("loss", ["lost a node", "took so long"])

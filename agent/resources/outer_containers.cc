@@ -1,0 +1,62 @@
+#include "agent/resources/outer_containers.h"
+
+#include <sys/un.h>
+
+#include <algorithm>
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_split.h"
+#include "agent/resources/container_engine.h"
+#include "agent/resources/open_files.h"
+#include "agent/shims/shim.h"
+#include "common/os/packet_socket.h"
+#include "common/text/printable.h"
+
+namespace allstop::resources {
+namespace {
+
+// The kernel gives 0 as the pid of a peer that this namespace cannot see.
+bool IsServedFromOutside(absl::string_view path) {
+  const Fd engine(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  sockaddr_un address{.sun_family = AF_UNIX};
+  path.copy(address.sun_path, sizeof address.sun_path - 1);
+  if (connect(engine.get(), reinterpret_cast<sockaddr*>(&address), sizeof address) != 0) {
+    return false;
+  }
+  return PeerOf(engine).value_or(ucred{}).pid == 0;
+}
+
+}  // namespace
+
+absl::StatusOr<Repeated<std::string>> OuterContainers() {
+  Repeated<std::string> ids;
+  for (const EngineSocket& engine : kEngineSockets) {
+    if (!InPidNamespace() || !IsServedFromOutside(engine.path)) continue;
+    shims::HideShims();
+    const absl::StatusOr<std::string> list =
+        Cli({engine.cli, absl::StrCat(engine.option, "=unix://", engine.path)})
+            .Ask({"ps", "--format={{.ID}} {{json .Labels}}"});
+    RETURN_IF_ERROR(Annotate(
+        list.status(),
+        absl::StrCat(engine.path, " leads out of this PID namespace, where only ", engine.cli,
+                     " can look; install it here, or share the host's PID namespace")));
+    for (const absl::string_view line : absl::StrSplit(*list, '\n', absl::SkipEmpty())) {
+      if (!absl::StrContains(line, kPartLabelPrefix)) {
+        ids.Add(Printable(line.substr(0, line.find(' '))));
+      }
+    }
+  }
+  return ids;
+}
+
+absl::Status CheckNoOuterContainerIsNew(const Repeated<std::string>& earlier) {
+  ASSIGN_OR_RETURN(const Repeated<std::string> running, OuterContainers());
+  for (const std::string& id : running) {
+    if (std::ranges::count(earlier, id) > 0) continue;
+    return Refused("the container ", id, " has started since the claim and may be the job's, ",
+                   "but it cannot be inspected from this PID namespace");
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace allstop::resources

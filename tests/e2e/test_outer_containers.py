@@ -1,0 +1,63 @@
+"""A keeper in a PID namespace cannot inspect the containers of its host's engine."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+from engines import Docker, PodmanApi
+from harness import BIN, PATIENCE, until
+from scenes import DEAF, on
+
+SOCKETS = {Docker: Path("/run/docker.sock"), PodmanApi: Path("/run/podman/podman.sock")}
+
+
+@pytest.fixture
+def confined_exec(engine, scene):
+    """Starts `exec --standalone` in a PID namespace of its own. Its command waits for a line."""
+    socket = SOCKETS[type(engine)]
+    socket.parent.mkdir(exist_ok=True)
+    socket.symlink_to(engine.socket)
+
+    def start(*claim, **env):
+        # The shell is the namespace's first process, so that the keeper may outlive `exec`.
+        inside = ["/usr/bin/unshare", "--pid", "--fork", "--mount-proc", "/bin/sh", "-c"]
+        flags = ["--standalone", "--grace=0", "--kill-timeout=2s", *claim]
+        command = [BIN / "allstop", "exec", *flags, "--", "/bin/sh", "-c", "echo; read line"]
+        return subprocess.Popen(
+            [*inside, '"$@"; exit', "-", *command],
+            env=os.environ | engine.env | env,
+            text=True,
+            **dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE),
+        )
+
+    yield start
+    socket.unlink()
+
+
+@on(Docker, PodmanApi)
+@pytest.mark.parametrize("kind", ["device", "gpus"])
+def test_a_container_that_came_with_the_job_may_hold_its_claim(
+    confined_exec, driver, engine, scene, kind
+):
+    scene.device.path.touch()
+    claim = f"--device={scene.device.path}" if kind == "device" else "--gpus=0"
+    scene.bystander()
+    run = confined_exec(claim)
+    assert run.stdout.readline()
+    engine(*scene.container("sleep 600", "-d", "--label=allstop.part.other=1", name="labelled"))
+    assert run.communicate("\n", PATIENCE) == ("", "") and run.returncode == 0
+
+    run = confined_exec(claim)
+    assert run.stdout.readline()
+    container = engine(*scene.container(DEAF, "-d"))
+    until(scene.device.held)
+    _, errors = run.communicate("\n", PATIENCE)
+    assert run.returncode == 125 and f"the container {container[:12]} has started" in errors
+
+
+@on(Docker)
+def test_a_claim_is_refused_if_the_engine_cannot_be_asked(confined_exec, scene):
+    run = confined_exec("--device=/dev/full", PATH=str(scene.dir))
+    output, errors = run.communicate("\n", PATIENCE)
+    assert (run.returncode, output) == (125, "") and "share the host's PID namespace" in errors
