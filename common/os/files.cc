@@ -40,15 +40,16 @@ absl::StatusOr<Fd> Open(const std::string& path, int flags, mode_t mode) {
   return fd;
 }
 
-absl::StatusOr<std::string> ReadAll(int fd) {
+absl::StatusOr<std::string> ReadAll(int fd, size_t limit) {
   std::string content;
   std::array<char, 8192> buffer;
-  while (true) {
+  while (content.size() <= limit) {
     const ssize_t count = TEMP_FAILURE_RETRY(read(fd, buffer.data(), buffer.size()));
     if (count < 0) return ErrnoError("read");
-    if (count == 0) return content;
+    if (count == 0) break;
     content.append(buffer.data(), count);
   }
+  return content;
 }
 
 absl::Status WriteAll(int fd, absl::string_view data) {

@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <sys/types.h>
 
+#include <cstdint>
 #include <string>
 #include <vector>
 
@@ -14,7 +15,8 @@ namespace allstop {
 
 absl::StatusOr<Fd> Open(const std::string& path, int flags, mode_t mode = 0600);
 
-absl::StatusOr<std::string> ReadAll(int fd);
+// Reads to the end, or until it has more than `limit` bytes.
+absl::StatusOr<std::string> ReadAll(int fd, size_t limit = SIZE_MAX);
 absl::Status WriteAll(int fd, absl::string_view data);
 
 absl::StatusOr<std::string> ReadFile(const std::string& path);

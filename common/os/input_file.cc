@@ -1,21 +1,13 @@
 #include "common/os/input_file.h"
 
-#include <array>
-#include <cerrno>
-
 #include "common/os/files.h"
 
 namespace allstop {
 
 absl::StatusOr<std::string> ReadInput(int fd, const std::string& name, size_t limit_mib) {
-  std::string content;
-  std::array<char, 8192> buffer;
-  while (content.size() <= limit_mib << 20) {
-    const ssize_t count = TEMP_FAILURE_RETRY(read(fd, buffer.data(), buffer.size()));
-    if (count < 0) return ErrnoError("read " + name);
-    if (count == 0) return content;
-    content.append(buffer.data(), count);
-  }
+  absl::StatusOr<std::string> content = ReadAll(fd, limit_mib << 20);
+  if (!content.ok()) return Annotate(content.status(), name);
+  if (content->size() <= limit_mib << 20) return content;
   return Invalid(name, ": the file is larger than the limit of ", limit_mib, " MiB");
 }
 

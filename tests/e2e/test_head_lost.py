@@ -223,9 +223,8 @@ def test_a_keeper_does_not_power_off_a_node_whose_agent_restarted_and_has_its_he
 def test_a_keeper_whose_agent_has_lost_its_state_does_not_power_off(up, lose):
     cluster = up(1, fallback="terminate", lease=2, fence_delay=0)
     cluster.start("job")
-    pause(
-        head := cluster.pid("head")
-    )  # It would rightly fence a node whose agent is slow to start.
+    head = cluster.pid("head")
+    pause(head)  # It would rightly fence a node whose agent is slow to start.
     cluster.kill("node1")
     lose(cluster.home("node1") / "state")
     cluster.restart("node1")
