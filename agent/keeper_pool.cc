@@ -7,11 +7,11 @@
 
 #include "agent/core/keepers.h"
 #include "agent/core/records.h"
+#include "common/os/descendants.h"
 #include "common/os/files.h"
 #include "common/os/log_fields.h"
 #include "common/os/packet_socket.h"
 #include "common/os/process.h"
-#include "common/os/subreapers.h"
 #include "common/os/system.h"
 #include "common/part/files.h"
 #include "common/part/process_ids.h"

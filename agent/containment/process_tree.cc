@@ -12,8 +12,8 @@
 #include "agent/containment/shared_services.h"
 #include "common/jobs/outcome.h"
 #include "common/os/background.h"
+#include "common/os/descendants.h"
 #include "common/os/files.h"
-#include "common/os/subreapers.h"
 #include "common/os/system.h"
 #include "common/os/users.h"
 #include "common/part/door.h"
@@ -58,6 +58,9 @@ void KillAndHelpToFree(const ProcessId& id) {
   // A head start on the kill of the whole cgroup, which does not need the thread.
   if (started) absl::SleepFor(absl::Microseconds(500));
 }
+
+// One that /proc hides is not known to be.
+bool IsDead(pid_t pid) { return !LiveThread(pid) && IdOf(pid); }
 
 void ForgetTheReaped(std::set<ProcessId>& ids) {
   std::erase_if(ids, [](const ProcessId& id) { return IdOf(id.pid) != id; });
@@ -274,7 +277,6 @@ int64_t ProcessTree::ResidentBytes() {
     if (stat.resident_bytes >= kLargeProcess && large_.size() < kMostHelped) {
       large_.push_back({pid, stat.start_ticks});
     }
-    if (stat.name == "allstop-keeper") inner_keepers_.insert({pid, stat.start_ticks});
     if (std::count(kShimmedPrograms.begin(), kShimmedPrograms.end(), stat.name) > 0 &&
         !followed.contains({pid, stat.start_ticks}) && !IdentifySharedService(pid, false)) {
       unfollowed_.insert(stat.name);
@@ -330,12 +332,6 @@ void ProcessTree::Kill(v1::Receipt& receipt) {
   if (first) Halt();
   if (first && signalled_) HandOverSharedServices(cgroup_ ? Members() : Pids());
   const std::vector<pid_t> members = Members();
-  if (first && std::any_of(inner_keepers_.begin(), inner_keepers_.end(), IsAlive)) {
-    AddWarning(
-        receipt,
-        "an inner `allstop exec --standalone` was killed before its own ladder had ended, so "
-        "the resources and hooks that it named may be left");
-  }
   if (first && !receipt.has_kill_time()) {
     const std::vector<pid_t> pids = cgroup_ ? members : Pids();
     receipt.set_killed_count(receipt.killed_count() + static_cast<int>(pids.size()));
@@ -368,10 +364,12 @@ bool ProcessTree::Concluded() const {
 
 ProcessTree::Verdict ProcessTree::Judge() {
   const Verdict occupied{v1::Check::ALIVE, "the part's cgroup has processes"};
+  bool only_dead_members = false;
   if (cgroup_) {
     const absl::StatusOr<bool> populated = cgroup_->Populated();
     if (!populated.ok()) return {v1::Check::UNKNOWN, MessageOf(populated.status())};
-    if (*populated) return occupied;
+    only_dead_members = *populated && OnlyAwaitsReaping();
+    if (*populated && !only_dead_members) return occupied;
   }
   if (AnchorHasChildren() || (AnchorIsLost() && !Escapees({}).empty()) ||
       !annexes_.Remove(NotOwn())) {
@@ -393,6 +391,8 @@ ProcessTree::Verdict ProcessTree::Judge() {
             "namespace",
             true};
   }
+  if (only_dead_members)
+    return {v1::Check::GONE, "no process in the part's cgroup has a live thread"};
   if (cgroup_) {
     if (!cgroup_->Remove().ok() && cgroup_->Populated().value_or(true)) return occupied;
     return {v1::Check::GONE, absl::StrCat("the kernel reports the part's cgroup empty",
@@ -410,13 +410,24 @@ ProcessTree::Verdict ProcessTree::Judge() {
 
 void ProcessTree::NameSurvivors(v1::Receipt& receipt) {
   if (verdict_.result == v1::Check::GONE) return;
-  const std::vector<pid_t> pids = Pids();
+  std::vector<pid_t> pids = Pids();
+  std::erase_if(pids, IsDead);
   receipt.set_survivor_count(receipt.survivor_count() + static_cast<int>(pids.size()));
   Name(pids, /*with_wait_channel=*/true, *receipt.mutable_survivors());
 }
 
 std::vector<pid_t> ProcessTree::Members() const {
   return cgroup_ ? cgroup_->Pids().value_or(std::vector<pid_t>()) : std::vector<pid_t>();
+}
+
+// The first process of a PID namespace keeps its cgroup populated for as long as a debugger keeps
+// one of its children from being reaped. A cgroup does not list a process that is still releasing
+// its memory and devices, so it takes the anchor to show that there is none.
+bool ProcessTree::OnlyAwaitsReaping() {
+  if (!killing_ || AnchorIsLost() || AnchorHasChildren()) return false;
+  const std::vector<pid_t> pids = Pids();
+  return std::ranges::all_of(pids, IsDead) &&
+         std::ranges::any_of(pids, [](pid_t pid) { return !ChildrenOf(pid).empty(); });
 }
 
 // All are found before any is signalled, since a death changes who is whose parent.

@@ -94,6 +94,7 @@ class ProcessTree : public Resource {
   absl::Status Enclose(const ProcessId& id);
   std::optional<LeaderExit> FindUnreapedLeader();
   std::vector<pid_t> Members() const;
+  bool OnlyAwaitsReaping();
 
   // The living processes of the tree that are not among the sorted `members`.
   std::vector<ProcessId> Escapees(const std::vector<pid_t>& members);
@@ -134,7 +135,6 @@ class ProcessTree : public Resource {
   bool has_unmarked_ = false;
   std::set<ProcessId> introduced_;
   std::set<ProcessId> spared_;
-  std::set<ProcessId> inner_keepers_;
   std::set<std::string> spared_names_;
   // Programs that have shims, and were found running without having come through them.
   std::set<std::string> unfollowed_;

@@ -114,9 +114,13 @@ void OnRenewal(State& state, const wire::Renewal& renewal) {
   if (std::exchange(state.link.terms_version, renewal.terms_version()) != renewal.terms_version()) {
     HeartbeatSoon(state);
   }
-  if (!renewal.has_roster() && renewal.node_set_count() == state.roster.node_set_count()) return;
+  if (!renewal.has_roster() && renewal.node_set_count() == state.roster.node_set_count() &&
+      renewal.head_holds_work() == state.roster.head_holds_work()) {
+    return;
+  }
   wire::Roster roster = renewal.has_roster() ? renewal.roster() : state.roster;
   roster.set_node_set_count(renewal.node_set_count());
+  roster.set_head_holds_work(renewal.head_holds_work());
   if (Same(roster, state.roster)) return;
   state.roster = std::move(roster);
   SaveRoster(state);

@@ -1,6 +1,7 @@
 #include "agent/resources/drive.h"
 
 #include "agent/helper/modes.h"
+#include "agent/helper/outer_parts.h"
 
 namespace allstop::helper {
 namespace {
@@ -30,10 +31,18 @@ int Drive(const Argv& /*arguments*/) {
   wire::HelperResponse response;
   response.set_memory(request.holding().memory());
   response.mutable_check();  // A keeper tells an answer from no output by this.
-  if (const absl::Status status = Dispatch(request, response); !status.ok()) {
-    resources::Found(response, v1::Check::UNKNOWN, status.message()).IgnoreError();
+  const OuterParts outer_parts(request);
+  absl::Status status = Dispatch(request, response);
+  if (status.ok() && request.rung() == wire::HelperRequest::ATTACH) {
+    status = outer_parts.Reserve(response);
   }
-  return response.SerializeToFileDescriptor(STDOUT_FILENO) ? 0 : 1;
+  if (!status.ok()) resources::Found(response, v1::Check::UNKNOWN, status.message()).IgnoreError();
+  if (!response.SerializeToFileDescriptor(STDOUT_FILENO)) return 1;
+  // The answer is out, and counts even if this hangs.
+  if (request.settled() && response.check().result() == v1::Check::GONE) {
+    outer_parts.Release(response);
+  }
+  return 0;
 }
 
 }  // namespace allstop::helper

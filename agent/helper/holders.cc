@@ -7,7 +7,7 @@
 #include "agent/resources/open_files.h"
 #include "agent/resources/suspects.h"
 #include "common/os/cgroup.h"
-#include "common/os/subreapers.h"
+#include "common/os/descendants.h"
 #include "common/os/users.h"
 #include "common/text/printable.h"
 

@@ -149,8 +149,8 @@ absl::Status Door::OnAttachment(const Visitor& visitor, wire::Attachment& attach
     if (confined && !IsClaim(holding.resource())) {
       const std::string why = absl::StrCat("cannot follow ", ShowResource(holding.resource()),
                                            " from another PID or user namespace");
-      if (holding.program().empty()) return Refused(why);
-      attachment.add_warnings(why);  // From a shim, whose program has to run all the same.
+      if (IsNamedByHand(holding)) return Refused(why);
+      attachment.add_warnings(why);  // The caller's program has to run all the same.
       attachment.clear_spare_caller();
       continue;
     }
@@ -243,9 +243,13 @@ std::optional<absl::Status> Door::AwaitHead(Visitor& visitor) const {
     return absl::OkStatus();
   }
   const bool has_waited = visitor.remind_at != kNever;
-  // What a job does with its grace cannot wait for a head that may be the cause.
-  if (core_.ending()) return has_waited ? Refused("the part has been ended") : absl::OkStatus();
+  // What a job does with its grace cannot wait for a head that may be the cause. But where the node
+  // may be powered off next, it waits one interval, and is refused if the head stays away.
+  if (core_.ending() && !core_.lease().may_power_off()) {
+    return has_waited ? Refused("the part has been ended") : absl::OkStatus();
+  }
   if (has_waited && BootNow() < visitor.remind_at) return std::nullopt;
+  if (has_waited && core_.ending()) return Refused("the part has been ended, and the head is away");
   wire::DoorResponse response;
   response.set_delayed(true);
   if (has_waited) SendPacket(visitor.socket, response);

@@ -84,7 +84,7 @@ void Holdings::Load(bool ladder_begun, v1::Receipt& receipt) {
       (!whole && !absl::IsNotFound(stored.status())) ||
       record_.holdings_size() < std::max(setup_.resource_count(), receipt.resources_size());
   for (const wire::Holding& holding : record_.holdings()) {
-    Insert(holding).moot = setup_.rebooted() && IsClaim(holding.resource());
+    Insert(holding).moot |= setup_.rebooted() && IsClaim(holding.resource());
   }
   record_.clear_holdings();
   had_grace_ = ladder_begun && receipt.has_signal_time();
@@ -130,6 +130,11 @@ void Holdings::NoteProcesses() {
 }
 
 absl::Status Holdings::Add(const Repeated<wire::Holding>& holdings, v1::Receipt& receipt) {
+  if (holdings.size() == 1 && Replace(holdings[0])) {
+    Describe(receipt);
+    Save();
+    return absl::OkStatus();
+  }
   int count = receipt.resources_size();
   size_t bytes = 0;
   for (const v1::Resource& resource : receipt.resources()) bytes += resource.ByteSizeLong();
@@ -150,13 +155,35 @@ absl::Status Holdings::Add(const Repeated<wire::Holding>& holdings, v1::Receipt&
   for (const wire::Holding& holding : holdings) {
     if (FindEntry(holding) != nullptr) continue;
     Entry& entry = Insert(holding);
-    // What could never be checked is refused now. A shim has tried its program already.
-    if (holding.program().empty()) entry.look = Request::ATTACH;
+    // What could never be checked is refused now.
+    if (IsNamedByHand(holding)) entry.look = Request::ATTACH;
     rejections_.erase(ShowResource(holding.resource()));
   }
   Describe(receipt);
   Save();
   return absl::OkStatus();
+}
+
+// The list never gets shorter, since the agent and the head rely on what they have seen of it. But
+// a job may run any number of inner parts, so each takes the place of one that has finished.
+bool Holdings::Replace(const wire::Holding& holding) {
+  if (!holding.has_inner_part() || incomplete_) return false;
+  const v1::Resource& resource = holding.resource();
+  auto old = std::ranges::find_if(entries_, [&](const Entry& entry) {
+    return entry.holding.has_inner_part() && Same(entry.holding.resource(), resource) &&
+           entry.holding.inner_part().door_directory() == holding.inner_part().door_directory();
+  });
+  if (old == entries_.end()) {
+    old = std::ranges::find_if(entries_, [&](const Entry& entry) {
+      const v1::Resource& other = entry.holding.resource();
+      return entry.holding.inner_part().finished() && IsOffNode(other) == IsOffNode(resource) &&
+             other.ByteSizeLong() >= resource.ByteSizeLong();
+    });
+  }
+  if (old == entries_.end() || !CheckResource(resource).ok()) return false;
+  entries_.erase(old);
+  Insert(holding);
+  return true;
 }
 
 std::optional<absl::Status> Holdings::Admitted(const Repeated<wire::Holding>& holdings) const {
@@ -195,6 +222,7 @@ Holdings::Entry& Holdings::Insert(wire::Holding holding) {
   });
   Entry& entry = *entries_.emplace(later);
   entry.stage = stage;
+  entry.moot = holding.inner_part().finished();
   entry.holding = std::move(holding);
   entry.next_watch = BootNow() + kLongestPause;
   return entry;
@@ -338,6 +366,8 @@ bool Holdings::MayRun(const Entry& entry) const {
   const size_t running =
       std::ranges::count_if(entries_, [](const Entry& one) { return !!one.run; });
   if (running > DescriptorLimit() / 8) return false;
+  // An inner part's resource is its own keeper's business for as long as that may live.
+  if (entry.holding.has_inner_part() && !entry.settled && rung_ != Request::KILL) return false;
   // What the last run has left dies before the next one starts.
   if (entry.stage <= Stage::kHooks && entry.settled && rung_ == Request::KILL &&
       helper_processes_.pending()) {
@@ -376,17 +406,19 @@ void Holdings::Start(Entry& entry, Rung rung) {
   wire::Holding& holding = *request.mutable_holding() = entry.holding;
   if (entry.unclaimed) *holding.mutable_account() = record_.account();
   if (!holding.has_surroundings()) *holding.mutable_surroundings() = record_.surroundings();
-  for (const auto& variable : setup_.job_environment()) {
-    holding.mutable_surroundings()->add_environment(variable.first + "=" + variable.second);
+  const bool own = !holding.has_inner_part();
+  for (const auto& [name, value] : own ? setup_.job_environment() : StringMap()) {
+    holding.mutable_surroundings()->add_environment(absl::StrCat(name, "=", value));
   }
   if (entry.stage == Stage::kHooks) Furnish(*holding.mutable_surroundings());
   request.set_rung(entry.run_rung = rung);
-  request.set_had_grace(had_grace_ && !entry.cut_short);
+  request.set_had_grace(own && had_grace_ && !entry.cut_short);
   request.set_start_ticks(tree_.leader().start_ticks);
   *request.mutable_policy() = policy_;
   request.set_settled(entry.run_settled = entry.settled && !entry.look);
   request.set_unclaimed(entry.unclaimed);
-  request.set_job_id(setup_.job_id());
+  request.set_job_id(own ? setup_.job_id() : holding.inner_part().job_id());
+  request.set_standalone(setup_.standalone());
   request.set_door_directory(setup_.door_directory());
   if (IsClaim(holding.resource()) && rung != Request::ATTACH) {
     if (!entry.settled && pids_.size() < kMostPids) {

@@ -68,7 +68,8 @@ class Holdings : public Resource {
     wire::Holding holding;
     Stage stage{};
     bool unclaimed = false;
-    // A claim from before a reboot, or a resource of a command that never started.
+    // A claim from before a reboot, a resource of a command that never started, or one that an
+    // inner part has finished with.
     bool moot = false;
     // A look that has to come before anything else.
     std::optional<Rung> look;
@@ -96,6 +97,7 @@ class Holdings : public Resource {
   bool CheckLeftovers(bool settled, v1::Receipt& receipt);
   void Furnish(wire::Surroundings& surroundings) const;
   Entry& Insert(wire::Holding holding);
+  bool Replace(const wire::Holding& holding);
   const Entry* FindEntry(const wire::Holding& holding) const;
   void Describe(v1::Receipt& receipt) const;
   void Save();

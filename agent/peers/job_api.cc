@@ -82,6 +82,9 @@ absl::Status HandleCancel(Driver& driver, Peers& peers, Courier& courier, const 
     if ((by_label || missing) && !search.ok()) return call->Finish(search);
     v1::CancelJobsResponse response = result;
     *response.mutable_jobs() = Fit(call, result.jobs());
+    if (by_label && driver.state().roster.head_holds_work()) {
+      response.add_unsearched_nodes("the head");
+    }
     call->Reply(response);
   };
   return Start(driver, peers, call, relayed, answer, request.dry_run() ? nullptr : &courier);

@@ -44,9 +44,11 @@ std::map<std::string, ContainerProcesses> FindContainerProcesses(
     for (const std::string& id : ids) {
       const bool member = NamesContainer(cgroups, id);
       const bool monitor = absl::StrContains(arguments, std::string("\0-c\0", 4) + id);
+      if (!member && !monitor) continue;
       // If it is still that process, then all of the above was about it.
-      if ((!member && !monitor) || HasExited(OpenProcess(process))) continue;
-      if (monitor) {
+      if (!IsAlive(process)) {
+        if (member && !monitor) found[id].dead.insert(pid);
+      } else if (monitor) {
         found[id].monitored = true;
         AddWards(process, wards[id]);
       } else {

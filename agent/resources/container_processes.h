@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -10,7 +11,10 @@
 namespace allstop::resources {
 
 struct ContainerProcesses {
+  // Those that have a live thread.
   std::vector<ProcessId> members;
+  // The others, which a debugger may keep from being reaped.
+  std::set<pid_t> dead;
   // Podman's conmon is watching the container.
   bool monitored = false;
 };

@@ -24,7 +24,7 @@ using Record = wire::ContainersMemory::Container;
 
 // Anything shorter is more likely the name of a container that is yet to come, such as "db".
 constexpr size_t kShortestPrefix = 4;
-constexpr absl::Duration kRemovalPatience = absl::Seconds(10);
+constexpr absl::Duration kEnginePatience = absl::Seconds(10);
 
 bool Send(const ProcessId& process, int signal) { return SendSignal(OpenProcess(process), signal); }
 
@@ -145,6 +145,9 @@ class ContainerDriver {
   void Act(const std::vector<Container>& containers) {
     Argv to_stop;
     std::vector<Container> to_signal;
+    // Once a container is over, `stop` would only wait for the engine's own timeout.
+    std::map<std::string, ContainerProcesses> processes;
+    if (killing_) processes = Processes();
     for (const Container& container : containers) {
       const Record& record = RecordOf(container.id);
       if (container.Unstarted()) {
@@ -153,7 +156,7 @@ class ContainerDriver {
         continue;
       }
       DropRestartPolicy(container);
-      if (container.Ended() || container.status == "removing") continue;
+      if (container.Ended() || IsOver(container, processes[container.id])) continue;
       if (container.status == "paused") Tell({"unpause", container.id}).IgnoreError();
       const bool signalled = !record.signalled_run().empty();
       const bool new_run = record.signalled_run() != container.started;
@@ -356,18 +359,27 @@ class ContainerDriver {
     survivor.set_resource(engine_name_ + ":" + RecordOf(id).name());
   }
 
-  // Such a container can never run again. It is waited for only because a retry may want its name,
-  // and a large one takes minutes.
-  bool IsSlowToRemove(const Container& container) {
+  // Whether it can never run again, though the engine has yet to call it ended. The engine hears of
+  // no exit while a debugger holds one of the container's processes.
+  static bool IsOver(const Container& container, const ContainerProcesses& processes) {
+    // Podman applies no policy to a container that it has begun to stop.
+    const bool may_restart = container.HasPolicy() && container.status != "stopping";
+    return container.status == "removing" ||
+           (!may_restart && processes.members.empty() && processes.dead.contains(container.pid));
+  }
+
+  // The engine is waited for only because a retry may want the container's name.
+  bool IsLongOver(const Container& container, const ContainerProcesses& processes) {
+    if (!IsOver(container, processes)) return false;
     Record& record = RecordOf(container.id);
-    if (Since(record.removing_since()) == absl::InfiniteDuration())
-      record.set_removing_since(Stamp());
-    return Since(record.removing_since()) >= kRemovalPatience;
+    if (Since(record.over_since()) == absl::InfiniteDuration()) record.set_over_since(Stamp());
+    return Since(record.over_since()) >= kEnginePatience;
   }
 
   absl::Status Judge(const absl::StatusOr<std::vector<Container>>& containers) {
     std::map<std::string, std::string> alive;
-    for (const auto& [id, processes] : Processes()) {
+    std::map<std::string, ContainerProcesses> all = Processes();
+    for (const auto& [id, processes] : all) {
       for (const ProcessId& member : processes.members) {
         const v1::Process process = Survivor(member.pid, "");
         if (process.state().empty()) continue;  // It has just been reaped.
@@ -387,7 +399,7 @@ class ContainerDriver {
     for (const Container& container : containers.value_or(std::vector<Container>())) {
       // Podman applies the policy to a "stopped" container as it cleans up.
       if (container.Ended() || (container.status == "stopped" && !container.HasPolicy())) continue;
-      if (container.status == "removing" && IsSlowToRemove(container)) continue;
+      if (IsLongOver(container, all[container.id])) continue;
       if (!alive.contains(container.id)) {
         v1::Process process;
         process.set_name(container.name);

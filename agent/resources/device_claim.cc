@@ -53,7 +53,7 @@ absl::Status DriveDeviceClaim(const wire::HelperRequest& request, wire::HelperRe
     for (const auto& [pid, ticks] : holders.found) (*watch.mutable_baseline())[pid] = ticks;
     ASSIGN_OR_RETURN(const std::vector<pid_t> hidden, suspects.Hidden());
     for (const pid_t pid : hidden) (*watch.mutable_baseline())[pid] = 0;
-    ASSIGN_OR_RETURN(*watch.mutable_outer_containers(), OuterContainers());
+    ASSIGN_OR_RETURN(*watch.mutable_outer_containers(), ListOuterContainers());
     response.set_memory(watch.SerializeAsString());
     return absl::OkStatus();
   }
@@ -78,7 +78,10 @@ absl::Status DriveDeviceClaim(const wire::HelperRequest& request, wire::HelperRe
   RETURN_IF_ERROR(CheckComplete(holders));
   RETURN_IF_ERROR(
       suspects.CheckNoneIsHidden([&](pid_t pid) { return watch.baseline().contains(pid); }));
-  if (request.settled()) RETURN_IF_ERROR(CheckNoOuterContainerIsNew(watch.outer_containers()));
+  if (request.settled()) {
+    RETURN_IF_ERROR(
+        CheckNoOuterContainerIsNew(watch.outer_containers(), *response.mutable_check()));
+  }
   return Found(response, v1::Check::GONE,
                holders.found.empty() ? "no process is seen to have it open"
                                      : "no process is seen to have it open that did not before");

@@ -10,8 +10,8 @@
 #include "agent/resources/process_walk.h"
 #include "agent/resources/stamps.h"
 #include "agent/resources/suspects.h"
+#include "common/os/descendants.h"
 #include "common/os/pid_counter.h"
-#include "common/os/subreapers.h"
 #include "common/os/system.h"
 
 namespace allstop::resources {
@@ -87,7 +87,7 @@ class GpuCheck {
     for (const Entry& entry : CurrentEntries()) {
       if (IsClaimed(entry.uuid(), entry.gpu_uuid())) *watch_.add_baseline() = entry;
     }
-    ASSIGN_OR_RETURN(*watch_.mutable_outer_containers(), OuterContainers());
+    ASSIGN_OR_RETURN(*watch_.mutable_outer_containers(), ListOuterContainers());
     return absl::OkStatus();
   }
 
@@ -431,7 +431,8 @@ class GpuCheck {
                      "; see `allstop who`");
     }
     if (!request_.unclaimed() && request_.settled()) {
-      RETURN_IF_ERROR(CheckNoOuterContainerIsNew(watch_.outer_containers()));
+      RETURN_IF_ERROR(
+          CheckNoOuterContainerIsNew(watch_.outer_containers(), *response_.mutable_check()));
     }
     ReportReleased();
     if (!request_.unclaimed()) {

@@ -26,12 +26,27 @@ bool IsServedFromOutside(absl::string_view path) {
   return PeerOf(engine).value_or(ucred{}).pid == 0;
 }
 
+absl::Status CheckNoneIsNew(const wire::OuterContainers& earlier) {
+  ASSIGN_OR_RETURN(const wire::OuterContainers now, ListOuterContainers());
+  for (const std::string& socket : earlier.sockets()) {
+    if (std::ranges::count(now.sockets(), socket) > 0) continue;
+    return Refused(socket, " no longer answers, so the host's containers cannot be listed");
+  }
+  for (const std::string& id : now.ids()) {
+    if (std::ranges::count(earlier.ids(), id) > 0) continue;
+    return Refused("the container ", id, " has started since the claim and may be the job's, ",
+                   "but it cannot be inspected from this PID namespace");
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
-absl::StatusOr<Repeated<std::string>> OuterContainers() {
-  Repeated<std::string> ids;
+absl::StatusOr<wire::OuterContainers> ListOuterContainers() {
+  wire::OuterContainers found;
   for (const EngineSocket& engine : kEngineSockets) {
     if (!InPidNamespace() || !IsServedFromOutside(engine.path)) continue;
+    found.add_sockets(engine.path);
     shims::HideShims();
     const absl::StatusOr<std::string> list =
         Cli({engine.cli, absl::StrCat(engine.option, "=unix://", engine.path)})
@@ -42,21 +57,17 @@ absl::StatusOr<Repeated<std::string>> OuterContainers() {
                      " can look; install it here, or share the host's PID namespace")));
     for (const absl::string_view line : absl::StrSplit(*list, '\n', absl::SkipEmpty())) {
       if (!absl::StrContains(line, kPartLabelPrefix)) {
-        ids.Add(Printable(line.substr(0, line.find(' '))));
+        found.add_ids(Printable(line.substr(0, line.find(' '))));
       }
     }
   }
-  return ids;
+  return found;
 }
 
-absl::Status CheckNoOuterContainerIsNew(const Repeated<std::string>& earlier) {
-  ASSIGN_OR_RETURN(const Repeated<std::string> running, OuterContainers());
-  for (const std::string& id : running) {
-    if (std::ranges::count(earlier, id) > 0) continue;
-    return Refused("the container ", id, " has started since the claim and may be the job's, ",
-                   "but it cannot be inspected from this PID namespace");
-  }
-  return absl::OkStatus();
+absl::Status CheckNoOuterContainerIsNew(const wire::OuterContainers& earlier, v1::Check& check) {
+  absl::Status status = CheckNoneIsNew(earlier);
+  check.set_stranger(!status.ok());
+  return status;
 }
 
 }  // namespace allstop::resources

@@ -4,8 +4,9 @@
 #pragma once
 
 #include <array>
-#include <string>
 
+#include "allstop/internal/v1/devices.pb.h"
+#include "allstop/v1/job.pb.h"
 #include "common/base/protos.h"
 #include "common/base/status.h"
 
@@ -24,9 +25,10 @@ inline constexpr std::array kEngineSockets = {
 
 // Those that run outside this PID namespace, on an engine that is open to this account, and that no
 // part has labelled as its own.
-absl::StatusOr<Repeated<std::string>> OuterContainers();
+absl::StatusOr<wire::OuterContainers> ListOuterContainers();
 
-// Fails if there is one now that is not among the `earlier`.
-absl::Status CheckNoOuterContainerIsNew(const Repeated<std::string>& earlier);
+// Fails if there may be one now that is not among the `earlier`. Nothing shows such a container to
+// be the job's, so `check` is then marked as being about a stranger.
+absl::Status CheckNoOuterContainerIsNew(const wire::OuterContainers& earlier, v1::Check& check);
 
 }  // namespace allstop::resources

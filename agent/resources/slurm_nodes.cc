@@ -29,6 +29,9 @@ bool MayHaveLostNode(const SlurmJob& job, const std::string& first_nodes) {
          (!first_nodes.empty() && job.nodes != first_nodes);
 }
 
+// A job that is ended from outside stays whole even if a node fails to answer, and is marked down.
+bool WasCutShort(const SlurmJob& job) { return job.IsOver() && job.state != "COMPLETED"; }
+
 }  // namespace
 
 void SlurmNodes::Remember(const std::string& ranges) {
@@ -52,21 +55,21 @@ void SlurmNodes::FollowOwnJobs(const std::vector<SlurmJob>& jobs, bool judge) {
   }
   Repeated<Allocation> listed;
   std::vector<Allocation*> over;
-  Argv their_nodes;
+  std::vector<SlurmJob> unjudged;
   for (const Allocation& known : memory_.allocations()) {
     const auto job = std::ranges::find(jobs, known.job_id(), &SlurmJob::id);
     if (job != jobs.end()) {
       Allocation& kept = *listed.Add() = known;
       if (!job->IsOver() || known.ended_well() || MayHaveLostNode(*job, known.nodes())) continue;
       over.push_back(&kept);
-      their_nodes.push_back(known.nodes());
+      unjudged.push_back(*job);
     } else if (!known.ended_well()) {
       Remember(known.nodes());
       memory_.set_doubt("job " + known.job_id() + " was not seen to end with all of its nodes");
     }
   }
   if (judge) {
-    const absl::Status status = CheckNoneIs(HasUnkillableTask, their_nodes);
+    const absl::Status status = CheckWholeJobs(unjudged);
     for (Allocation* one : over)
       one->set_ended_well(status.ok() || absl::IsPermissionDenied(status));
   }
@@ -77,8 +80,7 @@ absl::Status SlurmNodes::Check(const std::vector<SlurmJob>& jobs, const std::str
   absl::Status unnamed;
   const bool purged = jobs.empty() && !allocated.empty();
   if (purged) Remember(allocated);
-  // A task that Slurm has given up on before the ladder leaves its job as it was.
-  Argv others;
+  std::vector<SlurmJob> whole;
   for (const SlurmJob& job : jobs) {
     const std::string first = FirstNodesOf(job, allocated);
     if (job.state == "COMPLETING" && job.reason == "NodeDown" && first.empty()) {
@@ -88,13 +90,26 @@ absl::Status SlurmNodes::Check(const std::vector<SlurmJob>& jobs, const std::str
       Remember(job.nodes);
       Remember(first);
     } else if (!job.nodes.empty() && std::ranges::count(memory_.nodes(), job.nodes) == 0) {
-      others.push_back(job.nodes);
+      whole.push_back(job);
     }
   }
   absl::Status status = CheckNoneIs(IsLost, {memory_.nodes().begin(), memory_.nodes().end()});
   if (absl::IsPermissionDenied(status)) return CheckPrivateNodes(jobs, purged);
-  if (status.ok()) status = CheckNoneIs(HasUnkillableTask, others);
+  if (status.ok()) status = CheckWholeJobs(whole);
   return status.ok() || absl::IsPermissionDenied(status) ? unnamed : status;
+}
+
+// Slurm may have given up on a task or a node of a job that it lists with all of its nodes.
+absl::Status SlurmNodes::CheckWholeJobs(const std::vector<SlurmJob>& jobs) const {
+  Argv cut_short;
+  Argv others;
+  for (const SlurmJob& job : jobs) {
+    const auto known = std::ranges::find(memory_.allocations(), job.id, &Allocation::job_id);
+    const bool judged = known != memory_.allocations().end() && known->ended_well();
+    (WasCutShort(job) && !judged ? cut_short : others).push_back(job.nodes);
+  }
+  RETURN_IF_ERROR(CheckNoneIs(IsLost, cut_short));
+  return CheckNoneIs(HasUnkillableTask, others);
 }
 
 absl::Status SlurmNodes::CheckNoneIs(bool (*given_up)(const SlurmNode&), const Argv& ranges) const {

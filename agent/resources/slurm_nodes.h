@@ -28,6 +28,7 @@ class SlurmNodes {
 
  private:
   std::string FirstNodesOf(const SlurmJob& job, const std::string& otherwise) const;
+  absl::Status CheckWholeJobs(const std::vector<SlurmJob>& jobs) const;
   absl::Status CheckNoneIs(bool (*given_up)(const SlurmNode&), const Argv& ranges) const;
   absl::Status CheckPrivateNodes(const std::vector<SlurmJob>& jobs, bool purged);
   absl::Status Doubt(const std::string& why);

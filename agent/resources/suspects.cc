@@ -11,7 +11,7 @@
 #include "agent/resources/open_files.h"
 #include "agent/resources/outer_containers.h"
 #include "agent/resources/process_walk.h"
-#include "common/os/subreapers.h"
+#include "common/os/descendants.h"
 #include "common/os/users.h"
 
 namespace allstop::resources {

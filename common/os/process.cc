@@ -84,6 +84,10 @@ std::optional<ProcessStat> ReadProcessStat(pid_t pid) {
   if (fields.size() <= kWaitStatus || !absl::SimpleAtoi(fields[kWaitStatus], &stat.wait_status)) {
     stat.wait_status = 0;
   }
+  constexpr uint32_t kExitingFlag = 4;  // The kernel's PF_EXITING.
+  if (uint32_t flags = 0; absl::SimpleAtoi(fields[6], &flags)) {
+    stat.exiting = (flags & kExitingFlag) != 0;
+  }
   stat.state = fields[0][0];
   stat.resident_bytes *= sysconf(_SC_PAGESIZE);
   return stat;
@@ -111,7 +115,11 @@ std::vector<pid_t> ChildrenOf(pid_t pid) {
 std::optional<pid_t> LiveThread(pid_t pid) {
   const auto is_running = [](pid_t thread) {
     const std::optional<ProcessStat> stat = ReadProcessStat(thread);
-    return stat && stat->state != 'Z' && stat->state != 'X';
+    if (!stat || stat->state == 'Z' || stat->state == 'X') return false;
+    // The first process of a PID namespace releases all that it holds, and then waits until the
+    // others have been reaped.
+    const std::string waits_in = stat->exiting && stat->state == 'S' ? WaitChannel(thread) : "";
+    return waits_in != "zap_pid_ns_processes" && waits_in != "do_wait";
   };
   if (is_running(pid)) return pid;
   // A thread may start another and exit, so only a list that has not changed proves anything.

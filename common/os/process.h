@@ -38,6 +38,8 @@ struct ProcessStat {
   pid_t session = 0;
   // Of a process that has exited, as waitpid would give it.
   int wait_status = 0;
+  // It has begun to exit, but may not have released anything yet.
+  bool exiting = false;
 };
 
 // None of these takes the process's memory lock, so a stuck process cannot make them hang.
@@ -46,7 +48,8 @@ std::string WaitChannel(pid_t pid);
 std::vector<pid_t> ChildrenOf(pid_t pid);
 
 // One of the process's threads that has not exited. A process without one holds nothing, even if a
-// debugger keeps it from being reaped. One whose first thread has exited is shown as a zombie too.
+// debugger keeps it from being reaped, or keeps it waiting for the rest of its PID namespace. One
+// whose first thread has exited is shown as a zombie too.
 std::optional<pid_t> LiveThread(pid_t pid);
 
 // Names one process for as long as the machine is up.

@@ -26,6 +26,12 @@ std::vector<std::string> OwnDoors();
 // Those of kShimmedPrograms that the environment's PATH has.
 std::vector<std::string> ShimsFor(const Environment& environment);
 
+// Whether a user has named it to this part. Any other comes from a shim or an inner part, which has
+// already tried whether it can be reached.
+inline bool IsNamedByHand(const wire::Holding& holding) {
+  return holding.program().empty() && !holding.has_inner_part();
+}
+
 // Returns once the keeper has the attachment on record, and if need be the head. It blocks, and
 // waits a few seconds for a keeper that is being replaced.
 absl::Status Attach(const std::string& door_directory, const wire::Attachment& attachment);

@@ -163,7 +163,8 @@ void NoteUnknown(Subject& subject, const absl::Status& why) {
 void NoteQuiet(State& state, Subject& subject, const Sighting& seen, AwakeTime asked_at) {
   KubernetesWatch& watch = subject.watch;
   v1::Receipt& receipt = subject.receipt();
-  const std::string doubt = subject.Warned(kUnlabelled) ? kUnlabelled : subject.pods.doubt();
+  const bool unlabelled = subject.pods.unlabelled() || subject.Warned(kUnlabelled);
+  const std::string doubt = unlabelled ? kUnlabelled : subject.pods.doubt();
   if (!doubt.empty()) {
     SetCheck(subject, v1::Check::UNKNOWN,
              absl::StrCat(doubt, "; once you know better, run `allstop confirm-gone ",

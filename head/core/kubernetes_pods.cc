@@ -54,6 +54,8 @@ void CountFailures(wire::PodsSeen& known, const Sighting& seen) {
 
 bool AccountForPods(wire::PodsSeen& known, const Sighting& seen, bool overdue) {
   wire::PodsSeen before = known;
+  if (seen.job && !seen.job->labelled)
+    known.set_unlabelled(!seen.job->complete && !seen.job->failed);
   if (seen.vanished.ok()) {
     for (const Sighting::Vanished& vanished : *seen.vanished) {
       NoteDoubt(known, vanished.pod, DoubtAboutVanished(vanished, known.suspect()));

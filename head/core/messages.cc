@@ -145,6 +145,7 @@ wire::Renewal MakeRenewal(const State& state, const NodeSet& set, Node& node) {
   if (set.hold_end > state.boot) *renewal.mutable_hold() = ToProto(set.hold_end - state.boot);
   renewal.set_terms_version(set.record.terms_version());
   renewal.set_node_set_count(CountSetsWithAgents(state));
+  renewal.set_head_holds_work(!state.settings.clusters.empty());
   if (std::exchange(node.roster_sent, set.roster_version) != set.roster_version) {
     *renewal.mutable_roster() = MakeRoster(state, set);
   }

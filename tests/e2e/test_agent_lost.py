@@ -149,6 +149,18 @@ def start_unkillable(cluster, stalled):
     return device
 
 
+@pytest.mark.parametrize("containment", ["cgroup", "subreaper"])
+def test_a_survivor_in_a_pid_namespace_outlasts_its_first_process(up, stalled, containment):
+    cluster = up(1, kill_timeout="500ms", containment=containment)
+    device = Device(cluster.work / "device")
+    inside = f"(exec 3>{device.path}; flock -s 3; exec cat {stalled.path}/file); true"
+    cluster.shell("job", f"unshare --pid --fork sh -c '{inside}'", grace="100ms")
+    stalled.catch()
+    job = cluster.cancel("job", code=5)
+    assert device.held()
+    assert [one["name"] for one in job["parts"][0]["receipt"]["survivors"]] == ["cat"]
+
+
 def test_a_survivor_is_named_and_its_node_quarantined_until_it_goes(up, stalled):
     cluster = up(2, kill_timeout="500ms")
     device = start_unkillable(cluster, stalled)

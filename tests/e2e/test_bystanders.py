@@ -9,7 +9,9 @@ import sys
 from pathlib import Path
 
 import pytest
+from engines import Docker, Podman
 from harness import STUBBORN, Device, Exec, allstop, outcomes, state_of, until
+from scenes import DEAF, on
 
 PTRACE_SEIZE = 0x4206
 
@@ -51,6 +53,13 @@ def debugger():
         process.communicate()
 
 
+def holder_of(device):
+    """The pid, in the tests' namespace, of the process that has locked it."""
+    locks = [line.split() for line in Path("/proc/locks").read_text().splitlines()]
+    [pid] = [lock[4] for lock in locks if lock[5].endswith(f":{device.path.stat().st_ino}")]
+    return int(pid)
+
+
 def rank(tmp_path, is_leader):
     """A script with a process of two threads, and a function that waits for that one's pid."""
     program = (
@@ -75,6 +84,30 @@ def test_a_zombie_that_a_debugger_holds_is_gone(up, debugger, tmp_path, containm
     debugger(pid())
     job = cluster.cancel("job")
     assert state_of(pid()) == "Z"
+    assert outcomes(job) == {"node1": "VERIFIED"}
+    assert cluster.power() == ["on", "on"]
+
+
+@pytest.mark.parametrize("containment", ["cgroup", "subreaper"])
+def test_a_pid_namespace_that_waits_for_a_debugger_is_gone(up, debugger, tmp_path, containment):
+    cluster = up(1, kill_timeout="5s", containment=containment)
+    device = Device(tmp_path / "device")
+    inside = f"{STUBBORN} deaf {device.path}; true"
+    cluster.shell("job", f"unshare --pid --fork sh -c '{inside}'", grace="100ms")
+    until(lambda: device.lines("ready"))
+    debugger(holder_of(device))
+    assert outcomes(cluster.cancel("job")) == {"node1": "VERIFIED"} and not device.held()
+
+
+@on(Docker, Podman)
+@pytest.mark.parametrize("command", [DEAF, "exec stubborn deaf device"], ids=["child", "first"])
+def test_a_container_that_waits_for_a_debugger_is_gone(up, scene, debugger, command):
+    cluster = up(2, fallback="stop", fence_delay=0)
+    script = scene.command(command, "--detach", "--restart=on-failure") + "; sleep 600"
+    scene.start(script, "--job", "job", env=cluster.socket("node1"), grace=0.1)
+    debugger(pid := holder_of(scene.device))
+    job = cluster.cancel("job")
+    assert state_of(pid) == "Z" and not scene.device.held()
     assert outcomes(job) == {"node1": "VERIFIED"}
     assert cluster.power() == ["on", "on"]
 

@@ -8,7 +8,6 @@ import signal
 import pytest
 from engines import Docker, Podman, PodmanApi
 from harness import (
-    BIN,
     PATIENCE,
     Device,
     allstop,
@@ -357,17 +356,6 @@ def test_a_name_also_means_a_container_that_is_made_anew_during_the_grace(scene)
     run.send_signal(signal.SIGINT)
     run.end(137)
     assert not scene.device.held()
-
-
-@on(Docker)
-def test_the_receipt_says_when_an_inner_exec_was_cut_short(engine, scene):
-    engine(*scene.container(DEAF, "--detach"))
-    inner = f"{BIN}/allstop exec --standalone --resource docker:task -- sh -c 'touch up; sleep 600'"
-    run = scene.start(inner + "; true", grace=0.2)
-    until((scene.dir / "up").exists)
-    run.terminate()
-    run.wait(PATIENCE)
-    assert "an inner `allstop exec --standalone` was killed" in run.stderr.read()
 
 
 @on(Docker)

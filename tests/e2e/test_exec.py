@@ -10,7 +10,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from harness import BIN, STUBBORN, Device, Exec, allstop, kill, until
+from harness import STUBBORN, Device, Exec, allstop, kill, until
 
 
 def children(pid):
@@ -193,16 +193,6 @@ def test_a_keeper_that_is_killed_costs_neither_the_proof_nor_the_status(way, tmp
     assert not device.held()
     assert (tmp_path / "cleaned").exists()
     until(lambda: not Path(doors).exists())
-
-
-def test_it_can_be_nested(confined_root, tmp_path):
-    device = Device(tmp_path / "device")
-    inner = [BIN / "allstop", "exec", "--standalone", "--"]
-    run = Exec("--standalone", "--grace", "200ms", "--", *inner, STUBBORN, "hopper", device.path)
-    until(lambda: device.lines("ready"))
-    run.terminate()
-    assert run.end(137)["outcome"] == "VERIFIED"
-    assert not device.held()
 
 
 def test_standalone_prints_a_receipt_when_there_was_something_to_end(confined_root, tmp_path):

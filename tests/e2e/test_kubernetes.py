@@ -394,6 +394,27 @@ def test_agents_do_not_vouch_for_what_the_head_holds(connect, space):
     assert off_node(cluster.ended("job")) == ["VERIFIED"] and not pod.held()
 
 
+def test_agents_do_not_say_that_no_job_has_the_labels(connect, space):
+    cluster = connect()
+    _, [pod] = space.launch("train")
+    cluster("attach", "job", space.ref("train"), "--create", "--label", "run=7")
+    cluster("set", "hold", "local", "--for", "10m")  # Once node1 confirms, it has had a renewal.
+    cluster.kill("head")
+    assert cluster.json("cancel", "-l", "run=7", "-y", code=4)["unsearchedNodes"] == ["the head"]
+    assert pod.held()
+
+
+def test_a_job_whose_pods_cannot_be_found_is_not_gone_when_its_maker_deletes_it(connect, space):
+    cluster = connect()
+    cluster.shell("maker", "sleep 600", resource=space.ref("manual"), grace="0")
+    labels = {"app": "mine"}
+    selector = {"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}}}
+    _, [pod] = space.launch("manual", manualSelector=True, **selector)
+    stays(pod.held, 5)  # The head has looked meanwhile.
+    space.api("DELETE", f"{space.jobs_path}/manual", {"propagationPolicy": "Background"})
+    assert "selector of its own" in doubt_about(cluster, "maker") and pod.held()
+
+
 def test_what_cannot_be_attached_is_refused(connect, space):
     cluster = connect(namespaces=[space.name])
 

@@ -1,5 +1,6 @@
 """A keeper in a PID namespace cannot inspect the containers of its host's engine."""
 
+import json
 import os
 import subprocess
 from pathlib import Path
@@ -23,7 +24,17 @@ def confined_exec(engine, scene):
         # The shell is the namespace's first process, so that the keeper may outlive `exec`.
         inside = ["/usr/bin/unshare", "--pid", "--fork", "--mount-proc", "/bin/sh", "-c"]
         flags = ["--standalone", "--grace=0", "--kill-timeout=2s", *claim]
-        command = [BIN / "allstop", "exec", *flags, "--", "/bin/sh", "-c", "echo; read line"]
+        command = [
+            BIN / "allstop",
+            "-o",
+            "json",
+            "exec",
+            *flags,
+            "--",
+            "/bin/sh",
+            "-c",
+            "echo; read line",
+        ]
         return subprocess.Popen(
             [*inside, '"$@"; exit', "-", *command],
             env=os.environ | engine.env | env,
@@ -33,6 +44,15 @@ def confined_exec(engine, scene):
 
     yield start
     socket.unlink()
+
+
+def claim_check(run, code):
+    """Lets the command end."""
+    _, errors = run.communicate("\n", PATIENCE)
+    assert run.returncode == code, errors
+    checks = json.loads(errors)["receipt"]["checks"]
+    [check] = [one for one in checks if one["resource"].startswith(("device:", "gpu:"))]
+    return check
 
 
 @on(Docker, PodmanApi)
@@ -46,14 +66,24 @@ def test_a_container_that_came_with_the_job_may_hold_its_claim(
     run = confined_exec(claim)
     assert run.stdout.readline()
     engine(*scene.container("sleep 600", "-d", "--label=allstop.part.other=1", name="labelled"))
-    assert run.communicate("\n", PATIENCE) == ("", "") and run.returncode == 0
+    assert claim_check(run, 0)["result"] == "GONE"
 
     run = confined_exec(claim)
     assert run.stdout.readline()
     container = engine(*scene.container(DEAF, "-d"))
     until(scene.device.held)
-    _, errors = run.communicate("\n", PATIENCE)
-    assert run.returncode == 125 and f"the container {container[:12]} has started" in errors
+    check = claim_check(run, 125)
+    assert f"the container {container[:12]} has started" in check["detail"]
+    assert check["stranger"]  # So an agent's node is neither quarantined nor powered off.
+
+
+@on(Docker)
+def test_an_engine_that_has_gone_away_lists_nothing(confined_exec, engine, scene):
+    run = confined_exec("--device=/dev/full")
+    assert run.stdout.readline()
+    SOCKETS[Docker].unlink()
+    SOCKETS[Docker].touch()
+    assert "no longer answers" in claim_check(run, 125)["detail"]
 
 
 @on(Docker)

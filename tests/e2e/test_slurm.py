@@ -292,6 +292,8 @@ def test_a_task_that_slurm_gave_up_on_before_the_ladder_is_noticed(
         pytest.param("COMPLETED|None|n1", "down*|test", 125, id="no-kill"),
         pytest.param("COMPLETED|None|n1", None, 125, id="no-kill, private"),
         pytest.param("COMPLETED|None|n[1-2]", "drained|Kill task failed", 125, id="unkillable"),
+        pytest.param("TIMEOUT|TimeLimit|n[1-2]", "down*|test", 125, id="down while completing"),
+        pytest.param("TIMEOUT|TimeLimit|n[1-2]", "idle|none", 0, id="timed out"),
         pytest.param("COMPLETED|None|n[1-2]", "down*|test", 0, id="down afterwards"),
         pytest.param("COMPLETED|None|n[1-2]", None, 0, id="completed, private"),
     ],
@@ -357,6 +359,22 @@ def test_no_step_starts_that_a_power_off_could_hide_from_the_head(up, slurm, sce
     cluster.restart("node1")
     assert cluster.ended("job")["state"] == "CANCELLED"
     assert devices.held() == []
+
+
+@pytest.mark.parametrize("head", ["there", "away"])
+def test_a_first_step_in_the_grace_needs_the_head_if_a_power_off_may_follow(
+    up, slurm, scene, tmp_path, head
+):
+    cluster = up(2, fallback="stop", lease="60s")
+    scene.env["SLURM_JOB_ID"] = slurm.allocate()
+    variables = " ".join(f"{name}={value}" for name, value in scene.env.items())
+    trap = f"trap '{variables} srun -N1 -n1 touch saved; exit' TERM"
+    cluster.shell("job", f"{trap}; touch up; sleep 600 & wait", grace=PATIENCE)
+    until((tmp_path / "up").exists)
+    if head == "away":
+        cluster.kill("head")
+    assert outcomes(cluster.cancel("job")) == {"node1": "VERIFIED"}
+    assert (tmp_path / "saved").exists() == (head == "there")
 
 
 def test_srun_gets_its_own_options_whole(scene):

@@ -1,0 +1,34 @@
+// The parts around an `exec --standalone`, whose kill would end its keeper too. They hold each of
+// its named resources in reserve. Shims tell all parts at once, so what they attach is not
+// repeated.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "allstop/internal/v1/holding.pb.h"
+#include "common/base/protos.h"
+#include "common/base/status.h"
+
+namespace allstop::helper {
+
+class OuterParts {
+ public:
+  // There are none unless the request is about such a resource. It reads this process's PATH.
+  explicit OuterParts(const wire::HelperRequest& request);
+
+  // For a resource that has passed its first look.
+  absl::Status Reserve(const wire::HelperResponse& response) const { return Tell(response, false); }
+
+  // For one that is gone for good. A part that misses this only checks it once more.
+  void Release(const wire::HelperResponse& response) const { Tell(response, true).IgnoreError(); }
+
+ private:
+  absl::Status Tell(const wire::HelperResponse& response, bool finished) const;
+
+  const wire::HelperRequest& request_;
+  // Innermost first.
+  std::vector<std::string> doors_;
+};
+
+}  // namespace allstop::helper

@@ -1,0 +1,124 @@
+"""A job that runs `exec --standalone`, whose keeper dies with that job."""
+
+import shlex
+import subprocess
+
+import pytest
+from engines import Docker
+from harness import BIN, PATIENCE, STUBBORN, Device, Exec, checks_of, outcomes, until
+from scenes import DEAF, on
+
+DEAF_SHELL = "sh -c 'trap : TERM; touch up; while :; do sleep 1; done'"
+
+
+def inner(*flags, command=DEAF_SHELL):
+    words = [BIN / "allstop", "exec", "--standalone", "--job=inner", *flags]
+    return f"{shlex.join(map(str, words))} -- {command} 2>>inner-errors"
+
+
+@pytest.fixture
+def service(confined_root, tmp_path):
+    """A device that is held outside all jobs, and hooks that find it by the inner job's id."""
+    device = Device(tmp_path / "inner")
+    process = subprocess.Popen([STUBBORN, "deaf", device.path])
+    until(lambda: device.lines("ready"))
+    hooks = {
+        "stop": "echo stop >>log",
+        "kill": f"kill -KILL {process.pid}",
+        "check": "flock -xn $ALLSTOP_JOB_ID true",
+        "cleanup": "echo cleanup $ALLSTOP_JOB_ID >>log",
+    }
+    yield device, [f"--{which}-hook={command}" for which, command in hooks.items()]
+    process.kill()
+    process.wait()
+
+
+def test_it_can_be_nested(confined_root, tmp_path):
+    device = Device(tmp_path / "device")
+    command = [BIN / "allstop", "exec", "--standalone", "--", STUBBORN, "hopper", device.path]
+    run = Exec("--standalone", "--grace", "200ms", "--", *command)
+    until(lambda: device.lines("ready"))
+    run.terminate()
+    assert run.end(137)["outcome"] == "VERIFIED"
+    assert not device.held()
+
+
+@on(Docker)
+@pytest.mark.parametrize(("inner_grace", "outer_grace"), [(60, 0), (60, 0.2), (0, PATIENCE)])
+def test_a_container_that_it_has_named_ends_whichever_grace_is_shorter(
+    engine, scene, inner_grace, outer_grace
+):
+    engine(*scene.container(DEAF, "--detach"))
+    script = inner("--resource=docker:task", "--grace", inner_grace) + "; true"
+    run = scene.start(script, grace=outer_grace)
+    until((scene.dir / "up").exists)
+    run.terminate()
+    assert run.end(run.wait(PATIENCE))["outcome"] == "VERIFIED"
+    assert not scene.device.held()
+
+
+@on(Docker)
+def test_a_name_that_it_has_finished_with_is_not_the_outer_jobs(engine, scene):
+    script = inner("--resource=docker:task", command="true") + "; touch up; sleep 600"
+    run = scene.start(script, grace=0, ready=False)
+    until((scene.dir / "up").exists)
+    engine(*scene.container(DEAF, "--detach"))
+    until(scene.device.held)
+    run.terminate()
+    assert run.end(137)["outcome"] == "VERIFIED"
+    assert scene.device.held()
+
+
+@pytest.mark.parametrize("launch", ["{}", "env -i PATH=$PATH {}", "middle"])
+def test_the_outer_job_takes_over_its_hooks(up, service, tmp_path, launch):
+    cluster = up(1)
+    device, hooks = service
+    script = inner(*hooks)
+    script = inner(command=script) if launch == "middle" else launch.format(script)
+    cluster.shell("job", script, grace="1s")
+    until((tmp_path / "up").exists)
+    job = cluster.cancel("job")
+    assert not device.held()
+    assert checks_of(job) == {"processes": "GONE", "hooks": "GONE"}
+    assert (tmp_path / "log").read_text().splitlines() == ["stop", "cleanup inner"]
+
+
+def test_its_hooks_run_once_if_it_ends_within_the_outer_grace(up, service, tmp_path):
+    cluster = up(1)
+    device, hooks = service
+    cluster.shell("job", inner(*hooks, "--grace=1s"), grace=PATIENCE)
+    until((tmp_path / "up").exists)
+    assert outcomes(cluster.cancel("job")) == {"node1": "VERIFIED"} and not device.held()
+    assert (tmp_path / "log").read_text().splitlines() == ["stop", "cleanup inner"]
+
+
+def test_a_reboot_does_not_end_what_it_has_named(up, service, tmp_path):
+    cluster = up(1)
+    device, hooks = service
+    cluster.shell("job", inner(*hooks), grace="1s")
+    until((tmp_path / "up").exists)
+    cluster.kill("head")
+    cluster.local("preempt", "node1")
+    cluster.restart("node1", "head")
+    assert checks_of(cluster.ended("job")) == {"processes": "GONE", "hooks": "GONE"}
+    assert not device.held()
+
+
+def test_a_power_off_does_not_end_what_it_has_named(up, service, tmp_path):
+    cluster = up(2, fallback="stop")
+    device, hooks = service
+    cluster.shell("job", inner(*hooks))
+    until((tmp_path / "up").exists)
+    cluster.kill("node1")
+    cluster("set", "fence", "local", "--nodes", "node1", "-y")
+    job = cluster.cancel("job", code=4)
+    assert device.held() and job["state"] == "CANCELLING"
+    assert [part["outcome"] for part in job["offNodeParts"]] == ["STUCK"]
+
+
+def test_a_job_may_run_more_of_them_than_it_can_have_resources(up, tmp_path):
+    cluster = up(1)
+    task = inner(command="true").replace(" -- ", ' --cleanup-hook "echo $task >>log" -- ')
+    cluster.shell("job", f"set -e; for task in $(seq 70); do {task}; done")
+    assert cluster.ended("job")["state"] == "SUCCEEDED"
+    assert (tmp_path / "log").read_text().split() == [str(task) for task in range(1, 71)]
