@@ -129,6 +129,14 @@ v1::Job RelayedJob::View(const std::string& id, const std::set<std::string>& sil
       parts.empty() ? std::nullopt : CauseOf(job, reports, awaits_nodes, now);
   if (cause) *job.mutable_cause() = *cause;
   AddHeadResources(job, reports);
+  if (std::ranges::count(roster.left_behind(), id) > 0) {
+    unaccounted = true;
+    for (v1::Part& part : *job.mutable_parts()) {
+      if (!IsGone(part.outcome())) continue;
+      AddWarning(*part.mutable_receipt(),
+                 "a resource of the job has outlasted its node, and only the head can settle it");
+    }
+  }
   if (!cause) return job;
   job.set_state(v1::Job::CANCELLING);
   for (v1::Part& part : *job.mutable_parts()) {

@@ -9,6 +9,9 @@
 
 namespace allstop::agent {
 
+// Stands among the unsearched nodes of an answer for what only the head could have found.
+inline constexpr char kTheHead[] = "the head";
+
 // What the agents of a set have said about one job, for an answer without the head.
 struct RelayedJob {
   // The first report that names the job's nodes, or null: without one, the job is not known.

@@ -7,6 +7,11 @@ namespace allstop::helper {
 namespace {
 
 absl::Status Dispatch(const wire::HelperRequest& request, wire::HelperResponse& response) {
+  // Only containers are claimed by their first look.
+  if (request.rung() == wire::HelperRequest::FORGO &&
+      !request.holding().resource().has_containers()) {
+    return absl::OkStatus();
+  }
   switch (request.holding().resource().kind_case()) {
     case v1::Resource::kContainers:
       return resources::DriveContainers(request, response);
@@ -39,9 +44,8 @@ int Drive(const Argv& /*arguments*/) {
   if (!status.ok()) resources::Found(response, v1::Check::UNKNOWN, status.message()).IgnoreError();
   if (!response.SerializeToFileDescriptor(STDOUT_FILENO)) return 1;
   // The answer is out, and counts even if this hangs.
-  if (request.settled() && response.check().result() == v1::Check::GONE) {
-    outer_parts.Release(response);
-  }
+  const bool gone = request.settled() && response.check().result() == v1::Check::GONE;
+  if (gone || request.rung() == wire::HelperRequest::FORGO) outer_parts.Release(response);
   return 0;
 }
 

@@ -9,7 +9,7 @@
 
 namespace allstop::helper {
 
-OuterParts::OuterParts(const wire::HelperRequest& request) : request_(request) {
+OuterParts::OuterParts(wire::HelperRequest& request) : request_(request) {
   const wire::Holding& holding = request.holding();
   if (!request.standalone() || !IsNamedByHand(holding) || IsClaim(holding.resource())) return;
   // The variable may have come from another machine, or outlived its part.
@@ -18,7 +18,11 @@ OuterParts::OuterParts(const wire::HelperRequest& request) : request_(request) {
   };
   Environment environment = EnvironmentOf(holding.surroundings());
   doors_ = absl::StrSplit(environment[kDoorsVariable], ':', absl::SkipEmpty());
-  if (std::ranges::all_of(doors_, is_no_outer_part)) doors_ = shims::DoorsOnPath();
+  if (std::ranges::all_of(doors_, is_no_outer_part)) {
+    doors_ = shims::DoorsOnPath();
+    request.mutable_holding()->mutable_surroundings()->add_environment(
+        absl::StrCat(kDoorsVariable, "=", absl::StrJoin(doors_, ":")));
+  }
   std::erase_if(doors_, is_no_outer_part);
 }
 

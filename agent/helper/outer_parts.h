@@ -14,13 +14,14 @@ namespace allstop::helper {
 
 class OuterParts {
  public:
-  // There are none unless the request is about such a resource. It reads this process's PATH.
-  explicit OuterParts(const wire::HelperRequest& request);
+  // There are none unless the request is about such a resource. Those that only this process's PATH
+  // shows are added to the request's environment.
+  explicit OuterParts(wire::HelperRequest& request);
 
   // For a resource that has passed its first look.
   absl::Status Reserve(const wire::HelperResponse& response) const { return Tell(response, false); }
 
-  // For one that is gone for good. A part that misses this only checks it once more.
+  // For one that is gone or forgone. A part that misses this ends the resource at its own end.
   void Release(const wire::HelperResponse& response) const { Tell(response, true).IgnoreError(); }
 
  private:

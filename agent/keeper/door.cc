@@ -179,6 +179,8 @@ void Door::OnGreeting(Visitor& visitor, const wire::Greeting& greeting) {
   }
   SendPacket(visitor.socket, response);
   visitor.told.emplace();
+  // It may have to wait for the head of a job around it. If it leaves, its socket closes.
+  if (setup_.standalone()) reaper_due_ = kNever;
 }
 
 absl::Status Door::OnReaperReport(const Visitor& visitor, const wire::ReaperReport& report) {
@@ -236,12 +238,15 @@ std::optional<absl::Status> Door::Verdict(Visitor& visitor, bool on_disk) const 
 // such resource on its record is enough to prevent that.
 std::optional<absl::Status> Door::AwaitHead(Visitor& visitor) const {
   visitor.disk_deadline = kNever;
-  const auto& holdings = visitor.waiting->attach().holdings();
-  const auto reaches = [this](const wire::Holding& holding) { return holdings_.Reaches(holding); };
-  if (off_node_noted_ || setup_.standalone() ||
-      std::none_of(holdings.begin(), holdings.end(), reaches)) {
-    return absl::OkStatus();
-  }
+  const wire::Attachment& attachment = visitor.waiting->attach();
+  // An inner part's helper has a deadline, so its caller does the waiting.
+  const auto reaches = [this](const wire::Holding& holding) {
+    return !holding.has_inner_part() && holdings_.Reaches(holding);
+  };
+  const bool waits = attachment.await_head()
+                         ? std::ranges::any_of(core_.receipt().resources(), IsOffNode)
+                         : std::ranges::any_of(attachment.holdings(), reaches);
+  if (!waits || off_node_noted_ || setup_.standalone()) return absl::OkStatus();
   const bool has_waited = visitor.remind_at != kNever;
   // What a job does with its grace cannot wait for a head that may be the cause. But where the node
   // may be powered off next, it waits one interval, and is refused if the head stays away.

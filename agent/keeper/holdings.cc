@@ -97,15 +97,24 @@ void Holdings::Load(bool ladder_begun, v1::Receipt& receipt) {
 
 void Holdings::Forgo() {
   for (Entry& entry : entries_) {
-    entry.moot = true;
+    if (entry.moot) continue;
     entry.run.reset();
+    Forgo(entry);
   }
+}
+
+void Holdings::Forgo(Entry& entry) {
+  entry.moot = true;
+  entry.look.reset();
+  if (IsNamedByHand(entry.holding) && !IsClaim(entry.holding.resource()))
+    entry.look = Request::FORGO;
 }
 
 bool Holdings::EndWhatHooksLeft() {
   for (Entry& entry : entries_) {
     if (entry.stage == Stage::kMadeByHooks) continue;
     entry.moot = true;
+    entry.look.reset();
     entry.run.reset();
   }
   v1::Receipt unread;
@@ -130,14 +139,17 @@ void Holdings::NoteProcesses() {
 }
 
 absl::Status Holdings::Add(const Repeated<wire::Holding>& holdings, v1::Receipt& receipt) {
-  if (holdings.size() == 1 && Replace(holdings[0])) {
-    Describe(receipt);
-    Save();
-    return absl::OkStatus();
-  }
   int count = receipt.resources_size();
   size_t bytes = 0;
   for (const v1::Resource& resource : receipt.resources()) bytes += resource.ByteSizeLong();
+  if (holdings.size() == 1 && holdings[0].has_inner_part()) {
+    if (Replace(holdings[0], kMostDescribedBytes - std::min(bytes, kMostDescribedBytes))) {
+      Describe(receipt);
+      Save();
+      return absl::OkStatus();
+    }
+    if (holdings[0].inner_part().finished()) return absl::OkStatus();
+  }
   for (const wire::Holding& holding : holdings) {
     RETURN_IF_ERROR(CheckResource(holding.resource()));
     if (holding.resource().has_kubernetes_job()) {
@@ -152,9 +164,11 @@ absl::Status Holdings::Add(const Repeated<wire::Holding>& holdings, v1::Receipt&
   }
   if (count == receipt.resources_size()) return absl::OkStatus();
   if (incomplete_) return Refused("the part's record of its resources has been lost");
+  ++batches_;
   for (const wire::Holding& holding : holdings) {
     if (FindEntry(holding) != nullptr) continue;
     Entry& entry = Insert(holding);
+    entry.batch = batches_;
     // What could never be checked is refused now.
     if (IsNamedByHand(holding)) entry.look = Request::ATTACH;
     rejections_.erase(ShowResource(holding.resource()));
@@ -166,18 +180,18 @@ absl::Status Holdings::Add(const Repeated<wire::Holding>& holdings, v1::Receipt&
 
 // The list never gets shorter, since the agent and the head rely on what they have seen of it. But
 // a job may run any number of inner parts, so each takes the place of one that has finished.
-bool Holdings::Replace(const wire::Holding& holding) {
-  if (!holding.has_inner_part() || incomplete_) return false;
+bool Holdings::Replace(const wire::Holding& holding, size_t room) {
+  if (incomplete_) return false;
   const v1::Resource& resource = holding.resource();
   auto old = std::ranges::find_if(entries_, [&](const Entry& entry) {
     return entry.holding.has_inner_part() && Same(entry.holding.resource(), resource) &&
            entry.holding.inner_part().door_directory() == holding.inner_part().door_directory();
   });
-  if (old == entries_.end()) {
+  if (old == entries_.end() && !holding.inner_part().finished()) {
     old = std::ranges::find_if(entries_, [&](const Entry& entry) {
       const v1::Resource& other = entry.holding.resource();
       return entry.holding.inner_part().finished() && IsOffNode(other) == IsOffNode(resource) &&
-             other.ByteSizeLong() >= resource.ByteSizeLong();
+             other.ByteSizeLong() + room >= resource.ByteSizeLong();
     });
   }
   if (old == entries_.end() || !CheckResource(resource).ok()) return false;
@@ -187,14 +201,14 @@ bool Holdings::Replace(const wire::Holding& holding) {
 }
 
 std::optional<absl::Status> Holdings::Admitted(const Repeated<wire::Holding>& holdings) const {
+  // A refusal comes once nothing is left of the request, which may then be made again.
   for (const wire::Holding& holding : holdings) {
-    const std::string name = ShowResource(holding.resource());
-    if (const std::string* why = Find(rejections_, name)) {
-      return Refused(IsClaim(holding.resource()) ? "cannot claim " : "cannot follow ", name, ": ",
-                     *why);
-    }
     const Entry* entry = FindEntry(holding);
-    if (entry != nullptr && entry->look == Request::ATTACH) return std::nullopt;
+    if (entry != nullptr && (entry->look == Request::ATTACH || entry->rejected))
+      return std::nullopt;
+  }
+  for (const wire::Holding& holding : holdings) {
+    if (const absl::Status* why = Find(rejections_, ShowResource(holding.resource()))) return *why;
   }
   return absl::OkStatus();
 }
@@ -263,30 +277,39 @@ void Holdings::Save() {
 }
 
 void Holdings::Collect(v1::Receipt& receipt) {
-  for (auto entry = entries_.begin(); entry != entries_.end();) {
-    const auto result = entry->run ? entry->run->Result() : std::nullopt;
-    if (result) Finish(*entry, *result, receipt);
-    const bool rejected = result && entry->run_rung == Request::ATTACH &&
-                          entry->last.check().result() == v1::Check::UNKNOWN;
-    if (rejected) {
-      rejections_[ShowResource(entry->holding.resource())] = entry->last.check().detail();
-      entry = entries_.erase(entry);
-      Describe(receipt);
-      Save();
-      continue;
-    }
-    if (result && entry->run_rung == Request::ATTACH && entry->last.has_resource() &&
-        ShowResource(entry->last.resource()) == ShowResource(entry->holding.resource())) {
-      *entry->holding.mutable_resource() = entry->last.resource();
+  for (Entry& entry : entries_) {
+    const auto result = entry.run ? entry.run->Result() : std::nullopt;
+    if (!result) continue;
+    Finish(entry, *result, receipt);
+    const bool first_look = entry.run_rung == Request::ATTACH;
+    if (first_look && entry.last.check().result() == v1::Check::UNKNOWN) {
+      Reject(entry);
+    } else if (first_look && entry.last.has_resource() &&
+               ShowResource(entry.last.resource()) == ShowResource(entry.holding.resource())) {
+      *entry.holding.mutable_resource() = entry.last.resource();
       Describe(receipt);
       Save();
     }
-    if (result && (entry->look == entry->run_rung || entry->run_rung == Request::WATCH)) {
-      entry->look.reset();
-      entry->last.Clear();
-      entry->next_run = {};
+    if (entry.look == entry.run_rung || entry.run_rung == Request::WATCH) {
+      entry.look.reset();
+      entry.last.Clear();
+      entry.next_run = {};
     }
-    ++entry;
+  }
+  if (entries_.remove_if([](const Entry& one) { return one.rejected && !one.look; }) == 0) return;
+  Describe(receipt);
+  Save();
+}
+
+// It takes along those that were added with it.
+void Holdings::Reject(const Entry& culprit) {
+  const v1::Resource& resource = culprit.holding.resource();
+  const absl::Status why = Refused(IsClaim(resource) ? "cannot claim " : "cannot follow ",
+                                   ShowResource(resource), ": ", culprit.last.check().detail());
+  for (Entry& entry : entries_) {
+    if (entry.batch != culprit.batch || std::exchange(entry.rejected, true)) continue;
+    rejections_[ShowResource(entry.holding.resource())] = why;
+    Forgo(entry);
   }
 }
 
@@ -331,7 +354,8 @@ void Holdings::Dispatch() {
       entry.run.reset();
     }
     if (entry.run_rung == Request::WATCH && rung_) entry.run.reset();
-    if (entry.run || entry.gone || entry.moot || !MayRun(entry)) continue;
+    const bool idle = entry.gone || (entry.moot && entry.look != Request::FORGO);
+    if (entry.run || idle || !MayRun(entry)) continue;
     if (BootNow() - now > kLongestRound) {
       wake_at = now;
     } else if (entry.look) {
@@ -486,6 +510,7 @@ bool Holdings::Check(bool earlier_gone, v1::Receipt& receipt) {
     settled = settled && helper_processes_.check().result() == v1::Check::UNKNOWN;
   };
   for (Entry& entry : entries_) {
+    if (entry.look == Request::FORGO) all_gone = false;
     if (entry.moot) continue;
     if (entry.stage > Stage::kHooks) pass_hooks();
     entry.settled = settled;
@@ -532,6 +557,7 @@ bool Holdings::CheckLeftovers(bool settled, v1::Receipt& receipt) {
 bool Holdings::Concluded() const {
   const auto concluded = [](const Entry& entry) {
     const v1::Check& check = entry.last.check();
+    if (entry.look == Request::FORGO) return false;
     // One that is not settled waits for something before it.
     return entry.moot || entry.gone || (check.result() == v1::Check::GONE && !entry.settled) ||
            (check.result() == v1::Check::UNKNOWN && check.permanent());

@@ -71,6 +71,10 @@ class Holdings : public Resource {
     // A claim from before a reboot, a resource of a command that never started, or one that an
     // inner part has finished with.
     bool moot = false;
+    // Those that one call of Add has brought have the same number.
+    int batch = 0;
+    // One of its batch has failed its first look. It is dropped once it has been forgone.
+    bool rejected = false;
     // A look that has to come before anything else.
     std::optional<Rung> look;
     // As of the last check.
@@ -97,7 +101,9 @@ class Holdings : public Resource {
   bool CheckLeftovers(bool settled, v1::Receipt& receipt);
   void Furnish(wire::Surroundings& surroundings) const;
   Entry& Insert(wire::Holding holding);
-  bool Replace(const wire::Holding& holding);
+  bool Replace(const wire::Holding& holding, size_t room);
+  static void Forgo(Entry& entry);
+  void Reject(const Entry& culprit);
   const Entry* FindEntry(const wire::Holding& holding) const;
   void Describe(v1::Receipt& receipt) const;
   void Save();
@@ -115,8 +121,9 @@ class Holdings : public Resource {
   wire::Holdings record_;
   // In the order in which they are checked.
   std::list<Entry> entries_;
+  int batches_ = 0;
   // Why resources were rejected, by their names.
-  std::map<std::string, std::string> rejections_;
+  std::map<std::string, absl::Status> rejections_;
   // An earlier keeper's record is missing.
   bool incomplete_ = false;
 

@@ -153,12 +153,16 @@ bool Keeper::AwaitsHead() const {
          });
 }
 
+// A part that ends before its command has started leaves its resources alone.
+void Keeper::AbandonStart() {
+  if (!core_.ending()) return;
+  planning_ = false;
+  if (launch_ || door_.awaits_reaper()) holdings_.Forgo();
+  launch_.reset();
+}
+
 void Keeper::StartWhenRecorded() {
-  if (core_.ending()) {
-    planning_ = false;
-    if (launch_) holdings_.Forgo();
-    launch_.reset();
-  }
+  AbandonStart();
   if (planning_ && BootNow() >= launch_deadline_) {
     planning_ = false;
     core_.OnCommandEnded(kOwnFailure, "the node's user database or disk does not answer");
@@ -289,6 +293,7 @@ void Keeper::Advance() {
   StartWhenRecorded();
   WatchCgroup();
   const KeeperCore::Wish wish = core_.Advance(Now());
+  AbandonStart();  // The lease may have just run out.
   if (core_.status().outcome() != v1::Part::VERIFIED) holdings_.Dispatch();
   Publish();
   door_.Answer(scribe_.saved());

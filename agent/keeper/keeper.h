@@ -34,6 +34,7 @@ class Keeper {
   absl::Status OnPlanned(Plan plan);
   absl::Status AddInitialHoldings();
   bool AwaitsHead() const;
+  void AbandonStart();
   void StartWhenRecorded();
   absl::Status Launch();
   absl::Status Adopt();

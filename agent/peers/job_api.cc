@@ -83,7 +83,7 @@ absl::Status HandleCancel(Driver& driver, Peers& peers, Courier& courier, const 
     v1::CancelJobsResponse response = result;
     *response.mutable_jobs() = Fit(call, result.jobs());
     if (by_label && driver.state().roster.head_holds_work()) {
-      response.add_unsearched_nodes("the head");
+      response.add_unsearched_nodes(kTheHead);
     }
     call->Reply(response);
   };

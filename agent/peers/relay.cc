@@ -219,6 +219,7 @@ v1::CancelJobsResponse Relay::Summarize() {
       *response.add_jobs() = job.View(id, unreachable, state.roster, state.now.wall);
     } else {
       response.add_not_found_job_ids(id);
+      if (std::ranges::count(state.roster.left_behind(), id) > 0) unsearched.insert(kTheHead);
       missing = true;
     }
   }

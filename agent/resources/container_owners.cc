@@ -151,7 +151,11 @@ void ContainerOwners::Claim(const std::vector<Container>& found) {
   for (const Container& container : found) NoteFound(container, *memory_.mutable_found());
 
   wire::ContainerClaim claim;
-  claim.add_keepers(memory_.keepers(0));
+  // The parts around a standalone one take over if it is killed.
+  for (const std::string& keeper : memory_.keepers()) {
+    if (claim.keepers().empty() || (request_.standalone() && !keeper.empty()))
+      claim.add_keepers(keeper);
+  }
   claim.set_name(which_.name());
   claim.set_label(which_.label());
   claim.set_engine(EngineSettings(which_));

@@ -42,12 +42,18 @@ class ContainerDriver {
 
   absl::Status Drive() {
     if (request_.rung() == wire::HelperRequest::ATTACH) return Attach();
-    if (!killing_ && request_.rung() != wire::HelperRequest::SIGNAL) return absl::OkStatus();
+    const bool forgone = request_.rung() == wire::HelperRequest::FORGO;
+    if (!killing_ && !forgone && request_.rung() != wire::HelperRequest::SIGNAL)
+      return absl::OkStatus();
     if (!memory_.ParseFromString(response_.memory())) memory_.Clear();
     for (const std::string& pin : memory_.pins()) {
       const std::pair<std::string, std::string> halves =
           absl::StrSplit(pin, absl::MaxSplits('=', 1));
       setenv(halves.first.c_str(), halves.second.c_str(), 1);
+    }
+    if (forgone) {
+      owners_.Withdraw();
+      return absl::OkStatus();
     }
     if (killing_) KillProcesses(/*all=*/false);
     absl::StatusOr<std::vector<Container>> containers = List();

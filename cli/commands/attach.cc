@@ -57,6 +57,9 @@ Result AttachToOwnPart(const v1::AttachResourcesRequest& request, bool json) {
     *holding.mutable_surroundings() = MakeSurroundings(OwnEnvironment(), AbsolutePath("."));
   }
   RETURN_IF_ERROR(Attach(doors[0], attachment));
+  if (!std::ranges::all_of(request.resources(), IsClaim)) {
+    RETURN_IF_ERROR(AwaitHeads({doors.begin() + 1, doors.end()}));
+  }
   if (json) PrintJson(v1::AttachResourcesResponse());  // Otherwise the job's output is its own.
   return kOk;
 }

@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "common/jobs/resources.h"
 #include "common/os/files.h"
 #include "common/os/packet_socket.h"
 #include "common/os/system.h"
@@ -29,6 +30,9 @@ absl::StatusOr<wire::PartProgress> Attendant::Run() {
       *attachment.add_holdings()->mutable_resource() = resource;
     }
     RETURN_IF_ERROR(Attach(door_directory_, attachment));
+    if (options_.standalone && !std::ranges::all_of(options_.resources, IsClaim)) {
+      RETURN_IF_ERROR(AwaitHeads(OwnDoors()));
+    }
   }
 
   // Up to here a signal simply ends this process, and the keeper then ends the part.

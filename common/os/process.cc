@@ -8,6 +8,7 @@
 #include <filesystem>
 #include <map>
 
+#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "common/os/files.h"
@@ -29,6 +30,17 @@ std::vector<pid_t> ScanForChildren(pid_t parent) {
     if (stat && stat->parent == parent) children.push_back(pid);
   }
   return children;
+}
+
+// The first process of a PID namespace releases all that it holds, begins to ignore SIGCHLD, and
+// then waits until the others have been reaped.
+bool AwaitsItsNamespace(pid_t thread, const ProcessStat& stat) {
+  if (!stat.exiting || stat.state != 'S') return false;
+  const std::string waits_in = WaitChannel(thread);
+  if (!waits_in.empty()) return waits_in == "zap_pid_ns_processes" || waits_in == "do_wait";
+  // The kernel tells that only to those who may trace the process. Anyone may read its status,
+  // where the line before NSpid ends with the process's id in its own namespace.
+  return stat.ignores_children && absl::StrContains(ReadProc(thread, "status"), "\t1\nNSpid:");
 }
 
 }  // namespace
@@ -88,6 +100,11 @@ std::optional<ProcessStat> ReadProcessStat(pid_t pid) {
   if (uint32_t flags = 0; absl::SimpleAtoi(fields[6], &flags)) {
     stat.exiting = (flags & kExitingFlag) != 0;
   }
+  constexpr size_t kIgnoredSignals = 30;
+  if (uint64_t mask = 0;
+      fields.size() > kIgnoredSignals && absl::SimpleAtoi(fields[kIgnoredSignals], &mask)) {
+    stat.ignores_children = (mask >> (SIGCHLD - 1) & 1) != 0;
+  }
   stat.state = fields[0][0];
   stat.resident_bytes *= sysconf(_SC_PAGESIZE);
   return stat;
@@ -115,11 +132,7 @@ std::vector<pid_t> ChildrenOf(pid_t pid) {
 std::optional<pid_t> LiveThread(pid_t pid) {
   const auto is_running = [](pid_t thread) {
     const std::optional<ProcessStat> stat = ReadProcessStat(thread);
-    if (!stat || stat->state == 'Z' || stat->state == 'X') return false;
-    // The first process of a PID namespace releases all that it holds, and then waits until the
-    // others have been reaped.
-    const std::string waits_in = stat->exiting && stat->state == 'S' ? WaitChannel(thread) : "";
-    return waits_in != "zap_pid_ns_processes" && waits_in != "do_wait";
+    return stat && stat->state != 'Z' && stat->state != 'X' && !AwaitsItsNamespace(thread, *stat);
   };
   if (is_running(pid)) return pid;
   // A thread may start another and exit, so only a list that has not changed proves anything.

@@ -40,6 +40,8 @@ struct ProcessStat {
   int wait_status = 0;
   // It has begun to exit, but may not have released anything yet.
   bool exiting = false;
+  // It ignores SIGCHLD.
+  bool ignores_children = false;
 };
 
 // None of these takes the process's memory lock, so a stuck process cannot make them hang.

@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_split.h"
 #include "absl/time/clock.h"
+#include "common/os/files.h"
 #include "common/os/packet_socket.h"
 #include "common/os/system.h"
 #include "common/part/files.h"
@@ -59,6 +60,15 @@ absl::Status Attach(const std::string& door_directory, const wire::Attachment& a
     if (BootNow() >= give_up) return Annotate(status, "cannot reach the part's keeper");
     absl::SleepFor(absl::Milliseconds(50));
   }
+}
+
+absl::Status AwaitHeads(const std::vector<std::string>& door_directories) {
+  wire::Attachment attachment;
+  attachment.set_await_head(true);
+  for (const std::string& door : door_directories) {
+    if (Exists(door)) RETURN_IF_ERROR(Attach(door, attachment));
+  }
+  return absl::OkStatus();
 }
 
 wire::Surroundings MakeSurroundings(const Environment& environment, const std::string& directory) {

@@ -70,6 +70,7 @@ void Tick(State& state) {
   }
   WatchKubernetes(state);
   RepeatAttestations(state);
+  NoteJobsBeyondAgents(state);
   TrimFinishedJobs(state);
   Retire(state);
 }

@@ -163,7 +163,7 @@ void NoteUnknown(Subject& subject, const absl::Status& why) {
 void NoteQuiet(State& state, Subject& subject, const Sighting& seen, AwakeTime asked_at) {
   KubernetesWatch& watch = subject.watch;
   v1::Receipt& receipt = subject.receipt();
-  const bool unlabelled = subject.pods.unlabelled() || subject.Warned(kUnlabelled);
+  const bool unlabelled = !subject.pods.unlabelled_uid().empty() || subject.Warned(kUnlabelled);
   const std::string doubt = unlabelled ? kUnlabelled : subject.pods.doubt();
   if (!doubt.empty()) {
     SetCheck(subject, v1::Check::UNKNOWN,

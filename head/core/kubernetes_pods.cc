@@ -54,8 +54,11 @@ void CountFailures(wire::PodsSeen& known, const Sighting& seen) {
 
 bool AccountForPods(wire::PodsSeen& known, const Sighting& seen, bool overdue) {
   wire::PodsSeen before = known;
-  if (seen.job && !seen.job->labelled)
-    known.set_unlabelled(!seen.job->complete && !seen.job->failed);
+  if (seen.job && !seen.job->labelled) {
+    if (known.unlabelled_uid().empty()) known.set_unlabelled_uid(seen.job->uid);
+    const bool finished = seen.job->complete || seen.job->failed;
+    if (finished && known.unlabelled_uid() == seen.job->uid) known.clear_unlabelled_uid();
+  }
   if (seen.vanished.ok()) {
     for (const Sighting::Vanished& vanished : *seen.vanished) {
       NoteDoubt(known, vanished.pod, DoubtAboutVanished(vanished, known.suspect()));

@@ -19,6 +19,7 @@ wire::Roster MakeRoster(const State& state, const NodeSet& set) {
     if (RevokesAny(keys->second)) *roster.add_revocations() = keys->second;
   }
   if (roster.withheld()) return roster;
+  roster.mutable_left_behind()->Add(set.left_behind.begin(), set.left_behind.end());
   for (const std::string& name : set.nodes) {
     (*roster.mutable_addresses())[name] = state.nodes.at(name).record.address();
     const wire::KeyRecord* keys = Find(state.keys, "node/" + name);
@@ -136,6 +137,27 @@ void SendHeaders(State& state, const Job& job) {
   for (const auto& [node, part] : job.parts) SendOrder(state, job, part);
 }
 
+void NoteJobsBeyondAgents(State& state) {
+  const auto is_left_behind = [](const v1::OffNodePart& part) {
+    return !part.former_node().empty() && !IsGone(part.outcome());
+  };
+  std::map<std::string, std::vector<std::string>> left_behind;
+  std::set<std::string> without_parts;
+  for (const auto& [id, job] : state.jobs.at_hand()) {
+    const v1::Job& stored = job.record.job();
+    if (IsFinal(stored.state())) continue;
+    if (job.open_parts == 0) without_parts.insert(stored.node_set());
+    if (std::ranges::any_of(stored.off_node_parts(), is_left_behind)) {
+      left_behind[stored.node_set()].push_back(id);
+    }
+  }
+  for (auto& [name, set] : state.sets) {
+    set.has_job_without_parts = without_parts.contains(name);
+    if (set.left_behind != left_behind[name]) ++set.roster_version;
+    set.left_behind = std::move(left_behind[name]);
+  }
+}
+
 wire::Renewal MakeRenewal(const State& state, const NodeSet& set, Node& node) {
   wire::Renewal renewal;
   *renewal.mutable_echo() = node.heartbeat.sent_at();
@@ -145,7 +167,8 @@ wire::Renewal MakeRenewal(const State& state, const NodeSet& set, Node& node) {
   if (set.hold_end > state.boot) *renewal.mutable_hold() = ToProto(set.hold_end - state.boot);
   renewal.set_terms_version(set.record.terms_version());
   renewal.set_node_set_count(CountSetsWithAgents(state));
-  renewal.set_head_holds_work(!state.settings.clusters.empty());
+  renewal.set_head_holds_work(!state.settings.clusters.empty() || set.has_job_without_parts ||
+                              !set.left_behind.empty());
   if (std::exchange(node.roster_sent, set.roster_version) != set.roster_version) {
     *renewal.mutable_roster() = MakeRoster(state, set);
   }

@@ -28,6 +28,9 @@ wire::JobHeader HeaderOf(const Job& job);
 // Tells every open part of a header that has grown.
 void SendHeaders(State& state, const Job& job);
 
+// Notes what only the head knows to be unfinished, so that agents do not call it gone without it.
+void NoteJobsBeyondAgents(State& state);
+
 wire::Renewal MakeRenewal(const State& state, const NodeSet& set, Node& node);
 void SendRenewals(State& state, const NodeSet& set);
 

@@ -1,5 +1,8 @@
 """Attaching resources to running parts, and what is left of them when a node goes."""
 
+import shutil
+
+import pytest
 from harness import BIN, outcomes, stays, until
 
 FAST = {"kill_timeout": "1s", "fence_delay": "200ms"}
@@ -74,6 +77,23 @@ def test_nothing_is_powered_off_for_what_is_beyond_the_node(up):
     remote.set(Remote.GONE)
     assert off_node(cluster.ended("job")) == [("node1", "VERIFIED")]
     until(lambda: cluster.node("node1")["reusable"])
+
+
+@pytest.mark.parametrize("nodes", [["node1"], ["node1", "node2"]], ids=["alone", "with another"])
+def test_agents_do_not_vouch_for_what_a_replaced_node_has_left(up, nodes):
+    cluster = up(2, fallback="stop", **FAST)
+    cluster.start("job", nodes=nodes, label="run=7", grace=0)
+    cluster("attach", "job", "--nodes", "node1", *Remote(cluster, Remote.UNKNOWN).hooks)
+    cluster("set", "fence", "local", "--nodes", "node1", "-y")
+    assert off_node(cluster.cancel("job", code=4)) == [("node1", "STUCK")]
+    shutil.rmtree(cluster.home("node1") / "state")
+    cluster.restart("node1")
+    until(lambda: cluster.node("node1")["connected"])
+    cluster("set", "hold", "local", "--for", "10m")  # Once they confirm, they have had a renewal.
+    cluster.kill("head")
+    done = cluster("cancel", "job", code=4)
+    assert "the head" in done.stdout + done.stderr
+    assert cluster.json("cancel", "-l", "run=7", "-y", code=4)["unsearchedNodes"] == ["the head"]
 
 
 def test_a_node_without_a_head_stays_on_for_what_is_beyond_it(up):

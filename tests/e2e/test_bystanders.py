@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from engines import Docker, Podman
 from harness import STUBBORN, Device, Exec, allstop, outcomes, state_of, until
-from scenes import DEAF, on
+from scenes import DEAF, Scene, on
 
 PTRACE_SEIZE = 0x4206
 
@@ -110,6 +110,15 @@ def test_a_container_that_waits_for_a_debugger_is_gone(up, scene, debugger, comm
     assert state_of(pid) == "Z" and not scene.device.held()
     assert outcomes(job) == {"node1": "VERIFIED"}
     assert cluster.power() == ["on", "on"]
+
+
+@on(Docker)
+def test_it_is_gone_too_for_a_user_who_may_not_look_into_it(engine, nobody, debugger):
+    scene = Scene(engine, nobody.home, nobody)
+    run = scene.start(scene.command(DEAF, "--detach") + "; sleep 600", grace=0.1)
+    debugger(holder_of(scene.device))
+    run.terminate()
+    assert run.end(143)["outcome"] == "VERIFIED" and not scene.device.held()
 
 
 def test_exec_ends_when_its_command_dies_under_a_debugger(way, debugger, tmp_path):

@@ -4,7 +4,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from harness import STUBBORN, Device, Exec, allstop, checks_of, kill, outcomes, until
+from harness import STUBBORN, Device, Exec, allstop, checks_of, kill, outcomes, stays, until
 
 
 @pytest.fixture
@@ -108,6 +108,24 @@ def test_a_new_keeper_that_cannot_know_them_proves_nothing(up, service):
     kill(*cluster.keepers("node1"))
     assert checks_of(cluster.cancel("job", code=4)) == {"processes": "GONE", "resources": "UNKNOWN"}
     assert devices.held() == []
+
+
+def test_an_exec_that_is_refused_leaves_its_other_resources_alone(way, service, tmp_path):
+    flags, env = way
+    device, hooks = service
+    named = [f"--{which.replace('_', '-')}={command}" for which, command in hooks.items()]
+    command = ["exec", *flags, "--job=job", *named, "--device=/dev/missing", "--", "true"]
+    assert "cannot claim" in allstop(*command, env=env, cwd=tmp_path, code=125).stderr
+    stays(lambda: device.held() and not (tmp_path / "log").exists(), 1)
+
+
+def test_an_attach_that_is_refused_attaches_nothing(up, tmp_path):
+    cluster = up(1)
+    cluster.start("job", "plain")
+    cluster("attach", "job", "--cleanup-hook=touch refused", "--device=/dev/missing", code=1)
+    cluster("attach", "job", "--cleanup-hook=touch accepted")
+    assert checks_of(cluster.cancel("job")) == {"processes": "GONE", "hooks": "GONE"}
+    assert (tmp_path / "accepted").exists() and not (tmp_path / "refused").exists()
 
 
 def test_a_reboot_proves_only_the_processes_gone(up, service):

@@ -1,11 +1,12 @@
 """A job that runs `exec --standalone`, whose keeper dies with that job."""
 
 import shlex
+import signal
 import subprocess
 
 import pytest
 from engines import Docker
-from harness import BIN, PATIENCE, STUBBORN, Device, Exec, checks_of, outcomes, until
+from harness import BIN, PATIENCE, STUBBORN, Device, Exec, checks_of, outcomes, stays, until
 from scenes import DEAF, on
 
 DEAF_SHELL = "sh -c 'trap : TERM; touch up; while :; do sleep 1; done'"
@@ -69,6 +70,29 @@ def test_a_name_that_it_has_finished_with_is_not_the_outer_jobs(engine, scene):
     assert scene.device.held()
 
 
+@on(Docker)
+def test_a_retry_that_names_its_container_does_not_get_the_running_one(engine, scene):
+    engine(*scene.container(DEAF, "--detach"))
+    run = scene.start(inner("--resource=docker:task", "--grace=10m") + "; true")
+    until((scene.dir / "up").exists)
+    run.terminate()
+    retry = scene.start("touch retried; sleep 600", "--resource=docker:task", grace=0, ready=False)
+    until((scene.dir / "retried").exists)
+    run.send_signal(signal.SIGINT)
+    assert run.end(run.wait(PATIENCE))["outcome"] == "VERIFIED"
+    assert not scene.device.held()
+    retry.terminate()
+    retry.end(137)
+
+
+def test_what_it_was_refused_is_not_the_outer_jobs(up, service, tmp_path):
+    cluster = up(1)
+    device, hooks = service
+    cluster.shell("job", inner(*hooks, "--device=/dev/missing") + "; test $? = 125")
+    assert cluster.ended("job")["state"] == "SUCCEEDED"
+    assert device.held() and not (tmp_path / "log").exists()
+
+
 @pytest.mark.parametrize("launch", ["{}", "env -i PATH=$PATH {}", "middle"])
 def test_the_outer_job_takes_over_its_hooks(up, service, tmp_path, launch):
     cluster = up(1)
@@ -116,9 +140,22 @@ def test_a_power_off_does_not_end_what_it_has_named(up, service, tmp_path):
     assert [part["outcome"] for part in job["offNodeParts"]] == ["STUCK"]
 
 
+def test_it_waits_out_an_outage_before_it_reaches_beyond_the_node(up, tmp_path):
+    cluster = up(1, lease="5m")
+    script = inner("--check-hook=true", command="touch started")
+    cluster.shell("job", f"touch up; until [ -e go ]; do sleep 0.05; done; {script}")
+    until((tmp_path / "up").exists)
+    cluster.kill("head")
+    (tmp_path / "go").touch()
+    # That is longer than any deadline of a keeper's that does not depend on the head.
+    stays(lambda: not (tmp_path / "started").exists(), 48)
+    cluster.restart("head")
+    assert cluster.ended("job")["state"] == "SUCCEEDED"
+
+
 def test_a_job_may_run_more_of_them_than_it_can_have_resources(up, tmp_path):
     cluster = up(1)
-    task = inner(command="true").replace(" -- ", ' --cleanup-hook "echo $task >>log" -- ')
-    cluster.shell("job", f"set -e; for task in $(seq 70); do {task}; done")
+    task = inner(command="true").replace(" -- ", ' --cleanup-hook "echo $task >>log #$pad" -- ')
+    cluster.shell("job", f"set -e; for task in $(seq 70); do pad=$pad.; {task}; done")
     assert cluster.ended("job")["state"] == "SUCCEEDED"
     assert (tmp_path / "log").read_text().split() == [str(task) for task in range(1, 71)]
