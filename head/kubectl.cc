@@ -194,11 +194,13 @@ absl::StatusOr<Sighting> Kubectl::Look(const v1::KubernetesJob& target, const wi
             ".spec.terminationGracePeriodSeconds", ".metadata.deletionGracePeriodSeconds",
             ".status.containerStatuses[*].state.running",
             ".status.containerStatuses[*].state.terminated.exitCode",
-            R"(.status.conditions[?(@.reason=="DeletionByPodGC")].type)"}));
+            R"(.status.conditions[?(@.reason=="DeletionByPodGC")].type)",
+            ".status.initContainerStatuses[*].state.running"}));
   for (const std::vector<std::string>& row : pods) {
     if (!IsUid(row[1])) continue;
     seen.pods.push_back({row[0], row[1], row[2], row[3], NumberIn(row[4]).value_or(0),
-                         NumberIn(row[5]), !row[6].empty(), !row[7].empty(), !row[8].empty()});
+                         NumberIn(row[5]), !row[6].empty() || !row[9].empty(), !row[7].empty(),
+                         !row[8].empty()});
   }
   if (urgent && !seen.idle() && !known.version().empty()) {
     seen.vanished = absl::UnavailableError("their history has yet to be read");

@@ -35,6 +35,10 @@ Sighting::Pod PodOf(const Json& object) {
     if (At(container, "state.running").is_object()) pod.has_running = true;
     if (At(container, "state.terminated").is_object()) pod.has_ended = true;
   }
+  // A sidecar is an init container that keeps running.
+  for (const Json& container : ListAt(object, "status.initContainerStatuses")) {
+    if (At(container, "state.running").is_object()) pod.has_running = true;
+  }
   for (const Json& condition : ListAt(object, "status.conditions")) {
     if (TextAt(condition, "reason") == "DeletionByPodGC") pod.collected = true;
   }

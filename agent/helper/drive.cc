@@ -7,6 +7,10 @@ namespace allstop::helper {
 namespace {
 
 absl::Status Dispatch(const wire::HelperRequest& request, wire::HelperResponse& response) {
+  if (request.holding().inner_part().confined()) {
+    response.mutable_check()->set_permanent(true);
+    return Refused("a job in another PID or user namespace named it, and has not found it gone");
+  }
   // Only containers are claimed by their first look.
   if (request.rung() == wire::HelperRequest::FORGO &&
       !request.holding().resource().has_containers()) {

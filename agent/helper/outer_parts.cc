@@ -11,14 +11,15 @@ namespace allstop::helper {
 
 OuterParts::OuterParts(wire::HelperRequest& request) : request_(request) {
   const wire::Holding& holding = request.holding();
-  if (!request.standalone() || !IsNamedByHand(holding) || IsClaim(holding.resource())) return;
+  const bool own = request.standalone() && IsNamedByHand(holding) && !IsClaim(holding.resource());
+  if (!own && !holding.has_inner_part()) return;
   // The variable may have come from another machine, or outlived its part.
   const auto is_no_outer_part = [&](const std::string& door) {
     return door == request.door_directory() || !Exists(door);
   };
   Environment environment = EnvironmentOf(holding.surroundings());
   doors_ = absl::StrSplit(environment[kDoorsVariable], ':', absl::SkipEmpty());
-  if (std::ranges::all_of(doors_, is_no_outer_part)) {
+  if (own && std::ranges::all_of(doors_, is_no_outer_part)) {
     doors_ = shims::DoorsOnPath();
     request.mutable_holding()->mutable_surroundings()->add_environment(
         absl::StrCat(kDoorsVariable, "=", absl::StrJoin(doors_, ":")));
@@ -37,8 +38,10 @@ absl::Status OuterParts::Tell(const wire::HelperResponse& response, bool finishe
     holding.mutable_surroundings()->add_environment(
         absl::StrCat(kDoorsVariable, "=", absl::StrJoin(door, doors_.end(), ":")));
     wire::InnerPart& inner = *holding.mutable_inner_part();
-    inner.set_job_id(request_.job_id());
-    inner.set_door_directory(request_.door_directory());
+    if (!request_.holding().has_inner_part()) {
+      inner.set_job_id(request_.job_id());
+      inner.set_door_directory(request_.door_directory());
+    }
     inner.set_finished(finished);
     status.Update(Attach(*door, attachment));
   }

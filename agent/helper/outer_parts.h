@@ -14,8 +14,9 @@ namespace allstop::helper {
 
 class OuterParts {
  public:
-  // There are none unless the request is about such a resource. Those that only this process's PATH
-  // shows are added to the request's environment.
+  // There are none unless the request is about such a resource, be it the part's own or one that it
+  // has taken over. Those that only this process's PATH shows are added to the request's
+  // environment.
   explicit OuterParts(wire::HelperRequest& request);
 
   // For a resource that has passed its first look.

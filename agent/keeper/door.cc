@@ -146,13 +146,20 @@ absl::Status Door::OnAttachment(const Visitor& visitor, wire::Attachment& attach
     *holding.mutable_account() = as_the_job ? job.account() : caller.account();
     // Running a container's commands out here would let it out.
     const bool confined = caller.confined() || (as_the_job && job.confined());
-    if (confined && !IsClaim(holding.resource())) {
+    if (holding.has_inner_part()) holding.mutable_inner_part()->set_confined(confined);
+    if (confined && holding.has_inner_part()) {
+      // It stays a doubt until the inner part has finished with it.
+      holding.mutable_surroundings()->Clear();
+      holding.clear_program();
+    } else if (confined && !IsClaim(holding.resource())) {
       const std::string why = absl::StrCat("cannot follow ", ShowResource(holding.resource()),
                                            " from another PID or user namespace");
       if (IsNamedByHand(holding)) return Refused(why);
       attachment.add_warnings(why);  // The caller's program has to run all the same.
       attachment.clear_spare_caller();
       continue;
+    } else if (holding.has_surroundings() && holding.resource().has_hooks()) {
+      holdings_.Locate(*holding.mutable_surroundings(), visitor.peer.process.pid);
     }
     // A claim is checked with the keeper's rights, so nothing in it is the caller's but its name.
     if (IsClaim(holding.resource())) holding.clear_memory();
@@ -171,6 +178,7 @@ void Door::OnGreeting(Visitor& visitor, const wire::Greeting& greeting) {
   if (!tree_.has_reaper()) {
     wire::Holdings job = holdings_.job();
     *job.mutable_surroundings() = greeting.surroundings();
+    if (!job.confined()) holdings_.Locate(*job.mutable_surroundings(), visitor.peer.process.pid);
     holdings_.SetJob(std::move(job));
     for (const auto& [name, value] : Furnish(EnvironmentOf(greeting.surroundings()),
                                              {greeting.shims().begin(), greeting.shims().end()})) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include "common/os/files.h"
 #include "common/os/system.h"
+#include "common/part/files.h"
 
 namespace allstop::agent {
 namespace {
@@ -13,8 +14,7 @@ constexpr absl::Duration kDyingTime = absl::Seconds(5);
 
 HelperProcesses::HelperProcesses(const std::string& part_cgroup, ProcessTree& part,
                                  Strangers& strangers)
-    // No job id has a plus.
-    : cgroup_(part_cgroup.empty() ? "" : part_cgroup + "+hooks"),
+    : cgroup_(part_cgroup.empty() ? "" : HooksCgroupOf(part_cgroup)),
       part_(part),
       tree_(cgroup_, strangers) {
   check_.set_result(v1::Check::GONE);

@@ -1,5 +1,7 @@
 #include "agent/keeper/helper_run.h"
 
+#include <sys/stat.h>
+
 #include "common/jobs/resources.h"
 #include "common/os/files.h"
 #include "common/os/process.h"
@@ -11,9 +13,9 @@
 namespace allstop::agent {
 
 HelperRun::HelperRun(EventLoop& loop, const wire::HelperRequest& request, absl::Duration timeout,
-                     const std::string& cgroup)
+                     const Place& place)
     : timeout_(timeout), deadline_(BootNow() + timeout) {
-  start_error_ = Start(request, cgroup);
+  start_error_ = Start(request, place);
   if (child_) exit_watch_ = loop.WhenReadable(child_->pidfd().get(), [] {});
   timer_ = loop.At(child_ ? deadline_ : BootTime(), [] {});
 }
@@ -22,12 +24,13 @@ HelperRun::~HelperRun() {
   if (child_ && !HasExited(child_->pidfd())) KillWithDescendants(child_->pidfd(), child_->pid());
 }
 
-absl::Status HelperRun::Start(const wire::HelperRequest& request, const std::string& cgroup) {
+absl::Status HelperRun::Start(const wire::HelperRequest& request, const Place& place) {
   ASSIGN_OR_RETURN(const Fd input, MemoryFile(request.SerializeAsString()));
   ASSIGN_OR_RETURN(output_, MemoryFile(""));
   SpawnOptions options{.argv = {SiblingProgram("allstop-helper"), "drive"},
                        .descriptors = {input.get(), output_.get()},
-                       .cgroup = cgroup};
+                       .cgroup = place.cgroup,
+                       .mount_namespace = place.mount_namespace};
   const wire::Holding& holding = request.holding();
   if (!IsClaim(holding.resource())) {
     options.environment = EnvironmentOf(holding.surroundings());
@@ -45,6 +48,11 @@ absl::Status HelperRun::Start(const wire::HelperRequest& request, const std::str
   }
   ASSIGN_OR_RETURN(child_, Child::Spawn(options));
   return absl::OkStatus();
+}
+
+bool HelperRun::HasWritten() const {
+  struct stat about {};
+  return fstat(output_.get(), &about) == 0 && about.st_size > 0;
 }
 
 std::optional<absl::StatusOr<wire::HelperResponse>> HelperRun::Result() const {

@@ -14,20 +14,27 @@ namespace allstop::agent {
 // the helper. The caller reaps.
 class HelperRun {
  public:
-  // `cgroup` may be empty.
+  // As in SpawnOptions.
+  struct Place {
+    std::string cgroup;
+    int mount_namespace = -1;
+  };
+
   HelperRun(EventLoop& loop, const wire::HelperRequest& request, absl::Duration timeout,
-            const std::string& cgroup);
+            const Place& place);
   HelperRun(const HelperRun&) = delete;
   ~HelperRun();
 
   // 0 if it could not be started.
   pid_t pid() const { return child_ ? child_->pid() : 0; }
 
+  bool HasWritten() const;
+
   // Unset while it runs.
   std::optional<absl::StatusOr<wire::HelperResponse>> Result() const;
 
  private:
-  absl::Status Start(const wire::HelperRequest& request, const std::string& cgroup);
+  absl::Status Start(const wire::HelperRequest& request, const Place& place);
 
   absl::Duration timeout_;
   BootTime deadline_;

@@ -76,6 +76,19 @@ void Holdings::SetDirectory(const std::string& directory) {
   Save();
 }
 
+void Holdings::Locate(wire::Surroundings& surroundings, pid_t pid) {
+  surroundings.set_mount_namespace(mount_namespaces_.Pin(pid));
+}
+
+void Holdings::ReleaseMountNamespaces() {
+  std::set<uint64_t> needed = {record_.surroundings().mount_namespace()};
+  for (const Entry& entry : entries_) {
+    if (entry.stage != Stage::kHooks || entry.holding.inner_part().finished()) continue;
+    needed.insert(entry.holding.surroundings().mount_namespace());
+  }
+  mount_namespaces_.KeepOnly(needed);
+}
+
 void Holdings::Load(bool ladder_begun, v1::Receipt& receipt) {
   const absl::StatusOr<std::string> stored = ReadFile(HoldingsPath(setup_.directory()));
   const bool whole = stored.ok() && record_.ParseFromString(*stored);
@@ -87,6 +100,13 @@ void Holdings::Load(bool ladder_begun, v1::Receipt& receipt) {
     Insert(holding).moot |= setup_.rebooted() && IsClaim(holding.resource());
   }
   record_.clear_holdings();
+  // An agent may have a mount namespace of its own, and the machine's outlasts every job.
+  std::vector<pid_t> pids = tree_.Pids();
+  pids.insert(pids.end(), {tree_.anchor().pid, 1});
+  for (const pid_t pid : pids) {
+    mount_namespaces_.Pin(pid);
+    ReleaseMountNamespaces();
+  }
   had_grace_ = ladder_begun && receipt.has_signal_time();
   const auto is_hooks = [](const Entry& entry) { return entry.stage == Stage::kHooks; };
   helper_processes_.TakeOver(ladder_begun && std::ranges::any_of(entries_, is_hooks));
@@ -139,9 +159,14 @@ void Holdings::NoteProcesses() {
 }
 
 absl::Status Holdings::Add(const Repeated<wire::Holding>& holdings, v1::Receipt& receipt) {
-  int count = receipt.resources_size();
+  int count = 0;
   size_t bytes = 0;
-  for (const v1::Resource& resource : receipt.resources()) bytes += resource.ByteSizeLong();
+  for (const Entry& entry : entries_) {
+    if (entry.unclaimed) continue;
+    ++count;
+    bytes += entry.holding.resource().ByteSizeLong();
+  }
+  const int count_before = count;
   if (holdings.size() == 1 && holdings[0].has_inner_part()) {
     if (Replace(holdings[0], kMostDescribedBytes - std::min(bytes, kMostDescribedBytes))) {
       Describe(receipt);
@@ -162,7 +187,7 @@ absl::Status Holdings::Add(const Repeated<wire::Holding>& holdings, v1::Receipt&
       return Refused("a part can have at most ", kMostResources, " resources, of 48 KiB in all");
     }
   }
-  if (count == receipt.resources_size()) return absl::OkStatus();
+  if (count == count_before) return absl::OkStatus();
   if (incomplete_) return Refused("the part's record of its resources has been lost");
   ++batches_;
   for (const wire::Holding& holding : holdings) {
@@ -178,8 +203,7 @@ absl::Status Holdings::Add(const Repeated<wire::Holding>& holdings, v1::Receipt&
   return absl::OkStatus();
 }
 
-// The list never gets shorter, since the agent and the head rely on what they have seen of it. But
-// a job may run any number of inner parts, so each takes the place of one that has finished.
+// A job may run any number of inner parts, so each takes the place of one that has finished.
 bool Holdings::Replace(const wire::Holding& holding, size_t room) {
   if (incomplete_) return false;
   const v1::Resource& resource = holding.resource();
@@ -258,10 +282,17 @@ const Holdings::Entry* Holdings::FindEntry(const wire::Holding& holding) const {
   return nullptr;
 }
 
+// The list never gets shorter, since the agent and the head rely on what they have seen of it. So
+// a resource is listed only once it can no longer be rejected.
 void Holdings::Describe(v1::Receipt& receipt) const {
+  std::set<int> unadmitted;
+  for (const Entry& entry : entries_) {
+    if (entry.look == Request::ATTACH || entry.rejected) unadmitted.insert(entry.batch);
+  }
   receipt.clear_resources();
   for (const Entry& entry : entries_) {
-    if (!entry.unclaimed) *receipt.add_resources() = entry.holding.resource();
+    if (entry.unclaimed || unadmitted.contains(entry.batch)) continue;
+    *receipt.add_resources() = entry.holding.resource();
   }
 }
 
@@ -287,7 +318,6 @@ void Holdings::Collect(v1::Receipt& receipt) {
     } else if (first_look && entry.last.has_resource() &&
                ShowResource(entry.last.resource()) == ShowResource(entry.holding.resource())) {
       *entry.holding.mutable_resource() = entry.last.resource();
-      Describe(receipt);
       Save();
     }
     if (entry.look == entry.run_rung || entry.run_rung == Request::WATCH) {
@@ -295,10 +325,9 @@ void Holdings::Collect(v1::Receipt& receipt) {
       entry.last.Clear();
       entry.next_run = {};
     }
+    if (first_look) Describe(receipt);
   }
-  if (entries_.remove_if([](const Entry& one) { return one.rejected && !one.look; }) == 0) return;
-  Describe(receipt);
-  Save();
+  if (entries_.remove_if([](const Entry& one) { return one.rejected && !one.look; }) > 0) Save();
 }
 
 // It takes along those that were added with it.
@@ -345,11 +374,13 @@ void Holdings::Finish(Entry& entry, const absl::StatusOr<wire::HelperResponse>& 
 }
 
 void Holdings::Dispatch() {
+  ReleaseMountNamespaces();
   const BootTime now = BootNow();
   BootTime wake_at = !rung_ && survey_until_ ? *survey_until_ : kNever;
   for (Entry& entry : entries_) {
     // A hook or an engine that is slow over the signal does not put off the kill.
-    if (entry.run_rung == Request::SIGNAL && rung_ == Request::KILL && entry.run) {
+    if (entry.run_rung == Request::SIGNAL && rung_ == Request::KILL && entry.run &&
+        !CleansUp(entry)) {
       entry.cut_short = entry.run->pid() != 0 && entry.last.check().result() != v1::Check::UNKNOWN;
       entry.run.reset();
     }
@@ -377,6 +408,11 @@ void Holdings::Dispatch() {
     }
   }
   timer_ = loop_.At(wake_at, [] {});
+}
+
+// Hooks begin their answer once nothing is left to kill.
+bool Holdings::CleansUp(const Entry& entry) {
+  return entry.stage == Stage::kHooks && entry.run && entry.run->HasWritten();
 }
 
 bool Holdings::HelpersRun() const {
@@ -461,10 +497,11 @@ void Holdings::Start(Entry& entry, Rung rung) {
       other.last.Clear();
     }
   }
-  strangers_.Add(entry.run
-                     .emplace(loop_, request, TimeoutFor(holding.resource()),
-                              contained ? helper_processes_.Open() : "")
-                     .pid());
+  HelperRun::Place place{.cgroup = contained ? helper_processes_.Open() : ""};
+  if (entry.stage == Stage::kHooks) {
+    place.mount_namespace = mount_namespaces_.Get(holding.surroundings().mount_namespace());
+  }
+  strangers_.Add(entry.run.emplace(loop_, request, TimeoutFor(holding.resource()), place).pid());
 }
 
 // What the processes hold of a device can be seen only while they live.

@@ -8,6 +8,7 @@
 #include "agent/containment/process_tree.h"
 #include "agent/keeper/helper_processes.h"
 #include "agent/keeper/helper_run.h"
+#include "agent/keeper/mount_namespaces.h"
 #include "agent/keeper/scribe.h"
 
 namespace allstop::agent {
@@ -24,6 +25,9 @@ class Holdings : public Resource {
   const wire::Holdings& job() const { return record_; }
   void SetJob(wire::Holdings job);
   void SetDirectory(const std::string& directory);
+
+  // Fills in the mount namespace, from the process whose surroundings these are.
+  void Locate(wire::Surroundings& surroundings, pid_t pid);
 
   // For a keeper that replaces a dead one.
   void Load(bool ladder_begun, v1::Receipt& receipt);
@@ -96,6 +100,7 @@ class Holdings : public Resource {
   };
 
   static Stage StageOf(const wire::Holding& holding);
+  static bool CleansUp(const Entry& entry);
   bool HelpersRun() const;
   bool MayRun(const Entry& entry) const;
   bool CheckLeftovers(bool settled, v1::Receipt& receipt);
@@ -105,6 +110,7 @@ class Holdings : public Resource {
   static void Forgo(Entry& entry);
   void Reject(const Entry& culprit);
   const Entry* FindEntry(const wire::Holding& holding) const;
+  void ReleaseMountNamespaces();
   void Describe(v1::Receipt& receipt) const;
   void Save();
   void Start(Entry& entry, Rung rung);
@@ -117,6 +123,7 @@ class Holdings : public Resource {
   Strangers& strangers_;
   Scribe& scribe_;
   HelperProcesses helper_processes_;
+  MountNamespaces mount_namespaces_;
   // Without its holdings.
   wire::Holdings record_;
   // In the order in which they are checked.

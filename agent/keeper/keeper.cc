@@ -109,6 +109,9 @@ absl::Status Keeper::Prepare() {
   *job.mutable_surroundings() =
       MakeSurroundings({}, std::filesystem::read_symlink(
                                absl::StrCat("/proc/", setup_.adoptee().pid(), "/cwd"), ignored));
+  if (setup_.has_adoptee() && !job.confined()) {
+    holdings_.Locate(*job.mutable_surroundings(), setup_.adoptee().pid());
+  }
   holdings_.SetJob(job);
   return setup_.has_adoptee() ? Adopt() : AddInitialHoldings();
 }

@@ -462,9 +462,12 @@ class GpuCheck {
 
   absl::Status Alive(const std::vector<Entry>& held) {
     std::string detail = "the driver lists " + Show(held);
-    response_.mutable_check()->set_stranger(std::all_of(
-        held.begin(), held.end(),
-        [&](const Entry& entry) { return OwnerOf(entry) == Owner::kLatecomer && IsAlive(entry); }));
+    // What a stranger leaves behind when it dies is no more the part's than it was before.
+    const auto is_a_strangers = [this](const Entry& entry) {
+      return OwnerOf(entry) == Owner::kLatecomer &&
+             (IsAlive(entry) || (entry.pid() != 0 && entry.accounted_for()));
+    };
+    response_.mutable_check()->set_stranger(std::ranges::all_of(held, is_a_strangers));
     bool has_hint = false;
     for (const Entry& entry : held) {
       if (response_.survivors_size() == kMostSurvivors) break;

@@ -8,9 +8,11 @@
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/match.h"
+#include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "agent/resources/drive.h"
 #include "common/jobs/resources.h"
+#include "common/os/process.h"
 #include "common/os/subprocess.h"
 
 namespace allstop::resources {
@@ -45,18 +47,19 @@ class HookRunner {
       RETURN_IF_ERROR(Act("stop", hooks_.stop()));
       Note("stop");
     }
-    if (killing && !Done("gone")) RETURN_IF_ERROR(Act("kill", hooks_.kill()));
-
+    // Without a check, nothing says whether the stop was enough, so a kill hook runs in any case.
+    const bool kill_due = killing || (hooks_.check().empty() && request_.settled());
+    if (kill_due && !Done("gone")) RETURN_IF_ERROR(Act("kill", hooks_.kill()));
     if (hooks_.check().empty()) {
-      // Nothing says whether the stop was enough, so a kill hook runs in any case.
-      if (!killing && request_.settled() && !Done("gone")) {
-        RETURN_IF_ERROR(Act("kill", hooks_.kill()));
-      }
-      if (killing || request_.settled()) Note("gone");
+      if (kill_due) Note("gone");
       return Finish("there is no check hook");
     }
+    Forget("gone");
     ASSIGN_OR_RETURN(const RunResult check, Run("check", hooks_.check()));
-    if (check.exit_code == 0) return Finish("the check hook says gone");
+    if (check.exit_code == 0) {
+      Note("gone");
+      return Finish("the check hook says gone");
+    }
     // The shell's own codes for a command that it cannot find or run.
     response_.mutable_check()->set_permanent(check.exit_code == 126 || check.exit_code == 127);
     if (check.exit_code != 1) return check.AsError("the check hook");
@@ -68,6 +71,10 @@ class HookRunner {
   // another job's file. So the first look notes which directory has the name. It also notes where
   // that is, since a deployment may point a link in the path elsewhere.
   absl::Status EnterDirectory() {
+    const uint64_t mounts = request_.holding().surroundings().mount_namespace();
+    if (mounts != 0 && !IsOwnMountNamespace(mounts)) {
+      return absl::NotFoundError("the job's mount namespace has ended");
+    }
     const std::string& directory = request_.holding().surroundings().directory();
     if (!directory.starts_with('/')) return absl::NotFoundError("the job's directory was removed");
     const std::string name = absl::StrCat("in-", absl::BytesToHexString(directory), "=");
@@ -110,6 +117,10 @@ class HookRunner {
     if (!Done(what)) absl::StrAppend(response_.mutable_memory(), what, " ");
   }
 
+  void Forget(absl::string_view what) {
+    absl::StrReplaceAll({{absl::StrCat(what, " "), ""}}, response_.mutable_memory());
+  }
+
   absl::StatusOr<RunResult> Run(absl::string_view which, const std::string& command) const {
     absl::StatusOr<RunResult> result =
         RunProgram({.argv = {"/bin/sh", "-c", command},
@@ -136,6 +147,10 @@ class HookRunner {
 
   absl::Status Finish(absl::string_view evidence) {
     if (request_.settled() && !Done("cleanup")) {
+      // The end of the grace does not cut a run short that has begun its answer.
+      wire::HelperResponse beginning;
+      RETURN_IF_ERROR(Found(beginning, v1::Check::UNKNOWN, "the cleanup hook was interrupted"));
+      beginning.SerializeToFileDescriptor(STDOUT_FILENO);
       RETURN_IF_ERROR(Act("cleanup", hooks_.cleanup()));
       Note("cleanup");
     }

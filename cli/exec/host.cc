@@ -4,6 +4,8 @@
 #include <sys/stat.h>
 #include <sys/wait.h>
 
+#include <filesystem>
+
 #include "absl/strings/match.h"
 #include "allstop/internal/v1/keeper.pb.h"
 #include "cli/output/terminal.h"
@@ -80,6 +82,11 @@ class AgentHost : public Host {
 class StandaloneHost : public Host {
  public:
   absl::StatusOr<std::string> Start(const ExecOptions& options) override {
+    std::error_code ignored;
+    if (std::filesystem::read_symlink("/proc/self", ignored) != absl::StrCat(getpid())) {
+      return Refused("/proc does not show this PID namespace; mount one that does, ",
+                     "as `unshare --mount-proc` would");
+    }
     const std::string tag = "allstop-" + RandomHex(8);
     if (options.containment != "subreaper") {
       const absl::StatusOr<Cgroup> own = Cgroup::Own();

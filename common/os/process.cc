@@ -192,6 +192,10 @@ std::string NamespaceOf(pid_t pid, absl::string_view kind) {
       absl::StrCat("/proc/", pid == 0 ? "self" : absl::StrCat(pid), "/ns/", kind), ignored);
 }
 
+bool IsOwnMountNamespace(uint64_t inode) {
+  return NamespaceOf(0, "mnt") == absl::StrCat("mnt:[", inode, "]");
+}
+
 std::vector<pid_t> ParsePids(absl::string_view text) {
   std::vector<pid_t> pids;
   for (const absl::string_view word : absl::StrSplit(text, absl::ByAnyChar(" \n"))) {

@@ -83,6 +83,8 @@ void VisitDescendants(
 // once no process has it. Empty if it cannot be read. Pid 0 is this process.
 std::string NamespaceOf(pid_t pid, absl::string_view kind);
 
+bool IsOwnMountNamespace(uint64_t inode);
+
 // The numbers in a list of pids.
 std::vector<pid_t> ParsePids(absl::string_view text);
 

@@ -3,6 +3,7 @@
 #include <linux/close_range.h>
 #include <linux/sched.h>
 #include <poll.h>
+#include <sched.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
@@ -44,6 +45,7 @@ enum class Step : int {
   kAlive,
   kEntered,
   kCgroup,
+  kMounts,
   kDescriptors,
   kCredentials,
   kDirectory,
@@ -158,6 +160,9 @@ bool Assume(const Credentials& who) {
   if (must_join) {
     const int procs = openat(plan.cgroup.get(), "cgroup.procs", O_WRONLY | O_CLOEXEC);
     if (procs < 0 || write(procs, "0", 1) != 1) Fail(errors, Step::kCgroup);
+  }
+  if (options.mount_namespace >= 0 && setns(options.mount_namespace, CLONE_NEWNS) != 0) {
+    Fail(errors, Step::kMounts);
   }
   setsid();
   if (options.mark != 0) SetMark(0, options.mark);
@@ -301,6 +306,7 @@ const Child::News& Child::ReadNews() const {
     if (said.step == Step::kAlive || said.step == Step::kEntered) continue;
     std::string what = absl::StrCat("cannot run ", Quote(program_));
     if (said.step == Step::kCgroup) what = "cannot enter the cgroup";
+    if (said.step == Step::kMounts) what = "cannot enter the mount namespace";
     if (said.step == Step::kCredentials) what = "cannot switch to the user";
     if (said.step == Step::kDirectory) what = "cannot enter " + Quote(directories_.back());
     news_.error = absl::ErrnoToStatus(said.error, what);

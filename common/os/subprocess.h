@@ -40,6 +40,8 @@ struct SpawnOptions {
   std::vector<std::string> directories;
   // The child runs nothing of the program outside this cgroup.
   std::string cgroup;
+  // A descriptor of the one in which the directories and the program are looked up, or -1.
+  int mount_namespace = -1;
   std::optional<Credentials> credentials;
   // See common/os/marks.h.
   uint64_t mark = 0;

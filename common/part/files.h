@@ -29,6 +29,9 @@ inline std::string ShimDirectory(const std::string& directory) { return director
 // of `run` have no dot at this place, whatever the job's id is.
 inline constexpr absl::string_view kJoinedCgroupPrefix = "allstop.part-";
 
+// The group of what a part's hooks start, beside the part's own. No job id has a plus.
+inline std::string HooksCgroupOf(const std::string& part_cgroup) { return part_cgroup + "+hooks"; }
+
 // Marks what a part makes in other systems. No two parts have the same, and it has only the
 // characters of a job id.
 inline std::string TagOf(const std::string& door_directory) {

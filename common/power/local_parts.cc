@@ -33,9 +33,10 @@ absl::StatusOr<bool> LocalParts::Populated() const {
   ASSIGN_OR_RETURN(const std::vector<Part> parts, Unfinished());
   for (const Part& part : parts) {
     if (std::any_of(part.roots.begin(), part.roots.end(), IsRunning)) return true;
-    if (!part.cgroup) continue;
-    ASSIGN_OR_RETURN(const bool populated, part.cgroup->Populated());
-    if (populated) return true;
+    for (const Cgroup& cgroup : part.cgroups) {
+      ASSIGN_OR_RETURN(const bool populated, cgroup.Populated());
+      if (populated) return true;
+    }
   }
   for (const Part& part : parts) {
     if (!part.rests_on_reaper || Exists(Acquittal(part))) continue;
@@ -63,10 +64,10 @@ absl::Status LocalParts::Kill(BootTime deadline) const {
       if (part.rests_on_reaper && root == part.roots[0]) status.Update(Acquit(part));
       SendSignal(OpenProcess(root), SIGKILL);
     }
-    if (!part.cgroup) continue;
-    const absl::Status killed = part.cgroup->KillAndWait(deadline - BootNow());
-    if (!absl::IsDeadlineExceeded(killed))
-      status.Update(killed.ok() ? part.cgroup->Remove() : killed);
+    for (const Cgroup& cgroup : part.cgroups) {
+      const absl::Status killed = cgroup.KillAndWait(deadline - BootNow());
+      if (!absl::IsDeadlineExceeded(killed)) status.Update(killed.ok() ? cgroup.Remove() : killed);
+    }
   }
   return status;
 }
@@ -114,7 +115,7 @@ absl::StatusOr<std::vector<LocalParts::Part>> LocalParts::Unfinished() const {
       if (status.cgroup_namespace() != NamespaceOf(0, "cgroup")) {
         return Refused("the job ", id, " has its cgroup in another cgroup namespace");
       }
-      part.cgroup.emplace(cgroup);
+      part.cgroups = {Cgroup(cgroup), Cgroup(HooksCgroupOf(cgroup))};
     }
     if (status.has_anchor()) {
       part.roots.push_back(FromProto(status.anchor()));

@@ -37,8 +37,8 @@ class LocalParts {
  private:
   struct Part {
     std::string job_id;
-    // Unset if it has none outside the machine's.
-    std::optional<Cgroup> cgroup;
+    // Those outside the machine's.
+    std::vector<Cgroup> cgroups;
     // The subreaper above its processes, if there is one, comes first.
     std::vector<ProcessId> roots;
     // Only its reaper can tell that the part is gone.

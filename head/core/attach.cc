@@ -94,6 +94,12 @@ absl::StatusOr<std::vector<std::string>> ChooseParts(const Job& job,
   if (!job.record.job().has_command() && !job.record.adopted()) {
     return Refused("the job ", job.id(), " has not started; give the resources with its command");
   }
+  if (ranges.empty() && AwaitsNodes(job.spec(), job.parts.size()) &&
+      !job.record.job().has_cause()) {
+    return Refused("only ", job.parts.size(), " of the ", job.spec().num_nodes(),
+                   " nodes of the job ", job.id(),
+                   " have joined it; wait for the others, or name the nodes");
+  }
   return nodes;
 }
 

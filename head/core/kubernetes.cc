@@ -13,6 +13,8 @@ namespace {
 
 constexpr int kCallsPerCluster = 8;
 constexpr int kMostSurvivors = 16;
+// The next head resumes from the version that was saved, and the history lasts only minutes.
+constexpr int kMostUnsavedLooks = 6;
 constexpr absl::Duration kFirstBackoff = absl::Milliseconds(100);
 constexpr absl::Duration kLongestPoll = absl::Seconds(2);
 // The controller works from a cache, so it can make a pod just after its Job was deleted.
@@ -355,7 +357,9 @@ void OnLooked(State& state, const KubernetesCall& call, absl::StatusOr<Sighting>
   const AwakeTime asked_at = EndCall(state, subject);
   const bool overdue = state.now() >= subject.stuck_at();
   if (sighting.ok() && LeaveOutNamesakes(subject, *sighting, asked_at)) Save(state, subject.job);
-  if (sighting.ok() && AccountForPods(subject.pods, *sighting, overdue && subject.deleted())) {
+  if (sighting.ok() && (AccountForPods(subject.pods, *sighting, overdue && subject.deleted()) ||
+                        ++subject.watch.unsaved_looks >= kMostUnsavedLooks)) {
+    subject.watch.unsaved_looks = 0;
     Save(state, subject.job);
   }
   // A job with nodes ends with its commands. Until then, looks only keep track of the pods.

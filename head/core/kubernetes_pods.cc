@@ -65,7 +65,7 @@ bool AccountForPods(wire::PodsSeen& known, const Sighting& seen, bool overdue) {
       known.mutable_nodes()->erase(vanished.pod.name);
     }
     CountFailures(known, seen);
-    // The version changes with every look, and an older one does no harm.
+    // The version changes with every look, and is no reason by itself to save each.
     known.set_version(seen.version);
     before.set_version(seen.version);
   }

@@ -127,6 +127,8 @@ struct KubernetesWatch {
   std::optional<AwakeTime> alone_since;
   // Since when every look has found nothing.
   std::optional<AwakeTime> quiet_since;
+  // Since the last one that was saved.
+  int unsaved_looks = 0;
   // What the last deletion ran into.
   std::string delete_error;
 };

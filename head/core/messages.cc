@@ -10,6 +10,18 @@ namespace {
 // Rosters cost the square of a set's size.
 constexpr size_t kLargestRoster = 2000;
 
+// Until then the part is only reserved, and its agent knows nothing of it.
+bool IsAskedFor(const Job& job, const Part& part) {
+  if (job.record.adopted()) return true;
+  return job.record.joined() ? !part.record.join_id().empty() : job.record.job().has_command();
+}
+
+bool IsKnownToAgents(const Job& job) {
+  return std::ranges::any_of(job.parts, [&](const auto& named) {
+    return !IsGone(named.second.record.part().outcome()) && IsAskedFor(job, named.second);
+  });
+}
+
 wire::Roster MakeRoster(const State& state, const NodeSet& set) {
   wire::Roster roster;
   roster.set_node_set(set.name());
@@ -101,11 +113,7 @@ std::optional<wire::PartOrder> OrderFor(const State& state, const Job& job, cons
   if (const std::optional<wire::Cancel> cancel = CancelFor(job, part)) {
     *order.mutable_cancel() = *cancel;
   } else if (!job.record.adopted() && !part.record.part().receipt().has_start_time()) {
-    const bool asked_for =
-        job.record.joined() ? !part.record.join_id().empty() : job.record.job().has_command();
-    if (!asked_for || !state.journal.Stored(job.start_revision)) {
-      return std::nullopt;
-    }
+    if (!IsAskedFor(job, part) || !state.journal.Stored(job.start_revision)) return std::nullopt;
     *order.mutable_start() = MakeStart(job, part);
   }
   return order;
@@ -142,17 +150,17 @@ void NoteJobsBeyondAgents(State& state) {
     return !part.former_node().empty() && !IsGone(part.outcome());
   };
   std::map<std::string, std::vector<std::string>> left_behind;
-  std::set<std::string> without_parts;
+  std::set<std::string> with_unknown_job;
   for (const auto& [id, job] : state.jobs.at_hand()) {
     const v1::Job& stored = job.record.job();
     if (IsFinal(stored.state())) continue;
-    if (job.open_parts == 0) without_parts.insert(stored.node_set());
+    if (!IsKnownToAgents(job)) with_unknown_job.insert(stored.node_set());
     if (std::ranges::any_of(stored.off_node_parts(), is_left_behind)) {
       left_behind[stored.node_set()].push_back(id);
     }
   }
   for (auto& [name, set] : state.sets) {
-    set.has_job_without_parts = without_parts.contains(name);
+    set.has_job_unknown_to_agents = with_unknown_job.contains(name);
     if (set.left_behind != left_behind[name]) ++set.roster_version;
     set.left_behind = std::move(left_behind[name]);
   }
@@ -167,7 +175,7 @@ wire::Renewal MakeRenewal(const State& state, const NodeSet& set, Node& node) {
   if (set.hold_end > state.boot) *renewal.mutable_hold() = ToProto(set.hold_end - state.boot);
   renewal.set_terms_version(set.record.terms_version());
   renewal.set_node_set_count(CountSetsWithAgents(state));
-  renewal.set_head_holds_work(!state.settings.clusters.empty() || set.has_job_without_parts ||
+  renewal.set_head_holds_work(!state.settings.clusters.empty() || set.has_job_unknown_to_agents ||
                               !set.left_behind.empty());
   if (std::exchange(node.roster_sent, set.roster_version) != set.roster_version) {
     *renewal.mutable_roster() = MakeRoster(state, set);

@@ -162,7 +162,7 @@ struct NodeSet {
   int64_t roster_version = 0;
   // As of the last tick. See Roster.left_behind and Renewal.head_holds_work.
   std::vector<std::string> left_behind;
-  bool has_job_without_parts = false;
+  bool has_job_unknown_to_agents = false;
   // Nodes are told of a hold in real time. The head's own patience leaves out its pauses.
   BootTime hold_end;
   AwakeTime patient_until;

@@ -1,8 +1,13 @@
-"""Makes a long history without running it."""
+"""Reads a head's SQLite store, and makes a long history there without running it."""
 
 import contextlib
 import sqlite3
 import zlib
+
+
+def records(store):
+    with contextlib.closing(sqlite3.connect(store)) as database:
+        return dict(database.execute("SELECT key, value FROM records"))
 
 
 def multiply_job(store, id, copies):

@@ -9,7 +9,7 @@ import grpc
 import pytest
 from api import Code, connect, failure
 from google.protobuf import descriptor_pb2, json_format
-from harness import PATIENCE, allstop, pause
+from harness import PATIENCE, allstop, pause, stays
 
 
 def test_one_call_cancels_and_returns_the_proof(up, pb):
@@ -21,6 +21,16 @@ def test_one_call_cancels_and_returns_the_proof(up, pb):
     assert devices.held() == []
     assert job.state == pb.Job.CANCELLED
     assert json_format.ParseDict(cluster.job("job"), pb.Job()) == job
+
+
+def test_agents_do_not_vouch_for_a_reserved_job_that_no_node_has_joined(up, pb):
+    cluster = up(1)
+    spec = {"nodes": ["node1"], "labels": {"run": "7"}}
+    pb.JobServiceStub(connect(cluster)).CreateJob(pb.CreateJobRequest(job_id="job", spec=spec))
+    stays(lambda: cluster.node("node1")["connected"], 2)  # The head has had a tick meanwhile.
+    cluster("set", "hold", "local", "--for", "10m")  # Once node1 confirms, it has had a renewal.
+    cluster.kill("head")
+    assert cluster.json("cancel", "-l", "run=7", "-y", code=4)["unsearchedNodes"] == ["the head"]
 
 
 def test_an_orchestrator_can_reserve_a_job_for_exec_to_fill(up, pb):

@@ -96,6 +96,20 @@ def test_agents_do_not_vouch_for_what_a_replaced_node_has_left(up, nodes):
     assert cluster.json("cancel", "-l", "run=7", "-y", code=4)["unsearchedNodes"] == ["the head"]
 
 
+def test_a_refused_attach_does_not_pass_for_the_heads_knowledge_of_a_later_one(up, tmp_path):
+    cluster = up(1, lease="5m")
+    attach = f"env -u ALLSTOP_CONFIG {BIN}/allstop attach --check-hook=true && touch attached"
+    cluster.shell("job", f"touch up; until [ -e go ]; do sleep 0.05; done; {attach}; sleep 600")
+    until((tmp_path / "up").exists)
+    cluster("attach", "job", "--check-hook=false", "--device=/dev/missing", code=1)
+    cluster("set", "hold", "local", "--for", "10m")  # Once node1 confirms, it has heard all else.
+    cluster.kill("head")
+    (tmp_path / "go").touch()
+    stays(lambda: not (tmp_path / "attached").exists(), 3)
+    cluster.restart("head")
+    until((tmp_path / "attached").exists)
+
+
 def test_a_node_without_a_head_stays_on_for_what_is_beyond_it(up):
     cluster = up(1, fallback="stop", scope="failed-nodes", lease="2s", **FAST)
     remote = Remote(cluster, Remote.ALIVE)

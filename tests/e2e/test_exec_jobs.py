@@ -24,6 +24,17 @@ def exec_on(cluster, node, *arguments, **options):
     return allstop("exec", *arguments, env=cluster.socket(node), **options)
 
 
+def test_an_attach_does_not_pass_over_the_nodes_that_have_yet_to_join(up, tmp_path):
+    cluster = up(2)
+    [run], _ = join(cluster, ["node1"], num_nodes=2)
+    attach = ["attach", "job", f"--cleanup-hook=touch {tmp_path}/cleaned"]
+    assert "only 1 of the 2 nodes" in cluster(*attach, code=1).stderr
+    cluster(*attach, "--nodes", "node1")
+    cluster("cancel", "job")
+    assert (tmp_path / "cleaned").exists()
+    run.communicate()
+
+
 def test_calls_with_one_id_form_one_job_that_a_cancel_ends_everywhere(up):
     cluster = up(3)
     runs, devices = join(cluster, ["node3", "node1"], "--label", "run=7", mode="hopper")

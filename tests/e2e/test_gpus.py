@@ -107,6 +107,19 @@ def test_a_stranger_on_a_claimed_device_gets_nothing_powered_off(up, opener, tmp
     assert cluster.ended("job")["state"] == "CANCELLED"
 
 
+def test_nor_does_the_memory_that_such_a_stranger_leaves_when_it_dies(driver, up):
+    cluster = up(2, fallback="stop", kill_timeout="300ms", fence_delay=0)
+    cluster.start("job", nodes=["node1"], gpus="0")
+    stranger = driver.stranger("stranger", (0, "compute", GIB))
+    held_up(cluster, "job", "ALIVE", f"pid {stranger} on gpu0")
+    driver.set("slow")
+    driver.reap(stranger)
+    until(lambda: not receipt_of(cluster.job("job"))["survivors"][0]["state"])
+    stays(lambda: cluster.power() == ["on", "on"] and not cluster.events("FENCE_STARTED"), 2)
+    driver.recover()
+    gone(cluster, "job")
+
+
 @pytest.mark.parametrize("heir", [True, False], ids=["kept-by-a-child", "kept-by-the-driver"])
 def test_a_strangers_old_leak_fails_no_job(driver, up, heir):
     cluster = up(1)

@@ -1,10 +1,23 @@
 """Hooks, and through them how a keeper treats any resource."""
 
+import os
 import subprocess
 from pathlib import Path
 
 import pytest
-from harness import STUBBORN, Device, Exec, allstop, checks_of, kill, outcomes, stays, until
+from harness import (
+    BIN,
+    PATIENCE,
+    STUBBORN,
+    Device,
+    Exec,
+    allstop,
+    checks_of,
+    kill,
+    outcomes,
+    stays,
+    until,
+)
 
 
 @pytest.fixture
@@ -85,6 +98,71 @@ def test_a_stop_hook_that_hangs_does_not_put_off_the_kill(up, service):
     cluster.start("job", **hooks | {"stop_hook": "sleep 600", "hook_timeout": "10m"})
     cluster("cancel", "job")
     assert not device.held()
+
+
+def test_a_kill_hook_that_has_worked_is_not_repeated(up, tmp_path):
+    cluster = up(1)
+    hooks = {"kill_hook": "echo kill >>log", "check_hook": "test -e log"}
+    cluster.start("job", "deaf", grace="200ms", **hooks)
+    cluster("cancel", "job")
+    assert (tmp_path / "log").read_text().split() == ["kill"]
+
+
+def test_the_end_of_the_grace_does_not_interrupt_a_cleanup_hook(up, tmp_path):
+    cluster = up(1)
+    cleanup = "echo begun >>log; sleep 3; echo done >>log"
+    cluster.start("job", "plain", grace="2s", cleanup_hook=cleanup)
+    cluster("cancel", "job")
+    assert (tmp_path / "log").read_text().split() == ["begun", "done"]
+
+
+def exec_with_private_files(cluster, tmp_path):
+    """Starts a job whose hooks find what they look for only in its own mount namespace."""
+    (tmp_path / "private").mkdir()
+    hooks = ["--check-hook=test ! -e private/pid", "--kill-hook=mv private/pid killed"]
+    script = 'mount -t tmpfs none private && touch private/pid && exec "$@"'
+    command = [BIN / "allstop", "exec", "--job=job", "--grace=0", *hooks, "--"]
+    run = subprocess.Popen(
+        [
+            "unshare",
+            "--mount",
+            "sh",
+            "-c",
+            script,
+            "sh",
+            *command,
+            "sh",
+            "-c",
+            "touch up; sleep 600",
+        ],
+        env=os.environ | cluster.socket("node1"),
+        cwd=tmp_path,
+    )
+    until((tmp_path / "up").exists)
+    return run
+
+
+@pytest.mark.parametrize("new_keeper", [False, True])
+def test_hooks_run_in_the_jobs_mount_namespace(up, tmp_path, new_keeper):
+    cluster = up(1)
+    run = exec_with_private_files(cluster, tmp_path)
+    if new_keeper:
+        kill(*cluster.keepers("node1"))
+    assert checks_of(cluster.cancel("job")) == {"processes": "GONE", "hooks": "GONE"}
+    assert (tmp_path / "killed").exists()
+    run.wait(PATIENCE)
+
+
+def test_hooks_do_not_run_elsewhere_once_that_namespace_has_ended(up, tmp_path):
+    cluster = up(1)
+    run = exec_with_private_files(cluster, tmp_path)
+    cluster.kill("head")
+    cluster.local("preempt", "node1")
+    run.kill()
+    run.wait()
+    cluster.restart("node1", "head")
+    until(lambda: checks_of(cluster.cancel("job", code=4)).get("hooks") == "UNKNOWN")
+    assert "mount namespace has ended" in cluster("status", "job").stdout
 
 
 def test_a_hook_that_fails_is_in_the_receipt(confined_root):

@@ -10,6 +10,7 @@ from datetime import datetime
 import pytest
 from harness import Device, outcomes, stays, until
 from kube import ControlPlane, Namespace
+from stores import records
 
 
 @pytest.fixture(scope="module")
@@ -128,6 +129,10 @@ def doubt_about(cluster, job):
 
 
 COLLECTED = [{"type": "DisruptionTarget", "status": "True", "reason": "DeletionByPodGC"}]
+ONLY_A_SIDECAR_RUNS = {
+    "containerStatuses": [{"name": "main", "state": {"terminated": {"exitCode": 0}}}],
+    "initContainerStatuses": [{"name": "sidecar", "state": {"running": {}}}],
+}
 
 
 @pytest.mark.parametrize(
@@ -138,6 +143,7 @@ COLLECTED = [{"type": "DisruptionTarget", "status": "True", "reason": "DeletionB
         ("removed", {}, "node has been removed"),
         ("removed", {"phase": "Failed", "conditions": COLLECTED}, "node had been removed"),
         ("ready", {}, "deleted by force"),
+        ("ready", ONLY_A_SIDECAR_RUNS, "deleted by force"),
     ],
 )
 def test_a_record_that_vanishes_is_not_a_pod_that_has_ended(connect, space, node, last_status, why):
@@ -223,6 +229,21 @@ def test_the_kubelets_word_holds_although_its_node_is_removed_afterwards(connect
     space.remove_node()
     cluster.restart("head")
     assert off_node(cluster.ended("job")) == ["VERIFIED"] and not pod.held()
+
+
+def test_a_short_outage_loses_no_history_however_long_nothing_had_changed(connect, space):
+    cluster = connect()
+    _, [pod] = space.launch("train", backoffLimit=0)
+    cluster("attach", "job", space.ref("train"), "--create", "--grace", 0)
+    space.reachable = False
+    space.api.forget_history()
+    saved = set()
+    store = cluster.home("head") / "state/head.db"
+    until(lambda: saved.add(records(store)["job/job"]) or len(saved) > 2)
+    cluster.kill("head")
+    space.force(pod)
+    cluster.restart("head")
+    assert "deleted by force" in doubt_about(cluster, "job") and pod.held()
 
 
 def test_without_history_it_takes_a_ready_node_and_a_kill_that_was_not_outlasted(connect, space):
@@ -404,14 +425,22 @@ def test_agents_do_not_say_that_no_job_has_the_labels(connect, space):
     assert pod.held()
 
 
-def test_a_job_whose_pods_cannot_be_found_is_not_gone_when_its_maker_deletes_it(connect, space):
+@pytest.mark.parametrize("namesake", [False, True])
+def test_a_job_whose_pods_cannot_be_found_is_not_gone_when_its_maker_deletes_it(
+    connect, space, namesake
+):
     cluster = connect()
     cluster.shell("maker", "sleep 600", resource=space.ref("manual"), grace="0")
     labels = {"app": "mine"}
     selector = {"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}}}
     _, [pod] = space.launch("manual", manualSelector=True, **selector)
     stays(pod.held, 5)  # The head has looked meanwhile.
+    spec = space.job("manual")["spec"] | {"parallelism": 0, "completions": 0}
     space.api("DELETE", f"{space.jobs_path}/manual", {"propagationPolicy": "Background"})
+    if namesake:
+        space.api("POST", space.jobs_path, {"metadata": {"name": "manual"}, "spec": spec})
+        until(lambda: space.job("manual")["status"].get("completionTime"))
+        stays(pod.held, 2)  # The head has seen that one complete.
     assert "selector of its own" in doubt_about(cluster, "maker") and pod.held()
 
 

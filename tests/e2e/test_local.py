@@ -233,6 +233,24 @@ def test_a_machine_with_a_killed_reaper_is_not_called_off(up, tmp_path):
     caller.wait()
 
 
+def test_powering_off_kills_the_hooks_of_an_exec(up, tmp_path):
+    before = cgroups()
+    cluster = up(1)
+    device = Device(tmp_path / "device")
+    flags = ["--job=job", "--grace=600", f"--stop-hook={STUBBORN} deaf {device.path}"]
+    script = f"touch {tmp_path}/up; sleep 600"
+    caller = Exec(*flags, "--", "sh", "-c", script, env=cluster.socket("node1"))
+    until((tmp_path / "up").exists)
+    cluster("cancel", "job", "--detach")
+    until(lambda: device.lines("ready"))
+    cluster.local("preempt", "node1")
+    assert not device.held()
+    caller.kill()
+    caller.communicate()
+    cluster.local("down")
+    assert cgroups() == before
+
+
 def test_powering_off_kills_an_adopted_process(up, tmp_path):
     before = cgroups()
     cluster = up(1)

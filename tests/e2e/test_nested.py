@@ -116,6 +116,48 @@ def test_its_hooks_run_once_if_it_ends_within_the_outer_grace(up, service, tmp_p
     assert (tmp_path / "log").read_text().splitlines() == ["stop", "cleanup inner"]
 
 
+def test_what_the_job_in_the_middle_has_taken_over_is_ended_once(up, service, tmp_path):
+    cluster = up(1)
+    device, hooks = service
+    middle = inner("--grace=0", command=inner(*hooks))
+    cluster.shell("job", middle, grace=PATIENCE)
+    until((tmp_path / "up").exists)
+    assert outcomes(cluster.cancel("job")) == {"node1": "VERIFIED"} and not device.held()
+    assert (tmp_path / "log").read_text().splitlines() == ["cleanup inner"]
+
+
+def test_its_hooks_are_taken_over_in_its_mount_namespace(up, tmp_path):
+    cluster = up(1)
+    (tmp_path / "private").mkdir()
+    script = inner("--check-hook=test ! -e private/pid", "--kill-hook=mv private/pid killed")
+    script = f"mount -t tmpfs none private && touch private/pid && {script}"
+    cluster.shell("job", f"unshare --mount sh -c {shlex.quote(script)}", grace=0)
+    until((tmp_path / "up").exists)
+    assert checks_of(cluster.cancel("job")) == {"processes": "GONE", "hooks": "GONE"}
+    assert (tmp_path / "killed").exists()
+
+
+@pytest.mark.parametrize("isolation", ["--pid --fork --mount-proc", "--user --map-root-user"])
+def test_what_it_has_named_from_a_container_is_a_doubt_until_it_has_finished(
+    up, tmp_path, isolation
+):
+    cluster = up(1)
+    hooks = "--check-hook=echo check >>log"
+    cluster.shell("done", f"unshare {isolation} {inner(hooks, command='true')}")
+    assert cluster.ended("done")["state"] == "SUCCEEDED"
+    (tmp_path / "log").unlink()
+    cluster.shell("cut", f"unshare {isolation} {inner(hooks)}", grace=0)
+    until((tmp_path / "up").exists)
+    assert checks_of(cluster.cancel("cut", code=4)) == {"processes": "GONE", "hooks": "UNKNOWN"}
+    assert not (tmp_path / "log").exists()
+
+
+def test_it_refuses_a_proc_that_shows_other_pids(confined_root):
+    command = ["unshare", "--pid", "--fork", BIN / "allstop", "exec", "--standalone", "--", "true"]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE)
+    assert done.returncode == 125 and "--mount-proc" in done.stderr
+
+
 def test_a_reboot_does_not_end_what_it_has_named(up, service, tmp_path):
     cluster = up(1)
     device, hooks = service

@@ -1,15 +1,9 @@
 """Moving a store between SQLite and etcd, and back in time."""
 
 import re
-import sqlite3
-from contextlib import closing
 
 from harness import outcomes, until
-
-
-def records(path):
-    with closing(sqlite3.connect(path)) as database:
-        return dict(database.execute("SELECT key, value FROM records"))
+from stores import records
 
 
 def use_etcd(cluster, store):
