@@ -158,7 +158,7 @@ absl::Status Door::OnAttachment(const Visitor& visitor, wire::Attachment& attach
       attachment.add_warnings(why);  // The caller's program has to run all the same.
       attachment.clear_spare_caller();
       continue;
-    } else if (holding.has_surroundings() && holding.resource().has_hooks()) {
+    } else if (holding.has_surroundings() && DependsOnMounts(holding.resource())) {
       holdings_.Locate(*holding.mutable_surroundings(), visitor.peer.process.pid);
     }
     // A claim is checked with the keeper's rights, so nothing in it is the caller's but its name.

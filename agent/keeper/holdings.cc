@@ -83,7 +83,7 @@ void Holdings::Locate(wire::Surroundings& surroundings, pid_t pid) {
 void Holdings::ReleaseMountNamespaces() {
   std::set<uint64_t> needed = {record_.surroundings().mount_namespace()};
   for (const Entry& entry : entries_) {
-    if (entry.stage != Stage::kHooks || entry.holding.inner_part().finished()) continue;
+    if (entry.holding.inner_part().finished()) continue;
     needed.insert(entry.holding.surroundings().mount_namespace());
   }
   mount_namespaces_.KeepOnly(needed);
@@ -466,6 +466,11 @@ void Holdings::Start(Entry& entry, Rung rung) {
   wire::Holding& holding = *request.mutable_holding() = entry.holding;
   if (entry.unclaimed) *holding.mutable_account() = record_.account();
   if (!holding.has_surroundings()) *holding.mutable_surroundings() = record_.surroundings();
+  // A container that comes back after a reboot does so among the machine's own mounts.
+  const bool restarted = setup_.rebooted() && holding.resource().has_containers();
+  if (restarted || !DependsOnMounts(holding.resource())) {
+    holding.mutable_surroundings()->clear_mount_namespace();
+  }
   const bool own = !holding.has_inner_part();
   for (const auto& [name, value] : own ? setup_.job_environment() : StringMap()) {
     holding.mutable_surroundings()->add_environment(absl::StrCat(name, "=", value));
@@ -497,10 +502,8 @@ void Holdings::Start(Entry& entry, Rung rung) {
       other.last.Clear();
     }
   }
-  HelperRun::Place place{.cgroup = contained ? helper_processes_.Open() : ""};
-  if (entry.stage == Stage::kHooks) {
-    place.mount_namespace = mount_namespaces_.Get(holding.surroundings().mount_namespace());
-  }
+  const HelperRun::Place place{contained ? helper_processes_.Open() : "",
+                               mount_namespaces_.Get(holding.surroundings().mount_namespace())};
   strangers_.Add(entry.run.emplace(loop_, request, TimeoutFor(holding.resource()), place).pid());
 }
 

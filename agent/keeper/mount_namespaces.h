@@ -6,11 +6,19 @@
 #include <map>
 #include <set>
 
+#include "allstop/v1/resource.pb.h"
+#include "common/base/protos.h"
 #include "common/os/fd.h"
 
 namespace allstop::agent {
 
-// Keeps the mount namespaces that hooks have to run in, since each would end with its last process.
+// Whether its check would find nothing, rather than fail, among other files than the job's. Podman
+// has no daemon, and its storage is often in /tmp.
+inline bool DependsOnMounts(const v1::Resource& resource) {
+  return resource.has_hooks() || resource.containers().engine() == v1::Containers::PODMAN;
+}
+
+// Keeps the mount namespaces that such checks run in, since each would end with its last process.
 // They go by their inodes, and 0 stands for the keeper's own.
 class MountNamespaces {
  public:

@@ -41,6 +41,10 @@ class ContainerDriver {
         response_(response) {}
 
   absl::Status Drive() {
+    if (absl::Status lost = CheckMountNamespace(request_); !lost.ok()) {
+      response_.mutable_check()->set_permanent(true);
+      return lost;
+    }
     if (request_.rung() == wire::HelperRequest::ATTACH) return Attach();
     const bool forgone = request_.rung() == wire::HelperRequest::FORGO;
     if (!killing_ && !forgone && request_.rung() != wire::HelperRequest::SIGNAL)

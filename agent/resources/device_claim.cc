@@ -62,10 +62,11 @@ absl::Status DriveDeviceClaim(const wire::HelperRequest& request, wire::HelperRe
   size_t count = 0;
   bool all_strangers = true;
   for (const auto& [pid, ticks] : holders.found) {
-    const auto earlier = watch.baseline().find(pid);
-    if (earlier != watch.baseline().end() && earlier->second == ticks && !own.contains(pid))
-      continue;
-    all_strangers = all_strangers && !own.contains(pid);
+    const bool earlier = watch.baseline().contains(pid) && watch.baseline().at(pid) == ticks;
+    // A newcomer that outlives the part's processes has only taken over one of their pids.
+    const bool is_own = own.contains(pid) && (earlier || !request.settled());
+    if (earlier && !is_own) continue;
+    all_strangers = all_strangers && !is_own;
     if (++count <= kMostSurvivors)
       *response.add_survivors() = Survivor(pid, ShowResource(resource));
   }

@@ -12,6 +12,7 @@
 #include "allstop/internal/v1/holding.pb.h"
 #include "common/base/protos.h"
 #include "common/base/status.h"
+#include "common/os/process.h"
 #include "common/text/printable.h"
 
 namespace allstop::resources {
@@ -21,6 +22,13 @@ absl::Status DriveSlurmSteps(const wire::HelperRequest& request, wire::HelperRes
 absl::Status DriveDeviceClaim(const wire::HelperRequest& request, wire::HelperResponse& response);
 absl::Status DriveGpuClaim(const wire::HelperRequest& request, wire::HelperResponse& response);
 absl::Status DriveHooks(const wire::HelperRequest& request, wire::HelperResponse& response);
+
+// NOT_FOUND unless this process is in the mount namespace that the holding has to be checked in.
+inline absl::Status CheckMountNamespace(const wire::HelperRequest& request) {
+  const uint64_t inode = request.holding().surroundings().mount_namespace();
+  if (inode == 0 || IsOwnMountNamespace(inode)) return absl::OkStatus();
+  return absl::NotFoundError("the job's mount namespace has ended");
+}
 
 inline absl::Status Found(wire::HelperResponse& response, v1::Check::Result result,
                           absl::string_view detail) {

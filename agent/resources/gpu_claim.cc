@@ -462,10 +462,12 @@ class GpuCheck {
 
   absl::Status Alive(const std::vector<Entry>& held) {
     std::string detail = "the driver lists " + Show(held);
-    // What a stranger leaves behind when it dies is no more the part's than it was before.
+    // A node may be powered off for what is the part's, so that takes evidence. In a PID namespace
+    // a line without a process may be that of a stranger who lives outside.
     const auto is_a_strangers = [this](const Entry& entry) {
-      return OwnerOf(entry) == Owner::kLatecomer &&
-             (IsAlive(entry) || (entry.pid() != 0 && entry.accounted_for()));
+      const bool inherited = entry.pid() == 0 && !InPidNamespace() &&
+                             Has(watch_.inherited_minors(), entry.minor_number());
+      return OwnerOf(entry) == Owner::kLatecomer && !inherited;
     };
     response_.mutable_check()->set_stranger(std::ranges::all_of(held, is_a_strangers));
     bool has_hint = false;

@@ -12,7 +12,6 @@
 #include "absl/strings/str_split.h"
 #include "agent/resources/drive.h"
 #include "common/jobs/resources.h"
-#include "common/os/process.h"
 #include "common/os/subprocess.h"
 
 namespace allstop::resources {
@@ -71,10 +70,7 @@ class HookRunner {
   // another job's file. So the first look notes which directory has the name. It also notes where
   // that is, since a deployment may point a link in the path elsewhere.
   absl::Status EnterDirectory() {
-    const uint64_t mounts = request_.holding().surroundings().mount_namespace();
-    if (mounts != 0 && !IsOwnMountNamespace(mounts)) {
-      return absl::NotFoundError("the job's mount namespace has ended");
-    }
+    RETURN_IF_ERROR(CheckMountNamespace(request_));
     const std::string& directory = request_.holding().surroundings().directory();
     if (!directory.starts_with('/')) return absl::NotFoundError("the job's directory was removed");
     const std::string name = absl::StrCat("in-", absl::BytesToHexString(directory), "=");
@@ -149,6 +145,7 @@ class HookRunner {
     if (request_.settled() && !Done("cleanup")) {
       // The end of the grace does not cut a run short that has begun its answer.
       wire::HelperResponse beginning;
+      beginning.set_memory(response_.memory());
       RETURN_IF_ERROR(Found(beginning, v1::Check::UNKNOWN, "the cleanup hook was interrupted"));
       beginning.SerializeToFileDescriptor(STDOUT_FILENO);
       RETURN_IF_ERROR(Act("cleanup", hooks_.cleanup()));

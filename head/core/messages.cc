@@ -146,15 +146,18 @@ void SendHeaders(State& state, const Job& job) {
 }
 
 void NoteJobsBeyondAgents(State& state) {
-  const auto is_left_behind = [](const v1::OffNodePart& part) {
-    return !part.former_node().empty() && !IsGone(part.outcome());
-  };
   std::map<std::string, std::vector<std::string>> left_behind;
   std::set<std::string> with_unknown_job;
   for (const auto& [id, job] : state.jobs.at_hand()) {
     const v1::Job& stored = job.record.job();
     if (IsFinal(stored.state())) continue;
-    if (!IsKnownToAgents(job)) with_unknown_job.insert(stored.node_set());
+    const bool known = IsKnownToAgents(job);
+    if (!known) with_unknown_job.insert(stored.node_set());
+    // Until its next node joins, no agent hears of what is attached to such a job.
+    const bool between_parts = !known && AwaitsNodes(job.spec(), job.parts.size());
+    const auto is_left_behind = [&](const v1::OffNodePart& part) {
+      return !IsGone(part.outcome()) && (between_parts || !part.former_node().empty());
+    };
     if (std::ranges::any_of(stored.off_node_parts(), is_left_behind)) {
       left_behind[stored.node_set()].push_back(id);
     }

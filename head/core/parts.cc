@@ -246,6 +246,10 @@ void DeclareNodeGone(State& state, Node& node, v1::Part::Outcome outcome, const 
                      const std::string& evidence) {
   LoseNode(state, node, cause);
   ForgetChecks(state, node);
+  if (node.record.from_backup()) {
+    node.record.set_from_backup(false);
+    Save(state, node);
+  }
   while (!node.open_jobs.empty()) {
     Job& job = state.jobs.at(*node.open_jobs.begin());
     LeaveBehind(state, job, job.parts.at(node.name()));

@@ -125,7 +125,7 @@ bool WantsLook(const State& state, const NodeSet& set, const Node& node) {
     return true;
   }
   if (IsLive(state, node)) return false;
-  return !node.open_jobs.empty() ||
+  return !node.open_jobs.empty() || node.record.from_backup() ||
          (state.now() < node.power.curious_until && !power::IsOff(node.record.power()));
 }
 

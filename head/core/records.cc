@@ -203,6 +203,14 @@ absl::Status MarkAsBackup(Records& records) {
   head.set_fencing_suspended(true);
   head.clear_recent_fences();
   records[kHeadKey] = head.SerializeAsString();
+  for (auto& [key, value] : records) {
+    if (!key.starts_with("node/")) continue;
+    wire::NodeRecord node;
+    RETURN_IF_ERROR(ParseRecord(key, value, node));
+    node.set_from_backup(true);
+    node.clear_fence();  // It may have been called off since. If not, its cause is still there.
+    value = node.SerializeAsString();
+  }
   return absl::OkStatus();
 }
 

@@ -4,10 +4,13 @@ import json
 import os
 import shlex
 import signal
+import subprocess
+from pathlib import Path
 
 import pytest
 from engines import Docker, Podman, PodmanApi
 from harness import (
+    BIN,
     PATIENCE,
     Device,
     allstop,
@@ -94,6 +97,24 @@ def test_the_engines_init_does_not_double_the_signal(scene):
     run.terminate()
     run.end(143)
     assert scene.signals() == (1, "1")
+
+
+@on(Podman)
+def test_podman_is_asked_about_the_storage_that_the_job_sees(up, engine, scene):
+    cluster = up(1)
+    real = Path(engine.env["CONTAINERS_STORAGE_CONF"])
+    empty = scene.dir / "storage.conf"
+    empty.write_text(real.read_text().replace(str(engine.dir), f"{engine.dir}/empty"))
+    script = (
+        f"mount --bind {real} {empty} && {scene.command(DEAF, '--detach')} && exec {BIN}/allstop"
+        " exec --job=job --grace=0 --resource=podman:task -- sh -c 'touch up; sleep 600'"
+    )
+    env = os.environ | engine.env | cluster.socket("node1") | {"CONTAINERS_STORAGE_CONF": empty}
+    run = subprocess.Popen(["unshare", "--mount", "sh", "-c", script], env=env, cwd=scene.dir)
+    until(lambda: (scene.dir / "up").exists() and scene.device.held())
+    cluster("cancel", "job")
+    assert not scene.device.held()
+    run.wait(PATIENCE)
 
 
 @on(Podman)

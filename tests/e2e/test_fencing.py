@@ -284,6 +284,21 @@ def test_an_admins_fence_can_be_called_off(up):
     cluster("run", "--nodes", "node1", "--", "true")
 
 
+def test_a_backup_does_not_bring_it_back(up, tmp_path):
+    cluster = up(1)
+    lab = Lab(cluster, "--fallback", "kill-jobs")
+    lab.fail("off", "expired")
+    cluster("set", "fence", "local", "--action", "stop", "-y", "--timeout", "500ms", code=4)
+    cluster("backup", tmp_path / "backup.db")
+    cluster("set", "update", "local", "--fallback", "kill-jobs")
+    cluster.stop("head")
+    lab.mend()
+    cluster("restore", tmp_path / "backup.db", "--replace", "--head-config", cluster.config("head"))
+    cluster.restart("head")
+    cluster("run", "--nodes", "node1", "--", "true")
+    assert cluster.power() == ["on"]
+
+
 def test_a_wrong_instance_id_never_gives_fenced(up):
     cluster = up(1)
     lab = Lab(cluster, "--fallback", "terminate", head_keys='provider_check_interval = "500ms"\n')

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -175,6 +176,15 @@ class TestDeviceFiles:
         assert not watch.response.seen
         watch("SURVEY", [opener(device)])
         assert watch.response.seen
+
+    def test_a_holder_that_has_taken_over_a_pid_is_a_stranger(self, claim, opener, device):
+        watch = claim(device=device).start()
+        own = subprocess.Popen(["sleep", "600"])
+        watch("SURVEY", [own.pid])
+        own.kill()
+        own.wait()
+        take_pid(own.pid, lambda: opener(device))
+        assert watch() == "ALIVE" and watch.response.check.stranger
 
     def test_without_root_only_what_may_be_the_jobs_is_a_doubt(
         self, claim, opener, background, device

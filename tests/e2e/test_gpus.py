@@ -120,6 +120,16 @@ def test_nor_does_the_memory_that_such_a_stranger_leaves_when_it_dies(driver, up
     gone(cluster, "job")
 
 
+def test_nor_does_the_leak_of_one_that_had_died_before_the_cancel(driver, up):
+    cluster = up(2, fallback="stop", kill_timeout="300ms", fence_delay=0)
+    cluster.start("job", nodes=["node1"], gpus="0")
+    heir = driver.stranger("stranger", (0, "compute", GIB), fork=True)
+    held_up(cluster, "job", "ALIVE", "may have inherited it")
+    stays(lambda: cluster.power() == ["on", "on"] and not cluster.events("FENCE_STARTED"), 2)
+    kill(heir)
+    gone(cluster, "job")
+
+
 @pytest.mark.parametrize("heir", [True, False], ids=["kept-by-a-child", "kept-by-the-driver"])
 def test_a_strangers_old_leak_fails_no_job(driver, up, heir):
     cluster = up(1)

@@ -116,6 +116,15 @@ def test_the_end_of_the_grace_does_not_interrupt_a_cleanup_hook(up, tmp_path):
     assert (tmp_path / "log").read_text().split() == ["begun", "done"]
 
 
+def test_an_interrupted_cleanup_hook_is_the_only_one_to_run_again(up, tmp_path):
+    cluster = up(1)
+    cleanup = "echo cleanup >>log; mkdir once && kill -KILL $PPID; true"
+    hooks = {"stop_hook": "echo stop >>log", "cleanup_hook": cleanup}
+    cluster.start("job", "plain", grace=PATIENCE, **hooks)
+    cluster("cancel", "job")
+    assert (tmp_path / "log").read_text().split() == ["stop", "cleanup", "cleanup"]
+
+
 def exec_with_private_files(cluster, tmp_path):
     """Starts a job whose hooks find what they look for only in its own mount namespace."""
     (tmp_path / "private").mkdir()

@@ -8,7 +8,7 @@ import time
 from datetime import datetime
 
 import pytest
-from harness import Device, outcomes, stays, until
+from harness import Device, allstop, outcomes, stays, until
 from kube import ControlPlane, Namespace
 from stores import records
 
@@ -422,6 +422,19 @@ def test_agents_do_not_say_that_no_job_has_the_labels(connect, space):
     cluster("set", "hold", "local", "--for", "10m")  # Once node1 confirms, it has had a renewal.
     cluster.kill("head")
     assert cluster.json("cancel", "-l", "run=7", "-y", code=4)["unsearchedNodes"] == ["the head"]
+    assert pod.held()
+
+
+def test_agents_do_not_vouch_for_what_was_attached_between_two_parts(connect, space):
+    cluster = connect(2)
+    allstop("exec", "--job=job", "--num-nodes=2", "--", "true", env=cluster.socket("node1"))
+    until(lambda: outcomes(cluster.job("job")) == {"node1": "VERIFIED"})
+    _, [pod] = space.launch("train")
+    cluster("attach", "job", space.ref("train"))
+    stays(pod.held, 2)  # The head has had a tick meanwhile.
+    cluster("set", "hold", "local", "--for", "10m")  # Once they confirm, they have had a renewal.
+    cluster.kill("head")
+    cluster("cancel", "job", "--timeout=5s", code=4)
     assert pod.held()
 
 

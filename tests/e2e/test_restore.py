@@ -70,6 +70,21 @@ def test_a_restore_replaces_nothing_unasked_and_keeps_what_it_replaces(up, etcd,
         cluster.local("down")
 
 
+def test_a_restored_head_does_not_vouch_for_nodes_that_it_has_yet_to_hear(up, tmp_path):
+    cluster = up(2, lease="5m")
+    cluster("backup", tmp_path / "backup.db")
+    devices = cluster.start("job", nodes=["node1"], label="run=7")
+    cluster.kill("head", "node1", "node2")
+    offline(cluster, "restore", tmp_path / "backup.db", "--replace")
+    cluster.restart("head")
+    cancel = ["cancel", "-l", "run=7", "-y"]
+    assert cluster.json(*cancel, code=4)["unsearchedNodes"] == ["node1", "node2"]
+    cluster("node", "confirm-off", "node2", "--reason", "it was scrapped")
+    cluster.restart("node1")
+    cluster(*cancel)
+    assert devices.held() == []
+
+
 def test_a_restore_waits_for_every_head_to_stop(up, etcd, tmp_path):
     cluster = up(1, heads=2, **etcd().options)
     cluster("backup", tmp_path / "backup.db")
