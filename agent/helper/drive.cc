@@ -2,11 +2,16 @@
 
 #include "agent/helper/modes.h"
 #include "agent/helper/outer_parts.h"
+#include "agent/resources/container_owners.h"
 
 namespace allstop::helper {
 namespace {
 
 absl::Status Dispatch(const wire::HelperRequest& request, wire::HelperResponse& response) {
+  if (!request.claims().empty()) {
+    for (const wire::ContainerClaim& claim : request.claims()) resources::Publish(claim);
+    return absl::OkStatus();
+  }
   if (request.holding().inner_part().confined()) {
     response.mutable_check()->set_permanent(true);
     return Refused("a job in another PID or user namespace named it, and has not found it gone");

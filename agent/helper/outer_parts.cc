@@ -2,29 +2,27 @@
 
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
-#include "agent/shims/search_path.h"
 #include "common/jobs/resources.h"
 #include "common/os/files.h"
 #include "common/part/door.h"
+#include "common/part/outer_doors.h"
 
 namespace allstop::helper {
 
 OuterParts::OuterParts(wire::HelperRequest& request) : request_(request) {
   const wire::Holding& holding = request.holding();
-  const bool own = request.standalone() && IsNamedByHand(holding) && !IsClaim(holding.resource());
-  if (!own && !holding.has_inner_part()) return;
-  // The variable may have come from another machine, or outlived its part.
-  const auto is_no_outer_part = [&](const std::string& door) {
-    return door == request.door_directory() || !Exists(door);
-  };
-  Environment environment = EnvironmentOf(holding.surroundings());
-  doors_ = absl::StrSplit(environment[kDoorsVariable], ':', absl::SkipEmpty());
-  if (own && std::ranges::all_of(doors_, is_no_outer_part)) {
-    doors_ = shims::DoorsOnPath();
+  const std::string listed = EnvironmentOf(holding.surroundings())[kDoorsVariable];
+  if (holding.has_inner_part()) {
+    // Tell has listed this part and those around it.
+    doors_ = absl::StrSplit(listed, ':', absl::SkipEmpty());
+    std::erase_if(doors_, [&](const auto& door) {
+      return door == request.door_directory() || !Exists(door);
+    });
+  } else if (request.standalone() && IsNamedByHand(holding) && !IsClaim(holding.resource())) {
+    doors_ = DoorsAround(request.door_directory(), listed);
     request.mutable_holding()->mutable_surroundings()->add_environment(
         absl::StrCat(kDoorsVariable, "=", absl::StrJoin(doors_, ":")));
   }
-  std::erase_if(doors_, is_no_outer_part);
 }
 
 absl::Status OuterParts::Tell(const wire::HelperResponse& response, bool finished) const {

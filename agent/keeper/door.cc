@@ -134,7 +134,7 @@ absl::Status Door::Handle(Visitor& visitor, wire::DoorRequest& request) {
   return absl::OkStatus();
 }
 
-absl::Status Door::OnAttachment(const Visitor& visitor, wire::Attachment& attachment) {
+absl::Status Door::OnAttachment(Visitor& visitor, wire::Attachment& attachment) {
   if (core_.status().outcome() == v1::Part::VERIFIED) return Refused("the part is already gone");
   const wire::Caller& caller = visitor.peer.caller;
   const wire::Holdings& job = holdings_.job();
@@ -158,7 +158,7 @@ absl::Status Door::OnAttachment(const Visitor& visitor, wire::Attachment& attach
       attachment.add_warnings(why);  // The caller's program has to run all the same.
       attachment.clear_spare_caller();
       continue;
-    } else if (holding.has_surroundings() && DependsOnMounts(holding.resource())) {
+    } else if (holding.has_surroundings()) {
       holdings_.Locate(*holding.mutable_surroundings(), visitor.peer.process.pid);
     }
     // A claim is checked with the keeper's rights, so nothing in it is the caller's but its name.
@@ -169,6 +169,9 @@ absl::Status Door::OnAttachment(const Visitor& visitor, wire::Attachment& attach
   *attachment.mutable_holdings() = std::move(accepted);
   RETURN_IF_ERROR(holdings_.Add(attachment.holdings(), core_.receipt()));
   for (const std::string& warning : attachment.warnings()) AddWarning(core_.receipt(), warning);
+  if (!attachment.claims().empty() && !caller.confined()) {
+    visitor.publication = holdings_.Publish(attachment, caller.account());
+  }
   tree_.Introduce(visitor.peer.process, attachment.spare_caller());
   return absl::OkStatus();
 }
@@ -231,6 +234,8 @@ void Door::WatchReaper() {
 
 // Nothing starts, and nothing is made, that the keeper's successor would not know of.
 std::optional<absl::Status> Door::Verdict(Visitor& visitor, bool on_disk) const {
+  if (visitor.publication && !visitor.publication->Result()) return std::nullopt;
+  visitor.publication.reset();
   std::optional<absl::Status> admitted = holdings_.Admitted(visitor.waiting->attach().holdings());
   if (!admitted || !admitted->ok()) return admitted;
   if (visitor.waiting->has_reaper() && core_.ending()) return Refused("the part has been ended");

@@ -3,6 +3,7 @@
 #include <sys/socket.h>
 
 #include <list>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -52,6 +53,7 @@ class Door {
     Subscription watch;
     // A request whose answer waits for the disk, or for a claim's first look.
     std::optional<wire::DoorRequest> waiting;
+    std::unique_ptr<HelperRun> publication;
     BootTime disk_deadline = kNever;
     // Set while it waits for the head: when to say so again.
     BootTime remind_at = kNever;
@@ -62,7 +64,7 @@ class Door {
   void Accept(Fd socket);
   bool MayEnter(const Peer& peer);
   absl::Status Handle(Visitor& visitor, wire::DoorRequest& request);
-  absl::Status OnAttachment(const Visitor& visitor, wire::Attachment& attachment);
+  absl::Status OnAttachment(Visitor& visitor, wire::Attachment& attachment);
   void OnGreeting(Visitor& visitor, const wire::Greeting& greeting);
   absl::Status OnReaperReport(const Visitor& visitor, const wire::ReaperReport& report);
   void EndForCaller(const std::string& reason, const v1::StopPolicy& policy = {});

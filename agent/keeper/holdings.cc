@@ -224,6 +224,16 @@ bool Holdings::Replace(const wire::Holding& holding, size_t room) {
   return true;
 }
 
+std::unique_ptr<HelperRun> Holdings::Publish(const wire::Attachment& attachment,
+                                             const wire::Account& account) {
+  Request request;
+  *request.mutable_holding()->mutable_account() = account;
+  *request.mutable_claims() = attachment.claims();
+  auto run = std::make_unique<HelperRun>(loop_, request, kRunTimeout, HelperRun::Place());
+  strangers_.Add(run->pid());
+  return run;
+}
+
 std::optional<absl::Status> Holdings::Admitted(const Repeated<wire::Holding>& holdings) const {
   // A refusal comes once nothing is left of the request, which may then be made again.
   for (const wire::Holding& holding : holdings) {
@@ -461,16 +471,25 @@ void Holdings::Furnish(wire::Surroundings& surroundings) const {
   surroundings.add_environment(absl::StrCat(kHookVariable, "=1"));
 }
 
+// Among other files, a hook or Podman would find nothing rather than fail, and `docker` may be
+// Podman. But Podman's containers from a shim are in the part's tree, and those that come back
+// after a reboot do so among the machine's own mounts.
+bool Holdings::RunsAmongJobsMounts(const wire::Holding& holding) const {
+  const v1::Resource& resource = holding.resource();
+  if (!resource.has_containers()) return resource.has_hooks();
+  if (setup_.rebooted()) return false;
+  const bool can_enter =
+      geteuid() == 0 && mount_namespaces_.Get(holding.surroundings().mount_namespace()) >= 0;
+  return can_enter ||
+         (resource.containers().engine() == v1::Containers::PODMAN && holding.program().empty());
+}
+
 void Holdings::Start(Entry& entry, Rung rung) {
   Request request;
   wire::Holding& holding = *request.mutable_holding() = entry.holding;
   if (entry.unclaimed) *holding.mutable_account() = record_.account();
   if (!holding.has_surroundings()) *holding.mutable_surroundings() = record_.surroundings();
-  // A container that comes back after a reboot does so among the machine's own mounts.
-  const bool restarted = setup_.rebooted() && holding.resource().has_containers();
-  if (restarted || !DependsOnMounts(holding.resource())) {
-    holding.mutable_surroundings()->clear_mount_namespace();
-  }
+  if (!RunsAmongJobsMounts(holding)) holding.mutable_surroundings()->clear_mount_namespace();
   const bool own = !holding.has_inner_part();
   for (const auto& [name, value] : own ? setup_.job_environment() : StringMap()) {
     holding.mutable_surroundings()->add_environment(absl::StrCat(name, "=", value));

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <list>
+#include <memory>
 #include <optional>
 #include <set>
 #include <string>
@@ -44,6 +45,10 @@ class Holdings : public Resource {
 
   // Adds all or none. One that is already there is no error.
   absl::Status Add(const Repeated<wire::Holding>& holdings, v1::Receipt& receipt);
+
+  // Has a helper publish a caller's claims on containers.
+  std::unique_ptr<HelperRun> Publish(const wire::Attachment& attachment,
+                                     const wire::Account& account);
 
   // Unset while one of `holdings` awaits its first look, which may reject it.
   std::optional<absl::Status> Admitted(const Repeated<wire::Holding>& holdings) const;
@@ -113,6 +118,7 @@ class Holdings : public Resource {
   void ReleaseMountNamespaces();
   void Describe(v1::Receipt& receipt) const;
   void Save();
+  bool RunsAmongJobsMounts(const wire::Holding& holding) const;
   void Start(Entry& entry, Rung rung);
   void Finish(Entry& entry, const absl::StatusOr<wire::HelperResponse>& result,
               v1::Receipt& receipt);

@@ -64,7 +64,9 @@ std::optional<bool> Lives(absl::string_view keeper) {
 }
 
 // Claims mean nothing after a reboot, and must not be aged out like files in /tmp.
-std::string ClaimDirectory() { return absl::StrCat("/dev/shm/allstop-containers-", geteuid()); }
+std::string ClaimDirectory() {
+  return absl::StrCat("/proc/self/fd/", kSharedMemoryFd, "/allstop-containers-", geteuid());
+}
 
 // Another account could make the directory first, and keep a container from being stopped.
 bool IsPrivate(const std::string& directory) {
@@ -131,7 +133,7 @@ std::string MemoryOfKeeper(const std::string& keeper, const Container* found) {
 
 void Publish(wire::ContainerClaim claim) {
   MakeDirectories(ClaimDirectory()).IgnoreError();
-  if (!IsPrivate(ClaimDirectory())) return;
+  if (claim.keepers().empty() || !IsPrivate(ClaimDirectory())) return;
   for (const wire::ContainerClaim& older : ReadClaims()) {
     const bool same = !claim.id().empty() && older.id() == claim.id();
     if (same && OfOnePart(older.keepers(0), claim.keepers(0))) unlink(PathOf(older).c_str());

@@ -11,8 +11,7 @@
 #include "absl/strings/str_split.h"
 #include "common/os/files.h"
 #include "common/os/system.h"
-#include "common/part/door.h"
-#include "common/part/files.h"
+#include "common/part/outer_doors.h"
 
 namespace allstop::shims {
 namespace {
@@ -24,18 +23,6 @@ constexpr char kNotePrefix[] = "/proc/allstop-shim/";
 // A program may rightly call its own name with other arguments, as ssh does for a jump host. One
 // that has done so this often is a wrapper that changes the arguments and hands the call back.
 constexpr int kDeepestNesting = 8;
-
-bool LeadsToHelper(const std::string& path) {
-  std::error_code ignored;
-  return fs::read_symlink(path, ignored).filename() == "allstop-helper" ||
-         fs::equivalent(path, "/proc/self/exe", ignored);
-}
-
-bool IsShimDirectory(const std::string& directory) {
-  return directory == ShimDirectory(DirectoryOf(directory)) &&
-         std::any_of(kShimmedPrograms.begin(), kShimmedPrograms.end(),
-                     [&](const char* name) { return LeadsToHelper(directory + "/" + name); });
-}
 
 bool IsNote(const std::string& entry) { return absl::StartsWith(entry, kNotePrefix); }
 
@@ -91,19 +78,6 @@ std::string PathWithoutNotes() {
   std::vector<std::string> entries = PathEntries();
   std::erase_if(entries, IsNote);
   return absl::StrJoin(entries, ":");
-}
-
-std::vector<std::string> DoorsOnPath() {
-  std::vector<std::string> doors;
-  const std::vector<std::string> entries = PathEntries();
-  for (const std::string& entry : entries) {
-    const std::string door = DirectoryOf(entry);
-    const bool has_spare = std::ranges::count(entries, ShimDirectory(SpareOf(door))) > 0;
-    if (has_spare || (IsShimDirectory(entry) && !door.starts_with(kSparePrefix))) {
-      doors.push_back(door);
-    }
-  }
-  return doors;
 }
 
 void TakeShimsOffPath() {

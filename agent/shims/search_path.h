@@ -27,9 +27,6 @@ void NoteCall(const std::string& program, const Argv& arguments);
 
 std::string PathWithoutNotes();
 
-// The door directories whose shims are on the PATH.
-std::vector<std::string> DoorsOnPath();
-
 // Takes the notes off too.
 void TakeShimsOffPath();
 

@@ -21,6 +21,7 @@
 #include "common/os/system.h"
 #include "common/part/door.h"
 #include "common/part/files.h"
+#include "common/part/outer_doors.h"
 #include "common/text/printable.h"
 
 namespace allstop::shims {
@@ -114,7 +115,9 @@ class Shim {
       RETURN_IF_ERROR(Attach(door, attachment));
     }
     // Another job leaves a claimed container alone, so the keepers have to know of it first.
-    for (const wire::ContainerClaim& claim : claims_) resources::Publish(claim);
+    for (const auto& [door, attachment] : attachments_) {
+      if (!publication_.claims().empty()) Attach(door, publication_).IgnoreError();
+    }
     // Their tasks inherit the environment, where no door is or after it has closed.
     if (name_ == "srun" || name_ == "sbatch") HideShims();
     return arguments_;
@@ -221,7 +224,7 @@ class Shim {
     }
     if (claim.keepers().empty()) return absl::OkStatus();
     claim.set_id(named.id);
-    claims_.push_back(std::move(claim));
+    *publication_.add_claims() = std::move(claim);
     return absl::OkStatus();
   }
 
@@ -286,7 +289,7 @@ class Shim {
   const bool again_;
   Argv arguments_;
   std::string last_variable_;
-  std::vector<wire::ContainerClaim> claims_;
+  wire::Attachment publication_;
   // By door.
   std::vector<std::pair<std::string, wire::Attachment>> attachments_;
   bool spare_ = false;

@@ -58,7 +58,7 @@ Result AttachToOwnPart(const v1::AttachResourcesRequest& request, bool json) {
   }
   RETURN_IF_ERROR(Attach(doors[0], attachment));
   if (!std::ranges::all_of(request.resources(), IsClaim)) {
-    RETURN_IF_ERROR(AwaitHeads({doors.begin() + 1, doors.end()}));
+    RETURN_IF_ERROR(AwaitOuterHeads(doors[0]));
   }
   if (json) PrintJson(v1::AttachResourcesResponse());  // Otherwise the job's output is its own.
   return kOk;

@@ -31,7 +31,7 @@ absl::StatusOr<wire::PartProgress> Attendant::Run() {
     }
     RETURN_IF_ERROR(Attach(door_directory_, attachment));
     if (options_.standalone && !std::ranges::all_of(options_.resources, IsClaim)) {
-      RETURN_IF_ERROR(AwaitHeads(OwnDoors()));
+      RETURN_IF_ERROR(AwaitOuterHeads(door_directory_));
     }
   }
 

@@ -8,6 +8,7 @@
 #include "common/os/packet_socket.h"
 #include "common/os/system.h"
 #include "common/part/files.h"
+#include "common/part/outer_doors.h"
 
 namespace allstop {
 namespace {
@@ -62,11 +63,11 @@ absl::Status Attach(const std::string& door_directory, const wire::Attachment& a
   }
 }
 
-absl::Status AwaitHeads(const std::vector<std::string>& door_directories) {
+absl::Status AwaitOuterHeads(const std::string& door_directory) {
   wire::Attachment attachment;
   attachment.set_await_head(true);
-  for (const std::string& door : door_directories) {
-    if (Exists(door)) RETURN_IF_ERROR(Attach(door, attachment));
+  for (const std::string& door : DoorsAround(door_directory, GetEnv(kDoorsVariable))) {
+    RETURN_IF_ERROR(Attach(door, attachment));
   }
   return absl::OkStatus();
 }

@@ -36,9 +36,9 @@ inline bool IsNamedByHand(const wire::Holding& holding) {
 // waits a few seconds for a keeper that is being replaced.
 absl::Status Attach(const std::string& door_directory, const wire::Attachment& attachment);
 
-// For the parts around one that has been given resources. Returns once their heads know if they now
-// reach beyond the node.
-absl::Status AwaitHeads(const std::vector<std::string>& door_directories);
+// For a part that this process has given resources. Returns once the heads of the parts around it
+// know if those now reach beyond the node.
+absl::Status AwaitOuterHeads(const std::string& door_directory);
 
 // Leaves out the largest variables if it would not fit a packet otherwise.
 wire::Surroundings MakeSurroundings(const Environment& environment, const std::string& directory);

@@ -346,6 +346,10 @@ absl::StatusOr<Cancelled> CancelJobs(State& state, const std::string& actor,
     for (const auto& [name, node] : state.nodes) {
       if (node.foreign || node.record.from_backup()) result.unsearched_nodes.push_back(name);
     }
+    // No agent need know of a Kubernetes Job.
+    if (state.record.from_backup() && !state.settings.clusters.empty()) {
+      result.unsearched_nodes.emplace_back("the head before its restore");
+    }
   }
   return result;
 }

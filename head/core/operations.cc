@@ -133,6 +133,7 @@ absl::StatusOr<std::vector<std::string>> ResumeFencing(State& state, const std::
   }
   state.record.clear_recent_fences();
   state.record.set_fencing_suspended(false);
+  state.record.set_from_backup(false);
   SaveHead(state);
   AddEvent(state, {.kind = v1::Event::FENCING_RESUMED, .actor = actor, .detail = request.reason()});
   return waiting;

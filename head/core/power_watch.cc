@@ -164,10 +164,13 @@ void OnSeenOff(State& state, NodeSet& set, Node& node, const power::Instance& in
   node.power.vetoed_at.reset();
   // Whatever the old stream still delivers is from before the power-off.
   CloseLink(state, node, absl::AbortedError("the provider says that the node is off"));
-  DeclareNodeGone(
-      state, node, v1::Part::FENCED,
-      MakeCause(v1::Cause::NODE_LOST, node.name(), "the node is " + word, state.wall),
-      absl::StrCat("the provider ", set.record.provider(), " confirms that the node is ", word));
+  // Its jobs may have reached beyond it since the backup, which only an admin can tell.
+  if (!node.record.from_backup() || !state.record.from_backup()) {
+    DeclareNodeGone(
+        state, node, v1::Part::FENCED,
+        MakeCause(v1::Cause::NODE_LOST, node.name(), "the node is " + word, state.wall),
+        absl::StrCat("the provider ", set.record.provider(), " confirms that the node is ", word));
+  }
   if (!node.record.has_fence()) return;
   if (!power::FenceIsDone(instance, node.record.fence().action(),
                           node.record.fence().requested())) {

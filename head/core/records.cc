@@ -201,6 +201,7 @@ absl::Status MarkAsBackup(Records& records) {
   wire::HeadRecord head;
   RETURN_IF_ERROR(ParseRecord(kHeadKey, records[kHeadKey], head));
   head.set_fencing_suspended(true);
+  head.set_from_backup(true);
   head.clear_recent_fences();
   records[kHeadKey] = head.SerializeAsString();
   for (auto& [key, value] : records) {

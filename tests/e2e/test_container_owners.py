@@ -9,6 +9,7 @@ import pytest
 from engines import IMAGE, Docker, Podman, PodmanApi
 from harness import (
     BIN,
+    PATIENCE,
     free_ports,
     kill,
     until,
@@ -107,6 +108,29 @@ def test_a_job_whose_keeper_was_replaced_keeps_its_container(up, engine, scene, 
     assert containers_check(receipt)["detail"] == "task is another job's"
     cluster.cancel("owner")
     assert not scene.device.held()
+
+
+@on(Docker)
+@pytest.mark.parametrize("how", ["start", "name"])
+def test_jobs_with_a_private_dev_shm_leave_each_others_containers_alone(up, engine, scene, how):
+    cluster = up(1)
+
+    def exec_privately(*arguments):
+        private = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs none /dev/shm && exec "$@"']
+        command = [*private, "sh", BIN / "allstop", "exec", "--grace=0", *arguments]
+        return subprocess.Popen(command, env=engine.env | cluster.socket("node1"), cwd=scene.dir)
+
+    by_name = f"--resource={engine.cli}:task"
+    engine(*scene.container(DEAF, verb="create"))
+    flags, program = ([by_name], "/usr/bin/") if how == "name" else ([], "")
+    script = f"{program}{engine.cli} start task; sleep 600"
+    owner = exec_privately("--job=owner", *flags, "--", "sh", "-c", script)
+    until(lambda: scene.device.lines("ready"))
+    assert exec_privately(by_name, "--", "true").wait(PATIENCE) == 0
+    assert scene.device.held()
+    cluster("cancel", "owner")
+    assert not scene.device.held()
+    owner.wait(PATIENCE)
 
 
 @on(Docker)

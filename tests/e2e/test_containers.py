@@ -100,16 +100,19 @@ def test_the_engines_init_does_not_double_the_signal(scene):
 
 
 @on(Podman)
-def test_podman_is_asked_about_the_storage_that_the_job_sees(up, engine, scene):
+@pytest.mark.parametrize("cli", ["podman", "docker"])
+def test_podman_is_asked_about_the_storage_that_the_job_sees(up, engine, scene, cli):
     cluster = up(1)
+    (scene.dir / "docker").symlink_to("/usr/bin/podman")
     real = Path(engine.env["CONTAINERS_STORAGE_CONF"])
     empty = scene.dir / "storage.conf"
     empty.write_text(real.read_text().replace(str(engine.dir), f"{engine.dir}/empty"))
     script = (
         f"mount --bind {real} {empty} && {scene.command(DEAF, '--detach')} && exec {BIN}/allstop"
-        " exec --job=job --grace=0 --resource=podman:task -- sh -c 'touch up; sleep 600'"
+        f" exec --job=job --grace=0 --resource={cli}:task -- sh -c 'touch up; sleep 600'"
     )
     env = os.environ | engine.env | cluster.socket("node1") | {"CONTAINERS_STORAGE_CONF": empty}
+    env["PATH"] = f"{scene.dir}:{env['PATH']}"
     run = subprocess.Popen(["unshare", "--mount", "sh", "-c", script], env=env, cwd=scene.dir)
     until(lambda: (scene.dir / "up").exists() and scene.device.held())
     cluster("cancel", "job")

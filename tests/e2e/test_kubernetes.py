@@ -438,6 +438,27 @@ def test_agents_do_not_vouch_for_what_was_attached_between_two_parts(connect, sp
     assert pod.held()
 
 
+def test_a_restored_head_waits_to_be_told_of_what_was_attached_since(connect, space, tmp_path):
+    cluster = connect()
+    cluster("set", "update", "local", "--provider", "local", "--fallback", "stop")
+    cluster.start("job", label="run=7", grace=0)
+    cluster("backup", tmp_path / "backup.db")
+    _, [pod] = space.launch("train")
+    cluster("attach", "job", space.ref("train"))
+    cluster.kill("head")
+    cluster.local("preempt", "node1")
+    cluster("restore", tmp_path / "backup.db", "--replace", "--head-config", cluster.config("head"))
+    cluster.restart("head")
+    until(lambda: cluster.events("NODE_OFF"))
+    answer = cluster.json("cancel", "-l", "run=7", "-y", "--timeout=1s", code=4)
+    assert answer["unsearchedNodes"] == ["node1", "the head before its restore"] and pod.held()
+
+    cluster("attach", "job", space.ref("train"))
+    cluster("resume-fencing")
+    assert outcomes(cluster.ended("job")) == {"node1": "FENCED"} and not pod.held()
+    cluster("cancel", "-l", "run=7", "-y")
+
+
 @pytest.mark.parametrize("namesake", [False, True])
 def test_a_job_whose_pods_cannot_be_found_is_not_gone_when_its_maker_deletes_it(
     connect, space, namesake

@@ -195,6 +195,18 @@ def test_it_waits_out_an_outage_before_it_reaches_beyond_the_node(up, tmp_path):
     assert cluster.ended("job")["state"] == "SUCCEEDED"
 
 
+def test_so_does_one_that_knows_the_outer_job_only_by_its_path(up, tmp_path):
+    cluster = up(1, lease="5m")
+    script = "env -i PATH=$PATH " + inner("--check-hook=true", command="touch started")
+    cluster.shell("job", f"touch up; until [ -e go ]; do sleep 0.05; done; {script}")
+    until((tmp_path / "up").exists)
+    cluster.kill("head")
+    (tmp_path / "go").touch()
+    stays(lambda: not (tmp_path / "started").exists(), 3)
+    cluster.restart("head")
+    assert cluster.ended("job")["state"] == "SUCCEEDED"
+
+
 def test_a_job_may_run_more_of_them_than_it_can_have_resources(up, tmp_path):
     cluster = up(1)
     task = inner(command="true").replace(" -- ", ' --cleanup-hook "echo $task >>log #$pad" -- ')
