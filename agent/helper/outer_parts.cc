@@ -9,7 +9,8 @@
 
 namespace allstop::helper {
 
-OuterParts::OuterParts(wire::HelperRequest& request) : request_(request) {
+OuterParts::OuterParts(wire::HelperRequest& request)
+    : request_(request), inner_(request.holding().inner_part()) {
   const wire::Holding& holding = request.holding();
   const std::string listed = EnvironmentOf(holding.surroundings())[kDoorsVariable];
   if (holding.has_inner_part()) {
@@ -19,6 +20,11 @@ OuterParts::OuterParts(wire::HelperRequest& request) : request_(request) {
       return door == request.door_directory() || !Exists(door);
     });
   } else if (request.standalone() && IsNamedByHand(holding) && !IsClaim(holding.resource())) {
+    inner_.set_job_id(request.job_id());
+    inner_.set_door_directory(request.door_directory());
+    inner_.set_key(std::hash<std::string>()(absl::StrCat(
+        holding.surroundings().directory(), "\n",
+        absl::StrJoin(EnvironmentOf(holding.surroundings()), "\n", absl::PairFormatter("=")))));
     doors_ = DoorsAround(request.door_directory(), listed);
     request.mutable_holding()->mutable_surroundings()->add_environment(
         absl::StrCat(kDoorsVariable, "=", absl::StrJoin(doors_, ":")));
@@ -35,12 +41,8 @@ absl::Status OuterParts::Tell(const wire::HelperResponse& response, bool finishe
     // When that part takes over, the doors within it have closed.
     holding.mutable_surroundings()->add_environment(
         absl::StrCat(kDoorsVariable, "=", absl::StrJoin(door, doors_.end(), ":")));
-    wire::InnerPart& inner = *holding.mutable_inner_part();
-    if (!request_.holding().has_inner_part()) {
-      inner.set_job_id(request_.job_id());
-      inner.set_door_directory(request_.door_directory());
-    }
-    inner.set_finished(finished);
+    *holding.mutable_inner_part() = inner_;
+    holding.mutable_inner_part()->set_finished(finished);
     status.Update(Attach(*door, attachment));
   }
   return Annotate(status, "the job around this one");

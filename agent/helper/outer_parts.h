@@ -29,6 +29,8 @@ class OuterParts {
   absl::Status Tell(const wire::HelperResponse& response, bool finished) const;
 
   const wire::HelperRequest& request_;
+  // What the outer parts know the holding by.
+  wire::InnerPart inner_;
   // Innermost first.
   std::vector<std::string> doors_;
 };

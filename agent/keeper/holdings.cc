@@ -208,8 +208,10 @@ bool Holdings::Replace(const wire::Holding& holding, size_t room) {
   if (incomplete_) return false;
   const v1::Resource& resource = holding.resource();
   auto old = std::ranges::find_if(entries_, [&](const Entry& entry) {
+    const wire::InnerPart& inner = entry.holding.inner_part();
     return entry.holding.has_inner_part() && Same(entry.holding.resource(), resource) &&
-           entry.holding.inner_part().door_directory() == holding.inner_part().door_directory();
+           inner.door_directory() == holding.inner_part().door_directory() &&
+           inner.key() == holding.inner_part().key();
   });
   if (old == entries_.end() && !holding.inner_part().finished()) {
     old = std::ranges::find_if(entries_, [&](const Entry& entry) {
@@ -242,7 +244,8 @@ std::optional<absl::Status> Holdings::Admitted(const Repeated<wire::Holding>& ho
       return std::nullopt;
   }
   for (const wire::Holding& holding : holdings) {
-    if (const absl::Status* why = Find(rejections_, ShowResource(holding.resource()))) return *why;
+    const absl::Status* why = Find(rejections_, ShowResource(holding.resource()));
+    if (why != nullptr && IsNamedByHand(holding)) return *why;
   }
   return absl::OkStatus();
 }

@@ -219,9 +219,11 @@ v1::CancelJobsResponse Relay::Summarize() {
       *response.add_jobs() = job.View(id, unreachable, state.roster, state.now.wall);
     } else {
       response.add_not_found_job_ids(id);
-      if (std::ranges::count(state.roster.left_behind(), id) > 0) unsearched.insert(kTheHead);
       missing = true;
     }
+  }
+  for (const std::string& id : response.not_found_job_ids()) {
+    if (std::ranges::count(state.roster.left_behind(), id) > 0) unsearched.insert(kTheHead);
   }
   if (missing) {
     unsearched.insert(silent_.begin(), silent_.end());

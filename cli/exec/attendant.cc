@@ -2,12 +2,14 @@
 
 #include <cstring>
 
+#include "absl/strings/str_join.h"
 #include "common/jobs/resources.h"
 #include "common/os/files.h"
 #include "common/os/packet_socket.h"
 #include "common/os/system.h"
 #include "common/part/door.h"
 #include "common/part/files.h"
+#include "common/part/outer_doors.h"
 #include "common/part/reaper.h"
 #include "common/text/printable.h"
 
@@ -57,7 +59,10 @@ absl::StatusOr<wire::PartProgress> Attendant::Run() {
 
 absl::StatusOr<StringMap> Attendant::Greet() {
   wire::DoorRequest request;
-  const Environment environment = OwnEnvironment();
+  Environment environment = OwnEnvironment();
+  // The command's shims have to tell every part around it, also where the variable was lost.
+  const std::vector<std::string> outer = DoorsAround(door_directory_, GetEnv(kDoorsVariable));
+  if (!outer.empty()) environment[kDoorsVariable] = absl::StrJoin(outer, ":");
   *request.mutable_greet()->mutable_surroundings() =
       MakeSurroundings(environment, AbsolutePath("."));
   for (const std::string& shim : ShimsFor(environment)) request.mutable_greet()->add_shims(shim);

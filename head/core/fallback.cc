@@ -40,7 +40,10 @@ void AllowForKillTimeout(const NodeSet& set, Part& part) {
 
 void NoteTrouble(State& state, const NodeSet& set, Node& node) {
   const Trouble trouble = TroubleOf(state, node);
-  if (trouble == Trouble::kNone || IsSparedForHead(state, set, node)) return node.ForgetTrouble();
+  // After a restore, a node that is off may still have open parts.
+  const bool off = node.record.from_backup() && power::IsOff(node.record.power());
+  if (trouble == Trouble::kNone || off || IsSparedForHead(state, set, node))
+    return node.ForgetTrouble();
   if (!node.trouble_since) {
     node.trouble_since = state.now();
     node.power.answered = false;

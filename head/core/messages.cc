@@ -16,9 +16,20 @@ bool IsAskedFor(const Job& job, const Part& part) {
   return job.record.joined() ? !part.record.join_id().empty() : job.record.job().has_command();
 }
 
-bool IsKnownToAgents(const Job& job) {
+// An agent that has lost its record of a part knows no more of the job than its id.
+bool IsForgotten(const State& state, const Part& part) {
+  const std::string& given_to = part.record.incarnation().state_id();
+  const auto& checks = part.record.part().receipt().checks();
+  return (!given_to.empty() &&
+          given_to != state.nodes.at(part.node()).record.incarnation().state_id()) ||
+         std::ranges::any_of(checks, [](const auto& check) { return check.resource() == "boot"; });
+}
+
+bool IsKnownToAgents(const State& state, const Job& job) {
   return std::ranges::any_of(job.parts, [&](const auto& named) {
-    return !IsGone(named.second.record.part().outcome()) && IsAskedFor(job, named.second);
+    const Part& part = named.second;
+    return !IsGone(part.record.part().outcome()) && IsAskedFor(job, part) &&
+           !IsForgotten(state, part);
   });
 }
 
@@ -151,7 +162,7 @@ void NoteJobsBeyondAgents(State& state) {
   for (const auto& [id, job] : state.jobs.at_hand()) {
     const v1::Job& stored = job.record.job();
     if (IsFinal(stored.state())) continue;
-    const bool known = IsKnownToAgents(job);
+    const bool known = IsKnownToAgents(state, job);
     if (!known) with_unknown_job.insert(stored.node_set());
     // Until its next node joins, no agent hears of what is attached to such a job.
     const bool between_parts = !known && AwaitsNodes(job.spec(), job.parts.size());

@@ -59,6 +59,16 @@ def test_a_container_that_it_has_named_ends_whichever_grace_is_shorter(
 
 
 @on(Docker)
+def test_its_shims_tell_an_outer_job_that_only_the_path_shows(engine, scene):
+    script = shlex.quote(scene.command(DEAF, "--detach") + "; sleep 600")
+    command = inner("--grace=10m", command=f"sh -c {script}")
+    run = scene.start(f"env -i PATH=$PATH DOCKER_HOST=$DOCKER_HOST {command}; true", grace=0)
+    run.terminate()
+    assert run.end(137)["outcome"] == "VERIFIED"
+    assert not scene.device.held()
+
+
+@on(Docker)
 def test_a_name_that_it_has_finished_with_is_not_the_outer_jobs(engine, scene):
     script = inner("--resource=docker:task", command="true") + "; touch up; sleep 600"
     run = scene.start(script, grace=0, ready=False)
@@ -105,6 +115,24 @@ def test_the_outer_job_takes_over_its_hooks(up, service, tmp_path, launch):
     assert not device.held()
     assert checks_of(job) == {"processes": "GONE", "hooks": "GONE"}
     assert (tmp_path / "log").read_text().splitlines() == ["stop", "cleanup inner"]
+
+
+def test_the_same_hooks_in_two_directories_are_both_taken_over(up, tmp_path):
+    cluster = up(1)
+    attach = f"{BIN}/allstop attach --kill-hook='touch killed' --check-hook='test -e killed'"
+    script = f"for d in a b; do mkdir $d; (cd $d; {attach}); done; exec {DEAF_SHELL}"
+    cluster.shell("job", inner(command=f"sh -c {shlex.quote(script)}"), grace=0)
+    until((tmp_path / "up").exists)
+    cluster("cancel", "job")
+    assert (tmp_path / "a/killed").exists() and (tmp_path / "b/killed").exists()
+
+
+def test_hooks_that_the_outer_job_was_refused_do_not_bar_its_own(up, tmp_path):
+    cluster = up(1)
+    task = inner("--check-hook=true", command="true")
+    refused = f"{BIN}/allstop attach --check-hook=false --device=/dev/missing"
+    cluster.shell("job", f"{task} && ! {refused} && {task}")
+    assert cluster.ended("job")["state"] == "SUCCEEDED"
 
 
 def test_its_hooks_run_once_if_it_ends_within_the_outer_grace(up, service, tmp_path):

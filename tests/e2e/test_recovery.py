@@ -259,6 +259,20 @@ def test_another_machine_under_the_same_name_is_no_evidence(up):
     cluster("run", "--nodes", "node1", "--", "true")
 
 
+def test_nor_does_it_vouch_for_the_labels_of_the_earlier_ones_jobs(up):
+    cluster = up(1)
+    devices = cluster.start("job", label="run=7")
+    cluster.kill("node1")
+    shutil.rmtree(cluster.home("node1") / "state")
+    (cluster.home("node1") / "boot_id").write_text("another machine")
+    cluster.restart("node1")
+    until(lambda: outcomes(cluster.job("job")) == {"node1": "STUCK"})
+    stays(devices.all_held, 2)  # The head has had a tick meanwhile.
+    cluster("set", "hold", "local", "--for", "10m")  # Once node1 confirms, it has had a renewal.
+    cluster.kill("head")
+    assert cluster.json("cancel", "-l", "run=7", "-y", code=4)["unsearchedNodes"] == ["the head"]
+
+
 def test_a_head_on_an_old_backup_adopts_what_it_does_not_know(up, tmp_path):
     cluster = up(2)
     cluster.kill("head")

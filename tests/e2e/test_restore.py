@@ -85,6 +85,22 @@ def test_a_restored_head_does_not_vouch_for_nodes_that_it_has_yet_to_hear(up, tm
     assert devices.held() == []
 
 
+def test_a_node_that_is_off_by_then_takes_no_other_along_when_fencing_resumes(up, tmp_path):
+    cluster = up(2, fallback="stop", ack_timeout="500ms", fence_delay=0, lease="5m")
+    devices = cluster.start("job", nodes=["node2"], grace=0)
+    cluster("backup", tmp_path / "backup.db")
+    cluster.kill("head", "node2")
+    offline(cluster, "restore", tmp_path / "backup.db", "--replace")
+    cluster.restart("head")
+    cluster("cancel", "job", "--detach")
+    until(lambda: cluster.events("FENCE_BLOCKED"))
+    cluster.local("preempt", "node2")
+    until(lambda: cluster.events("NODE_OFF"))
+    cluster("resume-fencing")
+    assert outcomes(cluster.ended("job")) == {"node2": "FENCED"} and devices.held() == []
+    assert cluster.power() == ["on", "stopped"] and not cluster.events("FENCE_STARTED")
+
+
 def test_a_restore_waits_for_every_head_to_stop(up, etcd, tmp_path):
     cluster = up(1, heads=2, **etcd().options)
     cluster("backup", tmp_path / "backup.db")
