@@ -28,10 +28,10 @@ HelperRun::~HelperRun() {
 absl::Status HelperRun::Start(const wire::HelperRequest& request, const Place& place) {
   ASSIGN_OR_RETURN(const Fd input, MemoryFile(request.SerializeAsString()));
   ASSIGN_OR_RETURN(output_, MemoryFile(""));
-  const Fd shared_memory = Open("/dev/shm", O_PATH | O_DIRECTORY).value_or(Fd());
-  static_assert(kSharedMemoryFd == 3);
+  const Fd var_tmp = Open("/var/tmp", O_PATH | O_DIRECTORY).value_or(Fd());
+  static_assert(kVarTmpFd == 3);
   SpawnOptions options{.argv = {SiblingProgram("allstop-helper"), "drive"},
-                       .descriptors = {input.get(), output_.get(), -1, shared_memory.get()},
+                       .descriptors = {input.get(), output_.get(), -1, var_tmp.get()},
                        .cgroup = place.cgroup,
                        .mount_namespace = place.mount_namespace};
   const wire::Holding& holding = request.holding();

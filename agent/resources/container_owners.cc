@@ -63,9 +63,9 @@ std::optional<bool> Lives(absl::string_view keeper) {
   return id.start_ticks == 0 || !IdOf(id.pid) ? std::nullopt : std::optional(false);
 }
 
-// Claims mean nothing after a reboot, and must not be aged out like files in /tmp.
+// Not in /dev/shm, from which logind removes a user's files at the last logout.
 std::string ClaimDirectory() {
-  return absl::StrCat("/proc/self/fd/", kSharedMemoryFd, "/allstop-containers-", geteuid());
+  return absl::StrCat("/proc/self/fd/", kVarTmpFd, "/.allstop-containers-", geteuid());
 }
 
 // Another account could make the directory first, and keep a container from being stopped.
@@ -75,18 +75,25 @@ bool IsPrivate(const std::string& directory) {
          status.st_uid == geteuid() && (status.st_mode & 077) == 0;
 }
 
+// Claims mean nothing after a reboot.
+std::string ClaimSuffix() {
+  return absl::StrCat(".claim-", ReadWord(kKernelBootIdFile).value_or(""));
+}
+
 std::string PathOf(const wire::ContainerClaim& claim) {
-  return absl::StrCat(ClaimDirectory(), "/", claim.nanoseconds(), ".claim");
+  return absl::StrCat(ClaimDirectory(), "/", claim.nanoseconds(), ClaimSuffix());
 }
 
 // Those of live keepers, oldest first. It removes those of dead ones.
 Claims ReadClaims() {
   Claims claims;
   if (!IsPrivate(ClaimDirectory())) return claims;
+  const std::string suffix = ClaimSuffix();
   for (const std::string& name : ListDirectory(ClaimDirectory()).value_or(Argv())) {
+    const std::string path = ClaimDirectory() + "/" + name;
+    if (!absl::StrContains(name, suffix)) unlink(path.c_str());
     wire::ContainerClaim claim;
-    if (!absl::EndsWith(name, ".claim") ||
-        !claim.ParseFromString(ReadFile(ClaimDirectory() + "/" + name).value_or(""))) {
+    if (!name.ends_with(suffix) || !claim.ParseFromString(ReadFile(path).value_or(""))) {
       continue;
     }
     std::set<std::optional<bool>> answers;
@@ -139,7 +146,8 @@ void Publish(wire::ContainerClaim claim) {
     if (same && OfOnePart(older.keepers(0), claim.keepers(0))) unlink(PathOf(older).c_str());
   }
   claim.set_nanoseconds(absl::ToInt64Nanoseconds(BootNow()));
-  ReplaceFile(PathOf(claim), claim.SerializeAsString(), 0600, Durability::kUntilReboot)
+  // The sticky bit keeps systemd-tmpfiles from ageing it.
+  ReplaceFile(PathOf(claim), claim.SerializeAsString(), S_ISVTX | 0600, Durability::kUntilReboot)
       .IgnoreError();
 }
 

@@ -462,12 +462,10 @@ class GpuCheck {
 
   absl::Status Alive(const std::vector<Entry>& held) {
     std::string detail = "the driver lists " + Show(held);
-    // A node may be powered off for what is the part's, so that takes evidence. In a PID namespace
-    // a line without a process may be that of a stranger who lives outside.
+    // What nothing ties to the part gets no node powered off. The check that needs no claim still
+    // weighs the lines that have no process.
     const auto is_a_strangers = [this](const Entry& entry) {
-      const bool inherited = entry.pid() == 0 && !InPidNamespace() &&
-                             Has(watch_.inherited_minors(), entry.minor_number());
-      return OwnerOf(entry) == Owner::kLatecomer && !inherited;
+      return OwnerOf(entry) == Owner::kLatecomer;
     };
     response_.mutable_check()->set_stranger(std::ranges::all_of(held, is_a_strangers));
     bool has_hint = false;

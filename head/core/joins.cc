@@ -142,13 +142,17 @@ void RestoreJoin(State& state, Job& job, const Node& node) {
 
 void GiveUpOnJoins(State& state) {
   std::vector<Job*> overdue;
+  std::vector<Job*> stopped;
   for (const auto& [id, since] : state.unjoined_since) {
     Job& job = state.jobs.at(id);
     const NodeSet& set = state.sets.at(job.record.job().node_set());
-    if (state.now() - since >= kLeasesToJoin * FromProto(set.policy().lease())) {
+    if (job.record.job().has_cause()) {
+      stopped.push_back(&job);
+    } else if (state.now() - since >= kLeasesToJoin * FromProto(set.policy().lease())) {
       overdue.push_back(&job);
     }
   }
+  for (Job* job : stopped) Review(state, *job);
   for (Job* job : overdue) {
     const std::string why = absl::StrCat("only ", job->parts.size(), " of its ",
                                          job->spec().num_nodes(), " nodes ever joined");

@@ -291,6 +291,17 @@ void Review(State& state, Job& job) {
     SetCause(state, job, CauseOfNaturalEnd(state, job));
   }
   if (job.open_parts > 0 || !OffNodePartsAreGone(stored) || IsFinal(stored.state())) return;
+  NodeSet* set = Find(state.sets, stored.node_set());
+  // A node that has not been heard since a restore may have joined after the backup.
+  const auto is_unheard = [&](const std::string& name) {
+    return state.nodes.at(name).record.from_backup();
+  };
+  if (AwaitsNodes(job.spec(), job.parts.size()) && set != nullptr &&
+      std::ranges::any_of(set->nodes, is_unheard)) {
+    state.unjoined_since.try_emplace(job.id(), state.now());
+    return;
+  }
+  state.unjoined_since.erase(job.id());
 
   ALLSTOP_CHECK(stored.has_cause());
   std::vector<const v1::Part*> parts(job.parts.size());
@@ -302,7 +313,6 @@ void Review(State& state, Job& job) {
   Save(state, job);
   AddJobEvent(state, job,
               {.kind = v1::Event::JOB_ENDED, .detail = v1::Job::State_Name(stored.state())});
-  NodeSet* set = Find(state.sets, stored.node_set());
   if (set != nullptr && --set->open_jobs == 0) {
     state.held_disarmings[set->name()] = state.journal.latest();
   }

@@ -108,7 +108,7 @@ bool ResumeJob(State& state, const wire::ShelvedJob& stored) {
   job.record = stored.job();
   ResumeKubernetesJobs(state, job);
   for (const wire::PartRecord& part : stored.parts()) AttachPart(state, job, part);
-  if (job.open_parts == 0 && !job.record.job().has_cause() &&
+  if (job.open_parts == 0 && !IsFinal(job.record.job().state()) &&
       AwaitsNodes(job.spec(), job.parts.size())) {
     state.unjoined_since[job.id()] = state.now();
   }

@@ -258,7 +258,8 @@ struct State {
   std::deque<HeldConfirmation> held_confirmations;
   // By set. Its nodes are told once its last job's end is stored, and so after whoever waits.
   std::map<std::string, Revision> held_disarmings;
-  // Since when each of these jobs has had nothing left but to wait for more nodes to join.
+  // Since when each of these jobs has had nothing left but to wait for more nodes to join, or after
+  // a restore to say that they had.
   std::map<std::string, AwakeTime> unjoined_since;
   // Agents hear of no attestation until this is stored.
   Revision attestation_revision = 0;

@@ -112,11 +112,12 @@ def test_a_job_whose_keeper_was_replaced_keeps_its_container(up, engine, scene, 
 
 @on(Docker)
 @pytest.mark.parametrize("how", ["start", "name"])
-def test_jobs_with_a_private_dev_shm_leave_each_others_containers_alone(up, engine, scene, how):
+def test_jobs_with_private_mounts_leave_each_others_containers_alone(up, engine, scene, how):
     cluster = up(1)
 
     def exec_privately(*arguments):
-        private = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs none /dev/shm && exec "$@"']
+        mounts = "mount -t tmpfs none /dev/shm && mount -t tmpfs none /var/tmp"
+        private = ["unshare", "--mount", "sh", "-c", f'{mounts} && exec "$@"']
         command = [*private, "sh", BIN / "allstop", "exec", "--grace=0", *arguments]
         return subprocess.Popen(command, env=engine.env | cluster.socket("node1"), cwd=scene.dir)
 
@@ -131,6 +132,20 @@ def test_jobs_with_a_private_dev_shm_leave_each_others_containers_alone(up, engi
     cluster("cancel", "owner")
     assert not scene.device.held()
     owner.wait(PATIENCE)
+
+
+@on(Docker)
+def test_a_job_keeps_its_container_after_a_logout_and_however_long_it_runs(engine, scene):
+    engine(*scene.container(DEAF, verb="create"))
+    owner = scene.start("docker start task; sleep 600", grace=0)
+    # As logind does under RemoveIPC=yes, and systemd-tmpfiles after a month.
+    subprocess.run("rm -rf /dev/shm/allstop-containers-*", shell=True, check=True)
+    (scene.dir / "rules.conf").write_text("e /var/tmp/.allstop-containers-0 - - - 0\n")
+    subprocess.run(["systemd-tmpfiles", "--clean", scene.dir / "rules.conf"], check=True)
+    scene.start("true", "--resource", "docker:task", grace=0).end(0)
+    assert scene.device.held()
+    owner.terminate()
+    owner.end(137)
 
 
 @on(Docker)

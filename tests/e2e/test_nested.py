@@ -210,27 +210,16 @@ def test_a_power_off_does_not_end_what_it_has_named(up, service, tmp_path):
     assert [part["outcome"] for part in job["offNodeParts"]] == ["STUCK"]
 
 
-def test_it_waits_out_an_outage_before_it_reaches_beyond_the_node(up, tmp_path):
+# The first is longer than any deadline of a keeper's that does not depend on the head.
+@pytest.mark.parametrize(("seconds", "launcher"), [(48, ""), (3, "env -i PATH=$PATH ")])
+def test_it_waits_out_an_outage_before_it_reaches_beyond_the_node(up, tmp_path, seconds, launcher):
     cluster = up(1, lease="5m")
-    script = inner("--check-hook=true", command="touch started")
+    script = launcher + inner("--check-hook=true", command="touch started")
     cluster.shell("job", f"touch up; until [ -e go ]; do sleep 0.05; done; {script}")
     until((tmp_path / "up").exists)
     cluster.kill("head")
     (tmp_path / "go").touch()
-    # That is longer than any deadline of a keeper's that does not depend on the head.
-    stays(lambda: not (tmp_path / "started").exists(), 48)
-    cluster.restart("head")
-    assert cluster.ended("job")["state"] == "SUCCEEDED"
-
-
-def test_so_does_one_that_knows_the_outer_job_only_by_its_path(up, tmp_path):
-    cluster = up(1, lease="5m")
-    script = "env -i PATH=$PATH " + inner("--check-hook=true", command="touch started")
-    cluster.shell("job", f"touch up; until [ -e go ]; do sleep 0.05; done; {script}")
-    until((tmp_path / "up").exists)
-    cluster.kill("head")
-    (tmp_path / "go").touch()
-    stays(lambda: not (tmp_path / "started").exists(), 3)
+    stays(lambda: not (tmp_path / "started").exists(), seconds)
     cluster.restart("head")
     assert cluster.ended("job")["state"] == "SUCCEEDED"
 

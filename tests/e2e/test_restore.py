@@ -2,7 +2,7 @@
 
 import re
 
-from harness import outcomes, until
+from harness import STUBBORN, Device, Exec, outcomes, pause, resume, until
 from stores import records
 
 
@@ -99,6 +99,35 @@ def test_a_node_that_is_off_by_then_takes_no_other_along_when_fencing_resumes(up
     cluster("resume-fencing")
     assert outcomes(cluster.ended("job")) == {"node2": "FENCED"} and devices.held() == []
     assert cluster.power() == ["on", "stopped"] and not cluster.events("FENCE_STARTED")
+
+
+def test_a_job_is_not_gone_while_an_unheard_node_may_have_joined_it(up, tmp_path):
+    cluster = up(2, lease="5m")
+
+    def join(node):
+        device = Device(tmp_path / node)
+        flags = ["--job=job", "--num-nodes=2", "--grace=0"]
+        run = Exec(*flags, "--", STUBBORN, "deaf", device.path, env=cluster.socket(node))
+        until(lambda: device.lines("ready"))
+        return run, device
+
+    first, _ = join("node1")
+    cluster("backup", tmp_path / "backup.db")
+    second, device = join("node2")
+    cluster.kill("head")
+    pause(cluster.pid("node2"))
+    cluster.kill("node1")
+    offline(cluster, "restore", tmp_path / "backup.db", "--replace")
+    cluster.restart("head", "node1")
+    cluster("cancel", "job", "--timeout=3s", code=4)
+    assert device.held()
+    cluster.kill("head")
+    cluster.restart("head")
+    resume(cluster.pid("node2"))
+    assert outcomes(cluster.ended("job")) == {"node1": "VERIFIED", "node2": "VERIFIED"}
+    assert not device.held()
+    for run in (first, second):
+        run.communicate()
 
 
 def test_a_restore_waits_for_every_head_to_stop(up, etcd, tmp_path):
