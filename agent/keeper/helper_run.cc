@@ -28,12 +28,14 @@ HelperRun::~HelperRun() {
 absl::Status HelperRun::Start(const wire::HelperRequest& request, const Place& place) {
   ASSIGN_OR_RETURN(const Fd input, MemoryFile(request.SerializeAsString()));
   ASSIGN_OR_RETURN(output_, MemoryFile(""));
+  const Fd dev_shm = Open("/dev/shm", O_PATH | O_DIRECTORY).value_or(Fd());
   const Fd var_tmp = Open("/var/tmp", O_PATH | O_DIRECTORY).value_or(Fd());
-  static_assert(kVarTmpFd == 3);
-  SpawnOptions options{.argv = {SiblingProgram("allstop-helper"), "drive"},
-                       .descriptors = {input.get(), output_.get(), -1, var_tmp.get()},
-                       .cgroup = place.cgroup,
-                       .mount_namespace = place.mount_namespace};
+  static_assert(kDevShmFd == 3 && kVarTmpFd == 4);
+  SpawnOptions options{
+      .argv = {SiblingProgram("allstop-helper"), "drive"},
+      .descriptors = {input.get(), output_.get(), -1, dev_shm.get(), var_tmp.get()},
+      .cgroup = place.cgroup,
+      .mount_namespace = place.mount_namespace};
   const wire::Holding& holding = request.holding();
   if (!IsClaim(holding.resource())) {
     options.environment = EnvironmentOf(holding.surroundings());

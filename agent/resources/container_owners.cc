@@ -63,9 +63,12 @@ std::optional<bool> Lives(absl::string_view keeper) {
   return id.start_ticks == 0 || !IdOf(id.pid) ? std::nullopt : std::optional(false);
 }
 
-// Not in /dev/shm, from which logind removes a user's files at the last logout.
-std::string ClaimDirectory() {
-  return absl::StrCat("/proc/self/fd/", kVarTmpFd, "/.allstop-containers-", geteuid());
+// Each claim is kept in both. logind removes a user's files from /dev/shm at the last logout, and
+// /var/tmp may be full.
+constexpr std::initializer_list<int> kBothPlaces = {kDevShmFd, kVarTmpFd};
+
+std::string ClaimDirectory(int place) {
+  return absl::StrCat("/proc/self/fd/", place, "/.allstop-containers-", geteuid());
 }
 
 // Another account could make the directory first, and keep a container from being stopped.
@@ -80,32 +83,37 @@ std::string ClaimSuffix() {
   return absl::StrCat(".claim-", ReadWord(kKernelBootIdFile).value_or(""));
 }
 
-std::string PathOf(const wire::ContainerClaim& claim) {
-  return absl::StrCat(ClaimDirectory(), "/", claim.nanoseconds(), ClaimSuffix());
+std::string PathOf(const wire::ContainerClaim& claim, int place) {
+  return absl::StrCat(ClaimDirectory(place), "/", claim.nanoseconds(), ClaimSuffix());
+}
+
+void Remove(const wire::ContainerClaim& claim) {
+  for (const int place : kBothPlaces) unlink(PathOf(claim, place).c_str());
 }
 
 // Those of live keepers, oldest first. It removes those of dead ones.
-Claims ReadClaims() {
-  Claims claims;
-  if (!IsPrivate(ClaimDirectory())) return claims;
+Claims ReadClaims(std::initializer_list<int> places = kBothPlaces) {
+  std::map<int64_t, wire::ContainerClaim> by_date;
   const std::string suffix = ClaimSuffix();
-  for (const std::string& name : ListDirectory(ClaimDirectory()).value_or(Argv())) {
-    const std::string path = ClaimDirectory() + "/" + name;
-    if (!absl::StrContains(name, suffix)) unlink(path.c_str());
-    wire::ContainerClaim claim;
-    if (!name.ends_with(suffix) || !claim.ParseFromString(ReadFile(path).value_or(""))) {
-      continue;
-    }
-    std::set<std::optional<bool>> answers;
-    for (const std::string& keeper : claim.keepers()) answers.insert(Lives(keeper));
-    if (answers.contains(true)) {
-      claims.push_back(std::move(claim));
-    } else if (!answers.contains(std::nullopt)) {
-      unlink(PathOf(claim).c_str());
+  for (const int place : places) {
+    const std::string directory = ClaimDirectory(place);
+    if (!IsPrivate(directory)) continue;
+    for (const std::string& name : ListDirectory(directory).value_or(Argv())) {
+      const std::string path = absl::StrCat(directory, "/", name);
+      if (!absl::StrContains(name, suffix)) unlink(path.c_str());
+      wire::ContainerClaim claim;
+      if (!name.ends_with(suffix) || !claim.ParseFromString(ReadFile(path).value_or(""))) continue;
+      std::set<std::optional<bool>> answers;
+      for (const std::string& keeper : claim.keepers()) answers.insert(Lives(keeper));
+      if (answers.contains(true)) {
+        by_date[claim.nanoseconds()] = claim;
+      } else if (!answers.contains(std::nullopt)) {
+        unlink(path.c_str());
+      }
     }
   }
-  std::sort(claims.begin(), claims.end(),
-            [](const auto& a, const auto& b) { return a.nanoseconds() < b.nanoseconds(); });
+  Claims claims;
+  for (auto& [date, claim] : by_date) claims.push_back(std::move(claim));
   return claims;
 }
 
@@ -139,16 +147,21 @@ std::string MemoryOfKeeper(const std::string& keeper, const Container* found) {
 }
 
 void Publish(wire::ContainerClaim claim) {
-  MakeDirectories(ClaimDirectory()).IgnoreError();
-  if (claim.keepers().empty() || !IsPrivate(ClaimDirectory())) return;
-  for (const wire::ContainerClaim& older : ReadClaims()) {
-    const bool same = !claim.id().empty() && older.id() == claim.id();
-    if (same && OfOnePart(older.keepers(0), claim.keepers(0))) unlink(PathOf(older).c_str());
-  }
+  if (claim.keepers().empty()) return;
   claim.set_nanoseconds(absl::ToInt64Nanoseconds(BootNow()));
-  // The sticky bit keeps systemd-tmpfiles from ageing it.
-  ReplaceFile(PathOf(claim), claim.SerializeAsString(), S_ISVTX | 0600, Durability::kUntilReboot)
-      .IgnoreError();
+  for (const int place : kBothPlaces) {
+    MakeDirectories(ClaimDirectory(place)).IgnoreError();
+    if (!IsPrivate(ClaimDirectory(place))) continue;
+    // The sticky bit keeps systemd-tmpfiles from ageing it.
+    ReplaceFile(PathOf(claim, place), claim.SerializeAsString(), S_ISVTX | 0600,
+                Durability::kUntilReboot)
+        .IgnoreError();
+  }
+  for (const wire::ContainerClaim& older : ReadClaims()) {
+    const bool same = !claim.id().empty() && older.id() == claim.id() &&
+                      older.nanoseconds() < claim.nanoseconds();
+    if (same && OfOnePart(older.keepers(0), claim.keepers(0))) Remove(older);
+  }
 }
 
 void ContainerOwners::Claim(const std::vector<Container>& found) {
@@ -180,7 +193,7 @@ void ContainerOwners::Withdraw() const {
                           ? claim.name() == which_.name() && claim.label() == which_.label() &&
                                 claim.engine() == EngineSettings(which_)
                           : memory_.containers().contains(claim.id());
-    if (ours && OfOnePart(claim.keepers(0), memory_.keepers(0))) unlink(PathOf(claim).c_str());
+    if (ours && OfOnePart(claim.keepers(0), memory_.keepers(0))) Remove(claim);
   }
 }
 
@@ -277,7 +290,8 @@ absl::StatusOr<std::vector<Container>> ContainerOwners::TakeOutOthers(
 
 std::vector<std::string> ContainerOwners::NewlyClaimed() const {
   std::vector<std::string> ids;
-  for (const wire::ContainerClaim& claim : ReadClaims()) {
+  // The kill asks this, and must not wait for a disk.
+  for (const wire::ContainerClaim& claim : ReadClaims({kDevShmFd})) {
     if (IsUs(claim.keepers()) || weighed_.contains(claim.nanoseconds())) continue;
     for (const auto& [id, record] : memory_.containers()) {
       const bool by_hand = claim.id().empty() && claim.engine() == EngineSettings(which_);

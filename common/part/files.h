@@ -14,8 +14,9 @@ inline constexpr char kUsualAgentSocket[] = "/run/allstop/agent.sock";
 inline constexpr int kAgentSocketFd = 3;
 inline constexpr int kDirectoryLockFd = 4;
 
-// A helper inherits its keeper's /var/tmp, since it may run among the job's own mounts.
-inline constexpr int kVarTmpFd = 3;
+// A helper inherits its keeper's /dev/shm and /var/tmp, since it may run among the job's mounts.
+inline constexpr int kDevShmFd = 3;
+inline constexpr int kVarTmpFd = 4;
 
 // In the part's directory.
 inline std::string KeeperSocketPath(const std::string& directory) {

@@ -70,7 +70,7 @@ void UpdateRecord(State& state, NodeSet& set, Node& node, const wire::Hello& hel
   node.record.set_address(hello.address());
   node.record.set_power(v1::Node::ON);
   node.record.set_relaunched(false);
-  node.record.set_from_backup(false);
+  node.record.set_unaccounted(false);
   if (hello.store_id() == state.record.store_id()) node.record.set_take_over(false);
   if (!Same(before, node.record)) Save(state, node);
 }

@@ -151,7 +151,11 @@ void SetMembers(State& state, NodeSet& set, const Members& members, bool other_p
   }
   for (const auto& [name, instance_id] : members) {
     Node& node = NodeNamed(state, name);
-    if (set.nodes.insert(name).second) node.last_heard = state.now();
+    if (set.nodes.insert(name).second) {
+      node.last_heard = state.now();
+      // It may have joined the set after the backup.
+      if (state.record.from_backup() && node.link == 0) node.record.set_unaccounted(true);
+    }
     if (node.record.instance_id() == instance_id && !other_provider) continue;
     if (node.record.instance_id() != instance_id) OnInstanceNamed(state, node, instance_id);
     node.record.set_node_set(set.name());

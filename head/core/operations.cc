@@ -154,6 +154,7 @@ absl::Status TakeOverNodes(State& state, const std::string& actor,
   for (const std::string& name : names) {
     Node& node = state.nodes.at(name);
     node.record.set_take_over(true);
+    if (node.link == 0) node.record.set_unaccounted(true);
     Save(state, node);
   }
   AddEvent(state, {.kind = v1::Event::NODE_TAKEN_OVER,

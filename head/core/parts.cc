@@ -246,8 +246,8 @@ void DeclareNodeGone(State& state, Node& node, v1::Part::Outcome outcome, const 
                      const std::string& evidence) {
   LoseNode(state, node, cause);
   ForgetChecks(state, node);
-  if (node.record.from_backup()) {
-    node.record.set_from_backup(false);
+  if (node.record.unaccounted()) {
+    node.record.set_unaccounted(false);
     Save(state, node);
   }
   while (!node.open_jobs.empty()) {
@@ -292,9 +292,9 @@ void Review(State& state, Job& job) {
   }
   if (job.open_parts > 0 || !OffNodePartsAreGone(stored) || IsFinal(stored.state())) return;
   NodeSet* set = Find(state.sets, stored.node_set());
-  // A node that has not been heard since a restore may have joined after the backup.
+  // A node that is unaccounted for may have joined without this store's knowledge.
   const auto is_unheard = [&](const std::string& name) {
-    return state.nodes.at(name).record.from_backup();
+    return state.nodes.at(name).record.unaccounted();
   };
   if (AwaitsNodes(job.spec(), job.parts.size()) && set != nullptr &&
       std::ranges::any_of(set->nodes, is_unheard)) {

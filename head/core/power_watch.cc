@@ -125,7 +125,7 @@ bool WantsLook(const State& state, const NodeSet& set, const Node& node) {
     return true;
   }
   if (IsLive(state, node)) return false;
-  return !node.open_jobs.empty() || node.record.from_backup() ||
+  return !node.open_jobs.empty() || node.record.unaccounted() ||
          (state.now() < node.power.curious_until && !power::IsOff(node.record.power()));
 }
 
@@ -164,8 +164,9 @@ void OnSeenOff(State& state, NodeSet& set, Node& node, const power::Instance& in
   node.power.vetoed_at.reset();
   // Whatever the old stream still delivers is from before the power-off.
   CloseLink(state, node, absl::AbortedError("the provider says that the node is off"));
-  // Its jobs may have reached beyond it since the backup, which only an admin can tell.
-  if (!node.record.from_backup() || !state.record.from_backup()) {
+  // Its jobs may reach beyond it without this store's knowledge, which only an admin can tell.
+  const bool awaits_admin = state.record.from_backup() || node.record.take_over();
+  if (!node.record.unaccounted() || !awaits_admin) {
     DeclareNodeGone(
         state, node, v1::Part::FENCED,
         MakeCause(v1::Cause::NODE_LOST, node.name(), "the node is " + word, state.wall),

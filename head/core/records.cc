@@ -208,7 +208,7 @@ absl::Status MarkAsBackup(Records& records) {
     if (!key.starts_with("node/")) continue;
     wire::NodeRecord node;
     RETURN_IF_ERROR(ParseRecord(key, value, node));
-    node.set_from_backup(true);
+    node.set_unaccounted(true);
     node.clear_fence();  // It may have been called off since. If not, its cause is still there.
     value = node.SerializeAsString();
   }

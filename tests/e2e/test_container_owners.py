@@ -139,13 +139,27 @@ def test_a_job_keeps_its_container_after_a_logout_and_however_long_it_runs(engin
     engine(*scene.container(DEAF, verb="create"))
     owner = scene.start("docker start task; sleep 600", grace=0)
     # As logind does under RemoveIPC=yes, and systemd-tmpfiles after a month.
-    subprocess.run("rm -rf /dev/shm/allstop-containers-*", shell=True, check=True)
+    subprocess.run("rm -rf /dev/shm/.allstop-containers-*", shell=True, check=True)
     (scene.dir / "rules.conf").write_text("e /var/tmp/.allstop-containers-0 - - - 0\n")
     subprocess.run(["systemd-tmpfiles", "--clean", scene.dir / "rules.conf"], check=True)
     scene.start("true", "--resource", "docker:task", grace=0).end(0)
     assert scene.device.held()
     owner.terminate()
     owner.end(137)
+
+
+@on(Docker)
+def test_a_job_keeps_its_container_while_var_tmp_is_full(engine, scene):
+    engine(*scene.container(DEAF, verb="create"))
+    fill = "mount -t tmpfs -o size=4k none /var/tmp && head -c 4096 /dev/zero >/var/tmp/all"
+    job = f"{BIN}/allstop exec --standalone --grace=0 -- sh -c 'docker start task; sleep 600'"
+    owner = subprocess.Popen(["unshare", "-m", "sh", "-c", f"{fill} && exec {job}"], env=engine.env)
+    until(lambda: scene.device.lines("ready"))
+    scene.start("true", "--resource", "docker:task", grace=0).end(0)
+    assert scene.device.held()
+    owner.terminate()
+    owner.wait(PATIENCE)
+    assert not scene.device.held()
 
 
 @on(Docker)

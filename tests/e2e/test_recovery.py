@@ -312,6 +312,23 @@ def test_agents_follow_a_head_with_an_empty_store_only_once_an_admin_allows_it(u
     assert devices.held() == []
 
 
+def test_a_node_that_was_taken_over_and_never_heard_is_not_vouched_for(up):
+    cluster = up(2)
+    cluster.start("both", grace=0)
+    cluster.kill("head")
+    cluster.local("preempt", "node2")
+    shutil.rmtree(cluster.home("head") / "state")
+    cluster.restart("head")
+    cluster("set", "create", "again", "--nodes", "node[1-2]", "--provider=local", "--fallback=stop")
+    cluster("node", "take-over", "node[1-2]")
+    until(lambda: cluster.events("JOB_ADOPTED") and cluster.events("NODE_OFF"))
+    assert cluster.json("cancel", "-l", "any=label", "-y", code=4)["unsearchedNodes"] == ["node2"]
+    cluster("cancel", "both", "--timeout=2s", code=4)
+    cluster("node", "confirm-off", "node2", "--reason", "it held nothing beyond itself")
+    assert outcomes(cluster.ended("both")) == {"node1": "VERIFIED", "node2": "ATTESTED"}
+    cluster("cancel", "-l", "any=label", "-y")
+
+
 def test_with_both_stores_lost_nobody_says_that_a_part_never_started(up):
     cluster = up(2)
     devices = cluster.start("job")

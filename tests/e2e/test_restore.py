@@ -78,7 +78,9 @@ def test_a_restored_head_does_not_vouch_for_nodes_that_it_has_yet_to_hear(up, tm
     offline(cluster, "restore", tmp_path / "backup.db", "--replace")
     cluster.restart("head")
     cancel = ["cancel", "-l", "run=7", "-y"]
-    assert cluster.json(*cancel, code=4)["unsearchedNodes"] == ["node1", "node2"]
+    cluster("set", "create", "later", "--nodes", "node3")
+    assert cluster.json(*cancel, code=4)["unsearchedNodes"] == ["node1", "node2", "node3"]
+    cluster("set", "delete", "later")
     cluster("node", "confirm-off", "node2", "--reason", "it was scrapped")
     cluster.restart("node1")
     cluster(*cancel)
