@@ -99,8 +99,9 @@ void DefineSets(World& world, head::State& state) {
 }
 
 // Whether nobody but an admin can know that the node's parts are gone.
-bool NeedsAttestation(const World& world, const Machine& machine) {
-  if (power::IsOff(world.cloud.PowerOf(machine))) return !machine.set->has_provider;
+bool NeedsAttestation(const World& world, const Machine& machine, const head::Node& node) {
+  const bool never_heard = node.record.take_over() && node.record.unaccounted();
+  if (power::IsOff(world.cloud.PowerOf(machine))) return !machine.set->has_provider || never_heard;
   return machine.ever_wiped && machine.ever_halted;
 }
 
@@ -111,7 +112,7 @@ void TendNode(World& world, head::State& state, const head::Node& node) {
     TakeOverNodes(state, kAdmin, request).IgnoreError();
   }
   const Machine& machine = world.machines.at(node.name());
-  if (!world.calm() || node.open_jobs.empty() || !NeedsAttestation(world, machine)) return;
+  if (!world.calm() || node.open_jobs.empty() || !NeedsAttestation(world, machine, node)) return;
   for (const std::string& job : node.open_jobs) {
     if (machine.Runs(job)) return;
     const head::Part& part = state.jobs.at(job).parts.at(node.name());
