@@ -149,7 +149,8 @@ def test_a_head_that_starts_from_a_backup_takes_nothing_for_granted(up, tmp_path
     until(lambda: cluster.json("set", "show", "local")["nodeSet"]["fenceBlocked"])
     assert cluster.power() == ["on"] * 3
     until(lambda: "node3" in cluster("nodes").stdout)
-    assert "node3" in cluster("cancel", "new", "--timeout", "1s", code=4).stderr
+    unknown = cluster("cancel", "new", "--timeout", "1s", code=4)
+    assert "node[2-3] could not be asked" in unknown.stderr
     assert devices.all_held()
     assert "--force" in cluster("certificate", "revoke", "ada", code=1).stderr
     cluster("certificate", "revoke", "ada", "--force")
