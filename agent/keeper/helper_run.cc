@@ -28,8 +28,9 @@ HelperRun::~HelperRun() {
 absl::Status HelperRun::Start(const wire::HelperRequest& request, const Place& place) {
   ASSIGN_OR_RETURN(const Fd input, MemoryFile(request.SerializeAsString()));
   ASSIGN_OR_RETURN(output_, MemoryFile(""));
-  const Fd dev_shm = Open("/dev/shm", O_PATH | O_DIRECTORY).value_or(Fd());
-  const Fd var_tmp = Open("/var/tmp", O_PATH | O_DIRECTORY).value_or(Fd());
+  // Once only, since to open a directory may wait for its disk.
+  static const Fd dev_shm = Open("/dev/shm", O_PATH | O_DIRECTORY).value_or(Fd());
+  static const Fd var_tmp = Open("/var/tmp", O_PATH | O_DIRECTORY).value_or(Fd());
   static_assert(kDevShmFd == 3 && kVarTmpFd == 4);
   SpawnOptions options{
       .argv = {SiblingProgram("allstop-helper"), "drive"},

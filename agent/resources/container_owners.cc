@@ -10,6 +10,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "common/base/find.h"
+#include "common/os/background.h"
 #include "common/os/packet_socket.h"
 #include "common/os/process.h"
 #include "common/part/door.h"
@@ -63,12 +64,23 @@ std::optional<bool> Lives(absl::string_view keeper) {
   return id.start_ticks == 0 || !IdOf(id.pid) ? std::nullopt : std::optional(false);
 }
 
-// Each claim is kept in both. logind removes a user's files from /dev/shm at the last logout, and
-// /var/tmp may be full.
-constexpr std::initializer_list<int> kBothPlaces = {kDevShmFd, kVarTmpFd};
-
 std::string ClaimDirectory(int place) {
   return absl::StrCat("/proc/self/fd/", place, "/.allstop-containers-", geteuid());
+}
+
+// Each claim is kept twice. logind removes a user's files from /dev/shm at the last logout, and
+// /var/tmp may be full. It may also hang, and then a kill waits for it once, and briefly. Returns
+// the claims that `work(directory)` has found, which may outlast this call.
+template <typename Work>
+Claims InBothPlaces(const Work& work) {
+  constexpr absl::Duration kPatience = absl::Seconds(1);
+  static bool disk_hangs = false;
+  Claims claims = work(ClaimDirectory(kDevShmFd));
+  if (disk_hangs) return claims;
+  const auto more = RunWithin(kPatience, [work] { return work(ClaimDirectory(kVarTmpFd)); });
+  disk_hangs = !more;
+  if (more) claims.insert(claims.end(), more->begin(), more->end());
+  return claims;
 }
 
 // Another account could make the directory first, and keep a container from being stopped.
@@ -83,35 +95,55 @@ std::string ClaimSuffix() {
   return absl::StrCat(".claim-", ReadWord(kKernelBootIdFile).value_or(""));
 }
 
-std::string PathOf(const wire::ContainerClaim& claim, int place) {
-  return absl::StrCat(ClaimDirectory(place), "/", claim.nanoseconds(), ClaimSuffix());
+std::string PathOf(const wire::ContainerClaim& claim, const std::string& directory) {
+  return absl::StrCat(directory, "/", claim.nanoseconds(), ClaimSuffix());
+}
+
+void Write(const wire::ContainerClaim& claim) {
+  InBothPlaces([claim](const std::string& directory) {
+    MakeDirectories(directory).IgnoreError();
+    if (!IsPrivate(directory)) return Claims();
+    // The sticky bit keeps systemd-tmpfiles from ageing it.
+    ReplaceFile(PathOf(claim, directory), claim.SerializeAsString(), S_ISVTX | 0600,
+                Durability::kUntilReboot)
+        .IgnoreError();
+    return Claims();
+  });
 }
 
 void Remove(const wire::ContainerClaim& claim) {
-  for (const int place : kBothPlaces) unlink(PathOf(claim, place).c_str());
+  InBothPlaces([claim](const std::string& directory) {
+    unlink(PathOf(claim, directory).c_str());
+    return Claims();
+  });
 }
 
-// Those of live keepers, oldest first. It removes those of dead ones.
-Claims ReadClaims(std::initializer_list<int> places = kBothPlaces) {
-  std::map<int64_t, wire::ContainerClaim> by_date;
+// Those of live keepers. It removes those of dead ones.
+Claims ClaimsIn(const std::string& directory) {
+  Claims claims;
+  if (!IsPrivate(directory)) return claims;
   const std::string suffix = ClaimSuffix();
-  for (const int place : places) {
-    const std::string directory = ClaimDirectory(place);
-    if (!IsPrivate(directory)) continue;
-    for (const std::string& name : ListDirectory(directory).value_or(Argv())) {
-      const std::string path = absl::StrCat(directory, "/", name);
-      if (!absl::StrContains(name, suffix)) unlink(path.c_str());
-      wire::ContainerClaim claim;
-      if (!name.ends_with(suffix) || !claim.ParseFromString(ReadFile(path).value_or(""))) continue;
-      std::set<std::optional<bool>> answers;
-      for (const std::string& keeper : claim.keepers()) answers.insert(Lives(keeper));
-      if (answers.contains(true)) {
-        by_date[claim.nanoseconds()] = claim;
-      } else if (!answers.contains(std::nullopt)) {
-        unlink(path.c_str());
-      }
+  for (const std::string& name : ListDirectory(directory).value_or(Argv())) {
+    const std::string path = absl::StrCat(directory, "/", name);
+    if (!absl::StrContains(name, suffix)) unlink(path.c_str());
+    wire::ContainerClaim claim;
+    if (!name.ends_with(suffix) || !claim.ParseFromString(ReadFile(path).value_or(""))) continue;
+    std::set<std::optional<bool>> answers;
+    for (const std::string& keeper : claim.keepers()) answers.insert(Lives(keeper));
+    if (answers.contains(true)) {
+      claims.push_back(std::move(claim));
+    } else if (!answers.contains(std::nullopt)) {
+      unlink(path.c_str());
     }
   }
+  return claims;
+}
+
+// Each once, oldest first.
+Claims ReadClaims() {
+  std::map<int64_t, wire::ContainerClaim> by_date;
+  for (const wire::ContainerClaim& claim : InBothPlaces(&ClaimsIn))
+    by_date[claim.nanoseconds()] = claim;
   Claims claims;
   for (auto& [date, claim] : by_date) claims.push_back(std::move(claim));
   return claims;
@@ -149,14 +181,7 @@ std::string MemoryOfKeeper(const std::string& keeper, const Container* found) {
 void Publish(wire::ContainerClaim claim) {
   if (claim.keepers().empty()) return;
   claim.set_nanoseconds(absl::ToInt64Nanoseconds(BootNow()));
-  for (const int place : kBothPlaces) {
-    MakeDirectories(ClaimDirectory(place)).IgnoreError();
-    if (!IsPrivate(ClaimDirectory(place))) continue;
-    // The sticky bit keeps systemd-tmpfiles from ageing it.
-    ReplaceFile(PathOf(claim, place), claim.SerializeAsString(), S_ISVTX | 0600,
-                Durability::kUntilReboot)
-        .IgnoreError();
-  }
+  Write(claim);
   for (const wire::ContainerClaim& older : ReadClaims()) {
     const bool same = !claim.id().empty() && older.id() == claim.id() &&
                       older.nanoseconds() < claim.nanoseconds();
@@ -290,8 +315,7 @@ absl::StatusOr<std::vector<Container>> ContainerOwners::TakeOutOthers(
 
 std::vector<std::string> ContainerOwners::NewlyClaimed() const {
   std::vector<std::string> ids;
-  // The kill asks this, and must not wait for a disk.
-  for (const wire::ContainerClaim& claim : ReadClaims({kDevShmFd})) {
+  for (const wire::ContainerClaim& claim : ReadClaims()) {
     if (IsUs(claim.keepers()) || weighed_.contains(claim.nanoseconds())) continue;
     for (const auto& [id, record] : memory_.containers()) {
       const bool by_hand = claim.id().empty() && claim.engine() == EngineSettings(which_);

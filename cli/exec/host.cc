@@ -87,7 +87,7 @@ class StandaloneHost : public Host {
       return Refused("/proc does not show this PID namespace; mount one that does, ",
                      "as `unshare --mount-proc` would");
     }
-    const std::string tag = "allstop-" + RandomHex(8);
+    const std::string tag = kStandaloneTagPrefix + RandomHex(8);
     if (options.containment != "subreaper") {
       const absl::StatusOr<Cgroup> own = Cgroup::Own();
       if (own.ok() && own->IsWritable()) {

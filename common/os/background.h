@@ -3,8 +3,10 @@
 
 #include <condition_variable>
 #include <deque>
+#include <future>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <thread>
 
 #include "common/os/event_loop.h"
@@ -27,6 +29,18 @@ void InBackground(EventLoop& loop, Work work, Done done) {
   RunElsewhere([&loop, work = std::make_shared<Work>(std::move(work)), done = std::move(done)] {
     loop.Post([done, result = (*work)()] { done(result); });
   });
+}
+
+// Waits for `work` no longer than `patience`, and then leaves it running with nothing returned. If
+// the machine has no thread to give, it runs here.
+template <typename Work>
+auto RunWithin(absl::Duration patience, Work work) -> std::optional<decltype(work())> {
+  const auto task = std::make_shared<std::packaged_task<decltype(work())()>>(std::move(work));
+  auto result = task->get_future();
+  if (!StartThread([task] { (*task)(); })) (*task)();
+  if (result.wait_for(absl::ToChronoNanoseconds(patience)) != std::future_status::ready)
+    return std::nullopt;
+  return result.get();
 }
 
 // One thread that runs tasks in order. The destructor waits for those that are queued.

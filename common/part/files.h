@@ -42,6 +42,9 @@ inline std::string TagOf(const std::string& door_directory) {
   return door_directory.substr(door_directory.rfind('/') + 1);
 }
 
+// Starts the tag of a standalone part.
+inline constexpr char kStandaloneTagPrefix[] = "allstop-";
+
 // A door in /tmp has a second set of shims in here, which outlasts `rm -rf /tmp/* /var/tmp/*`.
 inline constexpr char kSparePrefix[] = "/var/tmp/.";
 

@@ -18,7 +18,9 @@ bool LeadsToHelper(const std::string& path) {
 }
 
 bool IsShimDirectory(const std::string& directory) {
-  return directory == ShimDirectory(DirectoryOf(directory)) &&
+  if (directory != ShimDirectory(DirectoryOf(directory))) return false;
+  // A spare is known by its name, so that a kill does not wait for the disk that it is on.
+  return directory.starts_with(SpareOf(kStandaloneTagPrefix)) ||
          std::any_of(kShimmedPrograms.begin(), kShimmedPrograms.end(),
                      [&](const char* name) { return LeadsToHelper(directory + "/" + name); });
 }

@@ -59,21 +59,27 @@ def fill(directory):
 
 
 @contextlib.contextmanager
-def hanging_disk(cluster, daemon):
-    """Moves a daemon's state behind bindfs. Yields hang(), after which no access to it returns."""
-    state = cluster.home(daemon) / "state"
-    cluster.kill(daemon)
-    real = state.rename(state.with_name("real"))
-    state.mkdir()
-    server = subprocess.Popen(["bindfs", "-f", "-o", "attr_timeout=0,entry_timeout=0", real, state])
-    until(state.is_mount)
-    cluster.restart(daemon)
+def hanging_directory(path):
+    """Moves a directory behind bindfs. Yields hang(), after which no access to it returns."""
+    real = path.rename(path.with_name("real"))
+    path.mkdir()
+    server = subprocess.Popen(["bindfs", "-f", "-o", "attr_timeout=0,entry_timeout=0", real, path])
+    until(path.is_mount)
     try:
         yield lambda: pause(server.pid)
     finally:
         server.kill()
         server.wait()
-        run("umount", "--lazy", "--no-canonicalize", state)
+        run("umount", "--lazy", "--no-canonicalize", path)
+
+
+@contextlib.contextmanager
+def hanging_disk(cluster, daemon):
+    """The same for a daemon's state."""
+    cluster.kill(daemon)
+    with hanging_directory(cluster.home(daemon) / "state") as hang:
+        cluster.restart(daemon)
+        yield hang
 
 
 @contextlib.contextmanager
@@ -83,7 +89,7 @@ def bound_over(path, replacement):
     try:
         yield
     finally:
-        run("umount", "--lazy", path)
+        run("umount", "--lazy", "--no-canonicalize", path)
 
 
 @contextlib.contextmanager

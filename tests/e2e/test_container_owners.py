@@ -7,6 +7,7 @@ import subprocess
 
 import pytest
 from engines import IMAGE, Docker, Podman, PodmanApi
+from faults import bound_over, hanging_directory
 from harness import (
     BIN,
     PATIENCE,
@@ -160,6 +161,21 @@ def test_a_job_keeps_its_container_while_var_tmp_is_full(engine, scene):
     owner.terminate()
     owner.wait(PATIENCE)
     assert not scene.device.held()
+
+
+@on(Docker)
+@pytest.mark.parametrize("mode", ["agent", "standalone"])
+def test_a_container_is_killed_and_found_gone_while_var_tmp_hangs(up, engine, scene, mode):
+    disk = scene.dir / "disk"
+    disk.mkdir()
+    with hanging_directory(disk) as hang, bound_over("/var/tmp", disk):
+        env = up(1).socket("node1") if mode == "agent" else {}
+        script = scene.command(DEAF, "--detach") + "; exec sleep 600"
+        run = scene.start(script, env=env, grace=0)
+        hang()
+        run.terminate()
+        scene.device.wait_free()
+        assert run.end(137)["outcome"] == "VERIFIED"
 
 
 @on(Docker)
