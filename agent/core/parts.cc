@@ -212,11 +212,18 @@ wire::PartReport ReportWithoutHead(const State& state, const Part& part) {
 
 std::vector<std::string> SelectJobs(const State& state, const StringMap& selector) {
   std::vector<std::string> ids;
-  for (const std::string& id : state.active) {
-    const Part& part = state.parts.at(id);
+  for (const auto& [id, part] : state.parts.at_hand()) {
     if (!part.gone() && MatchesLabels(part.report().job().spec().labels(), selector)) {
       ids.push_back(id);
     }
+  }
+  return ids;
+}
+
+std::vector<std::string> HeaderlessJobs(const State& state) {
+  std::vector<std::string> ids;
+  for (const auto& [id, part] : state.parts.at_hand()) {
+    if (!part.gone() && !part.report().has_job()) ids.push_back(id);
   }
   return ids;
 }

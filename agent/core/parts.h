@@ -23,6 +23,9 @@ wire::PartReport ReportWithoutHead(const State& state, const Part& part);
 // The unfinished parts that have all of the labels.
 std::vector<std::string> SelectJobs(const State& state, const StringMap& selector);
 
+// The unfinished parts whose labels, owner and other nodes the agent has lost.
+std::vector<std::string> HeaderlessJobs(const State& state);
+
 // For use within the core.
 
 void CancelPart(State& state, Part& part, const wire::Cancel& cancel);

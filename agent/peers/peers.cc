@@ -31,6 +31,7 @@ wire::RelayResponse ReportOn(const State& state, const std::vector<std::string>&
     }
     *response.add_reports() = report;
   }
+  for (const std::string& id : HeaderlessJobs(state)) response.add_headerless_job_ids(id);
   return response;
 }
 

@@ -58,6 +58,11 @@ bool Relay::MayKeep(const std::string& node, const wire::RelayResponse& response
   return status.ok();
 }
 
+void Relay::NoteHeaderless(const std::string& node, const wire::RelayResponse& response) {
+  for (auto& [id, nodes] : headerless_) nodes.erase(node);
+  for (const std::string& id : response.headerless_job_ids()) headerless_[id].insert(node);
+}
+
 void Relay::Refuse(const absl::Status& why) {
   request_.refuse(why);
   timer_ = {};
@@ -85,6 +90,7 @@ void Relay::OnSearched(const std::string& node,
   const bool by_id = request_.label_selector.empty();
   if (response.ok()) {
     unsearched_.erase(node);
+    NoteHeaderless(node, *response);
     for (const wire::PartReport& report : response->reports()) {
       if (by_id && !report.has_job()) continue;
       if (!request_.owner.empty() && report.job().owner() != request_.owner) {
@@ -141,6 +147,7 @@ void Relay::OnAnswer(const std::string& node, const absl::StatusOr<wire::RelayRe
   awaited_.erase(node);
   if (response.ok()) {
     silent_.erase(node);
+    NoteHeaderless(node, *response);
     if (node == driver_.config().name) store_error_ = response->store_error();
     for (const wire::PartReport& report : response->reports()) {
       jobs_[report.job_id()].reports[node] = report;
@@ -224,6 +231,11 @@ v1::CancelJobsResponse Relay::Summarize() {
   }
   for (const std::string& id : response.not_found_job_ids()) {
     if (std::ranges::count(state.roster.left_behind(), id) > 0) unsearched.insert(kTheHead);
+  }
+  for (const auto& [id, nodes] : headerless_) {
+    const bool may_be_meant = !request_.label_selector.empty() ||
+                              std::ranges::count(response.not_found_job_ids(), id) > 0;
+    if (may_be_meant && !nodes_of_.contains(id)) unsearched.insert(nodes.begin(), nodes.end());
   }
   if (missing) {
     unsearched.insert(silent_.begin(), silent_.end());

@@ -52,6 +52,7 @@ class Relay {
   void Search();
   void OnSearched(const std::string& node, const absl::StatusOr<wire::RelayResponse>& response);
   bool MayKeep(const std::string& node, const wire::RelayResponse& response);
+  void NoteHeaderless(const std::string& node, const wire::RelayResponse& response);
   void Refuse(const absl::Status& why);
   void Follow();
   void Ask(const std::string& node, bool wait);
@@ -74,6 +75,8 @@ class Relay {
   std::set<std::string> awaited_;
   std::set<std::string> silent_;
   std::set<std::string> unsearched_;
+  // By job, the nodes that have an unfinished part and know nothing else of the job.
+  std::map<std::string, std::set<std::string>> headerless_;
   // The ids that a search has yet to find.
   std::set<std::string> sought_;
   // The size of each node's largest answer.

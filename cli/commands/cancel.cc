@@ -126,7 +126,7 @@ int Report(const Context& context, const CancelOptions& options, const JobClient
   if (all.jobs().empty() && unknown.empty()) Note("no unfinished job has those labels");
   if (!all.unsearched_nodes().empty()) {
     Note(ShowHosts({all.unsearched_nodes().begin(), all.unsearched_nodes().end()}),
-         " could not be asked, and may hold jobs that were not found");
+         " could not be searched, and may hold jobs that were not found");
   }
   if (!all.store_error().empty() && !dry_run) {
     Note("the cancel went out, but could not be stored: ", all.store_error());

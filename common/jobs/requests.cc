@@ -76,8 +76,8 @@ absl::Status NoSuchJobs(const std::vector<std::string>& ids,
                         const std::vector<std::string>& unsearched) {
   const std::string listed = absl::StrJoin(ids, ", ");
   if (unsearched.empty()) return absl::NotFoundError("no such job: " + listed);
-  return SearchIncomplete(
-      absl::StrCat(listed, " was not found, but ", FormatHosts(unsearched), " could not be asked"));
+  return SearchIncomplete(absl::StrCat(listed, " was not found, but ", FormatHosts(unsearched),
+                                       " could not be searched"));
 }
 
 absl::Status TombstonesNotStored(absl::string_view store_error) {

@@ -52,6 +52,23 @@ def test_a_part_that_is_found_again_gets_its_own_signal_and_hooks(up, tmp_path):
     run.wait()
 
 
+@pytest.mark.parametrize("which", [["job"], ["-l", "run=7", "-y"]])
+def test_without_the_head_a_part_that_has_lost_its_labels_is_not_overlooked(up, which):
+    cluster = up(2, lease="5m")
+    # This job leaves the roster in the part of the store that is kept.
+    cluster("run", "--nodes", "node1", "--", "true")
+    device = cluster.start("job", "deaf", nodes=["node1"], label="run=7", grace="5m")
+    cluster.kill("head", "node1")
+    damage(cluster, "truncated")
+    cluster.restart("node1")
+    assert "node1 could not be searched" in cluster("cancel", *which, code=4).stderr
+    assert device.all_held()
+    cluster("cancel", "another", code=3)
+    cluster("cancel", "job", "--grace=0", code=None)
+    until(lambda: device.held() == [])
+    until(lambda: cluster("cancel", "-l", "run=7", "-y", code=None).returncode == 0)
+
+
 @pytest.mark.parametrize("witness", ["head", "door"])
 def test_without_its_directory_a_part_loses_its_processes_and_stays_unknown(up, witness):
     cluster = up(1)

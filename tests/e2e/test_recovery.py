@@ -270,7 +270,12 @@ def test_nor_does_it_vouch_for_the_labels_of_the_earlier_ones_jobs(up):
     stays(devices.all_held, 2)  # The head has had a tick meanwhile.
     cluster("set", "hold", "local", "--for", "10m")  # Once node1 confirms, it has had a renewal.
     cluster.kill("head")
-    assert cluster.json("cancel", "-l", "run=7", "-y", code=4)["unsearchedNodes"] == ["the head"]
+    assert cluster.json("cancel", "-l", "run=7", "-y", code=4)["unsearchedNodes"] == [
+        "node1",
+        "the head",
+    ]
+    assert "node1 could not be searched" in cluster("cancel", "job", code=4).stderr
+    assert devices.all_held()
 
 
 def test_a_head_on_an_old_backup_adopts_what_it_does_not_know(up, tmp_path):

@@ -150,7 +150,7 @@ def test_a_head_that_starts_from_a_backup_takes_nothing_for_granted(up, tmp_path
     assert cluster.power() == ["on"] * 3
     until(lambda: "node3" in cluster("nodes").stdout)
     unknown = cluster("cancel", "new", "--timeout", "1s", code=4)
-    assert "node[2-3] could not be asked" in unknown.stderr
+    assert "node[2-3] could not be searched" in unknown.stderr
     assert devices.all_held()
     assert "--force" in cluster("certificate", "revoke", "ada", code=1).stderr
     cluster("certificate", "revoke", "ada", "--force")

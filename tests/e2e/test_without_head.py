@@ -84,7 +84,7 @@ def test_a_relayed_cancel_does_not_vouch_for_a_silent_peer_and_is_not_lost(up, f
     assert outcomes(cluster.cancel("job", code=4))["node3"] == "UNREACHABLE"
     assert devices.held() == ["node3"]
     assert cluster.json("cancel", "-l", "run=7", "-y", code=4)["unsearchedNodes"] == ["node3"]
-    assert "node3 could not be asked" in cluster("cancel", "hidden", code=4).stderr
+    assert "node3 could not be searched" in cluster("cancel", "hidden", code=4).stderr
 
     cluster.kill("node1", "node2", *(["node3"] if fault is pause else []))
     cluster.restart(*cluster.nodes, "head")
