@@ -7,6 +7,7 @@
 #include "head/core/health.h"
 #include "head/core/jobs.h"
 #include "head/core/node_sets.h"
+#include "head/core/operations.h"
 #include "head/core/records.h"
 
 namespace allstop::head {
@@ -80,10 +81,7 @@ absl::Status Seat(State& state, const std::string& actor, const v1::EnrollReques
     *add.add_members() = member;
     RETURN_IF_ERROR(AddNodes(state, actor, add).status());
   }
-  if (!request.moving()) return absl::OkStatus();
-  Node& node = state.nodes.at(request.node());
-  node.record.set_take_over(true);
-  Save(state, node);
+  if (request.moving()) TakeOver(state, state.nodes.at(request.node()));
   return absl::OkStatus();
 }
 

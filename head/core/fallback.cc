@@ -40,10 +40,7 @@ void AllowForKillTimeout(const NodeSet& set, Part& part) {
 
 void NoteTrouble(State& state, const NodeSet& set, Node& node) {
   const Trouble trouble = TroubleOf(state, node);
-  // After a restore or a take-over, a node that is off may still have open parts.
-  const bool off = node.record.unaccounted() && power::IsOff(node.record.power());
-  if (trouble == Trouble::kNone || off || IsSparedForHead(state, set, node))
-    return node.ForgetTrouble();
+  if (trouble == Trouble::kNone || IsSparedForHead(state, set, node)) return node.ForgetTrouble();
   if (!node.trouble_since) {
     node.trouble_since = state.now();
     node.power.answered = false;

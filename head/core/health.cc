@@ -13,6 +13,11 @@ const Part& PartOn(const State& state, const Node& node, const std::string& job_
   return state.jobs.at(job_id).parts.at(node.name());
 }
 
+// Another node's agent has told of them, and this one's has never called.
+bool HasUnheardParts(const Node& node) {
+  return !node.record.has_incarnation() && !node.open_jobs.empty();
+}
+
 // Whether the fallback would power this node off for its own trouble.
 bool IsCandidate(const NodeSet& set, const Node& node) {
   return PowersOff(set.policy()) && !set.fence_blocked && !node.record.relaunched() &&
@@ -69,8 +74,18 @@ bool IsQuarantined(const State& state, const Node& node) {
          });
 }
 
+bool IsUnaccounted(const Node& node) {
+  return node.foreign || node.record.unaccounted() || HasUnheardParts(node);
+}
+
+bool NeedsAdminsWord(const State& state, const Node& node) {
+  return HasUnheardParts(node) ||
+         (node.record.unaccounted() && (state.record.from_backup() || node.record.take_over()));
+}
+
 Trouble TroubleOf(const State& state, const Node& node) {
   Trouble trouble = Trouble::kNone;
+  if (node.record.seen_off()) return trouble;
   for (const std::string& id : node.open_jobs) {
     const Part& part = PartOn(state, node, id);
     const v1::Part& reported = part.record.part();
@@ -162,6 +177,9 @@ std::string ProblemOf(const State& state, const Node& node) {
   if (node.record.relaunched()) return "launched anew during a fence; waiting for its agent";
   if (set->fence_blocked && node.trouble_since) {
     return "fencing is suspended, after too many fences or a restore; see `allstop resume-fencing`";
+  }
+  if (node.record.seen_off() && NeedsAdminsWord(state, node)) {
+    return "may have left work elsewhere; start its agent, or see `allstop node confirm-off`";
   }
   if (power::IsOff(node.record.power())) return "";
   if (node.link == 0) return "no agent is connected";

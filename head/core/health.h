@@ -19,6 +19,12 @@ bool IsSilent(const State& state, const NodeSet& set, const Node& node);
 
 bool IsQuarantined(const State& state, const Node& node);
 
+// The node may have jobs, or resources of a job, that this store has never heard of.
+bool IsUnaccounted(const Node& node);
+
+// Such resources may reach beyond the node, so its being off is no evidence.
+bool NeedsAdminsWord(const State& state, const Node& node);
+
 // In rising order.
 enum class Trouble {
   kNone,

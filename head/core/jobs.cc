@@ -344,7 +344,7 @@ absl::StatusOr<Cancelled> CancelJobs(State& state, const std::string& actor,
   if (!request.dry_run()) Bury(state, result.unknown_ids, cancel, reach);
   if (!result.unknown_ids.empty() || !request.label_selector().empty()) {
     for (const auto& [name, node] : state.nodes) {
-      if (node.foreign || node.record.unaccounted()) result.unsearched_nodes.push_back(name);
+      if (IsUnaccounted(node)) result.unsearched_nodes.push_back(name);
     }
     // No agent need know of a Kubernetes Job.
     if (state.record.from_backup() && !state.settings.clusters.empty()) {

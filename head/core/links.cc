@@ -63,14 +63,20 @@ void UpdateRecord(State& state, NodeSet& set, Node& node, const wire::Hello& hel
       Job& job = state.jobs.at(id);
       Part& part = job.parts.at(node.name());
       if (part.ladder_deadline) TimeLadderFromNow(state, job, part);
+      if (part.stop_time && before.seen_off()) part.stop_time = state.now();
     }
   }
+  const bool other_state =
+      before.has_incarnation() && before.incarnation().state_id() != hello.incarnation().state_id();
+  if (hello.store_id().empty() || other_state)
+    *node.record.mutable_first_welcome_time() = ToProto(state.wall);
   if (before.address() != hello.address()) ++set.roster_version;
   *node.record.mutable_incarnation() = hello.incarnation();
   node.record.set_address(hello.address());
   node.record.set_power(v1::Node::ON);
   node.record.set_relaunched(false);
   node.record.set_unaccounted(false);
+  node.record.set_seen_off(false);
   if (hello.store_id() == state.record.store_id()) node.record.set_take_over(false);
   if (!Same(before, node.record)) Save(state, node);
 }
@@ -134,7 +140,6 @@ void OnHello(State& state, LinkId link, const std::string& caller, const wire::H
 
   CloseLink(state, node, absl::AbortedError("the agent has opened another stream"));
   UpdateRecord(state, *set, node, hello);
-  node.newcomer = node.newcomer || hello.store_id().empty();
   node.link = link;
   state.links[link] = caller;
   node.release = hello.version().release();

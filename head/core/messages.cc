@@ -25,6 +25,12 @@ bool IsForgotten(const State& state, const Part& part) {
          std::ranges::any_of(checks, [](const auto& check) { return check.resource() == "boot"; });
 }
 
+// Whether the agent would have a record, had the job ever reached its node.
+bool WouldRemember(const Node& node, const Job& job) {
+  return !node.record.has_first_welcome_time() ||
+         FromProto(node.record.first_welcome_time()) < FromProto(job.record.job().create_time());
+}
+
 bool IsKnownToAgents(const State& state, const Job& job) {
   return std::ranges::any_of(job.parts, [&](const auto& named) {
     const Part& part = named.second;
@@ -114,7 +120,7 @@ std::optional<wire::PartOrder> OrderFor(const State& state, const Job& job, cons
   order.set_job_id(job.id());
   if (part.record.has_incarnation()) {
     *order.mutable_incarnation() = part.record.incarnation();
-  } else if (const Node& node = state.nodes.at(part.node()); !node.newcomer) {
+  } else if (const Node& node = state.nodes.at(part.node()); WouldRemember(node, job)) {
     *order.mutable_incarnation() = node.record.incarnation();
   }
   if (HeaderHasGrown(job)) *order.mutable_job() = HeaderOf(job);

@@ -116,6 +116,7 @@ absl::Status ConfirmNodeOff(State& state, const std::string& actor,
   // If the agent is there after all, its next hello brings out what it still holds.
   CloseLink(state, *node, absl::AbortedError("an admin has said that the node no longer exists"));
   if (node->record.has_fence()) DropFence(state, *node, "an admin has confirmed that it is off");
+  node->foreign = false;
   v1::Cause cause = MakeCause(v1::Cause::NODE_LOST, node->name(), request.reason(), state.wall);
   cause.set_actor(actor);
   DeclareNodeGone(state, *node, v1::Part::ATTESTED, cause,
@@ -139,6 +140,12 @@ absl::StatusOr<std::vector<std::string>> ResumeFencing(State& state, const std::
   return waiting;
 }
 
+void TakeOver(State& state, Node& node) {
+  node.record.set_take_over(true);
+  if (node.link == 0) node.record.set_unaccounted(true);
+  Save(state, node);
+}
+
 absl::Status TakeOverNodes(State& state, const std::string& actor,
                            const v1::TakeOverNodesRequest& request) {
   ASSIGN_OR_RETURN(const std::vector<std::string> names, ExpandHosts(request.nodes()));
@@ -151,12 +158,7 @@ absl::Status TakeOverNodes(State& state, const std::string& actor,
     }
   }
   RETURN_IF_ERROR(CheckStoreWorks(state));
-  for (const std::string& name : names) {
-    Node& node = state.nodes.at(name);
-    node.record.set_take_over(true);
-    if (node.link == 0) node.record.set_unaccounted(true);
-    Save(state, node);
-  }
+  for (const std::string& name : names) TakeOver(state, state.nodes.at(name));
   AddEvent(state, {.kind = v1::Event::NODE_TAKEN_OVER,
                    .nodes = FormatHosts(names),
                    .actor = actor,

@@ -27,6 +27,9 @@ absl::Status ConfirmNodeOff(State& state, const std::string& actor,
 absl::StatusOr<std::vector<std::string>> ResumeFencing(State& state, const std::string& actor,
                                                        const v1::ResumeFencingRequest& request);
 
+// Lets the node's agent leave another head's store for this one.
+void TakeOver(State& state, Node& node);
+
 absl::Status TakeOverNodes(State& state, const std::string& actor,
                            const v1::TakeOverNodesRequest& request);
 

@@ -6,6 +6,7 @@
 #include "common/jobs/resources.h"
 #include "common/text/host_range.h"
 #include "common/text/names.h"
+#include "head/core/health.h"
 #include "head/core/joins.h"
 #include "head/core/kubernetes.h"
 #include "head/core/messages.h"
@@ -246,8 +247,9 @@ void DeclareNodeGone(State& state, Node& node, v1::Part::Outcome outcome, const 
                      const std::string& evidence) {
   LoseNode(state, node, cause);
   ForgetChecks(state, node);
-  if (node.record.unaccounted()) {
+  if (node.record.unaccounted() || node.record.seen_off()) {
     node.record.set_unaccounted(false);
+    node.record.set_seen_off(false);
     Save(state, node);
   }
   while (!node.open_jobs.empty()) {
@@ -294,7 +296,7 @@ void Review(State& state, Job& job) {
   NodeSet* set = Find(state.sets, stored.node_set());
   // A node that is unaccounted for may have joined without this store's knowledge.
   const auto is_unheard = [&](const std::string& name) {
-    return state.nodes.at(name).record.unaccounted();
+    return IsUnaccounted(state.nodes.at(name));
   };
   if (AwaitsNodes(job.spec(), job.parts.size()) && set != nullptr &&
       std::ranges::any_of(set->nodes, is_unheard)) {

@@ -164,13 +164,14 @@ void OnSeenOff(State& state, NodeSet& set, Node& node, const power::Instance& in
   node.power.vetoed_at.reset();
   // Whatever the old stream still delivers is from before the power-off.
   CloseLink(state, node, absl::AbortedError("the provider says that the node is off"));
-  // Its jobs may reach beyond it without this store's knowledge, which only an admin can tell.
-  const bool awaits_admin = state.record.from_backup() || node.record.take_over();
-  if (!node.record.unaccounted() || !awaits_admin) {
+  if (!NeedsAdminsWord(state, node)) {
     DeclareNodeGone(
         state, node, v1::Part::FENCED,
         MakeCause(v1::Cause::NODE_LOST, node.name(), "the node is " + word, state.wall),
         absl::StrCat("the provider ", set.record.provider(), " confirms that the node is ", word));
+  } else if (!node.record.seen_off()) {
+    node.record.set_seen_off(true);
+    Save(state, node);
   }
   if (!node.record.has_fence()) return;
   if (!power::FenceIsDone(instance, node.record.fence().action(),

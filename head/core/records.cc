@@ -209,6 +209,7 @@ absl::Status MarkAsBackup(Records& records) {
     wire::NodeRecord node;
     RETURN_IF_ERROR(ParseRecord(key, value, node));
     node.set_unaccounted(true);
+    node.set_seen_off(false);
     node.clear_fence();  // It may have been called off since. If not, its cause is still there.
     value = node.SerializeAsString();
   }

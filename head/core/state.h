@@ -131,8 +131,6 @@ struct Node {
   // The agent follows another store or is in no set, and may hold jobs that this head does not
   // know.
   bool foreign = false;
-  // No earlier head has welcomed the agent's state, so it cannot speak for what those started.
-  bool newcomer = false;
   int64_t roster_sent = -1;
   // Jobs whose part here is not gone.
   std::set<std::string> open_jobs;

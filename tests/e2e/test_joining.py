@@ -307,6 +307,7 @@ def test_survivors_move_to_a_new_head_with_their_jobs(site, tmp_path, kept):
     assert "--move" in old.join("gpu1", line=line, code=1).stderr
 
     old.join("gpu1", "--move", line=line)
+    new("cancel", "-l", "any=label", "-y", code=4)
     assert re.search('head = "localhost:7430".*Keep this', config.read_text(), re.DOTALL)
     old.stop("gpu1")
     old.start("gpu1")

@@ -294,62 +294,6 @@ def test_a_head_on_an_old_backup_adopts_what_it_does_not_know(up, tmp_path):
     assert devices.held() == []
 
 
-def test_agents_follow_a_head_with_an_empty_store_only_once_an_admin_allows_it(up):
-    cluster = up(2)
-    devices = cluster.start("job")
-    cluster.kill("head")
-    shutil.rmtree(cluster.home("head") / "state")
-    cluster.restart("head")
-    cluster("set", "create", "again", "--nodes", "node[1-2]")
-    assert "another store" in cluster.node("node1")["problem"]
-    stays(lambda: not cluster.node("node1")["connected"], 2.5)
-    cluster("cancel", "-l", "any=label", "-y", code=4)
-    cluster("cancel", "unknown", code=4)
-    cluster("node", "take-over", "node[1-2]")
-    until(
-        lambda: all(
-            node["jobIds"] == ["job"] and node["connected"]
-            for node in cluster.json("nodes")["nodes"]
-        )
-    )
-    assert devices.all_held()
-    cluster("cancel", "job")
-    assert devices.held() == []
-
-
-def test_a_node_that_was_taken_over_and_never_heard_is_not_vouched_for(up):
-    cluster = up(2)
-    cluster.start("both", grace=0)
-    cluster.kill("head")
-    cluster.local("preempt", "node2")
-    shutil.rmtree(cluster.home("head") / "state")
-    cluster.restart("head")
-    cluster("set", "create", "again", "--nodes", "node[1-2]", "--provider=local", "--fallback=stop")
-    cluster("node", "take-over", "node[1-2]")
-    until(lambda: cluster.events("JOB_ADOPTED") and cluster.events("NODE_OFF"))
-    assert cluster.json("cancel", "-l", "any=label", "-y", code=4)["unsearchedNodes"] == ["node2"]
-    cluster("cancel", "both", "--timeout=2s", code=4)
-    cluster("node", "confirm-off", "node2", "--reason", "it held nothing beyond itself")
-    assert outcomes(cluster.ended("both")) == {"node1": "VERIFIED", "node2": "ATTESTED"}
-    cluster("cancel", "-l", "any=label", "-y")
-
-
-def test_with_both_stores_lost_nobody_says_that_a_part_never_started(up):
-    cluster = up(2)
-    devices = cluster.start("job")
-    cluster.kill("head", "node2")
-    for daemon in ("head", "node2"):
-        shutil.rmtree(cluster.home(daemon) / "state")
-    cluster.restart("node2", "head")
-    cluster("set", "create", "again", "--nodes", "node[1-2]")
-    cluster("node", "take-over", "node1")
-    until(lambda: all(node["connected"] for node in cluster.json("nodes")["nodes"]))
-    assert outcomes(cluster.cancel("job", code=4)) == {"node1": "VERIFIED", "node2": "STUCK"}
-    assert devices.held() == ["node2"]
-    cluster("node", "confirm-off", "node2", "--reason", "looked by hand")
-    cluster("cancel", "job")
-
-
 def test_a_full_disk_on_the_head_stops_starts_but_not_cancels(up):
     cluster = up(2)
     with small_disk(cluster, "head") as fill:

@@ -100,7 +100,8 @@ void DefineSets(World& world, head::State& state) {
 
 // Whether nobody but an admin can know that the node's parts are gone.
 bool NeedsAttestation(const World& world, const Machine& machine, const head::Node& node) {
-  const bool never_heard = node.record.take_over() && node.record.unaccounted();
+  const bool never_heard =
+      !node.record.has_incarnation() || (node.record.take_over() && node.record.unaccounted());
   if (power::IsOff(world.cloud.PowerOf(machine))) return !machine.set->has_provider || never_heard;
   return machine.ever_wiped && machine.ever_halted;
 }
