@@ -29,8 +29,10 @@ absl::Status HelperRun::Start(const wire::HelperRequest& request, const Place& p
   ASSIGN_OR_RETURN(const Fd input, MemoryFile(request.SerializeAsString()));
   ASSIGN_OR_RETURN(output_, MemoryFile(""));
   // Once only, since to open a directory may wait for its disk.
-  static const Fd dev_shm = Open("/dev/shm", O_PATH | O_DIRECTORY).value_or(Fd());
-  static const Fd var_tmp = Open("/var/tmp", O_PATH | O_DIRECTORY).value_or(Fd());
+  static Fd dev_shm;
+  static Fd var_tmp;
+  if (!dev_shm.valid()) dev_shm = Open("/dev/shm", O_PATH | O_DIRECTORY).value_or(Fd());
+  if (!var_tmp.valid()) var_tmp = Open("/var/tmp", O_PATH | O_DIRECTORY).value_or(Fd());
   static_assert(kDevShmFd == 3 && kVarTmpFd == 4);
   SpawnOptions options{
       .argv = {SiblingProgram("allstop-helper"), "drive"},

@@ -68,17 +68,21 @@ std::string ClaimDirectory(int place) {
   return absl::StrCat("/proc/self/fd/", place, "/.allstop-containers-", geteuid());
 }
 
+// How long this run waits for /var/tmp. Zero once it has waited in vain.
+absl::Duration& DiskPatience() {
+  static absl::Duration patience = absl::Seconds(1);
+  return patience;
+}
+
 // Each claim is kept twice. logind removes a user's files from /dev/shm at the last logout, and
 // /var/tmp may be full. It may also hang, and then a kill waits for it once, and briefly. Returns
 // the claims that `work(directory)` has found, which may outlast this call.
 template <typename Work>
 Claims InBothPlaces(const Work& work) {
-  constexpr absl::Duration kPatience = absl::Seconds(1);
-  static bool disk_hangs = false;
   Claims claims = work(ClaimDirectory(kDevShmFd));
-  if (disk_hangs) return claims;
-  const auto more = RunWithin(kPatience, [work] { return work(ClaimDirectory(kVarTmpFd)); });
-  disk_hangs = !more;
+  if (DiskPatience() == absl::ZeroDuration()) return claims;
+  const auto more = RunWithin(DiskPatience(), [work] { return work(ClaimDirectory(kVarTmpFd)); });
+  if (!more) DiskPatience() = absl::ZeroDuration();
   if (more) claims.insert(claims.end(), more->begin(), more->end());
   return claims;
 }
@@ -213,6 +217,8 @@ void ContainerOwners::Claim(const std::vector<Container>& found) {
 
 void ContainerOwners::Withdraw() const {
   if (memory_.keepers().empty()) return;
+  // The part runs on, so a copy that stayed would count. And no kill waits for this.
+  if (request_.rung() == wire::HelperRequest::FORGO) DiskPatience() = engine_.TimeLeft();
   for (const wire::ContainerClaim& claim : ReadClaims()) {
     const bool ours = claim.id().empty()
                           ? claim.name() == which_.name() && claim.label() == which_.label() &&
