@@ -65,6 +65,7 @@ void StartDial(State& state) {
     if (part.record.released()) continue;
     // A part that this node cannot check is reported only to a head that asks about it.
     if (!part.gone() && !part.may_have_started()) {
+      hello.add_uncheckable_job_ids(id);
       state.unreported.erase(id);
       continue;
     }

@@ -1,6 +1,7 @@
 #include "head/core/links.h"
 
 #include "common/base/version.h"
+#include "common/jobs/outcome.h"
 #include "common/text/names.h"
 #include "common/text/printable.h"
 #include "head/core/epochs.h"
@@ -68,8 +69,10 @@ void UpdateRecord(State& state, NodeSet& set, Node& node, const wire::Hello& hel
   }
   const bool other_state =
       before.has_incarnation() && before.incarnation().state_id() != hello.incarnation().state_id();
-  if (hello.store_id().empty() || other_state)
+  if (hello.store_id().empty() || other_state) {
+    node.newcomer = true;
     *node.record.mutable_first_welcome_time() = ToProto(state.wall);
+  }
   if (before.address() != hello.address()) ++set.roster_version;
   *node.record.mutable_incarnation() = hello.incarnation();
   node.record.set_address(hello.address());
@@ -79,6 +82,19 @@ void UpdateRecord(State& state, NodeSet& set, Node& node, const wire::Hello& hel
   node.record.set_seen_off(false);
   if (hello.store_id() == state.record.store_id()) node.record.set_take_over(false);
   if (!Same(before, node.record)) Save(state, node);
+}
+
+// Otherwise the agent would list itself as unsearched for ever.
+void SettleUncheckable(State& state, Node& node) {
+  std::erase_if(node.uncheckable, [&](const std::string& id) {
+    const Job* job = Find(state.jobs, id);
+    if (job == nullptr || !IsFinal(job->record.job().state())) return false;
+    HeldConfirmation held{state.journal.latest(), node.link};
+    held.message.mutable_order()->set_job_id(id);
+    held.message.mutable_order()->set_attestation("the head counts the job as gone");
+    node.releases.push_back(std::move(held));
+    return true;
+  });
 }
 
 void SendReleases(State& state, Node& node) {
@@ -146,6 +162,7 @@ void OnHello(State& state, LinkId link, const std::string& caller, const wire::H
   node.heartbeat = hello.heartbeat();
   node.roster_sent = -1;
   node.strays.clear();
+  node.uncheckable = {hello.uncheckable_job_ids().begin(), hello.uncheckable_job_ids().end()};
   node.releases.clear();
   Hear(state, node);
 
@@ -174,6 +191,7 @@ void OnLinkMessage(State& state, LinkId link, const std::string& caller,
     node.heartbeat = message.heartbeat();
     node.refusal.clear();
     *Send(state, link).mutable_renewal() = MakeRenewal(state, *SetOf(state, node), node);
+    SettleUncheckable(state, node);
     SendReleases(state, node);
   } else if (message.has_report()) {
     OnPartReport(state, node, message.report());

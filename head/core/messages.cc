@@ -27,6 +27,7 @@ bool IsForgotten(const State& state, const Part& part) {
 
 // Whether the agent would have a record, had the job ever reached its node.
 bool WouldRemember(const Node& node, const Job& job) {
+  if (node.newcomer) return false;
   return !node.record.has_first_welcome_time() ||
          FromProto(node.record.first_welcome_time()) < FromProto(job.record.job().create_time());
 }

@@ -163,6 +163,7 @@ void SetMembers(State& state, NodeSet& set, const Members& members, bool other_p
     node.record.set_power(node.link == 0 ? v1::Node::POWER_UNSPECIFIED : v1::Node::ON);
     node.record.set_provider_doubted(false);
     node.record.set_relaunched(false);
+    node.record.set_seen_off(false);
     node.power = {.call_time = node.power.call_time};
     node.ForgetTrouble();
     Save(state, node);

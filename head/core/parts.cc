@@ -296,7 +296,8 @@ void Review(State& state, Job& job) {
   NodeSet* set = Find(state.sets, stored.node_set());
   // A node that is unaccounted for may have joined without this store's knowledge.
   const auto is_unheard = [&](const std::string& name) {
-    return IsUnaccounted(state.nodes.at(name));
+    const Node& node = state.nodes.at(name);
+    return job.record.adopted() ? IsUnaccounted(node) : node.record.unaccounted();
   };
   if (AwaitsNodes(job.spec(), job.parts.size()) && set != nullptr &&
       std::ranges::any_of(set->nodes, is_unheard)) {

@@ -131,12 +131,17 @@ struct Node {
   // The agent follows another store or is in no set, and may hold jobs that this head does not
   // know.
   bool foreign = false;
+  // This head has met the agent's state as a new one. Unlike `first_welcome_time`, that needs no
+  // agreement with an earlier head's clock.
+  bool newcomer = false;
   int64_t roster_sent = -1;
   // Jobs whose part here is not gone.
   std::set<std::string> open_jobs;
   // Jobs that the agent still holds although they count as gone, as after a wrong attestation, and
   // whether each may hold the node.
   std::map<std::string, bool> strays;
+  // Jobs whose part the agent cannot check, and doubts until it is told that they have ended.
+  std::set<std::string> uncheckable;
   // When to tell the agent again of what an admin has confirmed of its strays.
   AwakeTime next_attestation;
   // Since when a part here has been overdue or stuck.

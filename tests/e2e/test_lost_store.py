@@ -3,7 +3,7 @@
 import shutil
 
 import pytest
-from harness import outcomes, stays, until
+from harness import Exec, outcomes, stays, until
 
 
 def test_agents_follow_a_head_with_an_empty_store_only_once_an_admin_allows_it(up):
@@ -75,6 +75,22 @@ def test_such_a_node_may_boot_slowly_without_harm_to_its_set(up):
     assert bystander.all_held() and cluster.power() == ["on", "on"]
 
 
+def test_such_a_node_can_still_be_fenced_when_it_is_on_again(up):
+    cluster = adopt_without_node2(up, "node[1-2]")
+    (cluster.home("node2") / "power").write_text("on\n")
+    until(lambda: cluster.node("node2")["power"] == "ON")
+    cluster("set", "fence", "again", "--nodes=node2", "-y")
+    assert cluster.power() == ["on", "stopped"]
+
+
+def test_such_a_node_does_not_hold_up_a_new_job_that_it_never_joined(up):
+    cluster = adopt_without_node2(up, "node1")
+    run = Exec("--job=new", "--num-nodes=2", "--", "sleep", "600", env=cluster.socket("node1"))
+    until(lambda: "new" in cluster.node("node1")["jobIds"])
+    assert outcomes(cluster.cancel("new")) == {"node1": "VERIFIED"}
+    run.communicate()
+
+
 def test_a_node_that_was_refused_is_forgotten_on_an_admins_word(up):
     cluster = up(1)
     cluster.kill("head")
@@ -108,3 +124,7 @@ def test_with_both_stores_lost_nobody_says_that_a_part_never_started(up, head_re
     assert devices.held() == ["node2"]
     cluster("node", "confirm-off", "node2", "--reason", "looked by hand")
     cluster("cancel", "job")
+
+    until(lambda: "dropping the job" in (cluster.home("node2") / "agent.log").read_text())
+    cluster.kill("head")
+    cluster("cancel", "-l", "any=label", "-y")

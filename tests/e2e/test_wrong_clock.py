@@ -2,12 +2,13 @@
 
 import contextlib
 import os
+import shutil
 import struct
 import time
 from unittest import mock
 
 import pytest
-from harness import BUILD, allstop, pause, stays, until
+from harness import BUILD, allstop, outcomes, pause, stays, until
 from test_fencing import give_each_node_a_set
 from test_joining import SHORT_LIVES, as_client, expiry
 
@@ -182,6 +183,26 @@ def test_a_hold_outlasts_a_head_that_starts_with_its_clock_ahead(up, clock):
     cluster.kill("head")  # node1 has been told of the hold again.
     stays(devices.all_held, 6)
     assert cluster.power() == ["on"] * 2
+
+
+def test_a_job_from_a_lost_head_whose_clock_was_ahead_is_not_taken_for_never_started(up, clock):
+    cluster = up(2)
+    cluster.kill("head")
+    with clock.used():
+        cluster.restart("head")
+    until(lambda: all(node["connected"] for node in cluster.json("nodes")["nodes"]))
+    clock.shift(0.5)
+    devices = cluster.start("job")
+    cluster.kill("head", "node2")
+    for daemon in ("head", "node2"):
+        shutil.rmtree(cluster.home(daemon) / "state")
+    cluster.restart("node2", "head")
+    cluster("set", "create", "again", "--nodes", "node[1-2]")
+    until(lambda: cluster.node("node2")["connected"])
+    cluster("node", "take-over", "node1")
+    until(lambda: cluster.events("JOB_ADOPTED"))
+    assert outcomes(cluster.cancel("job", code=4)) == {"node1": "VERIFIED", "node2": "STUCK"}
+    assert devices.held() == ["node2"]
 
 
 def test_a_jump_of_the_clock_does_not_lift_the_limit_on_fences(up, clock):
