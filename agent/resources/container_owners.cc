@@ -217,7 +217,7 @@ void ContainerOwners::Claim(const std::vector<Container>& found) {
 
 void ContainerOwners::Withdraw() const {
   if (memory_.keepers().empty()) return;
-  // The part runs on, so a copy that stayed would count. And no kill waits for this.
+  // The part runs on, so a copy that stayed would count. Only a verdict may wait for this.
   if (request_.rung() == wire::HelperRequest::FORGO) DiskPatience() = engine_.TimeLeft();
   for (const wire::ContainerClaim& claim : ReadClaims()) {
     const bool ours = claim.id().empty()

@@ -178,7 +178,7 @@ std::string ProblemOf(const State& state, const Node& node) {
   if (set->fence_blocked && node.trouble_since) {
     return "fencing is suspended, after too many fences or a restore; see `allstop resume-fencing`";
   }
-  if (node.record.seen_off() && NeedsAdminsWord(state, node)) {
+  if (node.record.seen_off()) {
     return "may have left work elsewhere; start its agent, or see `allstop node confirm-off`";
   }
   if (power::IsOff(node.record.power())) return "";

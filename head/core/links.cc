@@ -89,6 +89,7 @@ void SettleUncheckable(State& state, Node& node) {
   std::erase_if(node.uncheckable, [&](const std::string& id) {
     const Job* job = Find(state.jobs, id);
     if (job == nullptr || !IsFinal(job->record.job().state())) return false;
+    if (!job->parts.contains(node.name()) && !job->record.job().expired()) return true;
     HeldConfirmation held{state.journal.latest(), node.link};
     held.message.mutable_order()->set_job_id(id);
     held.message.mutable_order()->set_attestation("the head counts the job as gone");

@@ -155,13 +155,6 @@ void BindFence(State& state, Node& node, const power::Instance& instance) {
   DropFence(state, node, "the instance has been launched anew");
 }
 
-void DeclareFenced(State& state, Node& node, const std::string& what) {
-  DeclareNodeGone(state, node, v1::Part::FENCED,
-                  MakeCause(v1::Cause::NODE_LOST, node.name(), "the node " + what, state.wall),
-                  absl::StrCat("the provider ", SetOf(state, node)->record.provider(),
-                               " confirms that the node ", what));
-}
-
 void OnSeenOff(State& state, NodeSet& set, Node& node, const power::Instance& instance,
                EventBatch& events) {
   const v1::Node::Power power = instance.power;
@@ -173,7 +166,10 @@ void OnSeenOff(State& state, NodeSet& set, Node& node, const power::Instance& in
   // Whatever the old stream still delivers is from before the power-off.
   CloseLink(state, node, absl::AbortedError("the provider says that the node is off"));
   if (!NeedsAdminsWord(state, node)) {
-    DeclareFenced(state, node, "is " + word);
+    DeclareNodeGone(
+        state, node, v1::Part::FENCED,
+        MakeCause(v1::Cause::NODE_LOST, node.name(), "the node is " + word, state.wall),
+        absl::StrCat("the provider ", set.record.provider(), " confirms that the node is ", word));
   } else if (!node.record.seen_off()) {
     node.record.set_seen_off(true);
     Save(state, node);
@@ -224,9 +220,6 @@ void WatchPower(State& state, NodeSet& set) {
   const bool check = !set.check_under_way && state.now() >= set.next_check && !set.nodes.empty();
   for (const std::string& name : set.nodes) {
     Node& node = state.nodes.at(name);
-    // It may have been started again while that word was awaited.
-    if (node.record.seen_off() && !NeedsAdminsWord(state, node))
-      DeclareFenced(state, node, "has been off");
     if (check && PowersOff(set.policy()) && node.record.power() != v1::Node::TERMINATED) {
       set.check_under_way = true;
       AddToCall(state, set, node, PowerCall::Kind::kCheck, set.policy().action());

@@ -3,7 +3,7 @@
 import shutil
 
 import pytest
-from harness import Exec, outcomes, stays, until
+from harness import STUBBORN, Device, Exec, outcomes, stays, until
 
 
 def test_agents_follow_a_head_with_an_empty_store_only_once_an_admin_allows_it(up):
@@ -104,6 +104,29 @@ def test_a_node_that_was_refused_is_forgotten_on_an_admins_word(up):
     cluster("cancel", "-l", "any=label", "-y")
 
 
+def test_another_job_of_the_same_id_does_not_end_an_agents_doubt(up):
+    cluster = up(2)
+    device = Device(cluster.work / "device")
+    run = Exec("--job=job", "--", STUBBORN, "deaf", device.path, env=cluster.socket("node2"))
+    until(lambda: device.lines("ready"))
+    cluster.kill("node2")
+    shutil.rmtree(cluster.home("node2") / "state")
+    cluster.restart("node2")
+    until(lambda: outcomes(cluster.job("job")) == {"node2": "STUCK"})
+    cluster.kill("head")
+    shutil.rmtree(cluster.home("head") / "state")
+    cluster.restart("head")
+    cluster("set", "create", "again", "--nodes", "node[1-2]")
+    cluster("node", "take-over", "node[1-2]")
+    until(lambda: all(node["connected"] for node in cluster.json("nodes")["nodes"]))
+    cluster("run", "--job=job", "--nodes=node1", "--", "true")
+    stays(lambda: "dropping the job" not in (cluster.home("node2") / "agent.log").read_text(), 4)
+    cluster.kill("head")
+    assert "node2" in cluster.json("cancel", "-l", "any=label", "-y", code=4)["unsearchedNodes"]
+    run.kill()
+    run.wait()
+
+
 @pytest.mark.parametrize("head_restarts", [False, True])
 def test_with_both_stores_lost_nobody_says_that_a_part_never_started(up, head_restarts):
     cluster = up(2)
@@ -126,5 +149,7 @@ def test_with_both_stores_lost_nobody_says_that_a_part_never_started(up, head_re
     cluster("cancel", "job")
 
     until(lambda: "dropping the job" in (cluster.home("node2") / "agent.log").read_text())
+    stays(lambda: cluster.node("node2")["jobIds"] == [], 2)  # The head has had a tick meanwhile.
+    cluster("set", "hold", "again", "--for", "10m")  # Once a node confirms, it has had a renewal.
     cluster.kill("head")
     cluster("cancel", "-l", "any=label", "-y")

@@ -103,7 +103,7 @@ def test_a_node_that_is_off_by_then_takes_no_other_along_when_fencing_resumes(up
     assert cluster.power() == ["on", "stopped"] and not cluster.events("FENCE_STARTED")
 
 
-def test_a_node_that_has_been_off_ends_its_jobs_then_even_if_it_is_on_again(up, tmp_path):
+def test_a_node_that_is_on_again_by_then_keeps_its_jobs_open_until_it_is_fenced(up, tmp_path):
     cluster = up(2, fallback="stop", lease="5m")
     cluster.start("job", nodes=["node2"], grace=0)
     cluster("backup", tmp_path / "backup.db")
@@ -115,8 +115,11 @@ def test_a_node_that_has_been_off_ends_its_jobs_then_even_if_it_is_on_again(up, 
     (cluster.home("node2") / "power").write_text("on\n")
     until(lambda: cluster.node("node2")["power"] == "ON")
     cluster("resume-fencing")
-    assert outcomes(cluster.ended("job")) == {"node2": "FENCED"}
+    cluster("cancel", "job", "--timeout=2s", code=4)  # The boot may have restarted a container.
+    assert "start its agent" in cluster.node("node2")["problem"]
     assert cluster.power() == ["on", "on"]
+    cluster("set", "fence", "local", "--nodes=node2", "-y")
+    assert outcomes(cluster.ended("job")) == {"node2": "FENCED"}
 
 
 def test_a_job_is_not_gone_while_an_unheard_node_may_have_joined_it(up, tmp_path):
