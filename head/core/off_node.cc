@@ -128,9 +128,10 @@ void UpdateOffNodePart(State& state, Job& job, int index, const v1::OffNodePart&
   if (IsGone(next.outcome()) || job.parts.empty()) Review(state, job);
 }
 
-void LeaveBehind(State& state, Job& job, const Part& part) {
+bool LeaveBehind(State& state, Job& job, const Part& part) {
   const v1::Receipt& receipt = part.record.part().receipt();
   v1::Job& stored = *job.record.mutable_job();
+  const int before = stored.off_node_parts_size();
   // The part may have started without a report having got through.
   const Repeated<v1::Resource> held =
       receipt.resources().empty() ? stored.command().resources() : receipt.resources();
@@ -143,6 +144,7 @@ void LeaveBehind(State& state, Job& job, const Part& part) {
     left.set_former_node(part.node());
     UpdateOffNodePart(state, job, stored.off_node_parts_size() - 1, Unchecked(left));
   }
+  return stored.off_node_parts_size() > before;
 }
 
 void ForgetChecks(State& state, const Node& node) {

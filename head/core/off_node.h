@@ -16,7 +16,8 @@ void SetCheck(v1::OffNodePart& part, v1::Check::Result result, const std::string
 void UpdateOffNodePart(State& state, Job& job, int index, const v1::OffNodePart& next);
 
 // The part is about to count as gone with its node. What it holds beyond the node does not.
-void LeaveBehind(State& state, Job& job, const Part& part);
+// Returns whether it holds any such thing.
+bool LeaveBehind(State& state, Job& job, const Part& part);
 
 // The node is gone, and with it whoever was checking what it had left behind before.
 void ForgetChecks(State& state, const Node& node);

@@ -252,9 +252,10 @@ void DeclareNodeGone(State& state, Node& node, v1::Part::Outcome outcome, const 
     node.record.set_seen_off(false);
     Save(state, node);
   }
+  bool left_any = false;
   while (!node.open_jobs.empty()) {
     Job& job = state.jobs.at(*node.open_jobs.begin());
-    LeaveBehind(state, job, job.parts.at(node.name()));
+    if (LeaveBehind(state, job, job.parts.at(node.name()))) left_any = true;
     ChangePart(state, job, job.parts.at(node.name()), [&](v1::Part& stored) {
       stored.set_outcome(outcome);
       v1::Receipt& receipt = *stored.mutable_receipt();
@@ -265,6 +266,8 @@ void DeclareNodeGone(State& state, Node& node, v1::Part::Outcome outcome, const 
     Review(state, job);
   }
   node.strays.clear();
+  // A machine that takes the node's place may be welcomed before the next tick.
+  if (left_any) NoteJobsBeyondAgents(state);
 }
 
 void DeclareAttested(State& state, Job& job, Part& part) {

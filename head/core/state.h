@@ -163,7 +163,7 @@ struct NodeSet {
   std::set<std::string> nodes;
   int open_jobs = 0;
   int64_t roster_version = 0;
-  // As of the last tick. See Roster.left_behind and Renewal.head_holds_work.
+  // At most a tick old. See Roster.left_behind and Renewal.head_holds_work.
   std::vector<std::string> left_behind;
   bool has_job_unknown_to_agents = false;
   // Nodes are told of a hold in real time. The head's own patience leaves out its pauses.
