@@ -58,6 +58,13 @@ def fill(directory):
     return filler
 
 
+def restart_without_state(cluster, *daemons):
+    cluster.kill(*reversed(daemons))
+    for daemon in daemons:
+        shutil.rmtree(cluster.home(daemon) / "state")
+    cluster.restart(*daemons)
+
+
 @contextlib.contextmanager
 def hanging_directory(path):
     """Moves a directory behind bindfs. Yields hang(), after which no access to it returns."""

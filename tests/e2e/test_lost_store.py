@@ -3,15 +3,14 @@
 import shutil
 
 import pytest
+from faults import restart_without_state
 from harness import STUBBORN, Device, Exec, outcomes, stays, until
 
 
 def test_agents_follow_a_head_with_an_empty_store_only_once_an_admin_allows_it(up):
     cluster = up(2)
     devices = cluster.start("job")
-    cluster.kill("head")
-    shutil.rmtree(cluster.home("head") / "state")
-    cluster.restart("head")
+    restart_without_state(cluster, "head")
     cluster("set", "create", "again", "--nodes", "node[1-2]")
     assert "another store" in cluster.node("node1")["problem"]
     stays(lambda: not cluster.node("node1")["connected"], 2.5)
@@ -93,9 +92,7 @@ def test_such_a_node_does_not_hold_up_a_new_job_that_it_never_joined(up):
 
 def test_a_node_that_was_refused_is_forgotten_on_an_admins_word(up):
     cluster = up(1)
-    cluster.kill("head")
-    shutil.rmtree(cluster.home("head") / "state")
-    cluster.restart("head")
+    restart_without_state(cluster, "head")
     cluster("set", "create", "again", "--nodes", "node1")
     until(lambda: "another store" in cluster.node("node1")["problem"])
     cluster.local("preempt", "node1")
@@ -109,13 +106,9 @@ def test_another_job_of_the_same_id_does_not_end_an_agents_doubt(up):
     device = Device(cluster.work / "device")
     run = Exec("--job=job", "--", STUBBORN, "deaf", device.path, env=cluster.socket("node2"))
     until(lambda: device.lines("ready"))
-    cluster.kill("node2")
-    shutil.rmtree(cluster.home("node2") / "state")
-    cluster.restart("node2")
+    restart_without_state(cluster, "node2")
     until(lambda: outcomes(cluster.job("job")) == {"node2": "STUCK"})
-    cluster.kill("head")
-    shutil.rmtree(cluster.home("head") / "state")
-    cluster.restart("head")
+    restart_without_state(cluster, "head")
     cluster("set", "create", "again", "--nodes", "node[1-2]")
     cluster("node", "take-over", "node[1-2]")
     until(lambda: all(node["connected"] for node in cluster.json("nodes")["nodes"]))
@@ -131,10 +124,7 @@ def test_another_job_of_the_same_id_does_not_end_an_agents_doubt(up):
 def test_with_both_stores_lost_nobody_says_that_a_part_never_started(up, head_restarts):
     cluster = up(2)
     devices = cluster.start("job")
-    cluster.kill("head", "node2")
-    for daemon in ("head", "node2"):
-        shutil.rmtree(cluster.home(daemon) / "state")
-    cluster.restart("node2", "head")
+    restart_without_state(cluster, "node2", "head")
     cluster("set", "create", "again", "--nodes", "node[1-2]")
     if head_restarts:
         until(lambda: cluster.node("node2")["connected"])

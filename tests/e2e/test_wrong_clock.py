@@ -2,12 +2,12 @@
 
 import contextlib
 import os
-import shutil
 import struct
 import time
 from unittest import mock
 
 import pytest
+from faults import restart_without_state
 from harness import BUILD, allstop, outcomes, pause, stays, until
 from test_fencing import give_each_node_a_set
 from test_joining import SHORT_LIVES, as_client, expiry
@@ -193,10 +193,7 @@ def test_a_job_from_a_lost_head_whose_clock_was_ahead_is_not_taken_for_never_sta
     until(lambda: all(node["connected"] for node in cluster.json("nodes")["nodes"]))
     clock.shift(0.5)
     devices = cluster.start("job")
-    cluster.kill("head", "node2")
-    for daemon in ("head", "node2"):
-        shutil.rmtree(cluster.home(daemon) / "state")
-    cluster.restart("node2", "head")
+    restart_without_state(cluster, "node2", "head")
     cluster("set", "create", "again", "--nodes", "node[1-2]")
     until(lambda: cluster.node("node2")["connected"])
     cluster("node", "take-over", "node1")
