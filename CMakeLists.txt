@@ -3,7 +3,6 @@ project(allstop VERSION 0.1.0 LANGUAGES C CXX)
 
 option(BUILD_TESTING "Build the tests" ON)
 option(ALLSTOP_WERROR "Treat compiler warnings as errors" OFF)
-option(ALLSTOP_PRECOMPILE "Precompile the headers of protobuf and Abseil" OFF)
 set(ALLSTOP_SANITIZE "" CACHE STRING "asan, for ASan with UBSan, or tsan")
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -22,27 +21,22 @@ include(cmake/dependencies.cmake)
 if(ALLSTOP_SANITIZE)
   include(cmake/sanitize.cmake)
 endif()
-add_subdirectory(proto)
-add_subdirectory(common/etcd/api)
-add_subdirectory(common/rpc/standard)
-
-# Generated code is not held to these.
+include(cmake/folders.cmake)
 add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers
                     $<$<BOOL:${ALLSTOP_WERROR}>:-Werror>)
 include_directories("${PROJECT_SOURCE_DIR}")
 
-add_subdirectory(common)
-add_subdirectory(head)
-add_subdirectory(agent)
-add_subdirectory(cli)
+add_subdirectory(proto)
+file(GLOB_RECURSE lists CONFIGURE_DEPENDS RELATIVE "${PROJECT_SOURCE_DIR}"
+     agent/CMakeLists.txt cli/CMakeLists.txt common/CMakeLists.txt head/CMakeLists.txt)
+foreach(list IN LISTS lists)
+  get_filename_component(folder "${list}" DIRECTORY)
+  add_subdirectory("${folder}")
+endforeach()
 
 if(BUILD_TESTING)
   enable_testing()
   add_subdirectory(tests)
-endif()
-
-if(ALLSTOP_PRECOMPILE)
-  include(cmake/precompile.cmake)
 endif()
 
 add_subdirectory(deploy)

@@ -2,7 +2,7 @@
 
 #include "cli/output/terminal.h"
 #include "cli/syntax/command_line.h"
-#include "common/jobs/outcome.h"
+#include "common/model/outcome.h"
 
 namespace allstop::cli {
 namespace {

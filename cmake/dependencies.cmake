@@ -62,3 +62,6 @@ add_library(deps::spdlog INTERFACE IMPORTED)
 target_include_directories(deps::spdlog INTERFACE
   $<TARGET_PROPERTY:spdlog::spdlog_header_only,INTERFACE_INCLUDE_DIRECTORIES>)
 target_compile_definitions(deps::spdlog INTERFACE SPDLOG_FMT_EXTERNAL FMT_HEADER_ONLY)
+
+add_library(deps::toml INTERFACE IMPORTED)
+target_include_directories(deps::toml INTERFACE "${TOMLPLUSPLUS_INCLUDE_DIR}")

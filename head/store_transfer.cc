@@ -6,12 +6,12 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/time/clock.h"
+#include "common/base/printable.h"
 #include "common/os/files.h"
 #include "common/os/system.h"
-#include "common/store/etcd_store.h"
 #include "common/store/store_file.h"
-#include "common/text/printable.h"
 #include "head/core/records.h"
+#include "head/etcd/etcd_store.h"
 
 namespace allstop::head {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "head/config.h"
+#include "head/config/config.h"
 
 namespace allstop::head {
 

@@ -17,7 +17,8 @@ file(GLOB programs CONFIGURE_DEPENDS programs/*.cc)
 foreach(source IN LISTS programs)
   get_filename_component(name "${source}" NAME_WE)
   add_executable(${name} "${source}")
-  target_link_libraries(${name} PRIVATE allstop_common)
+  target_link_libraries(${name} PRIVATE common_power)
+  allstop_use_precompiled_headers(${name})
 endforeach()
 
 # A stand-in for NVIDIA's libraries, if `./dev test` has fetched their header.

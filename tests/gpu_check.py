@@ -1,5 +1,5 @@
 #!/usr/bin/python3
-"""Cancels a real CUDA process under Allstop, and sees its memory return. See docs/gpus.md.
+"""Cancels a real CUDA process under Allstop, and sees its memory return. See docs/guides/gpus.md.
 
 Needs NVIDIA's driver and an idle GPU, but neither root nor the CUDA toolkit. It signals only the
 `allstop exec` that it starts. Exits with 0 if the check passed, 1 if it failed, and 77 if it could

@@ -24,6 +24,7 @@ LARGEST_UNIT = 20
 # finds would depend on the unit. With a start at every function, each needs a smaller budget.
 ANALYZER = ["-analyzer-inlining-mode=all", "-analyzer-config", "max-nodes=20000"]
 
+PRECOMPILED = re.compile(r"-include \S+/cmake_pch\.hxx")
 ERROR = re.compile(r"^(.+?):(\d+):\d+: error: ", re.MULTILINE)
 UNNAMED_NAMESPACE = re.compile(r"^namespace \{$(.*?)^\}  // namespace$", re.MULTILINE | re.DOTALL)
 DEFINITION = re.compile(
@@ -80,7 +81,9 @@ def load(paths: list[str]) -> list[Source]:
         words = shlex.split(entries[path]["command"])
         output = words.index("-o")
         object_file = Path(entries[path]["directory"], words[output + 1])
-        sources.append(Source(path, path.read_text() + "\n", words[1:output], object_file))
+        # Without the precompiled header, so that an include which a source lacks is an error.
+        flags = shlex.split(PRECOMPILED.sub("", shlex.join(words[1:output])))
+        sources.append(Source(path, path.read_text() + "\n", flags, object_file))
     return sources
 
 

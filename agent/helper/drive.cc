@@ -12,16 +12,16 @@ absl::Status Dispatch(const wire::HelperRequest& request, wire::HelperResponse& 
     for (const wire::ContainerClaim& claim : request.claims()) resources::Publish(claim);
     return absl::OkStatus();
   }
-  if (request.holding().inner_part().confined()) {
+  if (request.tracked().inner_part().confined()) {
     response.mutable_check()->set_permanent(true);
     return Refused("a job in another PID or user namespace named it, and has not found it gone");
   }
   // Only containers are claimed by their first look.
   if (request.rung() == wire::HelperRequest::FORGO &&
-      !request.holding().resource().has_containers()) {
+      !request.tracked().resource().has_containers()) {
     return absl::OkStatus();
   }
-  switch (request.holding().resource().kind_case()) {
+  switch (request.tracked().resource().kind_case()) {
     case v1::Resource::kContainers:
       return resources::DriveContainers(request, response);
     case v1::Resource::kSlurmSteps:
@@ -43,7 +43,7 @@ int Drive(const Argv& /*arguments*/) {
   wire::HelperRequest request;
   if (!request.ParseFromFileDescriptor(STDIN_FILENO)) return 2;
   wire::HelperResponse response;
-  response.set_memory(request.holding().memory());
+  response.set_memory(request.tracked().memory());
   response.mutable_check();  // A keeper tells an answer from no output by this.
   const OuterParts outer_parts(request);
   absl::Status status = Dispatch(request, response);

@@ -6,10 +6,10 @@
 #include "agent/resources/nvml.h"
 #include "agent/resources/open_files.h"
 #include "agent/resources/suspects.h"
+#include "common/base/printable.h"
 #include "common/os/cgroup.h"
 #include "common/os/descendants.h"
 #include "common/os/users.h"
-#include "common/text/printable.h"
 
 namespace allstop::helper {
 namespace {
@@ -25,7 +25,7 @@ std::string JobAbove(pid_t pid, const Parts& parts) {
     const std::optional<ProcessStat> stat = ReadProcessStat(pid);
     if (!stat) break;
     for (const auto& part : parts) {
-      if (part.anchor_pid() == pid && part.anchor_start_ticks() == stat->start_ticks) {
+      if (part.subreaper_pid() == pid && part.subreaper_start_ticks() == stat->start_ticks) {
         return part.job_id();
       }
     }

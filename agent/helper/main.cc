@@ -5,7 +5,7 @@
 #include <map>
 
 #include "agent/helper/modes.h"
-#include "agent/shims/shim.h"
+#include "agent/resources/shim.h"
 #include "common/base/version.h"
 #include "common/os/system.h"
 

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "allstop/internal/v1/holding.pb.h"
+#include "allstop/internal/v1/helper.pb.h"
 #include "common/base/protos.h"
 #include "common/base/status.h"
 

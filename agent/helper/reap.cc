@@ -8,7 +8,8 @@
 #include "absl/strings/str_split.h"
 #include "agent/helper/modes.h"
 #include "allstop/internal/v1/caller.pb.h"
-#include "common/jobs/outcome.h"
+#include "common/base/printable.h"
+#include "common/model/outcome.h"
 #include "common/os/event_loop.h"
 #include "common/os/files.h"
 #include "common/os/packet_socket.h"
@@ -16,7 +17,6 @@
 #include "common/os/system.h"
 #include "common/part/files.h"
 #include "common/part/reaper.h"
-#include "common/text/printable.h"
 
 namespace allstop::helper {
 namespace {
@@ -81,8 +81,10 @@ void LetGoOfAllBut(const std::vector<int>& kept) {
 
 class Reaper {
  public:
-  Reaper(const std::string& door_directory, Fd news, Leader leader)
-      : door_path_(DoorPath(door_directory)), news_(std::move(news)), leader_(std::move(leader)) {}
+  Reaper(const std::string& runtime_directory, Fd news, Leader leader)
+      : door_path_(JobSocketPath(runtime_directory)),
+        news_(std::move(news)),
+        leader_(std::move(leader)) {}
 
   void Run() {
     const Subscription children = loop_.OnSignals({SIGCHLD}, [](int) {});
@@ -124,7 +126,7 @@ class Reaper {
   }
 
   void ReadDoor() {
-    wire::DoorResponse response;
+    wire::JobSocketResponse response;
     while (door_.valid()) {
       const Received received = ReceivePacket(door_, response);
       if (received == Received::kNothing) return;
@@ -153,7 +155,7 @@ class Reaper {
 
   void Report() {
     if (!door_.valid()) Dial();
-    wire::DoorRequest request;
+    wire::JobSocketRequest request;
     *request.mutable_reaper() = report_;
     if (door_.valid() && (!reported_ || !Same(*reported_, report_)) && SendPacket(door_, request)) {
       reported_ = report_;

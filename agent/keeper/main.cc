@@ -2,7 +2,7 @@
 #include <cstdio>
 #include <cstdlib>
 
-#include "agent/keeper/keeper.h"
+#include "agent/keeper/driver/keeper.h"
 #include "common/base/version.h"
 #include "common/os/files.h"
 #include "common/os/log.h"
@@ -52,5 +52,5 @@ int main(int argc, char** argv) {
   [[maybe_unused]] const allstop::Subscription stalls = allstop::WatchForStalls(loop);
   loop.Run();
   allstop::FlushLog();
-  std::_Exit(0);  // The scribe may be stuck on its disk.
+  std::_Exit(0);  // The writer may be stuck on its disk.
 }

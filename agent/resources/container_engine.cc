@@ -8,9 +8,9 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
-#include "agent/shims/command_lines.h"
-#include "common/text/printable.h"
-#include "common/text/signals.h"
+#include "agent/resources/command_lines.h"
+#include "common/base/printable.h"
+#include "common/model/signals.h"
 
 namespace allstop::resources {
 namespace {

@@ -13,8 +13,8 @@
 #include "common/os/background.h"
 #include "common/os/packet_socket.h"
 #include "common/os/process.h"
-#include "common/part/door.h"
 #include "common/part/files.h"
+#include "common/part/job_socket.h"
 
 namespace allstop::resources {
 namespace {
@@ -29,10 +29,10 @@ const std::string& Place() {
 }
 
 // "PLACE-DOOR-PID-TICKS", with the door's directory in hexadecimal. A successor has the same door.
-std::string KeeperName(const std::string& door_directory, pid_t pid) {
+std::string KeeperName(const std::string& runtime_directory, pid_t pid) {
   if (pid <= 0) return "";
   // With hidepid, the start time of another account's process cannot be read.
-  return absl::StrCat(Place(), "-", absl::BytesToHexString(door_directory), "-", pid, "-",
+  return absl::StrCat(Place(), "-", absl::BytesToHexString(runtime_directory), "-", pid, "-",
                       IdOf(pid).value_or(ProcessId()).start_ticks);
 }
 
@@ -170,9 +170,9 @@ void NoteFound(const Container& container, google::protobuf::Map<std::string, st
 
 }  // namespace
 
-std::string KeeperAt(const std::string& door_directory) {
-  const Fd door = ConnectForPackets(DoorPath(door_directory)).value_or(Fd());
-  return KeeperName(door_directory, PeerOf(door).value_or(ucred{}).pid);
+std::string KeeperAt(const std::string& runtime_directory) {
+  const Fd door = ConnectForPackets(JobSocketPath(runtime_directory)).value_or(Fd());
+  return KeeperName(runtime_directory, PeerOf(door).value_or(ucred{}).pid);
 }
 
 std::string MemoryOfKeeper(const std::string& keeper, const Container* found) {
@@ -196,8 +196,9 @@ void Publish(wire::ContainerClaim claim) {
 void ContainerOwners::Claim(const std::vector<Container>& found) {
   memory_.add_keepers(OwnKeeper());
   // A job may hand one of its containers to an `allstop exec` that it runs.
-  Environment job = EnvironmentOf(request_.holding().surroundings());
-  for (const absl::string_view door : absl::StrSplit(job[kDoorsVariable], ':', absl::SkipEmpty())) {
+  Environment job = EnvironmentOf(request_.tracked().exec_context());
+  for (const absl::string_view door :
+       absl::StrSplit(job[kRuntimeDirectoriesVariable], ':', absl::SkipEmpty())) {
     memory_.add_keepers(KeeperAt(std::string(door)));
   }
   for (const Container& container : found) NoteFound(container, *memory_.mutable_found());
@@ -230,7 +231,7 @@ void ContainerOwners::Withdraw() const {
 
 // The driver's parent is the part's keeper.
 std::string ContainerOwners::OwnKeeper() const {
-  return KeeperName(request_.door_directory(), getppid());
+  return KeeperName(request_.runtime_directory(), getppid());
 }
 
 // Both lists of keepers start with the innermost. Two parts that only share an outer one are

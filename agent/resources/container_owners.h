@@ -14,13 +14,13 @@
 
 #include "agent/resources/container_engine.h"
 #include "allstop/internal/v1/engine_memory.pb.h"
-#include "allstop/internal/v1/holding.pb.h"
+#include "allstop/internal/v1/helper.pb.h"
 
 namespace allstop::resources {
 
 // A name for the keeper behind a door that no other process on any machine has. Empty if it cannot
 // be seen.
-std::string KeeperAt(const std::string& door_directory);
+std::string KeeperAt(const std::string& runtime_directory);
 
 // The first Holding.memory of what a shim attaches. `found` is a container that exists already.
 std::string MemoryOfKeeper(const std::string& keeper, const Container* found = nullptr);
@@ -34,7 +34,7 @@ class ContainerOwners {
   ContainerOwners(const wire::HelperRequest& request, const Cli& engine,
                   wire::ContainersMemory& memory)
       : request_(request),
-        which_(request.holding().resource().containers()),
+        which_(request.tracked().resource().containers()),
         engine_(engine),
         memory_(memory) {}
 

@@ -12,10 +12,10 @@
 #include "agent/resources/container_processes.h"
 #include "agent/resources/drive.h"
 #include "agent/resources/open_files.h"
+#include "agent/resources/shim.h"
 #include "agent/resources/stamps.h"
-#include "agent/shims/shim.h"
 #include "allstop/internal/v1/engine_memory.pb.h"
-#include "common/text/signals.h"
+#include "common/model/signals.h"
 
 namespace allstop::resources {
 namespace {
@@ -32,11 +32,11 @@ class ContainerDriver {
  public:
   ContainerDriver(const wire::HelperRequest& request, wire::HelperResponse& response)
       : request_(request),
-        which_(request.holding().resource().containers()),
+        which_(request.tracked().resource().containers()),
         engine_name_(which_.engine() == v1::Containers::PODMAN ? "podman" : "docker"),
-        engine_(request.holding().program().empty()
+        engine_(request.tracked().program().empty()
                     ? Argv{engine_name_}
-                    : Argv(request.holding().program().begin(), request.holding().program().end())),
+                    : Argv(request.tracked().program().begin(), request.tracked().program().end())),
         killing_(request.rung() == wire::HelperRequest::KILL),
         response_(response) {}
 
@@ -93,7 +93,7 @@ class ContainerDriver {
       setenv(name.c_str(), value.c_str(), 1);
       memory_.add_pins(name + "=" + value);
     }
-    *response_.mutable_resource() = request_.holding().resource();
+    *response_.mutable_resource() = request_.tracked().resource();
     response_.mutable_resource()->mutable_containers()->set_remote_host(address.remote_host);
 
     ASSIGN_OR_RETURN(std::vector<Container> containers, ListContainers(engine_, which_, {}));

@@ -4,7 +4,7 @@
 #include "agent/resources/open_files.h"
 #include "agent/resources/outer_containers.h"
 #include "agent/resources/suspects.h"
-#include "common/jobs/resources.h"
+#include "common/model/resources.h"
 
 namespace allstop::resources {
 namespace {
@@ -31,7 +31,7 @@ absl::StatusOr<FileHolders> FindHoldersOfBoth(const wire::FileId& claimed, const
 }  // namespace
 
 absl::Status DriveDeviceClaim(const wire::HelperRequest& request, wire::HelperResponse& response) {
-  const v1::Resource& resource = request.holding().resource();
+  const v1::Resource& resource = request.tracked().resource();
   const std::string& path = resource.device_claim().path();
   wire::DeviceWatch watch;
   if (!watch.ParseFromString(response.memory())) {

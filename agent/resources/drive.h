@@ -9,11 +9,11 @@
 
 #include <string>
 
-#include "allstop/internal/v1/holding.pb.h"
+#include "allstop/internal/v1/helper.pb.h"
+#include "common/base/printable.h"
 #include "common/base/protos.h"
 #include "common/base/status.h"
 #include "common/os/process.h"
-#include "common/text/printable.h"
 
 namespace allstop::resources {
 
@@ -25,7 +25,7 @@ absl::Status DriveHooks(const wire::HelperRequest& request, wire::HelperResponse
 
 // NOT_FOUND unless this process is in the mount namespace that the holding has to be checked in.
 inline absl::Status CheckMountNamespace(const wire::HelperRequest& request) {
-  const uint64_t inode = request.holding().surroundings().mount_namespace();
+  const uint64_t inode = request.tracked().exec_context().mount_namespace();
   if (inode == 0 || IsOwnMountNamespace(inode)) return absl::OkStatus();
   return absl::NotFoundError("the job's mount namespace has ended");
 }

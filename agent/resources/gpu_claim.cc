@@ -1,4 +1,4 @@
-// docs/gpus.md gives the rules by which a line of the driver's lists is held against a part.
+// docs/guides/gpus.md gives the rules by which a line of the driver's lists is held against a part.
 #include <algorithm>
 #include <tuple>
 
@@ -136,7 +136,7 @@ class GpuCheck {
 
   absl::Status ResolveClaim() {
     Repeated<Entry> claimed;
-    for (const std::string& id : request_.holding().resource().gpu_claim().ids()) {
+    for (const std::string& id : request_.tracked().resource().gpu_claim().ids()) {
       bool found = false;
       for (const Gpu& gpu : gpus_) {
         const bool whole = !gpu.is_mig() && (id == "all" || id == absl::StrCat(gpu.index));

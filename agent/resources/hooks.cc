@@ -11,7 +11,7 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "agent/resources/drive.h"
-#include "common/jobs/resources.h"
+#include "common/model/resources.h"
 #include "common/os/subprocess.h"
 
 namespace allstop::resources {
@@ -34,7 +34,7 @@ std::string IdentityOfDirectory() {
 class HookRunner {
  public:
   HookRunner(const wire::HelperRequest& request, wire::HelperResponse& response)
-      : request_(request), hooks_(request.holding().resource().hooks()), response_(response) {}
+      : request_(request), hooks_(request.tracked().resource().hooks()), response_(response) {}
 
   absl::Status Drive() {
     const absl::Status entered = EnterDirectory();
@@ -71,7 +71,7 @@ class HookRunner {
   // that is, since a deployment may point a link in the path elsewhere.
   absl::Status EnterDirectory() {
     RETURN_IF_ERROR(CheckMountNamespace(request_));
-    const std::string& directory = request_.holding().surroundings().directory();
+    const std::string& directory = request_.tracked().exec_context().directory();
     if (!directory.starts_with('/')) return absl::NotFoundError("the job's directory was removed");
     const std::string name = absl::StrCat("in-", absl::BytesToHexString(directory), "=");
     // The memory's first word is in-NAME=PLACE=IDENTITY.

@@ -13,8 +13,8 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "agent/resources/process_walk.h"
+#include "common/base/printable.h"
 #include "common/os/files.h"
-#include "common/text/printable.h"
 
 namespace allstop::resources {
 namespace {

@@ -8,9 +8,9 @@
 #include "absl/strings/str_split.h"
 #include "agent/resources/container_engine.h"
 #include "agent/resources/open_files.h"
-#include "agent/shims/shim.h"
+#include "agent/resources/shim.h"
+#include "common/base/printable.h"
 #include "common/os/packet_socket.h"
-#include "common/text/printable.h"
 
 namespace allstop::resources {
 namespace {

@@ -7,7 +7,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
-#include "common/text/printable.h"
+#include "common/base/printable.h"
 
 namespace allstop::resources {
 namespace {

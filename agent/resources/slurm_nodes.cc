@@ -5,7 +5,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
 #include "agent/resources/stamps.h"
-#include "common/text/printable.h"
+#include "common/base/printable.h"
 
 namespace allstop::resources {
 namespace {

@@ -10,10 +10,10 @@
 #include "absl/strings/str_join.h"
 #include "agent/resources/drive.h"
 #include "agent/resources/open_files.h"
+#include "agent/resources/shim.h"
 #include "agent/resources/slurm.h"
 #include "agent/resources/slurm_nodes.h"
 #include "agent/resources/stamps.h"
-#include "agent/shims/shim.h"
 #include "allstop/internal/v1/engine_memory.pb.h"
 
 namespace allstop::resources {
@@ -45,12 +45,12 @@ class StepDriver {
  public:
   StepDriver(const wire::HelperRequest& request, wire::HelperResponse& response)
       : request_(request),
-        which_(request.holding().resource().slurm_steps()),
+        which_(request.tracked().resource().slurm_steps()),
         step_(PlainSlurmId(which_.id())),
         allocation_(which_.has_id() ? step_.substr(0, step_.find('.'))
                                     : PlainSlurmId(GetEnv("SLURM_JOB_ID"))),
         allocated_nodes_(which_.has_id() ? "" : GetEnv("SLURM_JOB_NODELIST")),
-        slurm_({request.holding().program().begin(), request.holding().program().end()}),
+        slurm_({request.tracked().program().begin(), request.tracked().program().end()}),
         killing_(request.rung() == wire::HelperRequest::KILL),
         response_(response) {}
 

@@ -63,7 +63,7 @@ Suspects::Suspects(const wire::HelperRequest& request, uint64_t start_ticks)
     : own_(request.pids().begin(), request.pids().end()),
       job_id_(request.job_id()),
       start_ticks_(start_ticks),
-      uid_(request.holding().has_account() ? request.holding().account().uid() : getuid()) {}
+      uid_(request.tracked().has_account() ? request.tracked().account().uid() : getuid()) {}
 
 bool Suspects::Include(pid_t pid) const {
   if (own_.contains(pid)) return true;

@@ -4,8 +4,8 @@
 
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "common/model/names.h"
 #include "common/os/files.h"
-#include "common/text/names.h"
 
 namespace allstop::cli {
 namespace {

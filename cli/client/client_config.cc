@@ -3,12 +3,12 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
+#include "common/base/printable.h"
 #include "common/config/config.h"
+#include "common/model/host_range.h"
+#include "common/model/names.h"
 #include "common/os/files.h"
 #include "common/os/system.h"
-#include "common/text/host_range.h"
-#include "common/text/names.h"
-#include "common/text/printable.h"
 
 namespace allstop::cli {
 namespace {

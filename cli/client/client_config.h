@@ -11,7 +11,7 @@
 
 namespace allstop::cli {
 
-// The CLI's config file. docs/configuration.md describes the keys.
+// The CLI's config file. docs/reference/configuration.md describes the keys.
 struct ClientConfig {
   // An empty `path` means $ALLSTOP_CONFIG, then the user's file, then the machine's.
   static absl::StatusOr<ClientConfig> Load(const std::string& path);

@@ -4,8 +4,8 @@
 
 #include "absl/strings/str_join.h"
 #include "cli/output/terminal.h"
-#include "common/jobs/outcome.h"
-#include "common/jobs/requests.h"
+#include "common/model/outcome.h"
+#include "common/model/requests.h"
 #include "common/os/system.h"
 
 namespace allstop::cli {

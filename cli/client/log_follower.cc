@@ -1,7 +1,7 @@
 #include "cli/client/log_follower.h"
 
 #include "cli/output/terminal.h"
-#include "common/text/host_range.h"
+#include "common/model/host_range.h"
 
 namespace allstop::cli {
 namespace {

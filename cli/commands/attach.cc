@@ -4,10 +4,10 @@
 #include "cli/client/session.h"
 #include "cli/output/receipt.h"
 #include "cli/output/terminal.h"
-#include "common/jobs/resources.h"
+#include "common/model/names.h"
+#include "common/model/resources.h"
 #include "common/os/files.h"
-#include "common/part/door.h"
-#include "common/text/names.h"
+#include "common/part/job_socket.h"
 
 namespace allstop::cli {
 namespace {
@@ -52,9 +52,9 @@ Result AttachToOwnPart(const v1::AttachResourcesRequest& request, bool json) {
                      "\"$ALLSTOP_JOB_ID\" ", ShowResource(resource),
                      "`, which needs a client config");
     }
-    wire::Holding& holding = *attachment.add_holdings();
+    wire::TrackedResource& holding = *attachment.add_tracked();
     *holding.mutable_resource() = resource;
-    *holding.mutable_surroundings() = MakeSurroundings(OwnEnvironment(), AbsolutePath("."));
+    *holding.mutable_exec_context() = MakeExecContext(OwnEnvironment(), AbsolutePath("."));
   }
   RETURN_IF_ERROR(Attach(doors[0], attachment));
   if (!std::ranges::all_of(request.resources(), IsClaim)) {

@@ -6,11 +6,11 @@
 #include "allstop/internal/v1/backup.pb.h"
 #include "cli/client/session.h"
 #include "cli/output/terminal.h"
+#include "common/base/printable.h"
 #include "common/os/files.h"
 #include "common/os/subprocess.h"
 #include "common/os/system.h"
 #include "common/store/store_file.h"
-#include "common/text/printable.h"
 
 namespace allstop::cli {
 namespace {

@@ -5,10 +5,10 @@
 #include "cli/commands/commands.h"
 #include "cli/output/receipt.h"
 #include "cli/output/terminal.h"
-#include "common/jobs/outcome.h"
-#include "common/jobs/requests.h"
+#include "common/base/printable.h"
+#include "common/model/outcome.h"
+#include "common/model/requests.h"
 #include "common/os/system.h"
-#include "common/text/printable.h"
 
 namespace allstop::cli {
 namespace {

@@ -2,8 +2,8 @@
 
 #include "absl/strings/str_split.h"
 #include "common/config/config.h"
-#include "common/etcd/settings.h"
 #include "common/os/files.h"
+#include "common/store/etcd_settings.h"
 
 namespace allstop::cli {
 

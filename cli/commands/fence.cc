@@ -6,12 +6,12 @@
 #include "cli/output/node_table.h"
 #include "cli/output/terminal.h"
 #include "common/base/find.h"
-#include "common/jobs/policy.h"
+#include "common/base/printable.h"
+#include "common/model/host_range.h"
+#include "common/model/names.h"
+#include "common/model/policy.h"
 #include "common/os/background.h"
 #include "common/os/system.h"
-#include "common/text/host_range.h"
-#include "common/text/names.h"
-#include "common/text/printable.h"
 
 namespace allstop::cli {
 namespace {

@@ -5,13 +5,13 @@
 #include "cli/commands/credentials.h"
 #include "cli/commands/setup.h"
 #include "cli/output/terminal.h"
+#include "common/base/duration.h"
 #include "common/config/config.h"
-#include "common/etcd/settings.h"
-#include "common/jobs/policy.h"
+#include "common/model/join_token.h"
+#include "common/model/policy.h"
 #include "common/os/files.h"
 #include "common/os/system.h"
-#include "common/text/duration.h"
-#include "common/text/join_token.h"
+#include "common/store/etcd_settings.h"
 #include "common/tls/principal.h"
 
 namespace allstop::cli {

@@ -5,16 +5,16 @@
 #include "absl/strings/substitute.h"
 #include "absl/time/clock.h"
 #include "cli/client/client_config.h"
+#include "cli/client/pinned_ca.h"
 #include "cli/commands/credentials.h"
 #include "cli/commands/setup.h"
 #include "cli/output/terminal.h"
 #include "common/config/config.h"
+#include "common/model/join_token.h"
 #include "common/os/files.h"
 #include "common/os/input_file.h"
 #include "common/os/system.h"
 #include "common/rpc/client.h"
-#include "common/text/join_token.h"
-#include "common/tls/pinned_ca.h"
 #include "common/tls/principal.h"
 
 namespace allstop::cli {

@@ -3,8 +3,8 @@
 #include "cli/commands/commands.h"
 #include "cli/output/node_table.h"
 #include "cli/output/terminal.h"
-#include "common/text/finding.h"
-#include "common/text/printable.h"
+#include "common/base/printable.h"
+#include "common/model/finding.h"
 
 namespace allstop::cli {
 namespace {

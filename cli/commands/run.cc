@@ -4,11 +4,11 @@
 #include "cli/commands/commands.h"
 #include "cli/output/receipt.h"
 #include "cli/output/terminal.h"
-#include "common/jobs/command.h"
-#include "common/jobs/outcome.h"
+#include "common/base/duration.h"
+#include "common/model/command.h"
+#include "common/model/host_range.h"
+#include "common/model/outcome.h"
 #include "common/os/system.h"
-#include "common/text/duration.h"
-#include "common/text/host_range.h"
 
 namespace allstop::cli {
 namespace {

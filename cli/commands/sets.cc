@@ -1,9 +1,9 @@
 #include "cli/client/session.h"
 #include "cli/commands/commands.h"
 #include "cli/output/terminal.h"
-#include "common/text/duration.h"
-#include "common/text/host_range.h"
-#include "common/text/names.h"
+#include "common/base/duration.h"
+#include "common/model/host_range.h"
+#include "common/model/names.h"
 
 namespace allstop::cli {
 namespace {

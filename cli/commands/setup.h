@@ -7,7 +7,7 @@
 #include "allstop/v1/access_service.pb.h"
 #include "cli/commands/commands.h"
 #include "cli/commands/etcd_options.h"
-#include "common/text/names.h"
+#include "common/model/names.h"
 
 namespace allstop::cli {
 

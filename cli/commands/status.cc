@@ -2,11 +2,11 @@
 #include "absl/strings/str_join.h"
 #include "cli/client/job_client.h"
 #include "cli/commands/commands.h"
+#include "cli/output/event_line.h"
 #include "cli/output/receipt.h"
 #include "cli/output/terminal.h"
-#include "common/jobs/command.h"
-#include "common/text/event_line.h"
-#include "common/text/host_range.h"
+#include "common/model/command.h"
+#include "common/model/host_range.h"
 
 namespace allstop::cli {
 namespace {

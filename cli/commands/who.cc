@@ -1,7 +1,7 @@
 #include "cli/client/agent_finder.h"
 #include "cli/commands/commands.h"
 #include "cli/output/terminal.h"
-#include "common/jobs/holders.h"
+#include "common/model/holders.h"
 #include "common/os/system.h"
 
 namespace allstop::cli {

@@ -1,15 +1,15 @@
 #include "cli/exec/exec.h"
 
-#include "cli/exec/attendant.h"
+#include "cli/exec/command_proxy.h"
 #include "cli/output/receipt.h"
 #include "cli/output/terminal.h"
-#include "common/jobs/outcome.h"
-#include "common/jobs/policy.h"
-#include "common/jobs/requests.h"
-#include "common/jobs/resources.h"
+#include "common/model/names.h"
+#include "common/model/outcome.h"
+#include "common/model/policy.h"
+#include "common/model/requests.h"
+#include "common/model/resources.h"
 #include "common/os/files.h"
 #include "common/os/system.h"
-#include "common/text/names.h"
 
 namespace allstop::cli {
 namespace {
@@ -69,8 +69,9 @@ Result Exec(ExecOptions options, bool json) {
   RETURN_IF_ERROR(Check(options));
   if (options.job_id.empty()) options.job_id = "exec-" + RandomHex(5);
   const std::unique_ptr<Host> host = options.standalone ? MakeStandaloneHost() : MakeAgentHost();
-  ASSIGN_OR_RETURN(const std::string door_directory, host->Start(options));
-  ASSIGN_OR_RETURN(const wire::PartProgress end, Attendant(options, *host, door_directory).Run());
+  ASSIGN_OR_RETURN(const std::string runtime_directory, host->Start(options));
+  ASSIGN_OR_RETURN(const wire::PartProgress end,
+                   CommandProxy(options, *host, runtime_directory).Run());
   Report(options, end, json);
   if (end.outcome() != v1::Part::VERIFIED) return kOwnFailure;
   const v1::Receipt& receipt = end.receipt();

@@ -9,15 +9,15 @@
 #include "absl/strings/match.h"
 #include "allstop/internal/v1/keeper.pb.h"
 #include "cli/output/terminal.h"
-#include "common/jobs/policy.h"
+#include "common/base/printable.h"
+#include "common/model/policy.h"
 #include "common/os/cgroup.h"
 #include "common/os/files.h"
 #include "common/os/packet_socket.h"
 #include "common/os/process.h"
 #include "common/os/system.h"
 #include "common/part/files.h"
-#include "common/part/peers.h"
-#include "common/text/printable.h"
+#include "common/part/socket_peer.h"
 
 namespace allstop::cli {
 namespace {
@@ -51,7 +51,7 @@ class AgentHost : public Host {
         return absl::UnavailableError("the agent did not answer, so nothing was started");
       }
       if (!response.error().empty()) return Refused(response.error());
-      if (response.delay().empty()) return response.door_directory();
+      if (response.delay().empty()) return response.runtime_directory();
       Note(response.delay());
     }
   }
@@ -96,8 +96,8 @@ class StandaloneHost : public Host {
         return Refused("this process's cgroup is not writable; try --containment subreaper");
       }
     }
-    ASSIGN_OR_RETURN(*setup_.mutable_door_directory(), MakeDirectory(tag));
-    setup_.set_directory(setup_.door_directory() + "/state");
+    ASSIGN_OR_RETURN(*setup_.mutable_runtime_directory(), MakeDirectory(tag));
+    setup_.set_directory(setup_.runtime_directory() + "/state");
     RETURN_IF_ERROR(MakeDirectories(setup_.directory()));
     setup_.set_job_id(options.job_id);
     setup_.set_standalone(true);
@@ -124,7 +124,7 @@ class StandaloneHost : public Host {
       return absl::UnavailableError("allstop-keeper did not start");
     }
     if (!status.receipt().error().empty()) return Refused(status.receipt().error());
-    return setup_.door_directory();
+    return setup_.runtime_directory();
   }
 
   std::optional<wire::PartProgress> OnKeeperLost(const wire::PartProgress& last) override {

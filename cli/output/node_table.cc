@@ -4,9 +4,9 @@
 
 #include "absl/strings/str_join.h"
 #include "cli/output/terminal.h"
-#include "common/text/host_range.h"
-#include "common/text/names.h"
-#include "common/text/printable.h"
+#include "common/base/printable.h"
+#include "common/model/host_range.h"
+#include "common/model/names.h"
 
 namespace allstop::cli {
 namespace {

@@ -8,11 +8,11 @@
 
 #include "absl/strings/str_join.h"
 #include "cli/output/terminal.h"
-#include "common/jobs/outcome.h"
-#include "common/jobs/resources.h"
-#include "common/text/duration.h"
-#include "common/text/names.h"
-#include "common/text/printable.h"
+#include "common/base/duration.h"
+#include "common/base/printable.h"
+#include "common/model/names.h"
+#include "common/model/outcome.h"
+#include "common/model/resources.h"
 
 namespace allstop::cli {
 namespace {

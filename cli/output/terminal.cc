@@ -9,10 +9,10 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
+#include "common/base/printable.h"
+#include "common/model/host_range.h"
 #include "common/os/files.h"
 #include "common/os/system.h"
-#include "common/text/host_range.h"
-#include "common/text/printable.h"
 #include "google/protobuf/util/json_util.h"
 
 namespace allstop::cli {

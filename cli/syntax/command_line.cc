@@ -4,7 +4,7 @@
 
 #include "absl/strings/match.h"
 #include "cli/syntax/invocation.h"
-#include "common/text/printable.h"
+#include "common/base/printable.h"
 
 namespace allstop::cli {
 namespace {

@@ -5,10 +5,10 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "cli/syntax/outline.h"
+#include "common/base/duration.h"
+#include "common/base/printable.h"
 #include "common/base/version.h"
-#include "common/text/duration.h"
-#include "common/text/names.h"
-#include "common/text/printable.h"
+#include "common/model/names.h"
 #include "google/protobuf/descriptor.h"
 
 namespace allstop::cli {

@@ -2,8 +2,8 @@
 
 #include "cli/client/session.h"
 #include "cli/commands/setup.h"
-#include "common/text/names.h"
-#include "common/text/printable.h"
+#include "common/base/printable.h"
+#include "common/model/names.h"
 
 namespace allstop::cli {
 

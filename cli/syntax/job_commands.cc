@@ -2,10 +2,10 @@
 #include "cli/exec/exec.h"
 #include "cli/syntax/invocation.h"
 #include "cli/syntax/shared_flags.h"
-#include "common/jobs/resources.h"
+#include "common/model/host_range.h"
+#include "common/model/resources.h"
+#include "common/model/signals.h"
 #include "common/os/files.h"
-#include "common/text/host_range.h"
-#include "common/text/signals.h"
 
 namespace allstop::cli {
 namespace {

@@ -3,12 +3,12 @@
 #include <unistd.h>
 
 #include "absl/strings/numbers.h"
+#include "cli/syntax/hostfile.h"
+#include "common/base/printable.h"
+#include "common/model/host_range.h"
+#include "common/model/names.h"
 #include "common/os/files.h"
 #include "common/os/input_file.h"
-#include "common/text/host_range.h"
-#include "common/text/hostfile.h"
-#include "common/text/names.h"
-#include "common/text/printable.h"
 
 namespace allstop::cli {
 

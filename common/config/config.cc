@@ -9,11 +9,11 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
+#include "common/base/duration.h"
+#include "common/base/printable.h"
+#include "common/model/names.h"
 #include "common/os/files.h"
 #include "common/os/input_file.h"
-#include "common/text/duration.h"
-#include "common/text/names.h"
-#include "common/text/printable.h"
 
 #define TOML_EXCEPTIONS 0
 

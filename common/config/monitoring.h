@@ -8,7 +8,7 @@ namespace allstop {
 
 class Config;
 
-// The keys that docs/monitoring.md describes, which head and agent share.
+// The keys that docs/guides/monitoring.md describes, which head and agent share.
 struct MonitoringConfig {
   static MonitoringConfig Read(const Config& file);
 

@@ -12,8 +12,8 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "absl/time/clock.h"
+#include "common/model/names.h"
 #include "common/os/system.h"
-#include "common/text/names.h"
 
 namespace allstop::metrics {
 namespace {

@@ -6,7 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
-#include "common/text/printable.h"
+#include "common/base/printable.h"
 
 namespace allstop::metrics {
 namespace {

@@ -1,5 +1,5 @@
 // Files that a user names. A mistyped path may lead to a device or a data set, so each read has a
-// limit. docs/configuration.md states them.
+// limit. docs/reference/configuration.md states them.
 #pragma once
 
 #include <string>

@@ -6,10 +6,10 @@
 
 #include <condition_variable>
 #include "absl/strings/str_replace.h"
+#include "common/base/printable.h"
 #include "common/os/background.h"
 #include "common/os/files.h"
 #include "common/os/log_fields.h"
-#include "common/text/printable.h"
 #include "spdlog/logger.h"
 #include "spdlog/sinks/base_sink.h"
 

@@ -6,8 +6,8 @@
 #include <array>
 #include <cerrno>
 
+#include "common/base/utf8.h"
 #include "common/os/files.h"
-#include "common/text/utf8.h"
 
 namespace allstop {
 namespace {

@@ -19,12 +19,12 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
+#include "common/base/duration.h"
+#include "common/base/printable.h"
 #include "common/os/files.h"
 #include "common/os/marks.h"
 #include "common/os/process.h"
 #include "common/os/system.h"
-#include "common/text/duration.h"
-#include "common/text/printable.h"
 
 namespace allstop {
 namespace {

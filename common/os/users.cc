@@ -8,8 +8,8 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "common/base/printable.h"
 #include "common/os/files.h"
-#include "common/text/printable.h"
 
 namespace allstop {
 namespace {

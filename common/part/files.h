@@ -26,7 +26,7 @@ inline std::string KeeperStatusPath(const std::string& directory) { return direc
 inline std::string HoldingsPath(const std::string& directory) { return directory + "/holdings"; }
 
 // In its door directory.
-inline std::string DoorPath(const std::string& directory) { return directory + "/door.sock"; }
+inline std::string JobSocketPath(const std::string& directory) { return directory + "/door.sock"; }
 inline std::string ShimDirectory(const std::string& directory) { return directory + "/shims"; }
 
 // Starts the name of the group that a part of `exec` or `adopt` gets below its caller's. The groups
@@ -38,8 +38,8 @@ inline std::string HooksCgroupOf(const std::string& part_cgroup) { return part_c
 
 // Marks what a part makes in other systems. No two parts have the same, and it has only the
 // characters of a job id.
-inline std::string TagOf(const std::string& door_directory) {
-  return door_directory.substr(door_directory.rfind('/') + 1);
+inline std::string TagOf(const std::string& runtime_directory) {
+  return runtime_directory.substr(runtime_directory.rfind('/') + 1);
 }
 
 // Starts the tag of a standalone part.
@@ -48,8 +48,8 @@ inline constexpr char kStandaloneTagPrefix[] = "allstop-";
 // A door in /tmp has a second set of shims in here, which outlasts `rm -rf /tmp/* /var/tmp/*`.
 inline constexpr char kSparePrefix[] = "/var/tmp/.";
 
-inline std::string SpareOf(const std::string& door_directory) {
-  return kSparePrefix + TagOf(door_directory);
+inline std::string SpareOf(const std::string& runtime_directory) {
+  return kSparePrefix + TagOf(runtime_directory);
 }
 
 }  // namespace allstop

@@ -1,4 +1,5 @@
-// How `allstop exec` starts its reaper: `allstop-helper reap DOOR_DIRECTORY NEWS_FD ARGV_FD PLACE`.
+// How `allstop exec` starts its reaper: `allstop-helper reap RUNTIME_DIRECTORY NEWS_FD ARGV_FD
+// PLACE`.
 //
 // The reaper inherits all that the command is to have. NEWS_FD is a packet socket to `allstop
 // exec`, which gets ReaperNews and says nothing. ARGV_FD holds the command, with a NUL after each

@@ -6,7 +6,7 @@
 #include <set>
 
 #include "absl/strings/match.h"
-#include "common/text/printable.h"
+#include "common/base/printable.h"
 
 namespace allstop::power {
 

@@ -6,11 +6,11 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
+#include "common/base/printable.h"
 #include "common/config/config.h"
 #include "common/power/addresses.h"
 #include "common/power/cloud.h"
 #include "common/power/for_each.h"
-#include "common/text/printable.h"
 
 namespace allstop::power {
 namespace {

@@ -10,11 +10,11 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "common/base/printable.h"
 #include "common/config/config.h"
+#include "common/model/names.h"
 #include "common/power/addresses.h"
 #include "common/power/cloud.h"
-#include "common/text/names.h"
-#include "common/text/printable.h"
 
 namespace allstop::power {
 namespace {

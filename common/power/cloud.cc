@@ -2,10 +2,10 @@
 
 #include <set>
 
+#include "common/base/printable.h"
 #include "common/config/config.h"
 #include "common/power/addresses.h"
 #include "common/power/for_each.h"
-#include "common/text/printable.h"
 
 namespace allstop::power {
 namespace {

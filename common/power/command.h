@@ -6,7 +6,7 @@
 
 namespace allstop::power {
 
-// Runs the admin's own `off` and `status` programs. docs/providers.md has their contract.
+// Runs the admin's own `off` and `status` programs. docs/reference/providers.md has their contract.
 std::shared_ptr<const Provider> ReadCommandProvider(const Config& table);
 
 }  // namespace allstop::power

@@ -7,11 +7,11 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
+#include "common/base/printable.h"
 #include "common/config/config.h"
+#include "common/model/names.h"
 #include "common/os/subprocess.h"
 #include "common/power/for_each.h"
-#include "common/text/names.h"
-#include "common/text/printable.h"
 
 namespace allstop::power {
 namespace {

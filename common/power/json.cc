@@ -1,7 +1,7 @@
 #include "common/power/json.h"
 
 #include "absl/strings/str_split.h"
-#include "common/text/printable.h"
+#include "common/base/printable.h"
 
 namespace allstop::power {
 

@@ -3,13 +3,13 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/time/clock.h"
+#include "common/base/printable.h"
 #include "common/config/config.h"
+#include "common/model/names.h"
 #include "common/os/files.h"
 #include "common/os/system.h"
 #include "common/power/addresses.h"
 #include "common/power/for_each.h"
-#include "common/text/names.h"
-#include "common/text/printable.h"
 
 namespace allstop::power {
 namespace {

@@ -6,8 +6,8 @@
 #include "absl/strings/match.h"
 #include "allstop/internal/v1/keeper.pb.h"
 #include "common/base/protos.h"
-#include "common/jobs/outcome.h"
-#include "common/jobs/resources.h"
+#include "common/model/outcome.h"
+#include "common/model/resources.h"
 #include "common/os/descendants.h"
 #include "common/os/files.h"
 #include "common/os/packet_socket.h"
@@ -117,8 +117,8 @@ absl::StatusOr<std::vector<LocalParts::Part>> LocalParts::Unfinished() const {
       }
       part.cgroups = {Cgroup(cgroup), Cgroup(HooksCgroupOf(cgroup))};
     }
-    if (status.has_anchor()) {
-      part.roots.push_back(FromProto(status.anchor()));
+    if (status.has_subreaper()) {
+      part.roots.push_back(FromProto(status.subreaper()));
       part.rests_on_reaper = status.has_reaper() && cgroup.empty();
     }
     if (status.leader_pid() != 0) {

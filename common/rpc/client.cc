@@ -4,9 +4,9 @@
 #include <deque>
 
 #include "absl/strings/match.h"
+#include "common/base/printable.h"
 #include "common/os/system.h"
 #include "common/rpc/codec.h"
-#include "common/text/printable.h"
 #include "grpcpp/channel.h"
 #include "grpcpp/create_channel.h"
 #include "grpcpp/generic/generic_stub.h"

@@ -4,9 +4,9 @@
 #include <zlib.h>
 
 #include <sys/mman.h>
+#include "common/base/printable.h"
 #include "common/os/files.h"
 #include "common/store/isolated_store.h"
-#include "common/text/printable.h"
 
 namespace allstop {
 namespace {

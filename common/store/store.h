@@ -1,21 +1,11 @@
-// The seam to durable storage: ordered keys, with protobuf messages as values.
+// The seam to durable storage.
 #pragma once
 
-#include <map>
-#include <optional>
-#include <string>
-
 #include "common/base/status.h"
+#include "common/model/journal.h"
+#include "common/model/records.h"
 
 namespace allstop {
-
-// Raised, with a migration, when an older release could not read what a newer one stores.
-inline constexpr int kStoreFormat = 1;
-
-using Records = std::map<std::string, std::string>;
-
-// A key without a value is deleted.
-using Changes = std::map<std::string, std::optional<std::string>>;
 
 // Methods block, and are called from one thread at a time.
 class Store {
@@ -28,5 +18,8 @@ class Store {
   // stored, but never on top of a later write.
   virtual absl::Status Write(const Changes& changes) = 0;
 };
+
+// Stores what the journal holds, before there is an event loop to keep free.
+absl::Status WriteNow(Store& store, Journal& journal);
 
 }  // namespace allstop

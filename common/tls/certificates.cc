@@ -9,8 +9,8 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
+#include "common/base/printable.h"
 #include "common/os/system.h"
-#include "common/text/printable.h"
 #include "common/tls/openssl.h"
 
 namespace allstop {

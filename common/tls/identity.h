@@ -17,7 +17,7 @@ enum class Role { kAdmin, kUser, kViewer, kNode, kHead, kStranger };
 const char* RoleName(Role role);
 std::optional<Role> ParseRole(absl::string_view name);
 
-// What a certificate says. docs/formats.md has its fields.
+// What a certificate says. docs/internals/formats.md has its fields.
 struct Identity {
   Role role;
   std::string name;

@@ -1,14 +1,14 @@
 #include "head/api/access_api.h"
 
 #include "absl/strings/strip.h"
+#include "common/model/join_token.h"
+#include "common/model/names.h"
 #include "common/os/system.h"
-#include "common/store/etcd_store.h"
-#include "common/text/join_token.h"
-#include "common/text/names.h"
 #include "common/tls/principal.h"
 #include "head/api/api.h"
 #include "head/core/access.h"
 #include "head/core/enrollment.h"
+#include "head/etcd/etcd_store.h"
 
 namespace allstop::head {
 namespace {

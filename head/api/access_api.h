@@ -4,8 +4,8 @@
 #include "common/base/aging_clock.h"
 #include "common/os/background.h"
 #include "common/rpc/server.h"
-#include "head/config.h"
-#include "head/driver.h"
+#include "head/config/config.h"
+#include "head/driver/driver.h"
 
 namespace allstop::head {
 

@@ -1,6 +1,6 @@
+#include "common/model/host_range.h"
+#include "common/model/names.h"
 #include "common/os/system.h"
-#include "common/text/host_range.h"
-#include "common/text/names.h"
 #include "head/api/api.h"
 #include "head/core/jobs.h"
 #include "head/core/views.h"

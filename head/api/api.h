@@ -1,12 +1,12 @@
 // The public API: each function adds the handlers of some methods to the server.
 #pragma once
 
-#include "common/jobs/abridge.h"
-#include "common/jobs/outcome.h"
+#include "common/model/abridge.h"
+#include "common/model/outcome.h"
 #include "common/rpc/server.h"
 #include "head/core/jobs.h"
 #include "head/core/views.h"
-#include "head/driver.h"
+#include "head/driver/driver.h"
 
 namespace allstop::head {
 

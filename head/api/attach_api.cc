@@ -1,6 +1,6 @@
-#include "common/jobs/outcome.h"
+#include "common/model/host_range.h"
+#include "common/model/outcome.h"
 #include "common/os/background.h"
-#include "common/text/host_range.h"
 #include "head/api/api.h"
 #include "head/core/attach.h"
 #include "head/core/health.h"
@@ -34,7 +34,7 @@ class Attaching : public std::enable_shared_from_this<Attaching> {
         [cluster = driver_.clusters().at(target.cluster()), target] {
           return cluster->Look(target);
         },
-        [weak = weak_from_this(), target](const absl::StatusOr<Sighting>& seen) {
+        [weak = weak_from_this(), target](const absl::StatusOr<JobSnapshot>& seen) {
           if (const auto self = weak.lock()) self->FailOn(self->OnLooked(target, seen));
         });
   }
@@ -46,7 +46,7 @@ class Attaching : public std::enable_shared_from_this<Attaching> {
     if (!status.ok()) call_->Finish(status);
   }
 
-  absl::Status OnLooked(const v1::KubernetesJob& target, const absl::StatusOr<Sighting>& seen) {
+  absl::Status OnLooked(const v1::KubernetesJob& target, const absl::StatusOr<JobSnapshot>& seen) {
     // Not UNAVAILABLE, which clients take for the head's own silence.
     if (!seen.ok()) {
       return Refused("cannot ask the cluster ", target.cluster(),
@@ -129,7 +129,7 @@ class Attaching : public std::enable_shared_from_this<Attaching> {
   v1::AttachResourcesRequest request_;
   AttachPlan plan_;
   std::vector<v1::KubernetesJob> pinned_;
-  std::vector<Sighting> sightings_;
+  std::vector<JobSnapshot> sightings_;
   Subscription next_round_;
   std::vector<Subscription> questions_;
   int pending_ = 1;

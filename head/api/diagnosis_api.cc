@@ -1,7 +1,7 @@
-#include "common/jobs/policy.h"
-#include "common/text/duration.h"
-#include "common/text/finding.h"
-#include "common/text/names.h"
+#include "common/base/duration.h"
+#include "common/model/finding.h"
+#include "common/model/names.h"
+#include "common/model/policy.h"
 #include "head/api/api.h"
 #include "head/core/health.h"
 #include "head/core/node_sets.h"
@@ -13,7 +13,8 @@ namespace {
 constexpr absl::Duration kAgentTimeout = absl::Seconds(100);
 // From the end of the leader's lease until agents have found the next.
 constexpr absl::Duration kTakeOverTime = absl::Seconds(2);
-// The head's share, from docs/performance.md. Agents get half of a lease, and the head the rest.
+// The head's share, from docs/reference/performance.md. Agents get half of a lease, and the head
+// the rest.
 constexpr absl::Duration kTimePerReconnection = absl::Milliseconds(6);
 
 constexpr absl::Duration kExpiryNotice = absl::Hours(24 * 30);

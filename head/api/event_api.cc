@@ -1,4 +1,4 @@
-#include "common/text/names.h"
+#include "common/model/names.h"
 #include "head/api/api.h"
 
 namespace allstop::head {

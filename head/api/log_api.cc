@@ -1,7 +1,7 @@
 #include <deque>
 
-#include "common/jobs/outcome.h"
-#include "common/text/host_range.h"
+#include "common/model/host_range.h"
+#include "common/model/outcome.h"
 #include "head/api/api.h"
 #include "head/core/health.h"
 #include "head/core/jobs.h"

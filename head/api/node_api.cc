@@ -1,4 +1,4 @@
-#include "common/jobs/requests.h"
+#include "common/model/requests.h"
 #include "common/power/provider.h"
 #include "head/api/api.h"
 #include "head/core/node_sets.h"

@@ -1,8 +1,8 @@
 #include "head/core/access.h"
 
-#include "common/jobs/policy.h"
-#include "common/text/names.h"
-#include "common/text/printable.h"
+#include "common/base/printable.h"
+#include "common/model/names.h"
+#include "common/model/policy.h"
 #include "common/tls/principal.h"
 #include "head/core/health.h"
 #include "head/core/jobs.h"

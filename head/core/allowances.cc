@@ -2,7 +2,7 @@
 
 #include "common/base/find.h"
 #include "common/base/time.h"
-#include "common/jobs/outcome.h"
+#include "common/model/outcome.h"
 
 namespace allstop::head {
 namespace {
@@ -26,7 +26,7 @@ size_t WeightOf(const v1::JobSpec& spec, const v1::Command& command, size_t node
 }
 
 void Allowances::Note(const wire::JobRecord& record, size_t nodes) {
-  if (!record.owner_only() && !record.joined()) return;
+  if (!record.owner_only() && !record.admitted()) return;
   const v1::Job& job = record.job();
   Owner& owner = owners_[job.owner()];
   if (const auto old = owner.jobs.extract(job.id())) {

@@ -1,13 +1,13 @@
 #include "head/core/attach.h"
 
 #include "absl/strings/str_join.h"
-#include "common/jobs/outcome.h"
-#include "common/jobs/policy.h"
-#include "common/jobs/requests.h"
-#include "common/jobs/resources.h"
-#include "common/text/host_range.h"
-#include "common/text/names.h"
-#include "common/text/printable.h"
+#include "common/base/printable.h"
+#include "common/model/host_range.h"
+#include "common/model/names.h"
+#include "common/model/outcome.h"
+#include "common/model/policy.h"
+#include "common/model/requests.h"
+#include "common/model/resources.h"
 #include "head/core/jobs.h"
 #include "head/core/kubernetes.h"
 #include "head/core/messages.h"
@@ -104,11 +104,12 @@ absl::StatusOr<std::vector<std::string>> ChooseParts(const Job& job,
 }
 
 // What the name can stand for. Finished pods that an earlier Job has left do not confuse it.
-std::set<std::string> UidsIn(const Sighting& seen) {
+std::set<std::string> UidsIn(const JobSnapshot& seen) {
   std::set<std::string> live;
   std::set<std::string> finished;
   if (seen.job) live.insert(seen.job->uid);
-  for (const Sighting::Pod& pod : seen.pods) (pod.finished() ? finished : live).insert(pod.job_uid);
+  for (const JobSnapshot::Pod& pod : seen.pods)
+    (pod.finished() ? finished : live).insert(pod.job_uid);
   return live.empty() ? finished : live;
 }
 
@@ -159,7 +160,7 @@ absl::StatusOr<AttachPlan> PlanAttach(const State& state,
 }
 
 absl::StatusOr<v1::KubernetesJob> Pin(const State& state, const std::string& job_id,
-                                      v1::KubernetesJob target, const Sighting& seen) {
+                                      v1::KubernetesJob target, const JobSnapshot& seen) {
   std::set<std::string> uids = UidsIn(seen);
   // What the job holds already is no candidate, and is what a repeat means.
   std::optional<v1::KubernetesJob> held;

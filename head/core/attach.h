@@ -27,7 +27,7 @@ absl::StatusOr<AttachPlan> PlanAttach(const State& state,
 
 // Fills in the uid of what a look has found. Fails unless it is exactly one Job, or what one left.
 absl::StatusOr<v1::KubernetesJob> Pin(const State& state, const std::string& job_id,
-                                      v1::KubernetesJob target, const Sighting& seen);
+                                      v1::KubernetesJob target, const JobSnapshot& seen);
 
 // Does the head's own share of the request, and makes the job if need be.
 absl::StatusOr<const Job*> AttachPinned(State& state, const std::string& actor,

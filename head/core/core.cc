@@ -1,10 +1,10 @@
 #include "head/core/core.h"
 
-#include "common/jobs/outcome.h"
+#include "common/model/outcome.h"
+#include "head/core/admissions.h"
 #include "head/core/epochs.h"
 #include "head/core/fallback.h"
 #include "head/core/jobs.h"
-#include "head/core/joins.h"
 #include "head/core/kubernetes.h"
 #include "head/core/messages.h"
 #include "head/core/node_sets.h"

@@ -1,7 +1,7 @@
 #include "head/core/enrollment.h"
 
+#include "common/model/names.h"
 #include "common/power/provider.h"
-#include "common/text/names.h"
 #include "common/tls/principal.h"
 #include "head/core/access.h"
 #include "head/core/health.h"

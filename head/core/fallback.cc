@@ -1,9 +1,9 @@
 #include "head/core/fallback.h"
 
-#include "common/jobs/outcome.h"
-#include "common/jobs/policy.h"
-#include "common/text/duration.h"
-#include "common/text/host_range.h"
+#include "common/base/duration.h"
+#include "common/model/host_range.h"
+#include "common/model/outcome.h"
+#include "common/model/policy.h"
 #include "head/core/fences.h"
 #include "head/core/health.h"
 #include "head/core/parts.h"

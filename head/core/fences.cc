@@ -1,9 +1,9 @@
 #include "head/core/fences.h"
 
-#include "common/jobs/outcome.h"
+#include "common/model/host_range.h"
+#include "common/model/names.h"
+#include "common/model/outcome.h"
 #include "common/power/provider.h"
-#include "common/text/host_range.h"
-#include "common/text/names.h"
 #include "head/core/parts.h"
 #include "head/core/power_watch.h"
 #include "head/core/records.h"

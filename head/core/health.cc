@@ -1,10 +1,10 @@
 #include "head/core/health.h"
 
-#include "common/jobs/outcome.h"
-#include "common/jobs/policy.h"
+#include "common/base/printable.h"
+#include "common/model/host_range.h"
+#include "common/model/outcome.h"
+#include "common/model/policy.h"
 #include "common/power/provider.h"
-#include "common/text/host_range.h"
-#include "common/text/printable.h"
 
 namespace allstop::head {
 namespace {

@@ -1,8 +1,8 @@
 #include "head/core/kubernetes.h"
 
-#include "common/jobs/outcome.h"
-#include "common/jobs/resources.h"
-#include "common/text/printable.h"
+#include "common/base/printable.h"
+#include "common/model/outcome.h"
+#include "common/model/resources.h"
 #include "head/core/kubernetes_pods.h"
 #include "head/core/off_node.h"
 #include "head/core/parts.h"
@@ -111,9 +111,9 @@ int64_t GraceSeconds(const State& state, const KubernetesWatch& watch) {
   return absl::ToInt64Seconds(absl::Ceil(watch.kill_at - *watch.stop_time, absl::Seconds(1)));
 }
 
-bool NeedsDeletion(const Sighting& seen, int64_t grace) {
+bool NeedsDeletion(const JobSnapshot& seen, int64_t grace) {
   return (seen.job && (!seen.job->deleted || seen.job->held)) ||
-         std::any_of(seen.pods.begin(), seen.pods.end(), [&](const Sighting::Pod& pod) {
+         std::any_of(seen.pods.begin(), seen.pods.end(), [&](const JobSnapshot::Pod& pod) {
            return !pod.deletion_grace || *pod.deletion_grace > grace;
          });
 }
@@ -125,12 +125,12 @@ bool MayStay(const Subject& subject) {
                                 job.cause().kind() == v1::Cause::PART_FAILED);
 }
 
-bool IsQuiet(const Subject& subject, const Sighting& seen) {
+bool IsQuiet(const Subject& subject, const JobSnapshot& seen) {
   if (seen.job && seen.job->held) return false;
   return MayStay(subject) ? seen.idle() : seen.pods.empty() && (!seen.job || seen.job->deleted);
 }
 
-void NoteAlive(Subject& subject, const Sighting& seen) {
+void NoteAlive(Subject& subject, const JobSnapshot& seen) {
   std::string detail = Count(seen.pods.size(), "pod");
   if (seen.job && !seen.job->deleted) detail = "the Job, with " + detail;
   if (!subject.watch.delete_error.empty()) {
@@ -139,7 +139,7 @@ void NoteAlive(Subject& subject, const Sighting& seen) {
   SetCheck(subject, v1::Check::ALIVE, detail);
   if (subject.part.outcome() != v1::Part::STUCK) return;
   subject.receipt().set_survivor_count(static_cast<int>(seen.pods.size()));
-  for (const Sighting::Pod& pod : seen.pods) {
+  for (const JobSnapshot::Pod& pod : seen.pods) {
     if (subject.receipt().survivors_size() == kMostSurvivors) break;
     v1::Process& survivor = *subject.receipt().add_survivors();
     survivor.set_name(pod.name);
@@ -149,7 +149,7 @@ void NoteAlive(Subject& subject, const Sighting& seen) {
   }
 }
 
-std::string DescribeQuiet(const Subject& subject, const Sighting& seen) {
+std::string DescribeQuiet(const Subject& subject, const JobSnapshot& seen) {
   if (subject.deleted()) return "the API server lists none of its pods";
   if (seen.job && seen.job->complete) return "it has completed";
   if (seen.job && seen.job->failed) return "it has failed";
@@ -162,7 +162,7 @@ void NoteUnknown(Subject& subject, const absl::Status& why) {
   SetCheck(subject, v1::Check::UNKNOWN, MessageOf(why));
 }
 
-void NoteQuiet(State& state, Subject& subject, const Sighting& seen, AwakeTime asked_at) {
+void NoteQuiet(State& state, Subject& subject, const JobSnapshot& seen, AwakeTime asked_at) {
   KubernetesWatch& watch = subject.watch;
   v1::Receipt& receipt = subject.receipt();
   const bool unlabelled = !subject.pods.unlabelled_uid().empty() || subject.Warned(kUnlabelled);
@@ -201,7 +201,7 @@ void NoteQuiet(State& state, Subject& subject, const Sighting& seen, AwakeTime a
 }
 
 // The rung is on record before the deletion's result is, which a crash may lose.
-void NoteRung(const State& state, Subject& subject, const Sighting& seen) {
+void NoteRung(const State& state, Subject& subject, const JobSnapshot& seen) {
   v1::Receipt& receipt = subject.receipt();
   const int pods = static_cast<int>(seen.pods.size());
   if (state.now() >= subject.watch.kill_at) {
@@ -214,7 +214,7 @@ void NoteRung(const State& state, Subject& subject, const Sighting& seen) {
   if (seen.job && !seen.job->labelled) AddWarning(receipt, kUnlabelled);
 }
 
-void Judge(State& state, Subject& subject, const KubernetesCall& call, const Sighting& seen,
+void Judge(State& state, Subject& subject, const KubernetesCall& call, const JobSnapshot& seen,
            AwakeTime asked_at) {
   KubernetesWatch& watch = subject.watch;
   if (IsQuiet(subject, seen)) return NoteQuiet(state, subject, seen, asked_at);
@@ -234,7 +234,7 @@ void Judge(State& state, Subject& subject, const KubernetesCall& call, const Sig
 
 // A name stands for whatever has it for as long as the job's commands can make a Job. One that
 // comes later is a retry's, and is taken out of `seen`. Returns whether the record has changed.
-bool LeaveOutNamesakes(Subject& subject, Sighting& seen, AwakeTime asked_at) {
+bool LeaveOutNamesakes(Subject& subject, JobSnapshot& seen, AwakeTime asked_at) {
   if (!subject.target().uid().empty() || !subject.watch.stop_time) return false;
   wire::PodsSeen& known = subject.pods;
   const auto is_new = [&](const std::string& uid) {
@@ -242,9 +242,9 @@ bool LeaveOutNamesakes(Subject& subject, Sighting& seen, AwakeTime asked_at) {
   };
   if (known.uids_complete()) {
     if (seen.job && is_new(seen.job->uid)) seen.job.reset();
-    std::erase_if(seen.pods, [&](const Sighting::Pod& pod) { return is_new(pod.job_uid); });
+    std::erase_if(seen.pods, [&](const JobSnapshot::Pod& pod) { return is_new(pod.job_uid); });
     if (seen.vanished.ok()) {
-      std::erase_if(*seen.vanished, [&](const Sighting::Vanished& one) {
+      std::erase_if(*seen.vanished, [&](const JobSnapshot::Vanished& one) {
         return !known.nodes().contains(one.pod.name) && is_new(one.pod.job_uid);
       });
     }
@@ -252,7 +252,7 @@ bool LeaveOutNamesakes(Subject& subject, Sighting& seen, AwakeTime asked_at) {
   }
   const int before = known.job_uids_size();
   if (seen.job && is_new(seen.job->uid)) known.add_job_uids(seen.job->uid);
-  for (const Sighting::Pod& pod : seen.pods) {
+  for (const JobSnapshot::Pod& pod : seen.pods) {
     if (is_new(pod.job_uid)) known.add_job_uids(pod.job_uid);
   }
   // A request to make the Job may have been on its way as the last command ended.
@@ -313,10 +313,11 @@ void HoldKubernetesJobs(State& state, Job& job, const Repeated<v1::Resource>& re
 }
 
 void NoteFirstSighting(State& state, const std::string& job_id, const v1::KubernetesJob& target,
-                       Sighting seen) {
+                       JobSnapshot seen) {
   Job& job = state.jobs.at(job_id);
   if (seen.job && seen.job->uid != target.uid()) seen.job.reset();
-  std::erase_if(seen.pods, [&](const Sighting::Pod& pod) { return pod.job_uid != target.uid(); });
+  std::erase_if(seen.pods,
+                [&](const JobSnapshot::Pod& pod) { return pod.job_uid != target.uid(); });
   const auto& parts = job.record.job().off_node_parts();
   for (int i = 0; i < parts.size(); ++i) {
     if (!Same(parts[i].resource().kubernetes_job(), target) || IsGone(parts[i].outcome()) ||
@@ -350,14 +351,14 @@ void WatchKubernetes(State& state) {
   for (const auto& [idle, since, id] : due) LookIfDue(state, id, state.kubernetes.at(id));
 }
 
-void OnLooked(State& state, const KubernetesCall& call, absl::StatusOr<Sighting> sighting) {
+void OnLooked(State& state, const KubernetesCall& call, absl::StatusOr<JobSnapshot> snapshot) {
   --state.kubernetes_calls[call.target.cluster()];
   if (!state.kubernetes.contains(call.part)) return;
   Subject subject(state, call.part);
   const AwakeTime asked_at = EndCall(state, subject);
   const bool overdue = state.now() >= subject.stuck_at();
-  if (sighting.ok() && LeaveOutNamesakes(subject, *sighting, asked_at)) Save(state, subject.job);
-  if (sighting.ok() && (AccountForPods(subject.pods, *sighting, overdue && subject.deleted()) ||
+  if (snapshot.ok() && LeaveOutNamesakes(subject, *snapshot, asked_at)) Save(state, subject.job);
+  if (snapshot.ok() && (AccountForPods(subject.pods, *snapshot, overdue && subject.deleted()) ||
                         ++subject.watch.unsaved_looks >= kMostUnsavedLooks)) {
     subject.watch.unsaved_looks = 0;
     Save(state, subject.job);
@@ -365,10 +366,10 @@ void OnLooked(State& state, const KubernetesCall& call, absl::StatusOr<Sighting>
   // A job with nodes ends with its commands. Until then, looks only keep track of the pods.
   if (!subject.watch.stop_time && !subject.job.parts.empty()) return;
   if (overdue) subject.part.set_outcome(v1::Part::STUCK);
-  if (sighting.ok()) {
-    Judge(state, subject, call, *sighting, asked_at);
+  if (snapshot.ok()) {
+    Judge(state, subject, call, *snapshot, asked_at);
   } else {
-    NoteUnknown(subject, sighting.status());
+    NoteUnknown(subject, snapshot.status());
   }
   if (subject.job.parts.empty() && subject.receipt().exit_code() != 0) {
     const std::string why = ShowResource(subject.part.resource()) + " has failed";

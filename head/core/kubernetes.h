@@ -15,7 +15,7 @@ void HoldKubernetesJobs(State& state, Job& job, const Repeated<v1::Resource>& re
 // Takes in the pods that were seen when `target` was attached, since they may vanish before the
 // next look.
 void NoteFirstSighting(State& state, const std::string& job_id, const v1::KubernetesJob& target,
-                       Sighting seen);
+                       JobSnapshot seen);
 
 // For a job that has been loaded.
 void ResumeKubernetesJobs(State& state, const Job& job);
@@ -24,7 +24,7 @@ void ResumeKubernetesJobs(State& state, const Job& job);
 void WatchKubernetes(State& state);
 
 // The results of a KubernetesCall.
-void OnLooked(State& state, const KubernetesCall& call, absl::StatusOr<Sighting> sighting);
+void OnLooked(State& state, const KubernetesCall& call, absl::StatusOr<JobSnapshot> snapshot);
 void OnDeleted(State& state, const KubernetesCall& call, const absl::Status& status);
 
 // Why a job without nodes has ended, once its Kubernetes Jobs have all ended by themselves.

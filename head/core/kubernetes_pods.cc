@@ -5,17 +5,17 @@
 namespace allstop::head {
 namespace {
 
-using Node = Sighting::Vanished::Node;
+using Node = JobSnapshot::Vanished::Node;
 
 // These return why the pod may still run, or nothing.
 
-std::string DoubtAboutFinished(const Sighting::Pod& pod) {
+std::string DoubtAboutFinished(const JobSnapshot::Pod& pod) {
   if (pod.collected) return "was given up after its node had been removed";
   return pod.has_running ? "was called finished, but not by its kubelet" : "";
 }
 
-std::string DoubtAboutVanished(const Sighting::Vanished& vanished, bool suspect) {
-  const Sighting::Pod& pod = vanished.pod;
+std::string DoubtAboutVanished(const JobSnapshot::Vanished& vanished, bool suspect) {
+  const JobSnapshot::Pod& pod = vanished.pod;
   if (pod.kubelet_saw_end()) return "";
   if (pod.node.empty())
     return vanished.in_history ? "" : "vanished unseen, and may have got a node";
@@ -28,7 +28,7 @@ std::string DoubtAboutVanished(const Sighting::Vanished& vanished, bool suspect)
   return suspect ? "vanished unseen, after a forced deletion or a kill that did not work" : "";
 }
 
-void NoteDoubt(wire::PodsSeen& known, const Sighting::Pod& pod, const std::string& doubt) {
+void NoteDoubt(wire::PodsSeen& known, const JobSnapshot::Pod& pod, const std::string& doubt) {
   if (doubt.empty() || !known.doubt().empty()) return;
   known.set_doubt(absl::StrCat("the pod ", pod.name, pod.node.empty() ? "" : " on ", pod.node, " ",
                                doubt, ", so it may still run"));
@@ -36,9 +36,9 @@ void NoteDoubt(wire::PodsSeen& known, const Sighting::Pod& pod, const std::strin
 
 // Without the history, only the Job's own count can tell of a pod that no look has listed. A pod
 // that vanishes while it runs is counted as failed, from the moment that its deletion begins.
-void CountFailures(wire::PodsSeen& known, const Sighting& seen) {
+void CountFailures(wire::PodsSeen& known, const JobSnapshot& seen) {
   if (!seen.job) return;
-  const auto is_counted = [](const Sighting::Pod& pod) {
+  const auto is_counted = [](const JobSnapshot::Pod& pod) {
     return pod.phase == "Failed" || (pod.deletion_grace && !pod.finished());
   };
   const int64_t unlisted =
@@ -52,7 +52,7 @@ void CountFailures(wire::PodsSeen& known, const Sighting& seen) {
 
 }  // namespace
 
-bool AccountForPods(wire::PodsSeen& known, const Sighting& seen, bool overdue) {
+bool AccountForPods(wire::PodsSeen& known, const JobSnapshot& seen, bool overdue) {
   wire::PodsSeen before = known;
   if (seen.job && !seen.job->labelled) {
     if (known.unlabelled_uid().empty()) known.set_unlabelled_uid(seen.job->uid);
@@ -60,7 +60,7 @@ bool AccountForPods(wire::PodsSeen& known, const Sighting& seen, bool overdue) {
     if (finished && known.unlabelled_uid() == seen.job->uid) known.clear_unlabelled_uid();
   }
   if (seen.vanished.ok()) {
-    for (const Sighting::Vanished& vanished : *seen.vanished) {
+    for (const JobSnapshot::Vanished& vanished : *seen.vanished) {
       NoteDoubt(known, vanished.pod, DoubtAboutVanished(vanished, known.suspect()));
       known.mutable_nodes()->erase(vanished.pod.name);
     }
@@ -69,7 +69,7 @@ bool AccountForPods(wire::PodsSeen& known, const Sighting& seen, bool overdue) {
     known.set_version(seen.version);
     before.set_version(seen.version);
   }
-  for (const Sighting::Pod& pod : seen.pods) {
+  for (const JobSnapshot::Pod& pod : seen.pods) {
     if (pod.finished()) {
       NoteDoubt(known, pod, DoubtAboutFinished(pod));
     } else if (overdue || pod.deletion_grace == 0) {

@@ -8,6 +8,6 @@ namespace allstop::head {
 
 // Adds the pods that are listed, and either strikes off or doubts those that have ended. `overdue`
 // says that the kill should have worked by now. Returns whether there is anything new to store.
-bool AccountForPods(wire::PodsSeen& known, const Sighting& seen, bool overdue);
+bool AccountForPods(wire::PodsSeen& known, const JobSnapshot& seen, bool overdue);
 
 }  // namespace allstop::head

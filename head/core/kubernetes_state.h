@@ -38,7 +38,7 @@ struct OffNodeId {
 };
 
 // One look at a Job object, and then at its pods.
-struct Sighting {
+struct JobSnapshot {
   struct JobObject {
     std::string uid;
     // Its pods get the labels by which they are found.
@@ -104,7 +104,7 @@ struct KubernetesCall {
   OffNodeId part;
   v1::KubernetesJob target;
   // What to delete. Without it, the call only looks.
-  std::optional<Sighting> doomed;
+  std::optional<JobSnapshot> doomed;
   // At least 1, since 0 would remove a pod's record without waiting for its end.
   int64_t grace_seconds = 0;
   // For a look.

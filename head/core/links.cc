@@ -1,13 +1,13 @@
 #include "head/core/links.h"
 
+#include "common/base/printable.h"
 #include "common/base/version.h"
-#include "common/jobs/outcome.h"
-#include "common/text/names.h"
-#include "common/text/printable.h"
+#include "common/model/names.h"
+#include "common/model/outcome.h"
+#include "head/core/admissions.h"
 #include "head/core/epochs.h"
 #include "head/core/fences.h"
 #include "head/core/health.h"
-#include "head/core/joins.h"
 #include "head/core/messages.h"
 #include "head/core/parts.h"
 #include "head/core/power_watch.h"
@@ -196,8 +196,8 @@ void OnLinkMessage(State& state, LinkId link, const std::string& caller,
     SendReleases(state, node);
   } else if (message.has_report()) {
     OnPartReport(state, node, message.report());
-  } else if (message.has_join()) {
-    OnJoin(state, node, message.join());
+  } else if (message.has_admission_request()) {
+    OnJoin(state, node, message.admission_request());
   }
 }
 

@@ -1,6 +1,6 @@
 #include "head/core/messages.h"
 
-#include "common/jobs/outcome.h"
+#include "common/model/outcome.h"
 #include "common/tls/principal.h"
 #include "head/core/epochs.h"
 
@@ -13,7 +13,8 @@ constexpr size_t kLargestRoster = 2000;
 // Until then the part is only reserved, and its agent knows nothing of it.
 bool IsAskedFor(const Job& job, const Part& part) {
   if (job.record.adopted()) return true;
-  return job.record.joined() ? !part.record.join_id().empty() : job.record.job().has_command();
+  return job.record.admitted() ? !part.record.admission_id().empty()
+                               : job.record.job().has_command();
 }
 
 // An agent that has lost its record of a part knows no more of the job than its id.
@@ -77,7 +78,7 @@ wire::PartStart MakeStart(const Job& job, const Part& part) {
   *start.mutable_command() = job.record.job().command();
   start.set_rank(part.record.part().rank());
   start.set_num_nodes(std::max(job.spec().num_nodes(), static_cast<int>(job.parts.size())));
-  start.set_join_id(part.record.join_id());
+  start.set_admission_id(part.record.admission_id());
   return start;
 }
 
@@ -126,7 +127,7 @@ std::optional<wire::PartOrder> OrderFor(const State& state, const Job& job, cons
   }
   if (HeaderHasGrown(job)) *order.mutable_job() = HeaderOf(job);
   order.set_started(part.record.part().receipt().has_start_time());
-  order.set_beyond_cgroup(job.record.joined() || job.spec().num_nodes() > 0 ||
+  order.set_beyond_cgroup(job.record.admitted() || job.spec().num_nodes() > 0 ||
                           !part.record.part().receipt().resources().empty());
   if (const std::optional<wire::Cancel> cancel = CancelFor(job, part)) {
     *order.mutable_cancel() = *cancel;

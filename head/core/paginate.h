@@ -6,9 +6,9 @@
 #include <string>
 
 #include "absl/strings/escaping.h"
+#include "common/base/printable.h"
 #include "common/base/status.h"
-#include "common/text/names.h"
-#include "common/text/printable.h"
+#include "common/model/names.h"
 
 namespace allstop::head {
 

@@ -1,7 +1,7 @@
 #include "head/core/records.h"
 
 #include "allstop/internal/v1/shelf.pb.h"
-#include "common/jobs/outcome.h"
+#include "common/model/outcome.h"
 #include "head/core/kubernetes.h"
 #include "head/core/parts.h"
 

@@ -1,6 +1,6 @@
 #include "head/core/retention.h"
 
-#include "common/jobs/outcome.h"
+#include "common/model/outcome.h"
 #include "head/core/access.h"
 #include "head/core/records.h"
 

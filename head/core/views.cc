@@ -1,9 +1,9 @@
 #include "head/core/views.h"
 
-#include "common/jobs/outcome.h"
-#include "common/jobs/requests.h"
-#include "common/text/names.h"
-#include "common/text/printable.h"
+#include "common/base/printable.h"
+#include "common/model/names.h"
+#include "common/model/outcome.h"
+#include "common/model/requests.h"
 #include "head/core/health.h"
 #include "head/core/paginate.h"
 

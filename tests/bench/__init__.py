@@ -1,1 +1,1 @@
-"""The benchmarks behind docs/performance.md."""
+"""The benchmarks behind docs/reference/performance.md."""

@@ -1,4 +1,4 @@
-"""The tables and the plot of docs/performance.md."""
+"""The tables and the plot of docs/reference/performance.md."""
 
 from statistics import median
 

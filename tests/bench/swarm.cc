@@ -10,10 +10,10 @@
 #include <list>
 
 #include "absl/strings/numbers.h"
-#include "agent/core/core.h"
-#include "agent/core/keepers.h"
-#include "agent/core/link.h"
-#include "common/jobs/outcome.h"
+#include "agent/daemon/core/core.h"
+#include "agent/daemon/core/keepers.h"
+#include "agent/daemon/core/link.h"
+#include "common/model/outcome.h"
 #include "common/os/files.h"
 #include "common/os/system.h"
 #include "common/rpc/heads.h"

@@ -39,12 +39,12 @@ def device(confined_root):
 @pytest.fixture
 def claim(stubs, confined_root, public_programs):
     """Runs the helper as a keeper does, for what takes too many clusters or too exact a moment."""
-    from allstop.internal.v1 import holding_pb2
+    from allstop.internal.v1 import helper_pb2
     from allstop.v1 import job_pb2
 
     class Claim:
         def __init__(self, gpus=None, device=None, **options):
-            self.request = holding_pb2.HelperRequest(unclaimed=not gpus and not device)
+            self.request = helper_pb2.HelperRequest(unclaimed=not gpus and not device)
             self.options = options
             if device:
                 self.request.holding.resource.device_claim.path = str(device)
@@ -54,7 +54,7 @@ def claim(stubs, confined_root, public_programs):
                 assert self("ATTACH") != "UNKNOWN", self.response
 
         def __call__(self, rung="KILL", pids=(), may_crash=False):
-            self.request.rung = holding_pb2.HelperRequest.Rung.Value(rung)
+            self.request.rung = helper_pb2.HelperRequest.Rung.Value(rung)
             self.request.settled = rung == "KILL"
             self.request.pids.extend(pids)
             done = subprocess.run(
@@ -66,7 +66,7 @@ def claim(stubs, confined_root, public_programs):
                 **self.options,
             )
             assert done.returncode == 0 or may_crash
-            self.response = holding_pb2.HelperResponse.FromString(done.stdout)
+            self.response = helper_pb2.HelperResponse.FromString(done.stdout)
             self.request.holding.memory = self.response.memory
             return job_pb2.Check.Result.Name(self.response.check.result)
 

@@ -162,18 +162,18 @@ def test_a_keeper_does_not_take_hold_of_a_stranger_with_its_reapers_pid(up, pb, 
     ):
         agent.connect("agent.sock")
         agent.send(b"A" + pb.ExecRequest(job_id="job", argv=["true"]).SerializeToString())
-        os.chdir(answer(agent, pb.ExecResponse).door_directory)
+        os.chdir(answer(agent, pb.ExecResponse).runtime_directory)
         reaper = subprocess.Popen(["sleep", "600"], preexec_fn=lambda: door.connect("door.sock"))
         # An answer shows that the keeper has accepted the connection.
-        door.send(b"A" + pb.DoorRequest(attach={}).SerializeToString())
-        assert not answer(door, pb.DoorResponse).error
+        door.send(b"A" + pb.JobSocketRequest(attach={}).SerializeToString())
+        assert not answer(door, pb.JobSocketResponse).error
         reaper.kill()
         reaper.wait()
         device = Device(tmp_path / "stranger")
         stranger = with_pid(reaper.pid, "sh", "-c", f"{STUBBORN} plain {device.path}; true")
         until(lambda: device.lines("ready"))
-        door.send(b"A" + pb.DoorRequest(reaper={}).SerializeToString())
-        assert answer(door, pb.DoorResponse).error
+        door.send(b"A" + pb.JobSocketRequest(reaper={}).SerializeToString())
+        assert answer(door, pb.JobSocketResponse).error
     cluster("cancel", "job", "--grace", 0, code=None)
     assert device.held()
     os.killpg(stranger.pid, signal.SIGKILL)

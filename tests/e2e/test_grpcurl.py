@@ -1,4 +1,4 @@
-"""The grpcurl session in docs/api.md, and with it the servers' reflection."""
+"""The grpcurl session in docs/reference/api.md, and with it the servers' reflection."""
 
 import json
 import os
@@ -16,7 +16,7 @@ def test_the_documented_session_cancels_a_job(up):
         pytest.skip("needs grpcurl")
     cluster = up(2)
     [script] = re.findall(
-        r"```sh\n(cd /tmp/cluster.*?)```", (ROOT / "docs/api.md").read_text(), re.S
+        r"```sh\n(cd /tmp/cluster.*?)```", (ROOT / "docs/reference/api.md").read_text(), re.S
     )
     start, cancel = script.replace("/tmp/cluster", str(cluster.dir)).split("\ncall CancelJobs")
     shell = subprocess.Popen(

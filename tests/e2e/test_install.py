@@ -1,4 +1,4 @@
-"""docs/install.md, followed to the letter on machines that are made of namespaces."""
+"""docs/guides/install.md, followed to the letter on machines that are made of namespaces."""
 
 import re
 import subprocess
@@ -13,7 +13,7 @@ FRESH = {"PATH": "/usr/sbin:/usr/bin:/sbin:/bin", "HOME": "/root"}
 
 
 def commands_under(heading):
-    section = (ROOT / "docs/install.md").read_text().split(f"\n## {heading}\n")[1]
+    section = (ROOT / "docs/guides/install.md").read_text().split(f"\n## {heading}\n")[1]
     return re.search(r"```sh\n(.*?)```", section, re.DOTALL)[1]
 
 

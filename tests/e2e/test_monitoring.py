@@ -94,7 +94,7 @@ def test_metrics_are_off_until_configured_and_agree_with_the_docs_and_rules(up):
         promtool("check", "metrics", input=page(daemon))
         served |= dict(re.findall(r"^# TYPE (allstop_\w+) (\w+)$", page(daemon), re.M))
     documented = {}
-    rows = re.findall(r"^\| `(\w+)` \| (\w+) \|", (ROOT / "docs/monitoring.md").read_text(), re.M)
+    rows = re.findall(r"^\| `(\w+)` \| (\w+) \|", (ROOT / "docs/guides/monitoring.md").read_text(), re.M)
     for name, kind in rows:
         if kind == "Type":
             prefix = name

@@ -20,7 +20,7 @@ from sleepers import Sleepers
 from test_without_head import hide_a_set
 
 Code = grpc.StatusCode
-MANUAL = (ROOT / "docs/python.md").read_text()
+MANUAL = (ROOT / "docs/guides/python.md").read_text()
 SNIPPETS = re.findall(r"```python\n(.*?)```", MANUAL, re.S)
 # Has conda-forge's Python, grpcio, grpcio-tools and protobuf, where the system's are Debian 12's.
 CURRENT = ROOT / ".tools/python-current/bin/python"

@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
+#include "common/base/printable.h"
 #include "common/base/status.h"
-#include "common/text/printable.h"
 
 #define MUST_HOLD(condition)                                                             \
   do {                                                                                   \

@@ -5,12 +5,12 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
-#include "agent/shims/command_lines.h"
+#include "agent/resources/command_lines.h"
 #include "common/config/config.h"
-#include "common/jobs/resources.h"
+#include "common/model/names.h"
+#include "common/model/resources.h"
 #include "common/os/process.h"
 #include "common/power/json.h"
-#include "common/text/names.h"
 #include "tests/fuzz/properties.h"
 
 namespace allstop::fuzz {

@@ -12,11 +12,11 @@
 
 #include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
+#include "agent/daemon/preemption/notices.h"
+#include "common/base/printable.h"
 #include "common/config/config.h"
-#include "common/power/preemption.h"
+#include "common/model/names.h"
 #include "common/power/provider.h"
-#include "common/text/names.h"
-#include "common/text/printable.h"
 
 namespace allstop {
 namespace {

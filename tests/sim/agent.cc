@@ -1,9 +1,9 @@
 #include "tests/sim/agent.h"
 
-#include "agent/core/core.h"
-#include "agent/core/keepers.h"
-#include "agent/core/link.h"
-#include "agent/core/records.h"
+#include "agent/daemon/core/core.h"
+#include "agent/daemon/core/keepers.h"
+#include "agent/daemon/core/link.h"
+#include "agent/daemon/core/records.h"
 #include "tests/sim/head.h"
 #include "tests/sim/keeper.h"
 #include "tests/sim/relay.h"

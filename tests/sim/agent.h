@@ -4,12 +4,13 @@
 #include <map>
 #include <string>
 
-#include "agent/core/state.h"
+#include "agent/daemon/core/state.h"
 #include "tests/sim/network.h"
 
 namespace allstop::sim {
 
-// Runs an agent's real core, as agent/driver.cc and agent/keeper_pool.cc do.
+// Runs an agent's real core, as agent/daemon/driver/driver.cc and
+// agent/daemon/driver/keeper_pool.cc do.
 class Agent : public Daemon {
  public:
   Agent(World& world, Machine& machine);

@@ -1,6 +1,6 @@
 #include "tests/sim/clients.h"
 
-#include "common/jobs/requests.h"
+#include "common/model/requests.h"
 #include "head/core/jobs.h"
 #include "head/core/node_sets.h"
 #include "head/core/operations.h"

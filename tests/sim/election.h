@@ -8,8 +8,8 @@ namespace allstop::sim {
 
 class Head;
 
-// etcd and head/leadership.cc, in a run with two heads. The one that stands by is only a machine
-// that can be elected. `World::head` is the last one that was.
+// etcd and head/election/leadership.cc, in a run with two heads. The one that stands by is only a
+// machine that can be elected. `World::head` is the last one that was.
 class Election {
  public:
   explicit Election(World& world) : world_(world) {}

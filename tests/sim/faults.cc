@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "agent/core/core.h"
+#include "agent/daemon/core/core.h"
 #include "tests/sim/agent.h"
 #include "tests/sim/head.h"
 #include "tests/sim/keeper.h"

@@ -1,6 +1,6 @@
 #include "tests/sim/head.h"
 
-#include "common/text/event_line.h"
+#include "cli/output/event_line.h"
 #include "head/core/core.h"
 #include "head/core/epochs.h"
 #include "head/core/links.h"

@@ -9,7 +9,7 @@
 
 namespace allstop::sim {
 
-// Runs the head's real core, as head/driver.cc does.
+// Runs the head's real core, as head/driver/driver.cc does.
 class Head : public Daemon {
  public:
   Head(World& world, Machine& machine);

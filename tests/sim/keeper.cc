@@ -1,6 +1,6 @@
 #include "tests/sim/keeper.h"
 
-#include "common/jobs/outcome.h"
+#include "common/model/outcome.h"
 #include "tests/sim/agent.h"
 #include "tests/sim/world.h"
 

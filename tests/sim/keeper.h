@@ -4,12 +4,12 @@
 #include <string>
 #include <vector>
 
-#include "agent/keeper/keeper_core.h"
+#include "agent/keeper/core/keeper_core.h"
 #include "tests/sim/machine.h"
 
 namespace allstop::sim {
 
-// Runs a real KeeperCore, as agent/keeper/keeper.cc does, and is its process tree.
+// Runs a real KeeperCore, as agent/keeper/driver/keeper.cc does, and is its process tree.
 class Keeper : public Daemon, private agent::Resource {
  public:
   Keeper(World& world, Agent& agent, std::string job, const wire::KeeperSetup& setup);

@@ -2,8 +2,8 @@
 // it.
 #include "tests/sim/oracle.h"
 
-#include "common/jobs/outcome.h"
-#include "common/jobs/policy.h"
+#include "common/model/outcome.h"
+#include "common/model/policy.h"
 #include "tests/sim/head.h"
 #include "tests/sim/world.h"
 

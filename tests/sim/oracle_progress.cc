@@ -1,7 +1,7 @@
 // Bounded: a node without a head kills its jobs in time. Answered: every node gets a verdict, and
 // everything settles.
-#include "common/jobs/outcome.h"
-#include "common/jobs/policy.h"
+#include "common/model/outcome.h"
+#include "common/model/policy.h"
 #include "head/core/health.h"
 #include "tests/sim/agent.h"
 #include "tests/sim/head.h"

@@ -1,6 +1,6 @@
 #include "tests/sim/plan.h"
 
-#include "common/jobs/policy.h"
+#include "common/model/policy.h"
 #include "tests/sim/random.h"
 
 namespace allstop::sim {

@@ -1,6 +1,6 @@
 #include "tests/sim/regressions.h"
 
-#include "common/jobs/policy.h"
+#include "common/model/policy.h"
 
 namespace allstop::sim {
 namespace {

@@ -3,9 +3,9 @@
 #include <memory>
 #include <set>
 
-#include "agent/core/parts.h"
-#include "agent/core/relayed_job.h"
-#include "common/jobs/outcome.h"
+#include "agent/daemon/core/parts.h"
+#include "agent/daemon/core/relayed_job.h"
+#include "common/model/outcome.h"
 #include "tests/sim/agent.h"
 #include "tests/sim/world.h"
 

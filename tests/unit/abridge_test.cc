@@ -1,6 +1,6 @@
-#include "common/jobs/abridge.h"
+#include "common/model/abridge.h"
 
-#include "common/jobs/outcome.h"
+#include "common/model/outcome.h"
 #include "gmock/gmock.h"
 
 namespace allstop {

@@ -1,5 +1,5 @@
-#include "agent/core/core.h"
-#include "agent/core/link.h"
+#include "agent/daemon/core/core.h"
+#include "agent/daemon/core/link.h"
 #include "common/base/version.h"
 #include "gmock/gmock.h"
 

@@ -1,4 +1,4 @@
-#include "agent/shims/command_lines.h"
+#include "agent/resources/command_lines.h"
 
 #include <random>
 

@@ -7,9 +7,9 @@
 #include <optional>
 #include <string>
 
-#include "common/etcd/election.h"
 #include "common/os/process.h"
 #include "common/os/subprocess.h"
+#include "head/etcd/election.h"
 #include "tests/unit/scratch.h"
 
 namespace allstop {

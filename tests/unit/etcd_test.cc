@@ -2,8 +2,8 @@
 #include <set>
 #include <thread>
 
-#include "common/store/etcd_store.h"
 #include "gmock/gmock.h"
+#include "head/etcd/etcd_store.h"
 #include "tests/unit/etcd_server.h"
 
 namespace allstop {

@@ -1,4 +1,4 @@
-#include "common/text/hostfile.h"
+#include "cli/syntax/hostfile.h"
 
 #include <map>
 

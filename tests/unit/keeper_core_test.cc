@@ -1,7 +1,7 @@
-#include "agent/keeper/keeper_core.h"
+#include "agent/keeper/core/keeper_core.h"
 
 #include "absl/strings/str_cat.h"
-#include "common/jobs/policy.h"
+#include "common/model/policy.h"
 #include "gmock/gmock.h"
 
 namespace allstop::agent {

@@ -1,4 +1,4 @@
-#include "common/store/ledger.h"
+#include "common/model/ledger.h"
 
 #include <random>
 

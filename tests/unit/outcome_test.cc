@@ -1,4 +1,4 @@
-#include "common/jobs/outcome.h"
+#include "common/model/outcome.h"
 
 #include "gmock/gmock.h"
 #include "google/protobuf/text_format.h"

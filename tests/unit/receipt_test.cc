@@ -2,7 +2,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
-#include "common/jobs/outcome.h"
+#include "common/model/outcome.h"
 #include "gtest/gtest.h"
 
 namespace allstop::cli {

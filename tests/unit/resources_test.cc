@@ -1,4 +1,4 @@
-#include "common/jobs/resources.h"
+#include "common/model/resources.h"
 
 #include <random>
 

@@ -1,9 +1,9 @@
 // What store.h promises, of each kind of store.
 #include <random>
 
-#include "common/store/etcd_store.h"
 #include "common/store/sqlite_store.h"
 #include "gmock/gmock.h"
+#include "head/etcd/etcd_store.h"
 #include "tests/unit/etcd_server.h"
 
 namespace allstop {

@@ -1,4 +1,4 @@
-#include "common/store/journal.h"
+#include "common/model/journal.h"
 #include "common/store/sqlite_store.h"
 #include "gmock/gmock.h"
 #include "tests/unit/scratch.h"

@@ -1,10 +1,10 @@
 #include <random>
 
-#include "common/text/duration.h"
-#include "common/text/host_range.h"
-#include "common/text/names.h"
-#include "common/text/printable.h"
-#include "common/text/signals.h"
+#include "common/base/duration.h"
+#include "common/base/printable.h"
+#include "common/model/host_range.h"
+#include "common/model/names.h"
+#include "common/model/signals.h"
 #include "gmock/gmock.h"
 
 namespace allstop {

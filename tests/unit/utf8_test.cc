@@ -1,6 +1,6 @@
-#include "common/text/utf8.h"
+#include "common/base/utf8.h"
 
-#include "agent/core/records.h"
+#include "agent/daemon/core/records.h"
 #include "gtest/gtest.h"
 
 namespace allstop {

@@ -1,0 +1,1 @@
+allstop_library(USES agent/daemon/driver common/metrics)

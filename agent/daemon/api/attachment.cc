@@ -1,0 +1,75 @@
+#include "agent/daemon/api/attachment.h"
+
+#include "agent/daemon/core/records.h"
+#include "common/os/background.h"
+#include "common/os/system.h"
+#include "common/part/job_socket.h"
+
+namespace allstop::agent {
+namespace {
+
+constexpr absl::Duration kStartPatience = absl::Seconds(10);
+
+// Nothing, while that is still open.
+std::optional<absl::Status> HasStarted(const State& state, const std::string& job_id) {
+  const Part* part = Find(state.parts, job_id);
+  if (part == nullptr) return std::nullopt;
+  if (part->gone()) return Refused("the part is already gone");
+  if (part->report().receipt().has_start_time()) return absl::OkStatus();
+  return std::nullopt;
+}
+
+class Attaching : public std::enable_shared_from_this<Attaching> {
+ public:
+  Attaching(Driver& driver, const v1::AttachResourcesRequest& request, Driver::Reply reply)
+      : driver_(driver), job_id_(request.job_id()), reply_(std::move(reply)) {
+    for (const v1::Resource& resource : request.resources()) {
+      *attachment_.add_tracked()->mutable_resource() = resource;
+    }
+    timer_ = driver.loop().At(deadline_, [] {});
+    observer_ = driver.Observe([this] { Advance(); });
+  }
+
+ private:
+  void Advance() {
+    const auto self = shared_from_this();  // An answer ends the subscription that holds this.
+    std::optional<absl::Status> started = HasStarted(driver_.state(), job_id_);
+    if (!started && BootNow() >= deadline_) started = Refused("the part has not started");
+    if (!started) return;
+    observer_ = {};
+    if (!started->ok()) return Answer(*started);
+    const std::string door = driver_.config().RuntimeDirectory(driver_.state(), job_id_);
+    InBackground(
+        driver_.loop(), [door, attachment = attachment_] { return Attach(door, attachment); },
+        [weak = weak_from_this()](const absl::Status& status) {
+          if (const auto alive = weak.lock()) alive->Answer(status);
+        });
+  }
+
+  void Answer(const absl::Status& status) {
+    wire::Answer answer;
+    if (!status.ok()) answer.set_error(MessageOf(status));
+    reply_(answer);
+  }
+
+  Driver& driver_;
+  const std::string job_id_;
+  const Driver::Reply reply_;
+  const BootTime deadline_ = BootNow() + kStartPatience;
+  wire::Attachment attachment_;
+  Subscription timer_;
+  Subscription observer_;
+};
+
+}  // namespace
+
+Subscription AttachToPart(Driver& driver, const v1::AttachResourcesRequest& request,
+                          const Driver::Reply& reply) {
+  if (!request.resources().empty()) {
+    return Holding(std::make_shared<Attaching>(driver, request, reply));
+  }
+  reply({});
+  return {};
+}
+
+}  // namespace allstop::agent

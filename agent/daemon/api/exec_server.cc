@@ -1,0 +1,166 @@
+#include "agent/daemon/api/exec_server.h"
+
+#include <sys/stat.h>
+
+#include "agent/daemon/api/admission.h"
+#include "agent/daemon/core/records.h"
+#include "common/base/printable.h"
+#include "common/os/files.h"
+#include "common/os/log.h"
+#include "common/os/packet_socket.h"
+#include "common/os/system.h"
+#include "common/part/files.h"
+#include "common/part/socket_peer.h"
+
+namespace allstop::agent {
+namespace {
+
+constexpr int kMostCallersPerUser = 512;
+constexpr absl::Duration kRequestTime = absl::Seconds(10);
+constexpr absl::Duration kQuietWait = absl::Seconds(2);
+// For each account. Every job is a keeper here, and records and events at the head.
+constexpr int kJobsPerSecond = 20;
+constexpr absl::Duration kBurst = absl::Seconds(5);
+constexpr absl::Duration kLongestTurnWait = absl::Seconds(30);
+
+absl::Status MakeReachable(const std::string& directory) {
+  return Exists(directory) ? absl::OkStatus() : MakeSharedDirectory(directory, 0755);
+}
+
+}  // namespace
+
+absl::Status ExecServer::Listen() {
+  const std::string& path = driver_.config().socket;
+  if (ConnectForPackets(path).ok()) {
+    const absl::Status taken = Refused("another agent is listening on ", path);
+    if (path != kUsualAgentSocket) return taken;
+    LogWarning(taken.message(), "; set `socket` for `allstop exec` to reach this one");
+    return absl::OkStatus();
+  }
+  if (struct stat old{}; lstat(path.c_str(), &old) == 0 && !S_ISSOCK(old.st_mode)) {
+    return Refused(path, " is in the way of the agent's socket");
+  }
+  absl::Status status = MakeReachable(DirectoryOf(path));
+  status.Update(MakeReachable(driver_.config().Doors()));
+  absl::StatusOr<Fd> listener = status.ok() ? ListenForPackets(path) : status;
+  // A full disk must not keep the agent from killing.
+  if (!listener.ok() || chmod(path.c_str(), 0666) != 0) {
+    LogError("`allstop exec` will not work: ", listener.status().message());
+    return absl::OkStatus();
+  }
+  listener_ = *std::move(listener);
+  listener_watch_ = driver_.loop().WhenReadable(listener_.get(), [this] { Accept(); });
+  return absl::OkStatus();
+}
+
+void ExecServer::Accept() {
+  Fd socket = AcceptConnection(listener_);
+  absl::StatusOr<Peer> peer = Peer::Pin(socket);
+  const auto caller = callers_.insert(callers_.end(), Caller{std::move(socket)});
+  if (!peer.ok()) return Finish(caller, peer.status(), {});
+  caller->peer = *std::move(peer);
+  const auto same_user = [&](const Caller& other) {
+    return other.peer.uid() == caller->peer.uid();
+  };
+  if (std::count_if(callers_.begin(), callers_.end(), same_user) > kMostCallersPerUser) {
+    return Finish(caller, Refused("too many of this user's calls are waiting"), {});
+  }
+  caller->watch =
+      driver_.loop().WhenReadable(caller->socket.get(), [this, caller] { Read(caller); });
+  caller->timer = driver_.loop().After(kRequestTime, [this, caller] { callers_.erase(caller); });
+}
+
+void ExecServer::Read(Callers::iterator caller) {
+  wire::ExecRequest request;
+  const Received received = ReceivePacket(caller->socket, request);
+  if (received == Received::kNothing) return;
+  if (received == Received::kClosed || caller->join) {
+    callers_.erase(caller);
+  } else if (request.inquiry()) {
+    wire::ExecResponse response;
+    const Part* part = Find(driver_.state().parts, request.job_id());
+    if (part != nullptr) {
+      wire::PartProgress& progress = *response.mutable_progress();
+      progress.set_outcome(part->report().outcome());
+      // Anyone may ask, so the answer has no more than `allstop exec` needs for its exit code.
+      const v1::Receipt& receipt = part->report().receipt();
+      progress.mutable_receipt()->set_ended_by_itself(receipt.ended_by_itself());
+      progress.mutable_receipt()->set_exit_code(receipt.exit_code());
+    }
+    Finish(caller, part == nullptr ? Refused("the agent knows no such part") : absl::OkStatus(),
+           response);
+  } else {
+    AdmitInTurn(caller, request);
+  }
+}
+
+void ExecServer::AdmitInTurn(Callers::iterator caller, const wire::ExecRequest& request) {
+  const int rate = std::min(kJobsPerSecond, driver_.config().limits.requests_per_second);
+  const std::string why = absl::StrCat("this account is past its ", rate, " jobs a second");
+  BootTime& rested_at = rested_at_[caller->peer.uid()];
+  const BootTime next = std::max(rested_at, BootNow()) + absl::Seconds(1) / rate;
+  const absl::Duration wait = next - kBurst - BootNow();
+  if (wait > kLongestTurnWait) return Finish(caller, Refused(why, "; slow down"), {});
+  rested_at = next;
+  const auto admit = [this, caller, request] {
+    caller->join = names_.LookUp(caller->peer.uid(), [this, caller, request](const auto& name) {
+      const absl::Status status = name.ok() ? Admit(caller, request, *name) : name.status();
+      if (!status.ok()) Finish(caller, status, {});
+    });
+  };
+  if (wait <= absl::ZeroDuration()) return admit();
+  caller->timer = driver_.loop().After(wait, admit);
+  if (wait < kQuietWait) return;
+  wire::ExecResponse response;
+  response.set_delay("waiting, since " + why);
+  SendPacket(caller->socket, response);
+}
+
+absl::Status ExecServer::Admit(Callers::iterator caller, const wire::ExecRequest& request,
+                               const std::string& user) {
+  if (geteuid() != 0 && caller->peer.uid() != geteuid()) {
+    return Refused("the agent is not root, and could not kill another user's processes");
+  }
+  const pid_t pid = caller->peer.process.pid;
+  if (pid == 0) return Refused("the agent cannot see into the caller's PID namespace");
+  const std::string& id = request.job_id();
+  PendingJoin pending;
+  *pending.setup.mutable_caller() = caller->peer.caller;
+  const absl::StatusOr<std::string> cgroup = CgroupBelow(pid, driver_.state(), id);
+  RETURN_IF_ERROR(caller->peer.CheckIsThere());
+  // A part does without a cgroup only where none can be made, and not after a mishap.
+  if (driver_.config().containment == "cgroup" || !absl::IsFailedPrecondition(cgroup.status())) {
+    RETURN_IF_ERROR(cgroup.status());
+  }
+  pending.setup.set_cgroup(cgroup.value_or(""));
+  wire::AdmissionRequest& join = pending.join;
+  join.set_job_id(id);
+  join.set_admission_id(RandomHex(8));
+  *join.mutable_spec() = request.spec();
+  *join.mutable_command()->mutable_argv() = request.argv();
+  join.mutable_command()->set_user(user);
+
+  ASSIGN_OR_RETURN(
+      caller->join,
+      Join(driver_, std::move(pending), [this, caller, id](const absl::Status& status) {
+        wire::ExecResponse response;
+        response.set_runtime_directory(driver_.config().RuntimeDirectory(driver_.state(), id));
+        Finish(caller, status, response);
+      }));
+  caller->timer = driver_.loop().After(kQuietWait, [this, caller] {
+    if (driver_.state().link.phase == Link::Phase::kUp) return;
+    wire::ExecResponse response;
+    response.set_delay("waiting for the agent to reach the head");
+    SendPacket(caller->socket, response);
+  });
+  return absl::OkStatus();
+}
+
+void ExecServer::Finish(Callers::iterator caller, const absl::Status& status,
+                        wire::ExecResponse response) {
+  response.set_error(Printable(status.message()));
+  SendPacket(caller->socket, response);
+  callers_.erase(caller);
+}
+
+}  // namespace allstop::agent

@@ -1,0 +1,50 @@
+#pragma once
+#include <sys/socket.h>
+
+#include <list>
+#include <map>
+
+#include "agent/daemon/api/user_names.h"
+#include "agent/daemon/driver/driver.h"
+#include "allstop/internal/v1/caller.pb.h"
+#include "common/part/socket_peer.h"
+
+namespace allstop::agent {
+
+// Serves `allstop exec` on the agent's Unix socket. It only gets a caller a part and a keeper: the
+// caller starts the command itself, so the agent runs nothing on its behalf.
+class ExecServer {
+ public:
+  ExecServer(Driver& driver, UserNames& names) : driver_(driver), names_(names) {}
+
+  absl::Status Listen();
+
+ private:
+  struct Caller {
+    Fd socket;
+    Peer peer;
+    Subscription watch;
+    // Until the request has come, and until the caller is told of a delay.
+    Subscription timer;
+    // The look-up of the user's name, and then the join.
+    std::optional<Subscription> join;
+  };
+  using Callers = std::list<Caller>;
+
+  void Accept();
+  void Read(Callers::iterator caller);
+  void AdmitInTurn(Callers::iterator caller, const wire::ExecRequest& request);
+  absl::Status Admit(Callers::iterator caller, const wire::ExecRequest& request,
+                     const std::string& user);
+  void Finish(Callers::iterator caller, const absl::Status& status, wire::ExecResponse response);
+
+  Driver& driver_;
+  UserNames& names_;
+  Fd listener_;
+  Subscription listener_watch_;
+  Callers callers_;
+  // When each account that has started a job will be allowed a whole burst again.
+  std::map<uid_t, BootTime> rested_at_;
+};
+
+}  // namespace allstop::agent

@@ -1,0 +1,256 @@
+#include "agent/daemon/api/relay.h"
+
+#include "agent/daemon/core/parts.h"
+#include "common/model/host_range.h"
+#include "common/model/outcome.h"
+#include "common/model/requests.h"
+#include "common/os/system.h"
+
+namespace allstop::agent {
+namespace {
+
+constexpr absl::Duration kRetryDelay = absl::Milliseconds(250);
+// A peer that hangs in mid-wait is noticed within this and Peers::kAnswerTime.
+constexpr absl::Duration kLongestWait = absl::Seconds(1);
+
+// The nodes that may have a part. Until all have joined a job, that is any.
+std::set<std::string> NodesOf(const wire::JobHeader& job, Peers& peers) {
+  auto names = ExpandHosts(job.spec().nodes()).value_or(std::vector<std::string>());
+  if (AwaitsNodes(job.spec(), names.size())) {
+    for (const std::string& name : peers.Names()) names.push_back(name);
+  }
+  return {names.begin(), names.end()};
+}
+
+}  // namespace
+
+Relay::Relay(Driver& driver, Peers& peers, Request request, Done done)
+    : driver_(driver), peers_(peers), request_(std::move(request)), done_(std::move(done)) {
+  // A search and a first answer each get their time even if the caller does not want to wait.
+  absl::Duration allowed = request_.timeout;
+  if (allowed == absl::ZeroDuration()) allowed = Peers::kAnswerTime + kRetryDelay;
+  const bool searches = request_.job_ids.empty() || !request_.owner.empty();
+  if (searches) allowed = std::max(allowed, 2 * Peers::kAnswerTime + kRetryDelay);
+  allowed = std::min(allowed, request_.time_limit);
+  deadline_ = BootNow() + allowed;
+  if (searches) {
+    timer_ = driver_.loop().After(std::min(allowed / 2, Peers::kAnswerTime), [this] { Follow(); });
+    Search();
+  } else {
+    Follow();
+  }
+}
+
+size_t Relay::BytesFor(const Request& request, size_t nodes) {
+  constexpr size_t kPerCall = 1024;
+  constexpr size_t kPerJob = 256;
+  size_t id_bytes = 0;
+  for (const std::string& id : request.job_ids) id_bytes += id.size() + 2;
+  return nodes * (kPerCall + id_bytes) + request.job_ids.size() * kPerJob;
+}
+
+bool Relay::MayKeep(const std::string& node, const wire::RelayResponse& response) {
+  const size_t bytes = response.ByteSizeLong();
+  size_t& kept = kept_[node];
+  if (!request_.hold || bytes <= kept) return true;
+  const absl::Status status = request_.hold(bytes - std::exchange(kept, bytes));
+  if (!status.ok()) Refuse(status);
+  return status.ok();
+}
+
+void Relay::NoteHeaderless(const std::string& node, const wire::RelayResponse& response) {
+  for (auto& [id, nodes] : headerless_) nodes.erase(node);
+  for (const std::string& id : response.headerless_job_ids()) headerless_[id].insert(node);
+}
+
+void Relay::Refuse(const absl::Status& why) {
+  request_.refuse(why);
+  timer_ = {};
+  review_ = {};
+  calls_.clear();
+}
+
+void Relay::Search() {
+  wire::RelayRequest search;
+  *search.mutable_label_selector() = request_.label_selector;
+  for (std::string& id : std::exchange(request_.job_ids, {})) {
+    search.add_job_ids(id);
+    sought_.insert(std::move(id));
+  }
+  for (const std::string& node : peers_.Names()) {
+    awaited_.insert(node);
+    unsearched_.insert(node);
+    calls_[node] =
+        peers_.Ask(node, search, [this, node](const auto& answer) { OnSearched(node, answer); });
+  }
+}
+
+void Relay::OnSearched(const std::string& node,
+                       const absl::StatusOr<wire::RelayResponse>& response) {
+  const bool by_id = request_.label_selector.empty();
+  if (response.ok()) {
+    unsearched_.erase(node);
+    NoteHeaderless(node, *response);
+    for (const wire::PartReport& report : response->reports()) {
+      if (by_id && !report.has_job()) continue;
+      if (!request_.owner.empty() && report.job().owner() != request_.owner) {
+        if (!by_id) continue;
+        request_.job_ids.clear();
+        return Refuse(NotYours(report.job_id(), report.job().owner()));
+      }
+      sought_.erase(report.job_id());
+      if (nodes_of_.emplace(report.job_id(), NodesOf(report.job(), peers_)).second) {
+        request_.job_ids.push_back(report.job_id());
+        jobs_[report.job_id()].reports[node] = report;
+      }
+    }
+  }
+  awaited_.erase(node);
+  if (by_id && sought_.empty()) unsearched_.clear();
+  if (awaited_.empty() || (by_id && sought_.empty()))
+    timer_ = driver_.loop().After({}, [this] { Follow(); });
+}
+
+void Relay::Follow() {
+  calls_.clear();
+  awaited_.clear();
+  timer_ = driver_.loop().At(deadline_, [this] { Finish(); });
+  const State& state = driver_.state();
+  for (const std::string& id : request_.job_ids) {
+    const Part* own = Find(state.parts, id);
+    if (own != nullptr && own->report().has_job())
+      nodes_of_[id] = NodesOf(own->report().job(), peers_);
+    const std::set<std::string>* nodes = Find(nodes_of_, id);
+    if (nodes != nullptr) {
+      awaited_.insert(nodes->begin(), nodes->end());
+    } else {
+      for (const std::string& node : peers_.Names()) awaited_.insert(node);
+    }
+    // This node stores the cancel even if it has no part, to tell a head that returns.
+    awaited_.insert(state.settings.node);
+  }
+  for (const std::string& node : awaited_) Ask(node, /*wait=*/false);
+  review_ = driver_.loop().After({}, [this] { Review(); });
+}
+
+void Relay::Ask(const std::string& node, bool wait) {
+  wire::RelayRequest request;
+  request.mutable_job_ids()->Add(request_.job_ids.begin(), request_.job_ids.end());
+  if (request_.cancel) *request.mutable_cancel() = *request_.cancel;
+  if (wait) *request.mutable_wait() = ToProto(kLongestWait);
+  calls_[node] =
+      peers_.Ask(node, request, [this, node](const auto& answer) { OnAnswer(node, answer); });
+}
+
+void Relay::OnAnswer(const std::string& node, const absl::StatusOr<wire::RelayResponse>& response) {
+  if (response.ok() && !MayKeep(node, *response)) return;
+  awaited_.erase(node);
+  if (response.ok()) {
+    silent_.erase(node);
+    NoteHeaderless(node, *response);
+    if (node == driver_.config().name) store_error_ = response->store_error();
+    for (const wire::PartReport& report : response->reports()) {
+      jobs_[report.job_id()].reports[node] = report;
+      if (!report.has_job() || nodes_of_.contains(report.job_id())) continue;
+      for (const std::string& member : nodes_of_[report.job_id()] = NodesOf(report.job(), peers_)) {
+        if (!calls_.contains(member)) silent_.insert(member);  // It is not on the roster.
+      }
+    }
+  } else {
+    silent_.insert(node);
+  }
+  if (Concerns(node)) {
+    calls_[node] = driver_.loop().After(response.ok() ? absl::ZeroDuration() : kRetryDelay,
+                                        [this, node, ok = response.ok()] { Ask(node, ok); });
+  }
+  // One review serves all the answers of a round.
+  review_ = driver_.loop().After({}, [this] { Review(); });
+}
+
+bool Relay::Concerns(const std::string& node) const {
+  return std::any_of(request_.job_ids.begin(), request_.job_ids.end(), [&](const std::string& id) {
+    const RelayedJob* job = Find(jobs_, id);
+    const wire::PartReport* report = job == nullptr ? nullptr : Find(job->reports, node);
+    const std::set<std::string>* nodes = Find(nodes_of_, id);
+    return (nodes == nullptr || nodes->contains(node)) &&
+           (report == nullptr || !IsGone(report->outcome()));
+  });
+}
+
+bool Relay::heard_from_all() const {
+  const auto concerns = [this](const std::string& node) { return Concerns(node); };
+  return std::none_of(awaited_.begin(), awaited_.end(), concerns) &&
+         std::none_of(silent_.begin(), silent_.end(), concerns);
+}
+
+// As with the head, a node has the ack timeout to answer a cancel.
+std::set<std::string> Relay::Unreachable() {
+  const absl::Duration allowed = FromProto(driver_.state().lease.policy().ack_timeout());
+  std::set<std::string> nodes = silent_;
+  if (!request_.cancel) return nodes;
+  nodes.insert(awaited_.begin(), awaited_.end());
+  std::erase_if(nodes, [&](const std::string& node) {
+    return calls_.contains(node) && peers_.SilenceOf(node) < allowed;
+  });
+  return nodes;
+}
+
+void Relay::Review() {
+  const bool first_round_over = std::none_of(
+      awaited_.begin(), awaited_.end(),
+      [&](const std::string& node) { return Concerns(node) || node == driver_.config().name; });
+  if (!first_round_over) return;
+  const v1::CancelJobsResponse summary = Summarize();
+  const bool over = std::all_of(summary.jobs().begin(), summary.jobs().end(), [&](const auto& job) {
+    return request_.return_when_stalled ? IsFinalOrStalled(job) : IsFinal(job.state());
+  });
+  if (over || request_.timeout == absl::ZeroDuration()) Finish();
+}
+
+v1::CancelJobsResponse Relay::Summarize() {
+  const State& state = driver_.state();
+  v1::CancelJobsResponse response;
+  response.set_relay_node(state.settings.node);
+  response.set_store_error(store_error_);
+  std::set<std::string> unsearched = unsearched_;
+  const std::set<std::string> unreachable = Unreachable();
+  bool missing = false;
+  response.mutable_not_found_job_ids()->Add(sought_.begin(), sought_.end());
+  for (const std::string& id : request_.job_ids) {
+    RelayedJob& job = jobs_[id];
+    const Part* own = Find(state.parts, id);
+    if (own != nullptr && own->report().has_job()) {
+      job.reports[state.settings.node] = ReportWithoutHead(state, *own);
+    }
+    if (job.header() != nullptr) {
+      *response.add_jobs() = job.View(id, unreachable, state.roster, state.now.wall);
+    } else {
+      response.add_not_found_job_ids(id);
+      missing = true;
+    }
+  }
+  for (const std::string& id : response.not_found_job_ids()) {
+    if (std::ranges::count(state.roster.left_behind(), id) > 0) unsearched.insert(kTheHead);
+  }
+  for (const auto& [id, nodes] : headerless_) {
+    const bool may_be_meant = !request_.label_selector.empty() ||
+                              std::ranges::count(response.not_found_job_ids(), id) > 0;
+    if (may_be_meant && !nodes_of_.contains(id)) unsearched.insert(nodes.begin(), nodes.end());
+  }
+  if (missing) {
+    unsearched.insert(silent_.begin(), silent_.end());
+    unsearched.insert(awaited_.begin(), awaited_.end());
+  }
+  response.mutable_unsearched_nodes()->Add(unsearched.begin(), unsearched.end());
+  return response;
+}
+
+void Relay::Finish() {
+  const v1::CancelJobsResponse response = Summarize();
+  calls_.clear();
+  timer_ = {};
+  review_ = {};
+  done_(response);
+}
+
+}  // namespace allstop::agent

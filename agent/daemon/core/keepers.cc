@@ -1,0 +1,198 @@
+#include "agent/daemon/core/keepers.h"
+
+#include "agent/daemon/core/admissions.h"
+#include "agent/daemon/core/parts.h"
+#include "agent/daemon/core/records.h"
+#include "common/model/policy.h"
+
+namespace allstop::agent {
+namespace {
+
+using Kind = KeeperCommand::Kind;
+
+// Replacing a keeper loses the command's exit status, so the agent is patient unless it matters.
+constexpr absl::Duration kAnswerWhileRunning = absl::Seconds(30);
+constexpr absl::Duration kAnswerWhileStopping = absl::Seconds(5);
+constexpr absl::Duration kPingWhileStopping = absl::Seconds(1);
+constexpr absl::Duration kBackstopDelay = absl::Seconds(1);
+constexpr absl::Duration kLongestAttachBackoff = absl::Seconds(2);
+
+wire::KeeperOrder MakeOrder(const State& state, const Part& part) {
+  wire::KeeperOrder order;
+  if (state.lease.lease()) *order.mutable_lease() = *state.lease.lease();
+  // Only an orphan gets a keeper before it has a record. Without one, the next agent would not find
+  // that keeper to renew its lease, so it must not be able to power the node off.
+  const bool unrecorded = !part.report().has_job() && !state.journal.Stored(part.revision);
+  if (unrecorded && order.has_lease()) order.mutable_lease()->set_armed(false);
+  if (part.report().has_cancel()) {
+    *order.mutable_stop() = StopPolicyOf(part);
+    *order.mutable_cause() = part.report().cancel().cause();
+  }
+  order.set_off_node_noted(part.off_node_noted);
+  if (!state.lease.may_power_off()) return order;
+  absl::Duration others_grace;
+  for (const std::string& id : state.active) {
+    const Part& other = state.parts.at(id);
+    if (&other == &part || other.gone()) continue;
+    others_grace = std::max(others_grace, FromProto(StopPolicyOf(other).grace()));
+  }
+  *order.mutable_others_grace() = ToProto(others_grace);
+  return order;
+}
+
+wire::KeeperSetup& Command(State& state, const Part& part, Kind kind) {
+  KeeperCommand& command = state.effects.keeper_commands.emplace_back();
+  command.kind = kind;
+  command.job_id = part.id();
+  command.setup.set_rebooted(part.record.boot_id() != state.settings.boot_id);
+  if (!command.setup.rebooted()) command.setup.set_cgroup(part.record.cgroup());
+  if (part.record.uncontained()) command.subreaper = part.record.subreaper();
+  return command.setup;
+}
+
+// A command that carries an order, and so has to be answered.
+wire::KeeperSetup& Ask(State& state, Part& part, Kind kind) {
+  KeeperWatch& keeper = *part.keeper;
+  keeper.attached = true;
+  keeper.order_owed = false;
+  keeper.last_order = state.clock.now();
+  if (!keeper.asked_at) keeper.asked_at = state.clock.now();
+  wire::KeeperSetup& setup = Command(state, part, kind);
+  *setup.mutable_order() = MakeOrder(state, part);
+  if (kind == Kind::kOrder) return setup;
+  *setup.mutable_stop_policy() = StopPolicyOf(part);
+  setup.set_resource_count(part.report().receipt().resources_size());
+  (*setup.mutable_job_environment())["ALLSTOP_JOB_ID"] = part.id();
+  (*setup.mutable_job_environment())["ALLSTOP_NODE"] = state.settings.node;
+  return setup;
+}
+
+// While the head is lost, the keeper of a part that is gone stays as the agent's understudy for the
+// power-off.
+void DismissIfDone(State& state, Part& part) {
+  const bool understudy = state.lease.may_power_off() && state.now.boot >= state.lease.deadline();
+  if (part.keeper->attached && (understudy || !state.journal.Stored(part.revision))) return;
+  if (part.keeper->attached)
+    Command(state, part, Kind::kDismiss).mutable_order()->set_dismissed(true);
+  if (std::exchange(part.keeper, std::nullopt)->released) {
+    part.record.set_released(true);
+    Save(state, part);
+  }
+}
+
+}  // namespace
+
+void OnKeeperStatus(State& state, const std::string& job_id, const wire::KeeperStatus& status) {
+  Part* part = Find(state.parts, job_id);
+  if (part == nullptr || !part->keeper) return;
+  part->keeper->heard = true;
+  part->keeper->asked_at.reset();
+  part->keeper->attach_backoff = {};
+  if (status.receipt().has_kill_time()) part->keeper->backstop_at = kNever;
+  const std::optional<wire::Lease>& own = state.lease.lease();
+  if (status.has_lease() &&
+      (!own || FromProto(status.lease().renewed_at()) > FromProto(own->renewed_at()))) {
+    state.lease.Renew(status.lease());
+  }
+  if (part->gone()) return;
+
+  if (status.lease_expired() && !part->report().has_cancel())
+    CancelPart(state, *part, HeadLost(state));
+  if (status.has_caller_cancel() && !part->report().has_cancel()) {
+    OnCallerCancel(state, *part, status.caller_cancel());
+  }
+  if (status.has_subreaper()) *part->record.mutable_subreaper() = status.subreaper();
+  wire::PartReport& report = *part->record.mutable_report();
+  const bool order_on_its_way =
+      status.outcome() == v1::Part::OUTCOME_UNSPECIFIED && report.has_cancel();
+  const v1::Part::Outcome outcome = order_on_its_way ? v1::Part::PENDING : status.outcome();
+  if (outcome == report.outcome() && Same(status.receipt(), report.receipt())) return;
+  const bool began = status.receipt().has_start_time() && !report.receipt().has_start_time();
+  const bool grew = status.receipt().resources_size() > report.receipt().resources_size();
+  report.set_outcome(outcome);
+  *report.mutable_receipt() = status.receipt();
+  Announce(state, *part, /*durable=*/part->gone() || began || grew);
+  if (part->gone()) state.effects.log_lines.push_back({"the job is gone", job_id});
+}
+
+void OnKeeperLost(State& state, const std::string& job_id) {
+  Part* part = Find(state.parts, job_id);
+  if (part == nullptr || !part->keeper) return;
+  KeeperWatch& keeper = *part->keeper;
+  keeper.attached = false;
+  keeper.asked_at.reset();
+  keeper.attach_at = state.clock.now() + keeper.attach_backoff;
+  keeper.attach_backoff =
+      std::clamp(2 * keeper.attach_backoff, AwakeClock::kTick / 2, kLongestAttachBackoff);
+}
+
+void OnLaunchFailed(State& state, const std::string& job_id, const absl::Status& error) {
+  FailStart(state, state.parts.at(job_id), MessageOf(error));
+}
+
+void Launch(State& state, Part& part, const wire::PartStart& start) {
+  Keep(state, part);
+  wire::KeeperSetup& setup = Ask(state, part, Kind::kLaunch);
+  *setup.mutable_command() = start.command();
+  if (!start.admission_id().empty()) setup.MergeFrom(state.joins.at(part.id()).setup);
+  StringMap& environment = *setup.mutable_job_environment();
+  environment["ALLSTOP_NODE_RANK"] = absl::StrCat(start.rank());
+  environment["ALLSTOP_NUM_NODES"] = absl::StrCat(start.num_nodes());
+  state.effects.log_lines.push_back({"starting the job", part.id()});
+  ForwardLease(state);  // The other keepers have this part's grace to allow for.
+}
+
+void Keep(State& state, Part& part) {
+  part.keeper.emplace();
+  state.active.insert(part.id());
+  if (part.report().has_cancel()) OrderStop(state, part);
+}
+
+void FindKeeper(State& state, Part& part) {
+  Keep(state, part);
+  Ask(state, part, Kind::kFind);
+}
+
+void OrderStop(State& state, Part& part) {
+  KeeperWatch& keeper = *part.keeper;
+  keeper.order_owed = true;
+  keeper.backstop_at = std::min(
+      keeper.backstop_at, state.now.boot + FromProto(StopPolicyOf(part).grace()) + kBackstopDelay);
+}
+
+void ForwardLease(State& state) {
+  for (const std::string& id : state.active) {
+    if (std::optional<KeeperWatch>& keeper = state.parts.at(id).keeper) keeper->order_owed = true;
+  }
+}
+
+void OnOffNodeNoted(State& state, const std::string& job_id) {
+  Part* part = Find(state.parts, job_id);
+  if (part == nullptr || std::exchange(part->off_node_noted, true)) return;
+  if (part->keeper) part->keeper->order_owed = true;
+}
+
+void Supervise(State& state, Part& part) {
+  if (part.gone()) DismissIfDone(state, part);
+  if (!part.keeper) return;
+  KeeperWatch& keeper = *part.keeper;
+  const AwakeTime now = state.clock.now();
+  const bool stopping = part.report().has_cancel() && !part.gone();
+
+  if (stopping && state.now.boot >= keeper.backstop_at) {
+    Command(state, part, Kind::kKillGroup);
+    keeper.backstop_at = state.now.boot + kBackstopDelay;
+  }
+  if (!keeper.attached) {
+    if (now >= keeper.attach_at) Ask(state, part, Kind::kAttach);
+  } else if (keeper.asked_at &&
+             now - *keeper.asked_at >= (stopping ? kAnswerWhileStopping : kAnswerWhileRunning)) {
+    state.effects.log_lines.push_back({"the keeper does not answer", part.id()});
+    Command(state, part, Kind::kEvict);
+    keeper.asked_at = now;
+  } else if (keeper.order_owed || (stopping && now - keeper.last_order >= kPingWhileStopping)) {
+    Ask(state, part, Kind::kOrder);
+  }
+}
+
+}  // namespace allstop::agent

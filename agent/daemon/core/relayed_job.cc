@@ -1,0 +1,154 @@
+#include "agent/daemon/core/relayed_job.h"
+
+#include "common/model/host_range.h"
+#include "common/model/outcome.h"
+#include "common/model/resources.h"
+
+namespace allstop::agent {
+namespace {
+
+// The order in which the reports came about is not known, so the most telling cause counts.
+std::optional<v1::Cause> CauseOf(const v1::Job& job,
+                                 const std::map<std::string, wire::PartReport>& reports,
+                                 bool awaits_nodes, absl::Time now) {
+  const auto& parts = job.parts();
+  const auto completed = [](const v1::Part& part) { return Completed(part.receipt()); };
+  const auto idle = [&](const v1::Part& part) { return completed(part) || part.has_lost(); };
+  if (!awaits_nodes && std::all_of(parts.begin(), parts.end(), idle)) {
+    if (std::none_of(parts.begin(), parts.end(), completed)) return parts[0].lost();
+    return MakeCause(v1::Cause::COMPLETED, "", "", now);
+  }
+  std::optional<v1::Cause> cancelled;
+  for (const auto& [node, report] : reports) {
+    if (std::optional<v1::Cause> failure = FailureIn(report, node, now)) return failure;
+    const v1::Cause& cause = report.cancel().cause();
+    if (!report.has_cancel() || EndsOnlyOnePart(cause, job.spec())) continue;
+    if (!cancelled || FromProto(cause.time()) < FromProto(cancelled->time())) cancelled = cause;
+  }
+  return cancelled;
+}
+
+// A header lists the nodes that had joined when it was sent.
+std::vector<std::string> NodesSoFar(const wire::JobHeader& header,
+                                    const std::map<std::string, wire::PartReport>& reports) {
+  std::vector<std::string> nodes =
+      ExpandHosts(header.spec().nodes()).value_or(std::vector<std::string>());
+  const std::set<std::string> listed(nodes.begin(), nodes.end());
+  for (const auto& [node, report] : reports) {
+    if (report.has_job() && !listed.contains(node)) nodes.push_back(node);
+  }
+  return nodes;
+}
+
+// An agent that has taken an admin's word calls the part VERIFIED, to be done with it.
+v1::Part::Outcome OutcomeIn(const wire::PartReport& report) {
+  for (const v1::Check& check : report.receipt().checks()) {
+    if (check.resource() == kAttestationCheck) return v1::Part::ATTESTED;
+  }
+  return report.outcome();
+}
+
+// Headers only grow, and a part that ended early has an old one.
+void AddHeadResources(v1::Job& job, const std::map<std::string, wire::PartReport>& reports) {
+  const Repeated<v1::Resource>* most = &wire::JobHeader::default_instance().head_resources();
+  for (const auto& [node, report] : reports) {
+    const Repeated<v1::Resource>& listed = report.job().head_resources();
+    if (listed.size() > most->size()) most = &listed;
+  }
+  for (const v1::Resource& resource : *most) {
+    v1::OffNodePart& part = *job.add_off_node_parts();
+    *part.mutable_resource() = resource;
+    if (job.has_cause()) part.set_outcome(v1::Part::STUCK);
+    AddCheck(*part.mutable_receipt(), ShowResource(resource), v1::Check::UNKNOWN,
+             "only the head can stop and check it");
+    part.mutable_receipt()->mutable_checks(0)->set_off_node(true);
+  }
+}
+
+}  // namespace
+
+const wire::JobHeader* RelayedJob::header() const {
+  for (const auto& [node, report] : reports) {
+    if (report.has_job()) return &report.job();
+  }
+  return nullptr;
+}
+
+v1::Job RelayedJob::View(const std::string& id, const std::set<std::string>& silent,
+                         const wire::Roster& roster, absl::Time now) const {
+  const wire::JobHeader& known = *header();
+  v1::Job job;
+  job.set_id(id);
+  job.set_state(v1::Job::RUNNING);
+  *job.mutable_spec() = known.spec();
+  job.set_owner(known.owner());
+  job.set_node_set(known.node_set());
+  *job.mutable_create_time() = known.create_time();
+
+  std::vector<std::string> nodes = NodesSoFar(known, reports);
+  const bool awaits_nodes = AwaitsNodes(known.spec(), nodes.size());
+  const auto has_cancel = [](const auto& report) { return report.second.has_cancel(); };
+  // Any other node of the set may have joined, or still could, until it has said otherwise.
+  bool unaccounted = awaits_nodes;
+  if (awaits_nodes && std::any_of(reports.begin(), reports.end(), has_cancel)) {
+    unaccounted = roster.addresses().empty();
+    const std::set<std::string> joined(nodes.begin(), nodes.end());
+    for (const auto& peer : roster.addresses()) {
+      const wire::PartReport* report = Find(reports, peer.first);
+      const bool out = report != nullptr && IsGone(report->outcome());
+      if (!joined.contains(peer.first) && !out) nodes.push_back(peer.first);
+    }
+  }
+
+  std::vector<const v1::Part*> parts;
+  for (const std::string& node : nodes) {
+    v1::Part& part = *job.add_parts();
+    parts.push_back(&part);
+    part.set_node(node);
+    part.set_rank(job.parts_size() - 1);
+    if (const std::string* address = Find(roster.addresses(), node))
+      part.set_agent_address(*address);
+    if (const wire::PartReport* report = Find(reports, node)) {
+      part.set_outcome(OutcomeIn(*report));
+      *part.mutable_receipt() = report->receipt();
+      part.set_power(v1::Node::ON);
+      if (report->has_cancel() && EndsOnlyOnePart(report->cancel().cause(), known.spec())) {
+        *part.mutable_lost() = report->cancel().cause();
+      } else if (report->has_cancel() && report->has_job()) {
+        *job.mutable_cancel_policy() = report->cancel().policy();
+      }
+    }
+    if (silent.contains(node) && !IsGone(part.outcome()) && part.outcome() != v1::Part::STUCK) {
+      part.set_outcome(v1::Part::UNREACHABLE);
+      part.clear_power();
+      part.set_node_problem("its agent does not answer, and only the head can ask the provider");
+    }
+  }
+
+  const std::optional<v1::Cause> cause =
+      parts.empty() ? std::nullopt : CauseOf(job, reports, awaits_nodes, now);
+  if (cause) *job.mutable_cause() = *cause;
+  AddHeadResources(job, reports);
+  if (std::ranges::count(roster.left_behind(), id) > 0) {
+    unaccounted = true;
+    for (v1::Part& part : *job.mutable_parts()) {
+      if (!IsGone(part.outcome())) continue;
+      AddWarning(*part.mutable_receipt(),
+                 "a resource of the job has outlasted its node, and only the head can settle it");
+    }
+  }
+  if (!cause) return job;
+  job.set_state(v1::Job::CANCELLING);
+  for (v1::Part& part : *job.mutable_parts()) {
+    if (part.outcome() == v1::Part::OUTCOME_UNSPECIFIED && job.has_cancel_policy()) {
+      part.set_outcome(v1::Part::PENDING);
+    }
+  }
+  if (!unaccounted && OffNodePartsAreGone(job) &&
+      std::all_of(parts.begin(), parts.end(), [](auto* part) { return IsGone(part->outcome()); })) {
+    Conclude(job, parts, now);
+  }
+  return job;
+}
+
+}  // namespace allstop::agent

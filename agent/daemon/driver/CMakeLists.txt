@@ -1,0 +1,2 @@
+allstop_library(
+  USES agent/daemon/core agent/daemon/preemption agent/logs agent/power_off common/rpc common/store)

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "agent/daemon/core/state.h"
+#include "agent/daemon/preemption/notices.h"
+#include "common/config/monitoring.h"
+#include "common/os/subprocess.h"
+#include "common/power/provider.h"
+#include "common/rpc/quota.h"
+#include "common/tls/identity.h"
+
+namespace allstop::agent {
+
+// How the node powers itself off. It has no default.
+struct PowerOffConfig {
+  std::shared_ptr<const power::Provider> provider;
+  Argv command;
+};
+
+// An agent's config file. docs/reference/configuration.md describes the keys.
+struct AgentConfig {
+  // Reads no other file, so that nothing else can stand in the way of a power-off.
+  static absl::StatusOr<AgentConfig> Load(const std::string& path);
+
+  // Asks the machine for what the file leaves open.
+  absl::StatusOr<Settings> MakeSettings() const;
+
+  // What a PowerSwitch runs for `action`.
+  Repeated<wire::Program> PowerOffPrograms(power::Action action) const;
+
+  std::string PartDirectory(const std::string& job_id) const {
+    return state_dir + "/parts/" + job_id;
+  }
+
+  // The directory of all doors, and a part's in it.
+  std::string Doors() const;
+  std::string RuntimeDirectory(const State& state, const std::string& job_id) const;
+
+  std::string path;
+  std::string name;
+  std::vector<std::string> heads;
+  std::string listen;
+  std::string advertise;
+  std::string state_dir;
+  // "auto", "cgroup" or "subreaper".
+  std::string containment;
+  std::string cgroup;
+  std::string socket;
+  std::string boot_id_file;
+  int64_t log_limit_bytes = 0;
+  int64_t log_total_bytes = 0;
+  absl::Duration retention;
+  TlsFiles tls;
+  rpc::Limits limits;
+  PowerOffConfig power_off;
+  MonitoringConfig monitoring;
+  // Null unless the file has [preemption].
+  std::shared_ptr<power::PreemptionSource> preemption;
+  absl::Duration preemption_interval;
+};
+
+}  // namespace allstop::agent

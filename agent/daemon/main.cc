@@ -1,0 +1,133 @@
+#include <malloc.h>
+
+#include "absl/time/clock.h"
+#include "agent/daemon/api/adoption.h"
+#include "agent/daemon/api/attachment.h"
+#include "agent/daemon/api/diagnosis.h"
+#include "agent/daemon/api/exec_server.h"
+#include "agent/daemon/api/job_api.h"
+#include "agent/daemon/api/metrics.h"
+#include "agent/daemon/core/core.h"
+#include "agent/daemon/core/records.h"
+#include "agent/daemon/driver/certificate_renewer.h"
+#include "agent/daemon/driver/holder_finder.h"
+#include "agent/daemon/driver/log_reader.h"
+#include "agent/daemon/driver/log_trimmer.h"
+#include "agent/daemon/driver/preemption_watcher.h"
+#include "agent/daemon/driver/sweeper.h"
+#include "agent/daemon/driver/trace_finder.h"
+#include "common/base/version.h"
+#include "common/config/daemon.h"
+#include "common/model/names.h"
+#include "common/os/files.h"
+#include "common/os/log.h"
+#include "common/os/system.h"
+#include "common/store/sqlite_store.h"
+#include "common/tls/principal.h"
+
+namespace allstop::agent {
+namespace {
+
+// Tries a few times, since the config's cruder command comes next.
+absl::Status PowerOff(const PowerOffConfig& config, const DaemonFlags& flags) {
+  RETURN_IF_ERROR(CheckInstanceId(flags.instance_id));
+  if (!config.provider) return Refused("the config file has no [power_off.provider]");
+  const power::Action action =
+      flags.power_off == "terminate" ? v1::FallbackPolicy::TERMINATE : v1::FallbackPolicy::STOP;
+  for (absl::Duration backoff = absl::Seconds(1);; backoff *= 2) {
+    absl::Status status = config.provider->PowerOff({flags.instance_id}, action)[0];
+    if (status.ok() || backoff > absl::Seconds(2)) return status;
+    absl::SleepFor(backoff);
+  }
+}
+
+absl::StatusOr<State> LoadState(Store& store, const AgentConfig& config) {
+  State state;
+  ASSIGN_OR_RETURN(state.settings, config.MakeSettings());
+  SetTime(state, Now());
+  ASSIGN_OR_RETURN(const Records records, store.Load());
+  RETURN_IF_ERROR(Annotate(LoadRecords(state, records, RandomHex(8)), config.state_dir));
+  // A new state's id has to be durable before a head hears it, or a cgroup is named after it.
+  if (records.empty()) RETURN_IF_ERROR(WriteNow(store, state.journal));
+
+  const Cgroup root(CgroupRoot(state));
+  if (root.path().empty()) {
+    LogInfo("parts are held by subreapers, without cgroups");
+  } else {
+    RETURN_IF_ERROR(Annotate(root.Create(), "the agent needs a cgroup that it may write to"));
+  }
+  ASSIGN_OR_RETURN(const Traces traces, FindTraces(config, state, records));
+  Recover(state, traces);
+  return state;
+}
+
+Subscription AnswerQuestion(Driver& driver, UserNames& names, Peers& peers, LogReader& logs,
+                            HolderFinder& holders, const PreemptionWatcher& preemption,
+                            const wire::Question& question, const Driver::Reply& reply) {
+  if (question.has_adopt()) return Adopt(driver, names, question.adopt(), reply);
+  if (question.has_attach()) return AttachToPart(driver, question.attach(), reply);
+  if (question.has_log()) return logs.Answer(question.log(), reply);
+  if (question.has_holders()) return holders.Answer(question.holders(), reply);
+  if (question.has_diagnosis()) return Diagnose(driver, peers, holders, preemption.health(), reply);
+  wire::Answer answer;
+  answer.set_error(absl::StrCat("allstop-agent ", ReleaseName(), " does not know that question"));
+  reply(answer);
+  return {};
+}
+
+absl::Status Vet(Driver& driver, const Identity& caller) {
+  for (const wire::KeyRecord& keys : driver.state().roster.revocations()) {
+    RETURN_IF_ERROR(CheckNotRevoked(keys, caller));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Run(EventLoop& loop, const DaemonFlags& flags) {
+  ASSIGN_OR_RETURN(const AgentConfig config, AgentConfig::Load(flags.config_path));
+  if (!flags.power_off.empty() && !flags.check_config) return PowerOff(config.power_off, flags);
+  ASSIGN_OR_RETURN(const TlsMaterial tls, config.tls.LoadAs(Role::kNode, config.name));
+  if (flags.check_config) return absl::OkStatus();
+  ConfigureLog(config.monitoring.log_format, {.node = config.name});
+  ASSIGN_OR_RETURN(const Fd lock, LockDirectory(config.state_dir));
+  ASSIGN_OR_RETURN(std::unique_ptr<Store> store,
+                   OpenSqliteStore(config.state_dir + "/agent.db", StoreKind::kAgent));
+  ASSIGN_OR_RETURN(State state, LoadState(*store, config));
+  malloc_trim(0);  // The store's records were all in memory for a moment.
+
+  Driver driver(loop, config, std::move(state), std::move(store));
+  Peers peers(driver);
+  CancelRetrier retrier(driver, peers);
+  LogReader logs(driver);
+  LogTrimmer trimmer(driver);
+  HolderFinder holders(driver);
+  PreemptionWatcher preemption(driver);
+  ASSIGN_OR_RETURN(const Subscription metrics, ServeMetrics(driver, preemption));
+  UserNames names(loop);
+  ExecServer execs(driver, names);
+  RETURN_IF_ERROR(execs.Listen());
+  Sweeper sweeper(driver);
+  rpc::Server server(loop, config.limits, std::bind_front(Vet, std::ref(driver)));
+  peers.Serve(server);
+  holders.Serve(server);
+  ServeJobs(server, driver, peers, retrier);
+  ASSIGN_OR_RETURN(rpc::Runtime * runtime, server.Start(config.listen, config.tls));
+  CertificateRenewer renewer(driver, *runtime, tls);
+  driver.Start(rpc::Dialer(*runtime, tls),
+               {.on_question = std::bind_front(AnswerQuestion, std::ref(driver), std::ref(names),
+                                               std::ref(peers), std::ref(logs), std::ref(holders),
+                                               std::cref(preemption)),
+                .relay_cancel = std::bind_front(&CancelRetrier::Deliver, &retrier)});
+  LogInfo("allstop-agent ", ReleaseName(), " of ", config.name, " is listening on ", config.listen);
+  Serve(loop);
+}
+
+}  // namespace
+}  // namespace allstop::agent
+
+int main(int argc, char** argv) {
+  allstop::RunDaemon(argc, argv,
+                     {.name = "allstop-agent",
+                      .summary = "Starts, kills and checks the parts of jobs on one node.",
+                      .can_power_off = true},
+                     allstop::agent::Run);
+}

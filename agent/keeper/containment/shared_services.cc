@@ -1,0 +1,147 @@
+#include "agent/keeper/containment/shared_services.h"
+
+#include <algorithm>
+#include <filesystem>
+#include <set>
+
+#include <sys/stat.h>
+#include "absl/strings/match.h"
+#include "absl/strings/str_split.h"
+#include "common/os/files.h"
+
+namespace allstop::agent {
+namespace {
+
+bool IsPodmans(const std::string& name) {
+  // pasta and passt are one program, which may become pasta.avx2. The last two hold a rootless
+  // user's namespaces.
+  const std::string stem = name.substr(0, name.find('.'));
+  return stem == "pasta" || stem == "passt" || name == "slirp4netns" || name == "aardvark-dns" ||
+         name == "catatonit" || name == "podman pause" || name == "podman";
+}
+
+std::filesystem::path LinkOf(pid_t pid, absl::string_view name) {
+  std::error_code ignored;
+  return std::filesystem::read_symlink(absl::StrCat("/proc/", pid, "/", name), ignored);
+}
+
+std::vector<std::string> Descriptors(pid_t pid) {
+  return ListDirectory(absl::StrCat("/proc/", pid, "/fd")).value_or(std::vector<std::string>());
+}
+
+// As the kernel names them, such as "socket:[4711]".
+std::set<std::string> FilesOf(pid_t pid) {
+  std::set<std::string> files;
+  for (const std::string& number : Descriptors(pid)) files.insert(LinkOf(pid, "fd/" + number));
+  return files;
+}
+
+// A pipe's name, and whether this is the end that writes.
+using PipeEnd = std::pair<std::string, bool>;
+
+std::set<PipeEnd> PipeEndsOf(pid_t pid, const std::vector<std::string>& descriptors) {
+  std::set<PipeEnd> ends;
+  for (const std::string& number : descriptors) {
+    const std::string file = LinkOf(pid, "fd/" + number);
+    // The link's own mode tells how the descriptor was opened.
+    struct stat link {};
+    if (file.starts_with("pipe:") &&
+        lstat(absl::StrCat("/proc/", pid, "/fd/", number).c_str(), &link) == 0) {
+      ends.emplace(file, (link.st_mode & S_IWUSR) != 0);
+    }
+  }
+  return ends;
+}
+
+struct NamedSockets {
+  int listening = 0;
+  int accepted = 0;
+};
+
+NamedSockets NamedSocketsOf(pid_t pid) {
+  NamedSockets sockets;
+  const std::set<std::string> files = FilesOf(pid);
+  const std::string table = ReadFile(absl::StrCat("/proc/", pid, "/net/unix")).value_or("");
+  for (const absl::string_view line : absl::StrSplit(table, '\n')) {
+    // "Num RefCount Protocol Flags Type St Inode Path". A client's own end has no path.
+    const std::vector<std::string> fields = absl::StrSplit(line, ' ', absl::SkipEmpty());
+    if (fields.size() < 8 || !files.contains("socket:[" + fields[6] + "]")) continue;
+    ++(fields[3] == "00010000" ? sockets.listening : sockets.accepted);
+  }
+  return sockets;
+}
+
+bool ListensOnTcp(pid_t pid) {
+  const std::set<std::string> files = FilesOf(pid);
+  for (const char* name : {"/net/tcp", "/net/tcp6"}) {
+    const std::string table = ReadFile(absl::StrCat("/proc/", pid, name)).value_or("");
+    for (const absl::string_view line : absl::StrSplit(table, '\n')) {
+      // The fourth field is the state, and the tenth the inode.
+      const std::vector<std::string> fields = absl::StrSplit(line, ' ', absl::SkipEmpty());
+      if (fields.size() >= 10 && fields[3] == "0A" && files.contains("socket:[" + fields[9] + "]"))
+        return true;
+    }
+  }
+  return false;
+}
+
+}  // namespace
+
+bool MayBeSharedService(const std::string& name) {
+  return name == "ssh" || (IsPodmans(name) && name != "podman");
+}
+
+std::optional<SharedService> IdentifySharedService(pid_t pid, bool uses_podman) {
+  const std::optional<ProcessStat> stat = ReadProcessStat(pid);
+  // A container may run programs of these names too.
+  const std::string pid_namespace = NamespaceOf(pid, "pid");
+  if (!stat || !MayBeSharedService(stat->name) ||
+      (stat->name == "catatonit" && pid_namespace != NamespaceOf(0, "pid"))) {
+    return std::nullopt;
+  }
+  const std::filesystem::path program = LinkOf(pid, "exe");
+  // After an upgrade the link ends in " (deleted)".
+  const std::string name =
+      program.filename().string().substr(0, program.filename().string().find(' '));
+  if (stat->name == "ssh") {
+    const bool is_master =
+        name == "ssh" && stat->session == pid && NamedSocketsOf(pid).listening > 0;
+    return is_master ? std::optional(SharedService::kSshMaster) : std::nullopt;
+  }
+  const bool only_podmans = name == "aardvark-dns" || name == "catatonit" || name == "podman";
+  // pasta hides its program from its own user.
+  const bool genuine = uses_podman ? program.empty() || IsPodmans(name)
+                                   : only_podmans && program.string().starts_with("/usr/");
+  // Given a command to run, pasta is that command's parent, and no service.
+  if (!genuine || !ChildrenOf(pid).empty()) return std::nullopt;
+  return SharedService::kOfPodman;
+}
+
+std::vector<pid_t> ProxiesOf(pid_t master, const std::vector<pid_t>& pids) {
+  std::set<PipeEnd> transport = PipeEndsOf(master, Descriptors(master));
+  // Its other pipes are the standard streams of its clients, which have them too.
+  for (const pid_t pid : pids) {
+    for (const PipeEnd& end : PipeEndsOf(pid, {"0", "1", "2"})) transport.erase(end);
+  }
+  const uint64_t born = IdOf(master).value_or(ProcessId()).start_ticks;
+  std::vector<pid_t> proxies;
+  for (const pid_t pid : pids) {
+    std::set<bool> directions;
+    for (const auto& [pipe, writes] : PipeEndsOf(pid, Descriptors(pid))) {
+      if (transport.contains({pipe, !writes})) directions.insert(writes);
+    }
+    const std::optional<ProcessId> id = IdOf(pid);
+    if (directions.size() == 2 && id && id->start_ticks <= born) proxies.push_back(pid);
+  }
+  return proxies;
+}
+
+bool HasClients(pid_t master) {
+  const NamedSockets sockets = NamedSocketsOf(master);
+  if (sockets.accepted > 0) return true;
+  // `ssh -fN -L` leaves its forward with a master that persists, and hangs up.
+  const std::string title = ReadFile(absl::StrCat("/proc/", master, "/cmdline")).value_or("");
+  return absl::StrContains(title, " [mux]") && (sockets.listening > 1 || ListensOnTcp(master));
+}
+
+}  // namespace allstop::agent

@@ -1,0 +1,86 @@
+#include "agent/keeper/containment/strangers.h"
+
+#include <algorithm>
+
+#include <csignal>
+#include "absl/strings/match.h"
+#include "agent/keeper/containment/shared_services.h"
+#include "common/os/files.h"
+#include "common/os/marks.h"
+#include "common/os/system.h"
+
+namespace allstop::agent {
+namespace {
+
+// For a master to notice that a client has died.
+constexpr absl::Duration kHangUpTime = absl::Milliseconds(200);
+
+// To the group above, where the process would have been without the part.
+bool MoveOut(const ProcessId& id, const std::optional<Cgroup>& cgroup) {
+  const absl::StatusOr<Cgroup> current = Cgroup::Of(id.pid);
+  if (!cgroup || !current.ok() || !absl::StartsWith(current->path() + "/", cgroup->path() + "/")) {
+    return true;
+  }
+  return IsAlive(id) && Cgroup(DirectoryOf(cgroup->path())).Add(id.pid).ok();
+}
+
+}  // namespace
+
+void Strangers::Add(pid_t child) {
+  std::erase_if(roots_, [](const ProcessId& id) { return IdOf(id.pid) != id; });
+  if (const std::optional<ProcessId> id = IdOf(child)) roots_.insert(*id);
+}
+
+bool Strangers::TakeSharedServices(const std::vector<pid_t>& candidates,
+                                   const std::function<std::vector<pid_t>()>& all,
+                                   const std::optional<Cgroup>& cgroup) {
+  const size_t before = roots_.size();
+  for (const pid_t pid : candidates) {
+    const std::optional<SharedService> kind = IdentifySharedService(pid, uses_podman_);
+    const std::optional<ProcessId> id = kind ? IdOf(pid) : std::nullopt;
+    if (!id || roots_.contains(*id)) continue;
+    std::set<ProcessId> processes = {*id};
+    if (kind == SharedService::kSshMaster) {
+      for (const pid_t proxy : ProxiesOf(pid, all())) processes.insert(IdOf(proxy).value_or(*id));
+      processes = WithDescendants(processes);
+      masters_.push_back({*id, processes});
+    }
+    for (const ProcessId& process : processes) {
+      if (!MoveOut(process, cgroup)) continue;
+      SetMark(process.pid, 0);
+      SendSignal(OpenProcess(process), SIGCONT);  // The tree may have been halted for its kill.
+      roots_.insert(process);
+    }
+  }
+  return roots_.size() > before;
+}
+
+bool Strangers::EndIdleServices(bool kill) {
+  std::erase_if(masters_, [&](Master& master) {
+    if (!master.ending && IsAlive(master.process) && HasClients(master.process.pid)) {
+      master.decide_at = std::min(master.decide_at, BootNow() + kHangUpTime);
+      return BootNow() >= master.decide_at;
+    }
+    if (!std::exchange(master.ending, true) || kill) {
+      for (const ProcessId& id : master.with_proxies) {
+        SendSignal(OpenProcess(id), kill ? SIGKILL : SIGTERM);
+      }
+    }
+    return std::ranges::none_of(master.with_proxies, IsAlive);
+  });
+  return masters_.empty();
+}
+
+std::set<ProcessId> WithDescendants(const std::set<ProcessId>& roots) {
+  std::set<ProcessId> all;
+  for (const ProcessId& root : roots) {
+    if (IdOf(root.pid) != root) continue;
+    all.insert(root);
+    VisitDescendants(root, [&](const ProcessId& id, const ProcessStat&, const Fd&) {
+      return all.insert(id).second;
+    });
+  }
+  return all;
+}
+
+}  // namespace allstop::agent

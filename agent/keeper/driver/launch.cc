@@ -1,0 +1,68 @@
+#include "agent/keeper/driver/launch.h"
+
+#include <grp.h>
+#include <pwd.h>
+
+#include "common/base/printable.h"
+#include "common/model/command.h"
+#include "common/os/system.h"
+#include "common/part/job_socket.h"
+#include "common/part/socket_peer.h"
+
+namespace allstop::agent {
+namespace {
+
+Credentials CredentialsOf(const passwd& account) {
+  Credentials credentials{account.pw_uid, account.pw_gid};
+  // Given too short a list, getgrouplist says how long it has to be.
+  for (int count = 16;;) {
+    credentials.groups.resize(count);
+    if (getgrouplist(account.pw_name, account.pw_gid, credentials.groups.data(), &count) >= 0) {
+      credentials.groups.resize(count);
+      return credentials;
+    }
+  }
+}
+
+}  // namespace
+
+absl::StatusOr<SpawnOptions> PlanLaunch(const v1::Command& given) {
+  ASSIGN_OR_RETURN(const v1::Command command, Unescaped(given));
+  SpawnOptions options{.argv = {command.argv().begin(), command.argv().end()}};
+  Environment environment;
+  for (const char* name : {"PATH", "LANG"}) {
+    if (const std::string value = GetEnv(name); !value.empty()) environment[name] = value;
+  }
+
+  const std::string& user = command.user();
+  const passwd* account = user.empty() ? getpwuid(geteuid()) : getpwnam(user.c_str());
+  if (account == nullptr && !user.empty()) return Invalid("the node has no user ", Quote(user));
+  if (command.forbid_root() && (account == nullptr ? geteuid() : account->pw_uid) == 0) {
+    return Invalid("the account ", Quote(user), " is root here, which the job's owner may not be");
+  }
+  if (account != nullptr) {
+    environment["HOME"] = account->pw_dir;
+    environment["USER"] = environment["LOGNAME"] = account->pw_name;
+    if (account->pw_uid != geteuid()) options.credentials = CredentialsOf(*account);
+  }
+
+  if (!command.working_directory().empty()) options.directories = {command.working_directory()};
+  if (options.directories.empty() || command.working_directory_optional()) {
+    if (environment.contains("HOME")) options.directories.push_back(environment["HOME"]);
+    options.directories.emplace_back("/");
+  }
+
+  for (const auto& variable : command.environment()) environment[variable.first] = variable.second;
+  options.environment = std::move(environment);
+  return options;
+}
+
+wire::TrackedResources DescribeJob(const SpawnOptions& options) {
+  wire::TrackedResources job;
+  *job.mutable_account() =
+      AccountOf(options.credentials.value_or(Credentials{geteuid(), getegid()}));
+  *job.mutable_exec_context() = MakeExecContext(*options.environment, options.directories[0]);
+  return job;
+}
+
+}  // namespace allstop::agent

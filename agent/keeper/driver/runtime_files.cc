@@ -1,0 +1,72 @@
+#include "agent/keeper/driver/runtime_files.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+
+#include "common/os/files.h"
+#include "common/os/packet_socket.h"
+#include "common/os/system.h"
+#include "common/part/files.h"
+
+namespace allstop::agent {
+namespace {
+
+// False if there is no such file.
+bool Touch(const std::string& path) {
+  return utimensat(AT_FDCWD, path.c_str(), nullptr, AT_SYMLINK_NOFOLLOW) == 0;
+}
+
+absl::StatusOr<Fd> Guard(const std::string& path) {
+  if (!Exists(DirectoryOf(path))) RETURN_IF_ERROR(Guard(DirectoryOf(path)).status());
+  RETURN_IF_ERROR(MakeDirectories(path));
+  ASSIGN_OR_RETURN(Fd directory, Open(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW));
+  // Anyone can take a name in /tmp once it is free.
+  struct stat about {};
+  if (fstat(directory.get(), &about) != 0 || about.st_uid != geteuid()) {
+    return Refused(path, " is another user's");
+  }
+  if (fchmod(directory.get(), 0711) != 0) return ErrnoError("chmod " + path);
+  futimens(directory.get(), nullptr);
+  flock(directory.get(), LOCK_SH | LOCK_NB);
+  return directory;
+}
+
+absl::Status Stock(const std::string& directory, const std::set<std::string>& shims,
+                   RuntimeFiles& files) {
+  ASSIGN_OR_RETURN(Fd outer, Guard(directory));
+  files.directories.push_back(std::move(outer));
+  if (shims.empty()) return absl::OkStatus();
+  ASSIGN_OR_RETURN(Fd inner, Guard(ShimDirectory(directory)));
+  files.directories.push_back(std::move(inner));
+  for (const std::string& program : shims) {
+    const std::string path = absl::StrCat(ShimDirectory(directory), "/", program);
+    if (Touch(path)) continue;
+    if (symlink(SiblingProgram("allstop-helper").c_str(), path.c_str()) != 0 && errno != EEXIST) {
+      return ErrnoError("symlink " + path);
+    }
+    files.made_shims = true;
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<RuntimeFiles> RuntimeFiles::Make(const std::string& directory,
+                                                const std::string& spare,
+                                                const std::set<std::string>& shims,
+                                                bool has_listener) {
+  RuntimeFiles files;
+  RETURN_IF_ERROR(Stock(directory, shims, files));
+  files.has_spare = !spare.empty() && !shims.empty() && Exists(DirectoryOf(spare)) &&
+                    Stock(spare, shims, files).ok();
+  const std::string path = JobSocketPath(directory);
+  if (!has_listener || !Touch(path)) {
+    ASSIGN_OR_RETURN(files.listener, ListenForPackets(path));
+    if (chmod(path.c_str(), 0666) != 0) return ErrnoError("chmod " + path);
+  }
+  for (const Fd& one : files.directories) fcntl(one.get(), F_NOTIFY, DN_DELETE | DN_MULTISHOT);
+  return files;
+}
+
+}  // namespace allstop::agent

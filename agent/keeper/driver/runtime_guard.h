@@ -1,0 +1,62 @@
+// Keeps a door's files in place, and its socket open, for as long as the part lasts.
+#pragma once
+
+#include <functional>
+#include <set>
+#include <string>
+
+#include "agent/keeper/driver/async_writer.h"
+#include "agent/keeper/driver/runtime_files.h"
+#include "allstop/internal/v1/keeper.pb.h"
+#include "common/base/protos.h"
+#include "common/os/system.h"
+
+namespace allstop::agent {
+
+class RuntimeGuard {
+ public:
+  // `on_connection` gets each socket that is accepted.
+  RuntimeGuard(EventLoop& loop, const wire::KeeperSetup& setup, AsyncWriter& writer,
+               std::function<void(Fd)> on_connection)
+      : loop_(loop), setup_(setup), writer_(writer), on_connection_(std::move(on_connection)) {}
+
+  // For before the job starts, since it may block. Shims that an earlier keeper made are kept.
+  absl::Status Make(const std::set<std::string>& more_shims);
+
+  bool is_open() const { return listener_.valid(); }
+  // What goes to the front of the job's PATH.
+  std::string ShimPath() const;
+  // Whether a shim has been missing at some time since it was made.
+  bool lost_shims() const { return lost_shims_; }
+
+  // For SIGIO.
+  void OnRemoval();
+  // For each round of events.
+  void Tend();
+
+  // Removes the directories, on the writer's thread.
+  void Remove();
+
+ private:
+  // Empty for an agent's door, which is not in a directory that jobs clear out.
+  std::string Spare() const;
+  void Use(RuntimeFiles files);
+
+  EventLoop& loop_;
+  const wire::KeeperSetup& setup_;
+  AsyncWriter& writer_;
+  const std::function<void(Fd)> on_connection_;
+  std::set<std::string> shims_;
+  std::vector<Fd> directories_;
+  Fd listener_;
+  Subscription listener_watch_;
+  Subscription timer_;
+  BootTime due_ = kNever;
+  // Set while something is removing the files, which it would fail to finish if they came back.
+  BootTime quiet_at_ = -kNever;
+  bool has_spare_ = false;
+  bool under_way_ = false;
+  bool lost_shims_ = false;
+};
+
+}  // namespace allstop::agent

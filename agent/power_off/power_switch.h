@@ -1,0 +1,44 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "allstop/internal/v1/keeper.pb.h"
+#include "common/base/protos.h"
+#include "common/model/lease_watch.h"
+#include "common/os/event_loop.h"
+#include "common/os/subprocess.h"
+
+namespace allstop::agent {
+
+// Powers this machine off with the programs that its config names. The only proof that one has
+// worked is that nothing runs any more, so it runs them all in order, and then again.
+class PowerSwitch {
+ public:
+  PowerSwitch(EventLoop& loop, Repeated<wire::Program> stop, Repeated<wire::Program> terminate)
+      : loop_(loop), stop_(std::move(stop)), terminate_(std::move(terminate)) {}
+
+  // Level-triggered. Without an action, a program that is still running is killed.
+  void Set(std::optional<v1::FallbackPolicy::Action> action, const LeaseWatch& lease);
+
+  // The program that is running, or 0.
+  pid_t running() const { return child_ ? child_->pid() : 0; }
+
+ private:
+  void RunNext();
+  void OnExit();
+
+  EventLoop& loop_;
+  Repeated<wire::Program> stop_;
+  Repeated<wire::Program> terminate_;
+  std::optional<v1::FallbackPolicy::Action> action_;
+  std::string instance_id_;
+  int next_ = 0;
+  absl::Duration backoff_;
+  std::optional<Child> child_;
+  Fd output_;
+  Subscription exit_watch_;
+  Subscription timer_;
+};
+
+}  // namespace allstop::agent

@@ -1,0 +1,172 @@
+#include "cli/exec/command_proxy.h"
+
+#include <cstring>
+
+#include "absl/strings/str_join.h"
+#include "common/base/printable.h"
+#include "common/model/resources.h"
+#include "common/os/files.h"
+#include "common/os/packet_socket.h"
+#include "common/os/system.h"
+#include "common/part/enclosing_parts.h"
+#include "common/part/files.h"
+#include "common/part/job_socket.h"
+#include "common/part/reaper.h"
+
+namespace allstop::cli {
+namespace {
+
+constexpr absl::Duration kGreetingTime = absl::Seconds(30);
+constexpr absl::Duration kRedial = absl::Milliseconds(100);
+// How long to wait for a new keeper, once only a keeper is left to wait for.
+constexpr absl::Duration kKeeperPatience = absl::Seconds(10);
+
+}  // namespace
+
+absl::StatusOr<wire::PartProgress> CommandProxy::Run() {
+  ASSIGN_OR_RETURN(door_, ConnectForPackets(JobSocketPath(runtime_directory_)));
+  ASSIGN_OR_RETURN(const StringMap environment, Greet());
+  if (!options_.resources.empty()) {
+    wire::Attachment attachment;
+    for (const v1::Resource& resource : options_.resources) {
+      *attachment.add_tracked()->mutable_resource() = resource;
+    }
+    RETURN_IF_ERROR(Attach(runtime_directory_, attachment));
+    if (options_.standalone && !std::ranges::all_of(options_.resources, IsClaim)) {
+      RETURN_IF_ERROR(AwaitOuterHeads(runtime_directory_));
+    }
+  }
+
+  // Up to here a signal simply ends this process, and the keeper then ends the part.
+  sigset_t callers_mask;
+  sigprocmask(SIG_BLOCK, nullptr, &callers_mask);
+  const Subscription signals =
+      loop_.OnSignals({SIGTERM, SIGINT, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2, SIGALRM, SIGWINCH,
+                       SIGTSTP, SIGCONT, SIGTTOU, SIGPIPE},
+                      [this](int signal) { OnSignal(signal); });
+  RETURN_IF_ERROR(StartReaper(environment, callers_mask));
+  door_watch_ = loop_.WhenReadable(door_.get(), [this] { ReadDoor(); });
+  news_watch_ = loop_.WhenReadable(news_.get(), [this] { ReadNews(); });
+  loop_.BeforeSleep([this] {
+    const bool over =
+        progress_.outcome() == v1::Part::VERIFIED || progress_.outcome() == v1::Part::STUCK;
+    if (over || !trouble_.ok()) loop_.Stop();
+  });
+  loop_.Run();
+  RETURN_IF_ERROR(trouble_);
+  return progress_;
+}
+
+absl::StatusOr<StringMap> CommandProxy::Greet() {
+  wire::JobSocketRequest request;
+  Environment environment = OwnEnvironment();
+  // The command's shims have to tell every part around it, also where the variable was lost.
+  const std::vector<std::string> outer =
+      EnclosingParts(runtime_directory_, GetEnv(kRuntimeDirectoriesVariable));
+  if (!outer.empty()) environment[kRuntimeDirectoriesVariable] = absl::StrJoin(outer, ":");
+  *request.mutable_greet()->mutable_exec_context() =
+      MakeExecContext(environment, AbsolutePath("."));
+  for (const std::string& shim : ShimsFor(environment)) request.mutable_greet()->add_shims(shim);
+  SendPacket(door_, request);
+  wire::JobSocketResponse response;
+  if (AwaitPacket(door_, response, kGreetingTime) != Received::kMessage) {
+    return absl::UnavailableError("the part's keeper did not answer, so nothing was started");
+  }
+  if (!response.error().empty()) return Refused(response.error());
+  return response.environment();
+}
+
+absl::Status CommandProxy::StartReaper(const StringMap& environment, const sigset_t& mask) {
+  ASSIGN_OR_RETURN(const std::string helper, FindProgram(SiblingProgram("allstop-helper")));
+  std::string words;
+  for (const std::string& word : options_.command) words.append(word).push_back('\0');
+  ASSIGN_OR_RETURN(const Fd argv, MemoryFile(words));
+  ASSIGN_OR_RETURN(auto sockets, PacketSocketPair());
+  news_ = std::move(sockets.first);
+  const Fd& theirs = sockets.second;
+  return InShortLivedChild([&] {
+    const pid_t reaper = fork();
+    if (reaper != 0) return reaper < 0 ? ErrnoError("fork") : absl::OkStatus();
+    // The command can keep a controlling terminal only within the caller's session.
+    control_.has_terminal() ? setpgid(0, 0) : setsid();
+    for (const auto& variable : environment) {
+      setenv(variable.first.c_str(), variable.second.c_str(), /*replace=*/1);
+    }
+    fcntl(theirs.get(), F_SETFD, 0);
+    fcntl(argv.get(), F_SETFD, 0);
+    sigprocmask(SIG_SETMASK, &mask, nullptr);
+    execl(helper.c_str(), "allstop-helper", "reap", runtime_directory_.c_str(),
+          absl::StrCat(theirs.get()).c_str(), absl::StrCat(argv.get()).c_str(),
+          control_.starts_in_foreground() ? kInForeground : "background", nullptr);
+    _exit(1);
+  });
+}
+
+void CommandProxy::OnSignal(int signal) {
+  if (IsIgnored(signal) || signal == SIGPIPE || signal == SIGTTOU) return;
+  if (signal == SIGUSR1 || signal == SIGUSR2 || signal == SIGALRM)
+    return control_.SignalLeader(signal);
+  if (signal == SIGWINCH || signal == SIGTSTP || signal == SIGCONT)
+    return control_.SignalGroup(signal);
+
+  if (!stop_) {
+    const std::string name = sigabbrev_np(signal);
+    wire::Farewell& farewell = *stop_.emplace().mutable_stop();
+    farewell.set_reason("`allstop exec` got SIG" + name);
+    if (options_.spec.stop_policy().signal().empty()) farewell.mutable_policy()->set_signal(name);
+  } else if (signal == SIGINT) {
+    stop_->mutable_stop()->mutable_policy()->mutable_grace();  // Only a person means more by two.
+  }
+  SendPacket(door_, *stop_);
+}
+
+void CommandProxy::ReadDoor() {
+  wire::JobSocketResponse response;
+  const Received received = ReceivePacket(door_, response);
+  if (received == Received::kMessage && response.has_progress()) progress_ = response.progress();
+  if (received != Received::kClosed) return;
+  door_watch_ = {};
+  door_.Close();
+  keeper_lost_at_ = BootNow();
+  FindKeeper();
+}
+
+void CommandProxy::ReadNews() {
+  wire::ReaperNews news;
+  const Received received = ReceivePacket(news_, news);
+  if (received == Received::kClosed || news.empty()) {
+    news_watch_ = {};
+    reaper_done_ = true;
+    // In case the keeper has never heard of the reaper, and still waits for it.
+    wire::JobSocketRequest request;
+    request.mutable_stop()->set_reason("the reaper of `allstop exec` was killed");
+    if (received == Received::kClosed && !stop_) SendPacket(door_, stop_.emplace(request));
+  } else if (news.leader_pid() != 0) {
+    control_.OnStarted(news.leader_pid());
+  } else if (news.stop_signal() != 0 && !stop_) {
+    control_.OnCommandStopped(news.stop_signal());
+  }
+}
+
+void CommandProxy::FindKeeper() {
+  absl::StatusOr<Fd> door = ConnectForPackets(JobSocketPath(runtime_directory_));
+  wire::JobSocketRequest greeting;
+  greeting.mutable_greet();
+  if (door.ok() && SendPacket(*door, greeting)) {
+    door_ = *std::move(door);
+    door_watch_ = loop_.WhenReadable(door_.get(), [this] { ReadDoor(); });
+    if (stop_) SendPacket(door_, *stop_);
+    return;
+  }
+  if (const std::optional<wire::PartProgress> end = host_.OnKeeperLost(progress_)) {
+    progress_ = *end;
+    return;
+  }
+  if (!reaper_done_ && !stop_) keeper_lost_at_ = BootNow();
+  if (BootNow() - keeper_lost_at_ > kKeeperPatience) {
+    trouble_ = absl::UnavailableError("the part has lost its keeper, and is not known to be gone");
+  }
+  timer_ = loop_.After(kRedial, [this] { FindKeeper(); });
+}
+
+}  // namespace allstop::cli

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <csignal>
+#include <optional>
+#include <string>
+
+#include "cli/exec/host.h"
+#include "cli/exec/job_control.h"
+#include "common/os/event_loop.h"
+
+namespace allstop::cli {
+
+// Starts the command below a reaper, and stands in for it towards the caller until the keeper has
+// given the part's outcome.
+class CommandProxy {
+ public:
+  CommandProxy(const ExecOptions& options, Host& host, std::string runtime_directory)
+      : options_(options), host_(host), runtime_directory_(std::move(runtime_directory)) {}
+
+  // The outcome is VERIFIED or STUCK.
+  absl::StatusOr<wire::PartProgress> Run();
+
+ private:
+  absl::StatusOr<StringMap> Greet();
+  absl::Status StartReaper(const StringMap& environment, const sigset_t& mask);
+  void OnSignal(int signal);
+  void ReadDoor();
+  void ReadNews();
+  void FindKeeper();
+
+  const ExecOptions& options_;
+  Host& host_;
+  const std::string runtime_directory_;
+  EventLoop loop_;
+  JobControl control_;
+  Fd door_;
+  Fd news_;
+  wire::PartProgress progress_;
+  // To be repeated to each new keeper.
+  std::optional<wire::JobSocketRequest> stop_;
+  // The reaper has no child left, or has died.
+  bool reaper_done_ = false;
+  BootTime keeper_lost_at_;
+  absl::Status trouble_;
+  Subscription door_watch_;
+  Subscription news_watch_;
+  Subscription timer_;
+};
+
+}  // namespace allstop::cli

@@ -1,0 +1,2 @@
+allstop_library()
+set_property(SOURCE version.cc PROPERTY COMPILE_DEFINITIONS ALLSTOP_VERSION="${PROJECT_VERSION}")

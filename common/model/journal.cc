@@ -1,0 +1,59 @@
+#include "common/model/journal.h"
+
+#include "common/base/printable.h"
+#include "common/base/utf8.h"
+
+namespace allstop {
+namespace {
+
+constexpr absl::Duration kWriteDeadline = absl::Seconds(4);
+constexpr absl::Duration kRetryDelay = absl::Milliseconds(500);
+
+}  // namespace
+
+void Journal::Put(const std::string& key, const Message& value) {
+  waiting_[key] = value.SerializeAsString();
+  ++latest_;
+}
+
+void Journal::Delete(const std::string& key) {
+  waiting_[key] = std::nullopt;
+  ++latest_;
+}
+
+void Journal::Linger(AwakeTime end) {
+  if (waiting_.empty()) linger_end_ = end;
+}
+
+absl::Duration Journal::LingerLeft(AwakeTime now) const {
+  return !waiting_.empty() && now < linger_end_ ? linger_end_ - now : kNever;
+}
+
+std::optional<Changes> Journal::TakeWrite(AwakeTime now) {
+  if (under_way_ && error_.ok() && now - under_way_->started >= kWriteDeadline) {
+    error_ = absl::DeadlineExceededError("a write to the store has not finished in time");
+  }
+  if (under_way_ || waiting_.empty() || now < std::max(retry_at_, linger_end_)) return std::nullopt;
+  under_way_ = Write{std::exchange(waiting_, {}), latest_, now};
+  return under_way_->changes;
+}
+
+void Journal::OnWritten(const absl::Status& status, AwakeTime now) {
+  ALLSTOP_CHECK(under_way_.has_value());
+  // It may quote a path, and goes into messages.
+  error_ = WithReason({status.code(), AsUtf8(status.message())}, ReasonOf(status));
+  if (status.ok()) {
+    stored_ = under_way_->revision;
+  } else {
+    waiting_.merge(under_way_->changes);  // Where both have a key, the newer value stays.
+    retry_at_ = now + kRetryDelay;
+  }
+  under_way_.reset();
+}
+
+absl::Status ParseRecord(const std::string& key, const std::string& value, Message& record) {
+  if (ParseMending(value, record)) return absl::OkStatus();
+  return absl::DataLossError(absl::StrCat("the stored record ", Quote(key), " is damaged"));
+}
+
+}  // namespace allstop

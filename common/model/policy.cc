@@ -1,0 +1,91 @@
+#include "common/model/policy.h"
+
+#include "common/model/signals.h"
+
+namespace allstop {
+namespace {
+
+constexpr absl::Duration kLongest = absl::Hours(24);
+
+}  // namespace
+
+absl::StatusOr<v1::StopPolicy> CheckStopPolicy(v1::StopPolicy policy) {
+  if (!policy.signal().empty()) {
+    ASSIGN_OR_RETURN(*policy.mutable_signal(), CanonicalSignal(policy.signal()));
+  }
+  if (!v1::StopPolicy::SignalTo_IsValid(policy.signal_to())) {
+    return Invalid("signal_to has the unknown value ", policy.signal_to());
+  }
+  RETURN_IF_ERROR(CheckDuration(policy.grace(), "grace", {}, kLongest).status());
+  return policy;
+}
+
+v1::StopPolicy Override(v1::StopPolicy base, const v1::StopPolicy& overrides) {
+  if (overrides.has_grace()) base.clear_grace();  // Merging would mix the two durations' fields.
+  base.MergeFrom(overrides);
+  return base;
+}
+
+v1::FallbackPolicy Override(v1::FallbackPolicy base, const v1::FallbackPolicy& overrides) {
+  if (overrides.has_lease()) base.clear_lease();
+  if (overrides.has_ack_timeout()) base.clear_ack_timeout();
+  if (overrides.has_kill_timeout()) base.clear_kill_timeout();
+  if (overrides.has_fence_delay()) base.clear_fence_delay();
+  base.MergeFrom(overrides);
+  return base;
+}
+
+v1::StopPolicy DefaultStopPolicy() {
+  v1::StopPolicy policy;
+  policy.set_signal("TERM");
+  policy.set_signal_to(v1::StopPolicy::ALL);
+  policy.mutable_grace()->set_seconds(30);
+  return policy;
+}
+
+v1::FallbackPolicy DefaultFallbackPolicy() {
+  v1::FallbackPolicy policy;
+  policy.set_action(v1::FallbackPolicy::KILL_JOBS);
+  policy.set_scope(v1::FallbackPolicy::NODE_SET);
+  policy.mutable_lease()->set_seconds(60);
+  policy.mutable_ack_timeout()->set_seconds(30);
+  policy.mutable_kill_timeout()->set_seconds(60);
+  policy.mutable_fence_delay()->set_seconds(30);
+  return policy;
+}
+
+absl::Status CheckFallbackPolicy(const v1::FallbackPolicy& policy) {
+  if (!v1::FallbackPolicy::Action_IsValid(policy.action())) {
+    return Invalid("the fallback action has the unknown value ", policy.action());
+  }
+  if (!v1::FallbackPolicy::Scope_IsValid(policy.scope())) {
+    return Invalid("the scope has the unknown value ", policy.scope());
+  }
+  const absl::Duration tenth = absl::Milliseconds(100);
+  RETURN_IF_ERROR(CheckDuration(policy.lease(), "lease", 5 * tenth, kLongest).status());
+  RETURN_IF_ERROR(CheckDuration(policy.ack_timeout(), "ack timeout", tenth, kLongest).status());
+  RETURN_IF_ERROR(CheckDuration(policy.kill_timeout(), "kill timeout", tenth, kLongest).status());
+  return CheckDuration(policy.fence_delay(), "fence delay", {}, kLongest).status();
+}
+
+absl::StatusOr<absl::Duration> CheckDuration(const google::protobuf::Duration& duration,
+                                             absl::string_view name, absl::Duration min,
+                                             absl::Duration max) {
+  const absl::Duration value = FromProto(duration);
+  const bool well_formed =
+      duration.seconds() >= 0 && duration.nanos() >= 0 && duration.nanos() < 1'000'000'000;
+  if (well_formed && value >= min && value <= max) return value;
+  return Invalid("the ", name, " must be from ", absl::FormatDuration(min), " to ",
+                 absl::FormatDuration(max), ", not ", absl::FormatDuration(value));
+}
+
+absl::Duration LeaseWithSlack(const v1::FallbackPolicy& policy) {
+  return FromProto(policy.lease()) * 115 / 100;
+}
+
+absl::Duration HeartbeatInterval(const v1::FallbackPolicy& policy) {
+  return std::min(
+      {FromProto(policy.lease()) / 20, FromProto(policy.ack_timeout()) / 4, absl::Seconds(3)});
+}
+
+}  // namespace allstop

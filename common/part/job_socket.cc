@@ -1,0 +1,101 @@
+#include "common/part/job_socket.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_split.h"
+#include "absl/time/clock.h"
+#include "common/os/files.h"
+#include "common/os/packet_socket.h"
+#include "common/os/system.h"
+#include "common/part/enclosing_parts.h"
+#include "common/part/files.h"
+
+namespace allstop {
+namespace {
+
+constexpr absl::Duration kReplacementTime = absl::Seconds(5);
+// Longer than a keeper gives the helper for a first look.
+constexpr absl::Duration kAnswerTime = absl::Seconds(40);
+constexpr size_t kLargestEnvironment = 128 << 10;
+
+// UNAVAILABLE if no keeper is there.
+absl::Status Knock(const std::string& runtime_directory, const wire::JobSocketRequest& request) {
+  const absl::StatusOr<Fd> door = ConnectForPackets(JobSocketPath(runtime_directory));
+  if (!door.ok()) return absl::UnavailableError(door.status().message());
+  if (!SendPacket(*door, request) && errno == EMSGSIZE)
+    return Invalid("the resources are too large");
+  wire::JobSocketResponse response;
+  Received received = Received::kNothing;
+  do {
+    received = AwaitPacket(*door, response, kAnswerTime);
+  } while (received == Received::kMessage && response.delayed());
+  if (received == Received::kClosed) return absl::UnavailableError("it has hung up");
+  if (received == Received::kNothing) {
+    return absl::DeadlineExceededError("the part's keeper does not answer");
+  }
+  return response.error().empty() ? absl::OkStatus() : Refused(response.error());
+}
+
+}  // namespace
+
+std::vector<std::string> OwnDoors() {
+  return absl::StrSplit(GetEnv(kRuntimeDirectoriesVariable), ':', absl::SkipEmpty());
+}
+
+std::vector<std::string> ShimsFor(const Environment& environment) {
+  std::vector<std::string> found;
+  for (const char* program : kShimmedPrograms) {
+    const std::vector<std::string> paths = Candidates(program, environment);
+    const auto runs = [](const std::string& path) { return access(path.c_str(), X_OK) == 0; };
+    if (std::any_of(paths.begin(), paths.end(), runs)) found.emplace_back(program);
+  }
+  return found;
+}
+
+absl::Status Attach(const std::string& runtime_directory, const wire::Attachment& attachment) {
+  wire::JobSocketRequest request;
+  *request.mutable_attach() = attachment;
+  for (const BootTime give_up = BootNow() + kReplacementTime;;) {
+    absl::Status status = Knock(runtime_directory, request);
+    if (!absl::IsUnavailable(status)) return status;
+    if (BootNow() >= give_up) return Annotate(status, "cannot reach the part's keeper");
+    absl::SleepFor(absl::Milliseconds(50));
+  }
+}
+
+absl::Status AwaitOuterHeads(const std::string& runtime_directory) {
+  wire::Attachment attachment;
+  attachment.set_await_head(true);
+  for (const std::string& door :
+       EnclosingParts(runtime_directory, GetEnv(kRuntimeDirectoriesVariable))) {
+    RETURN_IF_ERROR(Attach(door, attachment));
+  }
+  return absl::OkStatus();
+}
+
+wire::ExecContext MakeExecContext(const Environment& environment, const std::string& directory) {
+  std::vector<std::string> variables;
+  for (const auto& [name, value] : environment) variables.push_back(absl::StrCat(name, "=", value));
+  std::stable_sort(variables.begin(), variables.end(),
+                   [](const auto& a, const auto& b) { return a.size() < b.size(); });
+  wire::ExecContext surroundings;
+  surroundings.set_directory(directory);
+  size_t total = 0;
+  for (std::string& variable : variables) {
+    if ((total += variable.size()) > kLargestEnvironment) break;
+    surroundings.add_environment(std::move(variable));
+  }
+  return surroundings;
+}
+
+Environment EnvironmentOf(const wire::ExecContext& surroundings) {
+  Environment environment;
+  for (const std::string& variable : surroundings.environment()) {
+    const std::pair<std::string, std::string> halves =
+        absl::StrSplit(variable, absl::MaxSplits('=', 1));
+    environment[halves.first] = halves.second;
+  }
+  return environment;
+}
+
+}  // namespace allstop

@@ -1,0 +1,47 @@
+// Calling a keeper at its door, from within the job or from its agent.
+#pragma once
+
+#include <array>
+#include <string>
+#include <vector>
+
+#include "allstop/internal/v1/caller.pb.h"
+#include "common/base/protos.h"
+#include "common/os/subprocess.h"
+
+namespace allstop {
+
+// Lists the door directories of the parts that a process is in, innermost first, with ':' between.
+inline constexpr char kRuntimeDirectoriesVariable[] = "ALLSTOP_DOORS";
+
+// Set for hooks. A shim keeps it, so that what a hook makes is told from what the job has made.
+inline constexpr char kHookVariable[] = "ALLSTOP_HOOK";
+
+// A job finds a shim ahead of each of these that is on its PATH.
+inline constexpr std::array kShimmedPrograms = {"docker", "kubectl", "podman",
+                                                "sbatch", "srun",    "ssh"};
+
+std::vector<std::string> OwnDoors();
+
+// Those of kShimmedPrograms that the environment's PATH has.
+std::vector<std::string> ShimsFor(const Environment& environment);
+
+// Whether a user has named it to this part. Any other comes from a shim or an inner part, which has
+// already tried whether it can be reached.
+inline bool IsNamedByHand(const wire::TrackedResource& holding) {
+  return holding.program().empty() && !holding.has_inner_part();
+}
+
+// Returns once the keeper has the attachment on record, and if need be the head. It blocks, and
+// waits a few seconds for a keeper that is being replaced.
+absl::Status Attach(const std::string& runtime_directory, const wire::Attachment& attachment);
+
+// For a part that this process has given resources. Returns once the heads of the parts around it
+// know if those now reach beyond the node.
+absl::Status AwaitOuterHeads(const std::string& runtime_directory);
+
+// Leaves out the largest variables if it would not fit a packet otherwise.
+wire::ExecContext MakeExecContext(const Environment& environment, const std::string& directory);
+Environment EnvironmentOf(const wire::ExecContext& surroundings);
+
+}  // namespace allstop

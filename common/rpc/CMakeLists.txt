@@ -1,0 +1,1 @@
+allstop_library(USES common/tls LINKS deps::grpc allstop_standard_proto)
