@@ -17,7 +17,7 @@ file(GLOB programs CONFIGURE_DEPENDS programs/*.cc)
 foreach(source IN LISTS programs)
   get_filename_component(name "${source}" NAME_WE)
   add_executable(${name} "${source}")
-  target_link_libraries(${name} PRIVATE common_power)
+  target_link_libraries(${name} PRIVATE agent_daemon_preemption)
   allstop_use_precompiled_headers(${name})
 endforeach()
 

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "allstop/internal/v1/caller.pb.h"
-#include "cli/exec/exec.h"
+#include "cli/exec/options.h"
 
 namespace allstop::cli {
 
@@ -15,11 +15,11 @@ class Host {
  public:
   virtual ~Host() = default;
 
-  // Returns the door directory of a keeper that is ready.
+  // Returns the runtime directory of a keeper that is ready.
   virtual absl::StatusOr<std::string> Start(const ExecOptions& options) = 0;
 
-  // Called again and again while no keeper is at the door. Returns the part's end, if that is known
-  // without one. `last` is what a keeper last said.
+  // Called again and again while no keeper answers on the job socket. Returns the part's end, if
+  // that is known without one. `last` is what a keeper last said.
   virtual std::optional<wire::PartProgress> OnKeeperLost(const wire::PartProgress& last) = 0;
 };
 

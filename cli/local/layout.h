@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "cli/local/daemons.h"
-#include "cli/local/local.h"
+#include "cli/local/options.h"
 #include "common/os/cgroup.h"
 #include "common/power/local.h"
 
