@@ -1,26 +1,11 @@
 #pragma once
 
-#include <functional>
 #include <string>
 #include <vector>
 
-#include "cli/commands/commands.h"
+#include "cli/syntax/outcome.h"
 
 namespace allstop::cli {
-
-// How a command's errors become exit codes.
-enum class Codes {
-  kPlain,
-  // NOT_FOUND means kNoSuchJob.
-  kAboutAJob,
-  // Every other code belongs to the job, so all errors are 125.
-  kOfTheJob,
-};
-
-struct Outcome {
-  Result result;
-  Codes codes = Codes::kPlain;
-};
 
 // Parses the arguments after the program's name, and runs the command that they name.
 Outcome RunCommandLine(std::vector<std::string> arguments);

@@ -6,8 +6,8 @@
 #include <utility>
 #include <vector>
 
-#include "cli/syntax/command_line.h"
 #include "cli/syntax/flags.h"
+#include "cli/syntax/outcome.h"
 
 namespace allstop::cli {
 

@@ -46,7 +46,7 @@ void DeclareNodes(Invocation& line, Command& root) {
 void DeclareSets(Invocation& line, Command set) {
   auto& options = line.New<SetOptions>();
   auto& fencing = line.New<FenceOptions>();
-  auto& holding = line.New<v1::HoldNodeSetRequest>();
+  auto& hold_request = line.New<v1::HoldNodeSetRequest>();
   auto& subject = line.New<std::string>();
   const auto take_provider = [&](const std::string& name) {
     return Into(&options.provider.emplace())(name);
@@ -80,11 +80,11 @@ void DeclareSets(Invocation& line, Command set) {
           line.Connected([&](const Context& c) { return DeleteSet(c, subject); }))
       .Text("!NAME", "The set", &subject);
   set.Sub("hold", "Extend a set's leases for planned downtime",
-          line.Connected([&](const Context& c) { return HoldSet(c, holding); }))
-      .Text("!NAME", "The set", holding.mutable_name())
+          line.Connected([&](const Context& c) { return HoldSet(c, hold_request); }))
+      .Text("!NAME", "The set", hold_request.mutable_name())
       .Duration("!--for", "How long; 0 ends a hold",
-                [&](absl::Duration hold) { *holding.mutable_duration() = ToProto(hold); })
-      .Value("--reason TEXT", "For the record", Into(holding.mutable_reason()));
+                [&](absl::Duration hold) { *hold_request.mutable_duration() = ToProto(hold); })
+      .Value("--reason TEXT", "For the record", Into(hold_request.mutable_reason()));
 
   v1::FenceNodeSetRequest& fence = fencing.request;
   set.Sub("fence", "Cancel a set's jobs and power its nodes off",
