@@ -1,4 +1,5 @@
-// Resources as people write them, and what can be said of one without touching it.
+// Resources as people write them, and what can be said of one without touching it. All of it comes
+// from the table in resource_kinds.h.
 #pragma once
 
 #include <string>
@@ -6,14 +7,11 @@
 #include "allstop/v1/resource.pb.h"
 #include "common/base/protos.h"
 #include "common/base/status.h"
-#include "common/base/time.h"
+#include "common/model/resource_kinds.h"
 
 namespace allstop {
 
-inline constexpr int kMostResources = 64;
-
-// Reads "docker:NAME", "podman:label=KEY=VALUE", "slurm-step:JOB.STEP", "gpu:0,1", "device:PATH" or
-// "k8s-job:[CLUSTER/]NAMESPACE/NAME[@UID]".
+// Reads a resource such as "docker:web" or "gpu:0,1".
 absl::StatusOr<v1::Resource> ParseResource(absl::string_view text);
 
 // The inverse of ParseResource, where that has one, but without a uid. It names the resource in
@@ -24,14 +22,22 @@ std::string ShowResource(const v1::Resource& resource);
 absl::Status CheckResource(const v1::Resource& resource);
 absl::Status CheckResources(const Repeated<v1::Resource>& resources);
 
-// Whether the resource may outlast a power-off of its node.
-bool IsOffNode(const v1::Resource& resource);
+ResourceTraits TraitsOf(const v1::Resource& resource);
 
-// Whether it is only looked at, and never stopped.
+inline bool IsOffNode(const v1::Resource& resource) { return TraitsOf(resource).off_node; }
+
 inline bool IsClaim(const v1::Resource& resource) {
-  return resource.has_gpu_claim() || resource.has_device_claim();
+  return TraitsOf(resource).role == ResourceTraits::Role::kClaim;
 }
 
-absl::Duration TimeoutOf(const v1::Hooks& hooks);
+inline bool IsDrivenByHead(const v1::Resource& resource) {
+  return TraitsOf(resource).role == ResourceTraits::Role::kDrivenByHead;
+}
+
+// Of two resources with the same role, the one with the lower rank is checked first.
+int CheckRank(const v1::Resource& resource);
+
+// The resource without the fields that a helper's first look has filled in.
+v1::Resource AsWritten(v1::Resource resource);
 
 }  // namespace allstop

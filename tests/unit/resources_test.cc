@@ -1,5 +1,6 @@
 #include "common/model/resources.h"
 
+#include <algorithm>
 #include <random>
 
 #include "absl/strings/match.h"
@@ -23,7 +24,7 @@ TEST(Resource, IsShownAsItIsWritten) {
 
 TEST(Resource, NamesWhatIsWrong) {
   for (const auto& [text, message] : std::map<std::string, std::string>{
-           {"web", "'web' is not a resource"},
+           {"web", "'web' is not a resource; one starts with docker:, podman:, slurm-step:, "},
            {"docker:", "not a container's name"},
            {"docker:--all", "'--all' is not a container's name"},
            {"docker:label=", "not a container label"},
@@ -59,6 +60,27 @@ TEST(Resource, NoNameCanPassForAnOptionOrAQuery) {
     }
   }
   EXPECT_GT(accepted, 1000);
+}
+
+TEST(Resource, EveryKindOfTheApiHasOneRow) {
+  const google::protobuf::OneofDescriptor& api = *v1::Resource::descriptor()->oneof_decl(0);
+  for (int i = 0; i < api.field_count(); ++i) {
+    const auto id = static_cast<v1::Resource::KindCase>(api.field(i)->number());
+    EXPECT_EQ(std::ranges::count(ResourceKinds(), id, &ResourceKind::id), 1)
+        << api.field(i)->name();
+  }
+}
+
+TEST(Resource, OneOfAnUnknownKindIsRefusedAndMayBeAnywhere) {
+  EXPECT_FALSE(CheckResource({}).ok());
+  EXPECT_TRUE(IsOffNode({}));
+  EXPECT_FALSE(IsClaim({}));
+}
+
+TEST(Resource, WhatTheFirstLookFindsIsNotAsWritten) {
+  v1::Resource container = *ParseResource("docker:web");
+  container.mutable_containers()->set_remote_host("tcp://build:2376");
+  EXPECT_TRUE(Same(AsWritten(container), *ParseResource("docker:web")));
 }
 
 TEST(Resource, APowerOffEndsOnlyWhatIsLocal) {
