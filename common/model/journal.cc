@@ -9,17 +9,23 @@ namespace {
 constexpr absl::Duration kWriteDeadline = absl::Seconds(4);
 constexpr absl::Duration kRetryDelay = absl::Milliseconds(500);
 
+// The journal calls each serializer only once.
+Journal::Serializer Ready(std::optional<std::string> value) {
+  return [value = std::move(value)]() mutable { return std::move(value); };
+}
+
 }  // namespace
 
 void Journal::Put(const std::string& key, const Message& value) {
-  waiting_[key] = value.SerializeAsString();
+  PutLater(key, Ready(value.SerializeAsString()));
+}
+
+void Journal::PutLater(const std::string& key, Serializer serialize) {
+  waiting_[key] = std::move(serialize);
   ++latest_;
 }
 
-void Journal::Delete(const std::string& key) {
-  waiting_[key] = std::nullopt;
-  ++latest_;
-}
+void Journal::Delete(const std::string& key) { PutLater(key, Ready(std::nullopt)); }
 
 void Journal::Linger(AwakeTime end) {
   if (waiting_.empty()) linger_end_ = end;
@@ -34,7 +40,10 @@ std::optional<Changes> Journal::TakeWrite(AwakeTime now) {
     error_ = absl::DeadlineExceededError("a write to the store has not finished in time");
   }
   if (under_way_ || waiting_.empty() || now < std::max(retry_at_, linger_end_)) return std::nullopt;
-  under_way_ = Write{std::exchange(waiting_, {}), latest_, now};
+  under_way_ = Write{{}, latest_, now};
+  for (const auto& [key, serialize] : std::exchange(waiting_, {})) {
+    under_way_->changes.emplace_hint(under_way_->changes.end(), key, serialize());
+  }
   return under_way_->changes;
 }
 
@@ -45,7 +54,8 @@ void Journal::OnWritten(const absl::Status& status, AwakeTime now) {
   if (status.ok()) {
     stored_ = under_way_->revision;
   } else {
-    waiting_.merge(under_way_->changes);  // Where both have a key, the newer value stays.
+    // A key that has changed again meanwhile keeps its newer value.
+    for (auto& [key, value] : under_way_->changes) waiting_.emplace(key, Ready(std::move(value)));
     retry_at_ = now + kRetryDelay;
   }
   under_way_.reset();

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
+#include <map>
 #include <optional>
 #include <string>
 
@@ -19,7 +21,13 @@ using Revision = int64_t;
 // write fails to store is kept and tried again.
 class Journal {
  public:
+  // Gives the value to store, or nothing if the key is to be deleted.
+  using Serializer = std::function<std::optional<std::string>()>;
+
+  // For a record that is written once. One that stays in memory and changes is a Stored.
   void Put(const std::string& key, const Message& value);
+  // Calls `serialize` when the next write starts, unless the key is changed again before.
+  void PutLater(const std::string& key, Serializer serialize);
   void Delete(const std::string& key);
 
   // The revision that covers every change so far.
@@ -53,7 +61,7 @@ class Journal {
     AwakeTime started;
   };
 
-  Changes waiting_;
+  std::map<std::string, Serializer> waiting_;
   std::optional<Write> under_way_;
   Revision latest_ = 0;
   Revision stored_ = 0;

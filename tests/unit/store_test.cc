@@ -1,4 +1,5 @@
 #include "common/model/journal.h"
+#include "common/model/stored.h"
 #include "common/store/sqlite_store.h"
 #include "gmock/gmock.h"
 #include "tests/unit/scratch.h"
@@ -73,6 +74,45 @@ TEST(Journal, NobodyWaitsForEverOnADiskThatHangs) {
   journal.TakeWrite(absl::Seconds(5));
   EXPECT_TRUE(journal.Settled(journal.latest()));
   EXPECT_FALSE(journal.Stored(journal.latest()));
+}
+
+using StoredValue = Stored<google::protobuf::Duration>;
+
+TEST(Stored, IsWrittenAsItIsWhenTheWriteStarts) {
+  Journal journal;
+  StoredValue record("a");
+  EXPECT_TRUE(journal.idle());
+  google::protobuf::Duration& value = record.Edit(journal);
+  EXPECT_EQ(record.revision(), journal.latest());
+  value = Value(1);
+  EXPECT_THAT(*journal.TakeWrite({}), ElementsAre(Pair("a", Value(1).SerializeAsString())));
+
+  record.Edit(journal) = Value(2);
+  journal.OnWritten(absl::OkStatus(), {});
+  EXPECT_FALSE(journal.Stored(record.revision()));
+  EXPECT_THAT(*journal.TakeWrite({}), ElementsAre(Pair("a", Value(2).SerializeAsString())));
+}
+
+TEST(Stored, AChangeOutlastsTheRecordsMoveAndItsEnd) {
+  Journal journal;
+  {
+    StoredValue record("a");
+    record.Edit(journal) = Value(1);
+    const StoredValue moved = std::move(record);
+    EXPECT_EQ(moved->seconds(), 1);
+  }
+  EXPECT_THAT(*journal.TakeWrite({}), ElementsAre(Pair("a", Value(1).SerializeAsString())));
+}
+
+TEST(Stored, IsDeletedIfErasedOrNotToBeKept) {
+  Journal journal;
+  StoredValue erased("erased");
+  erased.Edit(journal) = Value(1);
+  erased.Erase(journal);
+  StoredValue unkept("unkept", Value(1), [](const auto& value) { return value.seconds() > 0; });
+  unkept.Edit(journal).Clear();
+  EXPECT_THAT(*journal.TakeWrite({}),
+              ElementsAre(Pair("erased", std::nullopt), Pair("unkept", std::nullopt)));
 }
 
 }  // namespace
