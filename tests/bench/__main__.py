@@ -4,7 +4,7 @@ import argparse
 import sys
 from collections import defaultdict
 
-from harness import is_confined
+from support.harness import is_confined
 
 from . import fleet, footprint, latency, report
 

@@ -3,7 +3,7 @@
 import contextlib
 import time
 
-from harness import free_ports, until
+from support.harness import free_ports, until
 
 from .instruments import Program, Stopwatch, cpu_time, local_cluster, memory, now, settle
 

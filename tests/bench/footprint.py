@@ -2,8 +2,8 @@
 
 import time
 
-from harness import pause, resume, until
-from stores import multiply_job
+from support.harness import pause, resume, until
+from support.stores import multiply_job
 
 from .instruments import Stopwatch, cpu_time, descriptors, local_cluster, memory, now
 from .latency import RUNS, start, warm_up

@@ -13,7 +13,7 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-from harness import BUILD, PATIENCE, STUBBORN, Cluster, Device, until
+from support.harness import BUILD, PATIENCE, STUBBORN, Cluster, Device, until
 
 PROGRAMS = BUILD / "tests"
 serial = itertools.count()

@@ -4,7 +4,7 @@ import os
 import subprocess
 from pathlib import Path
 
-from harness import BIN
+from support.harness import BIN
 
 from .instruments import Stopwatch, Workload, local_cluster, now, serial, settle
 from .slurm_rival import slurm_rival

@@ -10,9 +10,9 @@ import tempfile
 import threading
 from pathlib import Path
 
-from faults import run
-from harness import until
-from slurm import Slurm
+from support.faults import run
+from support.harness import until
+from support.slurm import Slurm
 
 from .instruments import Workload, now
 

@@ -9,14 +9,14 @@ from types import SimpleNamespace
 
 import pytest
 
-pytest.register_assert_rewrite("api", "chaos", "claims", "faults", "harness", "scenes", "sites")
+pytest.register_assert_rewrite("support")
 
-from claims import claim, device  # noqa: E402, F401
-from etcd import Etcd  # noqa: E402
-from gpus import STAND_IN, Driver  # noqa: E402
-from harness import BIN, ROOT, STUBBORN, Cluster, Nobody, is_confined  # noqa: E402
-from scenes import engine, scene, started_engines  # noqa: E402, F401
-from sites import Site  # noqa: E402
+from support.claims import claim, device  # noqa: E402, F401
+from support.etcd import Etcd  # noqa: E402
+from support.gpus import STAND_IN, Driver  # noqa: E402
+from support.harness import BIN, ROOT, STUBBORN, Cluster, Nobody, is_confined  # noqa: E402
+from support.scenes import engine, scene, started_engines  # noqa: E402, F401
+from support.sites import Site  # noqa: E402
 
 os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
 

@@ -1,0 +1,7 @@
+from support.python_client import (  # noqa: F401
+    checkout,
+    connect,
+    current_package,
+    evaluator,
+    package,
+)

@@ -1,0 +1,281 @@
+"""Jobs that use or claim GPUs and device files, against a stand-in for NVIDIA's library."""
+
+import os
+import shlex
+from pathlib import Path
+
+import pytest
+from support.gpus import (
+    CRASH,
+    GIB,
+    GPU_IS_LOST,
+    HOST,
+    NO_PERMISSION,
+    NOT_AVAILABLE,
+    UNKNOWN_ERROR,
+    WITH_MIG,
+    start,
+)
+from support.harness import Exec, allstop, kill, stays, until
+
+
+def released(receipt):
+    return {gpu["uuid"]: int(gpu.get("bytes", -1)) for gpu in receipt["gpuMemoryReleased"]}
+
+
+def receipt_of(job):
+    return job["parts"][0].get("receipt", {})
+
+
+def checks(receipt, kind):
+    return [check for check in receipt.get("checks", []) if check["resource"].startswith(kind)]
+
+
+def held_up(cluster, id, result, detail, kind="gpu"):
+    """Cancels the job, waits until it is STUCK for that reason, and returns its receipt."""
+    cluster("cancel", id, "--detach")
+
+    def stuck():
+        job = cluster.job(id)
+        assert job["state"] == "CANCELLING", job
+        found = checks(receipt_of(job), kind)
+        return (
+            job["parts"][0]["outcome"] == "STUCK"
+            and [
+                check for check in found if check["result"] == result and detail in check["detail"]
+            ]
+            and receipt_of(job)
+        )
+
+    return until(stuck)
+
+
+def gone(cluster, id):
+    job = cluster.ended(id)
+    assert job["parts"][0]["outcome"] == "VERIFIED"
+    return receipt_of(job)
+
+
+@pytest.fixture
+def cluster(driver, up):
+    return up(1, kill_timeout="500ms")
+
+
+def test_skypilot_233_a_process_under_two_shells_gives_its_memory_back(driver, up, tmp_path):
+    cluster = up(1)
+    python = driver.command("train", (0, "compute", 16 * GIB))
+    inner = shlex.join(["bash", "-c", f"trap 'touch asked' TERM; {python}; true"])
+    command = ["--job", "train", "--", "bash", "-c", f"{inner}; true"]
+    run = Exec(*command, env=cluster.socket("node1"), cwd=tmp_path)
+    pid = driver.pid("train")
+    driver.set("slow")
+
+    run.kill()
+    until(lambda: not Path(f"/proc/{pid}").exists() and (tmp_path / "asked").exists())
+    until(lambda: "ALIVE" in str(checks(receipt_of(cluster.job("train")), "gpu")))
+    assert cluster.job("train")["state"] == "CANCELLING"
+    driver.recover()
+    assert released(gone(cluster, "train")) == {"GPU-a": 16 * GIB}
+    assert cluster.job("train")["state"] == "CANCELLED"
+    run.communicate()
+
+
+def test_memory_of_a_process_that_died_before_the_ladder_is_waited_for(driver, up):
+    cluster = up(1, kill_timeout="500ms", lease="2s")
+    script = driver.command("train", (0, "compute", GIB)) + "; exit 1"
+    cluster.shell("train", script, grace=0)
+    pid = driver.pid("train")
+    heard = {cluster.node("node1")["lastHeardTime"]}
+    until(lambda: heard.add(cluster.node("node1")["lastHeardTime"]) or len(heard) > 3)
+    driver.set("slow")
+    kill(pid)  # As the OOM killer would.
+    until(lambda: cluster.job("train")["state"] == "CANCELLING")
+    held_up(cluster, "train", "ALIVE", f"pid {pid} on gpu0")
+    driver.recover()
+    assert released(gone(cluster, "train")) == {"GPU-a": GIB}
+
+
+def test_a_stranger_on_a_claimed_device_gets_nothing_powered_off(up, opener, tmp_path):
+    cluster = up(2, fallback="stop", kill_timeout="300ms", fence_delay=0)
+    (tmp_path / "device").touch()
+    cluster.start("job", nodes=["node1"], device=tmp_path / "device")
+    stranger = opener(tmp_path / "device")
+    job = cluster.cancel("job", code=5)
+    assert not job["parts"][0]["fencePending"]
+    stays(lambda: cluster.power() == ["on", "on"] and not cluster.events("FENCE_STARTED"), 1)
+    kill(stranger)
+    assert cluster.ended("job")["state"] == "CANCELLED"
+
+
+def test_nor_does_the_memory_that_such_a_stranger_leaves_when_it_dies(driver, up):
+    cluster = up(2, fallback="stop", kill_timeout="300ms", fence_delay=0)
+    cluster.start("job", nodes=["node1"], gpus="0")
+    stranger = driver.stranger("stranger", (0, "compute", GIB))
+    held_up(cluster, "job", "ALIVE", f"pid {stranger} on gpu0")
+    driver.set("slow")
+    driver.reap(stranger)
+    until(lambda: not receipt_of(cluster.job("job"))["survivors"][0]["state"])
+    stays(lambda: cluster.power() == ["on", "on"] and not cluster.events("FENCE_STARTED"), 2)
+    driver.recover()
+    gone(cluster, "job")
+
+
+def test_nor_does_the_leak_of_one_that_had_died_before_the_cancel(driver, up):
+    cluster = up(2, fallback="stop", kill_timeout="300ms", fence_delay=0)
+    cluster.start("job", nodes=["node1"], gpus="0")
+    heir = driver.stranger("stranger", (0, "compute", GIB), fork=True)
+    held_up(cluster, "job", "ALIVE", "may have inherited it")
+    stays(lambda: cluster.power() == ["on", "on"] and not cluster.events("FENCE_STARTED"), 2)
+    kill(heir)
+    gone(cluster, "job")
+
+
+@pytest.mark.parametrize("heir", [True, False], ids=["kept-by-a-child", "kept-by-the-driver"])
+def test_a_strangers_old_leak_fails_no_job(driver, up, heir):
+    cluster = up(1)
+    pid = driver.stranger("leak", (0, "compute", GIB), fork=heir)
+    if not heir:
+        driver.set("slow")
+        driver.reap(pid)
+    job = cluster.json("run", "--nodes", "node1", "--", "true")["job"]
+    assert job["state"] == "SUCCEEDED" and receipt_of(job)["warnings"] == []
+
+
+def test_a_leak_of_a_process_that_the_keeper_never_saw_is_not_gone(driver, cluster):
+    driver.stranger("leak", (0, "compute", GIB), fork=True)
+    driver.set("slow")
+    cluster.shell("train", driver.command("train", (0, "compute", GIB), stay=False) + "; true")
+    until(lambda: cluster.job("train")["parts"][0]["outcome"] == "STUCK")
+    stays(lambda: cluster.job("train")["state"] == "CANCELLING", 6)
+    driver.recover()
+    gone(cluster, "train")
+
+
+class TestALibraryThatKeepsFailing:
+    @pytest.fixture
+    def cluster(self, driver, up):
+        return up(1, fallback="stop", kill_timeout="500ms", fence_delay=0)
+
+    def test_a_cpu_job_keeps_its_exit_code_and_its_neighbour(self, driver, cluster):
+        neighbour = start(cluster, driver, "train", (0, "compute", GIB))
+        driver.fail("Init", UNKNOWN_ERROR)
+        Exec("--", "true", env=cluster.socket("node1")).end(0)
+        Exec("--standalone", "--kill-timeout", "500ms", "--", "sh", "-c", "exit 3").end(3)
+        cluster("run", "--nodes", "node1", "--", "true")
+        assert cluster.power() == ["on"] and cluster.node("node1")["reusable"]
+        os.kill(neighbour, 0)
+
+    def test_a_claim_that_was_never_used_powers_nothing_off(self, driver, cluster):
+        cluster.start("idle", gpus="0")
+        driver.fail("Init", UNKNOWN_ERROR)
+        [check] = checks(receipt_of(cluster.cancel("idle", code=4)), "gpu:")
+        assert check["neverSeen"]
+        stays(lambda: cluster.power() == ["on"] and cluster.node("node1")["reusable"], 1)
+
+    @pytest.mark.parametrize("code", [UNKNOWN_ERROR, CRASH])
+    def test_a_job_that_was_seen_on_the_gpu_gets_its_node_fenced(self, driver, cluster, code):
+        start(cluster, driver, "train", (0, "compute", GIB))
+        driver.fail("Init", code)
+        cluster("cancel", "train", "--detach")
+        assert cluster.ended("train")["parts"][0]["outcome"] == "FENCED"
+
+
+class TestClaims:
+    @pytest.mark.parametrize("flags", [{}, {"gpus": "0"}], ids=["unclaimed", "claimed"])
+    def test_a_part_waits_for_a_slow_release(self, driver, cluster, flags):
+        stranger = driver.stranger("stranger", (0, "compute", GIB))
+        uses = [(0, "compute", 16 * GIB), (0, "graphics", 16 * GIB), (1, "graphics", NOT_AVAILABLE)]
+        pid = start(cluster, driver, "train", *uses, **flags)
+        driver.set("slow")
+        receipt = held_up(cluster, "train", "ALIVE", f"pid {pid} on gpu0")
+        assert not Path(f"/proc/{pid}").exists()
+        assert {survivor["pid"] for survivor in receipt["survivors"]} == {pid}
+        assert released(receipt) == {}
+        driver.recover()
+        assert released(gone(cluster, "train")) == {"GPU-a": 16 * GIB, "GPU-b": -1}
+        os.kill(stranger, 0)
+
+    @pytest.mark.parametrize(
+        "fork, offset", [(True, 0), (False, HOST)], ids=["dead-parent", "host-pid"]
+    )
+    @pytest.mark.parametrize("claimed", [False, True], ids=["unclaimed", "claimed"])
+    def test_memory_under_another_pid(self, driver, cluster, claimed, fork, offset):
+        flags = {"gpus": "GPU-b"} if claimed else {}
+        if claimed:
+            driver.stranger("stranger", (1, "compute", GIB, HOST))
+        start(cluster, driver, "train", (1, "compute", 2 * GIB, offset), fork=fork, **flags)
+        driver.set("slow")
+        held_up(cluster, "train", "ALIVE" if claimed else "UNKNOWN", "on gpu1")
+        driver.recover()
+        assert released(gone(cluster, "train")) == {"GPU-b": 2 * GIB}
+
+    def test_a_latecomer_is_named_and_left_alone(self, driver, cluster):
+        driver.devices(*WITH_MIG)
+        start(cluster, driver, "train", (2, "compute", GIB), gpus="MIG-x")
+        driver.stranger("neighbour", (3, "compute", GIB))
+        late = driver.stranger("late", (2, "compute", 3 * GIB))
+        receipt = held_up(cluster, "train", "ALIVE", f"lists pid {late} on gpu1")
+        assert late in [survivor["pid"] for survivor in receipt["survivors"]]
+        kill(late)
+        assert released(gone(cluster, "train")) == {"MIG-x": GIB}
+
+    @pytest.mark.parametrize("code, detail", [(GPU_IS_LOST, "GPU is lost"), (CRASH, "")])
+    def test_an_error_is_unknown_and_the_processes_still_die(self, driver, cluster, code, detail):
+        pid = start(cluster, driver, "train", (0, "compute", GIB))
+        driver.fail("ComputeRunning", code, 0)
+        held_up(cluster, "train", "UNKNOWN", detail)
+        until(lambda: not Path(f"/proc/{pid}").exists())
+        cluster("cancel", "train", code=4)
+        driver.recover()
+        gone(cluster, "train")
+
+    def test_a_job_without_a_gpu_is_not_held_up(self, driver, cluster):
+        driver.stranger("leak", (0, "compute", GIB), fork=True)
+        driver.fail("GetHandleByIndex", GPU_IS_LOST, 1)
+        cluster.start("cpu", "deaf")
+        cluster("cancel", "cpu", "--detach")
+        receipt = gone(cluster, "cpu")
+        assert checks(receipt, "gpu") == receipt["warnings"] == []
+
+    def test_mps(self, driver, cluster):
+        cluster.shell("train", driver.command("train", (0, "mps", GIB)), gpus="0")
+        driver.pid("train")
+        other = driver.stranger("other", (0, "mps", GIB))
+        server = driver.stranger("server", (0, "compute", 1 << 20), title="nvidia-cuda-mps-server")
+        held_up(cluster, "train", "ALIVE", f"lists pid {other} on gpu0")
+        kill(other)
+        receipt = gone(cluster, "train")
+        assert released(receipt) == {"GPU-a": GIB}
+        [warning] = receipt["warnings"]
+        assert "other MPS clients" in warning
+        os.kill(server, 0)
+
+    def test_a_bad_claim_starts_nothing(self, driver, tmp_path):
+        driver.devices(*WITH_MIG)
+        driver.fail("RunningProcesses", NO_PERMISSION, 1)
+        for flag, value, complaint in [
+            ("--gpus", "2", "no GPU '2'"),
+            ("--gpus", "0,GPU-z", "no GPU 'GPU-z'"),
+            ("--gpus", "all", "claim a MIG device"),
+            ("--device", tmp_path / "absent", "No such file"),
+            ("--device", tmp_path, "is a directory"),
+        ]:
+            done = allstop("exec", "--standalone", flag, value, "--", "echo", "ran", code=125)
+            assert complaint in done.stderr and done.stdout == ""
+        assert allstop("exec", "--standalone", "--gpus", "0,MIG-y", "--", "echo", "ran").stdout
+
+    def test_a_device_file(self, up, opener, tmp_path):
+        cluster = up(1, kill_timeout="500ms")
+        device = tmp_path / "train-node1"
+        device.write_text("x")
+        earlier = opener(device)
+        devices = cluster.start("train", "daemon", device=device)
+        late = opener(device, mapped=True)
+        device.rename(tmp_path / "moved")
+        receipt = held_up(cluster, "train", "ALIVE", "1 process", kind="device")
+        assert [survivor["pid"] for survivor in receipt["survivors"]] == [late]
+        (tmp_path / "moved").rename(device)
+        assert devices.held() == []
+        kill(late)
+        gone(cluster, "train")
+        os.kill(earlier, 0)
