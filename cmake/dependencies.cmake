@@ -1,6 +1,7 @@
-# Defines deps::protobuf (with Abseil), deps::grpc and deps::spdlog, and finds the rest.
+# Defines deps::protobuf (with Abseil), deps::grpc, deps::libevent, deps::spdlog and deps::toml,
+# and finds the rest.
 
-option(ALLSTOP_STATIC_GRPC "Link gRPC, protobuf and Abseil statically, which starts faster" ON)
+option(ALLSTOP_STATIC_GRPC "Link gRPC, protobuf, Abseil and libevent statically, as packages need" ON)
 
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
@@ -21,7 +22,8 @@ function(allstop_import name)
   set(libraries "")
   foreach(library IN LISTS ${name}_STATIC_LIBRARIES)
     set(file "${library}")
-    if(ALLSTOP_STATIC_GRPC AND library MATCHES "^(absl_|grpc|gpr|upb|protobuf|re2|cares|address_)")
+    if(ALLSTOP_STATIC_GRPC
+       AND library MATCHES "^(absl_|grpc|gpr|upb|protobuf|re2|cares|address_|event)")
       set(file "lib${library}.a")
     endif()
     find_library(LIBRARY_${file} "${file}" HINTS ${${name}_LIBRARY_DIRS})
@@ -56,6 +58,8 @@ else()
   allstop_import(protobuf MODULES protobuf ${abseil})
   allstop_import(grpc MODULES grpc++ protobuf)
 endif()
+
+allstop_import(libevent MODULES libevent libevent_pthreads)
 
 # Debian has no archives of spdlog and fmt, so both are used header-only.
 add_library(deps::spdlog INTERFACE IMPORTED)

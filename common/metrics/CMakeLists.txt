@@ -1,1 +1,1 @@
-allstop_library(USES common/model common/os)
+allstop_library(USES common/model common/os LINKS deps::libevent)

@@ -10,8 +10,8 @@
 namespace allstop::metrics {
 
 // Answers GET /metrics at `listen` until the subscription ends, which must not happen while `loop`
-// runs. Scrapers deal with a thread of its own. Only `collect` runs on `loop`, once for all who
-// wait, and seldom enough to take a small share of its time however many they are.
+// runs. The HTTP server has a thread of its own, so only `collect` runs on `loop`: once for all the
+// scrapers that are waiting, and seldom enough to take a small share of the loop's time.
 absl::StatusOr<Subscription> Serve(EventLoop& loop, const std::string& listen,
                                    std::function<void(Page&)> collect);
 

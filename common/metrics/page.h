@@ -1,4 +1,5 @@
-// Prometheus's text format, version 0.0.4.
+// Prometheus's text format. Debian has prometheus-cpp only as a shared library, which the packages
+// cannot depend on, since its name differs between the systems that they run on.
 #pragma once
 
 #include <array>
@@ -41,6 +42,8 @@ class DurationHistogram {
 // Names and help texts are the program's own, and are not escaped.
 class Page {
  public:
+  static constexpr char kContentType[] = "text/plain; version=0.0.4; charset=utf-8";
+
   void Gauge(absl::string_view name, absl::string_view help, double value);
   void Gauges(absl::string_view name, absl::string_view help, const Samples& samples);
   void Counter(absl::string_view name, absl::string_view help, double value);
