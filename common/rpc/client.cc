@@ -7,6 +7,7 @@
 #include "common/base/printable.h"
 #include "common/os/system.h"
 #include "common/rpc/codec.h"
+#include "common/rpc/method_names.h"
 #include "grpcpp/channel.h"
 #include "grpcpp/create_channel.h"
 #include "grpcpp/generic/generic_stub.h"
@@ -58,7 +59,7 @@ class CallState : public std::enable_shared_from_this<CallState> {
   }
 
   void Write(const Message& request) {
-    outbox_.push_back(Encode(request));
+    outbox_.push_back(BufferOf(request.SerializeAsString()));
     SendNext();
   }
 

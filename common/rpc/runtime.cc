@@ -6,7 +6,6 @@
 #include "common/os/system.h"
 #include "grpc/support/log.h"
 #include "grpcpp/completion_queue.h"
-#include "grpcpp/impl/grpc_library.h"
 #include "grpcpp/version_info.h"
 
 #if GRPC_CPP_VERSION_MINOR >= 65
@@ -17,11 +16,6 @@ namespace allstop::rpc {
 namespace {
 
 using Completion = std::function<void(bool)>;
-
-#if GRPC_CPP_VERSION_MINOR < 52
-// Lets a completion queue be the first gRPC object that a program makes.
-const grpc::internal::GrpcLibraryInitializer kInitializer;
-#endif
 
 }  // namespace
 

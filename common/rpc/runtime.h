@@ -1,6 +1,5 @@
-// gRPC on an event loop. Only the .cc files of this folder include gRPC's headers.
-//
-// Every method has a request type of its own, so that type is all it takes to name a method.
+// gRPC on an event loop. gRPC's headers are slow to compile, so only three sources include them:
+// runtime.cc, client.cc and server_transport.cc.
 #pragma once
 
 #include <memory>

@@ -82,7 +82,7 @@ reflection::ServerReflectionResponse Reflect(const ServerFacts& facts,
 
 }  // namespace
 
-void ServeHealthAndReflection(Server& server, ServerFacts& facts) {
+void ServeHealthAndReflection(Handlers& server, ServerFacts& facts) {
   server.Handle<health::HealthCheckRequest>([&facts](const Call& call, const auto& request) {
     const Health response = HealthOf(facts, request.service());
     if (response.status() == Health::SERVICE_UNKNOWN) return absl::NotFoundError("no such service");

@@ -7,7 +7,7 @@
 #include <string>
 
 #include "common/os/observers.h"
-#include "common/rpc/server.h"
+#include "common/rpc/handlers.h"
 
 namespace allstop::rpc {
 
@@ -20,6 +20,6 @@ struct ServerFacts {
   Observers health_watchers;
 };
 
-void ServeHealthAndReflection(Server& server, ServerFacts& facts);
+void ServeHealthAndReflection(Handlers& server, ServerFacts& facts);
 
 }  // namespace allstop::rpc
