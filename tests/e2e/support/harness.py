@@ -171,8 +171,8 @@ class Nobody:
 class Exec(subprocess.Popen):
     """An `allstop exec` in a session of its own, as a scheduler would start it."""
 
-    def __init__(self, *arguments, env=None, user=None, **options):
-        programs = user.programs if user else BIN
+    def __init__(self, *arguments, env=None, user=None, programs=BIN, **options):
+        programs = user.programs if user else programs
         super().__init__(
             [programs / "allstop", "-o", "json", "exec", *map(str, arguments)],
             env=os.environ | (user.env if user else {}) | (env or {}),
