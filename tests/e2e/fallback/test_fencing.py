@@ -1,11 +1,6 @@
 """Fences in a whole cluster, through each kind of provider and through their failures."""
 
-import contextlib
-
 import pytest
-from support.clouds.az import Az
-from support.clouds.ec2 import Ec2, Moto
-from support.clouds.gcloud import Gcloud
 from support.clouds.probe import need
 from support.fencing import Lab, give_each_node_a_set, hang_and_cancel, use_provider
 from support.gpus import GIB, UNKNOWN_ERROR, start
@@ -16,34 +11,22 @@ def preempt_command(cluster, node):
     return [str(BIN / "allstop"), "local", "preempt", "--dir", str(cluster.dir), node]
 
 
-@pytest.fixture(scope="module")
-def moto():
-    with Moto() as server:
-        yield server
-
-
 @pytest.mark.parametrize("fallback", ["stop", "terminate"])
 @pytest.mark.parametrize("kind", ["aws", "gcp", "azure"])
-def test_a_cloud_fences_the_set_and_nothing_else(up, request, tmp_path, kind, fallback):
+def test_a_cloud_fences_the_set_and_nothing_else(up, request, kind, fallback):
     cluster = up(2)
-    with contextlib.ExitStack() as stack:
-        if kind == "aws":
-            cloud = stack.enter_context(Ec2(request.getfixturevalue("moto")))
-            ids = [cloud.launch(when_off=preempt_command(cluster, node)) for node in cluster.nodes]
-            bystander = cloud.launch()
-        else:
-            cloud = {"gcp": Gcloud, "azure": Az}[kind](tmp_path / "cloud")
-            ids = [cloud.launch(n, when_off=preempt_command(cluster, n)) for n in cluster.nodes]
-            bystander = cloud.launch("node3")
-        running = cloud.power(bystander)
-        use_provider(cluster, cloud.provider(), ids, "--fallback", fallback)
-        devices = cluster.start("job")
-        pause(cluster.pid("node2"))
-        assert outcomes(cluster.cancel("job")) == {"node1": "VERIFIED", "node2": "FENCED"}
-        assert devices.held() == []
-        wanted = {"stop": "STOPPED", "terminate": "TERMINATED"}[fallback]
-        until(lambda: [node["power"] for node in cluster.json("nodes")["nodes"]] == [wanted] * 2)
-        assert [cloud.power(id) == running for id in (*ids, bystander)] == [False, False, True]
+    cloud = request.getfixturevalue({"aws": "ec2", "gcp": "gcloud", "azure": "az"}[kind])
+    ids = [cloud.launch(node, when_off=preempt_command(cluster, node)) for node in cluster.nodes]
+    bystander = cloud.launch("node3")
+    running = cloud.power(bystander)
+    use_provider(cluster, cloud.provider(), ids, "--fallback", fallback)
+    devices = cluster.start("job")
+    pause(cluster.pid("node2"))
+    assert outcomes(cluster.cancel("job")) == {"node1": "VERIFIED", "node2": "FENCED"}
+    assert devices.held() == []
+    wanted = {"stop": "STOPPED", "terminate": "TERMINATED"}[fallback]
+    until(lambda: [node["power"] for node in cluster.json("nodes")["nodes"]] == [wanted] * 2)
+    assert [cloud.power(id) == running for id in (*ids, bystander)] == [False, False, True]
 
 
 def test_a_fence_agent_fences_and_is_not_believed_while_the_node_answers(up, tmp_path):

@@ -4,7 +4,6 @@ import shutil
 import time
 
 import pytest
-from support.clouds.gcloud import Gcloud
 from support.clouds.probe import toml_table
 from support.harness import STUBBORN, Device, kill, outcomes, pause, resume, stays, until
 
@@ -181,17 +180,16 @@ def test_skypilot_1998_the_head_is_preempted_and_the_whole_set_is_terminated(up)
     until(lambda: cluster.power() == ["stopped"] + ["terminated"] * 3)
 
 
-def test_a_node_powers_off_the_instance_that_its_set_names(up, tmp_path):
+def test_a_node_powers_off_the_instance_that_its_set_names(up, gcloud):
     cluster = up(1, fallback="stop", lease=1, fence_delay=0)
-    cloud = Gcloud(tmp_path / "cloud")
-    own, other = cloud.launch("vm7"), cloud.launch("node1")
-    table = toml_table("power_off.provider", cloud.provider())
+    own, other = gcloud.launch("vm7"), gcloud.launch("node1")
+    table = toml_table("power_off.provider", gcloud.provider())
     cluster.reconfigure("node1", lambda text: text.split("[power_off")[0] + table)
     cluster("set", "update", "local", "--add-nodes", f"node1={own}")
     cluster.start("job")
     cluster.kill("head")
-    until(lambda: cloud.power(own) == "TERMINATED")
-    assert cloud.power(other) == "RUNNING"
+    until(lambda: gcloud.power(own) == "TERMINATED")
+    assert gcloud.power(other) == "RUNNING"
 
 
 def test_a_power_off_that_is_under_way_is_called_off_when_the_head_returns(up, tmp_path):

@@ -3,22 +3,9 @@
 import json
 
 import pytest
-from support.clouds.ec2 import Ec2, Moto
 from support.clouds.probe import Probe
 
 UNKNOWN = "i-0123456789abcdef0"
-
-
-@pytest.fixture(scope="module")
-def moto():
-    with Moto() as server:
-        yield server
-
-
-@pytest.fixture
-def ec2(moto):
-    with Ec2(moto) as server:
-        yield server
 
 
 @pytest.fixture
@@ -66,7 +53,7 @@ def test_bad_ids_shield_no_others(ec2, probe):
     ec2.client.modify_instance_attribute(
         InstanceId=protected, DisableApiTermination={"Value": True}
     )
-    ec2.denied.add(denied)
+    ec2.deny(denied)
     good = [ec2.launch(), ec2.launch()]
     words = probe.words("terminate", UNKNOWN, "i-*", protected, denied, *good)
     assert words == ["error"] * 4 + ["ok"] * 2
@@ -96,7 +83,7 @@ def test_check_finds_obstacles_and_does_no_harm(ec2, probe):
     assert "one-time" in one_time
     assert "disableApiStop" in protected
     assert probe("check-terminate", ids[0]) == ["ok"]
-    ec2.denied.add(ids[2])
+    ec2.deny(ids[2])
     assert "UnauthorizedOperation" in probe("check-terminate", ids[2])[0]
     assert {ec2.power(id) for id in ids} == {"running"}
     assert {request["state"] for request in ec2.spot_requests.values()} == {"active"}

@@ -1,13 +1,8 @@
 """What is particular to the provider `azure`."""
 
 import pytest
-from support.clouds.az import VMS, Az
+from support.clouds.az import VMS
 from support.clouds.probe import Probe
-
-
-@pytest.fixture
-def az(tmp_path):
-    return Az(tmp_path)
 
 
 @pytest.fixture

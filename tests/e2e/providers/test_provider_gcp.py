@@ -1,14 +1,8 @@
 """What is particular to the provider `gcp`."""
 
 import pytest
-from support.clouds.gcloud import Gcloud
 from support.clouds.probe import Probe
 from support.harness import BUILD
-
-
-@pytest.fixture
-def gcloud(tmp_path):
-    return Gcloud(tmp_path)
 
 
 @pytest.fixture

@@ -21,25 +21,13 @@ def resource_id(id):
     return f"/subscriptions/{SUBSCRIPTION}/resourceGroups/{group.upper()}/providers/{VMS}/{name}"
 
 
-def record(state, id, operation, status="Succeeded", detail=""):
-    state["history"].append(
-        {
-            "resourceId": resource_id(id),
-            "resourceGroupName": id.split("/")[0],
-            "operationName": {"value": f"{VMS}/{operation}"},
-            "status": {"value": status},
-            "subStatus": {"value": detail},
-            "eventTimestamp": now(),
-        }
-    )
-
-
 def machines_of(state, group):
     return {id: vm for id, vm in state["machines"].items() if id.startswith(group.lower() + "/")}
 
 
 class Az(StandIn):
     NAME = "az"
+    POWER = "power"
     ERRORS = {
         "throttled": "(TooManyRequests) The request is being throttled.",
         "expired": "AADSTS700082: The refresh token has expired due to inactivity.",
@@ -60,24 +48,20 @@ class Az(StandIn):
         with self.state() as state:
             machine = {"vmId": str(uuid.uuid4()), "power": "running", "when_off": when_off}
             state["machines"][id] = machine | fields
-            record(state, id, "write")
+            self._record(state, id, "write")
         return id
 
-    def delete(self, id, operation="delete"):
-        """Deletes a VM behind the provider's back. With operation=None, without a trace."""
-        with self.state() as state:
-            del state["machines"][id]
-            if operation:
-                record(state, id, operation)
-
-    def record(self, id, operation, **fields):
-        with self.state() as state:
-            record(state, id, operation, **fields)
-
-    def power(self, id):
-        """Azure's power state, or None for a VM that does not exist."""
-        with self.state() as state:
-            return state["machines"].get(id, {}).get("power")
+    def _record(self, state, id, operation, status="Succeeded", detail=""):
+        state["history"].append(
+            {
+                "resourceId": resource_id(id),
+                "resourceGroupName": id.split("/")[0],
+                "operationName": {"value": f"{VMS}/{operation}"},
+                "status": {"value": status},
+                "subStatus": {"value": detail},
+                "eventTimestamp": now(),
+            }
+        )
 
     def _parser(self):
         common = Parser(add_help=False)
@@ -177,15 +161,15 @@ class Az(StandIn):
         if machine.get("ephemeral"):
             raise Failure("(OperationNotAllowed) Not supported for VMs with an ephemeral OS disk.")
         machine.update(power="deallocated", hibernated=False)
-        record(state, id, "deallocate/action")
+        self._record(state, id, "deallocate/action")
         self._went_off(machine)
 
     def _delete(self, state, id):
         if id not in state["machines"]:
-            return record(state, id, "delete", detail="NoContent")
+            return self._record(state, id, "delete", detail="NoContent")
         self._went_off(self._find(state, id, "delete", ["ReadOnly", "CanNotDelete"]))
         del state["machines"][id]
-        record(state, id, "delete")
+        self._record(state, id, "delete")
 
     def _list(self, state, arguments):
         """A group exists for as long as it has a VM."""

@@ -11,6 +11,7 @@ from xml.etree import ElementTree
 import boto3
 from botocore.config import Config
 
+from support.clouds.cloud import Cloud
 from support.clouds.probe import need
 from support.clouds.server import Server
 
@@ -71,20 +72,15 @@ class Moto:
         self._process.wait()
 
 
-class Ec2(Server):
-    """`with Moto() as moto, Ec2(moto) as ec2:`, and put ec2.provider() in a config."""
+class Ec2(Cloud, Server):
+    """A context manager that runs the relay. The instances themselves are moto's."""
 
-    def __init__(self, moto):
+    def __init__(self, directory, moto):
+        super().__init__(directory)
         self.client = moto.client
-        # The ids that a policy does not let the caller stop or terminate.
-        self.denied = set()
         # The type and state of each spot request, by its id.
         self.spot_requests = {}
         self._port = moto.port
-        self._calls = []
-        self._fault = (None, "")
-        self._overlays = {}
-        self._when_off = {}
 
     def provider(self, **keys):
         """The keys of a provider's table. It needs nothing from the environment."""
@@ -92,14 +88,16 @@ class Ec2(Server):
         table = {"type": "aws", "program": program, "region": REGION, "endpoint_url": self.url}
         return table | keys
 
-    def launch(self, spot=None, when_off=None, **options):
+    def launch(self, name="gpu", spot=None, when_off=None, **options):
         """Starts an instance and returns its id. `when_off` is run when the CLI powers it off.
 
         `spot` is "one-time" or "persistent", and `options` are those of RunInstances.
         """
         reply = self.client.run_instances(ImageId="ami-12345678", MinCount=1, MaxCount=1, **options)
         id = reply["Instances"][0]["InstanceId"]
-        self._when_off[id] = when_off
+        self.client.create_tags(Resources=[id], Tags=[{"Key": "Name", "Value": name}])
+        with self.state() as state:
+            state["machines"][id] = {"when_off": when_off, "overlay": {}}
         if spot:
             request = f"sir-{len(self.spot_requests):08}"
             self.spot_requests[request] = {"type": spot, "state": "active"}
@@ -108,35 +106,26 @@ class Ec2(Server):
 
     def overlay(self, id, fields):
         """Changes how an instance is described, by XML path: {"stateReason/code": "..."}."""
-        self._overlays.setdefault(id, {}).update(fields)
+        with self.state() as state:
+            state["machines"][id]["overlay"].update(fields)
 
     def power(self, id):
         [reservation] = self.client.describe_instances(InstanceIds=[id])["Reservations"]
         return reservation["Instances"][0]["State"]["Name"]
 
-    def fail(self, fault, only=""):
-        """Makes the actions that contain `only` fail, until fail(None).
-
-        The faults are "throttled", "expired", "garbage" and "hang".
-        """
-        self._fault = (fault, only)
-
-    def calls(self):
-        """The action of every request so far."""
-        return list(self._calls)
-
     def answer(self, request, body):
         form = dict(parse_qsl(body.decode()))
         action = form["Action"]
-        self._calls.append(action)
-        fault, only = self._fault
-        if fault and only in action:
+        with self.state() as state:
+            fault = self._take_call(state, action)
+        machines = state["machines"]
+        if fault:
             return self.hang() if fault == "hang" else FAULTS[fault]
         if "SpotInstanceRequests" in action:
             return self._spot(action, form)
         changes = action in ("StopInstances", "TerminateInstances")
         ids = [value for key, value in form.items() if changes and key.startswith("InstanceId.")]
-        if self.denied.intersection(ids):
+        if set(state["denied"]).intersection(ids):
             return error(403, "UnauthorizedOperation", "You are not authorized to do this.")
 
         moto = http.client.HTTPConnection("127.0.0.1", self._port)
@@ -145,9 +134,9 @@ class Ec2(Server):
             status, text = reply.status, reply.read().decode()
         moto.close()
         for id in ids:
-            if status == 200 and self._when_off.get(id):
-                subprocess.run(self._when_off[id], check=True)
-        return status, self._overlaid(text) if action == "DescribeInstances" else text
+            if status == 200 and (when_off := machines.get(id, {}).get("when_off")):
+                subprocess.run(when_off, check=True)
+        return status, self._overlaid(text, machines) if action == "DescribeInstances" else text
 
     def _spot(self, action, form):
         if form.get("DryRun") == "true":
@@ -161,10 +150,11 @@ class Ec2(Server):
             items += "<item>" + "".join(f"<{k}>{v}</{k}>" for k, v in fields.items()) + "</item>"
         return 200, f"<Response><spotInstanceRequestSet>{items}</spotInstanceRequestSet></Response>"
 
-    def _overlaid(self, text):
+    def _overlaid(self, text, machines):
         root = ElementTree.fromstring(re.sub(r' xmlns="[^"]*"', "", text))
         for instance in root.iterfind(".//instancesSet/item"):
-            for path, value in self._overlays.get(instance.findtext("instanceId"), {}).items():
+            machine = machines.get(instance.findtext("instanceId"), {})
+            for path, value in machine.get("overlay", {}).items():
                 element = instance
                 for tag in path.split("/"):
                     child = element.find(tag)

@@ -14,19 +14,6 @@ def path_of(id):
     return f"projects/{PROJECT}/zones/{zone}/instances/{name}"
 
 
-def record(state, id, kind, status="DONE", **fields):
-    state["history"].append(
-        {
-            "zone": id.split("/")[0],
-            "targetLink": "https://www.googleapis.com/compute/v1/" + path_of(id),
-            "operationType": kind,
-            "status": status,
-            "insertTime": now(),
-            **fields,
-        }
-    )
-
-
 def listing(resources, arguments):
     key, pattern = re.fullmatch(r'(\w+)~"(.*)"', arguments.filter).groups()
     fields = re.fullmatch(r"json\((.*)\)", arguments.format)[1].split(",")
@@ -39,6 +26,7 @@ def listing(resources, arguments):
 
 class Gcloud(StandIn):
     NAME = "gcloud"
+    POWER = "status"
     ERRORS = {
         "throttled": "Some requests did not succeed:\n - Rate Limit Exceeded",
         "expired": "There was a problem refreshing your current auth tokens: invalid_grant",
@@ -65,28 +53,24 @@ class Gcloud(StandIn):
                 "networkInterfaces": [{"networkIP": "10.0.0.2"}],
                 "when_off": when_off,
             } | fields
-            record(state, id, "insert")
+            self._record(state, id, "insert")
         return id
 
     def start(self, id):
         self.update(id, status="RUNNING", lastStartTimestamp=now())
         self.record(id, "start")
 
-    def delete(self, id, operation="delete"):
-        """Deletes an instance behind the provider's back. With operation=None, without a trace."""
-        with self.state() as state:
-            del state["machines"][id]
-            if operation:
-                record(state, id, operation)
-
-    def record(self, id, operation, **fields):
-        with self.state() as state:
-            record(state, id, operation, **fields)
-
-    def power(self, id):
-        """Compute Engine's status, or None for an instance that does not exist."""
-        with self.state() as state:
-            return state["machines"].get(id, {}).get("status")
+    def _record(self, state, id, kind, status="DONE", **fields):
+        state["history"].append(
+            {
+                "zone": id.split("/")[0],
+                "targetLink": "https://www.googleapis.com/compute/v1/" + path_of(id),
+                "operationType": kind,
+                "status": status,
+                "insertTime": now(),
+                **fields,
+            }
+        )
 
     def _parser(self):
         common = Parser(add_help=False)
@@ -165,8 +149,8 @@ class Gcloud(StandIn):
         elif machine.get("slow_delete"):
             machine["status"] = "STOPPING"
             self._hang = True
-            return record(state, id, "delete", "RUNNING")
+            return self._record(state, id, "delete", "RUNNING")
         else:
             del state["machines"][id]
-        record(state, id, arguments.verb)
+        self._record(state, id, arguments.verb)
         self._went_off(machine)

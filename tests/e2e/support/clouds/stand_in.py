@@ -1,14 +1,14 @@
-"""What the stand-ins for gcloud and az share: an executable, a state file and faults."""
+"""What the stand-ins for gcloud and az share: an executable, and a history of operations."""
 
 import argparse
-import contextlib
-import fcntl
 import json
 import signal
 import subprocess
 import sys
 from datetime import UTC, datetime
 from pathlib import Path
+
+from support.clouds.cloud import Cloud
 
 LAUNCHER = """#!/usr/bin/python3 -B
 import sys
@@ -33,24 +33,22 @@ class Parser(argparse.ArgumentParser):
         super().__init__(*arguments, allow_abbrev=False, **options)
 
 
-class StandIn:
-    """A cloud kept in a directory. A test sets it up, and `program` is its CLI."""
+class StandIn(Cloud):
+    """A test sets it up, and `program` is its CLI."""
 
     NAME = None
+    # The field of a machine that says whether it is on.
+    POWER = None
     # What the real CLI prints for "throttled" and "expired".
     ERRORS = {}
 
     def __init__(self, directory):
-        self.directory = Path(directory)
+        super().__init__(directory)
         self.program = self.directory / self.NAME
-        self._file = self.directory / f"{self.NAME}.json"
         self._hooks = []
         self._hang = False
         if self.program.exists():
             return
-        self.directory.mkdir(parents=True, exist_ok=True)
-        empty = {"machines": {}, "history": [], "calls": [], "fault": None, "denied": []}
-        self._file.write_text(json.dumps(empty))
         self.program.write_text(
             LAUNCHER.format(
                 path=str(Path(__file__).resolve().parents[2]),
@@ -61,48 +59,31 @@ class StandIn:
         )
         self.program.chmod(0o755)
 
-    @contextlib.contextmanager
-    def state(self):
-        with self._file.open("r+") as file:
-            fcntl.flock(file, fcntl.LOCK_EX)
-            state = json.load(file)
-            yield state
-            file.seek(0)
-            file.write(json.dumps(state))
-            file.truncate()
-
-    def fail(self, fault, only=""):
-        """Makes the commands that contain `only` fail, until fail(None).
-
-        The faults are "throttled", "expired", "garbage" and "hang".
-        """
+    def power(self, id):
+        """None for an instance that does not exist."""
         with self.state() as state:
-            state["fault"] = fault and [fault, only]
+            return state["machines"].get(id, {}).get(self.POWER)
 
-    def deny(self, permission):
+    def delete(self, id, operation="delete"):
+        """Deletes an instance behind the provider's back. With operation=None, without a trace."""
         with self.state() as state:
-            state["denied"].append(permission)
+            del state["machines"][id]
+            if operation:
+                self._record(state, id, operation)
 
-    def update(self, id, **fields):
+    def record(self, id, operation, **fields):
         with self.state() as state:
-            state["machines"][id].update(fields)
+            self._record(state, id, operation, **fields)
 
     def forget_history(self):
         with self.state() as state:
             state["history"].clear()
 
-    def calls(self):
-        """Every command line so far."""
-        with self.state() as state:
-            return state["calls"]
-
     def main(self, argv):
         arguments = self._parser().parse_args(argv)
-        line = " ".join(argv)
         code = 0
         with self.state() as state:
-            state["calls"].append(line)
-            fault = state["fault"][0] if state["fault"] and state["fault"][1] in line else None
+            fault = self._take_call(state, " ".join(argv))
             try:
                 if fault == "garbage":
                     print("<html>TERMINATED PowerState/deallocated</html>")
