@@ -42,7 +42,7 @@ absl::Status WithEtcdStore(etcd::Client& client,
     }
   });
   ASSIGN_OR_RETURN(const std::unique_ptr<Store> store, OpenEtcdStore(client, term));
-  ASSIGN_OR_RETURN(const Records records, store->Load());
+  ASSIGN_OR_RETURN(const Records records, store->LoadWithHistory());
   return use(*store, records);
 }
 

@@ -32,8 +32,8 @@ class IsolatedStore : public Store {
     });
   }
 
-  absl::StatusOr<Records> Load() override {
-    return Call([this] { return store_->Load(); });
+  absl::StatusOr<Page> Read(const Query& query) override {
+    return Call([&] { return store_->Read(query); });
   }
 
   absl::Status Write(const Changes& changes) override {

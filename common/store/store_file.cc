@@ -53,7 +53,7 @@ absl::StatusOr<Records> ReadStoreFile(const std::string& path, const std::string
         }
         if (error) return Refused("cannot read ", path, ": ", error.message());
         const auto store = OpenSqliteStore(copy, StoreKind::kHead);
-        absl::StatusOr<Records> records = store.ok() ? (*store)->Load() : store.status();
+        absl::StatusOr<Records> records = store.ok() ? (*store)->LoadWithHistory() : store.status();
         if (records.ok()) return records;
         // The advice after the semicolon is for a head that starts.
         const std::string why = absl::StrReplaceAll(records.status().message(), {{copy, path}});

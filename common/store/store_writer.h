@@ -10,7 +10,7 @@
 
 namespace allstop {
 
-// Writes to a store on a thread of its own, and logs when the store starts or stops failing.
+// Uses a store on a thread of its own, and logs when writes start or stop failing.
 class StoreWriter {
  public:
   using Done = std::function<void(const absl::Status&)>;
@@ -33,12 +33,20 @@ class StoreWriter {
     });
   }
 
-  // Reads every record, between two writes. `done` runs on the loop.
-  void Load(std::function<void(absl::StatusOr<Records>)> done) {
-    worker_.Submit([this, done = std::move(done)] {
-      loop_.Post([done, records = std::make_shared<absl::StatusOr<Records>>(store_->Load())] {
-        done(std::move(*records));
+  // Each of these sees the writes that were asked for before it, and none that come after it.
+  // `done` runs on the loop, in that order too.
+  void Read(Query query, std::function<void(absl::StatusOr<Page>)> done) {
+    worker_.Submit([this, query = std::move(query), done = std::move(done)] {
+      loop_.Post([done, page = std::make_shared<absl::StatusOr<Page>>(store_->Read(query))] {
+        done(std::move(*page));
       });
+    });
+  }
+
+  // Reads every record, the history included.
+  void Load(std::function<void(absl::StatusOr<Records>)> done) {
+    Read(Query::Everything(), [done = std::move(done)](absl::StatusOr<Page> page) {
+      page.ok() ? done(std::move(page->records)) : done(page.status());
     });
   }
 

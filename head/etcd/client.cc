@@ -11,7 +11,8 @@ namespace {
 
 constexpr absl::Duration kPauseBetweenRounds = absl::Milliseconds(100);
 constexpr absl::Duration kNetworkTimeout = absl::Seconds(5);
-constexpr int64_t kPageSize = 4096;
+// By default etcd takes 128 operations in a transaction.
+constexpr int64_t kMostRanges = 120;
 
 // etcd gives its own timeouts as UNKNOWN or UNAVAILABLE.
 bool AnotherMemberMayDo(const absl::Status& status) {
@@ -91,29 +92,62 @@ absl::Status Client::CallAny(const Message& request, Message& response, absl::Du
   }
 }
 
-absl::StatusOr<Records> Client::ReadAll(const std::string& prefix, absl::Duration patience) {
-  pb::RangeRequest request;
-  request.set_key(prefix);
-  request.set_range_end(EndOfPrefix(prefix));
-  request.set_limit(kPageSize);
-  for (Records records;;) {
-    absl::StatusOr<pb::RangeResponse> page = Call<pb::RangeResponse>(request, patience);
+// An etcd that is over its quota may refuse even a transaction that only reads, so a single range
+// is asked for by itself.
+absl::StatusOr<pb::TxnResponse> Client::ReadRanges(const pb::TxnRequest& reads,
+                                                   absl::Duration patience) {
+  if (reads.success_size() > 1) return Call<pb::TxnResponse>(reads, patience);
+  pb::TxnResponse response;
+  pb::RangeResponse& only = *response.add_responses()->mutable_range();
+  RETURN_IF_ERROR(CallAny(reads.success(0).range(), only, patience));
+  *response.mutable_header() = only.header();
+  return response;
+}
+
+absl::Status Client::Scan(std::deque<KeyRange> ranges, int64_t page_size, absl::Duration patience,
+                          const std::function<bool(pb::KeyValue&)>& visit) {
+  for (int64_t revision = 0; !ranges.empty();) {
+    pb::TxnRequest reads;
+    for (const KeyRange& range : ranges) {
+      if (reads.success_size() == std::min(page_size, kMostRanges)) break;
+      pb::RangeRequest& read = *reads.add_success()->mutable_range();
+      read.set_key(range.begin);
+      read.set_range_end(range.end);
+      read.set_limit(page_size);
+      read.set_revision(revision);
+    }
+    absl::StatusOr<pb::TxnResponse> response = ReadRanges(reads, patience);
     // A page is limited by its number of keys, and a message by its size.
-    const bool too_large = absl::IsResourceExhausted(page.status());
-    if (too_large && request.limit() > 1) {
-      request.set_limit((request.limit() + 7) / 8);
+    if (absl::IsResourceExhausted(response.status()) && page_size > 1) {
+      page_size = (page_size + 7) / 8;
       continue;
     }
-    RETURN_IF_ERROR(page.status());
-    for (pb::KeyValue& entry : *page->mutable_kvs()) {
-      request.set_key(entry.key() + '\0');
-      records.emplace_hint(records.end(), entry.key().substr(prefix.size()),
-                           std::move(*entry.mutable_value()));
+    RETURN_IF_ERROR(response.status());
+    if (response->responses_size() != reads.success_size()) {
+      return absl::UnavailableError("etcd has not answered each read of a transaction");
     }
-    if (!page->more()) return records;
-    if (request.revision() == 0) request.set_revision(page->header().revision());
-    request.set_limit(std::min(2 * request.limit(), kPageSize));
+    for (pb::ResponseOp& answer : *response->mutable_responses()) {
+      for (pb::KeyValue& entry : *answer.mutable_range()->mutable_kvs()) {
+        ranges.front().begin = entry.key() + '\0';
+        if (!visit(entry)) return absl::OkStatus();
+      }
+      if (answer.range().more()) break;
+      ranges.pop_front();
+    }
+    if (revision == 0) revision = response->header().revision();
+    page_size = std::min(2 * page_size, kLargestPage);
   }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Records> Client::ReadAll(const std::string& prefix, absl::Duration patience) {
+  Records records;
+  RETURN_IF_ERROR(Scan({KeyRange::Below(prefix)}, kLargestPage, patience, [&](pb::KeyValue& entry) {
+    records.emplace_hint(records.end(), entry.key().substr(prefix.size()),
+                         std::move(*entry.mutable_value()));
+    return true;
+  }));
+  return records;
 }
 
 }  // namespace allstop::etcd

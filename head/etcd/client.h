@@ -1,6 +1,8 @@
 #pragma once
 
 #include <atomic>
+#include <deque>
+#include <functional>
 #include <map>
 #include <mutex>
 #include <string>
@@ -35,7 +37,13 @@ class Client {
   absl::Status CallMember(size_t member, const Message& request, Message& response,
                           absl::Duration timeout);
 
-  // All keys that begin with `prefix`, without it, as of one revision. `patience` is for each page.
+  // Calls `visit` with the keys in `ranges`, as of one revision, until it returns false. The first
+  // request is for `page_size` keys, and later ones for more. `patience` is for each request.
+  absl::Status Scan(std::deque<KeyRange> ranges, int64_t page_size, absl::Duration patience,
+                    const std::function<bool(pb::KeyValue&)>& visit);
+  static constexpr int64_t kLargestPage = 4096;
+
+  // All keys that begin with `prefix`, without it.
   absl::StatusOr<Records> ReadAll(const std::string& prefix, absl::Duration patience);
 
  private:
@@ -44,6 +52,7 @@ class Client {
 
   absl::Status StartLoop();
   absl::Status CallAny(const Message& request, Message& response, absl::Duration patience);
+  absl::StatusOr<pb::TxnResponse> ReadRanges(const pb::TxnRequest& reads, absl::Duration patience);
   absl::StatusOr<rpc::Channel> ChannelTo(size_t member);
 
   const Settings settings_;
@@ -56,12 +65,6 @@ class Client {
   // The member to try first.
   std::atomic<size_t> preferred_ = 0;
 };
-
-// The first key after all that begin with `prefix`, which ends in '/'.
-inline std::string EndOfPrefix(std::string prefix) {
-  ++prefix.back();
-  return prefix;
-}
 
 inline pb::RequestOp Put(std::string key, std::string value) {
   pb::RequestOp operation;

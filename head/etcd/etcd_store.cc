@@ -1,8 +1,11 @@
 #include "head/etcd/etcd_store.h"
 
 #include <climits>
+#include <deque>
+#include <set>
 #include <vector>
 
+#include "absl/strings/numbers.h"
 #include "common/base/printable.h"
 
 namespace allstop {
@@ -15,7 +18,10 @@ constexpr int kMostOperations = 120;
 constexpr size_t kMostBytes = 1 << 20;
 constexpr size_t kPieceBytes = 512 << 10;
 constexpr absl::Duration kPatience = absl::Seconds(10);
+// etcd limits a page only by its number of keys, so a read that is bounded in bytes starts small.
+constexpr int64_t kFirstBoundedPage = 16;
 
+constexpr char kFormat[] = "format";
 constexpr char kRecords[] = "records/";
 constexpr char kStaged[] = "staged/";
 // Below kStaged. It sorts after the numbers.
@@ -61,34 +67,49 @@ class EtcdStore : public Store {
 
   absl::Status CheckFormat() {
     pb::RangeRequest request;
-    request.set_key(client_.settings().prefix + "format");
+    request.set_key(client_.settings().prefix + kFormat);
     ASSIGN_OR_RETURN(const auto found, client_.Call<pb::RangeResponse>(request, kPatience));
-    const std::string own = absl::StrCat(kStoreFormat);
-    if (found.kvs().empty()) return Apply({etcd::Put(request.key(), own)});
-    if (found.kvs(0).value() == own) return absl::OkStatus();
-    return Refused("the store in etcd has the format ", Quote(found.kvs(0).value()),
-                   " and this release reads format ", own, "; run the newer Allstop that wrote it");
+    if (found.kvs().empty()) return WriteFormat();
+    const std::string& format = found.kvs(0).value();
+    if (absl::SimpleAtoi(format, &format_) && format_ >= kOldestStoreFormat &&
+        format_ <= kStoreFormat) {
+      return absl::OkStatus();
+    }
+    return Refused("the store in etcd has the format ", Quote(format),
+                   " and this release reads format ", kStoreFormat,
+                   "; run the newer Allstop that wrote it");
   }
 
-  absl::StatusOr<Records> Load() override {
+  absl::StatusOr<Page> Read(const Query& query) override {
     RETURN_IF_ERROR(FinishStagedWrite());
-    ASSIGN_OR_RETURN(Records records, client_.ReadAll(records_, kPatience));
-    for (auto entry = records.begin(); entry != records.end();) {
-      size_t pieces = 1;
-      auto next = std::next(entry);
-      for (; next != records.end() && next->first == PieceKey(entry->first, pieces); ++pieces) {
-        entry->second += next->second;
-        next = records.erase(next);
-      }
-      if (pieces > 1) most_pieces_[entry->first] = std::max(most_pieces_[entry->first], pieces);
-      entry = next;
+    std::deque<KeyRange> ranges;
+    for (const KeyRange& range : query.ranges) {
+      ranges.push_back({records_ + range.begin, records_ + range.end});
     }
-    loaded_ = true;
-    return records;
+    Page page;
+    const auto add = [&](pb::KeyValue& entry) {
+      std::string key = entry.key().substr(records_.size());
+      const size_t suffix = key.find('\0');
+      if (suffix == std::string::npos) {
+        return page.Add(query, std::move(key), std::move(*entry.mutable_value()));
+      }
+      key.resize(suffix);
+      NoteInPieces(key);
+      page.records[key] += entry.value();
+      page.bytes += entry.value().size();
+      return true;
+    };
+    const bool bounded = query.most_records != SIZE_MAX || query.most_bytes != SIZE_MAX;
+    RETURN_IF_ERROR(client_.Scan(std::move(ranges),
+                                 bounded ? kFirstBoundedPage : etcd::Client::kLargestPage,
+                                 kPatience, add));
+    loaded_ = loaded_ || query == Query::AllButHistory();
+    return page;
   }
 
   absl::Status Write(const Changes& changes) override {
-    RETURN_IF_ERROR(loaded_ ? FinishStagedWrite() : Load().status());
+    RETURN_IF_ERROR(FinishStagedWrite());
+    if (format_ != kStoreFormat) RETURN_IF_ERROR(WriteFormat());
     const Operations operations = OperationsFor(changes);
     std::vector<pb::TxnRequest> batches = InBatches(operations, kMostOperations);
     if (batches.size() == 1) return transactions_.Commit(std::move(batches[0]), kPatience);
@@ -111,6 +132,21 @@ class EtcdStore : public Store {
     return piece == 0 ? key : Numbered(key + '\0', piece);
   }
 
+  absl::Status WriteFormat() {
+    RETURN_IF_ERROR(
+        Apply({etcd::Put(client_.settings().prefix + kFormat, absl::StrCat(kStoreFormat))}));
+    format_ = kStoreFormat;
+    return absl::OkStatus();
+  }
+
+  void NoteInPieces(const std::string& key) {
+    if (!key.starts_with(kHistoryPrefix)) in_pieces_.insert(key);
+  }
+
+  bool MayBeInPieces(const std::string& key) const {
+    return !loaded_ || key.starts_with(kHistoryPrefix) || in_pieces_.contains(key);
+  }
+
   Operations OperationsFor(const Changes& changes) {
     Operations operations;
     for (const auto& [key, value] : changes) {
@@ -119,10 +155,11 @@ class EtcdStore : public Store {
         operations.push_back(etcd::Put(records_ + PieceKey(key, piece),
                                        value->substr(piece * kPieceBytes, kPieceBytes)));
       }
-      const auto known = most_pieces_.find(key);
-      const size_t pieces = std::max(piece, known == most_pieces_.end() ? 1 : known->second);
-      if (pieces > 1) most_pieces_[key] = pieces;
-      for (; piece < pieces; ++piece) operations.push_back(Delete(records_ + PieceKey(key, piece)));
+      // An earlier value may have had more pieces.
+      if (!value || MayBeInPieces(key)) {
+        operations.push_back(Delete(records_ + PieceKey(key, piece), records_ + KeyAfter(key)));
+      }
+      if (piece > 1) NoteInPieces(key);
     }
     return operations;
   }
@@ -136,7 +173,7 @@ class EtcdStore : public Store {
   }
 
   absl::Status Unstage(Operations operations) {
-    operations.push_back(Delete(staged_, etcd::EndOfPrefix(staged_)));
+    operations.push_back(Delete(staged_, EndOfPrefix(staged_)));
     RETURN_IF_ERROR(Apply(operations));
     staging_ = false;
     return absl::OkStatus();
@@ -164,9 +201,11 @@ class EtcdStore : public Store {
   const std::string staged_;
   // Something may be staged.
   bool staging_ = true;
+  int format_ = 0;
+  // Every record outside the history has been read.
   bool loaded_ = false;
-  // For the records that have been in pieces. It never falls, since a write that fails may land.
-  std::map<std::string, size_t> most_pieces_;
+  // Those of them that have been in pieces. None leaves it, since a write that fails may land.
+  std::set<std::string> in_pieces_;
 };
 
 }  // namespace

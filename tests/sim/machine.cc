@@ -3,15 +3,16 @@
 #include "tests/sim/agent.h"
 #include "tests/sim/head.h"
 #include "tests/sim/keeper.h"
+#include "tests/sim/select.h"
 #include "tests/sim/world.h"
 
 namespace allstop::sim {
 
 void Disk::Write(World& world, Daemon& writer, Changes changes,
                  std::function<void(const absl::Status&)> done) {
-  const Time landing = std::max(world.now(), slow_until) + world.random.Millis(1, 8);
+  busy_until = std::max({world.now(), slow_until, busy_until}) + world.random.Millis(1, 8);
   world.scheduler.At(
-      landing, [this, &world, &writer, changes = std::move(changes), done = std::move(done)] {
+      busy_until, [this, &world, &writer, changes = std::move(changes), done = std::move(done)] {
         if (!writer.alive()) return;
         if (only_writer.value_or(&writer) != &writer) {
           return writer.Handle([done] { done(absl::AbortedError("the term is over")); });
@@ -23,6 +24,21 @@ void Disk::Write(World& world, Daemon& writer, Changes changes,
         if (after_next_write) std::exchange(after_next_write, nullptr)();
         writer.Handle([done] { done(absl::OkStatus()); });
       });
+}
+
+void Disk::Read(World& world, Daemon& reader, Query query,
+                std::function<void(const absl::StatusOr<Page>&)> done) {
+  busy_until = std::max({world.now(), slow_until, busy_until}) + absl::Microseconds(100);
+  world.scheduler.At(busy_until,
+                     [this, &world, &reader, query = std::move(query), done = std::move(done)] {
+                       if (!reader.alive()) return;
+                       absl::StatusOr<Page> page = Select(records, query);
+                       // A disk that is full can still be read, and one that is broken cannot.
+                       if (world.now() < failing_until && world.random.Percent(50)) {
+                         page = absl::UnavailableError("the disk has an I/O error");
+                       }
+                       reader.Handle([done, page = std::move(page)] { done(page); });
+                     });
 }
 
 void Disk::Apply(const Changes& changes) {

@@ -24,12 +24,17 @@ struct Disk {
   void Write(World& world, Daemon& writer, Changes changes,
              std::function<void(const absl::Status&)> done);
   void Apply(const Changes& changes);
+  // As a store's one thread does, this answers after the writes that came before it.
+  void Read(World& world, Daemon& reader, Query query,
+            std::function<void(const absl::StatusOr<Page>&)> done);
 
   Records records;
   // If set, all other writes are refused. Null refuses all.
   std::optional<const Daemon*> only_writer;
   Time failing_until;
   Time slow_until;
+  // When the last read or write will have been done.
+  Time busy_until;
   bool ever_faulty = false;
   // Runs once, between the landing of a write and the writer's hearing of it.
   Task after_next_write;

@@ -93,6 +93,18 @@ TEST(EtcdStore, ALargeWriteThatIsCutShortIsWholeOrAbsent) {
   }
 }
 
+TEST(EtcdStore, TheFirstWriteRaisesAnOlderFormat) {
+  etcd::Client& client = EtcdServer::NewClient();
+  for (const char* key : {"format", "records/a"}) {
+    ASSERT_TRUE(client.Call<etcd::pb::TxnResponse>(PutRequest(client, key, "1"), kPatience).ok());
+  }
+  const auto store = *OpenEtcdStore(client, Elect(client));
+  EXPECT_THAT(*store->Load(), ElementsAre(Pair("a", "1")));
+  EXPECT_EQ(Below(client, "")["format"], "1");
+  ASSERT_TRUE(store->Write({{"b", "2"}}).ok());
+  EXPECT_EQ(Below(client, "")["format"], absl::StrCat(kStoreFormat));
+}
+
 TEST(EtcdStore, RefusesANewerFormat) {
   etcd::Client& client = EtcdServer::NewClient();
   ASSERT_TRUE(

@@ -4,10 +4,15 @@
 #include "common/store/sqlite_store.h"
 #include "gmock/gmock.h"
 #include "head/etcd/etcd_store.h"
+#include "tests/sim/select.h"
 #include "tests/unit/etcd_server.h"
 
 namespace allstop {
 namespace {
+
+using ::testing::ElementsAre;
+using ::testing::IsEmpty;
+using ::testing::Key;
 
 class StoreContract : public testing::TestWithParam<std::string> {
  protected:
@@ -36,11 +41,20 @@ class StoreContract : public testing::TestWithParam<std::string> {
   void ExpectAllThatWasWritten() {
     for (const bool reopened : {false, true}) {
       if (reopened) Reopen();
-      const absl::StatusOr<Records> records = store_->Load();
-      ASSERT_EQ(records.status(), absl::OkStatus());
-      EXPECT_EQ(records->size(), expected_.size());
-      EXPECT_TRUE(*records == expected_);
+      Read(Query::Everything());
     }
+  }
+
+  // Expects what was written, and returns it.
+  Page Read(const Query& query) {
+    const absl::StatusOr<Page> page = store_->Read(query);
+    EXPECT_EQ(page.status(), absl::OkStatus());
+    if (!page.ok()) return {};
+    const Page expected = Select(expected_, query);
+    EXPECT_EQ(page->records.size(), expected.records.size());
+    EXPECT_TRUE(page->records == expected.records);
+    EXPECT_EQ(page->resume_at, expected.resume_at);
+    return *page;
   }
 
  private:
@@ -88,7 +102,7 @@ TEST_P(StoreContract, RecordsGrowAndShrink) {
   const std::vector<size_t> sizes = {0, 1, 512 << 10, (512 << 10) + 1, 1 << 20, 3 << 20};
   for (int round = 0; round < 24; ++round) {
     Changes changes;
-    for (const char* key : {"a", "a0", "b"}) {
+    for (const char* key : {"a", "a0", "b", "history/a"}) {
       if (random() % 3 == 0) continue;
       changes[key] = Noise(sizes[random() % sizes.size()], random);
       if (random() % 5 == 0) changes[key].reset();
@@ -96,8 +110,49 @@ TEST_P(StoreContract, RecordsGrowAndShrink) {
     Write(changes);
     if (random() % 3 == 0) ExpectAllThatWasWritten();
     if (random() % 3 == 0) Reopen();
+    if (random() % 2 == 0) Read(Query::AllButHistory());
   }
   ExpectAllThatWasWritten();
+}
+
+TEST_P(StoreContract, AStartLeavesTheHistoryOut) {
+  Write({{"head", "1"}, {"history/id/a", "2"}, {"history0", "3"}, {"job/a", "4"}});
+  EXPECT_THAT(Read(Query::AllButHistory()).records,
+              ElementsAre(Key("head"), Key("history0"), Key("job/a")));
+  ExpectAllThatWasWritten();
+}
+
+TEST_P(StoreContract, LooksUpManyKeysAtOnce) {
+  Changes changes;
+  Query query;
+  for (int i = 1000; i < 1600; ++i) {
+    const std::string key = absl::StrCat("history/", i);
+    if (i % 2 == 0) changes[key] = std::string(i == 1300 ? 2 << 20 : 10, 'v');
+    changes[key + "-longer"] = "";
+    query.ranges.push_back(KeyRange::Only(key));
+  }
+  Write(changes);
+  EXPECT_EQ(Read(query).records.size(), 300);
+  query.most_bytes = 1 << 20;
+  EXPECT_EQ(Read(query).resume_at, "history/1302");
+  EXPECT_THAT(Read({}).records, IsEmpty());
+  EXPECT_THAT(Read({{{"history/1000", "history/1000"}}}).records, IsEmpty());
+}
+
+TEST_P(StoreContract, ARangeIsReadInBoundedPages) {
+  Changes changes = {{"a", ""}, {"z", ""}};
+  for (int i = 100; i < 200; ++i) {
+    changes[absl::StrCat("history/", i)] = std::string(i % 40 == 0 ? 600 << 10 : 1000, 'v');
+  }
+  Write(changes);
+  Query query{.ranges = {KeyRange::Below("history/")}, .most_records = 30, .most_bytes = 100'000};
+  std::vector<size_t> sizes;
+  for (Page page = {.resume_at = "history/"}; page.resume_at;) {
+    query.ranges[0].begin = *page.resume_at;
+    page = Read(query);
+    sizes.push_back(page.records.size());
+  }
+  EXPECT_THAT(sizes, ElementsAre(21, 30, 10, 30, 9));
 }
 
 INSTANTIATE_TEST_SUITE_P(Stores, StoreContract, testing::Values("sqlite", "etcd"),

@@ -1,5 +1,8 @@
+#include <fstream>
+
 #include "common/model/journal.h"
 #include "common/model/stored.h"
+#include "common/os/files.h"
 #include "common/store/sqlite_store.h"
 #include "gmock/gmock.h"
 #include "tests/unit/scratch.h"
@@ -19,6 +22,39 @@ TEST(SqliteStore, RefusesAFileOfTheOtherKind) {
   ASSERT_TRUE(OpenSqliteStore(path, StoreKind::kHead).ok());
   EXPECT_THAT(MessageOf(OpenSqliteStore(path, StoreKind::kAgent).status()),
               HasSubstr("not the store of an Allstop agent"));
+}
+
+TEST(SqliteStore, TheFirstWriteRaisesAnOlderFormat) {
+  constexpr size_t kLastByteOfUserVersion = 63;
+  const Scratch scratch;
+  const std::string path = scratch.path() + "/store.db";
+  ASSERT_TRUE(OpenSqliteStore(path, StoreKind::kHead).ok());
+  std::string file = *ReadFile(path);
+  file[kLastByteOfUserVersion] = 1;
+  std::ofstream(path) << file;
+
+  ASSERT_TRUE((*OpenSqliteStore(path, StoreKind::kHead))->Load().ok());
+  EXPECT_EQ(*ReadFile(path), file);
+  ASSERT_TRUE((*OpenSqliteStore(path, StoreKind::kHead))->Write({{"a", "1"}}).ok());
+  EXPECT_EQ((*ReadFile(path))[kLastByteOfUserVersion], kStoreFormat);
+}
+
+TEST(SqliteStore, ADamagedKeyNeverPassesForAnAbsentOne) {
+  for (const char* damaged : {"aistory/150", "zistory/150"}) {
+    const Scratch scratch;
+    const std::string path = scratch.path() + "/store.db";
+    Changes changes;
+    for (int i = 100; i < 200; ++i) changes[absl::StrCat("history/", i)] = "";
+    ASSERT_TRUE((*OpenSqliteStore(path, StoreKind::kHead))->Write(changes).ok());
+    std::ofstream(path, std::ios::in).seekp(ReadFile(path)->find("history/150")) << damaged;
+
+    const auto store = *OpenSqliteStore(path, StoreKind::kHead);
+    for (const auto& [key, value] : changes) {
+      const absl::StatusOr<Page> page = store->Read({{KeyRange::Only(key)}});
+      EXPECT_TRUE(page.ok() ? page->records.contains(key) : absl::IsDataLoss(page.status())) << key;
+    }
+    EXPECT_TRUE(absl::IsDataLoss(store->LoadWithHistory().status()));
+  }
 }
 
 TEST(Journal, ChangesDuringAWriteShareTheNext) {

@@ -355,7 +355,7 @@ def test_a_damaged_or_newer_store_is_reported_and_left_alone(up, daemon, harm):
     cluster.kill(daemon)
     [path] = (cluster.home(daemon) / "state").glob("*.db")
     database = sqlite3.connect(path)
-    database.execute("PRAGMA user_version = 2" if harm == "newer" else "PRAGMA wal_checkpoint")
+    database.execute("PRAGMA user_version = 99" if harm == "newer" else "PRAGMA wal_checkpoint")
     database.close()
     good = path.read_bytes()
     harmed = {
@@ -368,5 +368,5 @@ def test_a_damaged_or_newer_store_is_reported_and_left_alone(up, daemon, harm):
     path.write_bytes(harmed)
     error = start_by_hand(cluster, daemon)
     assert str(path) in error
-    assert ("schema version 2" if harm == "newer" else "is damaged") in error
+    assert ("schema version 99" if harm == "newer" else "is damaged") in error
     assert path.read_bytes() == harmed
