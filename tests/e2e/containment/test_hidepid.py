@@ -110,7 +110,7 @@ def test_a_hidden_process_may_hold_a_gpu_that_the_driver_is_silent_about(driver,
         "last_pid": int(Path("/proc/sys/kernel/ns_last_pid").read_text()),
         "forks": int(Path("/proc/stat").read_text().split("processes ")[1].split()[0]),
     }
-    watch.request.holding.memory = GpuWatch(origin=origin).SerializeToString()
+    watch.request.tracked.memory = GpuWatch(origin=origin).SerializeToString()
     driver.fail("Init", UNKNOWN_ERROR)
     holder = private(driver.dir / "dev/nvidia0")
     assert watch() == "UNKNOWN" and f"pid {holder} " in watch.response.check.detail

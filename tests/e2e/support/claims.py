@@ -48,9 +48,9 @@ def claim(stubs, confined_root, public_programs):
             self.request = helper_pb2.HelperRequest(unclaimed=not gpus and not device)
             self.options = options
             if device:
-                self.request.holding.resource.device_claim.path = str(device)
+                self.request.tracked.resource.device_claim.path = str(device)
             else:
-                self.request.holding.resource.gpu_claim.ids.append(gpus or "all")
+                self.request.tracked.resource.gpu_claim.ids.append(gpus or "all")
             if not self.request.unclaimed:
                 assert self("ATTACH") != "UNKNOWN", self.response
 
@@ -68,7 +68,7 @@ def claim(stubs, confined_root, public_programs):
             )
             assert done.returncode == 0 or may_crash
             self.response = helper_pb2.HelperResponse.FromString(done.stdout)
-            self.request.holding.memory = self.response.memory
+            self.request.tracked.memory = self.response.memory
             return job_pb2.Check.Result.Name(self.response.check.result)
 
         def start(self):
