@@ -134,7 +134,8 @@ def check_modules(folders: dict[str, Folder], uses: Graph, includes: Graph) -> I
     programs = []
     for name, folder in folders.items():
         if folder.is_program:
-            own = {used for used in reach(uses, [name]) if top_of(used) != "common"}
+            below = [each for each in folders if f"{each}/".startswith(f"{name}/")]
+            own = {used for used in reach(uses, below) if top_of(used) != "common"}
             programs.append(reach(modules, [each for each in modules if folder_of(each) in own]))
     for module in modules:
         if top_of(module) == "common" and sum(module in program for program in programs) < 2:

@@ -1,2 +1,3 @@
-allstop_program(allstop-keeper USES agent/keeper/driver LINKS allstop_static_runtime)
+allstop_program(allstop-keeper USES agent/keeper/driver agent/keeper/subreapers
+                LINKS allstop_static_runtime)
 add_dependencies(allstop-keeper allstop-helper)

@@ -3,13 +3,16 @@
 #include <cstdlib>
 
 #include "agent/keeper/driver/keeper.h"
+#include "agent/keeper/subreapers/subreapers.h"
 #include "common/base/version.h"
 #include "common/os/files.h"
 #include "common/os/log.h"
 #include "common/os/log_fields.h"
 #include "common/os/stall_watch.h"
+#include "common/os/subreapers.h"
 #include "common/os/system.h"
 #include "common/part/files.h"
+#include "common/part/reaper.h"
 
 int main(int argc, char** argv) {
   using allstop::Fd;
@@ -17,6 +20,12 @@ int main(int argc, char** argv) {
 
   if (argc == 2 && absl::string_view(argv[1]) == "--version") {
     return std::printf("allstop-keeper %s\n", allstop::ReleaseName()) < 0 ? 1 : 0;
+  }
+  // No job id starts with a dash.
+  const absl::string_view option = argc > 1 ? argv[1] : "";
+  if (option == allstop::kReaperOption) std::_Exit(agent::RunReaper({argv + 2, argv + argc}));
+  if (option == allstop::Subreapers::kOption) {
+    std::_Exit(agent::RunLocalSubreaper({argv + 2, argv + argc}));
   }
   allstop::wire::KeeperSetup setup;
   if (fcntl(allstop::kAgentSocketFd, F_SETFD, FD_CLOEXEC) != 0 ||

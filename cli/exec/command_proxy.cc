@@ -24,7 +24,7 @@ constexpr absl::Duration kKeeperPatience = absl::Seconds(10);
 }  // namespace
 
 absl::StatusOr<wire::PartProgress> CommandProxy::Run() {
-  ASSIGN_OR_RETURN(door_, ConnectForPackets(JobSocketPath(runtime_directory_)));
+  ASSIGN_OR_RETURN(keeper_, ConnectForPackets(JobSocketPath(runtime_directory_)));
   ASSIGN_OR_RETURN(const StringMap environment, Greet());
   if (!options_.resources.empty()) {
     wire::Attachment attachment;
@@ -45,7 +45,7 @@ absl::StatusOr<wire::PartProgress> CommandProxy::Run() {
                        SIGTSTP, SIGCONT, SIGTTOU, SIGPIPE},
                       [this](int signal) { OnSignal(signal); });
   RETURN_IF_ERROR(StartReaper(environment, callers_mask));
-  door_watch_ = loop_.WhenReadable(door_.get(), [this] { ReadDoor(); });
+  keeper_watch_ = loop_.WhenReadable(keeper_.get(), [this] { ReadKeeper(); });
   news_watch_ = loop_.WhenReadable(news_.get(), [this] { ReadNews(); });
   loop_.BeforeSleep([this] {
     const bool over =
@@ -67,9 +67,9 @@ absl::StatusOr<StringMap> CommandProxy::Greet() {
   *request.mutable_greet()->mutable_exec_context() =
       MakeExecContext(environment, AbsolutePath("."));
   for (const std::string& shim : ShimsFor(environment)) request.mutable_greet()->add_shims(shim);
-  SendPacket(door_, request);
+  SendPacket(keeper_, request);
   wire::JobSocketResponse response;
-  if (AwaitPacket(door_, response, kGreetingTime) != Received::kMessage) {
+  if (AwaitPacket(keeper_, response, kGreetingTime) != Received::kMessage) {
     return absl::UnavailableError("the part's keeper did not answer, so nothing was started");
   }
   if (!response.error().empty()) return Refused(response.error());
@@ -77,7 +77,7 @@ absl::StatusOr<StringMap> CommandProxy::Greet() {
 }
 
 absl::Status CommandProxy::StartReaper(const StringMap& environment, const sigset_t& mask) {
-  ASSIGN_OR_RETURN(const std::string helper, FindProgram(SiblingProgram("allstop-helper")));
+  ASSIGN_OR_RETURN(const std::string program, FindProgram(SiblingProgram("allstop-keeper")));
   std::string words;
   for (const std::string& word : options_.command) words.append(word).push_back('\0');
   ASSIGN_OR_RETURN(const Fd argv, MemoryFile(words));
@@ -95,7 +95,7 @@ absl::Status CommandProxy::StartReaper(const StringMap& environment, const sigse
     fcntl(theirs.get(), F_SETFD, 0);
     fcntl(argv.get(), F_SETFD, 0);
     sigprocmask(SIG_SETMASK, &mask, nullptr);
-    execl(helper.c_str(), "allstop-helper", "reap", runtime_directory_.c_str(),
+    execl(program.c_str(), "allstop-reaper", kReaperOption, runtime_directory_.c_str(),
           absl::StrCat(theirs.get()).c_str(), absl::StrCat(argv.get()).c_str(),
           control_.starts_in_foreground() ? kInForeground : "background", nullptr);
     _exit(1);
@@ -117,16 +117,16 @@ void CommandProxy::OnSignal(int signal) {
   } else if (signal == SIGINT) {
     stop_->mutable_stop()->mutable_policy()->mutable_grace();  // Only a person means more by two.
   }
-  SendPacket(door_, *stop_);
+  SendPacket(keeper_, *stop_);
 }
 
-void CommandProxy::ReadDoor() {
+void CommandProxy::ReadKeeper() {
   wire::JobSocketResponse response;
-  const Received received = ReceivePacket(door_, response);
+  const Received received = ReceivePacket(keeper_, response);
   if (received == Received::kMessage && response.has_progress()) progress_ = response.progress();
   if (received != Received::kClosed) return;
-  door_watch_ = {};
-  door_.Close();
+  keeper_watch_ = {};
+  keeper_.Close();
   keeper_lost_at_ = BootNow();
   FindKeeper();
 }
@@ -140,7 +140,7 @@ void CommandProxy::ReadNews() {
     // In case the keeper has never heard of the reaper, and still waits for it.
     wire::JobSocketRequest request;
     request.mutable_stop()->set_reason("the reaper of `allstop exec` was killed");
-    if (received == Received::kClosed && !stop_) SendPacket(door_, stop_.emplace(request));
+    if (received == Received::kClosed && !stop_) SendPacket(keeper_, stop_.emplace(request));
   } else if (news.leader_pid() != 0) {
     control_.OnStarted(news.leader_pid());
   } else if (news.stop_signal() != 0 && !stop_) {
@@ -149,13 +149,13 @@ void CommandProxy::ReadNews() {
 }
 
 void CommandProxy::FindKeeper() {
-  absl::StatusOr<Fd> door = ConnectForPackets(JobSocketPath(runtime_directory_));
+  absl::StatusOr<Fd> keeper = ConnectForPackets(JobSocketPath(runtime_directory_));
   wire::JobSocketRequest greeting;
   greeting.mutable_greet();
-  if (door.ok() && SendPacket(*door, greeting)) {
-    door_ = *std::move(door);
-    door_watch_ = loop_.WhenReadable(door_.get(), [this] { ReadDoor(); });
-    if (stop_) SendPacket(door_, *stop_);
+  if (keeper.ok() && SendPacket(*keeper, greeting)) {
+    keeper_ = *std::move(keeper);
+    keeper_watch_ = loop_.WhenReadable(keeper_.get(), [this] { ReadKeeper(); });
+    if (stop_) SendPacket(keeper_, *stop_);
     return;
   }
   if (const std::optional<wire::PartProgress> end = host_.OnKeeperLost(progress_)) {

@@ -24,7 +24,7 @@ class CommandProxy {
   absl::StatusOr<StringMap> Greet();
   absl::Status StartReaper(const StringMap& environment, const sigset_t& mask);
   void OnSignal(int signal);
-  void ReadDoor();
+  void ReadKeeper();
   void ReadNews();
   void FindKeeper();
 
@@ -33,7 +33,7 @@ class CommandProxy {
   const std::string runtime_directory_;
   EventLoop loop_;
   JobControl control_;
-  Fd door_;
+  Fd keeper_;
   Fd news_;
   wire::PartProgress progress_;
   // To be repeated to each new keeper.
@@ -42,7 +42,7 @@ class CommandProxy {
   bool reaper_done_ = false;
   BootTime keeper_lost_at_;
   absl::Status trouble_;
-  Subscription door_watch_;
+  Subscription keeper_watch_;
   Subscription news_watch_;
   Subscription timer_;
 };

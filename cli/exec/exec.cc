@@ -23,7 +23,7 @@ absl::Status Check(const ExecOptions& options) {
   RETURN_IF_ERROR(CheckStopPolicy(options.spec.stop_policy()).status());
   RETURN_IF_ERROR(CheckResources(options.resources));
   for (const v1::Resource& resource : options.resources) {
-    if (!resource.has_kubernetes_job()) continue;
+    if (!IsDrivenByHead(resource)) continue;
     return Invalid("only the head drives a Kubernetes Job; use `allstop attach JOB ",
                    ShowResource(resource), "`");
   }

@@ -1,5 +1,6 @@
 #include "common/model/resources.h"
 
+#include <algorithm>
 #include <utility>
 #include <vector>
 
@@ -43,6 +44,21 @@ absl::Status CheckResources(const Repeated<v1::Resource>& resources) {
 }
 
 ResourceTraits TraitsOf(const v1::Resource& resource) { return KindOf(resource).traits(resource); }
+
+std::vector<std::string> ShimmedPrograms() {
+  std::vector<std::string> programs;
+  for (const ResourceKind& kind : ResourceKinds()) {
+    for (const absl::string_view program : kind.shims) programs.emplace_back(program);
+  }
+  return programs;
+}
+
+const ResourceKind* KindWithShim(absl::string_view program) {
+  for (const ResourceKind& kind : ResourceKinds()) {
+    if (std::ranges::count(kind.shims, program) > 0) return &kind;
+  }
+  return nullptr;
+}
 
 int CheckRank(const v1::Resource& resource) {
   return static_cast<int>(&KindOf(resource) - ResourceKinds().data());

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "allstop/v1/resource.pb.h"
 #include "common/base/protos.h"
@@ -33,6 +34,10 @@ inline bool IsClaim(const v1::Resource& resource) {
 inline bool IsDrivenByHead(const v1::Resource& resource) {
   return TraitsOf(resource).role == ResourceTraits::Role::kDrivenByHead;
 }
+
+// The programs that get a shim on a job's PATH, and the kind that has one of them, or else null.
+std::vector<std::string> ShimmedPrograms();
+const ResourceKind* KindWithShim(absl::string_view program);
 
 // Of two resources with the same role, the one with the lower rank is checked first.
 int CheckRank(const v1::Resource& resource);

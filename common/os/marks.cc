@@ -5,8 +5,7 @@
 #include <set>
 
 #include "absl/strings/match.h"
-#include "absl/strings/numbers.h"
-#include "common/os/files.h"
+#include "common/os/proc.h"
 #include "common/os/system.h"
 
 namespace allstop {
@@ -15,9 +14,7 @@ namespace {
 constexpr int kMostPasses = 16;
 
 // Unlike prlimit, this file is open to every user.
-std::string LimitsOf(pid_t pid) {
-  return ReadFile(absl::StrCat("/proc/", pid, "/limits")).value_or("");
-}
+std::string LimitsOf(pid_t pid) { return ReadProc(pid, "limits"); }
 
 bool Shows(const std::string& limits, Mark mark) {
   return absl::StrContains(limits, absl::StrCat(" ", mark, " "));
@@ -40,12 +37,11 @@ std::optional<std::vector<ProcessId>> FindMarked(Mark mark) {
   std::vector<ProcessId> marked;
   std::set<pid_t> visited;
   for (int pass = 0; pass < kMostPasses; ++pass) {
-    const absl::StatusOr<std::vector<std::string>> names = ListDirectory("/proc");
-    if (!names.ok()) break;
+    const absl::StatusOr<std::vector<pid_t>> pids = ListPids();
+    if (!pids.ok()) break;
     bool missed = false;
-    for (const std::string& name : *names) {
-      pid_t pid = 0;
-      if (!absl::SimpleAtoi(name, &pid) || !visited.insert(pid).second) continue;
+    for (const pid_t pid : *pids) {
+      if (!visited.insert(pid).second) continue;
       const std::optional<ProcessId> id = IdOf(pid);
       const std::string limits = LimitsOf(pid);
       const bool has_mark = Shows(limits, mark);

@@ -12,24 +12,23 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "common/os/files.h"
+#include "common/os/proc.h"
 
 namespace allstop {
 namespace {
 
-std::string ReadProc(pid_t pid, absl::string_view file) {
-  return ReadFile(absl::StrCat("/proc/", pid, "/", file)).value_or("");
-}
-
 // For kernels built without /proc/PID/task/TID/children.
 std::vector<pid_t> ScanForChildren(pid_t parent) {
   std::vector<pid_t> children;
-  for (const std::string& name : ListDirectory("/proc").value_or(std::vector<std::string>())) {
-    pid_t pid = 0;
-    if (!absl::SimpleAtoi(name, &pid)) continue;
+  for (const pid_t pid : ListPids().value_or(std::vector<pid_t>())) {
     const std::optional<ProcessStat> stat = ReadProcessStat(pid);
     if (stat && stat->parent == parent) children.push_back(pid);
   }
   return children;
+}
+
+std::vector<pid_t> ThreadsOf(pid_t pid) {
+  return ListProc(pid, "task").value_or(std::vector<pid_t>());
 }
 
 // The first process of a PID namespace releases all that it holds, begins to ignore SIGCHLD, and
@@ -119,9 +118,7 @@ std::vector<pid_t> ChildrenOf(pid_t pid) {
   static const bool kernel_lists_children = Exists("/proc/thread-self/children");
   if (!kernel_lists_children) return ScanForChildren(pid);
   std::vector<pid_t> children;
-  const auto threads = ListDirectory(absl::StrCat("/proc/", pid, "/task"));
-  if (!threads.ok()) return children;
-  for (const std::string& thread : *threads) {
+  for (const pid_t thread : ThreadsOf(pid)) {
     const std::vector<pid_t> more =
         ParsePids(ReadProc(pid, absl::StrCat("task/", thread, "/children")));
     children.insert(children.end(), more.begin(), more.end());
@@ -136,12 +133,11 @@ std::optional<pid_t> LiveThread(pid_t pid) {
   };
   if (is_running(pid)) return pid;
   // A thread may start another and exit, so only a list that has not changed proves anything.
-  for (std::vector<std::string> looked_at;;) {
-    auto threads =
-        ListDirectory(absl::StrCat("/proc/", pid, "/task")).value_or(std::vector<std::string>());
+  for (std::vector<pid_t> looked_at;;) {
+    std::vector<pid_t> threads = ThreadsOf(pid);
     if (threads == looked_at) return std::nullopt;
-    for (const std::string& name : threads) {
-      if (pid_t thread = 0; absl::SimpleAtoi(name, &thread) && is_running(thread)) return thread;
+    for (const pid_t thread : threads) {
+      if (is_running(thread)) return thread;
     }
     looked_at = std::move(threads);
   }
@@ -187,9 +183,9 @@ void VisitDescendants(
 }
 
 std::string NamespaceOf(pid_t pid, absl::string_view kind) {
+  if (pid != 0) return ReadProcLink(pid, absl::StrCat("ns/", kind));
   std::error_code ignored;
-  return std::filesystem::read_symlink(
-      absl::StrCat("/proc/", pid == 0 ? "self" : absl::StrCat(pid), "/ns/", kind), ignored);
+  return std::filesystem::read_symlink(absl::StrCat("/proc/self/ns/", kind), ignored);
 }
 
 bool IsOwnMountNamespace(uint64_t inode) {

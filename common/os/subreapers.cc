@@ -1,8 +1,5 @@
 #include "common/os/subreapers.h"
 
-#include <sys/prctl.h>
-#include <sys/wait.h>
-
 #include <algorithm>
 #include <csignal>
 #include <filesystem>
@@ -15,9 +12,6 @@
 namespace allstop {
 namespace {
 
-// A subreaper inherits orphans, and those send their parents the usual signals.
-constexpr int kKillOrder = SIGPWR;
-
 void SignalDescendants(const ProcessId& root, int signal) {
   VisitDescendants(root, [signal](const ProcessId&, const ProcessStat&, const Fd& pidfd) {
     SendSignal(pidfd, signal);
@@ -25,55 +19,23 @@ void SignalDescendants(const ProcessId& root, int signal) {
   });
 }
 
-void RemoveRecord(const std::string& record) {
-  std::error_code ignored;
-  std::filesystem::remove_all(record, ignored);
-}
-
 }  // namespace
 
 Argv Subreapers::Command(const Argv& program) const {
-  Argv command = {SiblingProgram("allstop-helper"), "hold", directory_};
+  Argv command = {SiblingProgram("allstop-keeper"), kOption, directory_};
   command.insert(command.end(), program.begin(), program.end());
   return command;
-}
-
-absl::Status Subreapers::Hold(const Argv& program) const {
-  sigset_t signals;
-  sigfillset(&signals);
-  sigprocmask(SIG_BLOCK, &signals, nullptr);
-  if (prctl(PR_SET_CHILD_SUBREAPER, 1) != 0) return ErrnoError("become a subreaper");
-  const std::optional<ProcessId> self = IdOf(getpid());
-  if (!self) return Refused("/proc does not show this process");
-  ASSIGN_OR_RETURN(const std::string boot, ReadWord(kKernelBootIdFile));
-  const std::string record = absl::StrCat(directory_, "/", boot, ".", RandomHex(4));
-  ASSIGN_OR_RETURN(const Fd lock, LockDirectory(record));
-
-  const absl::StatusOr<Child> child =
-      Child::Spawn({.argv = program, .descriptors = {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}});
-  bool killing = false;
-  for (pid_t reaped = 0; (reaped = waitpid(-1, nullptr, WNOHANG | __WALL)) >= 0;) {
-    if (reaped > 0) continue;
-    if (killing) KillDescendants(*self);
-    constexpr timespec kBetweenKills{.tv_nsec = 20'000'000};
-    if (sigtimedwait(&signals, nullptr, killing ? &kBetweenKills : nullptr) == kKillOrder) {
-      killing = true;
-    }
-  }
-  if (errno != ECHILD) return ErrnoError("waitpid");
-  RemoveRecord(record);
-  return child.ok() ? child->StartError() : child.status();
 }
 
 absl::StatusOr<bool> Subreapers::Populated() const {
   ASSIGN_OR_RETURN(const Census census, Count());
   if (!census.alive.empty()) return true;
   if (census.lost.empty()) return false;
-  return absl::UnknownError(absl::StrCat("the allstop-helper of ", census.lost[0],
+  return absl::UnknownError(absl::StrCat("the subreaper of ", census.lost[0],
                                          " was killed, so processes may have got away"));
 }
 
-bool Subreapers::HoldCaller() const {
+bool Subreapers::ContainCaller() const {
   const std::vector<ProcessId> alive = Count().value_or(Census()).alive;
   return std::any_of(alive.begin(), alive.end(),
                      [](const ProcessId& subreaper) { return CallerIsBelow(subreaper.pid); });
@@ -100,7 +62,8 @@ absl::Status Subreapers::Kill() const {
 
 void Subreapers::ForgetLost() const {
   const Census census = Count().value_or(Census());
-  for (const std::string& record : census.lost) RemoveRecord(record);
+  std::error_code ignored;
+  for (const std::string& record : census.lost) std::filesystem::remove_all(record, ignored);
 }
 
 absl::StatusOr<Subreapers::Census> Subreapers::Count() const {

@@ -1,6 +1,7 @@
-// Holding whole process trees where there is no cgroup.
+// Containing whole process trees where there is no cgroup.
 #pragma once
 
+#include <csignal>
 #include <string>
 #include <utility>
 #include <vector>
@@ -15,24 +16,29 @@ namespace allstop {
 // stranger with its pid is never taken for it.
 class Subreapers {
  public:
+  // One is started as `allstop-keeper --subreaper DIRECTORY PROGRAM...`. It registers by locking a
+  // record in the directory, whose name starts with the boot id.
+  static constexpr char kOption[] = "--subreaper";
+  // Has one kill all that is below it. It inherits orphans, and those send their parents the usual
+  // signals.
+  static constexpr int kKillOrder = SIGPWR;
+
   explicit Subreapers(std::string directory) : directory_(std::move(directory)) {}
 
   // The command that runs `program` below a new subreaper.
   Argv Command(const Argv& program) const;
 
-  // What that command does. Returns once the program and all that it started are gone.
-  absl::Status Hold(const Argv& program) const;
-
-  // An Unknown error if none is alive but one was killed, since what it held may have got away.
+  // An Unknown error if none is alive but one was killed, since what was below it may have got
+  // away.
   absl::StatusOr<bool> Populated() const;
 
-  // Whether this process is held.
-  bool HoldCaller() const;
+  // Whether this process is below one of them.
+  bool ContainCaller() const;
 
-  // Stops the held processes.
+  // Stops the processes below them.
   void Freeze() const;
 
-  // Has the subreapers kill what they hold, including the caller. Does not wait.
+  // Has the subreapers kill what is below them, including the caller. Does not wait.
   absl::Status Kill() const;
 
   // Drops the records of subreapers that were killed.

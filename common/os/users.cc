@@ -2,30 +2,14 @@
 
 #include <pwd.h>
 
-#include <array>
-
 #include <algorithm>
-#include "absl/strings/numbers.h"
-#include "absl/strings/str_split.h"
-#include "absl/strings/strip.h"
+#include <array>
+#include <vector>
+
 #include "common/base/printable.h"
-#include "common/os/files.h"
+#include "common/os/proc.h"
 
 namespace allstop {
-namespace {
-
-std::vector<uint32_t> Numbers(absl::string_view status, absl::string_view key) {
-  std::vector<uint32_t> numbers;
-  for (absl::string_view line : absl::StrSplit(status, '\n')) {
-    if (!absl::ConsumePrefix(&line, key)) continue;
-    for (const absl::string_view word : absl::StrSplit(line, absl::ByAnyChar(" \t"))) {
-      if (uint32_t number = 0; absl::SimpleAtoi(word, &number)) numbers.push_back(number);
-    }
-  }
-  return numbers;
-}
-
-}  // namespace
 
 std::string UserName(uid_t uid) {
   passwd account{};
@@ -36,16 +20,16 @@ std::string UserName(uid_t uid) {
 }
 
 std::optional<Credentials> CredentialsOfProcess(pid_t pid) {
-  const std::string status = ReadFile(absl::StrCat("/proc/", pid, "/status")).value_or("");
-  const std::vector<uint32_t> uids = Numbers(status, "Uid:");
-  const std::vector<uint32_t> gids = Numbers(status, "Gid:");
+  const std::string status = ReadProc(pid, "status");
+  const std::vector<uint32_t> uids = StatusNumbers(status, "Uid");
+  const std::vector<uint32_t> gids = StatusNumbers(status, "Gid");
   if (uids.empty() || gids.empty()) return std::nullopt;
-  return Credentials{uids[0], gids[0], Numbers(status, "Groups:")};
+  return Credentials{uids[0], gids[0], StatusNumbers(status, "Groups")};
 }
 
 bool RunsAs(pid_t pid, uid_t uid) {
-  const std::string status = ReadFile(absl::StrCat("/proc/", pid, "/status")).value_or("");
-  return std::ranges::count(Numbers(status, "Uid:"), uid) > 0;
+  const std::string status = ReadProc(pid, "status");
+  return std::ranges::count(StatusNumbers(status, "Uid"), uid) > 0;
 }
 
 }  // namespace allstop

@@ -1,1 +1,1 @@
-allstop_library(USES common/os)
+allstop_library(USES common/model common/os)

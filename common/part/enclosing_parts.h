@@ -10,11 +10,12 @@ namespace allstop {
 bool LeadsToHelper(const std::string& path);
 bool IsShimDirectory(const std::string& directory);
 
-// The door directories whose shims are on this process's PATH.
+// The runtime directories whose shims are on this process's PATH.
 std::vector<std::string> RuntimeDirectoriesOnPath();
 
-// Those around the part with `own_door`, innermost first. `listed` is a value of
+// Those around the part with `own_directory`, innermost first. `listed` is a value of
 // kRuntimeDirectoriesVariable.
-std::vector<std::string> EnclosingParts(const std::string& own_door, const std::string& listed);
+std::vector<std::string> EnclosingParts(const std::string& own_directory,
+                                        const std::string& listed);
 
 }  // namespace allstop

@@ -25,7 +25,7 @@ inline std::string KeeperSocketPath(const std::string& directory) {
 inline std::string KeeperStatusPath(const std::string& directory) { return directory + "/status"; }
 inline std::string HoldingsPath(const std::string& directory) { return directory + "/holdings"; }
 
-// In its door directory.
+// In its runtime directory.
 inline std::string JobSocketPath(const std::string& directory) { return directory + "/door.sock"; }
 inline std::string ShimDirectory(const std::string& directory) { return directory + "/shims"; }
 
@@ -45,7 +45,8 @@ inline std::string TagOf(const std::string& runtime_directory) {
 // Starts the tag of a standalone part.
 inline constexpr char kStandaloneTagPrefix[] = "allstop-";
 
-// A door in /tmp has a second set of shims in here, which outlasts `rm -rf /tmp/* /var/tmp/*`.
+// A runtime directory in /tmp has a second set of shims in here, which outlasts
+// `rm -rf /tmp/* /var/tmp/*`.
 inline constexpr char kSparePrefix[] = "/var/tmp/.";
 
 inline std::string SpareOf(const std::string& runtime_directory) {

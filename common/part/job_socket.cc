@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_split.h"
 #include "absl/time/clock.h"
+#include "common/model/resources.h"
 #include "common/os/files.h"
 #include "common/os/packet_socket.h"
 #include "common/os/system.h"
@@ -19,15 +20,15 @@ constexpr absl::Duration kAnswerTime = absl::Seconds(40);
 constexpr size_t kLargestEnvironment = 128 << 10;
 
 // UNAVAILABLE if no keeper is there.
-absl::Status Knock(const std::string& runtime_directory, const wire::JobSocketRequest& request) {
-  const absl::StatusOr<Fd> door = ConnectForPackets(JobSocketPath(runtime_directory));
-  if (!door.ok()) return absl::UnavailableError(door.status().message());
-  if (!SendPacket(*door, request) && errno == EMSGSIZE)
+absl::Status Call(const std::string& runtime_directory, const wire::JobSocketRequest& request) {
+  const absl::StatusOr<Fd> socket = ConnectForPackets(JobSocketPath(runtime_directory));
+  if (!socket.ok()) return absl::UnavailableError(socket.status().message());
+  if (!SendPacket(*socket, request) && errno == EMSGSIZE)
     return Invalid("the resources are too large");
   wire::JobSocketResponse response;
   Received received = Received::kNothing;
   do {
-    received = AwaitPacket(*door, response, kAnswerTime);
+    received = AwaitPacket(*socket, response, kAnswerTime);
   } while (received == Received::kMessage && response.delayed());
   if (received == Received::kClosed) return absl::UnavailableError("it has hung up");
   if (received == Received::kNothing) {
@@ -44,10 +45,10 @@ std::vector<std::string> OwnDoors() {
 
 std::vector<std::string> ShimsFor(const Environment& environment) {
   std::vector<std::string> found;
-  for (const char* program : kShimmedPrograms) {
+  for (const std::string& program : ShimmedPrograms()) {
     const std::vector<std::string> paths = Candidates(program, environment);
     const auto runs = [](const std::string& path) { return access(path.c_str(), X_OK) == 0; };
-    if (std::any_of(paths.begin(), paths.end(), runs)) found.emplace_back(program);
+    if (std::any_of(paths.begin(), paths.end(), runs)) found.push_back(program);
   }
   return found;
 }
@@ -56,7 +57,7 @@ absl::Status Attach(const std::string& runtime_directory, const wire::Attachment
   wire::JobSocketRequest request;
   *request.mutable_attach() = attachment;
   for (const BootTime give_up = BootNow() + kReplacementTime;;) {
-    absl::Status status = Knock(runtime_directory, request);
+    absl::Status status = Call(runtime_directory, request);
     if (!absl::IsUnavailable(status)) return status;
     if (BootNow() >= give_up) return Annotate(status, "cannot reach the part's keeper");
     absl::SleepFor(absl::Milliseconds(50));
@@ -66,9 +67,9 @@ absl::Status Attach(const std::string& runtime_directory, const wire::Attachment
 absl::Status AwaitOuterHeads(const std::string& runtime_directory) {
   wire::Attachment attachment;
   attachment.set_await_head(true);
-  for (const std::string& door :
+  for (const std::string& outer :
        EnclosingParts(runtime_directory, GetEnv(kRuntimeDirectoriesVariable))) {
-    RETURN_IF_ERROR(Attach(door, attachment));
+    RETURN_IF_ERROR(Attach(outer, attachment));
   }
   return absl::OkStatus();
 }
@@ -78,19 +79,19 @@ wire::ExecContext MakeExecContext(const Environment& environment, const std::str
   for (const auto& [name, value] : environment) variables.push_back(absl::StrCat(name, "=", value));
   std::stable_sort(variables.begin(), variables.end(),
                    [](const auto& a, const auto& b) { return a.size() < b.size(); });
-  wire::ExecContext surroundings;
-  surroundings.set_directory(directory);
+  wire::ExecContext context;
+  context.set_directory(directory);
   size_t total = 0;
   for (std::string& variable : variables) {
     if ((total += variable.size()) > kLargestEnvironment) break;
-    surroundings.add_environment(std::move(variable));
+    context.add_environment(std::move(variable));
   }
-  return surroundings;
+  return context;
 }
 
-Environment EnvironmentOf(const wire::ExecContext& surroundings) {
+Environment EnvironmentOf(const wire::ExecContext& context) {
   Environment environment;
-  for (const std::string& variable : surroundings.environment()) {
+  for (const std::string& variable : context.environment()) {
     const std::pair<std::string, std::string> halves =
         absl::StrSplit(variable, absl::MaxSplits('=', 1));
     environment[halves.first] = halves.second;

@@ -1,4 +1,4 @@
-// Calling a keeper at its door, from within the job or from its agent.
+// Calling a keeper on its job socket, from within the job or from its agent.
 #pragma once
 
 #include <array>
@@ -11,7 +11,8 @@
 
 namespace allstop {
 
-// Lists the door directories of the parts that a process is in, innermost first, with ':' between.
+// Lists the runtime directories of the parts that a process is in, innermost first, with ':'
+// between.
 inline constexpr char kRuntimeDirectoriesVariable[] = "ALLSTOP_DOORS";
 
 // Set for hooks. A shim keeps it, so that what a hook makes is told from what the job has made.
@@ -23,13 +24,13 @@ inline constexpr std::array kShimmedPrograms = {"docker", "kubectl", "podman",
 
 std::vector<std::string> OwnDoors();
 
-// Those of kShimmedPrograms that the environment's PATH has.
+// The shimmed programs that the environment's PATH has.
 std::vector<std::string> ShimsFor(const Environment& environment);
 
 // Whether a user has named it to this part. Any other comes from a shim or an inner part, which has
 // already tried whether it can be reached.
-inline bool IsNamedByHand(const wire::TrackedResource& holding) {
-  return holding.program().empty() && !holding.has_inner_part();
+inline bool IsNamedByHand(const wire::TrackedResource& tracked) {
+  return tracked.program().empty() && !tracked.has_inner_part();
 }
 
 // Returns once the keeper has the attachment on record, and if need be the head. It blocks, and
@@ -42,6 +43,6 @@ absl::Status AwaitOuterHeads(const std::string& runtime_directory);
 
 // Leaves out the largest variables if it would not fit a packet otherwise.
 wire::ExecContext MakeExecContext(const Environment& environment, const std::string& directory);
-Environment EnvironmentOf(const wire::ExecContext& surroundings);
+Environment EnvironmentOf(const wire::ExecContext& context);
 
 }  // namespace allstop

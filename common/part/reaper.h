@@ -1,5 +1,6 @@
-// How `allstop exec` starts its reaper: `allstop-helper reap RUNTIME_DIRECTORY NEWS_FD ARGV_FD
-// PLACE`.
+// How `allstop exec` starts its reaper:
+//
+//   allstop-keeper --reap RUNTIME_DIRECTORY NEWS_FD ARGV_FD PLACE
 //
 // The reaper inherits all that the command is to have. NEWS_FD is a packet socket to `allstop
 // exec`, which gets ReaperNews and says nothing. ARGV_FD holds the command, with a NUL after each
@@ -7,6 +8,8 @@
 #pragma once
 
 namespace allstop {
+
+inline constexpr char kReaperOption[] = "--reap";
 
 // The PLACE of a command that takes the terminal. Any other word leaves that alone.
 inline constexpr char kInForeground[] = "foreground";

@@ -1,4 +1,4 @@
-// Who is at the other end of the agent's socket or of a keeper's door.
+// Who is at the other end of the agent's socket or of a keeper's job socket.
 #pragma once
 
 #include <sys/socket.h>

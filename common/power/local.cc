@@ -147,7 +147,7 @@ void LocalMachine::ForgetLost() const {
 }
 
 bool LocalMachine::HoldsCaller() const {
-  if (!cgroup_) return subreapers_.HoldCaller();
+  if (!cgroup_) return subreapers_.ContainCaller();
   const absl::StatusOr<Cgroup> own = Cgroup::Own();
   return !own.ok() || absl::StartsWith(own->path() + "/", cgroup_->path() + "/");
 }

@@ -1,11 +1,15 @@
 #include <algorithm>
+#include <utility>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
-#include "agent/resources/command_lines.h"
+#include "agent/resources/containers/command_line.h"
+#include "agent/resources/kubernetes/shim.h"
+#include "agent/resources/slurm/command_line.h"
+#include "agent/resources/unknown/shim.h"
 #include "common/config/config.h"
 #include "common/model/names.h"
 #include "common/model/resources.h"
@@ -35,10 +39,11 @@ Argv Arguments(absl::string_view input) {
   return absl::StrSplit(input, absl::ByAnyChar(absl::string_view(" \0", 2)));
 }
 
-absl::Status CheckEngineLine(bool podman, const Argv& arguments, const shims::EngineLine& line) {
-  using Action = shims::EngineLine::Action;
+absl::Status CheckEngineLine(bool podman, const Argv& arguments,
+                             const resources::EngineLine& line) {
+  using Action = resources::EngineLine::Action;
   for (const std::string& option : line.options) MUST_HOLD(absl::StartsWith(option, "--"));
-  const std::string host = shims::RemoteHost(podman, line.options, {});
+  const std::string host = resources::RemoteHost(podman, line.options, {});
   MUST_HOLD(Printable(host) == host && Printable(line.unfollowed) == line.unfollowed);
   MUST_HOLD(line.containers.empty() ==
             (line.action == Action::kNothing || line.action == Action::kCreate));
@@ -50,7 +55,7 @@ absl::Status CheckEngineLine(bool podman, const Argv& arguments, const shims::En
   MUST_HOLD(arguments[line.after_verb - 1] == "run" || arguments[line.after_verb - 1] == "create");
   Argv labelled = arguments;
   labelled.insert(labelled.begin() + static_cast<int>(line.after_verb), "--label=job=1");
-  const shims::EngineLine again = shims::ReadEngineLine(podman, labelled, "/work");
+  const resources::EngineLine again = resources::ReadEngineLine(podman, labelled, "/work");
   MUST_HOLD(again.action == line.action && again.options == line.options);
   MUST_HOLD(again.proxies_signals == line.proxies_signals && again.unfollowed == line.unfollowed);
   return absl::OkStatus();
@@ -60,9 +65,9 @@ Verdict EngineLines(absl::string_view input) {
   const Argv arguments = Arguments(input);
   bool starts = false;
   for (const bool podman : {false, true}) {
-    const shims::EngineLine line = shims::ReadEngineLine(podman, arguments, "/work");
+    const resources::EngineLine line = resources::ReadEngineLine(podman, arguments, "/work");
     RETURN_IF_ERROR(CheckEngineLine(podman, arguments, line));
-    starts = starts || line.action != shims::EngineLine::Action::kNothing;
+    starts = starts || line.action != resources::EngineLine::Action::kNothing;
   }
   return starts;
 }
@@ -71,7 +76,7 @@ Verdict SrunLines(absl::string_view input) {
   const Argv arguments = Arguments(input);
   // No argument has a space, so this tells the added ones from the rest.
   constexpr char kSuffix[] = " tag";
-  const Argv named = shims::NameSteps(arguments, {}, kSuffix).arguments;
+  const Argv named = resources::NameSteps(arguments, {}, kSuffix).arguments;
   Argv kept;
   int added = 0;
   for (const std::string& word : named) {
@@ -91,29 +96,31 @@ Verdict SrunLines(absl::string_view input) {
   }
   MUST_HOLD(kept == arguments);
   MUST_HOLD(added == 1 + std::count(arguments.begin(), arguments.end(), ":"));
-  const shims::SrunLine line = shims::ReadSrunLine(arguments, {});
+  const resources::SrunLine line = resources::ReadSrunLine(arguments, {});
   if (!line.launches) return false;
   // Each name stands where it is read as an option, and the other options are read as before.
   for (size_t i = 0; i < named.size(); ++i) {
     if (!absl::EndsWith(named[i], kSuffix)) continue;
     Argv probe = named;
     probe[i] = "--test-only";
-    MUST_HOLD(!shims::ReadSrunLine(probe, {}).launches);
+    MUST_HOLD(!resources::ReadSrunLine(probe, {}).launches);
   }
-  const shims::SrunLine again = shims::ReadSrunLine(named, {});
+  const resources::SrunLine again = resources::ReadSrunLine(named, {});
   MUST_HOLD(again.launches && again.job_id == line.job_id && again.clusters == line.clusters);
   return true;
 }
 
 Verdict OtherLines(absl::string_view input) {
   bool warned = false;
-  for (const char* program : {"ssh", "kubectl", "sbatch"}) {
-    const std::string warning = shims::WarningFor(program, Arguments(input));
+  for (const auto& [program, warning_for] : {std::pair("ssh", &resources::SshWarning),
+                                             {"kubectl", &resources::KubectlWarning},
+                                             {"sbatch", &resources::SbatchWarning}}) {
+    const std::string warning = warning_for(Arguments(input));
     MUST_HOLD(warning.empty() || absl::StartsWith(warning, absl::StrCat("the job ran ", program)));
     MUST_HOLD(Printable(warning) == warning);
     warned = warned || !warning.empty();
   }
-  MUST_HOLD(!absl::StrContains(shims::RemoteHost(input), '@'));
+  MUST_HOLD(!absl::StrContains(resources::RemoteHost(input), '@'));
   return warned;
 }
 

@@ -1,12 +1,14 @@
-#include "agent/resources/command_lines.h"
-
 #include <random>
 
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "agent/resources/containers/command_line.h"
+#include "agent/resources/kubernetes/shim.h"
+#include "agent/resources/slurm/command_line.h"
+#include "agent/resources/unknown/shim.h"
 #include "gmock/gmock.h"
 
-namespace allstop::shims {
+namespace allstop::resources {
 namespace {
 
 using ::testing::ElementsAre;
@@ -146,15 +148,15 @@ TEST(SrunLine, FindsTheAllocation) {
 }
 
 TEST(Warnings, AreForCommandsThatStartSomething) {
-  EXPECT_THAT(WarningFor("kubectl", Words("-n get apply -f f")), HasSubstr("allstop attach"));
-  EXPECT_EQ(WarningFor("kubectl", Words("-n apply get pods")), "");
-  EXPECT_EQ(WarningFor("kubectl", Words("create --dry-run=client job j")), "");
-  EXPECT_EQ(WarningFor("ssh", Words("a x")), WarningFor("ssh", Words("-p 2 b ls -V")));
-  EXPECT_NE(WarningFor("ssh", Words("a x")), "");
-  EXPECT_EQ(WarningFor("ssh", Words("-G a")), "");
-  EXPECT_EQ(WarningFor("ssh", Words("-- a docker system dial-stdio")), "");
-  EXPECT_NE(WarningFor("sbatch", {}), "");
-  EXPECT_EQ(WarningFor("sbatch", {"--version"}), "");
+  EXPECT_THAT(KubectlWarning(Words("-n get apply -f f")), HasSubstr("allstop attach"));
+  EXPECT_EQ(KubectlWarning(Words("-n apply get pods")), "");
+  EXPECT_EQ(KubectlWarning(Words("create --dry-run=client job j")), "");
+  EXPECT_EQ(SshWarning(Words("a x")), SshWarning(Words("-p 2 b ls -V")));
+  EXPECT_NE(SshWarning(Words("a x")), "");
+  EXPECT_EQ(SshWarning(Words("-G a")), "");
+  EXPECT_EQ(SshWarning(Words("-- a docker system dial-stdio")), "");
+  EXPECT_NE(SbatchWarning({}), "");
+  EXPECT_EQ(SbatchWarning({"--version"}), "");
 }
 
 TEST(CommandLines, SurviveAnyArguments) {
@@ -167,9 +169,9 @@ TEST(CommandLines, SurviveAnyArguments) {
     for (std::string& argument : arguments) argument = words[random() % words.size()];
     EXPECT_LE(ReadEngineLine(i % 2 == 0, arguments, "/").after_verb, arguments.size());
     EXPECT_GT(NameSteps(arguments, {}, "@T").arguments.size(), arguments.size());
-    for (const char* program : {"kubectl", "sbatch", "ssh"}) WarningFor(program, arguments);
+    for (const auto warning : {KubectlWarning, SbatchWarning, SshWarning}) warning(arguments);
   }
 }
 
 }  // namespace
-}  // namespace allstop::shims
+}  // namespace allstop::resources

@@ -1,8 +1,6 @@
 #include "agent/keeper/driver/resource_tracker.h"
 
-#include <dlfcn.h>
-
-#include "agent/resources/gpu_origin.h"
+#include "agent/keeper/driver/unclaimed_resources.h"
 #include "common/base/find.h"
 #include "common/base/printable.h"
 #include "common/model/outcome.h"
@@ -34,11 +32,6 @@ constexpr int kMostGpus = 128;
 constexpr absl::Duration kSightingLife = absl::Minutes(10);
 constexpr size_t kMostPids = 1 << 16;
 
-bool HasNvml() {
-  void* library = dlopen("libnvidia-ml.so.1", RTLD_LAZY | RTLD_LOCAL);
-  return library != nullptr && dlclose(library) == 0;
-}
-
 absl::Duration TimeoutFor(const v1::Resource& resource) {
   // A run takes in up to four hooks.
   return resource.has_hooks() ? 4 * TimeoutOf(resource.hooks()) + absl::Seconds(5) : kRunTimeout;
@@ -57,12 +50,10 @@ ResourceTracker::ResourceTracker(EventLoop& loop, const wire::KeeperSetup& setup
       writer_(writer),
       helper_processes_(setup.cgroup(), tree, strangers),
       policy_(setup.stop_policy()) {
-  if (setup.rebooted() || !HasNvml()) return;
-  wire::TrackedResource every_gpu;
-  every_gpu.mutable_resource()->mutable_gpu_claim()->add_ids("all");
-  if (setup.has_command() && !setup.has_adoptee())
-    every_gpu.set_memory(resources::GpuWatchFromNow());
-  Insert(every_gpu).unclaimed = true;
+  if (setup.rebooted()) return;
+  for (auto& tracked : UnclaimedResources(setup.has_command() && !setup.has_adoptee())) {
+    Insert(std::move(tracked)).unclaimed = true;
+  }
 }
 
 void ResourceTracker::SetJob(wire::TrackedResources job) {

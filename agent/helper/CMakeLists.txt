@@ -1,1 +1,0 @@
-allstop_program(allstop-helper USES agent/resources LINKS allstop_static_runtime)

@@ -1,0 +1,132 @@
+#include "agent/resources/claims/suspects.h"
+
+#include <algorithm>
+#include <array>
+#include <csignal>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
+#include "agent/resources/claims/outer_containers.h"
+#include "agent/resources/claims/process_walk.h"
+#include "common/os/descendants.h"
+#include "common/os/proc.h"
+#include "common/os/users.h"
+
+namespace allstop::resources {
+namespace {
+
+// Logging in starts these under the user's account, and the user may not inspect them. They do no
+// job's work themselves, and what they start is looked at like any other process.
+bool IsPartOfALogin(const std::string& name) {
+  const std::array names = {"sshd",     "sshd-session", "systemd",
+                            "(sd-pam)", "ssh-agent",    "gpg-agent"};
+  return std::find(names.begin(), names.end(), name) != names.end();
+}
+
+// Docker, Podman, containerd and CRI-O all put a container's id in the name of its cgroup, as in
+// "docker/ID" or "libpod-ID.scope".
+std::string ContainerIn(const std::string& groups) {
+  std::string id;
+  for (const absl::string_view name : absl::StrSplit(groups, absl::ByAnyChar("/\n"))) {
+    if (absl::StrContains(name, "-conmon-")) continue;
+    for (const absl::string_view word : absl::StrSplit(name, absl::ByAnyChar("-.:"))) {
+      if (word.size() == 64 && std::all_of(word.begin(), word.end(), absl::ascii_isxdigit)) {
+        id = std::string(word);
+      }
+    }
+  }
+  return id;
+}
+
+// These two compare a process's cgroups with this one's.
+
+bool IsAnotherSchedulers(const std::string& groups, const std::string& own) {
+  const bool scheduled =
+      absl::StrContains(groups, "kubepods") ||
+      (absl::StrContains(groups, "/slurm") && absl::StrContains(groups, "/job_"));
+  return scheduled && groups != own;
+}
+
+bool IsFromAnOpenEngine(const std::string& groups, const std::string& own) {
+  const std::string container = ContainerIn(groups);
+  return !container.empty() && container != ContainerIn(own) &&
+         std::ranges::any_of(kEngineSockets, [](const EngineSocket& engine) {
+           return access(engine.path, W_OK) == 0;
+         });
+}
+
+}  // namespace
+
+Suspects::Suspects(const wire::HelperRequest& request, uint64_t start_ticks)
+    : own_(request.pids().begin(), request.pids().end()),
+      job_id_(request.job_id()),
+      start_ticks_(start_ticks),
+      uid_(request.tracked().has_account() ? request.tracked().account().uid() : getuid()) {}
+
+bool Suspects::Include(pid_t pid) const {
+  if (own_.contains(pid)) return true;
+  const std::optional<ProcessStat> stat = ReadProcessStat(pid);
+  if (!stat || stat->start_ticks < start_ticks_) return false;
+  if (IsPartOfALogin(stat->name) || WatchesGpus(stat->name)) return false;
+  if (const std::string job = JobInEnvironment(pid); !job.empty()) return job == job_id_;
+  const std::string groups = ReadProc(pid, "cgroup");
+  const std::string own_groups = ReadProc(getpid(), "cgroup");
+  if (IsAnotherSchedulers(groups, own_groups)) return false;
+  const std::optional<Credentials> owner = CredentialsOfProcess(pid);
+  // Root can become any account.
+  return uid_ == 0 || (owner && owner->uid == uid_) || IsFromAnOpenEngine(groups, own_groups);
+}
+
+absl::StatusOr<std::vector<pid_t>> Suspects::Hidden() const {
+  std::vector<pid_t> hidden;
+  if (!ProcHidesProcesses()) return hidden;
+  ASSIGN_OR_RETURN(auto all, CgroupsOfAllProcesses());
+  const std::string own_groups = all[getpid()];
+  // Those whose parent shows that they are in another job.
+  std::set<pid_t> others;
+  for (const auto& [pid, groups] : all) {
+    const std::string job = JobInEnvironment(pid);
+    if (job.empty() ? NameOf(pid).starts_with("allstop-") : job != job_id_) {
+      for (const pid_t child : ChildrenOf(pid)) others.insert(child);
+    }
+  }
+  for (const auto& [pid, groups] : all) {
+    if (!IsHidden(pid) || (others.contains(pid) && !own_.contains(pid))) continue;
+    // Signal 0 is never sent. It only asks whether the process is this account's.
+    const bool same_account = kill(pid, 0) == 0;
+    if (own_.contains(pid) || (!IsAnotherSchedulers(groups, own_groups) &&
+                               (same_account || IsFromAnOpenEngine(groups, own_groups)))) {
+      hidden.push_back(pid);
+    }
+  }
+  return hidden;
+}
+
+absl::Status Suspects::CheckNoneIsHidden(const std::function<bool(pid_t)>& is_older) const {
+  ASSIGN_OR_RETURN(const std::vector<pid_t> hidden, Hidden());
+  const auto suspect = std::ranges::find_if_not(hidden, is_older);
+  if (suspect == hidden.end()) return absl::OkStatus();
+  return Refused(
+      "/proc hides pid ", *suspect,
+      " from this account, and it may be the job's; end it if it is a login or an agent of yours");
+}
+
+bool WatchesGpus(const std::string& name) {
+  const std::array stems = {"nvidia-", "nv-", "dcgm", "allstop-"};
+  return std::any_of(stems.begin(), stems.end(),
+                     [&](const char* stem) { return absl::StartsWith(name, stem); });
+}
+
+std::string ContainerOf(pid_t pid) { return ContainerIn(ReadProc(pid, "cgroup")); }
+
+std::string JobInEnvironment(pid_t pid) {
+  const std::string environment = ReadProc(pid, "environ");
+  for (absl::string_view setting : absl::StrSplit(environment, '\0')) {
+    if (absl::ConsumePrefix(&setting, "ALLSTOP_JOB_ID=")) return std::string(setting);
+  }
+  return "";
+}
+
+}  // namespace allstop::resources

@@ -1,0 +1,53 @@
+// A part's own processes are known to be gone before its devices are checked. But it may have had a
+// daemon, such as tmux or a container engine, start others for it. Where a check cannot see who
+// holds a device, only such a process is a reason for doubt.
+#pragma once
+
+#include <sys/types.h>
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "allstop/internal/v1/helper.pb.h"
+#include "common/base/protos.h"
+#include "common/base/status.h"
+
+namespace allstop::resources {
+
+class Suspects {
+ public:
+  // `start_ticks` is no later than the part's start, so 0 if nothing is known.
+  Suspects(const wire::HelperRequest& request, uint64_t start_ticks);
+
+  // Whether a live process may be the part's work: it is known to be, or it came during the part,
+  // under its account or from a container engine that is open to it, and is in no other job or pod.
+  bool Include(pid_t pid) const;
+
+  // The processes that /proc leaves out (see ProcHidesProcesses) and that may be the part's work.
+  // Their names and ages cannot be read, so those are not taken into account.
+  absl::StatusOr<std::vector<pid_t>> Hidden() const;
+
+  // Fails if there is such a process, unless the caller knows it to be older than the part.
+  absl::Status CheckNoneIsHidden(const std::function<bool(pid_t)>& is_older) const;
+
+ private:
+  const std::set<pid_t> own_;
+  const std::string job_id_;
+  const uint64_t start_ticks_;
+  const uid_t uid_;
+};
+
+// Whether a process of that name opens GPUs only to serve or watch their users.
+bool WatchesGpus(const std::string& name);
+
+// The id of the container that a process is in, or empty.
+std::string ContainerOf(pid_t pid);
+
+// The process's ALLSTOP_JOB_ID. Empty if it has none, or may not be inspected.
+std::string JobInEnvironment(pid_t pid);
+
+}  // namespace allstop::resources

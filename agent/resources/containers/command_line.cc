@@ -1,0 +1,142 @@
+#include "agent/resources/containers/command_line.h"
+
+#include <utility>
+
+#include "absl/strings/match.h"
+#include "agent/resources/shared/options.h"
+#include "common/base/printable.h"
+#include "common/os/files.h"
+
+namespace allstop::resources {
+namespace {
+
+constexpr Syntax kDocker = {"Dhv", "debug help tls tlsverify version"};
+constexpr Syntax kPodman = {"Dhrv", "debug help noout remote syslog trace transient-store version"};
+constexpr Syntax kRun = {
+    "diPqt",
+    "detach disable-content-trust env-host help http-proxy init interactive no-healthcheck "
+    "no-hostname no-hosts oom-kill-disable passwd privileged publish-all quiet read-only "
+    "read-only-tmpfs replace rm rmi rootfs sig-proxy tls-verify tty unsetenv-all use-api-socket"};
+constexpr Syntax kStart = {"ail", "all attach help interactive latest running sig-proxy"};
+constexpr Syntax kExec = {"dilt", "detach help interactive latest no-session privileged tty"};
+
+Argv EngineOptions(bool podman, const Options& globals, const std::string& directory) {
+  Argv kept;
+  for (Option option : globals.all()) {
+    // These would spoil the output that is read from the engine.
+    if (In(option.name, "D debug l log-level noout out syslog trace")) continue;
+    if (option.name == "H") option.name = podman ? "url" : "host";
+    if (option.name == "c") option.name = podman ? "connection" : "context";
+    if (option.name == "r") option.name = "remote";
+    if (!option.value.empty() &&
+        In(option.name,
+           "config identity imagestore root runroot tlscacert tlscert tlskey tmpdir")) {
+      option.value = AbsolutePath(option.value, directory);
+    }
+    const bool bare = option.value == "true" && In(option.name, (podman ? kPodman : kDocker).words);
+    kept.push_back(absl::StrCat("--", option.name, bare ? "" : "=" + option.value));
+  }
+  return kept;
+}
+
+// Whether a command, given the words after it, starts containers that get no label.
+bool StartsUnlabelled(absl::string_view command, const Argv& rest) {
+  const auto has = [&](absl::string_view verbs) { return AnyIn(rest, verbs); };
+  if (has("--help")) return false;
+  if (command == "compose") return has("exec restart run scale start up watch");
+  if (command == "service") return has("create rollback scale update");
+  if (command == "stack") return has("deploy up");
+  if (command == "pod") return has("clone restart start");
+  if (command == "kube") return has("apply play");
+  if (command == "machine") return has("ssh start --now");
+  if (command == "clone") return has("--run");
+  return In(command, "auto-update play restore runlabel");
+}
+
+void ReadStart(const Argv& arguments, size_t at, EngineLine& line) {
+  const std::string& verb = arguments[at - 1];
+  // Options may come between the containers.
+  for (; at < arguments.size(); ++at) {
+    const Options options(kStart, arguments, at);
+    if (options.On("help")) {
+      line = {};
+      return;
+    }
+    if (options.On("a attach i interactive")) line.proxies_signals = true;
+    if (options.On("all l latest f filter cidfile")) line.unfollowed = verb + " without a name";
+    if (at < arguments.size()) line.containers.push_back(arguments[at]);
+  }
+  if (!line.containers.empty()) line.action = EngineLine::Action::kStart;
+}
+
+}  // namespace
+
+EngineLine ReadEngineLine(bool podman, const Argv& arguments, const std::string& directory) {
+  size_t at = 0;
+  const Options globals(podman ? kPodman : kDocker, arguments, at);
+  if (at < arguments.size() && arguments[at] == "container") ++at;
+  // Global options may also stand between the two words.
+  const Options more(podman ? kPodman : kDocker, arguments, at);
+  if (at == arguments.size() || globals.On("h help v version") || more.On("h help")) return {};
+  EngineLine line{.options = EngineOptions(podman, globals, directory)};
+  for (std::string& option : EngineOptions(podman, more, directory)) {
+    line.options.push_back(std::move(option));
+  }
+
+  const std::string& verb = arguments[at++];
+  if (In(verb, "create run")) {
+    line.after_verb = at;
+    const Options options(kRun, arguments, at);
+    if (options.On("help") || line.after_verb == arguments.size()) return {};
+    line.action = EngineLine::Action::kCreate;
+    line.proxies_signals = verb == "run" && !options.On("d detach") && !options.Off("sig-proxy");
+    if (absl::StartsWith(options.Value("pod"), "new:")) line.unfollowed = verb + " --pod new:";
+    // Podman takes these after the verb as well.
+    for (std::string& option : EngineOptions(podman, options, directory)) {
+      if (podman && In(option.substr(0, option.find('=')),
+                       "--imagestore --root --runroot --storage-driver --tmpdir --url")) {
+        line.options.push_back(std::move(option));
+      }
+    }
+  } else if (In(verb, "restart start")) {
+    ReadStart(arguments, at, line);
+  } else if (verb == "exec") {
+    const Options options(kExec, arguments, at);
+    if (options.On("help") || at == arguments.size()) return {};
+    line.action = EngineLine::Action::kExec;
+    line.containers = {options.On("l latest") ? "--latest" : arguments[at]};
+  } else if (verb == "attach") {
+    line.proxies_signals = true;
+  } else if (StartsUnlabelled(verb, {arguments.begin() + static_cast<int>(at), arguments.end()})) {
+    line.unfollowed = verb;
+  }
+  return line;
+}
+
+std::string OptionValue(const Argv& options, absl::string_view name) {
+  size_t at = 0;
+  return Options({}, options, at).Value(name);
+}
+
+std::string RemoteHost(bool podman, const Argv& options, const Environment& environment) {
+  const auto either = [&](absl::string_view option, const std::string& variable) {
+    const std::string value = OptionValue(options, option);
+    return value.empty() ? Variable(environment, variable) : value;
+  };
+  if (!podman) return RemoteHost(either("host", "DOCKER_HOST"));
+  if (const std::string name = either("connection", "CONTAINER_CONNECTION"); !name.empty()) {
+    return "connection " + Printable(name);
+  }
+  const std::string url = either("url", "CONTAINER_HOST");
+  if (url.empty() && OptionValue(options, "remote") == "true") return "the default connection";
+  return RemoteHost(url);
+}
+
+std::string RemoteHost(absl::string_view address) {
+  // A port on loopback may be a tunnel.
+  if (absl::StartsWith(address, "unix:") || absl::StartsWith(address, "fd:")) return "";
+  // What comes before an @ may hold a password.
+  return Printable(address.substr(address.rfind('@') + 1));
+}
+
+}  // namespace allstop::resources

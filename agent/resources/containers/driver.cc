@@ -1,0 +1,57 @@
+#include <vector>
+
+#include "agent/resources/containers/container_set.h"
+#include "agent/resources/containers/owners.h"
+#include "agent/resources/containers/shim.h"
+#include "agent/resources/containers/stop.h"
+#include "agent/resources/containers/verdict.h"
+#include "agent/resources/shared/driver.h"
+#include "agent/resources/shared/kind.h"
+#include "agent/resources/shared/search_path.h"
+
+namespace allstop::resources {
+namespace {
+
+using Request = wire::HelperRequest;
+
+absl::Status StopAndCheck(ContainerSet& set) {
+  const bool killing = set.request().rung() == Request::KILL;
+  ContainerStopper stopper(set);
+  if (killing) stopper.KillProcesses(/*all=*/false);
+  absl::StatusOr<std::vector<Container>> containers = set.List();
+  if (containers.ok() && stopper.Act(*containers)) containers = set.List();
+  // This much works even if the engine hangs.
+  if (killing) stopper.KillProcesses(/*all=*/true);
+  absl::Status judged = JudgeContainers(set, containers, stopper.trouble());
+  set.Remember();
+  return judged;
+}
+
+absl::Status DriveContainers(const Request& request, wire::HelperResponse& response) {
+  if (!request.claims().empty()) {
+    for (const wire::ContainerClaim& claim : request.claims()) Publish(claim);
+    return absl::OkStatus();
+  }
+  HideShims();
+  if (absl::Status lost = CheckMountNamespace(request); !lost.ok()) {
+    response.mutable_check()->set_permanent(true);
+    return lost;
+  }
+  ContainerSet set(request, response);
+  if (request.rung() == Request::ATTACH) return set.Attach();
+  set.Recall();
+  if (request.rung() == Request::SIGNAL || request.rung() == Request::KILL) {
+    RETURN_IF_ERROR(StopAndCheck(set));
+  }
+  const bool gone = request.settled() && response.check().result() == v1::Check::GONE;
+  if (gone || request.rung() == Request::FORGO) set.owners().Withdraw();
+  return absl::OkStatus();
+}
+
+const KindRegistration kRegistration({.id = v1::Resource::kContainers,
+                                      .drive = DriveContainers,
+                                      .forgo = DriveContainers,
+                                      .shim = ShimEngine});
+
+}  // namespace
+}  // namespace allstop::resources

@@ -1,0 +1,76 @@
+// What the CLI of Docker or Podman says about its engine and its containers.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "agent/resources/shared/cli.h"
+#include "allstop/v1/resource.pb.h"
+#include "common/base/protos.h"
+
+namespace allstop::resources {
+
+// The labels that a shim gives a container. The first is followed by a part's tag, the second holds
+// the job's id, and the third the parts' keepers, with '+' between.
+inline constexpr char kPartLabelPrefix[] = "allstop.part.";
+inline constexpr char kJobLabel[] = "allstop.job";
+inline constexpr char kKeepersLabel[] = "allstop.keepers";
+
+inline constexpr size_t kShortIdLength = 12;
+
+struct EngineAddress {
+  // Empty if the engine is on this machine.
+  std::string remote_host;
+  // Variables that keep the CLI on this engine when the user chooses another default.
+  Environment pins;
+};
+
+// `program` is the CLI with its global options. It runs with this process's environment.
+EngineAddress LocateEngine(bool podman, const Argv& program);
+
+// As the engine reports it.
+struct Container {
+  std::string id;
+  std::string status;
+  pid_t pid = 0;
+  std::string started;
+  std::string restart_policy;
+  std::string stop_signal;
+  // No process of the host or of another container can be seen from it.
+  bool own_pids = false;
+  // Its first process is the engine's init, which passes signals on to the command.
+  bool init = false;
+  bool may_kill = false;
+  bool auto_remove = false;
+  std::string name;
+  std::string image;
+  // A JSON object.
+  std::string labels;
+
+  bool Ended() const { return status == "exited" || status == "dead"; }
+  bool Unstarted() const {
+    return status == "created" || status == "configured" || status == "initialized";
+  }
+  bool Running() const {
+    return status == "running" || status == "paused" || status == "restarting";
+  }
+  bool HasPolicy() const { return !restart_policy.empty() && restart_policy != "no"; }
+
+  // Takes KEY or KEY=VALUE. These two are for text that JSON does not escape.
+  bool HasLabel(absl::string_view label) const;
+  std::string Label(absl::string_view key) const;
+};
+
+// Whether `name` is this container's name or id. The engine would also take it for the start of
+// some other container's id, however short.
+bool IsNamed(absl::string_view id, absl::string_view names, const std::string& name);
+
+// One for each of `names`.
+absl::StatusOr<std::vector<Container>> Inspect(const Cli& engine, const Argv& names);
+
+// Those that match, and those with a `known` id, which may have been renamed.
+absl::StatusOr<std::vector<Container>> ListContainers(const Cli& engine,
+                                                      const v1::Containers& which,
+                                                      const Argv& known);
+
+}  // namespace allstop::resources

@@ -1,0 +1,74 @@
+#include <unistd.h>
+
+#include <tuple>
+
+#include "agent/resources/claims/outer_containers.h"
+#include "agent/resources/gpus/observer.h"
+#include "agent/resources/gpus/verdict.h"
+#include "agent/resources/shared/driver.h"
+#include "agent/resources/shared/kind.h"
+
+namespace allstop::resources {
+namespace {
+
+// The driver may hang this process or crash it, so the keeper is told beforehand. Messages that
+// follow each other are read as one, in which the later fields count.
+void SayThatItWasSeen(const wire::GpuWatch& watch) {
+  wire::HelperResponse early;
+  early.set_seen(true);
+  early.set_memory(watch.SerializeAsString());
+  Found(early, v1::Check::UNKNOWN, "NVIDIA's library did not return").IgnoreError();
+  std::ignore = early.SerializeToFileDescriptor(STDOUT_FILENO);
+}
+
+void WarnOfMps(const GpuObserver& observer, wire::GpuWatch& watch, wire::HelperResponse& response) {
+  if (watch.warned_of_mps()) return;
+  for (const wire::GpuWatch::Entry& own : watch.entries()) {
+    if (!own.mps_client() || !observer.IsUnderOwnPid(own)) continue;
+    for (const wire::GpuWatch::Entry& other : watch.entries()) {
+      if (!other.mps_client() || other.uuid() != own.uuid() || observer.IsUnderOwnPid(other))
+        continue;
+      watch.set_warned_of_mps(true);
+      return response.add_warnings(absl::StrCat(
+          "the job shared gpu", own.index(), " with other MPS clients, such as pid ",
+          other.listed_pid(), ", which may fail if the job was ended with GPU work in flight"));
+    }
+  }
+}
+
+absl::Status Look(const wire::HelperRequest& request, GpuObserver& observer, wire::GpuWatch& watch,
+                  wire::HelperResponse& response) {
+  if (request.rung() == wire::HelperRequest::ATTACH) {
+    RETURN_IF_ERROR(observer.TakeBaseline());
+    ASSIGN_OR_RETURN(*watch.mutable_outer_containers(), ListOuterContainers());
+    return absl::OkStatus();
+  }
+  // This comes first, since the polite signal does not wait for a driver that is slow to start.
+  observer.NoteOpenedGpus();
+  if (observer.WasSeen()) SayThatItWasSeen(watch);
+  GpuVerdict verdict(request, observer, watch, response);
+  if (const absl::Status error = observer.AskDriver(); !error.ok()) {
+    return verdict.JudgeWithoutDriver(error);
+  }
+  RETURN_IF_ERROR(observer.FollowEntries());
+  WarnOfMps(observer, watch, response);
+  return verdict.Judge();
+}
+
+absl::Status DriveGpuClaim(const wire::HelperRequest& request, wire::HelperResponse& response) {
+  wire::GpuWatch watch;
+  if (!watch.ParseFromString(response.memory())) {
+    response.mutable_check()->set_permanent(true);
+    return Refused("the claim's record is damaged");
+  }
+  GpuObserver observer(request, watch);
+  absl::Status status = Look(request, observer, watch, response);
+  response.set_seen(observer.WasSeen());
+  response.set_memory(watch.SerializeAsString());
+  return status;
+}
+
+const KindRegistration kRegistration({.id = v1::Resource::kGpuClaim, .drive = DriveGpuClaim});
+
+}  // namespace
+}  // namespace allstop::resources

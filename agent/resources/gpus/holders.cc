@@ -1,0 +1,88 @@
+#include "agent/resources/gpus/holders.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+#include <utility>
+#include <vector>
+
+#include "agent/resources/gpus/census.h"
+#include "agent/resources/gpus/device_files.h"
+#include "agent/resources/gpus/nvml.h"
+#include "common/base/printable.h"
+
+namespace allstop::resources {
+namespace {
+
+// `gpus` is what NVIDIA's library gave.
+void NoteBlindSpots(const absl::StatusOr<std::vector<Gpu>>& gpus, wire::HolderListing& listing) {
+  const GpuCensus census = CountGpus();
+  if (!census.others.empty()) {
+    listing.add_blind_spots(absl::StrCat("the users of another maker's GPU (",
+                                         Printable(census.others[0]),
+                                         ") are not listed; give its device file with --device"));
+  }
+  if (census.nvidia == 0) return;
+  if (MeansNoDriver(gpus.status())) {
+    listing.add_blind_spots("there are NVIDIA GPUs, but no driver to ask: " +
+                            Printable(gpus.status().message()));
+  }
+  if (!gpus.ok()) return;
+  const auto is_whole = [](const Gpu& gpu) { return !gpu.is_mig(); };
+  if (const auto listed = std::count_if(gpus->begin(), gpus->end(), is_whole);
+      listed < census.nvidia) {
+    listing.add_blind_spots(absl::StrCat("the driver shows the agent ", listed, " of ",
+                                         Count(census.nvidia, "NVIDIA GPU")));
+  }
+  // The kernel's driver leaves out of its lists the processes that the asker cannot see.
+  if (listing.in_pid_namespace()) listing.add_blind_spots(kInPidNamespace);
+}
+
+}  // namespace
+
+absl::Status ListGpuHolders(const SearchedParts& parts, wire::HolderListing& listing) {
+  const absl::StatusOr<std::vector<Gpu>> gpus = ListGpus();
+  NoteBlindSpots(gpus, listing);
+  if (MeansNoDriver(gpus.status())) return absl::OkStatus();
+  listing.set_gpu_count(0);
+  RETURN_IF_ERROR(gpus.status());
+  const auto add = [&](const Gpu& gpu, v1::Holder holder) {
+    holder.set_device(gpu.name());
+    holder.set_uuid(Printable(gpu.uuid));
+    *listing.add_holders() = std::move(holder);
+  };
+  GpuFiles files;
+  std::set<pid_t> listed;
+  std::map<int, const Gpu*> with_orphans;
+  for (const Gpu& gpu : *gpus) {
+    if (!gpu.is_mig()) listing.set_gpu_count(listing.gpu_count() + 1);
+    if (!gpu.status.ok()) listing.add_errors(Printable(gpu.name() + ": " + MessageOf(gpu.status)));
+    for (const GpuUser& user : gpu.users) {
+      v1::Holder holder;
+      if (const GpuFiles::Look* look = files.Behind(user.pid)) {
+        listed.insert(look->process.pid);
+        holder = DescribeHolder(look->process.pid, parts);
+        if (user.mps_client) holder.set_remark("MPS client");
+        if (holder.process_name() == kMpsServerName) holder.set_remark("MPS server");
+      } else {
+        with_orphans.emplace(gpu.minor_number, &gpu);
+        holder.set_pid(user.pid);
+        holder.set_remark(listing.in_pid_namespace() ? "dead, or of another PID namespace"
+                                                     : "dead");
+      }
+      if (user.bytes) holder.set_memory_bytes(*user.bytes);
+      add(gpu, holder);
+    }
+  }
+  // These are the ones to end, and nvidia-smi does not show them.
+  for (const auto& [minor_number, gpu] : with_orphans) {
+    for (const pid_t pid : files.HeirsOf(minor_number, listed)) {
+      v1::Holder holder = DescribeHolder(pid, parts);
+      holder.set_remark("has it open, and may keep another pid's memory");
+      add(*gpu, holder);
+    }
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace allstop::resources

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "agent/resources/claims/holder.h"
+#include "common/base/status.h"
+
+namespace allstop::resources {
+
+// Adds the users of NVIDIA's GPUs to `listing`, and the GPUs whose users cannot be seen.
+absl::Status ListGpuHolders(const SearchedParts& parts, wire::HolderListing& listing);
+
+}  // namespace allstop::resources

@@ -1,0 +1,239 @@
+#include "agent/resources/gpus/verdict.h"
+
+#include <algorithm>
+#include <map>
+#include <optional>
+#include <string>
+#include <utility>
+
+#include "absl/strings/str_join.h"
+#include "agent/resources/claims/outer_containers.h"
+#include "agent/resources/claims/process_walk.h"
+#include "agent/resources/shared/driver.h"
+#include "agent/resources/shared/stamps.h"
+#include "common/os/pid_counter.h"
+
+namespace allstop::resources {
+namespace {
+
+// Memory of the part's that has no process is given this long to drain, before what is left is
+// put down to a stranger who could account for it.
+constexpr absl::Duration kDrainTime = absl::Seconds(5);
+
+std::string Show(const std::vector<wire::GpuWatch::Entry>& entries) {
+  std::vector<std::string> words;
+  for (const wire::GpuWatch::Entry& entry : entries) {
+    if (words.size() == 4) {
+      words.push_back(absl::StrCat("and ", entries.size() - 4, " more"));
+      break;
+    }
+    words.push_back(absl::StrCat("pid ", entry.listed_pid(), " on gpu", entry.index()));
+  }
+  return absl::StrJoin(words, ", ");
+}
+
+}  // namespace
+
+absl::Status GpuVerdict::Judge() {
+  std::vector<Entry> held;
+  std::vector<Entry> ownerless;
+  for (const Entry& entry : watch_.entries()) {
+    if (entry.released()) continue;
+    const Owner owner = OwnerOf(entry);
+    if (owner == Owner::kPart || owner == Owner::kLatecomer) held.push_back(entry);
+    if (owner == Owner::kLikelyPart || owner == Owner::kUnknown) ownerless.push_back(entry);
+  }
+  if (!held.empty()) return Alive(held);
+  RETURN_IF_ERROR(CheckAllListed());
+  if (!ownerless.empty() && HasHadTimeToDrain() && SuspectsOnGpus({}).ok()) {
+    std::erase_if(ownerless, [&](const Entry& entry) { return IsAStrangersLeak(entry); });
+  }
+  if (!ownerless.empty()) {
+    return Refused("the driver lists ", Show(ownerless), ", dead or of another PID namespace, ",
+                   observer_.HadOpen(ownerless[0].minor_number()) ? "and the job had that GPU open"
+                                                                  : "which may have been the job's",
+                   "; see `allstop who`");
+  }
+  if (!request_.unclaimed() && request_.settled()) {
+    RETURN_IF_ERROR(
+        CheckNoOuterContainerIsNew(watch_.outer_containers(), *response_.mutable_check()));
+  }
+  ReportReleased();
+  if (!request_.unclaimed()) {
+    return Found(response_, v1::Check::GONE,
+                 watch_.baseline().empty() ? "the driver lists no process"
+                                           : "the driver lists no process that came with the job");
+  }
+  if (response_.gpu_memory_released().empty() && watch_.opened_minors().empty()) {
+    return Irrelevant();
+  }
+  return Found(response_, v1::Check::GONE,
+               "the driver lists no process that is known to be the job's");
+}
+
+absl::Status GpuVerdict::JudgeWithoutDriver(const absl::Status& error) {
+  if (!request_.unclaimed() || observer_.WasSeen()) return Failed(error);
+  if (!MeansNoDriver(error) && !observer_.FilesAreKnown()) RETURN_IF_ERROR(AskTheKernel(error));
+  return Irrelevant();
+}
+
+GpuVerdict::Owner GpuVerdict::OwnerOf(const Entry& entry) {
+  const bool alive = IsAlive(entry);
+  // A newcomer that outlives the part's processes has only taken over one of their pids.
+  if (observer_.IsUnderOwnPid(entry) && !(alive && request_.settled() && !entry.surveyed())) {
+    return Owner::kPart;
+  }
+  // The first client makes the control daemon start it, and it stays for later ones.
+  if (entry.mps_server()) return Owner::kStranger;
+  if (observer_.IsClaimed(entry.uuid(), entry.gpu_uuid())) {
+    const bool earlier =
+        std::any_of(watch_.baseline().begin(), watch_.baseline().end(), [&](const Entry& old) {
+          return SameLine(old, entry) &&
+                 (entry.pid() == 0 || entry.start_ticks() == old.start_ticks());
+        });
+    return earlier ? Owner::kStranger : Owner::kLatecomer;
+  }
+  if (!request_.unclaimed() || alive || entry.accounted_for()) return Owner::kStranger;
+  if (observer_.HadOpenUnlisted(entry.minor_number())) return Owner::kLikelyPart;
+  return observer_.MayHaveOpened(entry.minor_number()) ? Owner::kUnknown : Owner::kStranger;
+}
+
+// For an error of the driver's that nothing else can make up for.
+absl::Status GpuVerdict::Failed(const absl::Status& error) {
+  response_.mutable_check()->set_permanent(
+      request_.settled() && (absl::IsUnimplemented(error) || absl::IsPermissionDenied(error)));
+  return error;
+}
+
+// Those with a GPU open whose minor number is not in `but`. Fails if one may have been missed.
+absl::StatusOr<std::vector<ProcessId>> GpuVerdict::SuspectsOnGpus(const std::set<int>& but) const {
+  ASSIGN_OR_RETURN(const FileHolders holders,
+                   FindGpuHolders(but, [&](pid_t pid) { return suspects_.Include(pid); }));
+  RETURN_IF_ERROR(CheckComplete(holders));
+  RETURN_IF_ERROR(suspects_.CheckNoneIsHidden(
+      [&](pid_t pid) { return !WasHandedOutSince(pid, observer_.Origin()).value_or(true); }));
+  return holders.found;
+}
+
+// For GPUs on which the part was never seen, and about which the driver gave `error`. The driver
+// frees memory when the last descriptor closes, so the part has none there once its processes are
+// gone and no process that may be its work has such a GPU open.
+absl::Status GpuVerdict::AskTheKernel(const absl::Status& error) {
+  if (!request_.settled() || observer_.start_ticks() == 0 || !observer_.FilesAreEvidence())
+    return Failed(error);
+  std::set<int> answered;
+  for (const Gpu& gpu : observer_.gpus()) answered.insert(gpu.minor_number);
+  for (const Gpu& gpu : observer_.gpus()) {
+    if (!gpu.status.ok() && !gpu.only_by_mig) answered.erase(gpu.minor_number);
+  }
+  const absl::StatusOr<std::vector<ProcessId>> holders = SuspectsOnGpus(answered);
+  absl::Status doubt = holders.status();
+  if (holders.ok() && !holders->empty()) {
+    const pid_t pid = holders->front().pid;
+    doubt = Refused("pid ", pid, " (", NameOf(pid), ") has a GPU open, and may be the job's");
+  }
+  return doubt.ok() ? doubt : Refused(error.message(), "; ", doubt.message());
+}
+
+// Fails if a GPU that matters to the part has not answered in full.
+absl::Status GpuVerdict::CheckAllListed() {
+  absl::Status status;
+  for (const Entry& device : watch_.claimed()) {
+    status.Update(observer_.CheckListed(device.uuid(), device.gpu_uuid()));
+  }
+  for (const Entry& entry : watch_.entries()) {
+    if (!entry.released() && OwnerOf(entry) != Owner::kStranger) {
+      status.Update(observer_.CheckListed(entry.uuid(), entry.gpu_uuid()));
+    }
+  }
+  absl::Status elsewhere;
+  for (const Gpu& gpu : observer_.gpus()) {
+    const absl::Status error = Annotate(gpu.status, gpu.name());
+    if (!request_.unclaimed()) {
+      if (observer_.IsClaimed(gpu.uuid, gpu.gpu_uuid)) status.Update(error);
+    } else if (!gpu.only_by_mig && observer_.MayHaveOpened(gpu.minor_number)) {
+      (observer_.HadOpen(gpu.minor_number) ? status : elsewhere).Update(error);
+    }
+  }
+  if (!status.ok()) return Failed(status);
+  return elsewhere.ok() ? elsewhere : AskTheKernel(elsewhere);
+}
+
+// For a line without a process that has outlasted the drain time. No process that may be the
+// part's work may have its GPU open unlisted. Then it is a stranger's if its pid is older than
+// the part, or if there are enough strangers with the GPU open to keep all such lines listed.
+bool GpuVerdict::IsAStrangersLeak(const Entry& entry) {
+  const bool younger = entry.has_older() && !entry.older();
+  // The children that one process has left behind share its session, and keep one line.
+  std::set<pid_t> sessions;
+  for (const pid_t heir : observer_.HeirsOf(entry)) {
+    const std::optional<ProcessStat> stat = ReadProcessStat(heir);
+    if (!stat || suspects_.Include(heir)) return false;
+    // An heir is younger than the process that it has the files from.
+    if (!younger || stat->start_ticks >= observer_.start_ticks()) sessions.insert(stat->session);
+  }
+  const auto lines =
+      std::count_if(watch_.entries().begin(), watch_.entries().end(), [&](const Entry& other) {
+        return !other.released() && other.gpu_uuid() == entry.gpu_uuid() && !IsAlive(other);
+      });
+  return entry.older() || std::ssize(sessions) >= lines;
+}
+
+bool GpuVerdict::HasHadTimeToDrain() {
+  if (!request_.settled()) return false;
+  if (!watch_.has_settled_at()) watch_.set_settled_at(Stamp());
+  return Since(watch_.settled_at()) >= kDrainTime;
+}
+
+absl::Status GpuVerdict::Alive(const std::vector<Entry>& held) {
+  std::string detail = "the driver lists " + Show(held);
+  // What nothing ties to the part gets no node powered off. The check that needs no claim still
+  // weighs the lines that have no process.
+  const auto is_a_strangers = [this](const Entry& entry) {
+    return OwnerOf(entry) == Owner::kLatecomer;
+  };
+  response_.mutable_check()->set_stranger(std::ranges::all_of(held, is_a_strangers));
+  bool has_hint = false;
+  for (const Entry& entry : held) {
+    if (response_.survivors_size() == kMostSurvivors) break;
+    const bool alive = IsAlive(entry);
+    v1::Process& survivor = *response_.add_survivors();
+    survivor = Survivor(alive ? entry.pid() : 0, absl::StrCat("gpu:", entry.index()));
+    if (alive) continue;
+    survivor.set_pid(entry.listed_pid());
+    const std::vector<pid_t> heirs = has_hint ? std::vector<pid_t>() : observer_.HeirsOf(entry);
+    if (heirs.empty()) continue;
+    absl::StrAppend(&detail, "; pid ", heirs[0], " (", NameOf(heirs[0]), ") has gpu", entry.index(),
+                    " open, and may have inherited it");
+    has_hint = true;
+  }
+  return Found(response_, v1::Check::ALIVE, detail);
+}
+
+void GpuVerdict::ReportReleased() {
+  std::map<std::pair<int, std::string>, std::optional<int64_t>> sums;
+  for (const Entry& entry : watch_.entries()) {
+    if (!entry.released()) continue;
+    const Owner owner = OwnerOf(entry);
+    // A latecomer that had a process of its own was somebody else's.
+    if (owner != Owner::kPart && owner != Owner::kLikelyPart &&
+        (owner != Owner::kLatecomer || entry.pid() != 0)) {
+      continue;
+    }
+    std::optional<int64_t>& sum = sums.try_emplace({entry.index(), entry.uuid()}, 0).first->second;
+    sum = sum && entry.has_bytes() ? std::optional(*sum + entry.bytes()) : std::nullopt;
+  }
+  for (const auto& [gpu, bytes] : sums) {
+    v1::GpuMemory& memory = *response_.add_gpu_memory_released();
+    memory.set_index(gpu.first);
+    memory.set_uuid(gpu.second);
+    if (bytes) memory.set_bytes(*bytes);
+  }
+}
+
+absl::Status GpuVerdict::Irrelevant() {
+  response_.set_irrelevant(true);
+  return Found(response_, v1::Check::GONE, "the job had no GPU");
+}
+
+}  // namespace allstop::resources

@@ -1,0 +1,33 @@
+#include "agent/resources/kubernetes/shim.h"
+
+#include "agent/resources/shared/kind.h"
+#include "agent/resources/shared/options.h"
+
+namespace allstop::resources {
+namespace {
+
+constexpr Syntax kKubectl = {"h",
+                             "disable-compression help insecure-skip-tls-verify "
+                             "match-server-version warnings-as-errors"};
+
+absl::Status Shim(ShimCall& call) {
+  call.Warn(KubectlWarning(call.arguments));
+  return absl::OkStatus();
+}
+
+const KindRegistration kRegistration({.id = v1::Resource::kKubernetesJob, .shim = Shim});
+
+}  // namespace
+
+std::string KubectlWarning(const Argv& arguments) {
+  size_t at = 0;
+  const Options options(kKubectl, arguments, at);
+  if (at == arguments.size() ||
+      AnyIn(arguments, "-h --help --dry-run --dry-run=client --dry-run=server") ||
+      !In(arguments[at], "apply autoscale create debug edit exec patch replace run scale set")) {
+    return "";
+  }
+  return "the job ran kubectl; what it started is not followed unless given to `allstop attach`";
+}
+
+}  // namespace allstop::resources

@@ -1,0 +1,30 @@
+// How the folder of a kind of resource plugs into allstop-helper. What the other programs know of
+// the kind is in its row, in common/model/resource_kinds.cc.
+#pragma once
+
+#include "agent/resources/shared/driver.h"
+#include "agent/resources/shared/shim_call.h"
+#include "allstop/v1/resource.pb.h"
+
+namespace allstop::resources {
+
+// Each function is optional.
+struct Kind {
+  v1::Resource::KindCase id;
+  // For every rung but FORGO.
+  Driver drive = nullptr;
+  // Undoes what the first look has told others, when the resource is not the part's after all.
+  Driver forgo = nullptr;
+  // For the programs among the row's `shims`. If it fails, the program is not run.
+  absl::Status (*shim)(ShimCall& call) = nullptr;
+};
+
+// A kind's folder has one constant of this type.
+struct KindRegistration {
+  explicit KindRegistration(const Kind& kind);
+};
+
+// A kind that is not registered has no functions.
+Kind RegisteredKind(v1::Resource::KindCase id);
+
+}  // namespace allstop::resources

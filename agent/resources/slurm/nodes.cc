@@ -1,0 +1,162 @@
+#include "agent/resources/slurm/nodes.h"
+
+#include <algorithm>
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_join.h"
+#include "agent/resources/shared/stamps.h"
+#include "common/base/printable.h"
+
+namespace allstop::resources {
+namespace {
+
+using Allocation = wire::StepsMemory::Allocation;
+
+// The reason's date is that of the node's first such task, so it cannot rule out a later one.
+bool HasUnkillableTask(const SlurmNode& node) {
+  return absl::StrContains(node.reason, "Kill task failed");
+}
+
+// A star marks a node that does not respond.
+bool IsLost(const SlurmNode& node) {
+  return node.state.starts_with("down") || node.state.starts_with("drained*") ||
+         HasUnkillableTask(node);
+}
+
+// A node's failure ends or requeues the job. One with --no-kill runs on without that node.
+bool MayHaveLostNode(const SlurmJob& job, const std::string& first_nodes) {
+  return job.state == "NODE_FAIL" || job.state == "COMPLETING" || job.state == "PENDING" ||
+         (!first_nodes.empty() && job.nodes != first_nodes);
+}
+
+// A job that is ended from outside stays whole even if a node fails to answer, and is marked down.
+bool WasCutShort(const SlurmJob& job) { return job.IsOver() && job.state != "COMPLETED"; }
+
+}  // namespace
+
+void SlurmNodes::Remember(const std::string& ranges) {
+  if (!ranges.empty() && std::ranges::count(memory_.nodes(), ranges) == 0) {
+    memory_.add_nodes(Printable(ranges));
+  }
+}
+
+std::string SlurmNodes::FirstNodesOf(const SlurmJob& job, const std::string& otherwise) const {
+  const auto known = std::ranges::find(memory_.allocations(), job.id, &Allocation::job_id);
+  return known == memory_.allocations().end() ? otherwise : known->nodes();
+}
+
+void SlurmNodes::FollowOwnJobs(const std::vector<SlurmJob>& jobs, bool judge) {
+  for (const SlurmJob& job : jobs) {
+    // A job that is completing lists only the nodes that it still waits for.
+    if (job.nodes.empty() || job.state == "COMPLETING" || !FirstNodesOf(job, "").empty()) continue;
+    Allocation& added = *memory_.add_allocations();
+    added.set_job_id(Printable(job.id));
+    added.set_nodes(Printable(job.nodes));
+  }
+  Repeated<Allocation> listed;
+  std::vector<Allocation*> over;
+  std::vector<SlurmJob> unjudged;
+  for (const Allocation& known : memory_.allocations()) {
+    const auto job = std::ranges::find(jobs, known.job_id(), &SlurmJob::id);
+    if (job != jobs.end()) {
+      Allocation& kept = *listed.Add() = known;
+      if (!job->IsOver() || known.ended_well() || MayHaveLostNode(*job, known.nodes())) continue;
+      over.push_back(&kept);
+      unjudged.push_back(*job);
+    } else if (!known.ended_well()) {
+      Remember(known.nodes());
+      memory_.set_doubt("job " + known.job_id() + " was not seen to end with all of its nodes");
+    }
+  }
+  if (judge) {
+    const absl::Status status = CheckWholeJobs(unjudged);
+    for (Allocation* one : over)
+      one->set_ended_well(status.ok() || absl::IsPermissionDenied(status));
+  }
+  memory_.mutable_allocations()->Swap(&listed);
+}
+
+absl::Status SlurmNodes::Check(const std::vector<SlurmJob>& jobs, const std::string& allocated) {
+  absl::Status unnamed;
+  const bool purged = jobs.empty() && !allocated.empty();
+  if (purged) Remember(allocated);
+  std::vector<SlurmJob> whole;
+  for (const SlurmJob& job : jobs) {
+    const std::string first = FirstNodesOf(job, allocated);
+    if (job.state == "COMPLETING" && job.reason == "NodeDown" && first.empty()) {
+      unnamed = Refused("job ", job.alias, " has lost a node, and Slurm has yet to say which");
+    }
+    if (MayHaveLostNode(job, first)) {
+      Remember(job.nodes);
+      Remember(first);
+    } else if (!job.nodes.empty() && std::ranges::count(memory_.nodes(), job.nodes) == 0) {
+      whole.push_back(job);
+    }
+  }
+  absl::Status status = CheckNoneIs(IsLost, {memory_.nodes().begin(), memory_.nodes().end()});
+  if (absl::IsPermissionDenied(status)) return CheckPrivateNodes(jobs, purged);
+  if (status.ok()) status = CheckWholeJobs(whole);
+  return status.ok() || absl::IsPermissionDenied(status) ? unnamed : status;
+}
+
+// Slurm may have given up on a task or a node of a job that it lists with all of its nodes.
+absl::Status SlurmNodes::CheckWholeJobs(const std::vector<SlurmJob>& jobs) const {
+  Argv cut_short;
+  Argv others;
+  for (const SlurmJob& job : jobs) {
+    const auto known = std::ranges::find(memory_.allocations(), job.id, &Allocation::job_id);
+    const bool judged = known != memory_.allocations().end() && known->ended_well();
+    (WasCutShort(job) && !judged ? cut_short : others).push_back(job.nodes);
+  }
+  RETURN_IF_ERROR(CheckNoneIs(IsLost, cut_short));
+  return CheckNoneIs(HasUnkillableTask, others);
+}
+
+absl::Status SlurmNodes::CheckNoneIs(bool (*given_up)(const SlurmNode&), const Argv& ranges) const {
+  if (ranges.empty()) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const std::vector<SlurmNode> nodes, slurm_.Nodes(absl::StrJoin(ranges, ",")));
+  const auto node = std::ranges::find_if(nodes, given_up);
+  if (node == nodes.end()) return absl::OkStatus();
+  return Refused("Slurm has given up on ", node->name, ", where the step may still run: it is ",
+                 node->state, " (", node->reason, ")");
+}
+
+// A user who may not see the nodes can still see what giving up on one does. A node that goes down
+// fails its jobs, requeues them, or is taken out of them. A task that outlives SIGKILL keeps its
+// step listed for the whole of UnkillableStepTimeout.
+absl::Status SlurmNodes::CheckPrivateNodes(const std::vector<SlurmJob>& jobs, bool purged) {
+  if (!memory_.doubt().empty()) return Doubt(memory_.doubt());
+  if (purged) return Doubt("Slurm has forgotten how the allocation ended");
+  Argv kept;
+  for (const SlurmJob& job : jobs) {
+    const std::string first = FirstNodesOf(job, job.nodes);
+    if (job.state == "NODE_FAIL" || job.reason == "NodeDown" ||
+        (job.IsOver() && job.nodes != first)) {
+      return Doubt("job " + job.alias + " has lost a node");
+    }
+    if (job.state == "PENDING" || (job.state == "COMPLETING" && job.reason == "BeginTime")) {
+      return Doubt("job " + job.alias + " has been requeued");
+    }
+    if (!job.IsOver() && job.state != "COMPLETING") kept.push_back(job.nodes);
+  }
+  if (!kept.empty()) {
+    ASSIGN_OR_RETURN(const Argv has, slurm_.HostNames(absl::StrJoin(kept, ",")));
+    ASSIGN_OR_RETURN(const Argv had, slurm_.HostNames(absl::StrJoin(memory_.nodes(), ",")));
+    for (const std::string& node : had) {
+      if (std::ranges::count(has, node) == 0) return Doubt("the allocation has lost " + node);
+    }
+  }
+  if (memory_.dying_time() == 0) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const absl::Duration patience, slurm_.UnkillableStepTimeout());
+  // The node's clock started a little before the look that set `dying_time`.
+  if (Since(memory_.dying_time()) < patience * 0.8) return absl::OkStatus();
+  return Doubt("the step took so long to end that Slurm may have given up on a task");
+}
+
+absl::Status SlurmNodes::Doubt(const std::string& why) {
+  memory_.set_doubt(Printable(why));
+  return absl::DataLossError(
+      why + ", so the step may still run, and this user may not see Slurm's nodes");
+}
+
+}  // namespace allstop::resources
