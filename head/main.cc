@@ -11,11 +11,7 @@
 #include "head/api/api.h"
 #include "head/api/metrics.h"
 #include "head/config/config.h"
-#include "head/core/access.h"
 #include "head/core/core.h"
-#include "head/core/epochs.h"
-#include "head/core/node_sets.h"
-#include "head/core/records.h"
 #include "head/etcd/etcd_store.h"
 #include "head/store_transfer.h"
 
@@ -24,7 +20,7 @@ namespace {
 
 struct Loaded {
   std::unique_ptr<Store> store;
-  State state;
+  Core core;
 };
 using LoadResult = absl::StatusOr<std::shared_ptr<Loaded>>;
 
@@ -35,18 +31,21 @@ std::string OwnName(const HeadConfig& config) {
   return address.ToString();
 }
 
-LoadResult LoadState(absl::StatusOr<std::unique_ptr<Store>> opened, const HeadConfig& config) {
-  const auto loaded = std::make_shared<Loaded>(Loaded{.state = {.settings = config.settings}});
-  auto& [store, state] = *loaded;
+LoadResult LoadCore(absl::StatusOr<std::unique_ptr<Store>> opened, const HeadConfig& config) {
+  const auto loaded = std::make_shared<Loaded>(Loaded{.core = Core(config.settings)});
+  auto& [store, core] = *loaded;
   ASSIGN_OR_RETURN(store, std::move(opened));
   ASSIGN_OR_RETURN(const Records records, store->Load());
-  SetTime(state, Now());
+  core.SetTime(Now());
   RETURN_IF_ERROR(
-      Annotate(Load(state, records, RandomHex(8)), config.etcd ? "etcd" : config.state_dir));
-  RETURN_IF_ERROR(CheckSettings(state));
-  if (config.etcd) BeginTerm(state, OwnName(config), config.etcd->leader_lease);
+      Annotate(core.Load(records, RandomHex(8)), config.etcd ? "etcd" : config.state_dir));
+  RETURN_IF_ERROR(core.CheckSettings());
+  if (config.etcd) core.BeginTerm(OwnName(config), config.etcd->leader_lease);
   // Agents will hold on to a new store's id, so it is made durable before any of them hears it.
-  RETURN_IF_ERROR(WriteNow(*store, state.journal));
+  if (const std::optional<Changes> changes = core.TakeEffects().write) {
+    RETURN_IF_ERROR(store->Write(*changes));
+    core.OnWritten(absl::OkStatus());
+  }
   return loaded;
 }
 
@@ -66,18 +65,15 @@ void StandForElection(EventLoop& loop, const HeadConfig& config, Leadership& lea
   };
   leadership.Start([&, on_loaded](const etcd::Term& term) {
     InBackground(
-        loop, [&, term] { return LoadState(OpenEtcdStore(leadership.client(), term), config); },
+        loop, [&, term] { return LoadCore(OpenEtcdStore(leadership.client(), term), config); },
         on_loaded);
   });
 }
 
 absl::Status RunHead(EventLoop& loop, const HeadConfig& config, Leadership* leadership) {
   Driver driver(loop, config.providers, config.clusters, leadership);
-  rpc::Server server(loop, config.limits, [&](const Identity& caller) {
-    RETURN_IF_ERROR(Vet(driver.state(), caller));
-    NoteKey(driver.state(), caller);
-    return absl::OkStatus();
-  });
+  rpc::Server server(loop, config.limits,
+                     [&](const Identity& caller) { return driver.core().Vet(caller); });
   server.set_gate([&] { return driver.CheckLeads(); });
   AccessApi access(server, driver, config);
   driver.ServeLinks(server);
@@ -86,16 +82,16 @@ absl::Status RunHead(EventLoop& loop, const HeadConfig& config, Leadership* lead
     serve(server, driver);
   }
   const auto start = [&](Loaded& loaded) {
-    driver.Start(std::move(loaded.state), std::move(loaded.store));
+    driver.Start(std::move(loaded.core), std::move(loaded.store));
     malloc_trim(0);  // The store's records were all in memory for a moment.
     access.ImportTokens();
-    return "with the store " + driver.state().record.store_id();
+    return "with the store " + driver.core().record().store_id();
   };
 
   std::string how = "and stands for election";
   if (leadership == nullptr) {
     ASSIGN_OR_RETURN(const auto loaded,
-                     LoadState(OpenSqliteStore(config.sqlite_path(), StoreKind::kHead), config));
+                     LoadCore(OpenSqliteStore(config.sqlite_path(), StoreKind::kHead), config));
     how = start(*loaded);
   }
   ASSIGN_OR_RETURN(const Subscription metrics,
@@ -107,7 +103,7 @@ absl::Status RunHead(EventLoop& loop, const HeadConfig& config, Leadership* lead
 
   StandForElection(loop, config, *leadership, [&](Loaded& loaded) {
     const std::string store = start(loaded);
-    LogInfo("leading, ", store, " and the epoch ", driver.state().record.epoch());
+    LogInfo("leading, ", store, " and the epoch ", driver.core().record().epoch());
     server.UpdateHealth();
   });
   Serve(loop, [&] { leadership->Resign(); });

@@ -10,7 +10,8 @@
 #include "common/os/files.h"
 #include "common/os/system.h"
 #include "common/store/store_file.h"
-#include "head/core/records.h"
+#include "head/core/backup.h"
+#include "head/core/core.h"
 #include "head/etcd/etcd_store.h"
 
 namespace allstop::head {
@@ -127,13 +128,13 @@ absl::Status Restore(const HeadConfig& config, const std::string& path, bool rep
   if (!std::filesystem::equivalent(path, config.sqlite_path(), absent)) {
     RETURN_IF_ERROR(MarkAsBackup(records));
   }
-  State state{.settings = config.settings};
-  RETURN_IF_ERROR(Annotate(Load(state, records, ""), path));
+  Core core(config.settings);
+  RETURN_IF_ERROR(Annotate(core.Load(records, ""), path));
 
   RETURN_IF_ERROR((config.etcd ? RestoreToEtcd : RestoreToSqlite)(config, records, replace));
   Say(absl::StrCat("restored ", Count(records.size(), "record"), " to ",
                    config.etcd ? "etcd at " + config.etcd->prefix : config.sqlite_path()));
-  if (state.record.fencing_suspended()) {
+  if (core.record().fencing_suspended()) {
     Say("start the head, check `allstop nodes`, and then run `allstop resume-fencing`");
   }
   return absl::OkStatus();

@@ -16,3 +16,4 @@ s/"name":"join"/"name":"admission_request"/g
 s/"jsonName":"join"/"jsonName":"admissionRequest"/g
 s/"join(_id|Id|_refusal|Refusal)"/"admission\1"/g
 s/"joined"/"admitted"/g
+s/"adopted"(,"number":4,[^}]*)"adopted"/"recovered"\1"recovered"/

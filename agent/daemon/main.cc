@@ -19,11 +19,11 @@
 #include "common/base/version.h"
 #include "common/config/daemon.h"
 #include "common/model/names.h"
+#include "common/model/principal.h"
 #include "common/os/files.h"
 #include "common/os/log.h"
 #include "common/os/system.h"
 #include "common/store/sqlite_store.h"
-#include "common/tls/principal.h"
 
 namespace allstop::agent {
 namespace {

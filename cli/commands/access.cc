@@ -3,7 +3,7 @@
 #include "cli/client/session.h"
 #include "cli/commands/setup.h"
 #include "cli/output/terminal.h"
-#include "common/tls/principal.h"
+#include "common/model/principal.h"
 
 namespace allstop::cli {
 namespace {

@@ -9,10 +9,10 @@
 #include "common/config/config.h"
 #include "common/model/join_token.h"
 #include "common/model/policy.h"
+#include "common/model/principal.h"
 #include "common/os/files.h"
 #include "common/os/system.h"
 #include "common/store/etcd_settings.h"
-#include "common/tls/principal.h"
 
 namespace allstop::cli {
 namespace {
@@ -90,7 +90,7 @@ absl::StatusOr<v1::CreateTokenResponse> LeaveToken(const Authority& authority,
   *token.mutable_expire_time() = ToProto(Now().wall + options.ttl);
   token.set_creator("init");
   const JoinToken text{authority.pin(), RandomHex(JoinToken::kSecretLength / 2)};
-  SetSecret(record, text.secret);
+  SetDigest(record, Sha256(text.secret));
   RETURN_IF_ERROR(MakeDirectories(directory + "/ca/tokens"));
   RETURN_IF_ERROR(ReplaceFile(directory + "/ca/tokens/" + token.id(), record.SerializeAsString()));
 

@@ -11,11 +11,11 @@
 #include "cli/output/terminal.h"
 #include "common/config/config.h"
 #include "common/model/join_token.h"
+#include "common/model/principal.h"
 #include "common/os/files.h"
 #include "common/os/input_file.h"
 #include "common/os/system.h"
 #include "common/rpc/client.h"
-#include "common/tls/principal.h"
 
 namespace allstop::cli {
 namespace {

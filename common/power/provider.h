@@ -6,26 +6,14 @@
 #include <string>
 #include <vector>
 
-#include "allstop/v1/node.pb.h"
 #include "common/base/status.h"
+#include "common/model/power.h"
 
 namespace allstop {
 class Config;
 }
 
 namespace allstop::power {
-
-// STOP or TERMINATE.
-using Action = v1::FallbackPolicy::Action;
-
-struct Instance {
-  // Never unspecified: not knowing is an error.
-  v1::Node::Power power;
-  // Changes each time the machine is launched. Empty if the provider cannot tell.
-  std::string launch_id;
-  // It is STOPPED, but is held and billed until the provider is asked to power it off.
-  bool still_billed = false;
-};
 
 // Every method takes instance ids and returns one result for each, in order, so that one bad id
 // never shields the others. Methods block, but not past the provider's timeout for each program
@@ -61,16 +49,5 @@ std::shared_ptr<const Provider> ReadProvider(const Config& table);
 
 // Reads the tables [providers.NAME] of a file.
 Providers ReadProviders(const Config& file);
-
-inline bool IsOff(v1::Node::Power power) {
-  return power == v1::Node::STOPPED || power == v1::Node::TERMINATED;
-}
-
-// Whether an instance needs no more asking. `requested` says that the provider has taken a request
-// for `action`: some providers cannot tell terminated from stopped.
-inline bool FenceIsDone(const Instance& instance, Action action, bool requested) {
-  if (instance.power != v1::Node::STOPPED) return instance.power == v1::Node::TERMINATED;
-  return !instance.still_billed && (action == v1::FallbackPolicy::STOP || requested);
-}
 
 }  // namespace allstop::power

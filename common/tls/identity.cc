@@ -7,31 +7,6 @@
 
 namespace allstop {
 
-const char* RoleName(Role role) {
-  switch (role) {
-    case Role::kAdmin:
-      return "admin";
-    case Role::kUser:
-      return "user";
-    case Role::kViewer:
-      return "viewer";
-    case Role::kStranger:
-      return "stranger";
-    case Role::kNode:
-      return "node";
-    case Role::kHead:
-      return "head";
-  }
-  return "";
-}
-
-std::optional<Role> ParseRole(absl::string_view name) {
-  for (const Role role : {Role::kAdmin, Role::kUser, Role::kViewer, Role::kNode, Role::kHead}) {
-    if (name == RoleName(role)) return role;
-  }
-  return std::nullopt;
-}
-
 std::string NodeServerName(absl::string_view node) {
   return absl::StrCat(node, ".node.allstop.internal");
 }

@@ -3,11 +3,9 @@
 #include "absl/strings/strip.h"
 #include "common/model/join_token.h"
 #include "common/model/names.h"
+#include "common/model/principal.h"
 #include "common/os/system.h"
-#include "common/tls/principal.h"
 #include "head/api/api.h"
-#include "head/core/access.h"
-#include "head/core/enrollment.h"
 #include "head/etcd/etcd_store.h"
 
 namespace allstop::head {
@@ -46,14 +44,14 @@ AccessApi::AccessApi(rpc::Server& server, Driver& driver, const HeadConfig& conf
   });
   server.Handle<v1::ListTokensRequest>([this](const rpc::Call& call, const auto& request) {
     return WithAllTokens(call, [this, call, request] {
-      return AnswerRead(driver_, call, ListTokens(driver_.state(), request));
+      return AnswerRead(driver_, call, driver_.core().ListTokens(request));
     });
   });
   server.Handle<v1::RevokeTokenRequest>([this](const rpc::Call& call, const auto& request) {
     return WithAllTokens(call, [this, call, request]() -> absl::Status {
       v1::RevokeTokenResponse response;
       ASSIGN_OR_RETURN(*response.mutable_token(),
-                       RevokeToken(driver_.state(), call->caller().name, request));
+                       driver_.core().RevokeToken(call->caller().name, request));
       return AfterRemoving(request.id(), call, [this, call, response](const absl::Status& removal) {
         if (removal.ok()) return AnswerNow(driver_, call, ReplyIfStored(call, response, kUnstored));
         return Refused("the token is revoked, but would work again if the store were lost: ",
@@ -96,8 +94,7 @@ void AccessApi::ImportTokens() {
 void AccessApi::Import(const std::vector<wire::TokenRecord>& files) {
   std::vector<std::string> obsolete;
   for (const wire::TokenRecord& file : files) {
-    ImportToken(driver_.state(), file);
-    if (IsObsolete(driver_.state(), file)) obsolete.push_back(file.token().id());
+    if (!driver_.core().ImportToken(file)) obsolete.push_back(file.token().id());
   }
   if (obsolete.empty()) return;
   RunElsewhere([this, obsolete] {
@@ -106,26 +103,23 @@ void AccessApi::Import(const std::vector<wire::TokenRecord>& files) {
 }
 
 void AccessApi::Import(const std::vector<wire::KeyRecord>& files) {
-  for (const wire::KeyRecord& file : files) ImportRevocations(driver_.state(), file);
+  for (const wire::KeyRecord& file : files) driver_.core().ImportRevocations(file);
   server_.VetAgain();
 }
 
 absl::Status AccessApi::Revoke(const rpc::Call& call,
                                const v1::RevokeCertificatesRequest& request) {
-  RETURN_IF_ERROR(RevokeCertificates(driver_.state(), call->caller().name, request));
+  ASSIGN_OR_RETURN(const wire::KeyRecord keys,
+                   driver_.core().RevokeCertificates(call->caller().name, request));
   server_.VetAgain();
   const auto answer = [this, call] {
     return AnswerNow(driver_, call,
                      ReplyIfStored(call, v1::RevokeCertificatesResponse(), kUnstored));
   };
   if (!config_.authority) return answer();
-  const Identity holder = request.has_node() ? Identity{Role::kNode, request.node()}
-                                             : Identity{Role::kUser, request.client()};
+
   InBackground(
-      driver_.loop(),
-      [this, keys = driver_.state().keys.at(holder.holder())] {
-        return config_.authority->SaveRevocations(keys);
-      },
+      driver_.loop(), [this, keys] { return config_.authority->SaveRevocations(keys); },
       [call, answer](const absl::Status& saved) {
         const absl::Status status =
             saved.ok() ? answer()
@@ -206,7 +200,7 @@ absl::Status AccessApi::CreateToken(const rpc::Call& call, const v1::CreateToken
   const JoinToken text{config_.authority->pin(), RandomHex(JoinToken::kSecretLength / 2)};
   v1::CreateTokenResponse response;
   ASSIGN_OR_RETURN(*response.mutable_token(),
-                   head::CreateToken(driver_.state(), call->caller().name, request, text.secret));
+                   driver_.core().CreateToken(call->caller().name, request, Sha256(text.secret)));
   response.set_text(text.ToString());
   response.set_enrollment_port(PortOf(config_.authority->listen()));
   return AnswerNow(driver_, call, ReplyIfStored(call, response, "the token could not be stored"));
@@ -215,9 +209,8 @@ absl::Status AccessApi::CreateToken(const rpc::Call& call, const v1::CreateToken
 absl::Status AccessApi::Renew(const rpc::Call& call) {
   RETURN_IF_ERROR(CheckHasAuthority());
   const Identity& caller = call->caller();
-  const State& state = driver_.state();
-  const Node* node = Find(state.nodes, caller.name);
-  if (caller.role == Role::kNode && (node == nullptr || SetOf(state, *node) == nullptr)) {
+  const std::optional<NodeStatus> node = driver_.core().StatusOf(caller.name);
+  if (caller.role == Role::kNode && (!node || node->node_set.empty())) {
     return absl::PermissionDeniedError(caller.name + " is in no node set");
   }
   v1::RenewCertificateResponse response;
@@ -231,7 +224,8 @@ absl::Status AccessApi::Renew(const rpc::Call& call) {
 absl::Status AccessApi::Enroll(const rpc::Call& call, const v1::EnrollRequest& request,
                                const std::string& confirmed) {
   ASSIGN_OR_RETURN(const std::string key_id, KeyIdOf(request.public_key()));
-  ASSIGN_OR_RETURN(const Enrollment plan, PlanEnrollment(driver_.state(), request, key_id));
+  ASSIGN_OR_RETURN(const Enrollment plan,
+                   driver_.core().PlanEnrollment(request, Sha256(request.secret()), key_id));
   const std::string claim =
       absl::StrCat(plan.provider, " ", plan.instance_id, plan.declared ? " declared" : "");
   if (!plan.provider.empty() && claim != confirmed) {
@@ -256,7 +250,7 @@ absl::Status AccessApi::Enroll(const rpc::Call& call, const v1::EnrollRequest& r
   v1::EnrollResponse response;
   ASSIGN_OR_RETURN(*response.mutable_certificate(),
                    config_.authority->Issue(IdentityFor(plan.principal), request.public_key()));
-  RETURN_IF_ERROR(head::Enroll(driver_.state(), request, key_id, plan, call->caller().name));
+  RETURN_IF_ERROR(driver_.core().Enroll(request, plan, call->caller().name));
   if (plan.replaces) server_.VetAgain();
   *response.mutable_principal() = plan.principal;
   response.set_node_set(plan.node_set);

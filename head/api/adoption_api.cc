@@ -2,21 +2,19 @@
 #include "common/model/names.h"
 #include "common/os/system.h"
 #include "head/api/api.h"
-#include "head/core/jobs.h"
-#include "head/core/views.h"
 
 namespace allstop::head {
 namespace {
 
 constexpr absl::Duration kAgentTimeout = absl::Seconds(25);
 
-void AnswerWithJob(Driver& driver, const rpc::Call& call, const Job& job) {
+absl::Status AnswerWithJob(Driver& driver, const rpc::Call& call, const std::string& id) {
   v1::AdoptProcessResponse response;
-  *response.mutable_job() = ViewJob(driver.state(), job);
-  AnswerNow(driver, call, ReplyAnyway(call, response)).IgnoreError();
+  ASSIGN_OR_RETURN(*response.mutable_job(), driver.core().GetJob(id));
+  return AnswerNow(driver, call, ReplyAnyway(call, response));
 }
 
-// The agent checks the process, and then joins the job as `allstop exec` would.
+// The agent checks the process, and then asks for its admission as `allstop exec` would.
 absl::Status HandleAdopt(Driver& driver, const rpc::Call& call,
                          const v1::AdoptProcessRequest& request) {
   ASSIGN_OR_RETURN(const std::vector<std::string> nodes, ExpandHosts(request.spec().nodes()));
@@ -26,23 +24,19 @@ absl::Status HandleAdopt(Driver& driver, const rpc::Call& call,
   create.set_job_id(request.job_id());
   *create.mutable_spec() = request.spec();
   create.set_request_id(absl::StrCat(request.pid(), "/", request.request_id()));
-  ASSIGN_OR_RETURN(const Job* repeated, PreviewCreateJob(driver.state(), create));
-  if (repeated != nullptr) {
-    AnswerWithJob(driver, call, *repeated);
-    return absl::OkStatus();
-  }
+  ASSIGN_OR_RETURN(const bool repeated, driver.core().PreviewCreateJob(create));
+  if (repeated) return AnswerWithJob(driver, call, request.job_id());
 
   wire::Question question;
   *question.mutable_adopt()->mutable_request() = request;
   question.mutable_adopt()->mutable_request()->set_request_id(create.request_id());
   question.mutable_adopt()->set_actor(call->caller().name);
-  auto asking = std::make_shared<Subscription>(
-      driver.Ask(nodes[0], question, kAgentTimeout,
-                 [&driver, call, id = request.job_id()](const auto& answer) {
-                   const absl::StatusOr<const Job*> job =
-                       answer.ok() ? FindJob(driver.state(), id) : answer.status();
-                   job.ok() ? AnswerWithJob(driver, call, **job) : call->Finish(job.status());
-                 }));
+  auto asking = std::make_shared<Subscription>(driver.Ask(
+      nodes[0], question, kAgentTimeout,
+      [&driver, call, id = request.job_id()](const auto& answer) {
+        const absl::Status status = answer.ok() ? AnswerWithJob(driver, call, id) : answer.status();
+        if (!status.ok()) call->Finish(status);
+      }));
   call->OnEnded([asking] {});  // Keeps it for as long as the call lasts.
   return absl::OkStatus();
 }

@@ -4,8 +4,6 @@
 #include "common/model/abridge.h"
 #include "common/model/outcome.h"
 #include "common/rpc/server.h"
-#include "head/core/jobs.h"
-#include "head/core/views.h"
 #include "head/driver/driver.h"
 
 namespace allstop::head {
@@ -24,12 +22,12 @@ inline Reach ReachOf(const rpc::Call& call) {
   return call->caller().role == Role::kAdmin ? Reach::kAnyJob : Reach::kOwnJobs;
 }
 
-// The job as the caller may see it.
-inline v1::Job ShowJob(const rpc::Call& call, const State& state, const Job& job) {
-  v1::Job view = ViewJob(state, job);
+// A job that exists, as the caller may see it.
+inline v1::Job ShowJob(const rpc::Call& call, const Core& core, const std::string& id) {
+  v1::Job view = core.GetJob(id).value();
   const Identity& caller = call->caller();
   const bool entitled =
-      caller.role != Role::kViewer && CheckReach(job, caller.name, ReachOf(call)).ok();
+      caller.role != Role::kViewer && CheckReach(view, caller.name, ReachOf(call)).ok();
   if (!entitled && view.has_command()) view.mutable_command()->clear_environment();
   if (!entitled) HideHookOutput(view);
   return view;
@@ -40,12 +38,12 @@ inline size_t RoomForAnswer(const rpc::Call& call) {
 }
 
 // For the answer to a change, which must not fail for its size once the change is made.
-inline v1::Job ShowChangedJob(const rpc::Call& call, const State& state, const Job& job) {
-  return FitJob(ShowJob(call, state, job), RoomForAnswer(call));
+inline v1::Job ShowChangedJob(const rpc::Call& call, const Core& core, const std::string& id) {
+  return FitJob(ShowJob(call, core, id), RoomForAnswer(call));
 }
 
 // The head drives a Kubernetes Job with its own rights, which a user does not get to borrow.
-inline absl::Status CheckMayHold(const rpc::Call& call, const Repeated<v1::Resource>& resources) {
+inline absl::Status CheckMayGive(const rpc::Call& call, const Repeated<v1::Resource>& resources) {
   for (const v1::Resource& resource : resources) {
     if (resource.has_kubernetes_job() && call->caller().role != Role::kAdmin) {
       return absl::PermissionDeniedError("only an admin can give a job a Kubernetes Job");

@@ -2,11 +2,6 @@
 #include "common/model/outcome.h"
 #include "common/os/background.h"
 #include "head/api/api.h"
-#include "head/core/attach.h"
-#include "head/core/health.h"
-#include "head/core/kubernetes.h"
-#include "head/core/off_node.h"
-#include "head/core/views.h"
 
 namespace allstop::head {
 namespace {
@@ -40,8 +35,6 @@ class Attaching : public std::enable_shared_from_this<Attaching> {
   }
 
  private:
-  const Job& job() const { return driver_.state().jobs.at(request_.job_id()); }
-
   void FailOn(const absl::Status& status) {
     if (!status.ok()) call_->Finish(status);
   }
@@ -52,19 +45,14 @@ class Attaching : public std::enable_shared_from_this<Attaching> {
       return Refused("cannot ask the cluster ", target.cluster(),
                      ", so nothing was attached: ", seen.status().message());
     }
-    ASSIGN_OR_RETURN(pinned_.emplace_back(),
-                     Pin(driver_.state(), request_.job_id(), target, *seen));
-    sightings_.push_back(*seen);
+    ASSIGN_OR_RETURN(pinned_.emplace_back(), driver_.core().Pin(request_.job_id(), target, *seen));
+
     PinNext();
     return absl::OkStatus();
   }
 
   absl::Status Store() {
-    RETURN_IF_ERROR(
-        AttachPinned(driver_.state(), call_->caller().name, request_, pinned_).status());
-    for (size_t i = 0; i < pinned_.size(); ++i) {
-      NoteFirstSighting(driver_.state(), request_.job_id(), pinned_[i], sightings_[i]);
-    }
+    RETURN_IF_ERROR(driver_.core().AttachPinned(call_->caller().name, request_, pinned_));
     // By the next round the job's header has gone out, and the questions follow it.
     next_round_ = driver_.Observe([this] {
       const auto self = shared_from_this();
@@ -75,13 +63,15 @@ class Attaching : public std::enable_shared_from_this<Attaching> {
   }
 
   void AskAgents() {
-    const State& state = driver_.state();
+    const Core& core = driver_.core();
+    const v1::Job job = core.GetJob(request_.job_id()).value();
     const std::set<std::string> chosen(plan_.nodes.begin(), plan_.nodes.end());
-    for (const auto& [name, part] : job().parts) {
+    for (const v1::Part& part : job.parts()) {
+      const std::string& name = part.node();
       if (chosen.contains(name)) {
         Ask(name, /*chosen=*/true);
-      } else if (!pinned_.empty() && !IsGone(part.record.part().outcome()) &&
-                 IsLive(state, state.nodes.at(name))) {
+      } else if (!pinned_.empty() && !IsGone(part.outcome()) &&
+                 core.StatusOf(name).value_or(NodeStatus()).live) {
         Ask(name, /*chosen=*/false);  // Its answer shows that it has the header.
       }
     }
@@ -103,16 +93,17 @@ class Attaching : public std::enable_shared_from_this<Attaching> {
 
   void Done() {
     if (--pending_ > 0) return;
-    const auto self = shared_from_this();  // Answering ends the call's hold on this.
-    State& state = driver_.state();
+    const auto self = shared_from_this();  // Once it is answered, the call lets go of this.
+    Core& core = driver_.core();
     std::vector<std::string> attached;
     std::string failures;
     for (const auto& [error, nodes] : results_) {
       if (error.empty()) attached = nodes;
       if (!error.empty()) absl::StrAppend(&failures, FormatHosts(nodes), ": ", error, "; ");
     }
-    if (!attached.empty())
-      NoteAttached(state, job(), call_->caller().name, plan_.for_parts, attached);
+    if (!attached.empty()) {
+      core.NoteAttached(call_->caller().name, request_.job_id(), plan_.for_parts, attached);
+    }
     if (!failures.empty()) {
       return call_->Finish(
           Refused("not attached on ", failures,
@@ -120,7 +111,7 @@ class Attaching : public std::enable_shared_from_this<Attaching> {
                   "it is safe to try again"));
     }
     v1::AttachResourcesResponse response;
-    *response.mutable_job() = ShowChangedJob(call_, state, job());
+    *response.mutable_job() = ShowChangedJob(call_, core, request_.job_id());
     FailOn(AnswerNow(driver_, call_, ReplyIfStored(call_, response, kNotStored)));
   }
 
@@ -128,8 +119,8 @@ class Attaching : public std::enable_shared_from_this<Attaching> {
   rpc::Call call_;
   v1::AttachResourcesRequest request_;
   AttachPlan plan_;
-  std::vector<v1::KubernetesJob> pinned_;
-  std::vector<JobSnapshot> sightings_;
+  std::vector<PinnedJob> pinned_;
+
   Subscription next_round_;
   std::vector<Subscription> questions_;
   int pending_ = 1;
@@ -139,17 +130,17 @@ class Attaching : public std::enable_shared_from_this<Attaching> {
 
 absl::Status HandleAttach(Driver& driver, const rpc::Call& call,
                           const v1::AttachResourcesRequest& request) {
-  RETURN_IF_ERROR(CheckMayHold(call, request.resources()));
-  if (const Job* job = Find(driver.state().jobs, request.job_id())) {
+  RETURN_IF_ERROR(CheckMayGive(call, request.resources()));
+  if (const absl::StatusOr<v1::Job> job = driver.core().GetJob(request.job_id()); job.ok()) {
     RETURN_IF_ERROR(CheckReach(*job, call->caller().name, ReachOf(call)));
     // Hooks run as the job's account.
-    const std::string& account = job->record.job().command().user();
+    const std::string& account = job->command().user();
     if (ReachOf(call) == Reach::kOwnJobs && account != call->caller().name &&
         !(account == "root" && call->caller().allow_root)) {
       return absl::PermissionDeniedError("the job does not run as " + call->caller().name);
     }
   }
-  ASSIGN_OR_RETURN(AttachPlan plan, PlanAttach(driver.state(), request));
+  ASSIGN_OR_RETURN(AttachPlan plan, driver.core().PlanAttach(request));
   // Each node is sent the resources.
   RETURN_IF_ERROR(call->Hold(plan.nodes.size() * plan.for_parts.SpaceUsedExcludingSelfLong()));
   const auto attaching = std::make_shared<Attaching>(driver, call, request, std::move(plan));
@@ -160,10 +151,10 @@ absl::Status HandleAttach(Driver& driver, const rpc::Call& call,
 
 absl::Status HandleConfirm(Driver& driver, const rpc::Call& call,
                            const v1::ConfirmGoneRequest& request) {
-  State& state = driver.state();
-  ASSIGN_OR_RETURN(const Job* job, ConfirmGone(state, call->caller().name, request, ReachOf(call)));
+  Core& core = driver.core();
+  RETURN_IF_ERROR(core.ConfirmGone(call->caller().name, request, ReachOf(call)));
   v1::ConfirmGoneResponse response;
-  *response.mutable_job() = ViewJob(state, *job);
+  ASSIGN_OR_RETURN(*response.mutable_job(), core.GetJob(request.job_id()));
   return AnswerNow(driver, call, ReplyIfStored(call, response, kNotStored));
 }
 

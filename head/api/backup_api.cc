@@ -1,7 +1,7 @@
 #include "allstop/internal/v1/backup.pb.h"
 #include "common/base/version.h"
 #include "head/api/api.h"
-#include "head/core/records.h"
+#include "head/core/backup.h"
 
 namespace allstop::head {
 namespace {
@@ -26,7 +26,7 @@ absl::Status HandleBackup(Driver& driver, const rpc::Call& call,
     return Refused("the head runs Allstop ", ReleaseName(), " with the store format ", kStoreFormat,
                    ", and the caller would write the format ", request.format_version());
   }
-  AddEvent(driver.state(), {.kind = v1::Event::STORE_BACKED_UP, .actor = call->caller().name});
+  driver.core().NoteBackup(call->caller().name);
   const auto left = std::make_shared<Records>();
   call->OnDrained([call, left] { SendChunk(call, *left); });
   return AnswerNow(driver, call, [&driver, call, left](const absl::Status& /*stored*/) {

@@ -2,9 +2,8 @@
 #include "common/model/finding.h"
 #include "common/model/names.h"
 #include "common/model/policy.h"
+#include "common/os/system.h"
 #include "head/api/api.h"
-#include "head/core/health.h"
-#include "head/core/node_sets.h"
 
 namespace allstop::head {
 namespace {
@@ -29,12 +28,12 @@ class Diagnosis : public std::enable_shared_from_this<Diagnosis> {
  public:
   Diagnosis(Driver& driver, rpc::Call call) : driver_(driver), call_(std::move(call)) {}
 
-  void Start(const std::vector<const NodeSet*>& sets) {
-    const State& state = driver_.state();
-    const absl::Status& store = state.journal.error();
+  void Start(const std::vector<v1::NodeSet>& sets) {
+    const Core& core = driver_.core();
+    const absl::Status& store = core.journal().error();
     Add(MakeFinding("store", store, "the head's store takes writes"));
     if (driver_.leadership() != nullptr) AskEtcd(*driver_.leadership(), sets);
-    if (state.record.fencing_suspended()) {
+    if (core.record().fencing_suspended()) {
       Add(MakeFinding(
           "fencing",
           Refused("suspended after too many fences, or a restore; see `allstop resume-fencing`"),
@@ -42,21 +41,23 @@ class Diagnosis : public std::enable_shared_from_this<Diagnosis> {
     }
     if (sets.empty()) Add(MakeWarning("agent", "there is no node set; see `allstop set create`"));
     for (const auto& [name, cluster] : driver_.clusters()) AskCluster(name, cluster);
-    for (const NodeSet* set : sets) {
-      CheckRestart(state, *set);
-      AskProvider(state, *set);
-      for (const std::string& name : set->nodes) AskAgent(state, state.nodes.at(name));
+    for (const v1::NodeSet& set : sets) {
+      CheckRestart(set);
+      AskProvider(set);
+      for (const v1::Member& member : set.members()) AskAgent(member.name());
     }
     Done();
   }
 
  private:
+  NodeStatus StatusOf(const std::string& node) const {
+    return driver_.core().StatusOf(node).value_or(NodeStatus());
+  }
+
   void Add(v1::Finding finding, const std::string& node = "") {
     if (finding.node().empty()) finding.set_node(node);
     // Several peers try each node, and one that is known to be off is no news.
-    const Node* subject = Find(driver_.state().nodes, finding.node());
-    if (finding.check() == "peers" && subject != nullptr && power::IsOff(subject->record.power()))
-      return;
+    if (finding.check() == "peers" && StatusOf(finding.node()).off) return;
     if (seen_.insert(finding.SerializeAsString()).second)
       *response_.add_findings() = std::move(finding);
   }
@@ -66,21 +67,22 @@ class Diagnosis : public std::enable_shared_from_this<Diagnosis> {
   }
 
   // After a restart or a failover, the agents of all sets call at once.
-  void CheckRestart(const State& state, const NodeSet& set) {
-    const absl::Duration needed = 2 * kTimePerReconnection * state.links.size();
+  void CheckRestart(const v1::NodeSet& set) {
+    const size_t agents = driver_.core().connected_agents();
+    const absl::Duration needed = 2 * kTimePerReconnection * agents;
     if (FromProto(set.policy().lease()) >= needed) return;
     Add(MakeWarning("capacity",
-                    absl::StrCat("after a restart of the head, ", state.links.size(),
+                    absl::StrCat("after a restart of the head, ", agents,
                                  " agents may not all be back within the lease of the set ",
                                  set.name(), "; make it ", ShowDuration(needed), " or more")));
   }
 
-  void AskEtcd(const Leadership& leadership, const std::vector<const NodeSet*>& sets) {
+  void AskEtcd(const Leadership& leadership, const std::vector<v1::NodeSet>& sets) {
     Add(MakeFinding("etcd", absl::OkStatus(), leadership.name() + " leads"));
     const absl::Duration failover = leadership.client().settings().leader_lease + kTakeOverTime;
-    for (const NodeSet* set : sets) {
-      if (FromProto(set->policy().lease()) >= failover) continue;
-      Add(MakeWarning("etcd", absl::StrCat("the lease of the set ", set->name(),
+    for (const v1::NodeSet& set : sets) {
+      if (FromProto(set.policy().lease()) >= failover) continue;
+      Add(MakeWarning("etcd", absl::StrCat("the lease of the set ", set.name(),
                                            " would not outlast a failover, of up to ",
                                            ShowDuration(failover))));
     }
@@ -102,7 +104,7 @@ class Diagnosis : public std::enable_shared_from_this<Diagnosis> {
           const auto& [verdict, expiry] = found;
           self->Add(MakeFinding("kubernetes", Annotate(verdict, name),
                                 name + ": the head can delete Jobs and their pods"));
-          if (const absl::Time now = self->driver_.state().wall; expiry < now + kExpiryNotice) {
+          if (const absl::Time now = Now().wall; expiry < now + kExpiryNotice) {
             self->Add(MakeWarning(
                 "kubernetes",
                 absl::StrCat(name, ": the kubeconfig's credential ",
@@ -114,20 +116,22 @@ class Diagnosis : public std::enable_shared_from_this<Diagnosis> {
         });
   }
 
-  void AskProvider(const State& state, const NodeSet& set) {
-    if (set.record.provider().empty()) {
+  void AskProvider(const v1::NodeSet& set) {
+    if (set.provider().empty()) {
       return Add(MakeWarning("provider", absl::StrCat("the set ", set.name(), " has no provider, ",
                                                       "so only an admin can confirm a lost node")));
     }
-    const std::vector<std::string> nodes(set.nodes.begin(), set.nodes.end());
+    std::vector<std::string> nodes;
     std::vector<std::string> ids;
-    ids.reserve(nodes.size());
-    for (const std::string& name : nodes) ids.push_back(state.nodes.at(name).record.instance_id());
-    const v1::FallbackPolicy policy = set.policy();
+    for (const v1::Member& member : set.members()) {
+      nodes.push_back(member.name());
+      ids.push_back(member.instance_id());
+    }
+    const v1::FallbackPolicy& policy = set.policy();
     ++pending_;
     InBackground(
         driver_.loop(),
-        [provider = driver_.provider(set.record.provider()), ids, policy] {
+        [provider = driver_.provider(set.provider()), ids, policy] {
           return ProviderVerdict{provider->Describe(ids),
                                  PowersOff(policy) ? provider->Check(ids, policy.action())
                                                    : std::vector<absl::Status>(ids.size())};
@@ -142,10 +146,8 @@ class Diagnosis : public std::enable_shared_from_this<Diagnosis> {
 
   void Judge(const std::string& name, const v1::FallbackPolicy& policy,
              const absl::StatusOr<power::Instance>& instance, absl::Status verdict) {
-    const State& state = driver_.state();
-    const Node* node = Find(state.nodes, name);
     verdict.Update(instance.status());
-    if (instance.ok() && power::IsOff(instance->power) && node != nullptr && IsLive(state, *node)) {
+    if (instance.ok() && power::IsOff(instance->power) && StatusOf(name).live) {
       verdict = Refused("the instance is off while the agent answers; is the instance id right?");
     }
     const std::string verb =
@@ -154,21 +156,18 @@ class Diagnosis : public std::enable_shared_from_this<Diagnosis> {
         name);
   }
 
-  void AskAgent(const State& state, const Node& node) {
-    if (power::IsOff(node.record.power())) {
-      return Add(MakeWarning("agent", "the node is off"), node.name());
-    }
-    if (!IsLive(state, node)) {
-      return Add(MakeFinding("agent", Refused(ProblemOf(state, node)), ""), node.name());
-    }
+  void AskAgent(const std::string& name) {
+    const NodeStatus node = StatusOf(name);
+    if (node.off) return Add(MakeWarning("agent", "the node is off"), name);
+    if (!node.live) return Add(MakeFinding("agent", Refused(node.problem), ""), name);
     const absl::Status quarantine =
-        IsQuarantined(state, node) ? Refused("something is stuck on the node") : absl::OkStatus();
+        node.quarantined ? Refused("something is stuck on the node") : absl::OkStatus();
     wire::Question question;
     question.mutable_diagnosis();
     ++pending_;
     questions_.push_back(driver_.Ask(
-        node.name(), question, kAgentTimeout,
-        [this, name = node.name(), quarantine](const absl::StatusOr<wire::Answer>& answer) {
+        name, question, kAgentTimeout,
+        [this, name, quarantine](const absl::StatusOr<wire::Answer>& answer) {
           Add(MakeFinding("agent", answer.ok() ? quarantine : answer.status(), "connected"), name);
           if (answer.ok()) {
             for (const v1::Finding& finding : answer->diagnosis().findings()) Add(finding, name);
@@ -189,12 +188,11 @@ class Diagnosis : public std::enable_shared_from_this<Diagnosis> {
 
 void ServeDiagnosis(rpc::Server& server, Driver& driver) {
   server.Handle<v1::DiagnoseRequest>([&](const auto& call, const auto& request) {
-    State& state = driver.state();
-    std::vector<const NodeSet*> sets;
+    std::vector<v1::NodeSet> sets;
     if (request.node_set().empty()) {
-      for (const auto& [name, set] : state.sets) sets.push_back(&set);
+      sets = driver.core().AllNodeSets();
     } else {
-      ASSIGN_OR_RETURN(sets.emplace_back(), FindSet(state, request.node_set()));
+      ASSIGN_OR_RETURN(sets.emplace_back(), driver.core().GetNodeSet(request.node_set()));
     }
     auto diagnosis = std::make_shared<Diagnosis>(driver, call);
     call->OnEnded([diagnosis] {});  // Keeps it for as long as the call lasts.

@@ -9,8 +9,11 @@ constexpr size_t kMaxBacklog = 64;
 
 class EventStream {
  public:
-  EventStream(const State& state, rpc::Call call, v1::StreamEventsRequest request)
-      : state_(state), call_(std::move(call)), request_(std::move(request)) {
+  EventStream(const Core& core, rpc::Call call, v1::StreamEventsRequest request)
+      : log_(core.events()),
+        journal_(core.journal()),
+        call_(std::move(call)),
+        request_(std::move(request)) {
     sent_ = request_.after_sequence();
     history_end_ = request_.after_sequence() == 0 ? newest() : INT64_MIN;
     last_ = request_.follow() ? INT64_MAX : newest();
@@ -23,9 +26,9 @@ class EventStream {
           "the head has the events ", oldest(), " to ", newest(), ", not those after ", sent_)));
     }
     for (; sent_ < std::min(last_, newest()) && HasRoom(); ++sent_) {
-      const LoggedEvent& next = state_.events[sent_ + 1 - oldest()];
-      if (!state_.journal.Stored(next.revision)) {
-        if (!request_.follow() && state_.journal.Settled(next.revision)) last_ = sent_;
+      const LoggedEvent& next = log_.recent()[sent_ + 1 - oldest()];
+      if (!journal_.Stored(next.revision)) {
+        if (!request_.follow() && journal_.Settled(next.revision)) last_ = sent_;
         break;
       }
       SendIfWanted(next.event);
@@ -36,20 +39,19 @@ class EventStream {
   Subscription observer;
 
  private:
-  int64_t oldest() const { return state_.events.empty() ? 1 : state_.events[0].event.sequence(); }
-  int64_t newest() const { return oldest() + static_cast<int64_t>(state_.events.size()) - 1; }
+  int64_t oldest() const { return log_.recent().empty() ? 1 : log_.recent()[0].event.sequence(); }
+  int64_t newest() const { return oldest() + static_cast<int64_t>(log_.recent().size()) - 1; }
 
   bool HasRoom() const { return call_->backlog() < kMaxBacklog; }
 
   // False if there are more to come.
   bool SendOlderEvents() {
-    const std::map<int64_t, v1::Event>& older = state_.older_events.by_sequence();
+    const std::map<int64_t, v1::Event>& older = log_.older();
     for (auto next = older.upper_bound(sent_); next != older.end() && next->first <= history_end_;
          ++next) {
       if (!HasRoom()) return false;
-      if (!state_.journal.Stored(state_.older_events_revision)) {
-        if (request_.follow() || !state_.journal.Settled(state_.older_events_revision))
-          return false;
+      if (!journal_.Stored(log_.older_revision())) {
+        if (request_.follow() || !journal_.Settled(log_.older_revision())) return false;
         last_ = history_end_ = sent_;
         return true;
       }
@@ -76,7 +78,8 @@ class EventStream {
            (request_.node_set().empty() || request_.node_set() == event.node_set());
   }
 
-  const State& state_;
+  const EventLog& log_;
+  const Journal& journal_;
   rpc::Call call_;
   v1::StreamEventsRequest request_;
   int64_t sent_ = 0;
@@ -91,7 +94,7 @@ void ServeEvents(rpc::Server& server, Driver& driver) {
   server.Handle<v1::StreamEventsRequest>([&](const auto& call, const auto& request) {
     if (!request.job_id().empty()) RETURN_IF_ERROR(CheckJobId(request.job_id()));
     if (!request.node_set().empty()) RETURN_IF_ERROR(CheckNodeSetName(request.node_set()));
-    auto stream = std::make_shared<EventStream>(driver.state(), call, request);
+    auto stream = std::make_shared<EventStream>(driver.core(), call, request);
     stream->observer = driver.Observe([raw = stream.get()] { raw->SendMore(); });
     call->OnEnded([stream] {});  // Keeps the stream for as long as the call lasts.
     return absl::OkStatus();

@@ -1,13 +1,19 @@
+#include "common/base/find.h"
 #include "common/base/printable.h"
 #include "common/model/holders.h"
 #include "common/model/requests.h"
 #include "head/api/api.h"
-#include "head/core/health.h"
-#include "head/core/node_sets.h"
-#include "head/core/paginate.h"
+#include "head/core/types/paginate.h"
 
 namespace allstop::head {
 namespace {
+
+// Any node will do if no set is named.
+absl::Status CheckIsIn(const std::string& set, const std::string& name, const NodeStatus* node) {
+  if (node != nullptr && (set.empty() || node->node_set == set)) return absl::OkStatus();
+  return absl::NotFoundError(set.empty() ? "there is no node " + Quote(name)
+                                         : absl::StrCat("the set ", set, " has no node ", name));
+}
 
 // Asks the agents of one page, all at once.
 class HolderQuery {
@@ -19,30 +25,27 @@ class HolderQuery {
     ASSIGN_OR_RETURN(
         const absl::Duration timeout,
         CheckTimeout(ToProto(kHolderSearchTime + absl::Seconds(2)), call_->time_left()));
-    State& state = driver_.state();
+    const std::map<std::string, NodeStatus> nodes = driver_.core().StatusOfAll();
     if (!request.node_set().empty()) {
-      ASSIGN_OR_RETURN(const NodeSet* set, FindSet(state, request.node_set()));
-      if (!named.empty()) RETURN_IF_ERROR(MembersNamed(*set, request.nodes()).status());
+      RETURN_IF_ERROR(driver_.core().GetNodeSet(request.node_set()).status());
     }
-    for (const std::string& name : named) {
-      if (!state.nodes.contains(name))
-        return absl::NotFoundError("there is no node " + Quote(name));
-    }
+    for (const std::string& name : named)
+      RETURN_IF_ERROR(CheckIsIn(request.node_set(), name, Find(nodes, name)));
     wire::Question question;
     *question.mutable_holders()->mutable_device_paths() = request.device_paths();
-    const auto take = [&](const Node& node) {
-      if (!named.empty() && !named.contains(node.name())) return false;
-      if (!request.node_set().empty() && request.node_set() != node.record.node_set()) return false;
-      if (SetOf(state, node) != nullptr && IsLive(state, node)) {
-        Ask(node.name(), question, timeout);
-      } else if (power::IsOff(node.record.power())) {
+    const auto take = [&](const NodeStatus& node) {
+      if (!named.empty() && !named.contains(node.name)) return false;
+      if (!request.node_set().empty() && request.node_set() != node.node_set) return false;
+      if (node.live) {
+        Ask(node.name, question, timeout);
+      } else if (node.off) {
         return false;
       } else {
-        (*response_.mutable_errors())[node.name()] = ProblemOf(state, node);
+        (*response_.mutable_errors())[node.name] = node.problem;
       }
       return true;
     };
-    ASSIGN_OR_RETURN(*response_.mutable_next_page_token(), Paginate(state.nodes, request, take));
+    ASSIGN_OR_RETURN(*response_.mutable_next_page_token(), Paginate(nodes, request, take));
     ReplyIfDone();
     return absl::OkStatus();
   }

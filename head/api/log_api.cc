@@ -3,8 +3,6 @@
 #include "common/model/host_range.h"
 #include "common/model/outcome.h"
 #include "head/api/api.h"
-#include "head/core/health.h"
-#include "head/core/jobs.h"
 
 namespace allstop::head {
 namespace {
@@ -46,18 +44,11 @@ class LogStream {
   };
 
   bool PartIsGone(const Cursor& cursor) const {
-    const Job& job = driver_.state().jobs.at(job_id_);
-    const Part* part = Find(job.parts, cursor.position.node());  // The job may have expired.
-    return part == nullptr || IsGone(part->record.part().outcome());
+    return driver_.core().PartIsGone(job_id_, cursor.position.node());
   }
 
-  // This head has only just taken over, and the agent has yet to find it.
   bool AgentIsDue(const Cursor& cursor) const {
-    const State& state = driver_.state();
-    const Node* node = Find(state.nodes, cursor.position.node());
-    const NodeSet* set = node == nullptr ? nullptr : SetOf(state, *node);
-    return set != nullptr && !node->last_heard_wall && node->record.power() == v1::Node::ON &&
-           state.now() - node->last_heard < LiveWindow(*set);
+    return driver_.core().StatusOf(cursor.position.node()).value_or(NodeStatus()).expected;
   }
 
   void Ask(Cursor& cursor) {
@@ -130,11 +121,11 @@ class LogStream {
 
 absl::Status HandleLogs(Driver& driver, const rpc::Call& call,
                         const v1::StreamLogsRequest& request) {
-  ASSIGN_OR_RETURN(const Job* job, FindJob(driver.state(), request.job_id()));
-  RETURN_IF_ERROR(CheckReach(*job, call->caller().name, ReachOf(call)));
-  if (job->record.job().expired()) return Refused("the logs of ", job->id(), " have expired");
+  ASSIGN_OR_RETURN(const v1::Job job, driver.core().GetJob(request.job_id()));
+  RETURN_IF_ERROR(CheckReach(job, call->caller().name, ReachOf(call)));
+  if (job.expired()) return Refused("the logs of ", job.id(), " have expired");
   ASSIGN_OR_RETURN(const std::vector<std::string> nodes,
-                   ExpandHosts(request.nodes().empty() ? job->spec().nodes() : request.nodes()));
+                   ExpandHosts(request.nodes().empty() ? job.spec().nodes() : request.nodes()));
   std::map<std::pair<std::string, int>, int64_t> offsets;
   for (const v1::LogPosition& start : request.start_positions()) {
     if (start.offset() < 0) return Invalid("a start position has a negative offset");
@@ -142,10 +133,12 @@ absl::Status HandleLogs(Driver& driver, const rpc::Call& call,
   }
 
   RETURN_IF_ERROR(call->Hold(2 * nodes.size() * kBytesPerCursor));
-  auto stream = std::make_shared<LogStream>(driver, call, job->id(), request.follow());
+  auto stream = std::make_shared<LogStream>(driver, call, job.id(), request.follow());
+  std::set<std::string> with_part;
+  for (const v1::Part& part : job.parts()) with_part.insert(part.node());
   for (const std::string& node : nodes) {
-    if (!job->parts.contains(node)) {
-      return absl::NotFoundError(absl::StrCat("the job ", job->id(), " has no part on ", node));
+    if (!with_part.contains(node)) {
+      return absl::NotFoundError(absl::StrCat("the job ", job.id(), " has no part on ", node));
     }
     for (const auto kind : {v1::LogPosition::STDOUT, v1::LogPosition::STDERR}) {
       v1::LogPosition start;

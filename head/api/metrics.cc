@@ -5,7 +5,11 @@
 #include "common/base/version.h"
 #include "common/metrics/endpoint.h"
 #include "common/model/outcome.h"
-#include "head/core/health.h"
+#include "common/model/power.h"
+#include "head/core/jobs/placement.h"
+#include "head/core/shared/nodes.h"
+#include "head/core/state.h"
+#include "head/core/views.h"
 
 namespace allstop::head {
 namespace {
@@ -48,10 +52,10 @@ Samples AllZeros() {
 }
 
 // What has happened since this head started, from its events.
-class History {
+class Totals {
  public:
-  explicit History(Driver& driver)
-      : state_(driver.state()), watch_(driver.Observe([this] { CatchUp(); })) {}
+  explicit Totals(Driver& driver)
+      : core_(driver.core()), watch_(driver.Observe([this] { CatchUp(); })) {}
 
   void Write(Page& page) {
     CatchUp();
@@ -67,28 +71,30 @@ class History {
 
  private:
   void CatchUp() {
-    for (auto logged = state_.events.rbegin();
-         logged != state_.events.rend() && logged->revision > counted_; ++logged) {
+    const State& state = core_.inspect();
+    const std::deque<LoggedEvent>& events = state.events.recent();
+    for (auto logged = events.rbegin(); logged != events.rend() && logged->revision > counted_;
+         ++logged) {
       const v1::Event& event = logged->event;
       ++events_[LabelsOf(event.kind())];
       if (event.kind() != v1::Event::JOB_ENDED) continue;
-      if (const Job* job = Find(state_.jobs, event.job_id())) CountEnd(*job);
+      if (const Job* job = Find(state.jobs, event.job_id())) CountEnd(*job);
     }
-    if (!state_.events.empty()) counted_ = state_.events.back().revision;
+    if (!events.empty()) counted_ = events.back().revision;
   }
 
   void CountEnd(const Job& job) {
-    const v1::Job& ended = job.record.job();
+    const v1::Job& ended = job.record->job();
     ++jobs_[LabelsOf(ended.state())];
     ++causes_[LabelsOf(ended.cause().kind())];
-    for (const auto& [node, part] : job.parts) ++parts_[LabelsOf(part.record.part().outcome())];
+    for (const auto& [node, part] : job.parts) ++parts_[LabelsOf(part.status().outcome())];
     for (const v1::OffNodePart& part : ended.off_node_parts()) ++parts_[LabelsOf(part.outcome())];
     if (ended.state() == v1::Job::CANCELLED) {
       cancels_.Observe(FromProto(ended.end_time()) - FromProto(ended.cause().time()));
     }
   }
 
-  const State& state_;
+  const Core& core_;
   // Events that were loaded from the store have the revision 0.
   Revision counted_ = 0;
   Samples events_ = AllZeros<v1::Event::Kind>();
@@ -110,20 +116,12 @@ void WriteJobs(const State& state, Page& page) {
   Samples parts = Zeros({v1::Part::PENDING, v1::Part::UNREACHABLE, v1::Part::STUCK});
   absl::Duration overdue;
   for (const auto& [id, job] : state.jobs.at_hand()) {
-    const v1::Job& stored = job.record.job();
+    const v1::Job& stored = job.record->job();
     if (IsFinal(stored.state())) continue;
     ++jobs[LabelsOf(stored.state())];
     if (stored.has_cause()) overdue = std::max(overdue, TimePastGrace(state, stored));
     for (const auto& [node, part] : job.parts) {
-      const v1::Part::Outcome reported = part.record.part().outcome();
-      if (IsGone(reported)) continue;
-      if (reported == v1::Part::STUCK) {
-        ++parts[LabelsOf(v1::Part::STUCK)];
-      } else if (part.overdue) {
-        ++parts[LabelsOf(v1::Part::UNREACHABLE)];
-      } else if (part.stop_time || reported == v1::Part::PENDING) {
-        ++parts[LabelsOf(v1::Part::PENDING)];
-      }
+      if (double* count = Find(parts, LabelsOf(OutcomeOf(part)))) ++*count;
     }
     for (const v1::OffNodePart& part : stored.off_node_parts()) {
       if (double* count = Find(parts, LabelsOf(part.outcome()))) ++*count;
@@ -153,9 +151,10 @@ absl::Duration OldestLease(const State& state, const NodeSet& set) {
   return oldest;
 }
 
-bool HasProviderTrouble(const Node& node) {
-  return !node.power.check_error.empty() || !node.power.describe_error.empty() ||
-         !node.power.request_error.empty() || node.record.provider_doubted();
+bool HasProviderTrouble(const State& state, const Node& node) {
+  const NodeWatch& watch = state.power.Of(node);
+  return !watch.check_error.empty() || !watch.describe_error.empty() ||
+         !watch.request_error.empty() || node.record->provider_doubted();
 }
 
 void WriteSets(const State& state, Page& page) {
@@ -175,9 +174,9 @@ void WriteSets(const State& state, Page& page) {
   nodes("allstop_head_nodes_quarantined", "Nodes that take no jobs because something is stuck.",
         [&](const Node& node) { return IsQuarantined(state, node); });
   nodes("allstop_head_nodes_fencing", "Nodes whose power-off is decided and not yet confirmed.",
-        [](const Node& node) { return node.record.has_fence(); });
+        [](const Node& node) { return node.record->has_fence(); });
   nodes("allstop_head_nodes_off", "Nodes that are known to be stopped or terminated.",
-        [](const Node& node) { return power::IsOff(node.record.power()); });
+        [](const Node& node) { return power::IsOff(node.record->power()); });
   per_set(
       "allstop_head_lease_duration_seconds", "The set's lease, without slack.",
       [](const NodeSet& set) { return absl::ToDoubleSeconds(FromProto(set.policy().lease())); });
@@ -187,9 +186,10 @@ void WriteSets(const State& state, Page& page) {
 
   Samples providers;
   for (const auto& [name, set] : state.sets) {
-    if (set.record.provider().empty()) continue;
-    providers[{{"node_set", name}, {"provider", set.record.provider()}}] =
-        CountNodes(state, set, HasProviderTrouble) == 0;
+    if (set.record->provider().empty()) continue;
+    providers[{{"node_set", name}, {"provider", set.record->provider()}}] =
+        CountNodes(state, set, [&](const Node& node) { return HasProviderTrouble(state, node); }) ==
+        0;
   }
   page.Gauges("allstop_head_provider_healthy",
               "0 if the provider's latest check, look or power-off failed for some node.",
@@ -200,17 +200,17 @@ void WriteSets(const State& state, Page& page) {
 
 absl::StatusOr<Subscription> ServeMetrics(Driver& driver, const std::string& listen) {
   if (listen.empty()) return Subscription();
-  const auto history = std::make_shared<History>(driver);
-  return metrics::Serve(driver.loop(), listen, [&driver, history](Page& page) {
-    const State& state = driver.state();
+  const auto totals = std::make_shared<Totals>(driver);
+  return metrics::Serve(driver.loop(), listen, [&driver, totals](Page& page) {
+    const State& state = driver.core().inspect();
     page.Gauges("allstop_head_build_info", "Always 1.", {{Labels{{"version", ReleaseName()}}, 1}});
     page.Gauge("allstop_head_leading", "0 while the head stands by.", driver.CheckLeads().ok());
     page.Gauge("allstop_head_store_healthy", "0 while writes to the store fail or hang.",
                state.journal.error().ok());
     page.Gauge("allstop_head_fencing_suspended",
                "1 from the fence limit or a restore until resume-fencing.",
-               state.record.fencing_suspended());
-    history->Write(page);
+               state.record->fencing_suspended());
+    totals->Write(page);
     WriteJobs(state, page);
     WriteSets(state, page);
   });

@@ -9,7 +9,7 @@
 #include "common/store/etcd_settings.h"
 #include "common/tls/identity.h"
 #include "head/config/authority.h"
-#include "head/core/state.h"
+#include "head/core/types/settings.h"
 #include "head/kubernetes/kubectl.h"
 
 namespace allstop::head {

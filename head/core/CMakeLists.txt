@@ -1,1 +1,1 @@
-allstop_library(USES common/power common/tls)
+allstop_library(USES head/core/access head/core/fencing head/core/kubernetes)

@@ -3,7 +3,10 @@
 
 #include <string>
 
+#include "allstop/internal/v1/link.pb.h"
+#include "common/base/protos.h"
 #include "head/core/state.h"
+#include "head/core/types/effects.h"
 
 namespace allstop::head {
 

@@ -5,11 +5,11 @@
 #include "common/model/host_range.h"
 #include "common/model/names.h"
 #include "common/model/policy.h"
-#include "head/core/access.h"
-#include "head/core/fences.h"
-#include "head/core/jobs.h"
-#include "head/core/messages.h"
-#include "head/core/records.h"
+#include "head/core/access/enrollment.h"
+#include "head/core/shared/blind_spots.h"
+#include "head/core/shared/messages.h"
+#include "head/core/shared/nodes.h"
+#include "head/core/shared/terms.h"
 
 namespace allstop::head {
 namespace {
@@ -27,9 +27,9 @@ struct Definition {
 };
 
 Definition DefinitionOf(const State& state, const NodeSet& set) {
-  Definition definition{set.name(), set.record.provider(), set.policy()};
+  Definition definition{set.name(), set.record->provider(), set.policy()};
   for (const std::string& name : set.nodes) {
-    definition.members[name] = state.nodes.at(name).record.instance_id();
+    definition.members[name] = state.nodes.at(name).record->instance_id();
   }
   return definition;
 }
@@ -83,7 +83,7 @@ absl::Status CheckMembers(const State& state, const Definition& set) {
     const NodeSet* other = SetOf(state, node);
     if (other == nullptr || other->name() == set.name) continue;
     if (set.members.contains(name)) return Refused(name, " is already in the set ", other->name());
-    if (other->record.provider() == set.provider) by_instance[node.record.instance_id()] = name;
+    if (other->record->provider() == set.provider) by_instance[node.record->instance_id()] = name;
   }
   if (set.provider.empty()) return absl::OkStatus();
   for (const auto& [name, instance_id] : set.members) {
@@ -109,7 +109,7 @@ absl::Status CheckHeadServesOneSet(const State& state, const Definition& set) {
 }
 
 absl::Status CheckIdle(const Node& node) {
-  if (node.record.has_fence()) return Refused(node.name(), " is being fenced");
+  if (node.record->has_fence()) return Refused(node.name(), " is being fenced");
   if (node.open_jobs.empty()) return absl::OkStatus();
   return Refused(node.name(), " has a part of the unfinished job ", *node.open_jobs.begin(),
                  "; cancel it first");
@@ -118,11 +118,11 @@ absl::Status CheckIdle(const Node& node) {
 // Evidence and fences go by provider and instance id, so those cannot change under a part.
 absl::Status CheckTransition(const State& state, const NodeSet& set, const Definition& next) {
   const bool other_provider =
-      !set.record.provider().empty() && set.record.provider() != next.provider;
+      !set.record->provider().empty() && set.record->provider() != next.provider;
   for (const std::string& name : set.nodes) {
     const Node& node = state.nodes.at(name);
     const std::string* instance_id = Find(next.members, name);
-    if (other_provider || instance_id == nullptr || *instance_id != node.record.instance_id()) {
+    if (other_provider || instance_id == nullptr || *instance_id != node.record->instance_id()) {
       RETURN_IF_ERROR(CheckIdle(node));
     }
     for (const std::string& id : node.open_jobs) {
@@ -139,8 +139,8 @@ absl::Status CheckTransition(const State& state, const NodeSet& set, const Defin
 void Expel(State& state, NodeSet& set, const std::string& name) {
   Node& node = state.nodes.at(name);
   if (node.link != 0) Dismiss(state, node.link, name);
-  node.record.clear_node_set();
-  Save(state, node);
+  node.record.Edit(state.journal).clear_node_set();
+  state.power.Forget(node);
   set.nodes.erase(name);
   state.nodes.erase(name);
 }
@@ -153,35 +153,30 @@ void SetMembers(State& state, NodeSet& set, const Members& members, bool other_p
     Node& node = NodeNamed(state, name);
     if (set.nodes.insert(name).second) {
       node.last_heard = state.now();
-      // It may have joined the set after the backup.
-      if (state.record.from_backup() && node.link == 0) node.record.set_unaccounted(true);
+      NoteAddedToSet(state, node);
     }
-    if (node.record.instance_id() == instance_id && !other_provider) continue;
-    if (node.record.instance_id() != instance_id) OnInstanceNamed(state, node, instance_id);
-    node.record.set_node_set(set.name());
-    node.record.set_instance_id(instance_id);
-    node.record.set_power(node.link == 0 ? v1::Node::POWER_UNSPECIFIED : v1::Node::ON);
-    node.record.set_provider_doubted(false);
-    node.record.set_relaunched(false);
-    node.record.set_seen_off(false);
-    node.power = {.call_time = node.power.call_time};
+    if (node.record->instance_id() == instance_id && !other_provider) continue;
+    if (node.record->instance_id() != instance_id) state.keys.OnInstanceNamed(node, instance_id);
+    wire::NodeRecord& record = node.record.Edit(state.journal);
+    record.set_node_set(set.name());
+    record.set_instance_id(instance_id);
+    record.set_power(node.link == 0 ? v1::Node::POWER_UNSPECIFIED : v1::Node::ON);
+    record.set_provider_doubted(false);
+    record.set_relaunched(false);
+    NoteOtherInstance(state, node);
+    state.power.OnOtherInstance(node);
     node.ForgetTrouble();
-    Save(state, node);
   }
   ++set.roster_version;
 }
 
-void SetPolicy(State& state, NodeSet& set, const v1::FallbackPolicy& policy, bool drop_fences) {
+void SetPolicy(State& state, NodeSet& set, const v1::FallbackPolicy& policy) {
   const bool shorter = FromProto(policy.lease()) < FromProto(set.policy().lease()) ||
                        FromProto(policy.ack_timeout()) < FromProto(set.policy().ack_timeout());
-  *set.record.mutable_policy() = policy;
-  for (const std::string& name : set.nodes) {
-    Node& node = state.nodes.at(name);
-    if (shorter) node.last_heard = state.now();  // Its heartbeats were paced for the old times.
-    if (!drop_fences) continue;
-    node.power.check_error.clear();
-    if (node.record.has_fence()) DropFence(state, node, "the fallback is now kill-jobs");
-  }
+  *set.record.Edit(state.journal).mutable_policy() = policy;
+  if (!shorter) return;
+  // The agents' heartbeats were paced for the old times, so their silence so far does not count.
+  for (const std::string& name : set.nodes) state.nodes.at(name).last_heard = state.now();
 }
 
 absl::StatusOr<NodeSet*> Define(State& state, const std::string& actor, const Definition& next,
@@ -195,13 +190,14 @@ absl::StatusOr<NodeSet*> Define(State& state, const std::string& actor, const De
   }
   RETURN_IF_ERROR(CheckStoreWorks(state));
 
-  NodeSet& set = state.sets[next.name];
-  set.record.set_name(next.name);
-  const bool other_provider = set.record.provider() != next.provider;
-  set.record.set_provider(next.provider);
+  wire::NodeSetRecord empty;
+  empty.set_name(next.name);
+  NodeSet& set = state.sets.try_emplace(next.name, empty).first->second;
+  const bool other_provider = set.record->provider() != next.provider;
+  set.record.Edit(state.journal).set_provider(next.provider);
   SetMembers(state, set, next.members, other_provider);
-  SetPolicy(state, set, next.policy, next.drop_fences);
-  set.next_check = state.now();
+  SetPolicy(state, set, next.policy);
+  state.power.OnDefined(set, next.drop_fences);
   AnnounceTerms(state, set);
   AddEvent(
       state,
@@ -214,23 +210,6 @@ absl::Status ChooseAction() {
 }
 
 }  // namespace
-
-absl::StatusOr<NodeSet*> FindSet(State& state, const std::string& name) {
-  RETURN_IF_ERROR(CheckNodeSetName(name));
-  if (NodeSet* set = Find(state.sets, name)) return set;
-  return absl::NotFoundError(absl::StrCat("no such node set: ", name));
-}
-
-absl::StatusOr<std::vector<std::string>> MembersNamed(const NodeSet& set,
-                                                      const Repeated<std::string>& ranges) {
-  ASSIGN_OR_RETURN(std::vector<std::string> names, ExpandHosts(ranges));
-  for (const std::string& name : names) {
-    if (!set.nodes.contains(name)) {
-      return absl::NotFoundError(absl::StrCat("the set ", set.name(), " has no node ", name));
-    }
-  }
-  return names;
-}
 
 absl::StatusOr<NodeSet*> CreateNodeSet(State& state, const std::string& actor,
                                        const v1::CreateNodeSetRequest& request) {
@@ -263,7 +242,7 @@ absl::StatusOr<NodeSet*> UpdateNodeSet(State& state, const std::string& actor,
   next.policy = Override(next.policy, request.policy());
   next.drop_fences = request.policy().action() == v1::FallbackPolicy::KILL_JOBS;
   if (request.has_provider()) next.provider = request.provider();
-  if (set->record.provider().empty() && !next.provider.empty() &&
+  if (set->record->provider().empty() && !next.provider.empty() &&
       request.policy().action() == v1::FallbackPolicy::ACTION_UNSPECIFIED) {
     return ChooseAction();
   }
@@ -301,8 +280,9 @@ absl::Status DeleteNodeSet(State& state, const std::string& actor,
   if (set->armed()) return Refused("the set ", set->name(), " has an unfinished job");
   RETURN_IF_ERROR(CheckStoreWorks(state));
   SetMembers(state, *set, {}, /*other_provider=*/false);
+  state.power.Forget(*set);
+  set->record.Erase(state.journal);
   state.sets.erase(request.name());
-  DeleteSetRecord(state, request.name());
   AddEvent(state, {.kind = v1::Event::NODE_SET_CHANGED,
                    .node_set = request.name(),
                    .actor = actor,
@@ -310,10 +290,19 @@ absl::Status DeleteNodeSet(State& state, const std::string& actor,
   return absl::OkStatus();
 }
 
-void AnnounceTerms(State& state, NodeSet& set) {
-  set.record.set_terms_version(set.record.terms_version() + 1);
-  Save(state, set);
-  SendRenewals(state, set);
+absl::Status SeatNode(State& state, const v1::EnrollRequest& request, const Enrollment& plan) {
+  v1::Member member;
+  member.set_name(request.node());
+  member.set_instance_id(plan.instance_id);
+  const Node* known = Find(state.nodes, request.node());
+  if (known == nullptr || known->record->instance_id() != plan.instance_id) {
+    v1::AddNodesRequest add;
+    add.set_node_set(plan.node_set);
+    *add.add_members() = member;
+    RETURN_IF_ERROR(AddNodes(state, ActorOf(plan), add).status());
+  }
+  if (request.moving()) TakeOver(state, state.nodes.at(request.node()));
+  return absl::OkStatus();
 }
 
 absl::Status CheckSettings(const State& state) {

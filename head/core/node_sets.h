@@ -2,18 +2,15 @@
 #pragma once
 
 #include <string>
-#include <vector>
 
+#include "allstop/v1/access_service.pb.h"
 #include "allstop/v1/node_service.pb.h"
+#include "common/base/status.h"
+#include "head/core/shared/state.h"
 #include "head/core/state.h"
+#include "head/core/types/requests.h"
 
 namespace allstop::head {
-
-absl::StatusOr<NodeSet*> FindSet(State& state, const std::string& name);
-
-// Expands `ranges`, all of whose nodes have to be in the set.
-absl::StatusOr<std::vector<std::string>> MembersNamed(const NodeSet& set,
-                                                      const Repeated<std::string>& ranges);
 
 absl::StatusOr<NodeSet*> CreateNodeSet(State& state, const std::string& actor,
                                        const v1::CreateNodeSetRequest& request);
@@ -26,8 +23,8 @@ absl::StatusOr<NodeSet*> RemoveNodes(State& state, const std::string& actor,
 absl::Status DeleteNodeSet(State& state, const std::string& actor,
                            const v1::DeleteNodeSetRequest& request);
 
-// Stores the set, and tells its nodes of a new policy or hold.
-void AnnounceTerms(State& state, NodeSet& set);
+// Puts a node that is enrolling into its set, unless it is there as that instance.
+absl::Status SeatNode(State& state, const v1::EnrollRequest& request, const Enrollment& plan);
 
 // Checks a loaded state against the settings, which may have changed since it was stored.
 absl::Status CheckSettings(const State& state);

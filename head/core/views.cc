@@ -1,11 +1,17 @@
 #include "head/core/views.h"
 
-#include "common/base/printable.h"
+#include <algorithm>
+
 #include "common/model/names.h"
 #include "common/model/outcome.h"
+#include "common/model/power.h"
 #include "common/model/requests.h"
-#include "head/core/health.h"
-#include "head/core/paginate.h"
+#include "head/core/fencing/power_watch.h"
+#include "head/core/fencing/trouble.h"
+#include "head/core/jobs/placement.h"
+#include "head/core/shared/blind_spots.h"
+#include "head/core/shared/nodes.h"
+#include "head/core/types/paginate.h"
 
 namespace allstop::head {
 namespace {
@@ -34,38 +40,63 @@ class Outlooks {
   std::map<const NodeSet*, SetOutlook> known_;
 };
 
+// A stored ON is only a memory once the agent is away and no provider is there to ask.
+v1::Node::Power PowerOf(const State& state, const Node& node) {
+  const NodeSet* set = SetOf(state, node);
+  const bool known = IsLive(state, node) || (set != nullptr && !set->record->provider().empty() &&
+                                             state.power.Of(node).describe_error.empty());
+  return known || node.record->power() != v1::Node::ON ? node.record->power()
+                                                       : v1::Node::POWER_UNSPECIFIED;
+}
+
+// Empty if all is well.
+std::string ProblemOf(const State& state, const Node& node) {
+  const NodeWatch& watch = state.power.Of(node);
+  const NodeSet* set = SetOf(state, node);
+  if (!node.refusal.empty()) return node.refusal;
+  if (set == nullptr) return "in no node set";
+  if (node.record->provider_doubted()) return DescribeDoubt(node);
+  if (!watch.request_error.empty()) return "cannot power off: " + watch.request_error;
+  if (!watch.describe_error.empty()) return "cannot ask the provider: " + watch.describe_error;
+  if (node.record->relaunched()) return "launched anew during a fence; waiting for its agent";
+  if (set->fence_blocked && node.trouble_since) {
+    return "fencing is suspended, after too many fences or a restore; see `allstop resume-fencing`";
+  }
+  if (WasSeenOff(node)) {
+    return "may have left work elsewhere; start its agent, or see `allstop node confirm-off`";
+  }
+  if (power::IsOff(node.record->power())) return "";
+  if (node.link == 0) return "no agent is connected";
+  if (!IsLive(state, node)) return "the agent is silent";
+  if (node.heartbeat.preempted()) return "the cloud has announced a preemption";
+  if (IsQuarantined(state, node)) return "quarantined until what is stuck there is gone";
+  if (!node.heartbeat.store_error().empty()) return StoreProblem(node);
+  return watch.check_error.empty() ? "" : "the provider check failed: " + watch.check_error;
+}
+
+}  // namespace
+
 v1::Part::Outcome OutcomeOf(const Part& part) {
-  const v1::Part::Outcome reported = part.record.part().outcome();
+  const v1::Part::Outcome reported = part.status().outcome();
   if (IsGone(reported) || reported == v1::Part::STUCK) return reported;
   if (part.overdue) return v1::Part::UNREACHABLE;
   return part.stop_time ? v1::Part::PENDING : reported;
 }
 
-// A stored ON is only a memory once the agent is away and no provider is there to ask.
-v1::Node::Power PowerOf(const State& state, const Node& node) {
-  const NodeSet* set = SetOf(state, node);
-  const bool known = IsLive(state, node) || (set != nullptr && !set->record.provider().empty() &&
-                                             node.power.describe_error.empty());
-  return known || node.record.power() != v1::Node::ON ? node.record.power()
-                                                      : v1::Node::POWER_UNSPECIFIED;
-}
-
-}  // namespace
-
 v1::Job ViewJob(const State& state, const Job& job) {
-  v1::Job view = job.record.job();
+  v1::Job view = job.record->job();
   Outlooks outlooks(state);
   for (size_t i = 0; i < job.parts.size(); ++i) view.add_parts();
   for (const auto& [name, part] : job.parts) {
-    v1::Part& shown = *view.mutable_parts(part.record.part().rank());
-    shown = part.record.part();
+    v1::Part& shown = *view.mutable_parts(part.status().rank());
+    shown = part.status();
     shown.set_outcome(OutcomeOf(part));
     const Node* node = Find(state.nodes, name);
     if (node == nullptr) continue;
     shown.set_power(PowerOf(state, *node));
     shown.set_reusable(IsGone(shown.outcome()) && IsReusable(state, *node, outlooks.For(*node)));
     shown.set_fence_pending(IsFencePending(state, *node, outlooks.For(*node)));
-    shown.set_agent_address(node->record.address());
+    shown.set_agent_address(node->record->address());
     shown.set_node_problem(ProblemOf(state, *node));
   }
   return view;
@@ -74,7 +105,7 @@ v1::Job ViewJob(const State& state, const Job& job) {
 v1::NodeSet ViewSet(const State& state, const NodeSet& set) {
   v1::NodeSet view;
   view.set_name(set.name());
-  view.set_provider(set.record.provider());
+  view.set_provider(set.record->provider());
   *view.mutable_policy() = set.policy();
   view.set_armed(set.armed());
   view.set_fence_blocked(set.fence_blocked);
@@ -85,11 +116,11 @@ v1::NodeSet ViewSet(const State& state, const NodeSet& set) {
     const Node& node = state.nodes.at(name);
     v1::Member& member = *view.add_members();
     member.set_name(name);
-    member.set_instance_id(node.record.instance_id());
-    if (node.record.has_fence()) view.add_fencing_nodes(name);
-    const std::string& error =
-        node.power.check_error.empty() ? node.power.describe_error : node.power.check_error;
-    if (view.provider_error().empty() && (!error.empty() || node.record.provider_doubted())) {
+    member.set_instance_id(node.record->instance_id());
+    if (node.record->has_fence()) view.add_fencing_nodes(name);
+    const NodeWatch& watch = state.power.Of(node);
+    const std::string& error = watch.check_error.empty() ? watch.describe_error : watch.check_error;
+    if (view.provider_error().empty() && (!error.empty() || node.record->provider_doubted())) {
       view.set_provider_error(
           absl::StrCat(name, ": ", error.empty() ? ProblemOf(state, node) : error));
     }
@@ -106,8 +137,8 @@ Repeated<v1::Node> ViewNodes(const State& state, const std::vector<std::string>&
     view.set_name(name);
     const Node* node = Find(state.nodes, name);
     if (node == nullptr) continue;
-    view.set_node_set(node->record.node_set());
-    view.set_instance_id(node->record.instance_id());
+    view.set_node_set(node->record->node_set());
+    view.set_instance_id(node->record->instance_id());
     view.set_connected(IsLive(state, *node));
     view.set_power(PowerOf(state, *node));
     view.set_reusable(IsReusable(state, *node, outlooks.For(*node)));
@@ -119,16 +150,30 @@ Repeated<v1::Node> ViewNodes(const State& state, const std::vector<std::string>&
       if (id_bytes > kJobIdBytes && !view.job_ids().empty()) break;
       view.add_job_ids(id);
     }
-    view.set_agent_address(node->record.address());
+    view.set_agent_address(node->record->address());
     view.set_agent_version(node->release);
-    view.set_boot_id(node->record.incarnation().boot_id());
+    view.set_boot_id(node->record->incarnation().boot_id());
     if (node->last_heard_wall) *view.mutable_last_heard_time() = ToProto(*node->last_heard_wall);
   }
   return views;
 }
 
+NodeStatus StatusOf(const State& state, const Node& node) {
+  const NodeSet* set = SetOf(state, node);
+  return {.name = node.name(),
+          .node_set = node.record->node_set(),
+          .live = IsLive(state, node),
+          .expected = set != nullptr && !node.last_heard_wall &&
+                      node.record->power() == v1::Node::ON &&
+                      state.now() - node.last_heard < LiveWindow(*set),
+          .off = power::IsOff(node.record->power()),
+          .being_fenced = node.record->has_fence(),
+          .quarantined = IsQuarantined(state, node),
+          .problem = ProblemOf(state, node)};
+}
+
 bool IsFinalOrStalled(const State& state, const Job& job) {
-  if (job.record.job().state() != v1::Job::CANCELLING) return IsFinal(job.record.job().state());
+  if (job.record->job().state() != v1::Job::CANCELLING) return IsFinal(job.record->job().state());
   // Orders go out in the order of the parts, so the last is the likeliest to be at work.
   for (auto entry = job.parts.rbegin(); entry != job.parts.rend(); ++entry) {
     const auto& [name, part] = *entry;
@@ -142,15 +187,16 @@ bool IsFinalOrStalled(const State& state, const Job& job) {
 
 absl::StatusOr<v1::ListJobsResponse> ListJobs(const State& state,
                                               const v1::ListJobsRequest& request) {
+  if (!request.node_set().empty()) RETURN_IF_ERROR(CheckSetExists(state, request.node_set()));
   RETURN_IF_ERROR(CheckLabels(request.label_selector()));
   if (!request.node().empty()) RETURN_IF_ERROR(CheckNodeName(request.node()));
-  if (!request.node_set().empty()) RETURN_IF_ERROR(CheckNodeSetName(request.node_set()));
+
   v1::ListJobsResponse response;
   const auto& states = request.states();
   size_t unpacked = 0;
   size_t bytes = 0;
   const auto take = [&](const Job& job) {
-    const v1::Job& stored = job.record.job();
+    const v1::Job& stored = job.record->job();
     if (IsFinal(stored.state())) {
       unpacked += 1 + job.parts.size() + stored.ByteSizeLong() / kBytesPerRecord;
     }
@@ -194,11 +240,12 @@ absl::StatusOr<v1::ListNodeSetsResponse> ListNodeSets(const State& state,
 
 absl::StatusOr<v1::ListNodesResponse> ListNodes(const State& state,
                                                 const v1::ListNodesRequest& request) {
+  if (!request.node_set().empty()) RETURN_IF_ERROR(CheckSetExists(state, request.node_set()));
   v1::ListNodesResponse response;
   std::vector<std::string> names;
   size_t bytes = 0;
   const auto take = [&](const Node& node) {
-    if (!request.node_set().empty() && request.node_set() != node.record.node_set()) return false;
+    if (!request.node_set().empty() && request.node_set() != node.record->node_set()) return false;
     names.push_back(node.name());
     for (const std::string& id : node.open_jobs) bytes += id.size();
     return true;

@@ -1,1 +1,1 @@
-allstop_library(USES head/election)
+allstop_library(USES head/core head/election)

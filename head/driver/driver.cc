@@ -1,13 +1,9 @@
 #include "head/driver/driver.h"
 
+#include "common/base/find.h"
 #include "common/model/names.h"
 #include "common/os/log_fields.h"
 #include "common/os/system.h"
-#include "head/core/core.h"
-#include "head/core/epochs.h"
-#include "head/core/kubernetes.h"
-#include "head/core/links.h"
-#include "head/core/power_watch.h"
 
 namespace allstop::head {
 namespace {
@@ -64,29 +60,30 @@ Driver::Driver(EventLoop& loop, power::Providers providers, Clusters clusters,
       clusters_(std::move(clusters)),
       leadership_(leadership) {
   if (leadership == nullptr) return;
-  leadership->WatchKeys([this](Leadership::Keys keys) {
-    if (!started_) state_.keys = std::move(keys);
+  leadership->WatchKeys([this](const Leadership::Keys& keys) {
+    if (!started_) core_.FollowKeys(keys);
   });
 }
 
-void Driver::Start(State state, std::unique_ptr<Store> store) {
-  state_ = std::move(state);
+void Driver::Start(Core core, std::unique_ptr<Store> store) {
+  core_ = std::move(core);
   writer_.Open(std::move(store));
   started_ = true;
-  if (!state_.events.empty()) logged_sequence_ = state_.events.back().event.sequence();
+  const auto& events = core_.events().recent();
+  if (!events.empty()) logged_sequence_ = events.back().event.sequence();
   loop_.BeforeSleep([this] { Flush(); });
   OnTick();
 }
 
 absl::Status Driver::CheckLeads() {
-  if (leadership_ == nullptr || (started_ && Leads(state()))) return absl::OkStatus();
+  if (leadership_ == nullptr || (started_ && core().Leads())) return absl::OkStatus();
   return leadership_->Refusal();
 }
 
-State& Driver::state() {
-  SetTime(state_, Now());
-  if (leadership_ != nullptr) state_.term_end = leadership_->term_end();
-  return state_;
+Core& Driver::core() {
+  core_.SetTime(Now());
+  if (leadership_ != nullptr) core_.SetTermEnd(leadership_->term_end());
+  return core_;
 }
 
 std::shared_ptr<const power::Provider> Driver::provider(const std::string& name) const {
@@ -119,8 +116,8 @@ void Driver::Answer(const rpc::Call& call, absl::Duration timeout, std::function
 Subscription Driver::Ask(const std::string& node, wire::Question question, absl::Duration timeout,
                          Answered done) {
   const uint64_t id = next_id_++;
-  const Node* target = Find(state_.nodes, node);
-  const rpc::Call* stream = target == nullptr ? nullptr : Find(links_, target->link);
+  const LinkId nodes_link = core_.LinkOf(node);
+  const rpc::Call* stream = Find(links_, nodes_link);
   Asked& asked = questions_[id];
   asked.done = std::move(done);
   const absl::Status failure = absl::UnavailableError(
@@ -131,7 +128,7 @@ Subscription Driver::Ask(const std::string& node, wire::Question question, absl:
   question.set_id(id);
   *message.mutable_question() = std::move(question);
   if (stream != nullptr) {
-    asked.link = target->link;
+    asked.link = nodes_link;
     (*stream)->Write(message);
   }
   return Subscription([this, id] {
@@ -146,7 +143,7 @@ Subscription Driver::Ask(const std::string& node, wire::Question question, absl:
 }
 
 void Driver::OnTick() {
-  Tick(state());
+  core().Tick();
   tick_ = loop_.After(AwakeClock::kTick, [this] { OnTick(); });
 }
 
@@ -164,21 +161,21 @@ void Driver::OnLinkRequest(const rpc::Call& call, const wire::LinkRequest& reque
   } else if (request.has_hello()) {
     wire::LinkRequest completed = request;
     CompleteAddress(*completed.mutable_hello(), call->caller_host());
-    OnLinkMessage(state(), link, node, completed);
-    if (state_.links.contains(link)) {
+    core().OnLinkMessage(link, node, completed);
+    if (core_.LinkOf(node) == link) {
       Log(LogLevel::kInfo, {.node = node}, "connected from " + call->caller_host());
     }
   } else {
-    OnLinkMessage(state(), link, node, request);
+    core().OnLinkMessage(link, node, request);
   }
 }
 
 void Driver::OnLinkEnded(LinkId link) {
-  if (const std::string* node = Find(state_.links, link)) {
-    Log(LogLevel::kWarning, {.node = *node}, "disconnected");
-  }
-  link_ids_.erase(links_.extract(link).mapped().get());
-  OnLinkClosed(state(), link);
+  const rpc::Call call = std::move(links_.extract(link).mapped());
+  const std::string& node = call->caller().name;
+  if (core_.LinkOf(node) == link) Log(LogLevel::kWarning, {.node = node}, "disconnected");
+  link_ids_.erase(call.get());
+  core().OnLinkClosed(link);
   std::vector<uint64_t> orphans;
   for (const auto& [id, asked] : questions_) {
     if (asked.link == link) orphans.push_back(id);
@@ -194,10 +191,10 @@ void Driver::Resolve(uint64_t question, const absl::StatusOr<wire::Answer>& answ
 }
 
 void Driver::Flush() {
-  Effects effects = TakeEffects(state());
-  if (!Leads(state_)) return;
-  // Answers that are ready, since there may be a message for each of thousands of nodes. Then
-  // orders: a kill does not wait for the disk.
+  Effects effects = core().TakeEffects();
+  if (!core_.Leads()) return;
+  // Answers that are ready go first, since there may be a message for each of thousands of nodes.
+  // Orders go before the write, since a kill does not wait for the disk.
   SendAnswers();
   for (const auto& [link, message] : effects.sends) {
     const rpc::Call* call = Find(links_, link);
@@ -213,9 +210,9 @@ void Driver::Flush() {
   }
   if (effects.write) {
     writer_.Write(*std::move(effects.write),
-                  [this](const absl::Status& status) { OnWritten(state(), status); });
+                  [this](const absl::Status& status) { core().OnWritten(status); });
   }
-  linger_timer_ = loop_.After(state_.journal.LingerLeft(state_.now()), [] {});
+  linger_timer_ = loop_.After(effects.flush_within, [] {});
   for (const PowerCall& call : effects.power_calls) StartPowerCall(call);
   for (const KubernetesCall& call : effects.kubernetes_calls) StartKubernetesCall(call);
   MakeAnswers(effects.answer_waiters);
@@ -230,7 +227,7 @@ void Driver::StartPowerCall(const PowerCall& call) {
     case PowerCall::Kind::kDescribe:
       return InBackground(
           loop_, [=] { return power->Describe(call.instance_ids); },
-          [this, call](const auto& results) { OnDescribed(state(), call, results); });
+          [this, call](const auto& results) { core().OnDescribed(call, results); });
     case PowerCall::Kind::kPowerOff:
       return InBackground(
           loop_,
@@ -239,31 +236,31 @@ void Driver::StartPowerCall(const PowerCall& call) {
             return leads.ok() ? power->PowerOff(call.instance_ids, call.action)
                               : std::vector(call.instance_ids.size(), leads);
           },
-          [this, call](const auto& results) { OnPowerOffRequested(state(), call, results); });
+          [this, call](const auto& results) { core().OnPowerOffRequested(call, results); });
     case PowerCall::Kind::kCheck:
       return InBackground(
           loop_, [=] { return power->Check(call.instance_ids, call.action); },
-          [this, call](const auto& results) { OnChecked(state(), call, results); });
+          [this, call](const auto& results) { core().OnChecked(call, results); });
   }
 }
 
 void Driver::StartKubernetesCall(const KubernetesCall& call) {
   const auto* found = Find(clusters_, call.target.cluster());
-  if (found == nullptr) {  // Then no look succeeds, so this is one.
+  if (found == nullptr) {  // A deletion only follows a look that succeeded, so this is a look.
     return loop_.Post([this, call] {
-      OnLooked(state(), call,
-               Refused("the head's config file has no cluster ", call.target.cluster()));
+      core().OnLooked(call,
+                      Refused("the head's config file has no cluster ", call.target.cluster()));
     });
   }
   const std::shared_ptr<const Kubectl>& cluster = *found;
   if (call.doomed) {
     return InBackground(
         loop_, [=] { return cluster->Delete(call.target, *call.doomed, call.grace_seconds); },
-        [this, call](const absl::Status& status) { OnDeleted(state(), call, status); });
+        [this, call](const absl::Status& status) { core().OnDeleted(call, status); });
   }
   InBackground(
       loop_, [=] { return cluster->Look(call.target, call.known, call.urgent); },
-      [this, call](const auto& snapshot) { OnLooked(state(), call, snapshot); });
+      [this, call](const auto& snapshot) { core().OnLooked(call, snapshot); });
 }
 
 // One event may end a thousand waits of one caller, each for a large answer. So each caller gets
@@ -281,14 +278,14 @@ void Driver::MakeAnswers(bool all_now) {
     const BootTime start = BootNow();
     if (!(all_now || waiter.expired || waiter.ready())) continue;
     waiter.send = waiter.respond();
-    waiter.revision = state_.journal.latest();
+    waiter.revision = core_.journal().latest();
     spent[waiter.account] += BootNow() - start;
   }
   if (left_over) loop_.Post([] {});
 }
 
 void Driver::SendAnswers() {
-  const Journal& journal = state_.journal;
+  const Journal& journal = core_.journal();
   for (auto entry = waiters_.begin(); entry != waiters_.end();) {
     Waiter& waiter = entry->second;
     if (!waiter.send || !(waiter.last_call || journal.Settled(waiter.revision))) {
@@ -303,11 +300,12 @@ void Driver::SendAnswers() {
 }
 
 void Driver::LogNewEvents() {
-  auto first = state_.events.end();
-  while (first != state_.events.begin() && std::prev(first)->event.sequence() > logged_sequence_) {
+  const auto& events = core_.events().recent();
+  auto first = events.end();
+  while (first != events.begin() && std::prev(first)->event.sequence() > logged_sequence_) {
     --first;
   }
-  for (; first != state_.events.end(); ++first) {
+  for (; first != events.end(); ++first) {
     LogEvent(first->event);
     logged_sequence_ = first->event.sequence();
   }

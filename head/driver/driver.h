@@ -9,7 +9,7 @@
 #include "common/power/provider.h"
 #include "common/rpc/server.h"
 #include "common/store/store_writer.h"
-#include "head/core/state.h"
+#include "head/core/core.h"
 #include "head/election/leadership.h"
 #include "head/kubernetes/kubectl.h"
 
@@ -22,8 +22,8 @@ class Driver {
   // `leadership` is null for a head that has its store to itself.
   Driver(EventLoop& loop, power::Providers providers, Clusters clusters, Leadership* leadership);
 
-  // Until this, nothing happens, and the state has nothing but the leader's revocations.
-  void Start(State state, std::unique_ptr<Store> store);
+  // Until this, nothing happens, and the core has nothing but the leader's revocations.
+  void Start(Core core, std::unique_ptr<Store> store);
 
   // Fails, with what to tell callers, unless the head has started and leads.
   absl::Status CheckLeads();
@@ -31,8 +31,8 @@ class Driver {
 
   EventLoop& loop() { return loop_; }
 
-  // The state, with the time brought up to now.
-  State& state();
+  // The core, with its time brought up to now.
+  Core& core();
 
   // One that fails every call, if the config file no longer has the name.
   std::shared_ptr<const power::Provider> provider(const std::string& name) const;
@@ -96,7 +96,7 @@ class Driver {
   void LogNewEvents();
 
   EventLoop& loop_;
-  State state_;
+  Core core_{Settings()};
   StoreWriter writer_;
   bool started_ = false;
   power::Providers providers_;

@@ -10,10 +10,10 @@
 #include "allstop/internal/v1/head_store.pb.h"
 #include "common/base/duration.h"
 #include "common/model/finding.h"
+#include "common/model/principal.h"
 #include "common/os/log.h"
 #include "common/os/subprocess.h"
 #include "common/os/system.h"
-#include "common/tls/principal.h"
 #include "head/etcd/etcd_store.h"
 
 namespace allstop::head {

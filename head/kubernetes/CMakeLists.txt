@@ -1,1 +1,1 @@
-allstop_library(USES head/core)
+allstop_library(USES common/power common/tls head/core/types)

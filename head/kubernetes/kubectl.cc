@@ -180,7 +180,7 @@ absl::StatusOr<JobSnapshot> Kubectl::Look(const v1::KubernetesJob& target,
     seen.job = {.uid = row[0],
                 .labelled = row[1] == row[0] && row[2] == target.name(),
                 .deleted = !row[3].empty(),
-                .held = absl::StrContains(row[4], kFinalizer),
+                .has_finalizer = absl::StrContains(row[4], kFinalizer),
                 .complete = row[5] == "True",
                 .failed = row[6] == "True",
                 .failed_pods = NumberIn(row[7]).value_or(0)};
@@ -229,12 +229,13 @@ absl::Status Kubectl::Delete(const v1::KubernetesJob& target, const JobSnapshot&
       needs_longer = true;
   }
 
-  bool held = seen.job && seen.job->held;
+  bool has_finalizer = seen.job && seen.job->has_finalizer;
   if (seen.job && !seen.job->deleted) {
     // The garbage collector gives pods their own grace, which nothing can lengthen afterwards. A
     // finalizer keeps it waiting, while the controller already takes the Job for deleted. Without
     // the right to set one, the kill still goes ahead.
-    held = held || (needs_longer && SetFinalizer(target, seen.job->uid, /*on=*/true).ok());
+    has_finalizer =
+        has_finalizer || (needs_longer && SetFinalizer(target, seen.job->uid, /*on=*/true).ok());
     const absl::Status deleted =
         Do({"delete", "--filename=-",
             absl::StrCat("--raw=/apis/batch/v1/namespaces/", target.namespace_(), "/jobs/",
@@ -252,7 +253,7 @@ absl::Status Kubectl::Delete(const v1::KubernetesJob& target, const JobSnapshot&
                                                    ",job-name%3D", target.name()))},
                      DeleteOptions(absl::StrCat(R"("gracePeriodSeconds":)", grace_seconds))));
   }
-  if (held) status.Update(SetFinalizer(target, seen.job->uid, /*on=*/false));
+  if (has_finalizer) status.Update(SetFinalizer(target, seen.job->uid, /*on=*/false));
   return status;
 }
 

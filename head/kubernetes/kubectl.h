@@ -7,7 +7,8 @@
 
 #include "common/config/config.h"
 #include "common/os/subprocess.h"
-#include "head/core/kubernetes_state.h"
+#include "head/core/types/kubernetes.h"
+#include "head/core/types/settings.h"
 
 namespace allstop::head {
 

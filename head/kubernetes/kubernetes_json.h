@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "head/core/kubernetes_state.h"
+#include "head/core/types/kubernetes.h"
 
 namespace allstop::head {
 

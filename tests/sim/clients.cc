@@ -1,10 +1,7 @@
 #include "tests/sim/clients.h"
 
+#include "common/model/power.h"
 #include "common/model/requests.h"
-#include "head/core/jobs.h"
-#include "head/core/node_sets.h"
-#include "head/core/operations.h"
-#include "head/core/views.h"
 #include "tests/sim/agent.h"
 #include "tests/sim/head.h"
 #include "tests/sim/relay.h"
@@ -24,6 +21,13 @@ void CallHead(World& world, const std::function<void(Head&)>& request) {
   });
 }
 
+// For a request that names a job.
+void CallHead(World& world, const std::string& job_id, const std::function<void(Head&)>& request) {
+  CallHead(world, [job_id, request](Head& head) {
+    head.WithJobs({job_id}, [&head, request] { request(head); });
+  });
+}
+
 template <typename Request>
 Request RequestFor(const JobPlan& job) {
   Request request;
@@ -36,12 +40,12 @@ Request RequestFor(const JobPlan& job) {
 }
 
 void Submit(World& world, const JobPlan& job, bool run) {
-  CallHead(world, [&world, &job, run](Head& head) {
+  CallHead(world, job.id, [&world, &job, run](Head& head) {
     auto request = RequestFor<v1::RunJobRequest>(job);
     request.mutable_command()->add_argv("work");
     const absl::Status status =
-        run ? RunJob(head.state(), kUser, request).status()
-            : CreateJob(head.state(), kUser, RequestFor<v1::CreateJobRequest>(job)).status();
+        run ? head.core().RunJob(kUser, request).status()
+            : head.core().CreateJob(kUser, RequestFor<v1::CreateJobRequest>(job)).status();
     world.Trace(kUser, run ? "runs " : "creates ", job.id, job.continues ? " (continue): " : ": ",
                 status.ToString());
     if (status.ok()) world.oracle.OnSubmitted(job.id);
@@ -50,12 +54,12 @@ void Submit(World& world, const JobPlan& job, bool run) {
 }
 
 void CancelAtHead(World& world, const v1::CancelJobsRequest& request) {
-  CallHead(world, [&world, request](Head& head) {
-    const auto cancelled = CancelJobs(head.state(), kUser, request);
+  CallHead(world, request.job_ids(0), [&world, request](Head& head) {
+    const auto cancelled = head.core().CancelJobs(kUser, request);
     if (!cancelled.ok()) return world.Fail("a cancel is refused: ", cancelled.status().message());
     std::optional<v1::Job> view;
     if (!cancelled->job_ids.empty()) {
-      view = ViewJob(head.state(), head.state().jobs.at(cancelled->job_ids[0]));
+      view = *head.core().GetJob(cancelled->job_ids[0]);
     }
     head.WhenSettled([&world, id = request.job_ids(0), view](bool stored) {
       if (view) world.oracle.OnAnswer(*view, /*relayed=*/false);
@@ -82,7 +86,8 @@ void Cancel(World& world, const CancelPlan& plan) {
                    : CancelAtAgent(world, world.machines.at(plan.via).agent, request);
 }
 
-void DefineSets(World& world, head::State& state) {
+void DefineSets(World& world, head::Core& core) {
+  const head::State& state = core.inspect();
   for (const SetPlan& set : world.plan.sets) {
     // A head that has moved off its node would serve the set, but the plan has no use for that.
     if (state.sets.contains(set.name) || (!set.served && state.settings.own_node.empty())) continue;
@@ -92,7 +97,7 @@ void DefineSets(World& world, head::State& state) {
     if (set.has_provider) wanted.set_provider(kProvider);
     *wanted.mutable_policy() = set.policy;
     for (const std::string& node : set.nodes) wanted.add_members()->set_name(node);
-    if (CreateNodeSet(state, kAdmin, request).ok() && !set.served) {
+    if (core.CreateNodeSet(kAdmin, request).ok() && !set.served) {
       world.Fail("contained: a head that may be powered off serves a second set");
     }
   }
@@ -101,28 +106,28 @@ void DefineSets(World& world, head::State& state) {
 // Whether nobody but an admin can know that the node's parts are gone.
 bool NeedsAttestation(const World& world, const Machine& machine, const head::Node& node) {
   const bool never_heard =
-      !node.record.has_incarnation() || (node.record.take_over() && node.record.unaccounted());
+      !node.record->has_incarnation() || (node.record->take_over() && node.record->unaccounted());
   if (power::IsOff(world.cloud.PowerOf(machine))) return !machine.set->has_provider || never_heard;
   return machine.ever_wiped && machine.ever_halted;
 }
 
-void TendNode(World& world, head::State& state, const head::Node& node) {
-  if (node.refusal.find("take-over") != std::string::npos && !node.record.take_over()) {
+void TendNode(World& world, head::Core& core, const head::Node& node) {
+  if (node.refusal.find("take-over") != std::string::npos && !node.record->take_over()) {
     v1::TakeOverNodesRequest request;
     request.add_nodes(node.name());
-    TakeOverNodes(state, kAdmin, request).IgnoreError();
+    core.TakeOverNodes(kAdmin, request).IgnoreError();
   }
   const Machine& machine = world.machines.at(node.name());
   if (!world.calm() || node.open_jobs.empty() || !NeedsAttestation(world, machine, node)) return;
   for (const std::string& job : node.open_jobs) {
     if (machine.Runs(job)) return;
-    const head::Part& part = state.jobs.at(job).parts.at(node.name());
-    if (machine.up() && part.record.incarnation().boot_id() == machine.boot_id()) return;
+    const head::Part& part = PartOn(core.inspect(), node, job);
+    if (machine.up() && part.record->incarnation().boot_id() == machine.boot_id()) return;
   }
   v1::ConfirmNodeOffRequest request;
   request.set_node(node.name());
   request.set_reason("seen at the console");
-  ConfirmNodeOff(state, kAdmin, request).IgnoreError();
+  core.ConfirmNodeOff(kAdmin, request).IgnoreError();
 }
 
 // The head's machine is started again, or the head is moved if there is no machine left.
@@ -137,9 +142,9 @@ void ReviveHead(World& world) {
 void MakeRounds(World& world) {
   if (world.calm()) ReviveHead(world);
   CallHead(world, [&world](Head& head) {
-    head::State& state = head.state();
-    DefineSets(world, state);
-    for (const auto& [name, node] : state.nodes) TendNode(world, state, node);
+    head::Core& core = head.core();
+    DefineSets(world, core);
+    for (const auto& [name, node] : core.inspect().nodes) TendNode(world, core, node);
   });
   world.scheduler.After(kAdminRound, [&world] { MakeRounds(world); });
 }
@@ -161,7 +166,7 @@ void StartClients(World& world) {
 void CancelRunningJobs(World& world) {
   if (!IsRunning(world.head)) return;
   for (const auto& [id, job] : world.head->peek().jobs.at_hand()) {
-    if (job.record.job().state() == v1::Job::RUNNING) Cancel(world, {.job = id});
+    if (job.record->job().state() == v1::Job::RUNNING) Cancel(world, {.job = id});
   }
 }
 

@@ -1,6 +1,5 @@
 #include "tests/sim/cloud.h"
 
-#include "head/core/power_watch.h"
 #include "tests/sim/head.h"
 #include "tests/sim/world.h"
 
@@ -101,11 +100,11 @@ void Cloud::Answer(Head& head, const head::PowerCall& call) {
       [&head, call, instances, results] {
         switch (call.kind) {
           case Kind::kDescribe:
-            return OnDescribed(head.state(), call, instances);
+            return head.core().OnDescribed(call, instances);
           case Kind::kPowerOff:
-            return OnPowerOffRequested(head.state(), call, results);
+            return head.core().OnPowerOffRequested(call, results);
           case Kind::kCheck:
-            return OnChecked(head.state(), call, results);
+            return head.core().OnChecked(call, results);
         }
       },
       Latency());

@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "common/power/provider.h"
-#include "head/core/state.h"
+#include "common/model/power.h"
+#include "head/core/types/effects.h"
 #include "tests/sim/machine.h"
 
 namespace allstop::sim {

@@ -44,7 +44,7 @@ bool Election::CanReachEtcd(const Machine& machine) const {
 
 void Election::Renew() {
   lease_end_ = world_.now() + kLeaderLease;
-  world_.head->state().term_end = world_.head->machine().Now().boot + kLeaderLease * 0.9;
+  world_.head->core().SetTermEnd(world_.head->machine().Now().boot + kLeaderLease * 0.9);
 }
 
 void Election::Elect() {

@@ -1,11 +1,6 @@
 #include "tests/sim/head.h"
 
 #include "cli/output/event_line.h"
-#include "head/core/core.h"
-#include "head/core/epochs.h"
-#include "head/core/links.h"
-#include "head/core/node_sets.h"
-#include "head/core/records.h"
 #include "tests/sim/agent.h"
 #include "tests/sim/world.h"
 
@@ -18,50 +13,61 @@ constexpr absl::Duration kLongestAnswer = absl::Milliseconds(4200);
 }  // namespace
 
 Head::Head(World& world, Machine& machine)
-    : Daemon(world.scheduler), world_(world), machine_(machine) {
+    : Daemon(world.scheduler),
+      world_(world),
+      machine_(machine),
+      core_({.providers = {kProvider},
+             .own_node = machine.set == nullptr ? "" : machine.name,
+             .boot_id = machine.boot_id()}) {
   world.Trace("head", "starts on ", machine.name);
-  state_.settings = {.providers = {kProvider},
-                     .own_node = machine.set == nullptr ? "" : machine.name,
-                     .boot_id = machine.boot_id()};
-  absl::Status status = Load(state(), world.head_disk.records, world.NewId("store"));
-  status.Update(CheckSettings(state_));
+
+  absl::Status status = core().Load(world.head_disk.records, world.NewId("store"));
+  status.Update(core_.CheckSettings());
   if (!status.ok()) world.Fail("the head cannot load its store: ", status.message());
-  if (world.plan.two_heads) BeginTerm(state_, machine.name, kLeaderLease);
-  if (const std::optional<Changes> changes = state_.journal.TakeWrite({})) {
+  if (world.plan.two_heads) core_.BeginTerm(machine.name, kLeaderLease);
+  if (const std::optional<Changes> changes = core_.TakeEffects().write) {
     world.head_disk.Apply(*changes);
-    state_.journal.OnWritten(absl::OkStatus(), {});
+    core_.OnWritten(absl::OkStatus());
   }
-  events_noted_ = state_.events.size();
-  world.oracle.OnHeadStart(state_);
+  events_noted_ = core_.events().recent().size();
+  world.oracle.OnHeadStart(*this);
   Post([this] { Tick(); });
 }
 
-head::State& Head::state() {
-  SetTime(state_, machine_.Now());
-  return state_;
+head::Core& Head::core() {
+  core_.SetTime(machine_.Now());
+  return core_;
 }
 
-bool Head::Leads() { return head::Leads(state()); }
+const head::Job* Head::JobNamed(const std::string& id) const { return Find(peek().jobs, id); }
+
+bool Head::HasTombstone(const std::string& id) const {
+  return peek().tombstones.For(id) != nullptr;
+}
+
+void Head::WithJobs(const std::vector<std::string>& /*ids*/, const Task& request) { request(); }
+
+bool Head::Leads() { return core().Leads(); }
 
 void Head::Receive(Stream& stream, const wire::LinkRequest& message) {
   if (ended_.contains(stream.id)) return;
   streams_.try_emplace(stream.id, &stream);
   const std::string& caller = stream.agent->machine().name;
   if (!message.has_heartbeat()) world_.TraceMessage("head", caller, message);
-  OnLinkMessage(state(), stream.id, caller, message);
+  core().OnLinkMessage(stream.id, caller, message);
 }
 
 void Head::OnStreamEnded(const Stream& stream) {
   ended_.insert(stream.id);
-  if (streams_.erase(stream.id) > 0) OnLinkClosed(state(), stream.id);
+  if (streams_.erase(stream.id) > 0) core().OnLinkClosed(stream.id);
 }
 
 void Head::WhenSettled(std::function<void(bool)> answer) {
-  waiters_.push_back({state_.journal.latest(), world_.now(), std::move(answer)});
+  waiters_.push_back({core_.journal().latest(), world_.now(), std::move(answer)});
 }
 
 void Head::Flush() {
-  head::Effects effects = TakeEffects(state());
+  head::Effects effects = core().TakeEffects();
   if (world_.election.IsLongDeposed(*this) &&
       (effects.write || !effects.sends.empty() || !effects.power_calls.empty())) {
     world_.Fail("contained: a deposed head still acts");
@@ -69,6 +75,7 @@ void Head::Flush() {
   if (!Leads()) return;
   NoteEvents();
   ShowOracle();
+  CheckCore();
   for (auto& [link, message] : effects.sends) {
     if (Stream** stream = Find(streams_, link)) world_.network.Send(**stream, std::move(message));
   }
@@ -80,7 +87,7 @@ void Head::Flush() {
   }
   if (effects.write) {
     world_.head_disk.Write(world_, *this, *std::move(effects.write),
-                           [this](const absl::Status& status) { OnWritten(state(), status); });
+                           [this](const absl::Status& status) { core().OnWritten(status); });
   }
   for (const head::PowerCall& call : effects.power_calls) {
     if (call.kind == head::PowerCall::Kind::kPowerOff) {
@@ -99,7 +106,7 @@ void Head::OnDeath() {
 }
 
 void Head::Tick() {
-  head::Tick(state());
+  core().Tick();
   ShowOracle();  // Before another event of this round takes a fence's cause away.
   Post([this] { Tick(); }, AwakeClock::kTick);
 }
@@ -107,16 +114,26 @@ void Head::Tick() {
 void Head::ShowOracle() {
   if (world_.head != this || !Leads()) return;
   // Evidence and fences are always stored, so nothing is new without a new revision.
-  if (std::exchange(checked_revision_, state_.journal.latest()) != state_.journal.latest()) {
-    world_.oracle.OnHeadChange(state_);
+  if (std::exchange(checked_revision_, core_.journal().latest()) != core_.journal().latest()) {
+    world_.oracle.OnHeadChange(*this);
   }
+}
+
+void Head::CheckCore() {
+  absl::Status status = core_.CheckInvariants();
+  const Journal& journal = core_.journal();
+  if (world_.head == this && journal.idle() &&
+      std::exchange(compared_revision_, journal.latest()) != journal.latest()) {
+    status.Update(core_.CheckStored(world_.head_disk.records));
+  }
+  if (!status.ok()) world_.Fail("the head's core: ", status.message());
 }
 
 void Head::ServeWaiters() {
   for (; !waiters_.empty(); waiters_.pop_front()) {
     const Waiter& waiter = waiters_.front();
-    if (state_.journal.Settled(waiter.revision)) {
-      waiter.answer(state_.journal.Stored(waiter.revision));
+    if (core_.journal().Settled(waiter.revision)) {
+      waiter.answer(core_.journal().Stored(waiter.revision));
       continue;
     }
     // Its change may have had to wait for one write before its own.
@@ -128,8 +145,8 @@ void Head::ServeWaiters() {
 }
 
 void Head::NoteEvents() {
-  for (; events_noted_ < state_.events.size(); ++events_noted_) {
-    const v1::Event& event = state_.events[events_noted_].event;
+  for (; events_noted_ < core_.events().recent().size(); ++events_noted_) {
+    const v1::Event& event = core_.events().recent()[events_noted_].event;
     if (world_.tracing) world_.Trace("head", EventLine(event));
     world_.Count("event " + v1::Event::Kind_Name(event.kind()));
   }

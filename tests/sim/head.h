@@ -4,6 +4,7 @@
 #include <map>
 #include <set>
 
+#include "head/core/core.h"
 #include "head/core/state.h"
 #include "tests/sim/network.h"
 
@@ -16,9 +17,16 @@ class Head : public Daemon {
 
   Machine& machine() const { return machine_; }
 
-  // The state, with the time brought up to now.
-  head::State& state();
-  const head::State& peek() const { return state_; }
+  // The core, with its time brought up to now.
+  head::Core& core();
+  const head::State& peek() const { return core_.inspect(); }
+
+  // What the head knows of an id, wherever it keeps that. Null if it has no such job.
+  const head::Job* JobNamed(const std::string& id) const;
+  bool HasTombstone(const std::string& id) const;
+
+  // Runs a request that names these jobs, once the core is ready for them.
+  void WithJobs(const std::vector<std::string>& ids, const Task& request);
 
   // By its own clock.
   bool Leads();
@@ -40,16 +48,18 @@ class Head : public Daemon {
   void OnDeath() override;
   void Tick();
   void ShowOracle();
+  void CheckCore();
   void ServeWaiters();
   void NoteEvents();
 
   World& world_;
   Machine& machine_;
-  head::State state_;
+  head::Core core_;
   std::map<head::LinkId, Stream*> streams_;
   std::set<head::LinkId> ended_;
   std::deque<Waiter> waiters_;
   Revision checked_revision_ = 0;
+  Revision compared_revision_ = -1;
   size_t events_noted_ = 0;
 };
 

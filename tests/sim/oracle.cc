@@ -10,9 +10,9 @@
 namespace allstop::sim {
 namespace {
 
-bool KnowsOfAnEnd(const head::State& state, const std::string& id) {
-  const head::Job* job = Find(state.jobs, id);
-  return job != nullptr ? job->record.job().has_cause() : state.tombstones.contains(id);
+bool KnowsOfAnEnd(const Head& head, const std::string& id) {
+  const head::Job* job = head.JobNamed(id);
+  return job != nullptr ? job->record->job().has_cause() : head.HasTombstone(id);
 }
 
 }  // namespace
@@ -69,10 +69,11 @@ void Oracle::OnAnswer(const v1::Job& view, bool relayed) {
   }
 }
 
-void Oracle::OnHeadStart(const head::State& state) {
+void Oracle::OnHeadStart(const Head& head) {
+  const head::State& state = head.peek();
   const bool store_lost = std::exchange(head_store_lost_, false);
   for (auto& [id, job] : jobs_) {
-    if (job.accepted_at != kNever && !KnowsOfAnEnd(state, id)) {
+    if (job.accepted_at != kNever && !KnowsOfAnEnd(head, id)) {
       // Exempt: the cancel was in a store that has been replaced.
       if (!store_lost) world_.Fail("sticky: the head has forgotten the cancel of ", id);
       job.accepted_at = kNever;
@@ -80,13 +81,13 @@ void Oracle::OnHeadStart(const head::State& state) {
     // Exempt likewise: an agent forgets that it has a cancel to pass on once the head has stored
     // it.
     if (store_lost) job.cancel_holders.clear();
-    const head::Job* stored = Find(state.jobs, id);
-    if (stored == nullptr || !IsFinal(stored->record.job().state())) job.final_at = kNever;
+    const head::Job* stored = head.JobNamed(id);
+    if (stored == nullptr || !IsFinal(stored->record->job().state())) job.final_at = kNever;
     for (auto& [node, part] : job.parts) {
       // Exempt: an agent with a failing disk relies on the head's store to keep a part from
       // starting. If that loses the record too, nothing holds it.
       const Machine& machine = world_.machines.at(node);
-      const bool kept = stored != nullptr && IsGone(stored->parts.at(node).record.part().outcome());
+      const bool kept = stored != nullptr && IsGone(stored->parts.at(node).status().outcome());
       if (!kept && (machine.disk.ever_faulty || machine.ever_wiped)) {
         part.called_gone_by_head = false;
       }
@@ -94,27 +95,29 @@ void Oracle::OnHeadStart(const head::State& state) {
   }
   for (auto& [name, facts] : nodes_) {
     const head::Node* node = Find(state.nodes, name);
-    facts.has_fence = node != nullptr && node->record.has_fence();
+    facts.has_fence = node != nullptr && node->record->has_fence();
     // Exempt: a fence that was dropped, by a head that did not get to store that.
     if (facts.has_fence) facts.fence_justified = true;
   }
 }
 
-void Oracle::OnHeadChange(const head::State& state) {
+void Oracle::OnHeadChange(const Head& head) {
+  const head::State& state = head.peek();
   for (auto& [id, facts] : jobs_) {
-    if (!state.jobs.contains(id)) continue;
-    const head::Job& job = state.jobs.at(id);
-    const bool final = IsFinal(job.record.job().state());
+    const head::Job* known = head.JobNamed(id);
+    if (known == nullptr) continue;
+    const head::Job& job = *known;
+    const bool final = IsFinal(job.record->job().state());
     facts.final_at = final ? std::min(facts.final_at, world_.now()) : kNever;
     for (auto& [node, part] : facts.parts) {
-      if (!final && !IsGone(job.parts.at(node).record.part().outcome())) continue;
+      if (!final && !IsGone(job.parts.at(node).status().outcome())) continue;
       CheckGone(id, node, "the head");
       part.called_gone_by_head = true;
     }
   }
   for (const auto& [name, node] : state.nodes) {
-    const bool had_fence = std::exchange(nodes_[name].has_fence, node.record.has_fence());
-    if (node.record.has_fence() && !had_fence) CheckFence(state, world_.machines.at(name));
+    const bool had_fence = std::exchange(nodes_[name].has_fence, node.record->has_fence());
+    if (node.record->has_fence() && !had_fence) CheckFence(state, world_.machines.at(name));
   }
 }
 
@@ -157,13 +160,14 @@ void Oracle::OnHeadStoreLost() {
 }
 
 void Oracle::CountOutcomes() {
-  ForEachAfter(world_.head->peek().jobs, "", [&](const std::string&, const head::Job& job) {
-    world_.Count("jobs " + v1::Job::State_Name(job.record.job().state()));
-    for (const auto& [node, part] : job.parts) {
-      world_.Count("parts " + v1::Part::Outcome_Name(part.record.part().outcome()));
+  for (const auto& [id, facts] : jobs_) {
+    const head::Job* job = world_.head->JobNamed(id);
+    if (job == nullptr) continue;
+    world_.Count("jobs " + v1::Job::State_Name(job->record->job().state()));
+    for (const auto& [node, part] : job->parts) {
+      world_.Count("parts " + v1::Part::Outcome_Name(part.status().outcome()));
     }
-    return true;
-  });
+  }
 }
 
 void Oracle::CheckGone(const std::string& job, const std::string& node, const char* who) {

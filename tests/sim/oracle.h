@@ -11,6 +11,8 @@
 
 namespace allstop::sim {
 
+class Head;
+
 class Oracle {
  public:
   explicit Oracle(World& world);
@@ -24,8 +26,8 @@ class Oracle {
   void OnAnswer(const v1::Job& view, bool relayed);
 
   // What Allstop claims.
-  void OnHeadStart(const head::State& state);
-  void OnHeadChange(const head::State& state);
+  void OnHeadStart(const Head& head);
+  void OnHeadChange(const Head& head);
   void OnReport(const Machine& machine, const wire::PartReport& report);
 
   // What Allstop does.

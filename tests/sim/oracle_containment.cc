@@ -152,7 +152,7 @@ void Oracle::CheckFence(const head::State& state, const Machine& machine) {
   world_.Count("nodes fenced");
   NodeFacts& facts = nodes_[machine.name];
   facts.fence_justified = justified;
-  facts.fenced_boot = state.nodes.at(machine.name).record.incarnation().boot_id();
+  facts.fenced_boot = state.nodes.at(machine.name).record->incarnation().boot_id();
   if (CheckMayPowerOff(machine, policy.action()) && !justified) {
     world_.Fail("contained: ", machine.name, " is fenced, and no node in scope has failed");
   }

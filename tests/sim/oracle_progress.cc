@@ -2,7 +2,7 @@
 // everything settles.
 #include "common/model/outcome.h"
 #include "common/model/policy.h"
-#include "head/core/health.h"
+#include "head/core/fencing/trouble.h"
 #include "tests/sim/agent.h"
 #include "tests/sim/head.h"
 #include "tests/sim/keeper.h"
@@ -60,13 +60,13 @@ void Oracle::CheckBounded(const Machine& machine, const Process& process) {
 void Oracle::CheckVerdicts() {
   const head::State& state = world_.head->peek();
   for (const auto& [id, facts] : jobs_) {
-    const head::Job* job = facts.accepted_at == kNever ? nullptr : Find(state.jobs, id);
+    const head::Job* job = facts.accepted_at == kNever ? nullptr : world_.head->JobNamed(id);
     if (job == nullptr || job->open_parts == 0) continue;
-    const v1::FallbackPolicy& policy = state.sets.at(job->record.job().node_set()).policy();
+    const v1::FallbackPolicy& policy = state.sets.at(job->record->job().node_set()).policy();
     const absl::Duration allowed = 2 * FromProto(policy.ack_timeout()) + facts.longest_grace +
                                    FromProto(policy.kill_timeout()) + 2 * AwakeClock::kTick;
     for (const auto& [node, part] : job->parts) {
-      const v1::Part::Outcome outcome = part.record.part().outcome();
+      const v1::Part::Outcome outcome = part.status().outcome();
       if (IsGone(outcome) || outcome == v1::Part::STUCK || part.overdue) continue;
       // Exempt: an agent that acknowledges late gets the time for its ladder from then, and an
       // adopted job's deadlines count from its adoption.
@@ -74,7 +74,7 @@ void Oracle::CheckVerdicts() {
       const bool has_deadline = part.ladder_deadline &&
                                 *part.ladder_deadline - state.now() <= allowed &&
                                 state.now() <= *part.ladder_deadline + 2 * AwakeClock::kTick;
-      if (world_.now() > since + allowed && !has_deadline && !job->record.adopted()) {
+      if (world_.now() > since + allowed && !has_deadline && !job->record->recovered()) {
         world_.Fail("answered: ", id, " is still pending on ", node, " after every deadline");
       }
     }
@@ -90,10 +90,9 @@ bool Oracle::MustEnd(const JobFacts& job) const {
 
 std::string Oracle::Unsettled(bool everything) const {
   if (!IsRunning(world_.head)) return "answered: there is no head";
-  const head::State& state = world_.head->peek();
   for (const auto& [id, facts] : jobs_) {
-    const head::Job* job = Find(state.jobs, id);
-    const v1::Job::State shown = job == nullptr ? v1::Job::CANCELLED : job->record.job().state();
+    const head::Job* job = world_.head->JobNamed(id);
+    const v1::Job::State shown = job == nullptr ? v1::Job::CANCELLED : job->record->job().state();
     if (shown == v1::Job::CANCELLING) return "answered: " + id + " is still being cancelled";
     if (!everything && !MustEnd(facts)) continue;
     if (!IsFinal(shown)) return "sticky: " + id + " is still running";
@@ -113,7 +112,7 @@ std::string Oracle::UnsettledNode(const Machine& machine) const {
   const head::State& state = world_.head->peek();
   const head::Node* node = Find(state.nodes, machine.name);
   if (node == nullptr) return "is in no set";
-  if (node->record.has_fence()) return "is still being fenced";
+  if (node->record->has_fence()) return "is still being fenced";
   if (power::IsOff(world_.cloud.PowerOf(machine))) return "";
   if (!machine.keepers.empty()) return "still has a keeper";
   return IsRunning(machine.agent) && IsReusable(state, *node, {}) ? "" : "takes no jobs";

@@ -1,4 +1,4 @@
-#include "head/core/older_events.h"
+#include "head/core/types/older_events.h"
 
 #include "gmock/gmock.h"
 

@@ -1,6 +1,7 @@
 #include "agent/daemon/core/relayed_job.h"
 
 #include "common/model/host_range.h"
+#include "common/model/natural_end.h"
 #include "common/model/outcome.h"
 #include "common/model/resources.h"
 
@@ -8,15 +9,11 @@ namespace allstop::agent {
 namespace {
 
 // The order in which the reports came about is not known, so the most telling cause counts.
-std::optional<v1::Cause> CauseOf(const v1::Job& job,
+std::optional<v1::Cause> CauseOf(const v1::Job& job, const std::vector<const v1::Part*>& parts,
                                  const std::map<std::string, wire::PartReport>& reports,
                                  bool awaits_nodes, absl::Time now) {
-  const auto& parts = job.parts();
-  const auto completed = [](const v1::Part& part) { return Completed(part.receipt()); };
-  const auto idle = [&](const v1::Part& part) { return completed(part) || part.has_lost(); };
-  if (!awaits_nodes && std::all_of(parts.begin(), parts.end(), idle)) {
-    if (std::none_of(parts.begin(), parts.end(), completed)) return parts[0].lost();
-    return MakeCause(v1::Cause::COMPLETED, "", "", now);
+  if (!awaits_nodes) {
+    if (std::optional<v1::Cause> end = CauseOfNaturalEnd(parts, now)) return end;
   }
   std::optional<v1::Cause> cancelled;
   for (const auto& [node, report] : reports) {
@@ -126,7 +123,7 @@ v1::Job RelayedJob::View(const std::string& id, const std::set<std::string>& sil
   }
 
   const std::optional<v1::Cause> cause =
-      parts.empty() ? std::nullopt : CauseOf(job, reports, awaits_nodes, now);
+      parts.empty() ? std::nullopt : CauseOf(job, parts, reports, awaits_nodes, now);
   if (cause) *job.mutable_cause() = *cause;
   AddHeadResources(job, reports);
   if (std::ranges::count(roster.left_behind(), id) > 0) {

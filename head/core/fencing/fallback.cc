@@ -1,0 +1,162 @@
+#include "head/core/fencing/fallback.h"
+
+#include "common/base/duration.h"
+#include "common/model/host_range.h"
+#include "common/model/outcome.h"
+#include "common/model/policy.h"
+#include "head/core/fencing/trouble.h"
+#include "head/core/jobs/life_cycle.h"
+#include "head/core/jobs/lost_nodes.h"
+#include "head/core/shared/nodes.h"
+
+namespace allstop::head {
+namespace {
+
+constexpr absl::Duration kFenceWindow = absl::Minutes(10);
+
+bool MissedDeadline(const JobState& state, const NodeSet& set, const Node& node, const Part& part) {
+  // A part that is STUCK but does not hold the node may stay for days, on a node that runs other
+  // jobs under their whole lease.
+  const v1::Part& reported = part.status();
+  const bool harmless =
+      reported.outcome() == v1::Part::STUCK && !MayHoldNode(reported.outcome(), reported.receipt());
+  if (!part.stop_time || harmless) return false;
+  const absl::Duration ack_timeout = FromProto(set.policy().ack_timeout());
+  if (!part.ladder_deadline) return state.now() - *part.stop_time >= ack_timeout;
+  if (state.now() - node.last_heard >= ack_timeout) return true;
+  return state.now() >= *part.ladder_deadline && part.status().outcome() != v1::Part::STUCK;
+}
+
+// A keeper goes by the set's current kill timeout, even in a ladder that is under way.
+void AllowForKillTimeout(const NodeSet& set, Part& part) {
+  const absl::Duration more = FromProto(set.policy().kill_timeout()) - part.kill_timeout;
+  if (!part.ladder_deadline || more <= absl::ZeroDuration()) return;
+  part.kill_timeout += more;
+  *part.ladder_deadline += more;
+}
+
+}  // namespace
+
+// Their age is not taken from the stored stamps, since a step of the wall clock would then lift the
+// limit. A fence that an earlier head decided counts from this one's start.
+void Fallback::ForgetOldFences() {
+  std::vector<std::string> old;
+  for (const auto& fence : state_.record->recent_fences()) {
+    if (state_.now() - fence_times_[fence.first] > kFenceWindow) old.push_back(fence.first);
+  }
+  for (const std::string& set : old) {
+    fence_times_.erase(set);
+    state_.record.Edit(state_.journal).mutable_recent_fences()->erase(set);
+  }
+}
+
+void Fallback::Apply(NodeSet& set) {
+  if (set.armed()) {
+    Overdue newly_overdue;
+    for (const std::string& name : set.nodes) {
+      CheckDeadlines(set, state_.nodes.at(name), newly_overdue);
+    }
+    for (const auto& [id, nodes] : newly_overdue) {
+      AddJobEvent(state_, state_.jobs.at(id),
+                  {.kind = v1::Event::PART_UNREACHABLE, .nodes = FormatHosts(nodes)});
+    }
+  }
+  if (set.armed() && PowersOff(set.policy())) {
+    DecideFences(set);
+  } else {
+    set.fence_blocked = false;
+  }
+}
+
+void Fallback::NoteTrouble(const NodeSet& set, Node& node) {
+  const Trouble trouble = TroubleOf(state_, node);
+  if (trouble == Trouble::kNone || IsSparedForHead(state_, set, node)) return node.ForgetTrouble();
+  if (!node.trouble_since) {
+    node.trouble_since = state_.now();
+    power_.OnTrouble(node);
+  }
+  if (trouble != Trouble::kFailed) {
+    node.failed_since.reset();
+  } else if (!node.failed_since && !node.record->has_fence()) {
+    node.failed_since = state_.now();
+    power_.LookSoon(node);
+  }
+}
+
+void Fallback::CheckDeadlines(const NodeSet& set, Node& node, Overdue& newly_overdue) {
+  const bool silent = !node.open_jobs.empty() && IsSilent(state_, set, node);
+  if (silent) {
+    const std::string why = "silent for " + ShowDuration(LeaseWithSlack(set.policy()));
+    LoseNode(state_, node, MakeCause(v1::Cause::NODE_LOST, node.name(), why, state_.wall));
+  }
+  for (const std::string& id : node.open_jobs) {
+    Part& part = state_.jobs.at(id).parts.at(node.name());
+    AllowForKillTimeout(set, part);
+    const bool overdue = silent || MissedDeadline(state_, set, node, part);
+    if (overdue && !part.overdue) newly_overdue[id].push_back(node.name());
+    part.overdue = overdue;
+  }
+  NoteTrouble(set, node);
+}
+
+// The node's trouble has outlasted the fence delay, and the provider has had its say.
+bool Fallback::IsRipe(const NodeSet& set, const Node& node) {
+  return node.trouble_since && power_.Of(node).answered && !node.record->relaunched() &&
+         node.record->power() != v1::Node::STOPPING &&
+         state_.now() - *node.trouble_since >= FromProto(set.policy().fence_delay());
+}
+
+// A node that the provider has not called on since it failed may just have been preempted.
+bool Fallback::TakesSetAlong(const NodeSet& set, const Node& node) {
+  return FencesWholeSet(set.policy()) && node.failed_since &&
+         power_.Of(node).seen_on_time >= node.failed_since &&
+         state_.now() - *node.failed_since >= FromProto(set.policy().fence_delay());
+}
+
+// Counts the set against the head's limit. A run of fences across sets more likely means that the
+// head is cut off or misconfigured than that they have all failed.
+bool Fallback::CountFence(const NodeSet& set) {
+  const auto& recent = state_.record->recent_fences();
+  if (recent.contains(set.name())) return true;
+  if (state_.record->fencing_suspended()) return false;
+  if (static_cast<int>(recent.size()) > state_.settings.fence_limit) {
+    state_.record.Edit(state_.journal).set_fencing_suspended(true);
+  } else {
+    (*state_.record.Edit(state_.journal).mutable_recent_fences())[set.name()] =
+        ToProto(state_.wall);
+    fence_times_[set.name()] = state_.now();
+  }
+  return !state_.record->fencing_suspended();
+}
+
+void Fallback::DecideFences(NodeSet& set) {
+  std::vector<std::string> failed;
+  bool whole_set = false;
+  for (const std::string& name : set.nodes) {
+    const Node& node = state_.nodes.at(name);
+    if (!IsRipe(set, node)) continue;
+    failed.push_back(name);
+    whole_set = whole_set || TakesSetAlong(set, node);
+  }
+  std::vector<std::string> targets = failed;
+  if (whole_set) targets.assign(set.nodes.begin(), set.nodes.end());
+  std::erase_if(targets, [&](const std::string& name) {
+    const Node& node = state_.nodes.at(name);
+    return !power_.NeedsFence(node, set.policy().action()) || node.record->relaunched();
+  });
+
+  const bool blocked = !targets.empty() && !CountFence(set);
+  if (blocked && !set.fence_blocked) {
+    AddEvent(state_, {.kind = v1::Event::FENCE_BLOCKED,
+                      .node_set = set.name(),
+                      .nodes = FormatHosts(targets),
+                      .detail = "too many sets were fenced in ten minutes; waiting for an admin"});
+  }
+  set.fence_blocked = blocked;
+  if (targets.empty() || blocked) return;
+  power_.StartFences(
+      set, targets, set.policy().action(), "",
+      absl::StrCat("the fallback, since ", FormatHosts(failed), " failed to free a job"));
+}
+
+}  // namespace allstop::head

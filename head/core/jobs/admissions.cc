@@ -1,0 +1,167 @@
+#include "head/core/jobs/admissions.h"
+
+#include "common/base/printable.h"
+#include "common/model/host_range.h"
+#include "common/model/outcome.h"
+#include "head/core/jobs/allowances.h"
+#include "head/core/jobs/deferred.h"
+#include "head/core/jobs/life_cycle.h"
+#include "head/core/jobs/orders.h"
+#include "head/core/jobs/placement.h"
+#include "head/core/jobs/starts.h"
+#include "head/core/shared/messages.h"
+#include "head/core/shared/nodes.h"
+#include "head/core/types/requests.h"
+
+namespace allstop::head {
+namespace {
+
+constexpr int kLeasesToWait = 10;
+
+Part& Grow(JobState& state, Job& job, const Node& node, const wire::Incarnation* incarnation) {
+  Part& part = AddPart(state, job, node.name(), incarnation);
+  std::vector<std::string> by_rank(job.parts.size());
+  for (const auto& [name, one] : job.parts) by_rank.at(one.status().rank()) = name;
+  job.record.Edit(state.journal).mutable_job()->mutable_spec()->set_nodes(0, FoldHosts(by_rank));
+  state.awaiting_nodes_since.erase(job.id());
+  state.allowances.Note(*job.record, job.parts.size());
+  return part;
+}
+
+absl::StatusOr<Job*> Create(JobState& state, const Node& node,
+                            const wire::AdmissionRequest& request) {
+  const size_t most = SetOf(state, node)->nodes.size();
+  const int num_nodes = std::max(request.spec().num_nodes(), 1);
+  if (static_cast<size_t>(num_nodes) > most) {
+    return Invalid("the job is to have ", num_nodes, " nodes, but the set ",
+                   node.record->node_set(), " has ", most);
+  }
+  v1::CreateJobRequest create;
+  create.set_job_id(request.job_id());
+  create.set_request_id(request.admission_id());
+  *create.mutable_spec() = request.spec();
+  create.mutable_spec()->clear_nodes();
+  create.mutable_spec()->add_nodes(node.name());
+  const std::string& owner =
+      request.adopter().empty() ? request.command().user() : request.adopter();
+  RETURN_IF_ERROR(CheckAllowance(state, owner, request.job_id(),
+                                 WeightOf(request.spec(), request.command(), num_nodes),
+                                 request.adopter().empty() ? Reach::kOwnJobs : Reach::kAnyJob));
+  RETURN_IF_ERROR(CreateJob(state, owner, create, Reach::kAnyJob).status());
+  Job& job = state.jobs.at(request.job_id());
+  job.record.Edit(state.journal).mutable_job()->mutable_spec()->set_num_nodes(num_nodes);
+  return &job;
+}
+
+absl::Status CheckAdmissible(const JobState& state, const Job& job, const Node& node,
+                             const wire::AdmissionRequest& request) {
+  const v1::Job& stored = job.record->job();
+  if (stored.has_cause() && stored.cause().kind() != v1::Cause::COMPLETED) {
+    return Refused("the job ", job.id(),
+                   " has been cancelled or has failed, so nothing of it can start");
+  }
+  const Part* part = Find(job.parts, node.name());
+  const bool has_room = part == nullptr
+                            ? AwaitsNodes(job.spec(), job.parts.size())
+                            : part->record->admission_id().empty() && !CancelFor(job, *part) &&
+                                  !IsGone(part->status().outcome());
+  const bool started_by_head = stored.has_command() && !job.record->admitted();
+  if (!has_room || started_by_head || job.record->recovered() || !request.adopter().empty()) {
+    return absl::AlreadyExistsError(absl::StrCat("the job id ", job.id(),
+                                                 " is taken, and has no place for ", node.name(),
+                                                 "; ids are never reused"));
+  }
+  const std::string& user = request.command().user();
+  if (job.record->admitted() ? stored.command().user() != user
+                             : job.record->owner_only() && stored.owner() != user) {
+    return absl::PermissionDeniedError(absl::StrCat("the job ", job.id(), " is another user's"));
+  }
+  if (stored.node_set() != node.record->node_set()) {
+    return Refused("the job ", job.id(), " is in the set ", stored.node_set(), ", and ",
+                   node.name(), " is not");
+  }
+  const int num_nodes = std::max(job.spec().num_nodes(), static_cast<int>(job.parts.size()));
+  if (request.spec().num_nodes() != 0 && request.spec().num_nodes() != num_nodes) {
+    return Invalid("the job ", job.id(), " has ", Count(num_nodes, "node"), ", not ",
+                   request.spec().num_nodes());
+  }
+  RETURN_IF_ERROR(CheckTakeJobs(state, *SetOf(state, node), {node.name()}));
+  return CheckStoreWorks(state);
+}
+
+absl::Status Admit(JobState& state, const Node& node, const wire::AdmissionRequest& request) {
+  if (request.admission_id().empty()) return Invalid("the admission has no id");
+  Job* job = Find(state.jobs, request.job_id());
+  Part* part = job == nullptr ? nullptr : Find(job->parts, node.name());
+  // A repeat needs no answer, since the welcome, or the end of the write, brings its order.
+  if (part != nullptr && part->record->admission_id() == request.admission_id() &&
+      !IsGone(part->status().outcome())) {
+    return absl::OkStatus();
+  }
+  if (job == nullptr) {
+    ASSIGN_OR_RETURN(job, Create(state, node, request));
+    part = &job->parts.at(node.name());
+  } else {
+    RETURN_IF_ERROR(CheckAdmissible(state, *job, node, request));
+    if (part == nullptr) part = &Grow(state, *job, node, nullptr);
+  }
+
+  *part->record.Edit(state.journal).mutable_incarnation() = node.record->incarnation();
+  part->record.Edit(state.journal).set_admission_id(request.admission_id());
+  if (!job->record->admitted()) {
+    job->record.Edit(state.journal).set_admitted(true);
+    v1::Command& command = *job->record.Edit(state.journal).mutable_job()->mutable_command();
+    *command.mutable_argv() = request.command().argv();
+    command.set_user(request.command().user());
+  }
+  AddJobEvent(state, *job,
+              {.kind = v1::Event::PART_JOINED,
+               .nodes = node.name(),
+               .actor = request.adopter().empty() ? request.command().user() : request.adopter(),
+               .detail = request.adopter().empty() ? "" : "adopted"});
+  DeferStart(state, *job);
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+void OnAdmissionRequest(JobState& state, Node& node, const wire::AdmissionRequest& request) {
+  const absl::Status status = Admit(state, node, request);
+  if (status.ok()) return;
+  wire::AdmissionRefusal& refusal = *Send(state, node.link).mutable_admission_refusal();
+  refusal.set_job_id(request.job_id());
+  refusal.set_admission_id(request.admission_id());
+  refusal.set_code(static_cast<int>(status.code()));
+  refusal.set_message(MessageOf(status));
+}
+
+void RecoverAdmission(JobState& state, Job& job, const Node& node) {
+  if (!AwaitsNodes(job.spec(), job.parts.size()) || job.parts.contains(node.name()) ||
+      IsFinal(job.record->job().state()) ||
+      job.record->job().node_set() != node.record->node_set()) {
+    return;
+  }
+  SendOrder(state, job, Grow(state, job, node, &node.record->incarnation()));
+}
+
+void GiveUpOnMissingNodes(JobState& state) {
+  std::vector<Job*> overdue;
+  std::vector<Job*> stopped;
+  for (const auto& [id, since] : state.awaiting_nodes_since) {
+    Job& job = state.jobs.at(id);
+    const NodeSet& set = state.sets.at(job.record->job().node_set());
+    if (job.record->job().has_cause()) {
+      stopped.push_back(&job);
+    } else if (state.now() - since >= kLeasesToWait * FromProto(set.policy().lease())) {
+      overdue.push_back(&job);
+    }
+  }
+  for (Job* job : stopped) Review(state, *job);
+  for (Job* job : overdue) {
+    const std::string why = absl::StrCat("only ", job->parts.size(), " of its ",
+                                         job->spec().num_nodes(), " nodes ever joined");
+    StopJob(state, *job, MakeCause(v1::Cause::PART_FAILED, "", why, state.wall), {});
+  }
+}
+
+}  // namespace allstop::head

@@ -1,0 +1,93 @@
+#include "head/core/jobs/cancels.h"
+
+#include "common/base/printable.h"
+#include "common/model/outcome.h"
+#include "common/model/requests.h"
+#include "head/core/jobs/life_cycle.h"
+#include "head/core/shared/blind_spots.h"
+
+namespace allstop::head {
+namespace {
+
+// A cancel whose caller waits, and which is over within this time, shares a write with its result.
+constexpr absl::Duration kQuickCancel = absl::Milliseconds(5);
+
+// Each canceller is on record with its first few reasons, also where the job was ending anyway.
+void Cancel(JobState& state, Job& job, const wire::Cancel& cancel) {
+  if (IsFinal(job.record->job().state())) return;
+  const v1::Cause& cause = cancel.cause();
+  const bool news =
+      job.event_counts[{v1::Event::JOB_CANCELLING, cause.actor()}] < kMostCancelEvents &&
+      job.cancels.emplace(cause.actor(), cause.reason()).second;
+  if (!StopJob(state, job, cause, cancel.policy()) && news) {
+    AddCauseEvent(state, job, v1::Event::JOB_CANCELLING, cause);
+  }
+}
+
+void AddTombstones(JobState& state, std::vector<std::string> ids, const wire::Cancel& cancel,
+                   Reach reach) {
+  const std::string& actor = cancel.cause().actor();
+  wire::Cancel kept = cancel;
+  if (ids.size() > 1) kept.mutable_cause()->clear_reason();  // The event has it once.
+  std::erase_if(ids, [&](const std::string& id) {
+    return !state.tombstones.Add(state.journal, id, kept, reach == Reach::kOwnJobs ? actor : "");
+  });
+  if (ids.empty()) return;
+
+  // One event for all, or a single request could push every other out of the log.
+  const std::string others = absl::StrCat("and ", Count(ids.size() - 1, "other id"), ": ");
+  AddEvent(state, {.kind = v1::Event::UNKNOWN_ID_CANCELLED,
+                   .job_id = ids[0],
+                   .actor = actor,
+                   .detail = (ids.size() > 1 ? others : "") + cancel.cause().reason()});
+}
+
+}  // namespace
+
+absl::StatusOr<Cancelled> CancelJobs(JobState& state, const std::string& actor,
+                                     const v1::CancelJobsRequest& request, Reach reach) {
+  ASSIGN_OR_RETURN(const wire::Cancel cancel, CheckCancel(request, actor, state.wall));
+  ASSIGN_OR_RETURN(std::vector<std::string> ids, CheckJobIds(request.job_ids()));
+  if (ids.empty()) {
+    for (const auto& [id, job] : state.jobs.at_hand()) {
+      if (!IsFinal(job.record->job().state()) && CheckReach(job.record->job(), actor, reach).ok() &&
+          MatchesLabels(job.spec().labels(), request.label_selector())) {
+        ids.push_back(id);
+      }
+    }
+  }
+
+  size_t unknown = 0;
+  for (const std::string& id : ids) {
+    const Job* job = Find(state.jobs, id);
+    if (job == nullptr) ++unknown;
+    if (job != nullptr) RETURN_IF_ERROR(CheckReach(job->record->job(), actor, reach));
+  }
+  if (reach == Reach::kOwnJobs && unknown > 0)
+    RETURN_IF_ERROR(state.tombstones.CheckMayAdd(state.journal, actor, unknown));
+
+  if (FromProto(request.timeout()) > kQuickCancel) state.journal.Linger(state.now() + kQuickCancel);
+  Cancelled result;
+  for (const std::string& id : ids) {
+    Job* job = Find(state.jobs, id);
+    if (job == nullptr) {
+      result.unknown_ids.push_back(id);
+    } else {
+      result.job_ids.push_back(id);
+      if (!request.dry_run()) Cancel(state, *job, cancel);
+    }
+  }
+  if (!request.dry_run()) AddTombstones(state, result.unknown_ids, cancel, reach);
+  if (!result.unknown_ids.empty() || !request.label_selector().empty()) {
+    for (const auto& [name, node] : state.nodes) {
+      if (IsUnaccounted(node)) result.unsearched_nodes.push_back(name);
+    }
+    // A job that has only Kubernetes Jobs is known to no agent, so a backup may lack it for good.
+    if (state.record->from_backup() && !state.settings.clusters.empty()) {
+      result.unsearched_nodes.emplace_back("the head before its restore");
+    }
+  }
+  return result;
+}
+
+}  // namespace allstop::head

@@ -1,0 +1,236 @@
+#include "head/core/jobs/life_cycle.h"
+
+#include <algorithm>
+
+#include "common/model/names.h"
+#include "common/model/natural_end.h"
+#include "common/model/outcome.h"
+#include "common/model/policy.h"
+#include "common/model/resources.h"
+#include "head/core/jobs/orders.h"
+#include "head/core/shared/blind_spots.h"
+#include "head/core/shared/messages.h"
+#include "head/core/shared/nodes.h"
+
+namespace allstop::head {
+namespace {
+
+// For one actor and one job. Attaching again is as harmless as cancelling again, and as easy.
+constexpr int kMostAttachEvents = 100;
+
+bool IsOneTooMany(Job& job, const EventFields& fields) {
+  const bool attach = fields.kind == v1::Event::RESOURCES_ATTACHED;
+  if (!attach && fields.kind != v1::Event::JOB_CANCELLING) return false;
+  int& count = job.event_counts[{fields.kind, fields.actor}];
+  if (count == (attach ? kMostAttachEvents : kMostCancelEvents)) return true;
+  ++count;
+  return false;
+}
+
+void SetCause(JobState& state, Job& job, const v1::Cause& cause) {
+  if (job.record->job().has_cause()) return;
+  v1::Job& stored = *job.record.Edit(state.journal).mutable_job();
+  *stored.mutable_cause() = cause;
+  stored.set_state(v1::Job::CANCELLING);
+}
+
+void OrderStop(JobState& state, const Job& job, Part& part) {
+  if (!part.stop_time) part.stop_time = state.now();
+  SendOrder(state, job, part);
+}
+
+std::vector<const v1::Part*> PartsByRank(const Job& job) {
+  std::vector<const v1::Part*> parts(job.parts.size());
+  for (const auto& [node, part] : job.parts) parts.at(part.status().rank()) = &part.status();
+  return parts;
+}
+
+// Why a job without nodes has ended, once its Kubernetes Jobs have all ended by themselves.
+v1::Cause CauseWithoutNodes(const JobState& state, const Job& job) {
+  for (const v1::OffNodePart& part : job.record->job().off_node_parts()) {
+    if (Completed(part.receipt())) continue;
+    return MakeCause(v1::Cause::REQUESTED, "",
+                     ShowResource(part.resource()) + " was deleted, but not by Allstop",
+                     state.wall);
+  }
+  return MakeCause(v1::Cause::COMPLETED, "", "its Kubernetes Jobs have completed", state.wall);
+}
+
+// Gives a cause to a job that has nothing left to do.
+void NoteNaturalEnd(JobState& state, Job& job) {
+  const v1::Job& stored = job.record->job();
+  const auto is_over = [](const v1::OffNodePart& part) {
+    const auto& checks = part.receipt().checks();
+    return IsGone(part.outcome()) || (!checks.empty() && checks[0].permanent());
+  };
+  if (stored.has_cause()) return;
+  if (!job.parts.empty()) {
+    // The count spares a look at every part after each report.
+    if (job.working_parts > 0) return;
+    SetCause(state, job, CauseOfNaturalEnd(PartsByRank(job), state.wall).value());
+  } else if (std::ranges::all_of(stored.off_node_parts(), is_over)) {
+    SetCause(state, job, CauseWithoutNodes(state, job));
+  }
+}
+
+// Whether the job may have a part that this store has never heard of, as after a restore.
+bool MayHaveUnknownParts(const JobState& state, const Job& job) {
+  const NodeSet* set = Find(state.sets, job.record->job().node_set());
+  return AwaitsNodes(job.spec(), job.parts.size()) && set != nullptr &&
+         std::ranges::any_of(set->nodes, [&](const std::string& name) {
+           return MayBeAdmittedUnseen(state.nodes.at(name), job.record->recovered());
+         });
+}
+
+void EndJob(JobState& state, Job& job) {
+  v1::Job& stored = *job.record.Edit(state.journal).mutable_job();
+  ALLSTOP_CHECK(stored.has_cause());
+  Conclude(stored, PartsByRank(job), state.wall);
+  state.journal.StopLingering();
+  state.awaiting_nodes_since.erase(job.id());
+  state.allowances.Note(*job.record, job.parts.size());
+  AddJobEvent(state, job,
+              {.kind = v1::Event::JOB_ENDED, .detail = v1::Job::State_Name(stored.state())});
+  NodeSet* set = Find(state.sets, stored.node_set());
+  if (set != nullptr && --set->open_jobs == 0) {
+    state.deferred_disarmings[set->name()] = state.journal.latest();
+  }
+}
+
+}  // namespace
+
+Job& AddJob(JobState& state, NodeSet* set, const std::string& id, const wire::JobHeader& header) {
+  wire::JobRecord record;
+  record.mutable_job()->set_id(id);
+  const auto [entry, added] = state.jobs.at_hand().try_emplace(id, record);
+  ALLSTOP_CHECK(added);
+  Job& job = entry->second;
+  v1::Job& stored = *job.record.Edit(state.journal).mutable_job();
+  stored.set_state(v1::Job::RUNNING);
+  *stored.mutable_spec() = header.spec();
+  stored.set_owner(header.owner());
+  *stored.mutable_create_time() = header.create_time();
+  if (set != nullptr) {
+    stored.set_node_set(set->name());
+    if (++set->open_jobs == 1) SendRenewals(state, *set);
+  }
+  return job;
+}
+
+Part& AttachPart(JobState& state, Job& job, const wire::PartRecord& record) {
+  Part& part = job.parts.try_emplace(record.part().node(), record).first->second;
+  if (IsWorking(record.part())) ++job.working_parts;
+  if (!IsGone(record.part().outcome())) {
+    ++job.open_parts;
+    NodeNamed(state, part.node()).open_jobs.insert(job.id());
+    if (CancelFor(job, part)) part.stop_time = state.now();
+  }
+  return part;
+}
+
+Part& AddPart(JobState& state, Job& job, const std::string& node,
+              const wire::Incarnation* incarnation) {
+  wire::PartRecord record;
+  record.set_job_id(job.id());
+  record.mutable_part()->set_node(node);
+  record.mutable_part()->set_rank(static_cast<int>(job.parts.size()));
+
+  Part& part = AttachPart(state, job, record);
+  wire::PartRecord& stored = part.record.Edit(state.journal);
+  if (incarnation != nullptr) *stored.mutable_incarnation() = *incarnation;
+  return part;
+}
+
+void ChangePart(JobState& state, Job& job, Part& part,
+                const std::function<void(v1::Part&)>& change) {
+  v1::Part stored = part.status();
+  const bool was_working = IsWorking(stored);
+  const bool was_gone = IsGone(stored.outcome());
+  const int resources = stored.receipt().resources_size();
+  change(stored);
+  job.working_parts += static_cast<int>(IsWorking(stored)) - static_cast<int>(was_working);
+  if (IsGone(stored.outcome()) && !was_gone) {
+    --job.open_parts;
+    part.overdue = false;
+    Node& node = state.nodes.at(part.node());
+    node.open_jobs.erase(job.id());
+    if (node.open_jobs.empty()) node.ForgetTrouble();
+  }
+  if (stored.outcome() == v1::Part::PENDING && !stored.has_lost() &&
+      stored.receipt().resources_size() == resources) {
+    part.progress = std::move(stored);
+  } else {
+    part.progress.reset();
+    *part.record.Edit(state.journal).mutable_part() = std::move(stored);
+  }
+}
+
+bool StopJob(JobState& state, Job& job, const v1::Cause& cause, const v1::StopPolicy& overrides) {
+  if (job.ended()) return false;
+  const v1::Job& stored = job.record->job();
+  v1::StopPolicy policy = stored.has_cancel_policy()
+                              ? stored.cancel_policy()
+                              : Override(job.spec().stop_policy(), overrides);
+  if (stored.has_cancel_policy() && !ShortenGrace(policy, overrides)) return false;
+  *job.record.Edit(state.journal).mutable_job()->mutable_cancel_policy() = policy;
+  SetCause(state, job, cause);
+  AddCauseEvent(state, job, v1::Event::JOB_CANCELLING, cause);
+  for (auto& [node, part] : job.parts) OrderStop(state, job, part);
+  // A job that only awaits more nodes has no part whose report would lead to a review.
+  if (state.awaiting_nodes_since.erase(job.id()) > 0) Review(state, job);
+  return true;
+}
+
+void LosePart(JobState& state, Job& job, Part& part, const v1::Cause& cause,
+              const v1::StopPolicy& overrides) {
+  // Work that was already done is not lost, so the job goes on and only the evidence is awaited.
+  const bool alone = EndsOnlyOnePart(cause, job.spec()) || Completed(part.status().receipt());
+  if (!alone) {
+    StopJob(state, job, cause, overrides);
+    return;
+  }
+  if (CancelFor(job, part)) return;
+  ChangePart(state, job, part, [&](v1::Part& stored) { *stored.mutable_lost() = cause; });
+  AddCauseEvent(state, job, v1::Event::PART_LOST, cause);
+  OrderStop(state, job, part);
+}
+
+void TimeLadderFromNow(const JobState& state, const Job& job, Part& part) {
+  const v1::FallbackPolicy& policy = state.sets.at(job.record->job().node_set()).policy();
+  part.kill_timeout = FromProto(policy.kill_timeout());
+  part.ladder_deadline = state.now() + FromProto(CancelFor(job, part)->policy().grace()) +
+                         part.kill_timeout + FromProto(policy.ack_timeout());
+}
+
+void Review(JobState& state, Job& job) {
+  if (AwaitsNodes(job.spec(), job.parts.size()) && !job.record->job().has_cause()) {
+    if (job.open_parts == 0) state.awaiting_nodes_since.try_emplace(job.id(), state.now());
+    return;
+  }
+  NoteNaturalEnd(state, job);
+  if (job.open_parts > 0 || !OffNodePartsAreGone(job.record->job()) || job.ended()) return;
+  if (MayHaveUnknownParts(state, job)) {
+    state.awaiting_nodes_since.try_emplace(job.id(), state.now());
+  } else {
+    EndJob(state, job);
+  }
+}
+
+void AddJobEvent(JobState& state, Job& job, EventFields fields) {
+  if (IsOneTooMany(job, fields)) return;
+  fields.job_id = job.id();
+  fields.job_owner = job.record->job().owner();
+  fields.node_set = job.record->job().node_set();
+  AddEvent(state, fields);
+}
+
+void AddCauseEvent(JobState& state, Job& job, v1::Event::Kind kind, const v1::Cause& cause) {
+  AddJobEvent(state, job,
+              {.kind = kind,
+               .nodes = cause.node(),
+               .actor = cause.actor(),
+               .detail = absl::StrCat(ChoiceName(v1::Cause::Kind_Name(cause.kind())),
+                                      cause.reason().empty() ? "" : ": ", cause.reason())});
+}
+
+}  // namespace allstop::head

@@ -1,0 +1,45 @@
+#include "head/core/jobs/load.h"
+
+#include "common/model/outcome.h"
+#include "common/model/shelf.h"
+#include "head/core/jobs/life_cycle.h"
+
+namespace allstop::head {
+namespace {
+
+// False if the job's set is missing.
+bool ResumeJob(JobState& state, Job& job) {
+  if (job.open_parts == 0 && AwaitsNodes(job.spec(), job.parts.size())) {
+    state.awaiting_nodes_since[job.id()] = state.now();
+  }
+  if (job.record->job().node_set().empty()) return true;
+  NodeSet* set = Find(state.sets, job.record->job().node_set());
+  if (set != nullptr) ++set->open_jobs;
+  return set != nullptr;
+}
+
+}  // namespace
+
+absl::Status LoadJobs(JobState& state, const Records& records) {
+  RETURN_IF_ERROR(ForEachRecord<wire::PartRecord>(records, kPartPrefix, [&](const auto& record) {
+    return records.contains(kJobPrefix + record.job_id());
+  }));
+  Shelf::Entries finished;
+  RETURN_IF_ERROR(ForEachRecord<wire::JobRecord>(records, kJobPrefix, [&](const auto& record) {
+    const std::string& id = record.job().id();
+    Job job(record);
+    ForEachRecord<wire::PartRecord>(records, kPartPrefix + id + "/", [&](const auto& part) {
+      AttachPart(state, job, part);
+      return true;
+    }).IgnoreError();  // Each has been parsed above.
+    state.allowances.Note(record, job.parts.size());
+    if (!job.ended())
+      return ResumeJob(state, state.jobs.at_hand().emplace(id, std::move(job)).first->second);
+    finished[id] = job.Pack();
+    return true;
+  }));
+  state.jobs.StartWith(std::move(finished));
+  return state.tombstones.Load(records);
+}
+
+}  // namespace allstop::head

@@ -1,0 +1,140 @@
+#include "head/core/jobs/off_node.h"
+
+#include "common/model/outcome.h"
+#include "common/model/resources.h"
+#include "head/core/jobs/life_cycle.h"
+
+namespace allstop::head {
+namespace {
+
+// The worst of the receipt's checks of the resource, since several can share a name. Null if none.
+const v1::Check* CheckOf(const v1::Receipt& receipt, const v1::Resource& resource) {
+  const v1::Check* worst = nullptr;
+  for (const v1::Check& check : receipt.checks()) {
+    if (check.resource() != ShowResource(resource)) continue;
+    if (worst == nullptr || worst->result() == v1::Check::GONE ||
+        check.result() == v1::Check::ALIVE) {
+      worst = &check;
+    }
+  }
+  return worst;
+}
+
+bool IsCheckedGone(const v1::Receipt& receipt, const v1::Resource& resource) {
+  const v1::Check* check = CheckOf(receipt, resource);
+  return check != nullptr && check->result() == v1::Check::GONE;
+}
+
+v1::OffNodePart Unchecked(v1::OffNodePart part) {
+  part.set_outcome(v1::Part::STUCK);
+  SetCheck(part, v1::Check::UNKNOWN,
+           absl::StrCat("it reaches beyond ", part.former_node(), ", which is gone"));
+  return part;
+}
+
+// The indices of what the node has left behind and is not known to be gone.
+std::vector<int> LeftBy(const Job& job, const Node& node) {
+  std::vector<int> indices;
+  const auto& parts = job.record->job().off_node_parts();
+  for (int i = 0; i < parts.size(); ++i) {
+    if (parts[i].former_node() == node.name() && !IsGone(parts[i].outcome())) indices.push_back(i);
+  }
+  return indices;
+}
+
+}  // namespace
+
+void SetCheck(v1::OffNodePart& part, v1::Check::Result result, const std::string& detail) {
+  v1::Receipt& receipt = *part.mutable_receipt();
+  receipt.clear_checks();
+  receipt.clear_survivors();
+  receipt.clear_survivor_count();
+  AddCheck(receipt, ShowResource(part.resource()), result, detail);
+  receipt.mutable_checks(0)->set_off_node(true);
+}
+
+void UpdateOffNodePart(JobState& state, Job& job, int index, const v1::OffNodePart& next) {
+  const v1::OffNodePart& stored = job.record->job().off_node_parts(index);
+  if (Same(stored, next)) return;
+  if (next.outcome() == v1::Part::STUCK && stored.outcome() != v1::Part::STUCK) {
+    const v1::Check& check = next.receipt().checks(0);
+    AddJobEvent(
+        state, job,
+        {.kind = v1::Event::PART_STUCK,
+         .nodes = next.former_node(),
+         .detail = absl::StrCat(check.resource(), ": ", WithoutHookOutput(check.detail()))});
+  }
+  *job.record.Edit(state.journal).mutable_job()->mutable_off_node_parts(index) = next;
+  if (IsGone(next.outcome()) || job.parts.empty()) Review(state, job);
+}
+
+bool AddKubernetesJob(JobState& state, Job& job, const v1::KubernetesJob& target) {
+  for (const v1::OffNodePart& part : job.record->job().off_node_parts()) {
+    if (Same(part.resource().kubernetes_job(), target)) return false;
+  }
+  v1::Job& stored = *job.record.Edit(state.journal).mutable_job();
+  *stored.add_off_node_parts()->mutable_resource()->mutable_kubernetes_job() = target;
+  return true;
+}
+
+void AddKubernetesJobs(JobState& state, Job& job, const Repeated<v1::Resource>& resources) {
+  if (IsFinal(job.record->job().state())) return;
+  for (const v1::Resource& resource : resources) {
+    if (!resource.has_kubernetes_job() || !CheckResource(resource).ok()) continue;
+    const v1::KubernetesJob& target = resource.kubernetes_job();
+    const ClusterTerms* terms = Find(state.settings.clusters, target.cluster());
+    if (terms == nullptr || terms->Allows(target.namespace_())) {
+      AddKubernetesJob(state, job, target);
+    }
+  }
+}
+
+bool LeaveBehind(JobState& state, Job& job, const Part& part) {
+  const v1::Receipt& receipt = part.status().receipt();
+  const v1::Job& stored = job.record->job();
+  const int before = stored.off_node_parts_size();
+  // The part may have started without a report having got through.
+  const Repeated<v1::Resource> resources =
+      receipt.resources().empty() ? stored.command().resources() : receipt.resources();
+  for (const v1::Resource& resource : resources) {
+    if (!IsOffNode(resource) || resource.has_kubernetes_job() || IsCheckedGone(receipt, resource)) {
+      continue;
+    }
+    v1::OffNodePart& left = *job.record.Edit(state.journal).mutable_job()->add_off_node_parts();
+    *left.mutable_resource() = resource;
+    left.set_former_node(part.node());
+    UpdateOffNodePart(state, job, stored.off_node_parts_size() - 1, Unchecked(left));
+  }
+  return stored.off_node_parts_size() > before;
+}
+
+void ForgetChecks(JobState& state, const Node& node) {
+  for (auto& [id, job] : state.jobs.at_hand()) {
+    for (const int index : LeftBy(job, node)) {
+      UpdateOffNodePart(state, job, index, Unchecked(job.record->job().off_node_parts(index)));
+    }
+  }
+}
+
+void OnLateReport(JobState& state, Job& job, const Node& node, const wire::PartReport& report) {
+  for (const int index : LeftBy(job, node)) {
+    v1::OffNodePart next = job.record->job().off_node_parts(index);
+    const v1::Check* check = CheckOf(report.receipt(), next.resource());
+    // An agent that has lost its state calls a part gone without knowing what it held.
+    const bool remembers = job.parts.at(node.name()).record->incarnation().state_id() ==
+                           node.record->incarnation().state_id();
+    if (report.outcome() != v1::Part::VERIFIED) {
+      if (check == nullptr || check->result() == v1::Check::RESULT_UNSPECIFIED) continue;
+      SetCheck(next, check->result(), check->detail());
+    } else if (check != nullptr || remembers) {
+      SetCheck(next, v1::Check::GONE,
+               absl::StrCat(node.name(), " is back, and finds the part gone",
+                            check == nullptr ? "" : ": " + check->detail()));
+      next.set_outcome(v1::Part::VERIFIED);
+      *next.mutable_receipt()->mutable_gone_time() = ToProto(state.wall);
+    }
+    UpdateOffNodePart(state, job, index, next);
+  }
+}
+
+}  // namespace allstop::head

@@ -1,0 +1,166 @@
+#include "head/core/jobs/orders.h"
+
+#include <algorithm>
+
+#include "common/model/outcome.h"
+#include "head/core/shared/blind_spots.h"
+#include "head/core/shared/messages.h"
+#include "head/core/shared/nodes.h"
+
+namespace allstop::head {
+namespace {
+
+// An agent takes messages of up to 64 MiB, and one that cannot be welcomed loses all of its jobs.
+constexpr size_t kWelcomeBytes = size_t{16} << 20;
+
+// Until it is asked for, a part is only reserved, and its agent knows nothing of it.
+bool IsAskedFor(const Job& job, const Part& part) {
+  if (job.record->recovered()) return true;
+  return job.record->admitted() ? !part.record->admission_id().empty()
+                                : job.record->job().has_command();
+}
+
+// An agent that has lost its record of a part knows no more of the job than its id.
+bool IsForgotten(const JobState& state, const Part& part) {
+  const std::string& given_to = part.record->incarnation().state_id();
+  const auto& checks = part.status().receipt().checks();
+  return (!given_to.empty() &&
+          given_to != state.nodes.at(part.node()).record->incarnation().state_id()) ||
+         std::ranges::any_of(checks, [](const auto& check) { return check.resource() == "boot"; });
+}
+
+bool IsKnownToAgents(const JobState& state, const Job& job) {
+  return std::ranges::any_of(job.parts, [&](const auto& named) {
+    const Part& part = named.second;
+    return !IsGone(part.status().outcome()) && IsAskedFor(job, part) && !IsForgotten(state, part);
+  });
+}
+
+bool HeaderHasGrown(const Job& job) {
+  return job.spec().num_nodes() > 1 || !job.record->job().off_node_parts().empty();
+}
+
+wire::PartStart MakeStart(const Job& job, const Part& part) {
+  wire::PartStart start;
+  *start.mutable_job() = HeaderOf(job);
+  *start.mutable_command() = job.record->job().command();
+  start.set_rank(part.status().rank());
+  start.set_num_nodes(std::max(job.spec().num_nodes(), static_cast<int>(job.parts.size())));
+  start.set_admission_id(part.record->admission_id());
+  return start;
+}
+
+}  // namespace
+
+std::optional<wire::Cancel> CancelFor(const Job& job, const Part& part) {
+  wire::Cancel cancel;
+  if (job.record->job().has_cancel_policy()) {
+    *cancel.mutable_cause() = job.record->job().cause();
+    *cancel.mutable_policy() = job.record->job().cancel_policy();
+  } else if (part.status().has_lost()) {
+    *cancel.mutable_cause() = part.status().lost();
+    *cancel.mutable_policy() = job.spec().stop_policy();
+  } else {
+    return std::nullopt;
+  }
+  return cancel;
+}
+
+std::optional<wire::PartOrder> OrderFor(const JobState& state, const Job& job, const Part& part) {
+  wire::PartOrder order;
+  order.set_job_id(job.id());
+  if (part.record->has_incarnation()) {
+    *order.mutable_incarnation() = part.record->incarnation();
+  } else if (const Node& node = state.nodes.at(part.node());
+             WouldRemember(node, FromProto(job.record->job().create_time()))) {
+    *order.mutable_incarnation() = node.record->incarnation();
+  }
+  if (HeaderHasGrown(job)) *order.mutable_job() = HeaderOf(job);
+  order.set_started(part.status().receipt().has_start_time());
+  order.set_beyond_cgroup(job.record->admitted() || job.spec().num_nodes() > 0 ||
+                          !part.status().receipt().resources().empty());
+  if (const std::optional<wire::Cancel> cancel = CancelFor(job, part)) {
+    *order.mutable_cancel() = *cancel;
+  } else if (!job.record->recovered() && !part.status().receipt().has_start_time()) {
+    if (!IsAskedFor(job, part) || !state.journal.Stored(job.start_revision)) return std::nullopt;
+    *order.mutable_start() = MakeStart(job, part);
+  }
+  return order;
+}
+
+void SendOrder(JobState& state, const Job& job, const Part& part) {
+  if (IsGone(part.status().outcome())) return;
+  const LinkId link = state.nodes.at(part.node()).link;
+  if (link == 0) return;
+  if (std::optional<wire::PartOrder> order = OrderFor(state, job, part)) {
+    *Send(state, link).mutable_order() = *std::move(order);
+  }
+}
+
+wire::JobHeader HeaderOf(const Job& job) {
+  const v1::Job& stored = job.record->job();
+  wire::JobHeader header;
+  *header.mutable_spec() = stored.spec();
+  header.set_owner(stored.owner());
+  header.set_node_set(stored.node_set());
+  *header.mutable_create_time() = stored.create_time();
+  for (const v1::OffNodePart& part : stored.off_node_parts()) {
+    if (part.former_node().empty()) *header.add_head_resources() = part.resource();
+  }
+  return header;
+}
+
+void SendHeaders(JobState& state, const Job& job) {
+  for (const auto& [node, part] : job.parts) SendOrder(state, job, part);
+}
+
+// A welcome has to name every part that may have started in an earlier life of the agent. But
+// commands and headers can follow it, since the agent starts nothing until a later renewal.
+void SendWelcome(JobState& state, const Node& node, wire::Welcome welcome) {
+  std::vector<wire::PartOrder> following;
+  size_t bytes = 0;
+  for (const std::string& id : node.open_jobs) {
+    const Job& job = state.jobs.at(id);
+    std::optional<wire::PartOrder> order = OrderFor(state, job, job.parts.at(node.name()));
+    if (!order) continue;
+    bytes += order->ByteSizeLong();
+    if (bytes > kWelcomeBytes) {
+      if (order->has_start() || order->has_job()) following.push_back(*order);
+      if (order->has_start() && SameLife(order->incarnation(), node.record->incarnation()))
+        continue;
+      order->clear_start();
+      order->clear_job();
+      if (order->has_cancel()) order->mutable_cancel()->mutable_cause()->clear_reason();
+    }
+    *welcome.add_orders() = *std::move(order);
+  }
+  *Send(state, node.link).mutable_welcome() = std::move(welcome);
+  for (wire::PartOrder& order : following)
+    *Send(state, node.link).mutable_order() = std::move(order);
+}
+
+void NoteJobsBeyondAgents(JobState& state) {
+  std::map<std::string, std::vector<std::string>> left_behind;
+  std::set<std::string> with_unknown_job;
+  for (const auto& [id, job] : state.jobs.at_hand()) {
+    const v1::Job& stored = job.record->job();
+    if (IsFinal(stored.state())) continue;
+    const bool known = IsKnownToAgents(state, job);
+    if (!known) with_unknown_job.insert(stored.node_set());
+    // Until its next node is admitted, no agent hears of what is attached to such a job.
+    const bool between_parts = !known && AwaitsNodes(job.spec(), job.parts.size());
+    const auto is_left_behind = [&](const v1::OffNodePart& part) {
+      return !IsGone(part.outcome()) && (between_parts || !part.former_node().empty());
+    };
+    if (std::ranges::any_of(stored.off_node_parts(), is_left_behind)) {
+      left_behind[stored.node_set()].push_back(id);
+    }
+  }
+  for (auto& [name, set] : state.sets) {
+    set.has_job_unknown_to_agents = with_unknown_job.contains(name);
+    if (set.left_behind != left_behind[name]) ++set.roster_version;
+    set.left_behind = std::move(left_behind[name]);
+  }
+}
+
+}  // namespace allstop::head

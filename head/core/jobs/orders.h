@@ -1,0 +1,34 @@
+// What the head tells agents about jobs. Nothing is queued for a node without a stream: the welcome
+// on its next stream says it all again.
+#pragma once
+
+#include <optional>
+
+#include "allstop/internal/v1/link.pb.h"
+#include "allstop/internal/v1/part.pb.h"
+#include "common/base/protos.h"
+#include "head/core/jobs/state.h"
+#include "head/core/shared/state.h"
+
+namespace allstop::head {
+
+// The cancel that applies to a part, if any.
+std::optional<wire::Cancel> CancelFor(const Job& job, const Part& part);
+
+// Unset while there is nothing to say: the job has no command yet, or is not stored yet.
+std::optional<wire::PartOrder> OrderFor(const JobState& state, const Job& job, const Part& part);
+
+void SendOrder(JobState& state, const Job& job, const Part& part);
+
+wire::JobHeader HeaderOf(const Job& job);
+
+// Tells every open part of a header that has grown.
+void SendHeaders(JobState& state, const Job& job);
+
+// Adds an order for each open part on the node, and sends the welcome.
+void SendWelcome(JobState& state, const Node& node, wire::Welcome welcome);
+
+// Notes what only the head knows to be unfinished, so that agents do not call it gone without it.
+void NoteJobsBeyondAgents(JobState& state);
+
+}  // namespace allstop::head

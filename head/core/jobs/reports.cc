@@ -1,0 +1,161 @@
+#include "head/core/jobs/reports.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_join.h"
+#include "common/model/host_range.h"
+#include "common/model/names.h"
+#include "common/model/natural_end.h"
+#include "common/model/outcome.h"
+#include "common/model/resources.h"
+#include "head/core/jobs/admissions.h"
+#include "head/core/jobs/life_cycle.h"
+#include "head/core/jobs/off_node.h"
+#include "head/core/jobs/orders.h"
+#include "head/core/shared/messages.h"
+#include "head/core/shared/nodes.h"
+
+namespace allstop::head {
+namespace {
+
+// A cancel that the agent began by itself, heard from a peer, or heard from an earlier head.
+void MergeCancel(JobState& state, Job& job, Part& part, const wire::Cancel& cancel) {
+  if (IsAboutANode(cancel.cause()) && cancel.cause().node() == part.node()) {
+    LosePart(state, job, part, cancel.cause(), cancel.policy());
+  } else if (!EndsOnlyOnePart(cancel.cause(), job.spec())) {
+    StopJob(state, job, cancel.cause(), cancel.policy());
+  }
+}
+
+std::string DescribeStuck(const v1::Receipt& receipt) {
+  std::vector<std::string> details;
+  for (const v1::Check& check : receipt.checks()) {
+    if (check.result() != v1::Check::GONE) details.push_back(WithoutHookOutput(check.detail()));
+  }
+  return absl::StrJoin(details, "; ");
+}
+
+void ApplyReport(JobState& state, Job& job, Part& part, const wire::PartReport& report) {
+  if (report.outcome() == v1::Part::STUCK && part.status().outcome() != v1::Part::STUCK) {
+    AddJobEvent(state, job,
+                {.kind = v1::Event::PART_STUCK,
+                 .nodes = part.node(),
+                 .detail = DescribeStuck(report.receipt())});
+  }
+  if (report.outcome() != part.status().outcome() ||
+      !Same(report.receipt(), part.status().receipt())) {
+    ChangePart(state, job, part, [&](v1::Part& stored) {
+      stored.set_outcome(report.outcome());
+      v1::Receipt known = std::exchange(*stored.mutable_receipt(), report.receipt());
+      // An agent that has lost its record no longer knows of what reaches beyond its node.
+      if (known.has_start_time() && !report.receipt().has_start_time() &&
+          !IsGone(report.outcome()) && report.receipt().error().empty()) {
+        *stored.mutable_receipt()->mutable_start_time() = known.start_time();
+        stored.mutable_receipt()->mutable_resources()->Swap(known.mutable_resources());
+      }
+    });
+  }
+  // The job has gone on without a lost part, however that ends.
+  const std::optional<v1::Cause> failure = FailureIn(report, part.node(), state.wall);
+  if (failure && !part.status().has_lost()) StopJob(state, job, *failure, {});
+  if (report.has_cancel()) MergeCancel(state, job, part, report.cancel());
+  if (IsGone(report.outcome()) && IsWorking(part.status())) {
+    LosePart(state, job, part,
+             MakeCause(v1::Cause::NODE_LOST, part.node(), "the part has ended", state.wall));
+  }
+
+  if (report.has_cancel() && part.stop_time && !part.ladder_deadline) {
+    TimeLadderFromNow(state, job, part);
+    part.overdue = false;
+  }
+}
+
+// Takes on a job that only its agents know, as after a restore from an old backup.
+Job* Recover(JobState& state, Node& node, const wire::PartReport& report) {
+  const auto nodes = ExpandHosts(report.job().spec().nodes());
+  if (!nodes.ok() || nodes->empty()) return nullptr;
+  for (const std::string& name : *nodes) {
+    const Node* other = Find(state.nodes, name);
+    if (other != nullptr && SetOf(state, *other) != nullptr &&
+        SetOf(state, *other) != SetOf(state, node)) {
+      return nullptr;
+    }
+  }
+  Job& job = AddJob(state, SetOf(state, node), report.job_id(), report.job());
+  job.record.Edit(state.journal).set_recovered(true);
+  for (const std::string& name : *nodes) AddPart(state, job, name, nullptr);
+  AddJobEvent(state, job, {.kind = v1::Event::JOB_ADOPTED, .nodes = node.name()});
+  if (const wire::Cancel* tombstone = state.tombstones.For(job.id(), report.job().owner())) {
+    StopJob(state, job, tombstone->cause(), tombstone->policy());
+  } else {
+    for (const auto& [name, part] : job.parts) SendOrder(state, job, part);
+  }
+  return &job;
+}
+
+// The node holds something that the head cannot track. It is stopped, and the node takes no jobs
+// for as long as that may hold it.
+void StopLeftover(JobState& state, Node& node, const wire::PartReport& report,
+                  const std::string& why) {
+  const std::string& job_id = report.job_id();
+  const bool holds =
+      report.outcome() != v1::Part::STUCK || MayHoldNode(report.outcome(), report.receipt());
+  if (!node.leftovers.insert_or_assign(job_id, holds).second) return;
+  AddEvent(state, {.kind = v1::Event::PART_STUCK,
+                   .job_id = job_id,
+                   .node_set = node.record->node_set(),
+                   .nodes = node.name(),
+                   .detail = absl::StrCat("the agent still holds a part ", why, "; stopping it"),
+                   .job_owner = report.job().owner()});
+  wire::PartOrder& order = *Send(state, node.link).mutable_order();
+  order.set_job_id(job_id);
+  *order.mutable_cancel()->mutable_cause() =
+      MakeCause(v1::Cause::NODE_LOST, node.name(), "it is a part " + why, state.wall);
+}
+
+}  // namespace
+
+void OnPartReport(JobState& state, Node& node, const wire::PartReport& report) {
+  if (!CheckJobId(report.job_id()).ok()) return;
+  const bool gone = report.outcome() == v1::Part::VERIFIED;
+  if (IsGone(report.outcome()) && !gone) return;  // Only the head can say FENCED or ATTESTED.
+
+  Job* job = Find(state.jobs, report.job_id());
+  if (job == nullptr && report.has_job()) job = Recover(state, node, report);
+  if (job != nullptr && report.has_job()) RecoverAdmission(state, *job, node);
+  if (job != nullptr && job->parts.contains(node.name())) {
+    AddKubernetesJobs(state, *job, report.job().head_resources());
+  }
+  if (job == nullptr) {
+    if (report.has_cancel()) state.tombstones.Add(state.journal, report.job_id(), report.cancel());
+    if (report.has_job() && !gone) {
+      StopLeftover(state, node, report, "of a job with nodes outside its set");
+    }
+  } else if (node.open_jobs.contains(job->id())) {
+    ApplyReport(state, *job, job->parts.at(node.name()), report);
+    Review(state, *job);
+  } else {
+    if (!gone) StopLeftover(state, node, report, "that counted as gone");
+    OnLateReport(state, *job, node, report);
+    // A node with nothing left of a job may still be the one that took its cancel.
+    if (report.cancel().cause().kind() == v1::Cause::REQUESTED &&
+        job->record->job().node_set() == node.record->node_set()) {
+      StopJob(state, *job, report.cancel().cause(), report.cancel().policy());
+    }
+  }
+
+  DeferredMessage deferred{state.journal.latest(), node.link};
+  const auto& resources = report.receipt().resources();
+  if (gone) {
+    node.leftovers.erase(report.job_id());
+    wire::Release& release = *deferred.message.mutable_release();
+    release.set_job_id(report.job_id());
+    *release.mutable_cancel() = report.cancel();
+    node.releases.push_back(std::move(deferred));
+  } else if (std::any_of(resources.begin(), resources.end(), IsOffNode)) {
+    deferred.message.mutable_off_node_noted()->set_job_id(report.job_id());
+    state.deferred_confirmations.push_back(std::move(deferred));
+  }
+}
+
+}  // namespace allstop::head

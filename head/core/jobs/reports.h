@@ -1,0 +1,13 @@
+// What agents say of their parts. It is the evidence on which jobs end.
+#pragma once
+
+#include "allstop/internal/v1/part.pb.h"
+#include "common/base/protos.h"
+#include "head/core/jobs/state.h"
+#include "head/core/shared/state.h"
+
+namespace allstop::head {
+
+void OnPartReport(JobState& state, Node& node, const wire::PartReport& report);
+
+}  // namespace allstop::head

@@ -1,0 +1,118 @@
+#include "head/core/shared/blind_spots.h"
+
+#include <algorithm>
+
+#include "common/base/find.h"
+#include "common/model/host_range.h"
+#include "common/model/names.h"
+#include "head/core/shared/nodes.h"
+
+namespace allstop::head {
+namespace {
+
+// Another node's agent has told of them, and this one's has never called.
+bool HasUnheardParts(const Node& node) {
+  return !node.record->has_incarnation() && !node.open_jobs.empty();
+}
+
+}  // namespace
+
+bool IsUnaccounted(const Node& node) {
+  return node.foreign || node.record->unaccounted() || HasUnheardParts(node);
+}
+
+bool MayBeAdmittedUnseen(const Node& node, bool recovered) {
+  return recovered ? IsUnaccounted(node) : node.record->unaccounted();
+}
+
+bool NeedsAdminsWord(const SharedState& state, const Node& node) {
+  return HasUnheardParts(node) ||
+         (node.record->unaccounted() && (state.record->from_backup() || node.record->take_over()));
+}
+
+bool WouldRemember(const Node& node, absl::Time job_create_time) {
+  if (node.newcomer) return false;
+  return !node.record->has_first_welcome_time() ||
+         FromProto(node.record->first_welcome_time()) < job_create_time;
+}
+
+void NoteRefused(const SharedState& state, Node& node, const wire::Hello& hello) {
+  node.foreign =
+      node.link == 0 && !hello.store_id().empty() && hello.store_id() != state.record->store_id();
+}
+
+void NoteDismissed(Node& node, const wire::Hello& hello) {
+  node.foreign = std::ranges::any_of(hello.reports(), [](const wire::PartReport& report) {
+    return report.outcome() != v1::Part::VERIFIED;
+  });
+}
+
+void NoteWelcomed(SharedState& state, Node& node, const wire::Hello& hello) {
+  const wire::NodeRecord& record = *node.record;
+  node.foreign = false;
+  const bool other_state =
+      record.has_incarnation() && record.incarnation().state_id() != hello.incarnation().state_id();
+  if (hello.store_id().empty() || other_state) {
+    node.newcomer = true;
+    *node.record.Edit(state.journal).mutable_first_welcome_time() = ToProto(state.wall);
+  }
+  if (record.unaccounted()) node.record.Edit(state.journal).set_unaccounted(false);
+  if (record.seen_off()) node.record.Edit(state.journal).set_seen_off(false);
+  if (record.take_over() && hello.store_id() == state.record->store_id()) {
+    node.record.Edit(state.journal).set_take_over(false);
+  }
+}
+
+void NoteAddedToSet(SharedState& state, Node& node) {
+  // The node may have been added, and have got jobs, after the backup was made.
+  if (state.record->from_backup() && node.link == 0) {
+    node.record.Edit(state.journal).set_unaccounted(true);
+  }
+}
+
+void NoteOtherInstance(SharedState& state, Node& node) {
+  node.record.Edit(state.journal).set_seen_off(false);
+}
+
+void NoteSeenOff(SharedState& state, Node& node) {
+  if (!node.record->seen_off()) node.record.Edit(state.journal).set_seen_off(true);
+}
+
+void NoteConfirmedOff(Node& node) { node.foreign = false; }
+
+void NoteGone(SharedState& state, Node& node) {
+  if (node.record->unaccounted()) node.record.Edit(state.journal).set_unaccounted(false);
+  if (node.record->seen_off()) node.record.Edit(state.journal).set_seen_off(false);
+}
+
+void NoteBackedUp(wire::NodeRecord& record) {
+  record.set_unaccounted(true);
+  record.set_seen_off(false);
+}
+
+void TakeOver(SharedState& state, Node& node) {
+  node.record.Edit(state.journal).set_take_over(true);
+  if (node.link == 0) node.record.Edit(state.journal).set_unaccounted(true);
+}
+
+absl::Status TakeOverNodes(SharedState& state, const std::string& actor,
+                           const v1::TakeOverNodesRequest& request) {
+  ASSIGN_OR_RETURN(const std::vector<std::string> names, ExpandHosts(request.nodes()));
+  if (names.empty()) return Invalid("give at least one node");
+  RETURN_IF_ERROR(CheckReason(request.reason()));
+  for (const std::string& name : names) {
+    const Node* node = Find(state.nodes, name);
+    if (node == nullptr || SetOf(state, *node) == nullptr) {
+      return absl::NotFoundError(absl::StrCat("no node set has ", name, "; add it to one first"));
+    }
+  }
+  RETURN_IF_ERROR(CheckStoreWorks(state));
+  for (const std::string& name : names) TakeOver(state, state.nodes.at(name));
+  AddEvent(state, {.kind = v1::Event::NODE_TAKEN_OVER,
+                   .nodes = FormatHosts(names),
+                   .actor = actor,
+                   .detail = request.reason()});
+  return absl::OkStatus();
+}
+
+}  // namespace allstop::head

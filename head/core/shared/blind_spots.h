@@ -1,0 +1,80 @@
+// What a head does not know of a node.
+//
+// A store that has followed a node from the start knows every job there, so a job that it lacks
+// does not exist. That ends when the store is a backup, when the node comes from another head, or
+// when the agent loses its state. Six marks record such gaps, and only this module reads or changes
+// them.
+//
+// The head may lack jobs that the node has:
+//   foreign             The agent's last hello was turned away, and it may hold jobs. It follows
+//                       another store, or its node is in no set. Not stored.
+//   unaccounted         The store is a backup, or has taken the node over, and the agent has not
+//                       been welcomed since.
+//   take_over           An admin lets the agent leave another store for this one. It lasts until
+//                       the agent shows that it has.
+//   seen_off            The provider calls the node off, but that was not enough to end its parts,
+//                       since they may reach beyond the node in ways that the head never heard of.
+//
+// The agent may lack jobs that the node once had, so it cannot say that they never started:
+//   newcomer            This head has met the agent's state as a new one. Not stored.
+//   first_welcome_time  The same for later heads, which can only compare it with a job's time.
+#pragma once
+
+#include <string>
+
+#include "allstop/internal/v1/head_store.pb.h"
+#include "allstop/internal/v1/link.pb.h"
+#include "allstop/v1/node_service.pb.h"
+#include "common/base/protos.h"
+#include "common/base/status.h"
+#include "common/base/time.h"
+#include "head/core/shared/state.h"
+
+namespace allstop::head {
+
+// The node may have jobs, or resources of a job, that this store has never heard of.
+bool IsUnaccounted(const Node& node);
+
+// The node may have been admitted to a job without this store's knowledge. If the head has only
+// `recovered` the job from an agent, any gap in what it knows of the node allows for that.
+bool MayBeAdmittedUnseen(const Node& node, bool recovered);
+
+// The agent has not been welcomed since a restore or a take-over.
+inline bool AwaitsFirstHello(const Node& node) { return node.record->unaccounted(); }
+
+// What the node may have is unknown and may reach beyond it, so its being off is no evidence.
+bool NeedsAdminsWord(const SharedState& state, const Node& node);
+
+// The node is off and its parts wait for an admin, so another power-off would tell nothing new.
+inline bool WasSeenOff(const Node& node) { return node.record->seen_off(); }
+
+inline bool MayLeaveOtherStore(const Node& node) { return node.record->take_over(); }
+
+// Whether the agent would have a record of a job that was made then, had it ever reached the node.
+bool WouldRemember(const Node& node, absl::Time job_create_time);
+
+// A hello is refused, dismissed because its node is in no set, or welcomed.
+void NoteRefused(const SharedState& state, Node& node, const wire::Hello& hello);
+void NoteDismissed(Node& node, const wire::Hello& hello);
+// Call it before the node's record takes the hello's incarnation.
+void NoteWelcomed(SharedState& state, Node& node, const wire::Hello& hello);
+
+void NoteAddedToSet(SharedState& state, Node& node);
+// The node has got another instance id or provider.
+void NoteOtherInstance(SharedState& state, Node& node);
+void NoteSeenOff(SharedState& state, Node& node);
+// An admin says that the node no longer exists.
+void NoteConfirmedOff(Node& node);
+// Everything that the node had counts as gone.
+void NoteGone(SharedState& state, Node& node);
+
+// For a node's record as it goes into a backup.
+void NoteBackedUp(wire::NodeRecord& record);
+
+// Lets the node's agent leave another head's store for this one.
+void TakeOver(SharedState& state, Node& node);
+
+absl::Status TakeOverNodes(SharedState& state, const std::string& actor,
+                           const v1::TakeOverNodesRequest& request);
+
+}  // namespace allstop::head

@@ -1,0 +1,63 @@
+#include "head/core/shared/nodes.h"
+
+#include "common/model/host_range.h"
+#include "common/model/names.h"
+#include "common/model/policy.h"
+
+namespace allstop::head {
+
+absl::Status LoadSetsAndNodes(SharedState& state, const Records& records) {
+  RETURN_IF_ERROR(ForEachRecord<wire::NodeSetRecord>(records, kSetPrefix, [&](const auto& record) {
+    return state.sets.try_emplace(record.name(), record).second;
+  }));
+  return ForEachRecord<wire::NodeRecord>(records, kNodePrefix, [&](const auto& record) {
+    Node& node = state.nodes.try_emplace(record.name(), record).first->second;
+    node.last_heard = state.now();
+    NodeSet* set = SetOf(state, node);
+    if (set != nullptr) set->nodes.insert(node.name());
+    return set != nullptr;
+  });
+}
+
+Node& NodeNamed(SharedState& state, const std::string& name) {
+  if (Node* known = Find(state.nodes, name)) return *known;
+  wire::NodeRecord record;
+  record.set_name(name);
+  return state.nodes.try_emplace(name, record).first->second;
+}
+
+absl::Status CheckSetExists(const SharedState& state, const std::string& name) {
+  RETURN_IF_ERROR(CheckNodeSetName(name));
+  if (state.sets.contains(name)) return absl::OkStatus();
+  return absl::NotFoundError(absl::StrCat("no such node set: ", name));
+}
+
+absl::StatusOr<NodeSet*> FindSet(SharedState& state, const std::string& name) {
+  RETURN_IF_ERROR(CheckSetExists(state, name));
+  return &state.sets.at(name);
+}
+
+absl::StatusOr<std::vector<std::string>> MembersNamed(const NodeSet& set,
+                                                      const Repeated<std::string>& ranges) {
+  ASSIGN_OR_RETURN(std::vector<std::string> names, ExpandHosts(ranges));
+  for (const std::string& name : names) {
+    if (!set.nodes.contains(name)) {
+      return absl::NotFoundError(absl::StrCat("the set ", set.name(), " has no node ", name));
+    }
+  }
+  return names;
+}
+
+absl::Duration LiveWindow(const NodeSet& set) {
+  return std::max(3 * HeartbeatInterval(set.policy()), absl::Seconds(1));
+}
+
+bool IsLive(const SharedState& state, const Node& node) {
+  return node.link != 0 && state.now() - node.last_heard <= LiveWindow(*SetOf(state, node));
+}
+
+bool IsSilent(const SharedState& state, const NodeSet& set, const Node& node) {
+  return state.now() - std::max(node.last_heard, set.patient_until) >= LeaseWithSlack(set.policy());
+}
+
+}  // namespace allstop::head

@@ -1,0 +1,137 @@
+// What all parts of the core share: the time, the nodes and their sets, and the ways out.
+//
+// Members named `record` are stored. The rest starts afresh with each head, so that a head never
+// holds its own downtime against an agent.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "allstop/internal/v1/access.pb.h"
+#include "allstop/internal/v1/head_store.pb.h"
+#include "allstop/internal/v1/link.pb.h"
+#include "allstop/v1/node.pb.h"
+#include "common/base/aging_clock.h"
+#include "common/base/protos.h"
+#include "common/base/status.h"
+#include "common/base/time.h"
+#include "common/model/journal.h"
+#include "common/model/stored.h"
+#include "head/core/types/effects.h"
+#include "head/core/types/event_log.h"
+#include "head/core/types/settings.h"
+
+namespace allstop::head {
+
+inline constexpr char kHeadKey[] = "head";
+inline constexpr char kSetPrefix[] = "set/";
+inline constexpr char kNodePrefix[] = "node/";
+
+// A message that must not go out before the change that it confirms is stored.
+struct DeferredMessage {
+  Revision revision = 0;
+  LinkId link = 0;
+  wire::LinkResponse message;
+};
+
+struct Node {
+  explicit Node(const wire::NodeRecord& stored);
+
+  const std::string& name() const { return record->name(); }
+  void ForgetTrouble() { trouble_since = failed_since = std::nullopt; }
+
+  // The store has it only while the node is in a set.
+  Stored<wire::NodeRecord> record;
+  LinkId link = 0;
+  AwakeTime last_heard;
+  std::optional<absl::Time> last_heard_wall;
+  wire::Heartbeat heartbeat;
+  std::string release;
+  // Why the agent's last hello was refused.
+  std::string refusal;
+  // These two belong to blind_spots.h, which explains them.
+  bool foreign = false;
+  bool newcomer = false;
+  int64_t roster_sent = -1;
+  // Jobs whose part here is not gone.
+  std::set<std::string> open_jobs;
+  // Jobs that the agent still holds although they count as gone, as after a wrong attestation, and
+  // whether each may hold the node.
+  std::map<std::string, bool> leftovers;
+  // Jobs whose part the agent cannot check, and doubts until it is told that they have ended.
+  std::set<std::string> uncheckable;
+  // When to tell the agent again of what an admin has confirmed of its leftovers.
+  AwakeTime next_attestation;
+  // Since when a part here has been overdue or stuck.
+  std::optional<AwakeTime> trouble_since;
+  // Since when the trouble has been of the kind that takes other nodes along. What begins after the
+  // node's own fence is not: an agent falls silent as it is powered off.
+  std::optional<AwakeTime> failed_since;
+  // Tell the agent that it may let go of parts that are gone. Nobody waits for these, so they go
+  // with a renewal and stay out of a cancel's way.
+  std::vector<DeferredMessage> releases;
+};
+
+struct NodeSet {
+  explicit NodeSet(const wire::NodeSetRecord& stored)
+      : record(kSetPrefix + stored.name(), stored) {}
+
+  const std::string& name() const { return record->name(); }
+  const v1::FallbackPolicy& policy() const { return record->policy(); }
+  bool armed() const { return open_jobs > 0; }
+
+  Stored<wire::NodeSetRecord> record;
+  std::set<std::string> nodes;
+  int open_jobs = 0;
+  int64_t roster_version = 0;
+  // At most a tick old. See Roster.left_behind and Renewal.head_holds_work.
+  std::vector<std::string> left_behind;
+  bool has_job_unknown_to_agents = false;
+  // Nodes are told of a hold in real time. The head's own patience leaves out its pauses.
+  BootTime hold_end;
+  AwakeTime patient_until;
+  // For a hold from before the head's start: when it would end had none of it been used up.
+  BootTime latest_hold_end;
+  // The fallback wants a fence, but the head's limit of fenced sets has been reached.
+  bool fence_blocked = false;
+};
+
+struct SharedState {
+  AwakeTime now() const { return clock.now(); }
+
+  Settings settings;
+  AwakeClock clock;
+  BootTime boot;
+  absl::Time wall;
+  AgingClock aging;
+  // From then on another head may lead, so this one must have no effect on anything.
+  BootTime term_end = kNever;
+
+  Stored<wire::HeadRecord> record{kHeadKey};
+  // Until the record's epoch is stored, with this revision, agents are shown the earlier one.
+  Revision epoch_revision = 0;
+  int64_t earlier_epoch = 0;
+
+  std::map<std::string, NodeSet> sets;
+  // Also holds nodes that are in no set, if they have called or have parts.
+  std::map<std::string, Node> nodes;
+  // The names of the nodes that have been welcomed, by their streams.
+  std::map<LinkId, std::string> links;
+  // By holder. They belong to access/, which shows them here because rosters carry revocations.
+  std::map<std::string, const wire::KeyRecord*> key_records;
+
+  EventLog events;
+  Journal journal;
+  Effects effects;
+};
+
+void AddEvent(SharedState& state, const EventFields& fields);
+
+// Fails while the store does. Only what stops things goes ahead regardless.
+absl::Status CheckStoreWorks(const SharedState& state);
+
+}  // namespace allstop::head
