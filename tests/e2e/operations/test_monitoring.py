@@ -1,8 +1,10 @@
 """Metrics, alert rules and log formats."""
 
 import contextlib
+import ctypes
 import http.client
 import json
+import os
 import re
 import socket
 import subprocess
@@ -288,6 +290,31 @@ def test_rude_scrapers_delay_no_cancel_and_lock_nobody_out(up):
         for idler in idlers:
             idler.close()
     assert (job["cause"]["kind"], devices.held()) == ("REQUESTED", [])
+
+
+@contextlib.contextmanager
+def main_thread_stopped(pid):
+    """Unlike a signal, ptrace stops one thread and leaves the others running."""
+    seize, interrupt, detach, any_thread = 0x4206, 0x4207, 17, 0x40000000
+    ptrace = ctypes.CDLL(None).ptrace
+    assert ptrace(seize, pid, None, None) == ptrace(interrupt, pid, None, None) == 0
+    os.waitpid(pid, any_thread)
+    try:
+        yield
+    finally:
+        ptrace(detach, pid, None, None)
+
+
+def test_scrapes_fail_while_the_main_thread_hangs_and_work_again_afterwards(up):
+    cluster = up(1)
+    monitor(cluster, "head")
+    request = b"GET /metrics HTTP/1.1\r\n\r\n"
+    with main_thread_stopped(cluster.pid("head")):
+        waiting = [connect("head", request) for _ in range(15)]
+        assert answer(connect("head", request))[9:12] == b"503"
+        idler = connect("head")
+        assert {answer(connection) for connection in (*waiting, idler)} == {b""}
+    assert scrape("head")["store_healthy"] == 1
 
 
 @pytest.mark.parametrize(
