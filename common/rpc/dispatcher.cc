@@ -38,10 +38,7 @@ class Dispatcher::RoutedCall : public ServerCall, public std::enable_shared_from
 
   void Start() {
     stream_->OnEnded([self = shared_from_this()] { self->End(); });
-    if (route_.rule->urgent) return Admit();
-    // gRPC hands over calls in the order in which they came. Queueing the ordinary ones takes
-    // almost no time, so a cancel gets past a flood of them.
-    dispatcher_.ordinary_arrivals_.Add([self = shared_from_this()] { self->Admit(); });
+    Admit();
   }
 
   const Identity& caller() const override { return ticket_.caller; }
@@ -111,7 +108,6 @@ class Dispatcher::RoutedCall : public ServerCall, public std::enable_shared_from
   }
 
   void Admit() {
-    if (!open()) return;
     absl::StatusOr<Ticket> ticket =
         dispatcher_.admission_.Admit(*stream_, route_.descriptor->name(), *route_.rule);
     if (!ticket.ok()) return Finish(ticket.status());
@@ -260,9 +256,7 @@ void Dispatcher::Dispatch(std::shared_ptr<ServerStream> stream) {
   if (const Route* route = Find(routes_, stream->path())) {
     std::make_shared<RoutedCall>(*this, *route, std::move(stream))->Start();
   } else {
-    ordinary_arrivals_.Add([stream = std::move(stream)] {
-      stream->Finish(absl::UnimplementedError(""), [](bool) {});
-    });
+    stream->Finish(absl::UnimplementedError(""), [](bool) {});
   }
 }
 

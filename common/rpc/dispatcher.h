@@ -17,8 +17,8 @@
 namespace allstop::rpc {
 
 // Takes each call from its arrival to its end: finds its method, has it admitted, reads its
-// requests, runs the handler and sends the responses. Urgent calls go ahead of the others at each
-// step. It has to outlive its calls.
+// requests, runs the handler and sends the responses. Urgent requests go ahead of the others.
+// It has to outlive its calls.
 class Dispatcher {
  public:
   // For strangers, and for a client's stream of requests, which is read for as long as it is open.
@@ -48,7 +48,6 @@ class Dispatcher {
   // By path.
   std::map<std::string, Route> routes_;
   std::set<ServerCall*> open_calls_;
-  Turns ordinary_arrivals_{loop_};
   Turns ordinary_requests_{loop_};
   Turns users_cancels_{loop_};
 };

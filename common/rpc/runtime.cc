@@ -15,7 +15,14 @@
 namespace allstop::rpc {
 namespace {
 
-using Completion = std::function<void(bool)>;
+struct Completion {
+  std::function<void(bool)> done;
+  bool on_loop;
+};
+
+void Complete(Completion* completion, bool ok) {
+  std::unique_ptr<Completion>(completion)->done(ok);
+}
 
 }  // namespace
 
@@ -27,10 +34,12 @@ Runtime& Runtime::Start(EventLoop& loop, std::unique_ptr<grpc::CompletionQueue> 
     void* tag = nullptr;
     bool ok = false;
     while (runtime->queue_->Next(&tag, &ok)) {
-      runtime->loop_.Post([tag, ok] {
-        const std::unique_ptr<Completion> done(static_cast<Completion*>(tag));
-        (*done)(ok);
-      });
+      auto* completion = static_cast<Completion*>(tag);
+      if (completion->on_loop) {
+        runtime->loop_.Post([completion, ok] { Complete(completion, ok); });
+      } else {
+        Complete(completion, ok);
+      }
     }
   }).detach();
   return *runtime;
@@ -50,6 +59,12 @@ void Runtime::SilenceLibraryLog() {
 #endif
 }
 
-void* Runtime::Tag(Completion done) { return new Completion(std::move(done)); }
+void* Runtime::Tag(std::function<void(bool)> done) {
+  return new Completion{std::move(done), /*on_loop=*/true};
+}
+
+void* Runtime::TagOffLoop(std::function<void(bool)> done) {
+  return new Completion{std::move(done), /*on_loop=*/false};
+}
 
 }  // namespace allstop::rpc

@@ -32,6 +32,8 @@ class Runtime {
 
   // A tag for one operation on the queue. `done` runs on the loop, with gRPC's "ok".
   static void* Tag(std::function<void(bool)> done);
+  // The same, but `done` runs on the queue's thread, however busy the loop is. It must not block.
+  static void* TagOffLoop(std::function<void(bool)> done);
 
  private:
   Runtime(EventLoop& loop, grpc::CompletionQueue* queue) : loop_(loop), queue_(queue) {}

@@ -14,9 +14,6 @@ namespace {
 // An agent's hello reports all of its node's parts. gRPC has one limit for a whole server, so it
 // reads this much from any caller, and the dispatcher then applies the smaller limits.
 constexpr int kLargestAgentsRequest = 64 << 20;
-// If calls arrived no faster than slow ones are served, a flood of them would queue up inside gRPC.
-// There it would never reach its quota, and cancels would wait behind it.
-constexpr int kArrivalsAtOncePerMethod = 16;
 
 }  // namespace
 
@@ -50,8 +47,8 @@ absl::StatusOr<Runtime*> Server::Start(const std::string& address, const TlsFile
   for (Method& method : TakeMethods()) {
     const auto& descriptor = MethodFor(*method.prototype->GetDescriptor());
     running.facts.services.emplace(descriptor.service()->full_name());
+    options.paths.push_back(PathOf(descriptor));
     running.dispatcher.AddRoute(std::move(method));
-    options.arrivals_at_once += kArrivalsAtOncePerMethod;
   }
   return StartTransport(running.loop, options,
                         std::bind_front(&Dispatcher::Dispatch, &running.dispatcher));

@@ -3,11 +3,14 @@
 #include <algorithm>
 #include <cstdint>
 #include <list>
+#include <map>
 #include <utility>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
+#include "common/base/find.h"
+#include "common/rpc/arrivals.h"
 #include "common/rpc/codec.h"
 #include "common/tls/certificates.h"
 #include "grpc/grpc_security_constants.h"
@@ -25,6 +28,11 @@ namespace {
 constexpr size_t kMaxStatusMessage = 2000;
 
 struct Listener {
+  explicit Listener(EventLoop& loop) : unknown_methods(loop) {}
+
+  // By path.
+  std::map<std::string, Arrivals> methods;
+  Arrivals unknown_methods;
   std::function<void(std::shared_ptr<ServerStream>)> on_call;
   grpc::AsyncGenericService service;
   grpc::ServerCompletionQueue* queue = nullptr;
@@ -38,11 +46,8 @@ class GrpcStream : public ServerStream, public std::enable_shared_from_this<Grpc
     const auto self = std::make_shared<GrpcStream>();
     self->context_.AsyncNotifyWhenDone(Runtime::Tag([self](bool) { self->End(); }));
     listener.service.RequestCall(&self->context_, &self->stream_, listener.queue, listener.queue,
-                                 Runtime::Tag([self, &listener](bool ok) {
-                                   if (!ok) return;
-                                   AwaitCall(listener);
-                                   // The news that a call has ended can overtake the call itself.
-                                   if (!self->ended_) listener.on_call(self);
+                                 Runtime::TagOffLoop([self, &listener](bool ok) {
+                                   if (ok) self->OnArrived(listener);
                                  }));
   }
 
@@ -94,6 +99,17 @@ class GrpcStream : public ServerStream, public std::enable_shared_from_this<Grpc
  private:
   void* Tag(Done done) {
     return Runtime::Tag([self = shared_from_this(), done = std::move(done)](bool ok) { done(ok); });
+  }
+
+  // gRPC has one queue of new calls for all methods. Its own thread keeps that queue empty, so that
+  // no call waits there for the loop to deal with those before it.
+  void OnArrived(Listener& listener) {
+    AwaitCall(listener);
+    Arrivals* known = Find(listener.methods, path());
+    (known != nullptr ? *known : listener.unknown_methods)
+        .Add([self = shared_from_this(), &listener] {
+          if (!self->ended_) listener.on_call(self);
+        });
   }
 
   void End() {
@@ -154,7 +170,8 @@ absl::StatusOr<Runtime*> StartTransport(
   std::unique_ptr<grpc::ServerCompletionQueue> queue = builder.AddCompletionQueue();
 
   static auto& listeners = *new std::list<Listener>;
-  Listener& listener = listeners.emplace_back();
+  Listener& listener = listeners.emplace_back(loop);
+  for (const std::string& path : options.paths) listener.methods.try_emplace(path, loop);
   listener.on_call = std::move(on_call);
   listener.queue = queue.get();
   builder.RegisterAsyncGenericService(&listener.service);
@@ -164,7 +181,7 @@ absl::StatusOr<Runtime*> StartTransport(
         absl::StrCat("cannot listen on ", options.address,
                      "; is the port in use, or the address another machine's?"));
   }
-  for (int i = 0; i < options.arrivals_at_once; ++i) GrpcStream::AwaitCall(listener);
+  GrpcStream::AwaitCall(listener);
   return &Runtime::Start(loop, std::move(queue));
 }
 

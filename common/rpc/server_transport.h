@@ -1,11 +1,12 @@
 // The part of a server that deals with gRPC: the port, TLS, and the bytes of each call. It knows
-// nothing of methods, callers or limits.
+// nothing of handlers, roles or quotas.
 #pragma once
 
 #include <cstddef>
 #include <functional>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "absl/time/time.h"
 #include "common/base/protos.h"
@@ -55,8 +56,8 @@ struct TransportOptions {
   // Without client certificates anyone can connect, so connections are kept short and narrow.
   bool mutual_tls = true;
   int largest_request = 0;
-  // How many calls can arrive in one round of the loop. Any more wait inside gRPC.
-  int arrivals_at_once = 0;
+  // Those of the methods that are served. A flood of calls to one does not delay calls to another.
+  std::vector<std::string> paths;
 };
 
 // Listens for as long as the process lives, and hands each new call to `on_call`.
