@@ -296,9 +296,19 @@ def test_rude_scrapers_delay_no_cancel_and_lock_nobody_out(up):
 def main_thread_stopped(pid):
     """Unlike a signal, ptrace stops one thread and leaves the others running."""
     seize, interrupt, detach, any_thread = 0x4206, 0x4207, 17, 0x40000000
+    epoll_wait = {"x86_64": "232", "aarch64": "22"}[os.uname().machine]
     ptrace = ctypes.CDLL(None).ptrace
-    assert ptrace(seize, pid, None, None) == ptrace(interrupt, pid, None, None) == 0
-    os.waitpid(pid, any_thread)
+
+    def stop_while_idle():
+        """Anywhere else, it might have a lock that the other threads need."""
+        assert ptrace(seize, pid, None, None) == ptrace(interrupt, pid, None, None) == 0
+        os.waitpid(pid, any_thread)
+        is_idle = Path(f"/proc/{pid}/syscall").read_text().split()[0] == epoll_wait
+        if not is_idle:
+            ptrace(detach, pid, None, None)
+        return is_idle
+
+    until(stop_while_idle)
     try:
         yield
     finally:
