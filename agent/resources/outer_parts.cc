@@ -3,6 +3,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "common/model/resources.h"
+#include "common/model/tracked_resources.h"
 #include "common/os/files.h"
 #include "common/part/enclosing_parts.h"
 #include "common/part/job_socket.h"

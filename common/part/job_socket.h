@@ -15,9 +15,6 @@ namespace allstop {
 // between.
 inline constexpr char kRuntimeDirectoriesVariable[] = "ALLSTOP_DOORS";
 
-// Set for hooks. A shim keeps it, so that what a hook makes is told from what the job has made.
-inline constexpr char kHookVariable[] = "ALLSTOP_HOOK";
-
 // A job finds a shim ahead of each of these that is on its PATH.
 inline constexpr std::array kShimmedPrograms = {"docker", "kubectl", "podman",
                                                 "sbatch", "srun",    "ssh"};
@@ -26,12 +23,6 @@ std::vector<std::string> OwnDoors();
 
 // The shimmed programs that the environment's PATH has.
 std::vector<std::string> ShimsFor(const Environment& environment);
-
-// Whether a user has named it to this part. Any other comes from a shim or an inner part, which has
-// already tried whether it can be reached.
-inline bool IsNamedByHand(const wire::TrackedResource& tracked) {
-  return tracked.program().empty() && !tracked.has_inner_part();
-}
 
 // Returns once the keeper has the attachment on record, and if need be the head. It blocks, and
 // waits a few seconds for a keeper that is being replaced.

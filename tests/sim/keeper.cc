@@ -21,16 +21,18 @@ Keeper::Keeper(World& world, Agent& agent, std::string job, const wire::KeeperSe
       machine_(agent.machine()),
       agent_(&agent),
       job_(std::move(job)),
-      cgroup_(setup.cgroup()),
+      setup_(setup),
       launched_(setup.has_command()),
       directory_(DirectoryOf(machine_, job_)),
-      core_(setup.stop_policy(), launched_ ? wire::KeeperStatus() : directory_->status, {this}) {
+      core_(machine_.Now().boot, setup_, launched_ ? wire::KeeperStatus() : directory_->status,
+            /*most_helpers=*/8) {
   directory_->keeper = this;
   machine_.keepers.push_back(this);
-  core_.OnOrder(setup.order());
   if (launched_) {
-    core_.OnStarted(machine_.Now(), machine_.Spawn(job_, cgroup_).pid, /*leader_start_ticks=*/1);
+    core_.OnPrepared({});
+    DoTasks();
   } else {
+    core_.TakeOver(absl::NotFoundError("no record"), /*leftovers_cgroup_exists=*/false);
     world.Trace(machine_.name, "a new keeper takes over ", job_);
     world.Count("keepers replaced");
   }
@@ -48,10 +50,12 @@ void Keeper::Flush() {
   for (const wire::KeeperOrder& order : unread_) core_.OnOrder(order);
   answer_owed_ = answer_owed_ || !unread_.empty();
   unread_.clear();
-  const agent::KeeperCore::Wish wish = core_.Advance(machine_.Now());
-  Publish();
+  DoTasks();
+  if (!core_.winding_up()) Publish();
 
-  if (wish.may_exit || (wish.power_off && directory_->deleted)) return Daemon::Kill();
+  const agent::KeeperCore::Wish wish =
+      core_.EndRound(machine_.Now().boot, /*on_disk=*/true, /*abandoned=*/directory_->deleted);
+  if (wish.exit) return Kill();
   if (wish.power_off && !std::exchange(powering_off_, true)) {
     world_.oracle.OnOwnPowerOff(machine_, *wish.power_off, "power-offs by a keeper");
     world_.cloud.PowerOff(machine_, *wish.power_off);
@@ -71,7 +75,7 @@ void Keeper::OnDeath() {
 void Keeper::Reap() {
   const int pid = core_.status().leader_pid();
   if (pid == 0) {
-    if (machine_.Population(cgroup_) == 0) core_.OnCommandEnded(std::nullopt);
+    if (machine_.Population(setup_.cgroup()) == 0) core_.OnCommandEnded(std::nullopt);
   } else if (const Process& leader = machine_.processes[pid - 1]; !leader.alive) {
     core_.OnCommandEnded(launched_ ? std::optional(leader.exit_code) : std::nullopt);
   }
@@ -90,24 +94,35 @@ void Keeper::Publish() {
   if (changed && world_.now() >= machine_.disk.failing_until) directory_->status = status;
 }
 
-void Keeper::Signal(const v1::StopPolicy& /*policy*/, v1::Receipt& receipt) {
-  receipt.set_signalled_count(machine_.Population(cgroup_));
-  machine_.Signal(cgroup_);
+void Keeper::DoTasks() {
+  core_.BeginRound(machine_.Now(), /*on_disk=*/true);
+  while (const std::optional<agent::KeeperTask> task = core_.NextTask(machine_.Now().boot)) {
+    if (const auto* on_processes = std::get_if<agent::ProcessTask>(&*task)) Do(*on_processes);
+    if (std::holds_alternative<agent::StartCommand>(*task)) {
+      const int pid = machine_.Spawn(job_, setup_.cgroup()).pid;
+      core_.OnStarted(machine_.Now(), pid, /*leader_start_ticks=*/1);
+    }
+  }
+  if (const absl::Status held = core_.CheckInvariants(); !held.ok()) {
+    world_.Fail("invariant of the keeper of ", job_, ": ", held.message());
+  }
 }
 
-void Keeper::Kill(v1::Receipt& receipt) {
-  if (!receipt.has_kill_time()) receipt.set_killed_count(machine_.Population(cgroup_));
-  machine_.Kill(cgroup_);
-}
-
-bool Keeper::Check(bool /*earlier_gone*/, v1::Receipt& receipt) {
-  const bool gone = machine_.Population(cgroup_) == 0;
-  AddCheck(receipt, "processes", gone ? v1::Check::GONE : v1::Check::ALIVE, "");
-  return gone;
-}
-
-void Keeper::NameSurvivors(v1::Receipt& receipt) {
-  receipt.set_survivor_count(machine_.Population(cgroup_));
+void Keeper::Do(const agent::ProcessTask& task) {
+  using Action = agent::ProcessTask::Action;
+  const int population = machine_.Population(setup_.cgroup());
+  if (task.action == Action::kSignal) machine_.Signal(setup_.cgroup());
+  if (task.action == Action::kKill || task.action == Action::kListAndKill) {
+    machine_.Kill(setup_.cgroup());
+  }
+  core_.OnProcessTaskDone(task, {.resident_bytes = population * 4096,
+                                 .count = population,
+                                 .evidence = {.has_cgroup = true,
+                                              .cgroup_populated = population > 0,
+                                              .subreaper = agent::ProcessEvidence::Subreaper::kLost,
+                                              .has_escapees = false,
+                                              .escapee_cgroups_removed = true,
+                                              .cgroup_still_empty = true}});
 }
 
 }  // namespace allstop::sim

@@ -9,8 +9,8 @@
 
 namespace allstop::sim {
 
-// Runs a real KeeperCore, as agent/keeper/driver/keeper.cc does, and is its process tree.
-class Keeper : public Daemon, private agent::Resource {
+// Runs a real KeeperCore, as agent/keeper/driver/keeper.cc does.
+class Keeper : public Daemon {
  public:
   Keeper(World& world, Agent& agent, std::string job, const wire::KeeperSetup& setup);
 
@@ -19,25 +19,20 @@ class Keeper : public Daemon, private agent::Resource {
   // From now on the keeper answers to `agent`.
   void Send(Agent& agent, wire::KeeperOrder order);
 
-  using Daemon::Kill;
-
  private:
   void Flush() override;
   void OnDeath() override;
   void Reap();
   void Publish();
 
-  int64_t ResidentBytes() override { return machine_.Population(cgroup_) * 4096; }
-  void Signal(const v1::StopPolicy& policy, v1::Receipt& receipt) override;
-  void Kill(v1::Receipt& receipt) override;
-  bool Check(bool earlier_gone, v1::Receipt& receipt) override;
-  void NameSurvivors(v1::Receipt& receipt) override;
+  void DoTasks();
+  void Do(const agent::ProcessTask& task);
 
   World& world_;
   Machine& machine_;
   Agent* agent_;
   const std::string job_;
-  const std::string cgroup_;
+  const wire::KeeperSetup setup_;
   const bool launched_;
   const std::shared_ptr<PartDirectory> directory_;
   agent::KeeperCore core_;

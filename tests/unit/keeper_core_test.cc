@@ -1,8 +1,8 @@
 #include "agent/keeper/core/keeper_core.h"
 
-#include "absl/strings/str_cat.h"
 #include "common/model/policy.h"
 #include "gmock/gmock.h"
+#include "tests/unit/scripted_keeper.h"
 
 namespace allstop::agent {
 namespace {
@@ -10,43 +10,8 @@ namespace {
 using ::testing::ElementsAre;
 using ::testing::IsEmpty;
 
-class KeeperCoreTest : public testing::Test, public Resource {
+class KeeperCoreTest : public ScriptedKeeper {
  protected:
-  int64_t ResidentBytes() override { return 100; }
-  void Signal(const v1::StopPolicy& policy, v1::Receipt& /*receipt*/) override {
-    Note(policy.signal());
-  }
-  void Kill(v1::Receipt& receipt) override {
-    if (!receipt.has_kill_time()) Note("KILL");
-    if (mortal_) found_ = v1::Check::GONE;
-  }
-  bool Check(bool /*earlier_gone*/, v1::Receipt& receipt) override {
-    receipt.add_checks()->set_result(found_);
-    return found_ == v1::Check::GONE;
-  }
-  void NameSurvivors(v1::Receipt& receipt) override { receipt.set_survivor_count(1); }
-
-  void Note(const std::string& what) {
-    log_.push_back(absl::StrCat(absl::FormatDuration(now_), " ", what));
-  }
-
-  // Wakes the keeper only when it has asked to be.
-  void RunUntil(int seconds) {
-    for (wish_ = core_.Advance({now_, {}}); wish_.wake_at <= absl::Seconds(seconds);) {
-      ASSERT_GT(wish_.wake_at, now_);
-      now_ = wish_.wake_at;
-      wish_ = core_.Advance({now_, {}});
-    }
-    now_ = absl::Seconds(seconds);
-  }
-
-  void Stop(const std::string& signal, int grace) {
-    wire::KeeperOrder order;
-    order.mutable_stop()->set_signal(signal);
-    order.mutable_stop()->mutable_grace()->set_seconds(grace);
-    core_.OnOrder(order);
-  }
-
   void Lease(int renewed_at, int deadline,
              v1::FallbackPolicy::Action action = v1::FallbackPolicy::KILL_JOBS) {
     wire::KeeperOrder order;
@@ -56,17 +21,8 @@ class KeeperCoreTest : public testing::Test, public Resource {
     *lease.mutable_policy() = DefaultFallbackPolicy();
     lease.mutable_policy()->set_action(action);
     lease.set_armed(true);
-    core_.OnOrder(order);
+    core_->OnOrder(order);
   }
-
-  v1::Part::Outcome outcome() const { return core_.status().outcome(); }
-
-  BootTime now_;
-  v1::Check::Result found_ = v1::Check::ALIVE;
-  bool mortal_ = true;
-  std::vector<std::string> log_;
-  KeeperCore core_{DefaultStopPolicy(), {}, {this}};
-  KeeperCore::Wish wish_;
 };
 
 TEST_F(KeeperCoreTest, SignalsThenKillsAfterTheGrace) {
@@ -74,24 +30,24 @@ TEST_F(KeeperCoreTest, SignalsThenKillsAfterTheGrace) {
   RunUntil(9);
   EXPECT_EQ(outcome(), v1::Part::PENDING);
   RunUntil(10);
-  EXPECT_THAT(log_, ElementsAre("0 INT", "10s KILL"));
+  EXPECT_THAT(Done(), ElementsAre("0 INT", "10s KILL"));
   EXPECT_EQ(outcome(), v1::Part::VERIFIED);
-  EXPECT_EQ(core_.status().receipt().memory_released_bytes(), 100);
+  EXPECT_EQ(core_->status().receipt().memory_released_bytes(), 100);
 }
 
 TEST_F(KeeperCoreTest, MovesOnAsSoonAsEverythingIsGone) {
   Stop("TERM", 10);
   RunUntil(1);
-  found_ = v1::Check::GONE;
+  cgroup_populated_ = false;
   RunUntil(1);
   EXPECT_EQ(outcome(), v1::Part::VERIFIED);
-  EXPECT_THAT(log_, ElementsAre("0 TERM"));
+  EXPECT_THAT(Done(), ElementsAre("0 TERM"));
 }
 
 TEST_F(KeeperCoreTest, NoGraceMeansNoSignal) {
   Stop("TERM", 0);
   RunUntil(0);
-  EXPECT_THAT(log_, ElementsAre("0 KILL"));
+  EXPECT_THAT(Done(), ElementsAre("0 KILL"));
 }
 
 TEST_F(KeeperCoreTest, ARepeatOnlyBringsTheKillForward) {
@@ -101,40 +57,40 @@ TEST_F(KeeperCoreTest, ARepeatOnlyBringsTheKillForward) {
   RunUntil(6);
   Stop("INT", 3);
   RunUntil(100);
-  EXPECT_THAT(log_, ElementsAre("0 TERM", "9s KILL"));
+  EXPECT_THAT(Done(), ElementsAre("0 TERM", "9s KILL"));
 }
 
 TEST_F(KeeperCoreTest, ACheckThatFailsToRunIsNeverEvidence) {
-  mortal_ = false;
-  found_ = v1::Check::UNKNOWN;
+  kill_works_ = false;
+  cgroup_populated_ = absl::PermissionDeniedError("cannot read cgroup.events");
   Stop("TERM", 0);
   RunUntil(59);
   EXPECT_EQ(outcome(), v1::Part::PENDING);
   RunUntil(600);
   EXPECT_EQ(outcome(), v1::Part::STUCK);
-  found_ = v1::Check::GONE;
+  cgroup_populated_ = false;
   RunUntil(601);
   EXPECT_EQ(outcome(), v1::Part::VERIFIED);
-  EXPECT_EQ(core_.status().receipt().survivor_count(), 0);
+  EXPECT_EQ(core_->status().receipt().survivor_count(), 0);
 }
 
 TEST_F(KeeperCoreTest, ASuccessorSendsNoSecondSignal) {
   Stop("TERM", 10);
   RunUntil(4);
-  core_ = KeeperCore(DefaultStopPolicy(), core_.status(), {this});
+  Replace();
   Stop("TERM", 10);
   RunUntil(100);
-  EXPECT_THAT(log_, ElementsAre("0 TERM", "10s KILL"));
+  EXPECT_THAT(Done(), ElementsAre("0 TERM", "10s KILL"));
 }
 
 TEST_F(KeeperCoreTest, ASuccessorKeepsTheKillTimeoutButHasTimeForItsFirstChecks) {
-  mortal_ = false;
+  kill_works_ = false;
   for (const auto& [replaced_after, stuck_after] : {std::pair(40, 60), std::pair(58, 63)}) {
     const int start = static_cast<int>(absl::ToInt64Seconds(now_));
-    core_ = KeeperCore(DefaultStopPolicy(), {}, {this});
+    Restart({});
     Stop("TERM", 0);
     RunUntil(start + replaced_after);
-    core_ = KeeperCore(DefaultStopPolicy(), core_.status(), {this});
+    Replace();
     RunUntil(start + stuck_after - 1);
     EXPECT_EQ(outcome(), v1::Part::PENDING);
     RunUntil(start + stuck_after + 1);
@@ -146,24 +102,50 @@ TEST_F(KeeperCoreTest, AnOlderLeaseDoesNotReplaceANewerOne) {
   Lease(10, 79);
   Lease(0, 69);
   RunUntil(78);
-  EXPECT_THAT(log_, IsEmpty());
+  EXPECT_THAT(Done(), IsEmpty());
   RunUntil(1000);
-  EXPECT_THAT(log_, ElementsAre("1m19s TERM", "1m49s KILL"));
-  EXPECT_TRUE(core_.status().lease_expired());
+  EXPECT_THAT(Done(), ElementsAre("1m19s TERM", "1m49s KILL"));
+  EXPECT_TRUE(core_->status().lease_expired());
   EXPECT_FALSE(wish_.power_off);
-  EXPECT_TRUE(wish_.may_exit);
+  EXPECT_TRUE(wish_.exit);
 }
 
 TEST_F(KeeperCoreTest, PowersOffAfterTheFenceDelayUnlessTheHeadReturns) {
   Lease(0, 69, v1::FallbackPolicy::TERMINATE);
   RunUntil(69 + 30);
   EXPECT_FALSE(wish_.power_off);
-  EXPECT_FALSE(wish_.may_exit);
+  EXPECT_FALSE(wish_.exit);
   RunUntil(69 + 35);
   EXPECT_EQ(wish_.power_off, v1::FallbackPolicy::TERMINATE);
   Lease(104, 173, v1::FallbackPolicy::TERMINATE);
   RunUntil(104);
   EXPECT_FALSE(wish_.power_off);
+}
+
+TEST_F(KeeperCoreTest, AnAbandonedKeeperExitsInsteadOfPoweringOff) {
+  Lease(0, 69, v1::FallbackPolicy::TERMINATE);
+  abandoned_ = std::nullopt;
+  RunUntil(200);
+  EXPECT_FALSE(wish_.power_off);
+  EXPECT_FALSE(wish_.exit);
+  abandoned_ = true;
+  Round();
+  EXPECT_FALSE(wish_.power_off);
+  EXPECT_TRUE(wish_.exit);
+}
+
+TEST_F(KeeperCoreTest, ExitsOnRequestOnlyOnceTheEndIsOnDisk) {
+  core_->OnExitRequest();
+  Round();
+  EXPECT_FALSE(wish_.exit);
+  on_disk_ = false;
+  Stop("TERM", 0);
+  Round();
+  EXPECT_EQ(outcome(), v1::Part::VERIFIED);
+  EXPECT_FALSE(wish_.exit);
+  on_disk_ = true;
+  Round();
+  EXPECT_TRUE(wish_.exit);
 }
 
 }  // namespace

@@ -1,89 +1,38 @@
 #include "agent/keeper/containment/process_tree.h"
 
-#include <sched.h>
-#include <sys/syscall.h>
 #include <sys/wait.h>
 
 #include <algorithm>
 #include <cerrno>
 #include <csignal>
+#include <iterator>
+#include <utility>
 
-#include "absl/time/clock.h"
-#include "agent/keeper/containment/shared_services.h"
-#include "common/base/printable.h"
-#include "common/model/outcome.h"
-#include "common/model/signals.h"
-#include "common/os/background.h"
 #include "common/os/descendants.h"
 #include "common/os/files.h"
 #include "common/os/system.h"
 #include "common/os/users.h"
-#include "common/part/job_socket.h"
 #include "common/part/process_ids.h"
 
 namespace allstop::agent {
 namespace {
 
-constexpr int kMostNamed = 16;
-constexpr size_t kMostBequeathed = 1024;
+constexpr size_t kMostStored = 1024;
 constexpr int kMostAdoptionRounds = 100;
-constexpr int64_t kLargeProcess = 256 << 20;
-constexpr size_t kMostHelped = 8;
-constexpr size_t kManyProcesses = 64;
 constexpr absl::Duration kReapingTime = absl::Milliseconds(200);
 
-void Name(const std::vector<pid_t>& pids, bool with_wait_channel, Repeated<v1::Process>& named) {
-  for (size_t i = 0; i < pids.size() && named.size() < kMostNamed; ++i) {
-    const std::optional<ProcessStat> stat = ReadProcessStat(pids[i]);
-    if (!stat && !IsHidden(pids[i])) continue;
-    v1::Process& process = *named.Add();
-    process.set_pid(pids[i]);
-    if (!stat) {
-      process.set_name("hidden by /proc");
-      continue;
-    }
-    process.set_name(Printable(stat->name));
-    process.set_state(std::string(1, stat->state));
-    if (with_wait_channel) process.set_wait_channel(Printable(WaitChannel(pids[i])));
-  }
-}
+}  // namespace
 
-// A dying process frees its memory on one core, and closes its devices only afterwards. With
-// process_mrelease a second core shares the work, if it begins before the process has noticed.
-void KillAndHelpToFree(const ProcessId& id) {
-  const bool started = StartThread([id] {
-    const Fd pidfd = OpenProcess(id);
-    if (SendSignal(pidfd, SIGKILL)) syscall(SYS_process_mrelease, pidfd.get(), 0);
-  });
-  // A head start on the kill of the whole cgroup, which does not need the thread.
-  if (started) absl::SleepFor(absl::Microseconds(500));
-}
-
-// One that /proc hides is not known to be.
 bool IsDead(pid_t pid) { return !LiveThread(pid) && IdOf(pid); }
-
-void ForgetTheReaped(std::set<ProcessId>& ids) {
-  std::erase_if(ids, [](const ProcessId& id) { return IdOf(id.pid) != id; });
-}
-
-template <typename Ids>
-std::vector<pid_t> PidsOf(const Ids& ids) {
-  std::vector<pid_t> pids;
-  pids.reserve(ids.size());
-  for (const ProcessId& id : ids) pids.push_back(id.pid);
-  return pids;
-}
 
 void Store(const std::set<ProcessId>& ids, google::protobuf::Map<int32_t, uint64_t>& stored) {
   stored.clear();
-  for (auto id = ids.begin(); id != ids.end() && stored.size() < kMostBequeathed; ++id) {
+  for (auto id = ids.begin(); id != ids.end() && stored.size() < kMostStored; ++id) {
     stored[id->pid] = id->start_ticks;
   }
 }
 
-}  // namespace
-
-ProcessTree::ProcessTree(const std::string& cgroup, Strangers& strangers) : strangers_(strangers) {
+ProcessTree::ProcessTree(const std::string& cgroup, ExemptProcesses& exempt) : exempt_(exempt) {
   if (!cgroup.empty()) cgroup_.emplace(cgroup);
 }
 
@@ -104,7 +53,7 @@ absl::Status ProcessTree::Launch(SpawnOptions options) {
   return absl::OkStatus();
 }
 
-absl::Status ProcessTree::Hold(const ProcessId& reaper, uid_t owner) {
+absl::Status ProcessTree::TakeChildOf(const ProcessId& reaper, uid_t owner) {
   const std::vector<pid_t> children = ChildrenOf(reaper.pid);
   const std::optional<ProcessId> child = children.size() == 1 ? IdOf(children[0]) : std::nullopt;
   if (!child || !RunsAs(child->pid, owner) || ChildrenOf(reaper.pid) != children ||
@@ -115,7 +64,7 @@ absl::Status ProcessTree::Hold(const ProcessId& reaper, uid_t owner) {
     RETURN_IF_ERROR(cgroup_->Create());
     RETURN_IF_ERROR(Enclose(*child));
   } else if (const absl::StatusOr<Cgroup> group = Cgroup::Of(reaper.pid); group.ok()) {
-    birthplace_ = *group;
+    caller_cgroup_ = *group;
   }
   begun_ = has_reaper_ = true;
   subreaper_ = reaper;
@@ -134,17 +83,17 @@ absl::Status ProcessTree::Adopt(const ProcessId& root) {
   for (int round = 0; moved && round < kMostAdoptionRounds; ++round) {
     moved = false;
     for (const ProcessId& id : Escapees(Members())) {
-      moved |= Enclose(id).ok() || annexes_.Take(id, *cgroup_, mark_);
+      moved |= Enclose(id).ok() || escapee_cgroups_.Take(id, *cgroup_, mark_);
     }
   }
   return absl::OkStatus();
 }
 
-absl::Status ProcessTree::Expect() {
+absl::Status ProcessTree::ExpectOrphans() {
   begun_ = true;
   subreaper_ = IdOf(getpid()).value_or(ProcessId{getpid()});
-  verdict_ = {};
-  // A scheduler may have removed its caller's group, and would not remove it again.
+  // A scheduler may have removed the group of `allstop exec`. It would not remove it a second time,
+  // so the group must not be made again.
   if (cgroup_ && !Exists(DirectoryOf(cgroup_->path()))) return Refused("the group above is gone");
   return cgroup_ ? cgroup_->Create() : absl::OkStatus();
 }
@@ -159,44 +108,38 @@ absl::Status ProcessTree::Enclose(const ProcessId& id) {
 }
 
 void ProcessTree::TakeOver(const wire::KeeperStatus& last, bool rebooted) {
-  successor_ = true;
-  if (rebooted) {
-    cgroup_.reset();
-    verdict_ = {v1::Check::GONE, "the node has rebooted, which ended every process"};
-    return;
-  }
-  // Every status that a keeper writes has its namespace.
+  keeper_replaced_ = true;
+  if (rebooted) return cgroup_.reset();
+  // Every status that a keeper writes has its namespace. Without one, anything may have started.
   begun_ = last.cgroup_namespace().empty() || last.has_subreaper() || cgroup_.has_value();
-  blind_ = cgroup_ && !last.cgroup_namespace().empty() && last.cgroup_namespace() != namespace_;
-  if (blind_) namespace_ = last.cgroup_namespace();
+  cgroup_out_of_sight_ =
+      cgroup_ && !last.cgroup_namespace().empty() && last.cgroup_namespace() != cgroup_namespace_;
+  if (cgroup_out_of_sight_) cgroup_namespace_ = last.cgroup_namespace();
   if (cgroup_) cgroup_->Thaw();  // In case the last keeper died while it was signalling.
   leader_ = {last.leader_pid(), last.leader_start_ticks()};
   subreaper_ = FromProto(last.subreaper());
   has_reaper_ = last.has_reaper();
   mark_ = last.mark();
-  if (cgroup_ && mark_ != 0 && !blind_) annexes_.Recover(*cgroup_, mark_);
+  if (cgroup_ && mark_ != 0 && !cgroup_out_of_sight_) escapee_cgroups_.Recover(*cgroup_, mark_);
   has_unmarked_ = last.has_unmarked();
-  for (const auto& escapee : last.escapees()) tracked_.insert({escapee.first, escapee.second});
-  for (const auto& spared : last.spared()) spared_.insert({spared.first, spared.second});
-  introduced_ = spared_;
+  for (const auto& escapee : last.escapees()) escapees_.insert({escapee.first, escapee.second});
 }
 
-void ProcessTree::Bequeath(bool census, wire::KeeperStatus& status) {
-  status.set_cgroup_namespace(namespace_);
+void ProcessTree::NoteForSuccessor(bool census, wire::KeeperStatus& status) {
+  status.set_cgroup_namespace(cgroup_namespace_);
   if (cgroup_) status.set_cgroup(cgroup_->path());
   if (subreaper_.pid != 0) *status.mutable_subreaper() = ToProto(subreaper_);
   status.set_has_reaper(has_reaper_);
   status.set_mark(mark_);
   status.set_has_unmarked(has_unmarked_);
-  Store(spared_, *status.mutable_spared());
   const BootTime start = BootNow();
   const bool skip_walk = std::exchange(skip_next_walk_, false);
   if (!census || start < next_census_) return;
   if (!skip_walk) Escapees(Members());
-  if (cgroup_ && mark_ != 0 && !blind_ && SubreaperIsLost()) {
-    for (const ProcessId& id : tracked_) annexes_.Take(id, *cgroup_, mark_);
+  if (cgroup_ && mark_ != 0 && !cgroup_out_of_sight_ && SubreaperIsLost()) {
+    for (const ProcessId& id : escapees_) escapee_cgroups_.Take(id, *cgroup_, mark_);
   }
-  Store(tracked_, *status.mutable_escapees());
+  Store(escapees_, *status.mutable_escapees());
   next_census_ = start + (BootNow() - start) * 20;  // A twentieth of a core at most.
 }
 
@@ -230,20 +173,11 @@ void ProcessTree::OnReaperReport(const wire::ReaperReport& report) {
 }
 
 void ProcessTree::DismissReaper() {
-  if (has_reaper_ && !reaper_empty_ && verdict_.result == v1::Check::GONE) {
-    SendSignal(OpenProcess(subreaper_), SIGKILL);
-  }
+  if (has_reaper_ && !reaper_empty_) SendSignal(OpenProcess(subreaper_), SIGKILL);
 }
 
 std::optional<std::string> ProcessTree::LaunchDirectory() const {
   return launched_ ? launched_->EnteredDirectory() : std::nullopt;
-}
-
-void ProcessTree::Introduce(const ProcessId& id, bool spare) {
-  ForgetTheReaped(introduced_);
-  ForgetTheReaped(spared_);
-  introduced_.insert(id);
-  if (spare) spared_.insert(id);
 }
 
 std::vector<pid_t> ProcessTree::Pids() {
@@ -261,174 +195,8 @@ std::vector<pid_t> ProcessTree::Pids() {
   return pids;
 }
 
-// Beside a fork storm the keeper gets little of the processor, so all other looks come after this.
-void ProcessTree::Halt() {
-  if (!cgroup_ && !SubreaperIsLost() && SubreaperHasChildren())
-    StopDescendants(subreaper_, NotOwn());
-}
-
-// One look at each process serves for its memory and its name.
-int64_t ProcessTree::ResidentBytes() {
-  int64_t total = 0;
-  const std::set<ProcessId> followed = WithDescendants(introduced_);
-  std::vector<pid_t> services;
-  for (const pid_t pid : cgroup_ ? Members() : Pids()) {
-    const ProcessStat stat = ReadProcessStat(pid).value_or(ProcessStat());
-    total += stat.resident_bytes;
-    if (stat.resident_bytes >= kLargeProcess && large_.size() < kMostHelped) {
-      large_.push_back({pid, stat.start_ticks});
-    }
-    if (std::count(kShimmedPrograms.begin(), kShimmedPrograms.end(), stat.name) > 0 &&
-        !followed.contains({pid, stat.start_ticks}) && !IdentifySharedService(pid, false)) {
-      unfollowed_.insert(stat.name);
-    }
-    if (MayBeSharedService(stat.name)) services.push_back(pid);
-  }
-  HandOverSharedServices(services);
-  return total;
-}
-
-void ProcessTree::Signal(const v1::StopPolicy& policy, v1::Receipt& receipt) {
-  std::vector<int> signals = {SignalNumber(policy.signal())};
-  if (signals[0] != SIGCONT) signals.push_back(SIGCONT);  // A stopped process cannot act on it.
-
-  // Frozen, nothing can fork between the listing and the signal. So every process gets it once, and
-  // those that a signal handler starts do not.
-  if (cgroup_) cgroup_->Freeze();
-  std::vector<pid_t> members = Members();
-  std::vector<ProcessId> escapees = Escapees(members);
-  if (cgroup_ && HandOverSharedServices(PidsOf(escapees))) escapees = Escapees(members);
-  std::vector<pid_t> all = members;
-  for (const ProcessId& id : escapees) all.push_back(id.pid);
-  const std::set<pid_t> spared = SparedAmong(all);
-
-  int reached = 0;
-  const bool only_leader = policy.signal_to() == v1::StopPolicy::LEADER && IsAlive(leader_);
-  if (only_leader) {
-    if (!spared.contains(leader_.pid) && SendSignal(OpenProcess(leader_), signals[0])) reached = 1;
-    signals.erase(signals.begin());
-  }
-  const bool hidden = MayHaveHiddenProcesses();
-  const std::set<ProcessId> not_own = hidden ? NotOwn() : std::set<ProcessId>();
-  int others = hidden ? SignalHiddenChildren(subreaper_, signals, not_own) : 0;
-  for (const ProcessId& id : escapees) {
-    if (spared.contains(id.pid)) continue;
-    if (hidden) others += SignalHiddenChildren(id, signals, not_own);
-    const Fd pidfd = OpenProcess(id);
-    bool sent = false;
-    for (const int signal : signals) sent |= SendSignal(pidfd, signal);
-    if (sent) ++others;
-  }
-  std::erase_if(members, [&](pid_t pid) { return spared.contains(pid); });
-  if (cgroup_) others += cgroup_->Signal(members, signals);
-  if (cgroup_) cgroup_->Thaw();
-  sched_yield();  // What has been signalled goes before the keeper's own paperwork.
-  signalled_ = skip_next_walk_ = true;
-  receipt.set_signalled_count(receipt.signalled_count() + (only_leader ? reached : others));
-}
-
-void ProcessTree::Kill(v1::Receipt& receipt) {
-  if (verdict_.result == v1::Check::GONE) return;
-  const bool first = !std::exchange(killing_, true);
-  if (first) Halt();
-  if (first && signalled_) HandOverSharedServices(cgroup_ ? Members() : Pids());
-  const std::vector<pid_t> members = Members();
-  if (first && !receipt.has_kill_time()) {
-    const std::vector<pid_t> pids = cgroup_ ? members : Pids();
-    receipt.set_killed_count(receipt.killed_count() + static_cast<int>(pids.size()));
-    Name(pids, /*with_wait_channel=*/false, *receipt.mutable_killed());
-  }
-  // Without a subreaper, escapees have to be found while they have their parents. With one, the
-  // walk is slow beside a thousand dying processes, so the first kill leaves it to Check.
-  if (!first || !cgroup_ || SubreaperIsLost()) KillEscapees(members);
-  for (const ProcessId& id : std::exchange(large_, {})) {
-    if (std::ranges::binary_search(members, id.pid)) KillAndHelpToFree(id);
-  }
-  if (first && members.size() >= kManyProcesses) skip_next_walk_ = true;
-  if (cgroup_) cgroup_->Kill().IgnoreError();  // Check has the last word.
-  if (has_reaper_) SendSignal(OpenProcess(subreaper_), SIGCONT);
-}
-
-bool ProcessTree::Check(bool /*earlier_gone*/, v1::Receipt& receipt) {
-  if (verdict_.result != v1::Check::GONE) verdict_ = Judge();
-  for (const std::string& program : std::exchange(unfollowed_, {})) {
-    AddWarning(receipt, program + " was run past its shim, so what it started was not followed");
-  }
-  AddCheck(receipt, "processes", verdict_.result, Printable(verdict_.detail));
-  receipt.mutable_checks()->rbegin()->set_permanent(verdict_.permanent);
-  return verdict_.result == v1::Check::GONE;
-}
-
-bool ProcessTree::Concluded() const {
-  return verdict_.result == v1::Check::GONE || verdict_.permanent;
-}
-
-ProcessTree::Verdict ProcessTree::Judge() {
-  const Verdict occupied{v1::Check::ALIVE, "the part's cgroup has processes"};
-  bool only_dead_members = false;
-  if (cgroup_) {
-    const absl::StatusOr<bool> populated = cgroup_->Populated();
-    if (!populated.ok()) return {v1::Check::UNKNOWN, MessageOf(populated.status())};
-    only_dead_members = *populated && OnlyAwaitsReaping();
-    if (*populated && !only_dead_members) return occupied;
-  }
-  if (SubreaperHasChildren() || (SubreaperIsLost() && !Escapees({}).empty()) ||
-      !annexes_.Remove(NotOwn())) {
-    if (killing_) KillEscapees({});
-    return {v1::Check::ALIVE,
-            cgroup_ ? "processes are left outside the part's cgroup" : "the part has processes"};
-  }
-  if (search_failed_) {
-    return {v1::Check::UNKNOWN,
-            "processes come and go too fast to be sure that none is the part's"};
-  }
-  if (has_unmarked_) {
-    return {v1::Check::UNKNOWN,
-            "a process was outside the part's cgroup, where its orphans cannot be found", true};
-  }
-  if (blind_) {
-    return {v1::Check::UNKNOWN,
-            "the part's keeper is dead, and its cgroup cannot be seen from the agent's new cgroup "
-            "namespace",
-            true};
-  }
-  if (only_dead_members)
-    return {v1::Check::GONE, "no process in the part's cgroup has a live thread"};
-  if (cgroup_) {
-    if (!cgroup_->Remove().ok() && cgroup_->Populated().value_or(true)) return occupied;
-    return {v1::Check::GONE, absl::StrCat("the kernel reports the part's cgroup empty",
-                                          successor_ ? "; its first keeper was lost" : "")};
-  }
-  if (!begun_) return {v1::Check::GONE, "the part has no process, and now never will"};
-  if (!SubreaperIsLost()) return {v1::Check::GONE, "the part's subreaper has no child left"};
-  if (birthplace_ && !birthplace_->Populated().value_or(true)) {
-    return {v1::Check::GONE, "the kernel reports the cgroup of `allstop exec` empty"};
-  }
-  return {v1::Check::UNKNOWN,
-          "every known process is gone, but the part has no cgroup and its subreaper was killed",
-          !birthplace_};
-}
-
-void ProcessTree::NameSurvivors(v1::Receipt& receipt) {
-  if (verdict_.result == v1::Check::GONE) return;
-  std::vector<pid_t> pids = Pids();
-  std::erase_if(pids, IsDead);
-  receipt.set_survivor_count(receipt.survivor_count() + static_cast<int>(pids.size()));
-  Name(pids, /*with_wait_channel=*/true, *receipt.mutable_survivors());
-}
-
 std::vector<pid_t> ProcessTree::Members() const {
   return cgroup_ ? cgroup_->Pids().value_or(std::vector<pid_t>()) : std::vector<pid_t>();
-}
-
-// The first process of a PID namespace keeps its cgroup populated for as long as a debugger keeps
-// one of its children from being reaped. A cgroup does not list a process that is still releasing
-// its memory and devices, so it takes the subreaper to show that there is none.
-bool ProcessTree::OnlyAwaitsReaping() {
-  if (!killing_ || SubreaperIsLost() || SubreaperHasChildren()) return false;
-  const std::vector<pid_t> pids = Pids();
-  return std::ranges::all_of(pids, IsDead) &&
-         std::ranges::any_of(pids, [](pid_t pid) { return !ChildrenOf(pid).empty(); });
 }
 
 // All are found before any is signalled, since a death changes who is whose parent.
@@ -454,55 +222,34 @@ std::vector<ProcessId> ProcessTree::Escapees(const std::vector<pid_t>& members) 
       if (!seen.contains(root.pid) && IsAlive(root) && add(root)) VisitDescendants(root, visit);
     }
   }
-  tracked_ = {escapees.begin(), escapees.end()};
+  escapees_ = {escapees.begin(), escapees.end()};
   return escapees;
 }
 
 std::set<ProcessId> ProcessTree::RootsWithoutSubreaper(const std::vector<pid_t>& members) {
-  std::set<ProcessId> roots = tracked_;
+  std::set<ProcessId> roots = escapees_;
   roots.insert(leader_);
   for (const pid_t pid : members) roots.insert(IdOf(pid).value_or(ProcessId()));
-  for (const pid_t pid : annexes_.Pids()) roots.insert(IdOf(pid).value_or(ProcessId()));
+  for (const pid_t pid : escapee_cgroups_.Pids()) roots.insert(IdOf(pid).value_or(ProcessId()));
   if (mark_ == 0) {
     mark_ = NewMark();
     return roots;
   }
-  if (blind_) return roots;  // The agent has moved to a container, and the marked are outside it.
+  // The agent has moved to a container, and the marked processes are outside it.
+  if (cgroup_out_of_sight_) return roots;
   const std::optional<std::vector<ProcessId>> marked = FindMarked(mark_);
   search_failed_ = !marked;
   if (marked) roots.insert(marked->begin(), marked->end());
   return roots;
 }
 
-bool ProcessTree::HandOverSharedServices(std::vector<pid_t> candidates) {
-  std::erase(candidates, leader_.pid);
-  return strangers_.TakeSharedServices(
-      candidates, [this] { return Pids(); }, cgroup_);
-}
-
 std::set<ProcessId> ProcessTree::NotOwn() const {
-  std::set<ProcessId> others = strangers_.roots();
+  std::set<ProcessId> others = exempt_.roots();
   if (!left_out_) return others;
   for (const pid_t pid : left_out_->Pids().value_or(std::vector<pid_t>())) {
     others.insert(IdOf(pid).value_or(ProcessId()));
   }
   return others;
-}
-
-std::set<pid_t> ProcessTree::SparedAmong(const std::vector<pid_t>& pids) const {
-  std::set<ProcessId> roots = spared_;
-  for (size_t i = 0; !spared_names_.empty() && i < pids.size(); ++i) {
-    const std::optional<ProcessStat> stat = ReadProcessStat(pids[i]);
-    if (stat && spared_names_.contains(stat->name)) roots.insert({pids[i], stat->start_ticks});
-  }
-  const std::vector<pid_t> spared = PidsOf(WithDescendants(roots));
-  return {spared.begin(), spared.end()};
-}
-
-void ProcessTree::KillEscapees(const std::vector<pid_t>& members) {
-  if (cgroup_ && !std::exchange(swept_, true)) HandOverSharedServices(PidsOf(Escapees(members)));
-  if (!SubreaperIsLost()) return KillDescendants(subreaper_, NotOwn());
-  for (const ProcessId& id : Escapees(members)) SendSignal(OpenProcess(id), SIGKILL);
 }
 
 // A cgroup lists its members whatever /proc hides.
@@ -512,7 +259,7 @@ bool ProcessTree::MayHaveHiddenProcesses() const {
 
 bool ProcessTree::SubreaperIsLost() const {
   if (has_reaper_) return !reaper_empty_ && !IsAlive(subreaper_);
-  return successor_ || subreaper_.pid == 0;
+  return keeper_replaced_ || subreaper_.pid == 0;
 }
 
 bool ProcessTree::SubreaperHasChildren() const {
@@ -523,8 +270,57 @@ bool ProcessTree::SubreaperHasChildren() const {
       errno == ECHILD) {
     return false;
   }
-  // A reaper that has just been killed has no children either.
+  // A reaper that has just been killed has no children either, which then proves nothing.
   return !HasOnlyDeadChildren(subreaper_.pid, NotOwn()) || !IsAlive(subreaper_);
+}
+
+ProcessEvidence ProcessTree::Look(bool killed) {
+  return Gather({.has_cgroup = cgroup_.has_value(),
+                 .has_caller_cgroup = caller_cgroup_.has_value(),
+                 .begun = begun_,
+                 .killed = killed,
+                 .keeper_replaced = keeper_replaced_,
+                 .cgroup_out_of_sight = cgroup_out_of_sight_},
+                [this](Question question, ProcessEvidence& evidence) {
+                  Answer(question, evidence);
+                  // Any walk may have changed these.
+                  evidence.search_failed = search_failed_;
+                  evidence.has_unmarked = has_unmarked_;
+                });
+}
+
+void ProcessTree::Answer(Question question, ProcessEvidence& evidence) {
+  using Subreaper = ProcessEvidence::Subreaper;
+  switch (question) {
+    case Question::kIsCgroupPopulated:
+      evidence.cgroup_populated = cgroup_->Populated();
+      break;
+    case Question::kHasSubreaperChildren:
+      // In this order, a subreaper that dies in between counts as lost rather than childless.
+      evidence.subreaper = SubreaperHasChildren() ? Subreaper::kHasChildren
+                           : SubreaperIsLost()    ? Subreaper::kLost
+                                                  : Subreaper::kChildless;
+      break;
+    case Question::kAreMembersUnreaped: {
+      const std::vector<pid_t> pids = Pids();
+      evidence.members_unreaped =
+          std::ranges::all_of(pids, IsDead) &&
+          std::ranges::any_of(pids, [](pid_t pid) { return !ChildrenOf(pid).empty(); });
+      break;
+    }
+    case Question::kAreThereEscapees:
+      evidence.has_escapees = !Escapees({}).empty();
+      break;
+    case Question::kAreEscapeeCgroupsRemoved:
+      evidence.escapee_cgroups_removed = escapee_cgroups_.Remove(NotOwn());
+      break;
+    case Question::kIsCgroupStillEmpty:
+      evidence.cgroup_still_empty = cgroup_->Remove().ok() || !cgroup_->Populated().value_or(true);
+      break;
+    case Question::kIsCallerCgroupEmpty:
+      evidence.caller_cgroup_empty = !caller_cgroup_->Populated().value_or(true);
+      break;
+  }
 }
 
 }  // namespace allstop::agent

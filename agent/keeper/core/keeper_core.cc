@@ -1,5 +1,10 @@
 #include "agent/keeper/core/keeper_core.h"
 
+#include <algorithm>
+#include <utility>
+
+#include "agent/keeper/core/invariants.h"
+#include "common/base/printable.h"
 #include "common/model/outcome.h"
 #include "common/model/policy.h"
 
@@ -8,36 +13,81 @@ namespace {
 
 // An agent that is alive powers the node off first.
 constexpr absl::Duration kAfterTheAgent = absl::Seconds(1);
+// How long a keeper without an agent stays with a part that is STUCK.
+constexpr absl::Duration kStandalonePatience = absl::Hours(1);
+constexpr absl::Duration kWindUpPatience = absl::Seconds(30);
+constexpr absl::Duration kWindUpInterval = absl::Milliseconds(100);
+// Of what a caller may have put into the status.
+constexpr size_t kLongestText = 512;
+
+wire::KeeperStatus StillValid(const wire::KeeperSetup& setup, const wire::KeeperStatus& earlier) {
+  if (!setup.rebooted()) return earlier;
+  wire::KeeperStatus status;  // Pids and times mean nothing after a reboot.
+  *status.mutable_receipt() = earlier.receipt();
+  return status;
+}
 
 }  // namespace
 
-KeeperCore::KeeperCore(v1::StopPolicy policy, wire::KeeperStatus status,
-                       std::vector<Resource*> resources)
-    : policy_(std::move(policy)), status_(std::move(status)), resources_(std::move(resources)) {
+KeeperCore::KeeperCore(BootTime now, const wire::KeeperSetup& setup,
+                       const wire::KeeperStatus& earlier, size_t most_helpers)
+    : setup_(setup),
+      status_(StillValid(setup, earlier)),
+      resources_(*status_.mutable_receipt(), tasks_),
+      leftovers_(tasks_),
+      helpers_(setup, most_helpers, resources_, leftovers_, tasks_),
+      teardown_(status_, resources_, leftovers_, helpers_, tasks_),
+      gate_(now, setup, resources_),
+      policy_(setup.stop_policy()),
+      command_ended_(status_.receipt().has_exit_code()) {
   if (status_.has_lease()) lease_.Renew(status_.lease());
-  if (status_.has_kill_at()) {
-    ladder_.Resume(FromProto(status_.kill_at()), status_.receipt().has_kill_time());
-  }
-  command_ended_ = status_.receipt().has_exit_code();
   if (status_.has_caller_cancel()) {
     stop_order_ = status_.caller_cancel().policy();
     cause_ = status_.caller_cancel().cause();
   }
+  OnOrder(setup.order());
+}
+
+void KeeperCore::TakeOver(const absl::StatusOr<wire::TrackedResources>& stored,
+                          bool leftovers_cgroup_exists) {
+  if (setup_.rebooted()) teardown_.OnRebooted();
+  if (status_.has_reaper()) gate_.Clear();
+  resources_.Load(setup_, stored);
+  if (teardown_.begun() && status_.receipt().has_signal_time()) helpers_.OnSignal(policy_);
+  const bool has_hooks = std::ranges::count(resources_.entries(), ResourceEntry::Stage::kHooks,
+                                            &ResourceEntry::stage) > 0;
+  leftovers_.TakeOver(!setup_.cgroup().empty(), leftovers_cgroup_exists,
+                      teardown_.begun() && has_hooks);
+}
+
+void KeeperCore::OnPrepared(wire::TrackedResources job) {
+  resources_.SetJob(std::move(job));
+  if (const absl::Status added = gate_.OnPrepared(); !added.ok()) {
+    OnCommandEnded(kOwnFailure, MessageOf(added));
+  }
+}
+
+void KeeperCore::OnExecContext(const wire::ExecContext& context) {
+  wire::TrackedResources job = resources_.job();
+  *job.mutable_exec_context() = context;
+  resources_.SetJob(std::move(job));
 }
 
 void KeeperCore::OnStarted(const Instant& now, int32_t leader_pid, uint64_t leader_start_ticks) {
+  gate_.Clear();
   *status_.mutable_receipt()->mutable_start_time() = ToProto(now.wall);
+  status_.mutable_receipt()->set_adopted(setup_.has_adoptee());
   status_.set_leader_pid(leader_pid);
   status_.set_leader_start_ticks(leader_start_ticks);
 }
 
 void KeeperCore::OnCommandEnded(std::optional<int> exit_code, const std::string& error) {
-  if (std::exchange(command_ended_, true) || status_.outcome() == v1::Part::VERIFIED) return;
+  if (std::exchange(command_ended_, true) || verified()) return;
   v1::Receipt& receipt = *status_.mutable_receipt();
-  receipt.set_ended_by_itself(!ladder_.begun() && !stop_order_);
+  receipt.set_ended_by_itself(!teardown_.begun() && !stop_order_);
   if (exit_code) {
     receipt.set_exit_code(*exit_code);
-    receipt.set_error(error);
+    receipt.set_error(Printable(error));
     if (!error.empty()) receipt.clear_start_time();
   } else if (receipt.ended_by_itself() && receipt.adopted()) {
     receipt.set_exit_code(kOwnFailure);
@@ -50,129 +100,191 @@ void KeeperCore::OnCommandEnded(std::optional<int> exit_code, const std::string&
   }
 }
 
+void KeeperCore::OnCommandNeverRan(std::optional<int> exit_code, const std::string& error) {
+  resources_.ForgoAll();
+  OnCommandEnded(exit_code, error);
+}
+
 void KeeperCore::OnOrder(const wire::KeeperOrder& order) {
   if (order.has_lease()) lease_.Renew(order.lease());
   if (order.has_stop()) stop_order_ = order.stop();
   if (order.has_cause() && !cause_) cause_ = order.cause();
   others_grace_ = FromProto(order.others_grace());
+  off_node_noted_ |= order.off_node_noted();
   dismissed_ = order.dismissed();
 }
 
-void KeeperCore::OnCallerCancel(const wire::Cancel& cancel) {
+void KeeperCore::OnCallerCancel(const Instant& now, const std::string& reason,
+                                const v1::StopPolicy& policy) {
   if (!ending()) {
-    *status_.mutable_caller_cancel() = cancel;
-    stop_order_ = *status_.mutable_caller_cancel()->mutable_policy() =
-        Override(policy_, cancel.policy());
-    cause_ = cancel.cause();
-  } else if (cancel.policy().has_grace()) {
+    wire::Cancel& cancel = *status_.mutable_caller_cancel();
+    cause_ = *cancel.mutable_cause() =
+        MakeCause(v1::Cause::REQUESTED, "", Printable(reason.substr(0, kLongestText)), now.wall);
+    stop_order_ = *cancel.mutable_policy() = Override(policy_, policy);
+  } else if (policy.has_grace()) {
     if (!stop_order_) stop_order_ = policy_;
-    ShortenGrace(*stop_order_, cancel.policy());
+    ShortenGrace(*stop_order_, policy);
   }
 }
 
-KeeperCore::Wish KeeperCore::Advance(const Instant& now) {
+absl::Status KeeperCore::OnAttachment(const Sender& sender, wire::Attachment& attachment) {
+  if (verified()) return Refused("the part is already gone");
+  RETURN_IF_ERROR(Screen(sender, resources_.job(), attachment));
+  RETURN_IF_ERROR(resources_.Add(attachment.tracked()));
+  for (const std::string& warning : attachment.warnings()) OnWarning(warning);
+  return absl::OkStatus();
+}
+
+void KeeperCore::OnReaperReport(const Instant& now, const wire::ReaperReport& report) {
+  // If `allstop exec` and the command have died together, the command did not end by itself.
+  if (report.caller_gone()) OnCallerCancel(now, "`allstop exec` was killed");
+  if (report.has_exit_code()) {
+    OnCommandEnded(report.exit_code() & 255, report.error().substr(0, kLongestText));
+  }
+}
+
+void KeeperCore::Defer(ConnectionId connection, const wire::JobSocketRequest& request) {
+  answers_.Add(connection, request);
+}
+
+void KeeperCore::OnWarning(const std::string& warning) {
+  AddWarning(*status_.mutable_receipt(), warning);
+}
+
+void KeeperCore::OnProcessTaskDone(const ProcessTask& task, const ProcessReport& report) {
+  teardown_.OnTaskDone(task, report);
+}
+
+void KeeperCore::OnHelperAnswer(BootTime now, RunId run,
+                                const absl::StatusOr<wire::HelperResponse>& answer) {
+  helpers_.OnAnswer(now, run, answer, *status_.mutable_receipt());
+}
+
+void KeeperCore::BeginRound(const Instant& now, bool on_disk) {
+  round_began_ = now;
+  helpers_.BeginPass();
+  if (winding_up()) return teardown_.WindUp(now);
   lease_.Advance(now.boot);
   if (lease_.lease()) *status_.mutable_lease() = *lease_.lease();
-  Wish wish;
-  if (status_.outcome() != v1::Part::VERIFIED) {
-    BeginIfCalledFor(now);
-    if (ladder_.begun()) Climb(now);
-    wish.wake_at = ladder_.wake_at();
-  }
+  climb_due_ = !verified();
 
-  const BootTime power_off_at = PowerOffTime();
-  if (now.boot >= power_off_at) {
-    wish.power_off = lease_.policy().action();
+  if (ending()) gate_.Close();
+  if (answers_.AwaitHead()) gate_.OnExecAwaitsHead(now.boot);
+  const std::optional<absl::Status> start =
+      gate_.Advance(now.boot, on_disk && !resources_.has_unsaved(), off_node_noted_);
+  if (!start) return;
+  if (start->ok()) {
+    tasks_.emplace_back(StartCommand());
   } else {
-    wish.wake_at =
-        std::min({wish.wake_at, power_off_at, lease_.expired() ? kNever : lease_.deadline()});
+    OnCommandEnded(kOwnFailure, MessageOf(*start));
+    gate_.Close();
   }
-  wish.may_exit = dismissed_ || (status_.outcome() == v1::Part::VERIFIED && lease_.expired() &&
-                                 power_off_at == kNever);
-  return wish;
 }
 
-void KeeperCore::BeginIfCalledFor(const Instant& now) {
-  if (!ending()) return;
-  const bool first = !ladder_.begun();
-  const auto is_ready = [](Resource* resource) { return resource->Ready(); };
-  if (first && !std::all_of(resources_.begin(), resources_.end(), is_ready)) return;
+std::optional<KeeperTask> KeeperCore::NextTask(BootTime now) {
+  if (std::optional<wire::TrackedResources> record = resources_.TakeUnsaved()) {
+    return SaveResources{*std::move(record)};
+  }
+  while (tasks_.empty()) {
+    if (std::exchange(climb_due_, false)) {
+      Climb();
+    } else if (!teardown_.Continue() &&
+               (verified() || teardown_.wound_up() || !helpers_.Continue(now))) {
+      return std::nullopt;
+    }
+  }
+  KeeperTask task = std::move(tasks_.front());
+  tasks_.pop_front();
+  return task;
+}
+
+void KeeperCore::Climb() {
+  const Instant& now = round_began_;
+  const bool first = !teardown_.begun();
+  if (!ending() || (first && !helpers_.SurveyClaims(now.boot))) return;
   if (stop_order_) {
     if (first) policy_ = *stop_order_;
-    ladder_.Begin(now.boot, FromProto(stop_order_->grace()));
+    teardown_.Begin(now.boot, FromProto(stop_order_->grace()));
   } else if (first) {
     status_.set_lease_expired(!command_ended_);
     if (!command_ended_)
       cause_ = MakeCause(v1::Cause::HEAD_LOST, "", "the lease ran out", now.wall);
-    ladder_.Begin(now.boot, FromProto(policy_.grace()));
+    teardown_.Begin(now.boot, FromProto(policy_.grace()));
   }
-  *status_.mutable_kill_at() = ToProto(ladder_.kill_at());
-  if (!first) return;
-  status_.set_outcome(v1::Part::PENDING);
-  for (Resource* resource : resources_) {
-    if (ladder_.kill_at() <= now.boot) resource->Halt();
-    status_.set_resident_bytes(status_.resident_bytes() + resource->ResidentBytes());
-  }
+  teardown_.Climb(now, policy_, FromProto(lease_.policy().kill_timeout()));
 }
 
-void KeeperCore::Climb(const Instant& now) {
-  const absl::Duration kill_timeout = FromProto(lease_.policy().kill_timeout());
-  for (Ladder::Step step;
-       (step = ladder_.Next(now.boot, CheckAll(), kill_timeout)) != Ladder::Step::kWait;) {
-    Take(step, now);
-    if (step == Ladder::Step::kDeclareGone) return;
-  }
-  if (status_.outcome() != v1::Part::STUCK) return;
-  v1::Receipt& receipt = *status_.mutable_receipt();
-  receipt.clear_survivors();
-  receipt.clear_survivor_count();
-  for (Resource* resource : resources_) resource->NameSurvivors(receipt);
+std::vector<Reply> KeeperCore::TakeReplies(BootTime now, bool on_disk) {
+  return answers_.TakeDue(now, {.setup = setup_,
+                                .resources = resources_,
+                                .receipt = status_.receipt(),
+                                .on_disk = on_disk && !resources_.has_unsaved(),
+                                .off_node_noted = off_node_noted_,
+                                .ending = ending(),
+                                .may_power_off = lease_.may_power_off()});
 }
 
-Ladder::Found KeeperCore::CheckAll() {
-  v1::Receipt& receipt = *status_.mutable_receipt();
-  receipt.clear_checks();
-  bool all_gone = true;
-  for (Resource* resource : resources_) all_gone = resource->Check(all_gone, receipt) && all_gone;
-  if (all_gone) return Ladder::Found::kNothing;
-  return std::ranges::all_of(resources_, &Resource::Concluded) ? Ladder::Found::kHopeless
-                                                               : Ladder::Found::kSomething;
+KeeperCore::Wish KeeperCore::EndRound(BootTime now, bool on_disk, std::optional<bool> abandoned) {
+  Wish wish;
+  if (winding_up()) {
+    give_up_at_ = std::min(give_up_at_, now + kWindUpPatience);
+    wish.exit = teardown_.wound_up() || now >= give_up_at_;
+    wish.wake_at = std::min(now + kWindUpInterval, helpers_.wake_at());
+    return wish;
+  }
+  wish.wake_at =
+      std::min({teardown_.wake_at(), helpers_.wake_at(), gate_.deadline(), answers_.wake_at()});
+  if (!power_off_due()) {
+    wish.wake_at =
+        std::min({wish.wake_at, PowerOffTime(), lease_.expired() ? kNever : lease_.deadline()});
+  } else if (!abandoned.value_or(true)) {
+    wish.power_off = lease_.policy().action();
+  }
+  wish.exit = IsDone(now, on_disk, power_off_due() && abandoned.value_or(false));
+  return wish;
 }
 
-void KeeperCore::Take(Ladder::Step step, const Instant& now) {
-  v1::Receipt& receipt = *status_.mutable_receipt();
-  switch (step) {
-    case Ladder::Step::kSignal:
-      receipt.set_signal(policy_.signal());
-      *receipt.mutable_signal_time() = ToProto(now.wall);
-      for (Resource* resource : resources_) resource->Signal(policy_, receipt);
-      break;
-    case Ladder::Step::kKill:
-      for (Resource* resource : resources_) resource->Kill(receipt);
-      if (!receipt.has_kill_time()) *receipt.mutable_kill_time() = ToProto(now.wall);
-      break;
-    case Ladder::Step::kDeclareStuck:
-      status_.set_outcome(v1::Part::STUCK);
-      break;
-    case Ladder::Step::kDeclareGone:
-      status_.set_outcome(v1::Part::VERIFIED);
-      *receipt.mutable_gone_time() = ToProto(now.wall);
-      receipt.set_memory_released_bytes(status_.resident_bytes());
-      receipt.clear_survivors();
-      receipt.clear_survivor_count();
-      break;
-    case Ladder::Step::kWait:
-      break;
+bool KeeperCore::IsDone(BootTime now, bool on_disk, bool abandoned) {
+  if (setup_.standalone() && status_.outcome() == v1::Part::STUCK) {
+    give_up_at_ = std::min(give_up_at_, now + kStandalonePatience);
   }
+  if (dismissed_ || now >= give_up_at_) return true;
+  if (!verified()) return false;
+  if (abandoned || setup_.standalone()) return true;
+  // An agent that returns reads the saved status, so the keeper is needed only for a power-off.
+  return on_disk && (asked_to_exit_ || (lease_.expired() && PowerOffTime() == kNever));
 }
 
 BootTime KeeperCore::PowerOffTime() const {
-  const bool ladder_ended =
-      status_.outcome() == v1::Part::VERIFIED || status_.outcome() == v1::Part::STUCK;
+  const bool ladder_ended = verified() || status_.outcome() == v1::Part::STUCK;
   if (!ladder_ended || dismissed_ || !lease_.expired()) return kNever;
   return kAfterTheAgent +
          std::max(lease_.PowerOffTime(HasLocalSurvivors(status_.outcome(), status_.receipt())),
                   *lease_.expired_at() + others_grace_);
+}
+
+wire::PartProgress KeeperCore::Progress() const {
+  wire::PartProgress progress;
+  progress.set_outcome(status_.outcome());
+  *progress.mutable_receipt() = status_.receipt();
+  if (cause_) *progress.mutable_cause() = *cause_;
+  return progress;
+}
+
+std::set<uint64_t> KeeperCore::NeededMountNamespaces() const {
+  std::set<uint64_t> needed = {job().exec_context().mount_namespace()};
+  for (const ResourceEntry& entry : resources_.entries()) {
+    if (entry.tracked.inner_part().finished()) continue;
+    needed.insert(entry.tracked.exec_context().mount_namespace());
+  }
+  return needed;
+}
+
+absl::Status KeeperCore::CheckInvariants() const {
+  if (!tasks_.empty() || climb_due_) return Refused("the round has work left");
+  if (resources_.has_unsaved()) return Refused("the record of the resources was not saved");
+  RETURN_IF_ERROR(CheckStatus(status_));
+  return CheckEntries(resources_, status_, processes_gone() || dismissed_);
 }
 
 }  // namespace allstop::agent

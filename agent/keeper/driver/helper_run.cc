@@ -28,7 +28,7 @@ HelperRun::~HelperRun() {
 absl::Status HelperRun::Start(const wire::HelperRequest& request, const Place& place) {
   ASSIGN_OR_RETURN(const Fd input, MemoryFile(request.SerializeAsString()));
   ASSIGN_OR_RETURN(output_, MemoryFile(""));
-  // Once only, since to open a directory may wait for its disk.
+  // Opening a directory may wait for its disk, so these are opened only once.
   static Fd dev_shm;
   static Fd var_tmp;
   if (!dev_shm.valid()) dev_shm = Open("/dev/shm", O_PATH | O_DIRECTORY).value_or(Fd());
@@ -39,17 +39,17 @@ absl::Status HelperRun::Start(const wire::HelperRequest& request, const Place& p
       .descriptors = {input.get(), output_.get(), -1, dev_shm.get(), var_tmp.get()},
       .cgroup = place.cgroup,
       .mount_namespace = place.mount_namespace};
-  const wire::TrackedResource& holding = request.tracked();
-  if (!IsClaim(holding.resource())) {
-    options.environment = EnvironmentOf(holding.exec_context());
-    if (holding.resource().has_hooks()) {
+  const wire::TrackedResource& tracked = request.tracked();
+  if (!IsClaim(tracked.resource())) {
+    options.environment = EnvironmentOf(tracked.exec_context());
+    if (TraitsOf(tracked.resource()).role == ResourceTraits::Role::kCommands) {
       options.directories = {"/"};  // The helper enters the job's, or says why it cannot.
     } else {
-      options.environment->erase(
-          kRuntimeDirectoriesVariable);  // An engine's CLI makes nothing for the job.
-      options.directories = {holding.exec_context().directory(), "/"};
+      // An engine's CLI makes nothing for the job.
+      options.environment->erase(kRuntimeDirectoriesVariable);
+      options.directories = {tracked.exec_context().directory(), "/"};
     }
-    const wire::Account& account = holding.account();
+    const wire::Account& account = tracked.account();
     if (geteuid() == 0 && account.uid() != 0) {
       options.credentials = {
           account.uid(), account.gid(), {account.groups().begin(), account.groups().end()}};

@@ -2,18 +2,20 @@
 
 #include <sys/prctl.h>
 
-#include <csignal>
-
 #include <algorithm>
+#include <csignal>
 #include <filesystem>
-#include "agent/keeper/driver/launch.h"
-#include "common/base/printable.h"
+#include <memory>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include "agent/keeper/driver/unclaimed_resources.h"
 #include "common/model/outcome.h"
 #include "common/model/resources.h"
 #include "common/os/background.h"
 #include "common/os/files.h"
 #include "common/os/log.h"
-#include "common/os/packet_socket.h"
 #include "common/os/process.h"
 #include "common/os/system.h"
 #include "common/part/files.h"
@@ -23,24 +25,25 @@
 namespace allstop::agent {
 namespace {
 
-// For a command's resources to be looked at and written down.
-constexpr absl::Duration kLaunchPatience = absl::Seconds(40);
-// How long a keeper without an agent stays with a part that is STUCK.
-constexpr absl::Duration kStandalonePatience = absl::Hours(1);
-constexpr absl::Duration kWindUpPatience = absl::Seconds(30);
-constexpr absl::Duration kWindUpInterval = absl::Milliseconds(100);
+using Awaited = StartGate::Awaited;
+
 constexpr absl::Duration kStandaloneCensus = absl::Seconds(3);
 
+// Each run has three descriptors, and the kill of the processes must find some left.
+size_t MostHelpers() { return DescriptorLimit() / 8; }
+
+template <typename Record>
+absl::StatusOr<Record> ReadRecord(const std::string& path) {
+  ASSIGN_OR_RETURN(const std::string bytes, ReadFile(path));
+  Record record;
+  if (!record.ParseFromString(bytes)) return absl::DataLossError(path + " is damaged");
+  return record;
+}
+
 wire::KeeperStatus EarlierStatus(const wire::KeeperSetup& setup) {
-  wire::KeeperStatus status;
-  if (setup.has_command()) return status;
-  if (!status.ParseFromString(ReadFile(KeeperStatusPath(setup.directory())).value_or(""))) {
-    status.Clear();
-  }
-  if (!setup.rebooted()) return status;
-  wire::KeeperStatus after_reboot;  // Pids and times mean nothing now.
-  *after_reboot.mutable_receipt() = status.receipt();
-  return after_reboot;
+  if (setup.has_command()) return {};
+  return ReadRecord<wire::KeeperStatus>(KeeperStatusPath(setup.directory()))
+      .value_or(wire::KeeperStatus());
 }
 
 }  // namespace
@@ -50,176 +53,128 @@ Keeper::Keeper(EventLoop& loop, wire::KeeperSetup setup, Fd agent, Fd directory_
       setup_(std::move(setup)),
       writer_(loop),
       abandonment_(loop, writer_, setup_.directory(), std::move(directory_lock)),
-      tree_(setup_.cgroup(), strangers_),
-      resources_(loop, setup_, tree_, strangers_, writer_),
-      core_(setup_.stop_policy(), EarlierStatus(setup_), {&tree_, &resources_}),
-      door_(loop, setup_, core_, tree_, resources_, writer_),
+      processes_(setup_.cgroup()),
+      helpers_(loop, setup_, processes_),
+      core_(BootNow(), setup_, EarlierStatus(setup_), MostHelpers()),
+      agent_(loop, std::move(agent), setup_.directory()),
+      job_socket_(loop, setup_, core_, processes_, helpers_, writer_),
       power_(loop, setup_.stop_programs(), setup_.terminate_programs()) {
   ALLSTOP_CHECK(prctl(PR_SET_CHILD_SUBREAPER, 1) == 0);
-  // Advance reaps. SIGTERM may come from the job as well as from a shutdown, so it waits for the
-  // job.
+  // Every round reaps, so SIGCHLD only has to wake the loop. SIGTERM may come from the job as well
+  // as from a shutdown, so the keeper stays until the job is gone.
   signals_watch_ = loop_.OnSignals({SIGCHLD, SIGTERM, SIGIO}, [this](int signal) {
-    if (signal == SIGTERM) asked_to_exit_ = true;
-    if (signal == SIGIO) door_.guard().OnRemoval();
+    if (signal == SIGTERM) core_.OnExitRequest();
+    if (signal == SIGIO) job_socket_.guard().OnRemoval();
   });
-  loop_.BeforeSleep([this] { Advance(); });
+  loop_.BeforeSleep([this] { RunRound(); });
 
-  Connect(std::move(agent));
-  if (absl::StatusOr<Fd> listener = ListenForPackets(KeeperSocketPath(setup_.directory()));
-      listener.ok()) {
-    listener_ = *std::move(listener);
-    listener_watch_ =
-        loop_.WhenReadable(listener_.get(), [this] { Connect(AcceptConnection(listener_)); });
-  } else {
-    LogWarning("a restarted agent will not find this keeper: ", listener.status().message());
-  }
-
-  core_.OnOrder(setup_.order());
-  door_.OnOrder(setup_.order());
-  const absl::Status opened = Annotate(door_.Open(), "the part's keeper cannot be called");
+  const absl::Status opened = Annotate(job_socket_.Open(), "the part's keeper cannot be called");
   if (!opened.ok()) LogWarning(opened.message());
+  if (core_.verified()) return;
+  if (!setup_.rebooted()) {
+    for (const auto& tracked : UnclaimedResources(setup_.has_command() && !setup_.has_adoptee())) {
+      core_.AddUnclaimed(tracked);
+      has_unclaimed_ = true;
+    }
+  }
   if (!setup_.has_command()) {
     TakeOver();
-  } else if (const absl::Status status = door_.awaits_reaper() && !opened.ok() ? opened : Prepare();
-             !status.ok()) {
-    core_.OnCommandEnded(kOwnFailure, Printable(status.message()));
+    return;
   }
+  const absl::Status status =
+      core_.awaited() == Awaited::kReaper && !opened.ok() ? opened : Prepare();
+  if (!status.ok()) core_.OnCommandEnded(kOwnFailure, MessageOf(status));
 }
 
 absl::Status Keeper::Prepare() {
-  // Its kill must not depend on a thread that the job can have used up by then.
+  // The job may use up its user's threads, so the one that the keeper needs is started before it.
   if (!writer_.Start()) return Refused("the part's keeper cannot start a thread");
-  launch_deadline_ = BootNow() + kLaunchPatience;
-  if (!setup_.has_caller()) {
-    tree_.AnnounceLaunch();
-    planning_ = StartThread([this] {
-      loop_.Post([this, plan = std::make_shared<absl::StatusOr<Plan>>(MakePlan())] {
-        if (!std::exchange(planning_, false)) return;
-        const absl::Status status = plan->ok() ? OnPlanned(std::move(**plan)) : plan->status();
-        if (!status.ok()) core_.OnCommandEnded(kOwnFailure, Printable(status.message()));
-      });
-    });
-    return planning_ ? absl::OkStatus() : Refused("the part's keeper cannot start a thread");
-  }
+  if (!setup_.has_caller()) return PrepareLaunch();
   wire::TrackedResources job;
   *job.mutable_account() = setup_.caller().account();
   job.set_confined(setup_.caller().confined());
   // An adopted process's hooks run where it does. `allstop exec` tells its directory later.
+  const pid_t adoptee = setup_.adoptee().pid();
   std::error_code ignored;
-  *job.mutable_exec_context() =
-      MakeExecContext({}, std::filesystem::read_symlink(
-                              absl::StrCat("/proc/", setup_.adoptee().pid(), "/cwd"), ignored));
+  *job.mutable_exec_context() = MakeExecContext(
+      {}, std::filesystem::read_symlink(absl::StrCat("/proc/", adoptee, "/cwd"), ignored));
   if (setup_.has_adoptee() && !job.confined()) {
-    resources_.Locate(*job.mutable_exec_context(), setup_.adoptee().pid());
+    job.mutable_exec_context()->set_mount_namespace(helpers_.mount_namespaces().Pin(adoptee));
   }
-  resources_.SetJob(job);
-  return setup_.has_adoptee() ? Adopt() : AddInitialHoldings();
+  core_.OnPrepared(std::move(job));
+  return setup_.has_adoptee() ? Adopt() : absl::OkStatus();
 }
 
-absl::StatusOr<Keeper::Plan> Keeper::MakePlan() const {
-  Plan plan;
-  ASSIGN_OR_RETURN(plan.options, PlanLaunch(setup_.command()));
-  plan.shims = ShimsFor(*plan.options.environment);
-  ASSIGN_OR_RETURN(plan.logs, OpenLogs());
-  plan.options.descriptors = {-1};
-  for (const LogWriter& log : plan.logs) {
-    ASSIGN_OR_RETURN(plan.log_ends.emplace_back(), log.OpenForJob(plan.options.credentials));
-    plan.options.descriptors.push_back(plan.log_ends.back().get());
+absl::Status Keeper::PrepareLaunch() {
+  processes_.tree.AnnounceLaunch();
+  const bool started = StartThread([this] {
+    loop_.Post([this, plan = std::make_shared<absl::StatusOr<LaunchPlan>>(PlanLaunch(setup_))] {
+      if (core_.awaited() == Awaited::kPlan) OnPlanned(std::move(*plan));
+    });
+  });
+  return started ? absl::OkStatus() : Refused("the part's keeper cannot start a thread");
+}
+
+void Keeper::OnPlanned(absl::StatusOr<LaunchPlan> plan) {
+  if (!plan.ok()) return core_.OnCommandEnded(kOwnFailure, MessageOf(plan.status()));
+  plan_ = *std::move(plan);
+  core_.OnPrepared(DescribeJob(plan_->options));
+  Environment& environment = *plan_->options.environment;
+  for (auto& [name, value] : job_socket_.InstallShims(environment, plan_->shims)) {
+    environment[name] = value;
   }
-  return plan;
-}
-
-absl::Status Keeper::OnPlanned(Plan plan) {
-  resources_.SetJob(DescribeJob(plan.options));
-  Environment& environment = *plan.options.environment;
-  for (auto& [name, value] : door_.Furnish(environment, plan.shims)) environment[name] = value;
-  launch_ = std::move(plan);
-  return AddInitialHoldings();
-}
-
-absl::Status Keeper::AddInitialHoldings() {
-  for (const v1::Resource& resource : setup_.command().resources()) {
-    if (resource.has_kubernetes_job()) continue;  // The head drives it.
-    wire::TrackedResource& holding = *initial_holdings_.Add();
-    *holding.mutable_resource() = resource;
-    *holding.mutable_account() = resources_.job().account();
-  }
-  return resources_.Add(initial_holdings_, core_.receipt());
-}
-
-// The head has the command's resources as they were written. That a container's engine is on
-// another machine is news, without which it would take a power-off for that container's end.
-bool Keeper::AwaitsHead() const {
-  return !door_.off_node_noted() &&
-         std::ranges::any_of(initial_holdings_, [this](const wire::TrackedResource& holding) {
-           return !IsOffNode(holding.resource()) && resources_.Reaches(holding);
-         });
-}
-
-// A part that ends before its command has started leaves its resources alone.
-void Keeper::AbandonStart() {
-  if (!core_.ending()) return;
-  planning_ = false;
-  if (launch_ || door_.awaits_reaper()) resources_.Forgo();
-  launch_.reset();
-}
-
-void Keeper::StartWhenRecorded() {
-  AbandonStart();
-  if (planning_ && BootNow() >= launch_deadline_) {
-    planning_ = false;
-    core_.OnCommandEnded(kOwnFailure, "the node's user database or disk does not answer");
-  }
-  if (!launch_) return;
-  std::optional<absl::Status> status = resources_.Admitted(initial_holdings_);
-  const bool recorded = initial_holdings_.empty() || (writer_.saved() && !AwaitsHead());
-  if (!status || (status->ok() && !recorded)) {
-    if (BootNow() < launch_deadline_) return;
-    status = Refused("the part's resources could not be put on record");
-  }
-  if (status->ok()) status = Launch();
-  if (!status->ok()) {
-    resources_.Forgo();
-    core_.OnCommandEnded(kOwnFailure, Printable(status->message()));
-  }
-  launch_.reset();
-}
-
-absl::Status Keeper::Launch() {
-  for (LogWriter& log : launch_->logs) writer_.Copy(std::move(log));
-  RETURN_IF_ERROR(tree_.Launch(std::move(launch_->options)));
-  core_.OnStarted(Now(), tree_.leader().pid, tree_.leader().start_ticks);
-  return absl::OkStatus();
 }
 
 absl::Status Keeper::Adopt() {
-  RETURN_IF_ERROR(tree_.Adopt(FromProto(setup_.adoptee())));
-  MakeShimsForHooks();
-  core_.OnStarted(Now(), tree_.leader().pid, tree_.leader().start_ticks);
-  core_.receipt().set_adopted(true);
+  ProcessTree& tree = processes_.tree;
+  RETURN_IF_ERROR(tree.Adopt(FromProto(setup_.adoptee())));
+  InstallShimsForHooks();
+  core_.OnStarted(Now(), tree.leader().pid, tree.leader().start_ticks);
   WatchLeader();
   return absl::OkStatus();
 }
 
 void Keeper::TakeOver() {
-  if (core_.status().outcome() == v1::Part::VERIFIED) return;
-  tree_.TakeOver(core_.status(), setup_.rebooted());
-  resources_.Load(core_.status().has_kill_at(), core_.receipt());
-  if (setup_.rebooted()) MakeShimsForHooks();
-  if (tree_.has_reaper() || setup_.rebooted()) return;  // A reaper reports again.
-  for (LogWriter& log : OpenLogs().value_or(std::vector<LogWriter>())) writer_.Copy(std::move(log));
-  if (tree_.leader().pid != 0) WatchLeader();
+  ProcessTree& tree = processes_.tree;
+  tree.TakeOver(core_.status(), setup_.rebooted());
+  processes_.stopper.TakeOver(core_.status());
+  // Listed before the leftovers are left out, since they too may keep a mount namespace alive.
+  std::vector<pid_t> pids = tree.Pids();
+  const auto stored = ReadRecord<wire::TrackedResources>(HoldingsPath(setup_.directory()));
+  if (stored.ok()) NoteTraits(*stored);
+  core_.TakeOver(stored, processes_.leftovers.TakeOver());
+  // An agent may have a mount namespace of its own, and the machine's outlasts every job.
+  pids.insert(pids.end(), {tree.subreaper().pid, 1});
+  for (const pid_t pid : pids) {
+    helpers_.mount_namespaces().Pin(pid);
+    helpers_.mount_namespaces().KeepOnly(core_.NeededMountNamespaces());
+  }
+  if (setup_.rebooted()) return InstallShimsForHooks();
+  if (tree.has_reaper()) return;  // It reports to each new keeper.
+  for (LogWriter& log : OpenLogs(setup_).value_or(std::vector<LogWriter>())) {
+    writer_.Copy(std::move(log));
+  }
+  if (tree.leader().pid != 0) WatchLeader();
 }
 
 // For a part whose command never had any, or has lost them with /run.
-void Keeper::MakeShimsForHooks() {
-  const Environment environment = EnvironmentOf(resources_.job().exec_context());
-  door_.Furnish(environment, ShimsFor(environment));
+void Keeper::InstallShimsForHooks() {
+  const Environment environment = EnvironmentOf(core_.job().exec_context());
+  job_socket_.InstallShims(environment, ShimsFor(environment));
+}
+
+// Some resources have processes in the part's own tree.
+void Keeper::NoteTraits(const wire::TrackedResources& record) {
+  for (const wire::TrackedResource& tracked : record.tracked()) {
+    const ResourceTraits traits = TraitsOf(tracked.resource());
+    if (traits.supervisor != nullptr) processes_.stopper.SpareAllNamed(traits.supervisor);
+    if (traits.starts_shared_services) processes_.exempt.ExpectSharedServices();
+  }
 }
 
 // For a leader that is not this process's child.
 void Keeper::WatchLeader() {
-  leader_ = OpenProcess(tree_.leader());
+  leader_ = OpenProcess(processes_.tree.leader());
   if (HasExited(leader_)) return core_.OnCommandEnded(std::nullopt);
   leader_watch_ = loop_.WhenReadable(leader_.get(), [this] {
     leader_watch_ = {};
@@ -227,140 +182,133 @@ void Keeper::WatchLeader() {
   });
 }
 
-absl::StatusOr<std::vector<LogWriter>> Keeper::OpenLogs() const {
-  std::vector<LogWriter> logs;
-  for (const auto stream : {v1::LogPosition::STDOUT, v1::LogPosition::STDERR}) {
-    ASSIGN_OR_RETURN(LogWriter log,
-                     LogWriter::Open(setup_.directory(), stream, setup_.log_limit_bytes(),
-                                     LogBudget(DirectoryOf(DirectoryOf(setup_.directory())))));
-    logs.push_back(std::move(log));
-  }
-  return logs;
-}
-
 void Keeper::WatchCgroup() {
   if (cgroup_events_.valid() || setup_.cgroup().empty()) return;
   absl::StatusOr<Fd> events = Cgroup(setup_.cgroup()).OpenEvents();
   if (!events.ok()) return;
   cgroup_events_ = *std::move(events);
-  cgroup_watch_ = loop_.WhenChanged(cgroup_events_.get(), [] {});  // Advance checks.
+  cgroup_watch_ = loop_.WhenChanged(cgroup_events_.get(), [] {});  // The round looks.
 }
 
-void Keeper::Connect(Fd agent) {
-  const absl::StatusOr<ucred> peer = PeerOf(agent);
-  if (!peer.ok() || peer->uid != geteuid()) return;
-  agent_watch_ = {};
-  agent_ = std::move(agent);
-  agent_watch_ = loop_.WhenReadable(agent_.get(), [] {});  // Advance reads.
-  answer_owed_ = true;
-}
-
-void Keeper::ReadOrders() {
-  wire::KeeperOrder order;
-  while (agent_.valid()) {
-    const Received received = ReceivePacket(agent_, order);
-    if (received == Received::kNothing) return;
-    if (received == Received::kClosed) {
-      agent_watch_ = {};
-      return agent_.Close();
-    }
-    core_.OnOrder(order);
-    door_.OnOrder(order);
-    answer_owed_ = true;
+void Keeper::RunRound() {
+  Observe();
+  core_.BeginRound(Now(), writer_.saved());
+  while (std::optional<KeeperTask> task = core_.NextTask(BootNow())) {
+    std::visit([this](auto& one) { Do(std::move(one)); }, *task);
   }
-}
-
-void Keeper::Reap() {
-  if (const std::optional<ProcessTree::LeaderExit> exit = tree_.Reap()) {
-    if (!exit->start_error.ok() && !tree_.LaunchDirectory()) resources_.Forgo();
-    core_.OnCommandEnded(exit->code, Printable(exit->start_error.message()));
+  if (core_.awaited() != Awaited::kRecord) plan_.reset();
+  helpers_.mount_namespaces().KeepOnly(core_.NeededMountNamespaces());
+  if (!core_.winding_up()) {
+    Publish();
+    job_socket_.Answer(writer_.saved());
   }
-  // Without a leader to watch, the command has ended when everything has.
-  if (!setup_.has_command() && tree_.leader().pid == 0 && tree_.Pids().empty()) {
-    core_.OnCommandEnded(std::nullopt);
-  }
-}
-
-void Keeper::Advance() {
-  // In this order, an exit that came before a cancel counts as the command's own, and a keeper that
-  // was paused sees its renewals before it looks at the clock.
-  writer_.Start();
-  if (power_.running() != 0) strangers_.Add(power_.running());
-  Reap();
-  if (const auto directory = tree_.LaunchDirectory()) resources_.SetDirectory(*directory);
-  door_.Read();
-  ReadOrders();
-  door_.guard().Tend();
-  resources_.Collect(core_.receipt());
-  if (core_.dismissed() && core_.status().outcome() != v1::Part::VERIFIED) return WindUp();
-  StartWhenRecorded();
-  WatchCgroup();
-  const KeeperCore::Wish wish = core_.Advance(Now());
-  AbandonStart();  // The lease may have just run out.
-  if (core_.status().outcome() != v1::Part::VERIFIED) resources_.Dispatch();
-  Publish();
-  door_.Answer(writer_.saved());
 
   const std::optional<bool> abandoned =
-      wish.power_off ? abandonment_.IsAbandoned(agent_.valid()) : false;
-  power_.Set(abandoned.value_or(true) ? std::nullopt : wish.power_off, core_.lease());
-  if (IsDone(wish, abandoned.value_or(false))) return Leave();
-  BootTime wake_at = std::min(wish.wake_at, planning_ || launch_ ? launch_deadline_ : kNever);
-  if (setup_.standalone()) wake_at = std::min(wake_at, BootNow() + kStandaloneCensus);
-  timer_ = loop_.At(wake_at, [this] { answer_owed_ = answer_owed_ || setup_.standalone(); });
+      core_.power_off_due() ? abandonment_.IsAbandoned(agent_.connected()) : false;
+  const KeeperCore::Wish wish = core_.EndRound(BootNow(), writer_.saved(), abandoned);
+  power_.Set(wish.power_off, core_.lease());
+  if (wish.exit) return Leave();
+  const BootTime census_at = setup_.standalone() ? BootNow() + kStandaloneCensus : kNever;
+  timer_ =
+      loop_.At(std::min(wish.wake_at, census_at), [this] { census_due_ = setup_.standalone(); });
 }
 
-// The agent has dropped the part on someone's word.
-void Keeper::WindUp() {
-  power_.Set(std::nullopt, core_.lease());
-  give_up_at_ = std::min(give_up_at_, BootNow() + kWindUpPatience);
-  if (resources_.EndWhatHooksLeft() || BootNow() >= give_up_at_) return Leave();
-  timer_ = loop_.After(kWindUpInterval, [] {});
-}
-
-bool Keeper::IsDone(const KeeperCore::Wish& wish, bool abandoned) {
-  if (setup_.standalone() && core_.status().outcome() == v1::Part::STUCK) {
-    give_up_at_ = std::min(give_up_at_, BootNow() + kStandalonePatience);
+// In this order, an exit that came before a cancel counts as the command's own, and a keeper that
+// was paused sees its renewals before it looks at the clock.
+void Keeper::Observe() {
+  ProcessTree& tree = processes_.tree;
+  writer_.Start();
+  if (power_.running() != 0) processes_.exempt.Add(power_.running());
+  if (const std::optional<ProcessTree::LeaderExit> exit = tree.Reap()) {
+    if (exit->start_error.ok() || tree.LaunchDirectory()) {
+      core_.OnCommandEnded(exit->code, MessageOf(exit->start_error));
+    } else {
+      core_.OnCommandNeverRan(exit->code, MessageOf(exit->start_error));
+    }
   }
-  if (core_.dismissed() || BootNow() >= give_up_at_) return true;
-  if (core_.status().outcome() != v1::Part::VERIFIED) return false;
-  return abandoned || setup_.standalone() || ((wish.may_exit || asked_to_exit_) && writer_.saved());
+  // Without a leader to watch, the command has ended when everything has.
+  if (!setup_.has_command() && tree.leader().pid == 0 && tree.Pids().empty()) {
+    core_.OnCommandEnded(std::nullopt);
+  }
+  if (const auto directory = tree.LaunchDirectory();
+      directory && *directory != core_.job().exec_context().directory()) {
+    wire::ExecContext context = core_.job().exec_context();
+    context.set_directory(*directory);
+    core_.OnExecContext(context);
+  }
+  job_socket_.Read();
+  while (const std::optional<wire::KeeperOrder> order = agent_.Read()) core_.OnOrder(*order);
+  job_socket_.guard().Tend();
+  helpers_.Collect(core_);
+  WatchCgroup();
 }
 
-void Keeper::Leave() {
-  tree_.DismissReaper();
-  if (core_.dismissed()) {
-    // It may have secrets.
-    writer_.Run([path = HoldingsPath(setup_.directory())] { return unlink(path.c_str()); },
-                [](int) {});
+void Keeper::Do(StartCommand /*task*/) {
+  ProcessTree& tree = processes_.tree;
+  for (LogWriter& log : plan_->logs) writer_.Copy(std::move(log));
+  if (const absl::Status status = tree.Launch(std::move(plan_->options)); status.ok()) {
+    core_.OnStarted(Now(), tree.leader().pid, tree.leader().start_ticks);
+  } else {
+    core_.OnCommandNeverRan(kOwnFailure, MessageOf(status));
   }
-  door_.guard().Remove();
-  writer_.Drain();
-  loop_.Stop();
+  WatchCgroup();
+}
+
+void Keeper::Do(ProcessTask task) {
+  const v1::StopPolicy& policy = core_.signal_policy();
+  core_.OnProcessTaskDone(task, task.tree == ProcessTask::Tree::kPart
+                                    ? processes_.stopper.Do(task.action, policy)
+                                    : processes_.leftovers.Do(task.action, policy));
+}
+
+void Keeper::Do(StartHelper task) { helpers_.Start(std::move(task)); }
+
+void Keeper::Do(EndHelper task) { helpers_.End(task.run); }
+
+void Keeper::Do(const SaveResources& task) {
+  NoteTraits(task.record);
+  // Unlike processes, a container or a step may outlast a reboot.
+  writer_.Save(HoldingsPath(setup_.directory()), task.record.SerializeAsString(),
+               task.record.tracked().empty() ? Durability::kUntilReboot : Durability::kSynced);
 }
 
 void Keeper::Publish() {
+  const bool asked = agent_.TakeAnswerOwed();
+  const bool heartbeat = std::exchange(census_due_, false) || asked;
+  if (heartbeat && has_unclaimed_ && !core_.ending()) helpers_.pids().Sample();
+
   wire::KeeperStatus status = core_.status();
   *status.mutable_escapees() = published_.escapees();
   status.set_boot_id(setup_.boot_id());
   status.set_runtime_directory(setup_.runtime_directory());
   *status.mutable_stop_policy() = setup_.stop_policy();
-  if (answer_owed_) resources_.NoteProcesses();
-  tree_.Bequeath(/*census=*/answer_owed_ && status.outcome() != v1::Part::VERIFIED, status);
+  processes_.tree.NoteForSuccessor(/*census=*/heartbeat && !core_.verified(), status);
+  processes_.stopper.NoteForSuccessor(status);
   *published_.mutable_lease() = *status.mutable_lease();  // A renewal is no reason to write.
   const bool changed = !Same(status, published_);
-  if (changed && status.outcome() == v1::Part::VERIFIED) writer_.FlushLogs();
-  if (changed || answer_owed_) {
+  if (changed && core_.verified()) writer_.FlushLogs();
+  if (changed || heartbeat) {
     wire::KeeperStatus told = core_.status();
     if (status.has_subreaper()) *told.mutable_subreaper() = status.subreaper();
-    SendPacket(agent_, told);
+    agent_.Send(told);
   }
-  answer_owed_ = false;
   if (!changed) return;
   published_ = status;
   if (!core_.status().has_lease()) status.clear_lease();
   writer_.Save(KeeperStatusPath(setup_.directory()), status.SerializeAsString(),
                Durability::kUntilReboot);
+}
+
+void Keeper::Leave() {
+  if (core_.processes_gone()) processes_.tree.DismissReaper();
+  if (core_.dismissed()) {
+    // The record has the job's environment, which may hold secrets.
+    writer_.Run([path = HoldingsPath(setup_.directory())] { return unlink(path.c_str()); },
+                [](int) {});
+  }
+  job_socket_.guard().Remove();
+  writer_.Drain();
+  loop_.Stop();
 }
 
 }  // namespace allstop::agent

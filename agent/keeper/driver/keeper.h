@@ -1,19 +1,23 @@
 #pragma once
 
 #include <optional>
-#include <vector>
 
-#include "agent/keeper/containment/process_tree.h"
+#include "agent/keeper/containment/part_processes.h"
+#include "agent/keeper/core/keeper_core.h"
 #include "agent/keeper/driver/abandonment.h"
+#include "agent/keeper/driver/agent_connection.h"
+#include "agent/keeper/driver/async_writer.h"
+#include "agent/keeper/driver/helper_pool.h"
 #include "agent/keeper/driver/job_socket.h"
+#include "agent/keeper/driver/launch.h"
 #include "agent/power_off/power_switch.h"
 #include "common/os/event_loop.h"
 
 namespace allstop::agent {
 
-// The process beside a part. It runs a KeeperCore over the part's processes and resources, and
-// needs no agent to do so. Unless the processes come from `allstop exec` or are adopted, it also
-// starts the command, is its subreaper, and copies its output to the logs.
+// The process beside a part. It tells a KeeperCore what happens and does its tasks, and needs no
+// agent for either. Unless the processes come from `allstop exec` or are adopted, it also starts
+// the command, is its subreaper, and copies its output to the logs.
 class Keeper {
  public:
   // It has to last until the process exits, and SIGCHLD, SIGTERM and SIGIO have to be blocked
@@ -21,68 +25,50 @@ class Keeper {
   Keeper(EventLoop& loop, wire::KeeperSetup setup, Fd agent, Fd directory_lock);
 
  private:
-  // What a launch needs from the user database and the disk, either of which may hang.
-  struct Plan {
-    SpawnOptions options;
-    std::vector<std::string> shims;
-    std::vector<LogWriter> logs;
-    std::vector<Fd> log_ends;
-  };
-
+  // The ways in which a keeper gets its part.
   absl::Status Prepare();
-  absl::StatusOr<Plan> MakePlan() const;
-  absl::Status OnPlanned(Plan plan);
-  absl::Status AddInitialHoldings();
-  bool AwaitsHead() const;
-  void AbandonStart();
-  void StartWhenRecorded();
-  absl::Status Launch();
+  absl::Status PrepareLaunch();
+  void OnPlanned(absl::StatusOr<LaunchPlan> plan);
   absl::Status Adopt();
-  void MakeShimsForHooks();
-  void WatchLeader();
   void TakeOver();
-  absl::StatusOr<std::vector<LogWriter>> OpenLogs() const;
+
+  void InstallShimsForHooks();
+  void NoteTraits(const wire::TrackedResources& record);
+  void WatchLeader();
   void WatchCgroup();
 
-  void Connect(Fd agent);
-  void ReadOrders();
-  void Reap();
-  void Advance();
+  void RunRound();
+  void Observe();
+  void Do(StartCommand task);
+  void Do(ProcessTask task);
+  void Do(StartHelper task);
+  void Do(EndHelper task);
+  void Do(const SaveResources& task);
   void Publish();
-  bool IsDone(const KeeperCore::Wish& wish, bool abandoned);
-  void WindUp();
   void Leave();
 
   EventLoop& loop_;
   const wire::KeeperSetup setup_;
   AsyncWriter writer_;
   Abandonment abandonment_;
-  Strangers strangers_;
-  ProcessTree tree_;
-  ResourceTracker resources_;
+  PartProcesses processes_;
+  HelperPool helpers_;
   KeeperCore core_;
-  JobSocket door_;
+  AgentConnection agent_;
+  JobSocket job_socket_;
   PowerSwitch power_;
 
-  // A command that waits for its resources to be on record.
-  std::optional<Plan> launch_;
-  bool planning_ = false;
-  Repeated<wire::TrackedResource> initial_holdings_;
-  BootTime launch_deadline_ = kNever;
-  BootTime give_up_at_ = kNever;
+  // Set while a command waits for its resources to be on record.
+  std::optional<LaunchPlan> plan_;
+  bool has_unclaimed_ = false;
+  // Without an agent and its heartbeats, a timer calls for the census of the processes.
+  bool census_due_ = false;
+  // As last published.
+  wire::KeeperStatus published_;
 
-  Fd listener_;
-  Fd agent_;
   Fd cgroup_events_;
   Fd leader_;
-  // The status as last published, without the lease, which changes all the time.
-  wire::KeeperStatus published_;
-  bool asked_to_exit_ = false;
-  bool answer_owed_ = true;
-
   Subscription signals_watch_;
-  Subscription listener_watch_;
-  Subscription agent_watch_;
   Subscription cgroup_watch_;
   Subscription leader_watch_;
   Subscription timer_;

@@ -5,6 +5,7 @@
 
 #include "common/base/printable.h"
 #include "common/model/command.h"
+#include "common/os/files.h"
 #include "common/os/system.h"
 #include "common/part/job_socket.h"
 #include "common/part/socket_peer.h"
@@ -24,9 +25,7 @@ Credentials CredentialsOf(const passwd& account) {
   }
 }
 
-}  // namespace
-
-absl::StatusOr<SpawnOptions> PlanLaunch(const v1::Command& given) {
+absl::StatusOr<SpawnOptions> OptionsFor(const v1::Command& given) {
   ASSIGN_OR_RETURN(const v1::Command command, Unescaped(given));
   SpawnOptions options{.argv = {command.argv().begin(), command.argv().end()}};
   Environment environment;
@@ -55,6 +54,32 @@ absl::StatusOr<SpawnOptions> PlanLaunch(const v1::Command& given) {
   for (const auto& variable : command.environment()) environment[variable.first] = variable.second;
   options.environment = std::move(environment);
   return options;
+}
+
+}  // namespace
+
+absl::StatusOr<LaunchPlan> PlanLaunch(const wire::KeeperSetup& setup) {
+  LaunchPlan plan;
+  ASSIGN_OR_RETURN(plan.options, OptionsFor(setup.command()));
+  plan.shims = ShimsFor(*plan.options.environment);
+  ASSIGN_OR_RETURN(plan.logs, OpenLogs(setup));
+  plan.options.descriptors = {-1};
+  for (const LogWriter& log : plan.logs) {
+    ASSIGN_OR_RETURN(plan.log_ends.emplace_back(), log.OpenForJob(plan.options.credentials));
+    plan.options.descriptors.push_back(plan.log_ends.back().get());
+  }
+  return plan;
+}
+
+absl::StatusOr<std::vector<LogWriter>> OpenLogs(const wire::KeeperSetup& setup) {
+  std::vector<LogWriter> logs;
+  for (const auto stream : {v1::LogPosition::STDOUT, v1::LogPosition::STDERR}) {
+    ASSIGN_OR_RETURN(LogWriter log,
+                     LogWriter::Open(setup.directory(), stream, setup.log_limit_bytes(),
+                                     LogBudget(DirectoryOf(DirectoryOf(setup.directory())))));
+    logs.push_back(std::move(log));
+  }
+  return logs;
 }
 
 wire::TrackedResources DescribeJob(const SpawnOptions& options) {

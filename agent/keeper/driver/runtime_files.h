@@ -1,4 +1,4 @@
-// The files by which a job reaches its keeper: the door's socket and the shims. They lie in a
+// The files by which a job reaches its keeper: the job socket and the shims. They lie in a
 // temporary directory, so they are guarded against whatever tidies up there. systemd-tmpfiles skips
 // a directory that is locked, other tools go by a file's age, and what is removed anyway is made
 // again.

@@ -73,7 +73,7 @@ void RuntimeGuard::Tend() {
       return;
     }
     lost_shims_ = lost_shims_ || (made->ok() && (*made)->made_shims);
-    // Without an agent, the part's own directory is in the door's.
+    // Without an agent, the part's own directory is in the runtime directory.
     if (made->ok() && (*made)->listener.valid() && setup_.standalone()) {
       writer_.SaveAgain(setup_.directory());
     }

@@ -1,4 +1,5 @@
-// Keeps a door's files in place, and its socket open, for as long as the part lasts.
+// Keeps a part's runtime directory in place, and its job socket open, for as long as the part
+// lasts.
 #pragma once
 
 #include <functional>
@@ -38,7 +39,8 @@ class RuntimeGuard {
   void Remove();
 
  private:
-  // Empty for an agent's door, which is not in a directory that jobs clear out.
+  // A second directory for the shims. An agent's runtime directories are not where jobs clear up,
+  // so it is empty unless the part is standalone.
   std::string Spare() const;
   void Use(RuntimeFiles files);
 

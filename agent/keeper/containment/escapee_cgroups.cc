@@ -1,4 +1,4 @@
-#include "agent/keeper/containment/annexes.h"
+#include "agent/keeper/containment/escapee_cgroups.h"
 
 #include <algorithm>
 
@@ -15,35 +15,35 @@ std::vector<pid_t> PidsIn(const std::string& path) {
 
 }  // namespace
 
-bool Annexes::Take(const ProcessId& id, const Cgroup& own, Mark mark) {
+bool EscapeeCgroups::Take(const ProcessId& id, const Cgroup& own, Mark mark) {
   const absl::StatusOr<Cgroup> from = Cgroup::Of(id.pid);
   if (!from.ok() || absl::StrContains(from->path(), NameFor(mark))) return false;
   // It may have been forked since the tree's own group was listed.
   if (absl::StartsWith(from->path() + "/", own.path() + "/")) return false;
-  const Cgroup annex = from->Child(NameFor(mark));
-  if (!annex.Create().ok()) return false;
-  paths_.insert(annex.path());
-  return IsAlive(id) && annex.Add(id.pid).ok();
+  const Cgroup group = from->Child(NameFor(mark));
+  if (!group.Create().ok()) return false;
+  paths_.insert(group.path());
+  return IsAlive(id) && group.Add(id.pid).ok();
 }
 
-void Annexes::Recover(const Cgroup& own, Mark mark) {
-  for (const Cgroup& annex : own.FindInHierarchy(NameFor(mark))) paths_.insert(annex.path());
+void EscapeeCgroups::Recover(const Cgroup& own, Mark mark) {
+  for (const Cgroup& group : own.FindInHierarchy(NameFor(mark))) paths_.insert(group.path());
 }
 
-std::vector<pid_t> Annexes::Pids() const {
+std::vector<pid_t> EscapeeCgroups::Pids() const {
   std::vector<pid_t> pids;
   for (const std::string& path : paths_) std::ranges::copy(PidsIn(path), std::back_inserter(pids));
   return pids;
 }
 
-bool Annexes::Remove(const std::set<ProcessId>& strangers) {
-  const auto is_stranger = [&](pid_t pid) {
-    return strangers.contains(IdOf(pid).value_or(ProcessId()));
+bool EscapeeCgroups::Remove(const std::set<ProcessId>& exempt) {
+  const auto is_exempt = [&](pid_t pid) {
+    return exempt.contains(IdOf(pid).value_or(ProcessId()));
   };
   std::erase_if(paths_, [&](const std::string& path) {
-    const Cgroup annex(path);
-    return annex.Remove().ok() || !annex.Populated().value_or(true) ||
-           std::ranges::any_of(PidsIn(path), is_stranger);
+    const Cgroup group(path);
+    return group.Remove().ok() || !group.Populated().value_or(true) ||
+           std::ranges::any_of(PidsIn(path), is_exempt);
   });
   return paths_.empty();
 }

@@ -1,5 +1,6 @@
-// The cgroups that hold those of a tree's processes that are outside its own. Each is right below
-// the group that they were in, so every limit on them still holds, and their orphans can be found.
+// An escapee is a process of a tree that is outside the tree's cgroup. Where no subreaper would
+// inherit its orphans, it is moved to a cgroup in which they can be found. That is made right below
+// the group that the escapee was in, so every limit on it still holds.
 #pragma once
 
 #include <set>
@@ -12,8 +13,8 @@
 
 namespace allstop::agent {
 
-// They are named after the tree's mark.
-class Annexes {
+// They are named after the tree's mark, so that a later keeper can find them.
+class EscapeeCgroups {
  public:
   // Returns whether the process has been moved. One in the tree's `own` group is not.
   bool Take(const ProcessId& id, const Cgroup& own, Mark mark);
@@ -23,8 +24,8 @@ class Annexes {
 
   std::vector<pid_t> Pids() const;
 
-  // Returns whether each is now either removed, or left to one of the `strangers`.
-  bool Remove(const std::set<ProcessId>& strangers);
+  // Returns whether each is now either removed, or left to one of the `exempt` processes.
+  bool Remove(const std::set<ProcessId>& exempt);
 
  private:
   std::set<std::string> paths_;

@@ -1,8 +1,8 @@
-#include "agent/keeper/containment/strangers.h"
+#include "agent/keeper/containment/exempt_processes.h"
 
 #include <algorithm>
-
 #include <csignal>
+
 #include "absl/strings/match.h"
 #include "agent/keeper/containment/shared_services.h"
 #include "common/os/files.h"
@@ -12,10 +12,7 @@
 namespace allstop::agent {
 namespace {
 
-// For a master to notice that a client has died.
-constexpr absl::Duration kHangUpTime = absl::Milliseconds(200);
-
-// To the group above, where the process would have been without the part.
+// Moves the process to the group above, where it would have been without the part.
 bool MoveOut(const ProcessId& id, const std::optional<Cgroup>& cgroup) {
   const absl::StatusOr<Cgroup> current = Cgroup::Of(id.pid);
   if (!cgroup || !current.ok() || !absl::StartsWith(current->path() + "/", cgroup->path() + "/")) {
@@ -26,17 +23,17 @@ bool MoveOut(const ProcessId& id, const std::optional<Cgroup>& cgroup) {
 
 }  // namespace
 
-void Strangers::Add(pid_t child) {
+void ExemptProcesses::Add(pid_t child) {
   std::erase_if(roots_, [](const ProcessId& id) { return IdOf(id.pid) != id; });
   if (const std::optional<ProcessId> id = IdOf(child)) roots_.insert(*id);
 }
 
-bool Strangers::TakeSharedServices(const std::vector<pid_t>& candidates,
-                                   const std::function<std::vector<pid_t>()>& all,
-                                   const std::optional<Cgroup>& cgroup) {
+bool ExemptProcesses::TakeSharedServices(const std::vector<pid_t>& candidates,
+                                         const std::function<std::vector<pid_t>()>& all,
+                                         const std::optional<Cgroup>& cgroup) {
   const size_t before = roots_.size();
   for (const pid_t pid : candidates) {
-    const std::optional<SharedService> kind = IdentifySharedService(pid, uses_podman_);
+    const std::optional<SharedService> kind = IdentifySharedService(pid, expects_services_);
     const std::optional<ProcessId> id = kind ? IdOf(pid) : std::nullopt;
     if (!id || roots_.contains(*id)) continue;
     std::set<ProcessId> processes = {*id};
@@ -55,15 +52,15 @@ bool Strangers::TakeSharedServices(const std::vector<pid_t>& candidates,
   return roots_.size() > before;
 }
 
-bool Strangers::EndIdleServices(bool kill) {
+bool ExemptProcesses::EndIdleServices(bool kill) {
   std::erase_if(masters_, [&](Master& master) {
-    if (!master.ending && IsAlive(master.process) && HasClients(master.process.pid)) {
-      master.decide_at = std::min(master.decide_at, BootNow() + kHangUpTime);
-      return BootNow() >= master.decide_at;
-    }
-    if (!std::exchange(master.ending, true) || kill) {
+    using Step = ServiceEnding::Step;
+    const bool in_use = IsAlive(master.process) && HasClients(master.process.pid);
+    const Step step = master.ending.Next(BootNow(), in_use, kill);
+    if (step == Step::kLetGo) return true;
+    if (step != Step::kWait) {
       for (const ProcessId& id : master.with_proxies) {
-        SendSignal(OpenProcess(id), kill ? SIGKILL : SIGTERM);
+        SendSignal(OpenProcess(id), step == Step::kKill ? SIGKILL : SIGTERM);
       }
     }
     return std::ranges::none_of(master.with_proxies, IsAlive);

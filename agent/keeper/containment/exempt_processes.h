@@ -2,25 +2,27 @@
 // its own helpers, and the shared services that the part has handed over.
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <set>
 #include <vector>
 
-#include "common/base/time.h"
+#include "agent/keeper/core/service_ending.h"
 #include "common/os/cgroup.h"
 #include "common/os/process.h"
 
 namespace allstop::agent {
 
-class Strangers {
+class ExemptProcesses {
  public:
-  // Their descendants are strangers too.
+  // Their descendants are exempt too.
   const std::set<ProcessId>& roots() const { return roots_; }
 
   // For a child of this process.
   void Add(pid_t child);
 
-  void NotePodman() { uses_podman_ = true; }
+  // The part uses a tool that is known to start shared services, so less proof is asked of them.
+  void ExpectSharedServices() { expects_services_ = true; }
 
   // Takes the shared services among `candidates` out of a tree that has the processes `all`, and
   // out of its cgroup. Returns whether there were any.
@@ -28,21 +30,20 @@ class Strangers {
                           const std::function<std::vector<pid_t>()>& all,
                           const std::optional<Cgroup>& cgroup);
 
-  // For when the part and its hooks have no process left, so that whoever still uses an ssh master
-  // is another job. Ends those that nobody uses, and returns whether all are either gone or let go.
+  // Takes each ssh master one step along its ServiceEnding. Returns whether all are now either gone
+  // or let go.
   bool EndIdleServices(bool kill);
 
  private:
   struct Master {
     ProcessId process;
     std::set<ProcessId> with_proxies;
-    BootTime decide_at = kNever;
-    bool ending = false;
+    ServiceEnding ending;
   };
 
   std::set<ProcessId> roots_;
   std::vector<Master> masters_;
-  bool uses_podman_ = false;
+  bool expects_services_ = false;
 };
 
 // Those of the processes that still exist, and all below them.

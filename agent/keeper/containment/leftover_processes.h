@@ -1,0 +1,39 @@
+// Where hooks and the CLIs of engines run, and what they leave behind. They are the job's own
+// programs, so they run under its limits. But the kill of the part's cgroup would cut them short,
+// so they have another beside it.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "agent/keeper/containment/exempt_processes.h"
+#include "agent/keeper/containment/process_tree.h"
+#include "agent/keeper/containment/tree_stopper.h"
+#include "agent/keeper/core/tasks.h"
+#include "common/base/time.h"
+
+namespace allstop::agent {
+
+class LeftoverProcesses {
+ public:
+  LeftoverProcesses(ProcessTree& part, ExemptProcesses& exempt);
+
+  // Before each helper that may leave any is started. Returns its cgroup, if there is one.
+  std::string Open();
+
+  // For a keeper that replaces a dead one. Returns whether that one has left the cgroup.
+  bool TakeOver();
+
+  ProcessReport Do(ProcessTask::Action action, const v1::StopPolicy& policy);
+
+ private:
+  ProcessTree& part_;
+  const std::string cgroup_;
+  ProcessTree tree_;
+  TreeStopper stopper_;
+  // The victims of one kill, and its time. They are replaced only once all of them are dead.
+  std::vector<ProcessId> killed_;
+  BootTime killed_at_;
+};
+
+}  // namespace allstop::agent

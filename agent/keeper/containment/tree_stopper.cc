@@ -1,0 +1,240 @@
+#include "agent/keeper/containment/tree_stopper.h"
+
+#include <sched.h>
+#include <sys/syscall.h>
+
+#include <algorithm>
+#include <csignal>
+#include <optional>
+#include <utility>
+
+#include "absl/time/clock.h"
+#include "agent/keeper/containment/shared_services.h"
+#include "common/base/printable.h"
+#include "common/model/signals.h"
+#include "common/os/background.h"
+#include "common/os/descendants.h"
+#include "common/part/job_socket.h"
+
+namespace allstop::agent {
+namespace {
+
+constexpr int64_t kLargeProcess = 256 << 20;
+constexpr size_t kMostHelped = 8;
+constexpr size_t kManyProcesses = 64;
+
+void List(const std::vector<pid_t>& pids, bool with_wait_channel, ProcessReport& report) {
+  report.count = static_cast<int>(pids.size());
+  for (size_t i = 0; i < pids.size() && report.named.size() < kMostNamedProcesses; ++i) {
+    const std::optional<ProcessStat> stat = ReadProcessStat(pids[i]);
+    if (!stat && !IsHidden(pids[i])) continue;
+    v1::Process& process = *report.named.Add();
+    process.set_pid(pids[i]);
+    if (!stat) {
+      process.set_name("hidden by /proc");
+      continue;
+    }
+    process.set_name(Printable(stat->name));
+    process.set_state(std::string(1, stat->state));
+    if (with_wait_channel) process.set_wait_channel(Printable(WaitChannel(pids[i])));
+  }
+}
+
+// A dying process frees its memory on one core, and closes its devices only afterwards. With
+// process_mrelease a second core shares the work, if it begins before the process has noticed.
+void KillAndHelpToFree(const ProcessId& id) {
+  const bool started = StartThread([id] {
+    const Fd pidfd = OpenProcess(id);
+    if (SendSignal(pidfd, SIGKILL)) syscall(SYS_process_mrelease, pidfd.get(), 0);
+  });
+  // The thread gets a head start on the kill of the whole cgroup, which works without it too.
+  if (started) absl::SleepFor(absl::Microseconds(500));
+}
+
+void ForgetTheReaped(std::set<ProcessId>& ids) {
+  std::erase_if(ids, [](const ProcessId& id) { return IdOf(id.pid) != id; });
+}
+
+template <typename Ids>
+std::vector<pid_t> PidsOf(const Ids& ids) {
+  std::vector<pid_t> pids;
+  pids.reserve(ids.size());
+  for (const ProcessId& id : ids) pids.push_back(id.pid);
+  return pids;
+}
+
+}  // namespace
+
+ProcessReport TreeStopper::Do(ProcessTask::Action action, const v1::StopPolicy& policy) {
+  using Action = ProcessTask::Action;
+  ProcessReport report;
+  switch (action) {
+    case Action::kHalt:
+      Halt();
+      break;
+    case Action::kPrepare:
+      Prepare(report);
+      break;
+    case Action::kSignal:
+      report.count = Signal(policy);
+      break;
+    case Action::kKill:
+    case Action::kListAndKill:
+      Kill(action == Action::kListAndKill ? &report : nullptr);
+      break;
+    case Action::kLook:
+      report.evidence = Look();
+      break;
+    case Action::kListSurvivors:
+      ListSurvivors(report);
+      break;
+    case Action::kSignalIdleServices:
+    case Action::kKillIdleServices:
+      report.services_left = !exempt_.EndIdleServices(action == Action::kKillIdleServices);
+      break;
+  }
+  return report;
+}
+
+void TreeStopper::OnCameThroughShim(const ProcessId& id, bool spare) {
+  ForgetTheReaped(through_shims_);
+  ForgetTheReaped(spared_);
+  through_shims_.insert(id);
+  if (spare) spared_.insert(id);
+}
+
+void TreeStopper::NoteForSuccessor(wire::KeeperStatus& status) const {
+  Store(spared_, *status.mutable_spared());
+}
+
+void TreeStopper::TakeOver(const wire::KeeperStatus& last) {
+  for (const auto& spared : last.spared()) spared_.insert({spared.first, spared.second});
+  through_shims_ = spared_;
+}
+
+// Beside a fork storm the keeper gets little of the processor. Without a cgroup to kill at one
+// stroke, it therefore stops the processes before it does anything else with them.
+void TreeStopper::Halt() {
+  if (!tree_.cgroup() && !tree_.SubreaperIsLost() && tree_.SubreaperHasChildren()) {
+    StopDescendants(tree_.subreaper(), tree_.NotOwn());
+  }
+}
+
+// A tree can be large, so one read of each process serves all purposes.
+void TreeStopper::Prepare(ProcessReport& report) {
+  const std::set<ProcessId> followed = WithDescendants(through_shims_);
+  std::vector<pid_t> services;
+  for (const pid_t pid : tree_.cgroup() ? tree_.Members() : tree_.Pids()) {
+    const ProcessStat stat = ReadProcessStat(pid).value_or(ProcessStat());
+    report.resident_bytes += stat.resident_bytes;
+    if (stat.resident_bytes >= kLargeProcess && large_.size() < kMostHelped) {
+      large_.push_back({pid, stat.start_ticks});
+    }
+    if (std::count(kShimmedPrograms.begin(), kShimmedPrograms.end(), stat.name) > 0 &&
+        !followed.contains({pid, stat.start_ticks}) && !IdentifySharedService(pid, false)) {
+      report.unfollowed_programs.insert(stat.name);
+    }
+    if (MayBeSharedService(stat.name)) services.push_back(pid);
+  }
+  HandOverSharedServices(services);
+}
+
+int TreeStopper::Signal(const v1::StopPolicy& policy) {
+  const std::optional<Cgroup>& cgroup = tree_.cgroup();
+  std::vector<int> signals = {SignalNumber(policy.signal())};
+  if (signals[0] != SIGCONT) signals.push_back(SIGCONT);  // A stopped process cannot act on it.
+
+  // Frozen, nothing can fork between the listing and the signal. So every process gets it once, and
+  // those that a signal handler starts do not.
+  if (cgroup) cgroup->Freeze();
+  std::vector<pid_t> members = tree_.Members();
+  std::vector<ProcessId> escapees = tree_.Escapees(members);
+  if (cgroup && HandOverSharedServices(PidsOf(escapees))) escapees = tree_.Escapees(members);
+  std::vector<pid_t> all = members;
+  for (const ProcessId& id : escapees) all.push_back(id.pid);
+  const std::set<pid_t> spared = SparedAmong(all);
+
+  int reached = 0;
+  const ProcessId& leader = tree_.leader();
+  const bool only_leader = policy.signal_to() == v1::StopPolicy::LEADER && IsAlive(leader);
+  if (only_leader) {
+    if (!spared.contains(leader.pid) && SendSignal(OpenProcess(leader), signals[0])) reached = 1;
+    signals.erase(signals.begin());
+  }
+  const bool hidden = tree_.MayHaveHiddenProcesses();
+  const std::set<ProcessId> not_own = hidden ? tree_.NotOwn() : std::set<ProcessId>();
+  int others = hidden ? SignalHiddenChildren(tree_.subreaper(), signals, not_own) : 0;
+  for (const ProcessId& id : escapees) {
+    if (spared.contains(id.pid)) continue;
+    if (hidden) others += SignalHiddenChildren(id, signals, not_own);
+    const Fd pidfd = OpenProcess(id);
+    bool sent = false;
+    for (const int signal : signals) sent |= SendSignal(pidfd, signal);
+    if (sent) ++others;
+  }
+  std::erase_if(members, [&](pid_t pid) { return spared.contains(pid); });
+  if (cgroup) others += cgroup->Signal(members, signals);
+  if (cgroup) cgroup->Thaw();
+  sched_yield();  // Those that were signalled are more urgent than the keeper's own records.
+  signalled_ = true;
+  tree_.SkipNextWalk();
+  return only_leader ? reached : others;
+}
+
+void TreeStopper::Kill(ProcessReport* victims) {
+  const std::optional<Cgroup>& cgroup = tree_.cgroup();
+  const bool first = !std::exchange(killed_, true);
+  if (first) Halt();
+  if (first && signalled_) HandOverSharedServices(cgroup ? tree_.Members() : tree_.Pids());
+  const std::vector<pid_t> members = tree_.Members();
+  if (victims != nullptr)
+    List(cgroup ? members : tree_.Pids(), /*with_wait_channel=*/false, *victims);
+  // Without a subreaper, escapees have to be found while they have their parents. With one, the
+  // walk is slow beside a thousand dying processes, so the first kill leaves it to the next look.
+  if (!first || !cgroup || tree_.SubreaperIsLost()) KillEscapees(members);
+  for (const ProcessId& id : std::exchange(large_, {})) {
+    if (std::ranges::binary_search(members, id.pid)) KillAndHelpToFree(id);
+  }
+  if (first && members.size() >= kManyProcesses) tree_.SkipNextWalk();
+  if (cgroup) cgroup->Kill().IgnoreError();  // The next look shows whether it has worked.
+  if (tree_.has_reaper()) SendSignal(OpenProcess(tree_.subreaper()), SIGCONT);
+}
+
+void TreeStopper::KillEscapees(const std::vector<pid_t>& members) {
+  if (tree_.cgroup() && !std::exchange(killed_escapees_, true)) {
+    HandOverSharedServices(PidsOf(tree_.Escapees(members)));
+  }
+  if (!tree_.SubreaperIsLost()) return KillDescendants(tree_.subreaper(), tree_.NotOwn());
+  for (const ProcessId& id : tree_.Escapees(members)) SendSignal(OpenProcess(id), SIGKILL);
+}
+
+// Once the kill has begun, what a look finds outside the cgroup need not wait for the next one.
+ProcessEvidence TreeStopper::Look() {
+  ProcessEvidence evidence = tree_.Look(killed_);
+  if (killed_ && Judge(evidence).has_escapees) KillEscapees({});
+  return evidence;
+}
+
+void TreeStopper::ListSurvivors(ProcessReport& report) {
+  std::vector<pid_t> pids = tree_.Pids();
+  std::erase_if(pids, IsDead);
+  List(pids, /*with_wait_channel=*/true, report);
+}
+
+bool TreeStopper::HandOverSharedServices(std::vector<pid_t> candidates) {
+  std::erase(candidates, tree_.leader().pid);
+  return exempt_.TakeSharedServices(
+      candidates, [this] { return tree_.Pids(); }, tree_.cgroup());
+}
+
+std::set<pid_t> TreeStopper::SparedAmong(const std::vector<pid_t>& pids) const {
+  std::set<ProcessId> roots = spared_;
+  for (size_t i = 0; !spared_names_.empty() && i < pids.size(); ++i) {
+    const std::optional<ProcessStat> stat = ReadProcessStat(pids[i]);
+    if (stat && spared_names_.contains(stat->name)) roots.insert({pids[i], stat->start_ticks});
+  }
+  const std::vector<pid_t> spared = PidsOf(WithDescendants(roots));
+  return {spared.begin(), spared.end()};
+}
+
+}  // namespace allstop::agent

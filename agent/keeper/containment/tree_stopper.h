@@ -1,0 +1,56 @@
+#pragma once
+
+#include <set>
+#include <string>
+#include <vector>
+
+#include "agent/keeper/containment/exempt_processes.h"
+#include "agent/keeper/containment/process_tree.h"
+#include "agent/keeper/core/tasks.h"
+#include "allstop/internal/v1/keeper.pb.h"
+#include "common/base/protos.h"
+#include "common/os/process.h"
+
+namespace allstop::agent {
+
+// Does the core's tasks on one tree of processes. The job may have used up its user's processes and
+// descriptors, so the kill needs no new thread or process, and only a few descriptors.
+class TreeStopper {
+ public:
+  TreeStopper(ProcessTree& tree, ExemptProcesses& exempt) : tree_(tree), exempt_(exempt) {}
+
+  // `policy` is for the polite signal.
+  ProcessReport Do(ProcessTask::Action action, const v1::StopPolicy& policy);
+
+  // A process that is spared gets the kill but not the polite signal, and so do its descendants.
+  void OnCameThroughShim(const ProcessId& id, bool spare);
+  void SpareAllNamed(const std::string& name) { spared_names_.insert(name); }
+
+  // A later keeper spares the same processes.
+  void NoteForSuccessor(wire::KeeperStatus& status) const;
+  void TakeOver(const wire::KeeperStatus& last);
+
+ private:
+  void Halt();
+  void Prepare(ProcessReport& report);
+  int Signal(const v1::StopPolicy& policy);
+  void Kill(ProcessReport* victims);
+  void KillEscapees(const std::vector<pid_t>& members);
+  ProcessEvidence Look();
+  void ListSurvivors(ProcessReport& report);
+  bool HandOverSharedServices(std::vector<pid_t> candidates);
+  std::set<pid_t> SparedAmong(const std::vector<pid_t>& pids) const;
+
+  ProcessTree& tree_;
+  ExemptProcesses& exempt_;
+  std::set<ProcessId> through_shims_;
+  std::set<ProcessId> spared_;
+  std::set<std::string> spared_names_;
+  // Those that had much memory when the tree was prepared.
+  std::vector<ProcessId> large_;
+  bool signalled_ = false;
+  bool killed_ = false;
+  bool killed_escapees_ = false;
+};
+
+}  // namespace allstop::agent

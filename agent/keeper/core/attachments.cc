@@ -1,0 +1,44 @@
+#include "agent/keeper/core/attachments.h"
+
+#include <string>
+#include <utility>
+
+#include "common/model/resources.h"
+#include "common/model/tracked_resources.h"
+
+namespace allstop::agent {
+
+absl::Status Screen(const Sender& sender, const wire::TrackedResources& job,
+                    wire::Attachment& attachment) {
+  Repeated<wire::TrackedResource> accepted;
+  for (wire::TrackedResource& tracked : *attachment.mutable_tracked()) {
+    const bool as_the_job = sender.is_agent && !tracked.has_exec_context();
+    if (as_the_job && !job.has_account()) return Refused("the part's user is not known");
+    *tracked.mutable_account() = as_the_job ? job.account() : sender.caller.account();
+    // Helpers run outside any container, so running a confined caller's commands would let it out.
+    const bool confined = sender.caller.confined() || (as_the_job && job.confined());
+    if (tracked.has_inner_part()) tracked.mutable_inner_part()->set_confined(confined);
+    if (confined && tracked.has_inner_part()) {
+      // Nothing is run for it, so it stays a doubt until the inner part has finished with it.
+      tracked.mutable_exec_context()->Clear();
+      tracked.clear_program();
+    } else if (confined && !IsClaim(tracked.resource())) {
+      const std::string why = absl::StrCat("cannot follow ", ShowResource(tracked.resource()),
+                                           " from another PID or user namespace");
+      if (IsNamedByHand(tracked)) return Refused(why);
+      attachment.add_warnings(why);  // A shim's program has to run all the same.
+      attachment.clear_spare_caller();
+      continue;
+    } else if (tracked.has_exec_context()) {
+      tracked.mutable_exec_context()->set_mount_namespace(sender.mount_namespace);
+    }
+    // A claim is checked with the keeper's rights, so only its name may come from the caller.
+    if (IsClaim(tracked.resource())) tracked.clear_memory();
+    tracked.clear_seen();
+    *accepted.Add() = std::move(tracked);
+  }
+  *attachment.mutable_tracked() = std::move(accepted);
+  return absl::OkStatus();
+}
+
+}  // namespace allstop::agent

@@ -1,0 +1,268 @@
+#include "agent/keeper/core/resource_list.h"
+
+#include <algorithm>
+#include <set>
+#include <utility>
+
+#include "common/model/resources.h"
+#include "common/model/tracked_resources.h"
+
+namespace allstop::agent {
+namespace {
+
+using Request = wire::HelperRequest;
+using Stage = ResourceEntry::Stage;
+
+// A status lists the resources, and has to fit a packet.
+constexpr size_t kMostListedBytes = 48 << 10;
+
+Stage StageOf(const wire::TrackedResource& tracked) {
+  if (IsClaim(tracked.resource())) return Stage::kClaims;
+  if (TraitsOf(tracked.resource()).role == ResourceTraits::Role::kCommands) return Stage::kHooks;
+  return IsMadeByHook(tracked) ? Stage::kMadeByHooks : Stage::kMadeByJob;
+}
+
+bool AwaitsAdmission(const ResourceEntry& entry) {
+  return entry.look == Request::ATTACH || entry.rejected;
+}
+
+// The first look at a resource may have told others that it is the part's, which has to be undone.
+void Forgo(ResourceEntry& entry) {
+  entry.moot = true;
+  entry.look.reset();
+  if (IsNamedByHand(entry.tracked) && !IsClaim(entry.resource())) entry.look = Request::FORGO;
+}
+
+}  // namespace
+
+void ResourceList::SetJob(wire::TrackedResources job) {
+  job_ = std::move(job);
+  unsaved_ = true;
+}
+
+void ResourceList::Load(const wire::KeeperSetup& setup,
+                        const absl::StatusOr<wire::TrackedResources>& stored) {
+  job_ = stored.value_or(wire::TrackedResources());
+  incomplete_ = (!stored.ok() && !absl::IsNotFound(stored.status())) ||
+                job_.tracked_size() < std::max(setup.resource_count(), receipt_.resources_size());
+  for (const wire::TrackedResource& tracked : job_.tracked()) {
+    Insert(tracked).moot |= setup.rebooted() && IsClaim(tracked.resource());
+  }
+  job_.clear_tracked();
+  if (!incomplete_) return ListInReceipt();
+  // The agent's count is what shows the loss, so it has to stay for the next keeper too.
+  while (receipt_.resources_size() < setup.resource_count()) receipt_.add_resources();
+}
+
+void ResourceList::AddUnclaimed(const wire::TrackedResource& tracked) {
+  Insert(tracked).unclaimed = true;
+}
+
+absl::Status ResourceList::Add(const Repeated<wire::TrackedResource>& batch) {
+  int count = 0;
+  size_t bytes = 0;
+  for (const ResourceEntry& entry : entries_) {
+    if (entry.unclaimed) continue;
+    ++count;
+    bytes += entry.resource().ByteSizeLong();
+  }
+  if (batch.size() == 1 && batch[0].has_inner_part() &&
+      (ReplaceInnerPart(batch[0], kMostListedBytes - std::min(bytes, kMostListedBytes)) ||
+       batch[0].inner_part().finished())) {
+    return absl::OkStatus();
+  }
+  const int count_before = count;
+  for (const wire::TrackedResource& tracked : batch) {
+    RETURN_IF_ERROR(CheckResource(tracked.resource()));
+    if (IsDrivenByHead(tracked.resource())) {
+      return Invalid("only the head drives a Kubernetes Job; use `allstop attach JOB ",
+                     ShowResource(tracked.resource()), "`");
+    }
+    if (Find(tracked) != nullptr) continue;
+    if (++count > kMostResources ||
+        (bytes += tracked.resource().ByteSizeLong()) > kMostListedBytes) {
+      return Refused("a part can have at most ", kMostResources, " resources, of 48 KiB in all");
+    }
+  }
+  if (count == count_before) return absl::OkStatus();
+  if (incomplete_) return Refused("the part's record of its resources has been lost");
+  ++batches_;
+  for (const wire::TrackedResource& tracked : batch) {
+    if (Find(tracked) != nullptr) continue;
+    ResourceEntry& entry = Insert(tracked);
+    entry.batch = batches_;
+    // A resource that cannot be checked would leave the part STUCK, so it is tried out now.
+    if (IsNamedByHand(tracked)) entry.look = Request::ATTACH;
+    rejections_.erase(ShowResource(tracked.resource()));
+  }
+  ListInReceipt();
+  unsaved_ = true;
+  return absl::OkStatus();
+}
+
+// A job may run any number of inner parts, but the list is bounded and never gets shorter. So an
+// inner part's resource takes the place of its own earlier entry, or of one that has finished.
+bool ResourceList::ReplaceInnerPart(const wire::TrackedResource& tracked, size_t room) {
+  if (incomplete_) return false;
+  const v1::Resource& resource = tracked.resource();
+  auto old = std::ranges::find_if(entries_, [&](const ResourceEntry& entry) {
+    const wire::InnerPart& inner = entry.tracked.inner_part();
+    return entry.tracked.has_inner_part() && Same(entry.resource(), resource) &&
+           inner.runtime_directory() == tracked.inner_part().runtime_directory() &&
+           inner.key() == tracked.inner_part().key();
+  });
+  if (old == entries_.end() && !tracked.inner_part().finished()) {
+    old = std::ranges::find_if(entries_, [&](const ResourceEntry& entry) {
+      return entry.tracked.inner_part().finished() &&
+             IsOffNode(entry.resource()) == IsOffNode(resource) &&
+             entry.resource().ByteSizeLong() + room >= resource.ByteSizeLong();
+    });
+  }
+  if (old == entries_.end() || !CheckResource(resource).ok()) return false;
+  EndRun(*old);
+  entries_.erase(old);
+  Insert(tracked);
+  ListInReceipt();
+  unsaved_ = true;
+  return true;
+}
+
+std::optional<absl::Status> ResourceList::Admitted(
+    const Repeated<wire::TrackedResource>& batch) const {
+  // A refusal waits until nothing is left of the request, so that it can then be made again.
+  for (const wire::TrackedResource& tracked : batch) {
+    const ResourceEntry* entry = Find(tracked);
+    if (entry != nullptr && AwaitsAdmission(*entry)) return std::nullopt;
+  }
+  for (const wire::TrackedResource& tracked : batch) {
+    const auto why = rejections_.find(ShowResource(tracked.resource()));
+    if (why != rejections_.end() && IsNamedByHand(tracked)) return why->second;
+  }
+  return absl::OkStatus();
+}
+
+bool ResourceList::ReachesOffNode(const wire::TrackedResource& tracked) const {
+  const ResourceEntry* entry = Find(tracked);
+  return IsOffNode(entry == nullptr ? tracked.resource() : entry->resource());
+}
+
+void ResourceList::OnAnswer(ResourceEntry& entry, bool answered) {
+  const wire::HelperResponse& answer = entry.last;
+  if (answered &&
+      (answer.memory() != entry.tracked.memory() || (answer.seen() && !entry.tracked.seen()))) {
+    entry.tracked.set_memory(answer.memory());
+    if (answer.seen()) entry.tracked.set_seen(true);
+    unsaved_ |= !entry.unclaimed;
+  }
+  const bool first_look = entry.run_rung == Request::ATTACH;
+  if (first_look && entry.last_result() == v1::Check::UNKNOWN) {
+    Reject(entry);
+  } else if (first_look && answer.has_resource() &&
+             ShowResource(answer.resource()) == ShowResource(entry.resource())) {
+    *entry.tracked.mutable_resource() = answer.resource();
+    unsaved_ = true;
+  }
+  // What a mere look has found is not a check for the ladder.
+  if (entry.look == entry.run_rung || entry.run_rung == Request::WATCH) {
+    entry.look.reset();
+    entry.last.Clear();
+    entry.next_run = {};
+  }
+  if (first_look) ListInReceipt();
+
+  const auto is_forgone = [](const ResourceEntry& one) { return one.rejected && !one.look; };
+  for (ResourceEntry& one : entries_) {
+    if (is_forgone(one)) EndRun(one);
+  }
+  unsaved_ |= std::erase_if(entries_, is_forgone) > 0;
+}
+
+// A batch is added whole or not at all, so the culprit takes the others along.
+void ResourceList::Reject(const ResourceEntry& culprit) {
+  const absl::Status why =
+      Refused(IsClaim(culprit.resource()) ? "cannot claim " : "cannot follow ",
+              ShowResource(culprit.resource()), ": ", culprit.last.check().detail());
+  for (ResourceEntry& entry : entries_) {
+    if (entry.batch != culprit.batch || std::exchange(entry.rejected, true)) continue;
+    rejections_[ShowResource(entry.resource())] = why;
+    Forgo(entry);
+  }
+}
+
+void ResourceList::ForgoAll() {
+  for (ResourceEntry& entry : entries_) {
+    if (entry.moot) continue;
+    EndRun(entry);
+    Forgo(entry);
+  }
+}
+
+void ResourceList::KeepOnlyWhatHooksMade() {
+  for (ResourceEntry& entry : entries_) {
+    if (entry.stage == Stage::kMadeByHooks) continue;
+    entry.moot = true;
+    entry.look.reset();
+    EndRun(entry);
+  }
+}
+
+void ResourceList::EndRun(ResourceEntry& entry) {
+  if (entry.run) tasks_.emplace_back(EndHelper{*entry.run});
+  entry.run.reset();
+}
+
+std::optional<wire::TrackedResources> ResourceList::TakeUnsaved() {
+  if (!has_unsaved()) return std::nullopt;
+  unsaved_ = false;
+  wire::TrackedResources record = job_;
+  for (const ResourceEntry& entry : entries_) {
+    if (!entry.unclaimed) *record.add_tracked() = entry.tracked;
+  }
+  return record;
+}
+
+ResourceEntry& ResourceList::Insert(const wire::TrackedResource& tracked) {
+  const Stage stage = StageOf(tracked);
+  const std::pair place(stage, CheckRank(tracked.resource()));
+  const auto later = std::ranges::find_if(entries_, [&](const ResourceEntry& entry) {
+    return std::pair(entry.stage, CheckRank(entry.resource())) > place;
+  });
+  ResourceEntry& entry = *entries_.emplace(later);
+  entry.tracked = tracked;
+  entry.stage = stage;
+  entry.moot = tracked.inner_part().finished();
+  return entry;
+}
+
+const ResourceEntry* ResourceList::Find(const wire::TrackedResource& tracked) const {
+  for (const ResourceEntry& entry : entries_) {
+    if (entry.unclaimed) continue;
+    // A repeat of a request lacks what helpers have filled in since.
+    wire::TrackedResource known = entry.tracked;
+    known.set_memory(tracked.memory());
+    known.set_seen(tracked.seen());
+    if (known.program().empty() &&
+        Same(AsWritten(known.resource()), AsWritten(tracked.resource()))) {
+      *known.mutable_resource() = tracked.resource();
+    }
+    const bool same_claim = IsClaim(known.resource()) && Same(known.resource(), tracked.resource());
+    if (same_claim || Same(known, tracked)) return &entry;
+  }
+  return nullptr;
+}
+
+// The agent and the head rely on what they have seen of the list, so it must never get shorter. A
+// resource is therefore listed only once it can no longer be rejected.
+void ResourceList::ListInReceipt() {
+  std::set<int> unadmitted;
+  for (const ResourceEntry& entry : entries_) {
+    if (AwaitsAdmission(entry)) unadmitted.insert(entry.batch);
+  }
+  receipt_.clear_resources();
+  for (const ResourceEntry& entry : entries_) {
+    if (entry.unclaimed || unadmitted.contains(entry.batch)) continue;
+    *receipt_.add_resources() = entry.resource();
+  }
+}
+
+}  // namespace allstop::agent

@@ -1,0 +1,97 @@
+// What a keeper's core asks its driver to do, and what the driver reports back. No task may block.
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <set>
+#include <string>
+#include <variant>
+
+#include "agent/keeper/core/process_evidence.h"
+#include "allstop/internal/v1/helper.pb.h"
+#include "common/base/protos.h"
+#include "common/base/time.h"
+
+namespace allstop::agent {
+
+// How many processes a receipt names, of those that were killed and of those that survive.
+inline constexpr int kMostNamedProcesses = 16;
+
+// Answered by OnStarted or OnCommandNeverRan.
+struct StartCommand {};
+
+// Answered by OnProcessTaskDone.
+struct ProcessTask {
+  enum class Tree {
+    kPart,
+    // What hooks and the CLIs of engines have left running.
+    kLeftovers,
+  };
+
+  enum class Action {
+    // Keep the processes from forking, since the kill is about to follow.
+    kHalt,
+    // Measure the processes, and let go of those that serve other jobs too.
+    kPrepare,
+    kSignal,
+    // Repeated until the tree is gone.
+    kKill,
+    // The same, after listing the victims.
+    kListAndKill,
+    kLook,
+    kListSurvivors,
+    // End the services that were let go of, unless another job uses them.
+    kSignalIdleServices,
+    kKillIdleServices,
+  };
+
+  Tree tree;
+  Action action;
+};
+
+// Each action fills in only its own fields.
+struct ProcessReport {
+  // For kPrepare.
+  int64_t resident_bytes = 0;
+  // Programs that have shims, and were found running without having come through them.
+  std::set<std::string> unfollowed_programs;
+
+  // For kSignal, kListAndKill and kListSurvivors: how many there were, and the first few.
+  int count = 0;
+  Repeated<v1::Process> named;
+
+  // For kLook.
+  ProcessEvidence evidence;
+  // Among the leftovers, when a process that is still alive was first killed.
+  BootTime survivor_killed_at = kNever;
+
+  // For the idle services: one is still being ended, or may yet be.
+  bool services_left = false;
+};
+
+// Names one run of allstop-helper.
+using RunId = int64_t;
+
+// Answered by OnHelperAnswer, in a later round.
+struct StartHelper {
+  RunId run;
+  // It lacks what only the driver knows: the part's processes, its mounts and its shims.
+  wire::HelperRequest request;
+  // The run may leave processes behind, so it has to be started among the leftovers.
+  bool contained;
+};
+
+// Kill the helper. Its answer is no longer wanted.
+struct EndHelper {
+  RunId run;
+};
+
+// Replace the file from which a later keeper learns of the part's resources.
+struct SaveResources {
+  wire::TrackedResources record;
+};
+
+using KeeperTask = std::variant<StartCommand, ProcessTask, StartHelper, EndHelper, SaveResources>;
+using KeeperTasks = std::deque<KeeperTask>;
+
+}  // namespace allstop::agent
