@@ -8,7 +8,7 @@
 #include "agent/daemon/api/job_api.h"
 #include "agent/daemon/api/metrics.h"
 #include "agent/daemon/core/core.h"
-#include "agent/daemon/core/records.h"
+#include "agent/daemon/core/views.h"
 #include "agent/daemon/driver/certificate_renewer.h"
 #include "agent/daemon/driver/holder_finder.h"
 #include "agent/daemon/driver/log_reader.h"
@@ -41,24 +41,25 @@ absl::Status PowerOff(const PowerOffConfig& config, const DaemonFlags& flags) {
   }
 }
 
-absl::StatusOr<State> LoadState(Store& store, const AgentConfig& config) {
-  State state;
-  ASSIGN_OR_RETURN(state.settings, config.MakeSettings());
-  SetTime(state, Now());
-  ASSIGN_OR_RETURN(const Records records, store.Load());
-  RETURN_IF_ERROR(Annotate(LoadRecords(state, records, RandomHex(8)), config.state_dir));
-  // A new state's id has to be durable before a head hears it, or a cgroup is named after it.
-  if (records.empty()) RETURN_IF_ERROR(WriteNow(store, state.journal));
+absl::StatusOr<Core> LoadCore(Store& store, const AgentConfig& config) {
+  ASSIGN_OR_RETURN(const Settings settings, config.MakeSettings());
+  ASSIGN_OR_RETURN(Records records, store.Load());
+  if (records.empty()) {
+    RETURN_IF_ERROR(store.Write(Core::NewStore(settings, RandomHex(8))));
+    ASSIGN_OR_RETURN(records, store.Load());
+  }
+  absl::StatusOr<Core> core = Core::Load(settings, records, Now());
+  RETURN_IF_ERROR(Annotate(core.status(), config.state_dir));
 
-  const Cgroup root(CgroupRoot(state));
+  const Cgroup root(CgroupRoot(core->state()));
   if (root.path().empty()) {
     LogInfo("parts are held by subreapers, without cgroups");
   } else {
     RETURN_IF_ERROR(Annotate(root.Create(), "the agent needs a cgroup that it may write to"));
   }
-  ASSIGN_OR_RETURN(const Traces traces, FindTraces(config, state, records));
-  Recover(state, traces);
-  return state;
+  ASSIGN_OR_RETURN(const Traces traces, FindTraces(config, core->state(), store));
+  core->Recover(traces);
+  return core;
 }
 
 Subscription AnswerQuestion(Driver& driver, UserNames& names, Peers& peers, LogReader& logs,
@@ -76,7 +77,7 @@ Subscription AnswerQuestion(Driver& driver, UserNames& names, Peers& peers, LogR
 }
 
 absl::Status Vet(Driver& driver, const Identity& caller) {
-  for (const wire::KeyRecord& keys : driver.state().roster.revocations()) {
+  for (const wire::KeyRecord& keys : driver.state().roster->revocations()) {
     RETURN_IF_ERROR(CheckNotRevoked(keys, caller));
   }
   return absl::OkStatus();
@@ -91,10 +92,10 @@ absl::Status Run(EventLoop& loop, const DaemonFlags& flags) {
   ASSIGN_OR_RETURN(const Fd lock, LockDirectory(config.state_dir));
   ASSIGN_OR_RETURN(std::unique_ptr<Store> store,
                    OpenSqliteStore(config.state_dir + "/agent.db", StoreKind::kAgent));
-  ASSIGN_OR_RETURN(State state, LoadState(*store, config));
+  ASSIGN_OR_RETURN(Core core, LoadCore(*store, config));
   malloc_trim(0);  // The store's records were all in memory for a moment.
 
-  Driver driver(loop, config, std::move(state), std::move(store));
+  Driver driver(loop, config, std::move(core), std::move(store));
   Peers peers(driver);
   CancelRetrier retrier(driver, peers);
   LogReader logs(driver);

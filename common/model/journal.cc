@@ -22,7 +22,12 @@ void Journal::Put(const std::string& key, const Message& value) {
 
 void Journal::PutLater(const std::string& key, Serializer serialize) {
   waiting_[key] = std::move(serialize);
+  lazy_.erase(key);
   ++latest_;
+}
+
+void Journal::PutLazily(const std::string& key, Serializer serialize) {
+  lazy_[key] = std::move(serialize);
 }
 
 void Journal::Delete(const std::string& key) { PutLater(key, Ready(std::nullopt)); }
@@ -40,6 +45,7 @@ std::optional<Changes> Journal::TakeWrite(AwakeTime now) {
     error_ = absl::DeadlineExceededError("a write to the store has not finished in time");
   }
   if (under_way_ || waiting_.empty() || now < std::max(retry_at_, linger_end_)) return std::nullopt;
+  for (auto& [key, serialize] : std::exchange(lazy_, {})) waiting_[key] = std::move(serialize);
   under_way_ = Write{{}, latest_, now};
   for (const auto& [key, serialize] : std::exchange(waiting_, {})) {
     under_way_->changes.emplace_hint(under_way_->changes.end(), key, serialize());

@@ -28,6 +28,8 @@ class Journal {
   void Put(const std::string& key, const Message& value);
   // Calls `serialize` when the next write starts, unless the key is changed again before.
   void PutLater(const std::string& key, Serializer serialize);
+  // The same, but it causes no write and has no revision: it goes with whichever write comes next.
+  void PutLazily(const std::string& key, Serializer serialize);
   void Delete(const std::string& key);
 
   // The revision that covers every change so far.
@@ -62,6 +64,8 @@ class Journal {
   };
 
   std::map<std::string, Serializer> waiting_;
+  // Each is newer than what waits under the same key.
+  std::map<std::string, Serializer> lazy_;
   std::optional<Write> under_way_;
   Revision latest_ = 0;
   Revision stored_ = 0;

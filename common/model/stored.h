@@ -35,11 +35,15 @@ class Stored {
   // The record is serialised only when the write starts, so the caller may go on changing it until
   // the present event has been handled, and must not keep the reference for longer.
   Record& Edit(Journal& journal) {
-    journal.PutLater(key_, [record = record_, is_kept = is_kept_]() -> std::optional<std::string> {
-      if (is_kept != nullptr && !is_kept(*record)) return std::nullopt;
-      return record->SerializeAsString();
-    });
+    journal.PutLater(key_, MakeSerializer());
     revision_ = journal.latest();
+    return *record_;
+  }
+
+  // For a change that may be lost in a crash. It goes with the next write, but causes none, and
+  // leaves the revision as it is.
+  Record& EditLazily(Journal& journal) {
+    journal.PutLazily(key_, MakeSerializer());
     return *record_;
   }
 
@@ -53,6 +57,13 @@ class Stored {
   Revision revision() const { return revision_; }
 
  private:
+  Journal::Serializer MakeSerializer() const {
+    return [record = record_, is_kept = is_kept_]() -> std::optional<std::string> {
+      if (is_kept != nullptr && !is_kept(*record)) return std::nullopt;
+      return record->SerializeAsString();
+    };
+  }
+
   std::string key_;
   // Shared with the journal while a change waits for its write.
   std::shared_ptr<Record> record_;

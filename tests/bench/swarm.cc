@@ -11,8 +11,6 @@
 
 #include "absl/strings/numbers.h"
 #include "agent/daemon/core/core.h"
-#include "agent/daemon/core/keepers.h"
-#include "agent/daemon/core/link.h"
 #include "common/model/outcome.h"
 #include "common/os/files.h"
 #include "common/os/system.h"
@@ -25,26 +23,31 @@ namespace {
 // Machines do not all boot in the same moment.
 constexpr int kFirstDialsAtOnce = 32;
 
+Core NewCore(const std::string& name) {
+  const Settings settings = {.node = name,
+                             .boot_id = RandomHex(16),
+                             .address = "127.0.0.1:1",
+                             .cgroup_parent = "/sys/fs/cgroup/system.slice/allstop-agent.service"};
+  Records records;
+  for (const auto& [key, value] : Core::NewStore(settings, RandomHex(8))) records[key] = *value;
+  return *Core::Load(settings, records, Now());
+}
+
 class SimulatedAgent {
  public:
   SimulatedAgent(const rpc::Dialer& dialer, const std::string& head, const std::string& name)
-      : loop_(dialer.loop()), heads_(dialer, {head}) {
-    state_.settings = {.node = name,
-                       .boot_id = RandomHex(16),
-                       .address = "127.0.0.1:1",
-                       .cgroup_parent = "/sys/fs/cgroup/system.slice/allstop-agent.service"};
-    ALLSTOP_CHECK(LoadRecords(state(), {}, RandomHex(8)).ok());
+      : loop_(dialer.loop()), core_(NewCore(name)), heads_(dialer, {head}) {
     Flush();
   }
 
-  bool connected() const { return state_.link.phase == Link::Phase::kUp; }
+  bool connected() const { return core_.state().link.up(); }
   bool running() const { return !keepers_.empty(); }
   bool lost_lease() const { return lost_lease_; }
 
  private:
-  State& state() {
-    SetTime(state_, Now());
-    return state_;
+  Core& core() {
+    core_.SetTime(Now());
+    return core_;
   }
 
   // On a machine of its own, an agent would not wait for the others to hear from its keeper.
@@ -56,14 +59,16 @@ class SimulatedAgent {
   }
 
   void CarryOutEffects() {
-    const Effects effects = TakeEffects(state());
-    lost_lease_ = lost_lease_ || state_.lease.expired();
+    const Effects effects = core().TakeEffects();
+    lost_lease_ = lost_lease_ || core_.state().lease.expired();
     for (const KeeperCommand& command : effects.keeper_commands) ActAsKeeper(command);
     if (effects.hang_up || effects.dial) link_.reset();
     auto next = effects.sends.begin();
     if (effects.dial) Dial(*effects.dial, *next++);
     for (; link_ && next != effects.sends.end(); ++next) link_->Write(*next);
-    if (effects.write) local_events_.emplace_back([this] { OnWritten(state(), absl::OkStatus()); });
+    // The benchmarks never name a job again once it has left memory.
+    if (effects.read) local_events_.emplace_back([this] { core().OnRead(Page()); });
+    if (effects.write) local_events_.emplace_back([this] { core().OnWritten(absl::OkStatus()); });
     timer_ = loop_.At(effects.wake_at, [this] { Flush(); });
   }
 
@@ -72,12 +77,12 @@ class SimulatedAgent {
     link_ = heads_.Stream<wire::LinkResponse>(
         hello, kNever,
         [this](const wire::LinkResponse& message) {
-          OnHeadMessage(state(), message);
+          core().OnHeadMessage(message);
           Flush();
         },
         [this](const absl::Status& status) {
           link_.reset();
-          OnLinkDown(state(), !rpc::IsUnreachable(status));
+          core().OnLinkDown(!rpc::IsUnreachable(status));
           Flush();
         });
   }
@@ -86,12 +91,12 @@ class SimulatedAgent {
   void ActAsKeeper(const KeeperCommand& command) {
     const std::string& id = command.job_id;
     if (command.kind == KeeperCommand::Kind::kLaunch) {
-      *keepers_[id].mutable_receipt()->mutable_start_time() = ToProto(state_.now.wall);
+      *keepers_[id].mutable_receipt()->mutable_start_time() = ToProto(core_.state().now.wall);
     }
     wire::KeeperStatus* status = Find(keepers_, id);
     if (status == nullptr) return;
     const auto tell = [&] {
-      local_events_.emplace_back([this, id, told = *status] { OnKeeperStatus(state(), id, told); });
+      local_events_.emplace_back([this, id, told = *status] { core().OnKeeperStatus(id, told); });
     };
     if (!command.setup.order().has_stop()) return tell();
 
@@ -99,13 +104,13 @@ class SimulatedAgent {
     status->set_outcome(v1::Part::PENDING);
     receipt.set_signal("TERM");
     receipt.set_signalled_count(1);
-    *receipt.mutable_signal_time() = ToProto(state_.now.wall);
+    *receipt.mutable_signal_time() = ToProto(core_.state().now.wall);
     AddCheck(receipt, "processes", v1::Check::ALIVE, "the part's cgroup has processes");
     tell();
     status->set_outcome(v1::Part::VERIFIED);
     receipt.set_exit_code(143);
     receipt.set_memory_released_bytes(1 << 20);
-    *receipt.mutable_gone_time() = ToProto(state_.now.wall);
+    *receipt.mutable_gone_time() = ToProto(core_.state().now.wall);
     receipt.clear_checks();
     AddCheck(receipt, "processes", v1::Check::GONE, "the kernel reports the part's cgroup empty");
     tell();
@@ -113,7 +118,7 @@ class SimulatedAgent {
   }
 
   EventLoop& loop_;
-  State state_;
+  Core core_;
   rpc::Heads heads_;
   std::unique_ptr<rpc::ClientCall> link_;
   std::map<std::string, wire::KeeperStatus> keepers_;

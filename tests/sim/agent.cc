@@ -1,35 +1,38 @@
 #include "tests/sim/agent.h"
 
-#include "agent/daemon/core/core.h"
-#include "agent/daemon/core/keepers.h"
-#include "agent/daemon/core/link.h"
-#include "agent/daemon/core/records.h"
 #include "tests/sim/head.h"
 #include "tests/sim/keeper.h"
 #include "tests/sim/relay.h"
+#include "tests/sim/select.h"
 #include "tests/sim/world.h"
 
 namespace allstop::sim {
+namespace {
+
+agent::Core LoadCore(World& world, Machine& machine) {
+  const agent::Settings settings = {machine.name, machine.boot_id(), machine.name + ":1", "/cgroup",
+                                    world.plan.two_heads};
+  if (machine.disk.records.empty()) {
+    machine.disk.Apply(agent::Core::NewStore(settings, world.NewId("state")));
+  }
+  absl::StatusOr<agent::Core> core = agent::Core::Load(
+      settings, Select(machine.disk.records, Query::AllButHistory()).records, machine.Now());
+  ALLSTOP_CHECK(core.ok());
+  return *std::move(core);
+}
+
+}  // namespace
 
 Agent::Agent(World& world, Machine& machine)
-    : Daemon(world.scheduler), world_(world), machine_(machine) {
+    : Daemon(world.scheduler), world_(world), machine_(machine), core_(LoadCore(world, machine)) {
   world.Trace(machine.name, "the agent starts");
-  state_.settings = {machine.name, machine.boot_id(), machine.name + ":1", "/cgroup",
-                     world.plan.two_heads};
-  const bool fresh = machine.disk.records.empty();
-  const absl::Status status = LoadRecords(state(), machine.disk.records, world.NewId("state"));
-  if (!status.ok()) world.Fail("an agent cannot load its store: ", status.message());
-  Recover(state(), {});
-  if (fresh) {
-    machine.disk.Apply(state_.journal.TakeWrite({}).value_or(Changes()));
-    state_.journal.OnWritten(absl::OkStatus(), {});
-  }
+  core_.Recover({});
   Post([] {});
 }
 
-agent::State& Agent::state() {
-  SetTime(state_, machine_.Now());
-  return state_;
+agent::Core& Agent::core() {
+  core_.SetTime(machine_.Now());
+  return core_;
 }
 
 void Agent::Receive(const Stream& stream, const wire::LinkResponse& message) {
@@ -40,57 +43,81 @@ void Agent::Receive(const Stream& stream, const wire::LinkResponse& message) {
     world_.TraceMessage(machine_.name, "head", message);
     if (message.has_welcome()) world_.oracle.OnRenewal(machine_, message.welcome().renewal());
   }
-  OnHeadMessage(state(), message);
+  core().OnHeadMessage(message);
 }
 
 void Agent::OnStreamEnded(const Stream& stream, bool refused) {
   if (&stream != stream_) return;
   stream_ = nullptr;
-  OnLinkDown(state(), refused);
+  core().OnLinkDown(refused);
 }
 
 void Agent::OnStatus(const Keeper& keeper, const wire::KeeperStatus& status) {
-  if (IsConnected(keeper)) OnKeeperStatus(state(), keeper.job(), status);
+  if (IsConnected(keeper)) core().OnKeeperStatus(keeper.job(), status);
 }
 
 void Agent::OnHangUp(const Keeper& keeper) {
   if (!IsConnected(keeper)) return;
   connections_.erase(keeper.job());
-  OnKeeperLost(state(), keeper.job());
+  core().OnKeeperLost(keeper.job());
+}
+
+void Agent::WhenLookedUp(const std::string& job, Task then) {
+  look_ups_.emplace_back(job, std::move(then));
 }
 
 void Agent::WhenSettled(std::function<void(bool)> answer) {
-  waiters_.emplace_back(state_.journal.latest(), std::move(answer));
+  waiters_.emplace_back(core_.state().journal.latest(), std::move(answer));
 }
 
 void Agent::Flush() {
-  ShelveParts(state());
-  agent::Effects effects = TakeEffects(state());
+  agent::Effects effects = core().TakeEffects();
   for (const agent::LogLine& line : effects.log_lines) {
     world_.Trace(machine_.name, "agent: ", line.job, line.job.empty() ? "" : ": ", line.text);
   }
   for (agent::KeeperCommand& command : effects.keeper_commands) Execute(command);
   UpdateLink(effects);
+  if (effects.read) {
+    machine_.disk.Read(world_, *this, *std::move(effects.read),
+                       [this](const absl::StatusOr<Page>& page) {
+                         if (page.ok() && !page->records.empty())
+                           world_.Count("parts read from an agent's history");
+                         core().OnRead(page);
+                       });
+  }
   if (effects.write) {
     machine_.disk.Write(world_, *this, *std::move(effects.write),
-                        [this](const absl::Status& status) { OnWritten(state(), status); });
+                        [this](const absl::Status& status) { core().OnWritten(status); });
   }
   for (const std::string& job : effects.relays) {
-    RelayCancel(world_, *this, job, state_.parts.at(job).report().cancel());
+    RelayCancel(world_, *this, job, core_.state().parts.at(job).report().cancel());
   }
   if (effects.power_off && !std::exchange(powering_off_, true)) {
     world_.oracle.OnOwnPowerOff(machine_, *effects.power_off, "power-offs by an agent");
     world_.cloud.PowerOff(machine_, *effects.power_off);
   }
-  for (; !waiters_.empty() && state_.journal.Settled(waiters_[0].first); waiters_.pop_front()) {
-    waiters_[0].second(state_.journal.Stored(waiters_[0].first));
+  ServeWaiters();
+  if (const absl::Status status = core_.CheckInvariants(); !status.ok()) {
+    world_.Fail("invariant: on ", machine_.name, ", ", status.message());
   }
   WakeAt(machine_.TrueTime(effects.wake_at));
 }
 
+void Agent::ServeWaiters() {
+  const agent::State& state = core_.state();
+  look_ups_.remove_if([&](const auto& waiter) {
+    const bool ended = state.look_ups.Result(waiter.first).has_value();
+    if (ended) waiter.second();
+    return ended;
+  });
+  for (; !waiters_.empty() && state.journal.Settled(waiters_[0].first); waiters_.pop_front()) {
+    waiters_[0].second(state.journal.Stored(waiters_[0].first));
+  }
+}
+
 void Agent::OnDeath() {
   world_.Trace(machine_.name, "the agent dies");
-  world_.oracle.OnAgentDeath(machine_, state_.journal.idle());
+  world_.oracle.OnAgentDeath(machine_, core_.state().journal.idle());
   if (machine_.up()) return DropLink();
   if (stream_ == nullptr) return;
   // No kernel is left to close the socket, so the head finds out by its keepalive.
@@ -111,7 +138,7 @@ void Agent::Execute(agent::KeeperCommand& command) {
         connections_[job] = keeper;
         keeper->Send(*this, std::move(*command.setup.mutable_order()));
       } else if (command.kind == Kind::kFind) {
-        OnKeeperLost(state(), job);
+        core().OnKeeperLost(job);
       } else {
         connections_[job] = &world_.Start<Keeper>(*this, job, command.setup);
       }
@@ -165,7 +192,7 @@ void Agent::Dial(const agent::Dial& dial) {
       std::min(dial.connect_timeout, std::max(dial.network_timeout, absl::Seconds(1)));
   Post(
       [this, dial_number = dials_] {
-        if (dial_number == dials_) OnLinkDown(state(), /*refused=*/false);
+        if (dial_number == dials_) core().OnLinkDown(/*refused=*/false);
       },
       rejected ? absl::Milliseconds(1) : unanswered);
 }

@@ -1,10 +1,11 @@
 #pragma once
 
 #include <deque>
+#include <list>
 #include <map>
 #include <string>
 
-#include "agent/daemon/core/state.h"
+#include "agent/daemon/core/core.h"
 #include "tests/sim/network.h"
 
 namespace allstop::sim {
@@ -18,8 +19,9 @@ class Agent : public Daemon {
   Machine& machine() const { return machine_; }
   Stream* stream() const { return stream_; }
 
-  // The state, with the time brought up to now.
-  agent::State& state();
+  // Both bring the time up to now.
+  agent::Core& core();
+  const agent::State& state() { return core().state(); }
 
   void Receive(const Stream& stream, const wire::LinkResponse& message);
   void OnStreamEnded(const Stream& stream, bool refused);
@@ -27,12 +29,16 @@ class Agent : public Daemon {
   void OnStatus(const Keeper& keeper, const wire::KeeperStatus& status);
   void OnHangUp(const Keeper& keeper);
 
+  // Calls `then` once the look-up of a pinned job has ended, one way or the other.
+  void WhenLookedUp(const std::string& job, Task then);
+
   // Calls `answer` once every change so far is stored, or the store has failed.
   void WhenSettled(std::function<void(bool stored)> answer);
 
  private:
   void Flush() override;
   void OnDeath() override;
+  void ServeWaiters();
   void Execute(agent::KeeperCommand& command);
   Keeper* ListeningKeeper(const std::string& job) const;
   bool IsConnected(const Keeper& keeper) const;
@@ -42,12 +48,13 @@ class Agent : public Daemon {
 
   World& world_;
   Machine& machine_;
-  agent::State state_;
+  agent::Core core_;
   Stream* stream_ = nullptr;
   // Tells the failure of the current dial from that of an earlier one.
   int dials_ = 0;
   std::map<std::string, Keeper*> connections_;
   std::deque<std::pair<Revision, std::function<void(bool)>>> waiters_;
+  std::list<std::pair<std::string, Task>> look_ups_;
   bool powering_off_ = false;
 };
 

@@ -2,7 +2,6 @@
 
 #include <memory>
 
-#include "agent/daemon/core/core.h"
 #include "tests/sim/agent.h"
 #include "tests/sim/head.h"
 #include "tests/sim/keeper.h"
@@ -58,7 +57,7 @@ void GiveNotice(World& world, Machine& machine, absl::Duration warning) {
   if (!machine.up()) return;
   machine.preempted_at = world.now() + warning;
   if (Agent* agent = machine.agent) {
-    agent->Post([agent, warning] { OnPreemptionNotice(agent->state(), warning); });
+    agent->Post([agent, warning] { agent->core().OnPreemptionNotice(warning); });
   }
   world.scheduler.After(warning, [&] { Preempt(world, machine); });
 }

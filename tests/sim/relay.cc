@@ -3,8 +3,8 @@
 #include <memory>
 #include <set>
 
-#include "agent/daemon/core/parts.h"
 #include "agent/daemon/core/relayed_job.h"
+#include "agent/daemon/core/views.h"
 #include "common/model/outcome.h"
 #include "tests/sim/agent.h"
 #include "tests/sim/world.h"
@@ -28,7 +28,7 @@ class Relay : public std::enable_shared_from_this<Relay> {
       const bool itself = node == state.settings.node;
       if (!itself && knows_nodes && !world_.JobNamed(job_).programs.contains(node)) continue;
       silent_.insert(node);
-      const std::string* address = Find(state.roster.addresses(), node);
+      const std::string* address = Find(state.roster->addresses(), node);
       if (itself || (address != nullptr && !address->empty())) Ask(world_.machines.at(node));
     }
     origin_.Post([self = shared_from_this(), rounds_left] { self->Review(rounds_left); }, kRound);
@@ -42,11 +42,17 @@ class Relay : public std::enable_shared_from_this<Relay> {
   }
 
   void Serve(Agent& peer) {
-    agent::State& state = peer.state();
-    if (&peer != &origin_ && !state.roster.addresses().contains(origin_.machine().name)) return;
-    CancelWithoutHead(state, job_, cancel_);
-    peer.WhenSettled(
-        [self = shared_from_this(), &peer](bool stored) { self->Reply(peer, stored); });
+    const agent::State& state = peer.state();
+    if (&peer != &origin_ && !state.roster->addresses().contains(origin_.machine().name)) return;
+    peer.core().Pin(job_);
+    peer.core().CancelWithoutHead(job_, cancel_);
+    peer.WhenLookedUp(job_, [self = shared_from_this(), &peer] {
+      peer.WhenSettled(
+          [self, &peer, looked_up = peer.state().parts.contains(self->job_)](bool stored) {
+            self->Reply(peer, looked_up && stored);
+            peer.core().Unpin(self->job_);
+          });
+    });
   }
 
   void Reply(Agent& peer, bool stored) {
@@ -71,7 +77,7 @@ class Relay : public std::enable_shared_from_this<Relay> {
   void Review(int rounds_left) {
     if (known_.header() != nullptr) {
       const agent::State& state = origin_.state();
-      const v1::Job view = known_.View(job_, silent_, state.roster, state.now.wall);
+      const v1::Job view = known_.View(job_, silent_, *state.roster, state.now.wall);
       world_.oracle.OnAnswer(view, /*relayed=*/true);
       if (IsFinal(view.state())) return world_.Count("jobs seen to end without the head");
     }

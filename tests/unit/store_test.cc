@@ -140,6 +140,17 @@ TEST(Stored, AChangeOutlastsTheRecordsMoveAndItsEnd) {
   EXPECT_THAT(*journal.TakeWrite({}), ElementsAre(Pair("a", Value(1).SerializeAsString())));
 }
 
+TEST(Stored, ALazyChangeWaitsForAnotherToCauseAWrite) {
+  Journal journal;
+  StoredValue record("a");
+  record.EditLazily(journal) = Value(1);
+  EXPECT_TRUE(journal.idle());
+  EXPECT_FALSE(journal.TakeWrite({}));
+  journal.Delete("b");
+  EXPECT_THAT(*journal.TakeWrite({}),
+              ElementsAre(Pair("a", Value(1).SerializeAsString()), Pair("b", std::nullopt)));
+}
+
 TEST(Stored, IsDeletedIfErasedOrNotToBeKept) {
   Journal journal;
   StoredValue erased("erased");

@@ -1,6 +1,6 @@
 #include "common/base/utf8.h"
 
-#include "agent/daemon/core/records.h"
+#include "agent/daemon/core/core.h"
 #include "gtest/gtest.h"
 
 namespace allstop {
@@ -16,14 +16,14 @@ TEST(Utf8, AStoreWithNamesThatAreNotUtf8Opens) {
   part.mutable_report()->mutable_receipt()->add_checks()->set_detail("open /caf\xe9");
   (*part.mutable_report()->mutable_job()->mutable_spec()->mutable_labels())["key"] = "\xff";
   part.set_cgroup("/sys/fs/cgroup/caf\xe9");
-  agent::State state;
-  state.settings.node = "node1";
   const Records records = {{"agent", agent.SerializeAsString()},
                            {"part/job", part.SerializeAsString()}};
-  ASSERT_TRUE(agent::LoadRecords(state, records, "new").ok());
+  const absl::StatusOr<agent::Core> core = agent::Core::Load({.node = "node1"}, records, {});
+  ASSERT_TRUE(core.ok());
+  const agent::State& state = core->state();
 
-  const wire::AgentPartRecord& loaded = state.parts.at("job").record;
-  EXPECT_EQ(state.record.boot_id(), AsUtf8("b\xf6t"));
+  const wire::AgentPartRecord& loaded = *state.parts.at("job").record;
+  EXPECT_EQ(state.record->boot_id(), AsUtf8("b\xf6t"));
   EXPECT_EQ(loaded.cgroup(), part.cgroup());
   EXPECT_EQ(loaded.report().receipt().checks(0).detail(), "open /caf\\xe9");
   EXPECT_EQ(loaded.report().job().spec().labels().at("key"), "\\xff");

@@ -1,17 +1,17 @@
 #include "agent/daemon/api/admission.h"
 
-#include "agent/daemon/core/admissions.h"
-#include "agent/daemon/core/records.h"
+#include "agent/daemon/core/views.h"
 #include "common/base/duration.h"
 #include "common/os/system.h"
 #include "common/part/files.h"
 
 namespace allstop::agent {
 
-absl::StatusOr<Subscription> Join(Driver& driver, PendingJoin join,
-                                  std::function<void(const absl::Status&)> done) {
-  const std::string id = join.join.job_id();
-  RETURN_IF_ERROR(RequestJoin(driver.state(), std::move(join)));
+absl::StatusOr<Subscription> Admit(Driver& driver, PendingAdmission admission,
+                                   std::function<void(const absl::Status&)> done) {
+  const std::string id = admission.request.job_id();
+  RETURN_IF_ERROR(driver.core().RequestAdmission(std::move(admission)));
+  driver.loop().Post([] {});  // This may come after the round's effects were taken.
   // An outage that running jobs would ride out does not fail a new one either.
   const absl::Duration patience =
       std::max(FromProto(driver.state().lease.policy().lease()), absl::Seconds(5));
@@ -19,7 +19,7 @@ absl::StatusOr<Subscription> Join(Driver& driver, PendingJoin join,
   auto observer = [&driver, id, deadline, patience, done = std::move(done),
                    told = false]() mutable {
     if (told) return;
-    std::optional<absl::Status> result = JoinResult(driver.state(), id);
+    std::optional<absl::Status> result = AdmissionResult(driver.state(), id);
     if (!result && BootNow() >= deadline) {
       result = absl::UnavailableError(absl::StrCat("the agent has had no answer from the head in ",
                                                    ShowDuration(patience),
@@ -29,8 +29,8 @@ absl::StatusOr<Subscription> Join(Driver& driver, PendingJoin join,
     if (told) done(*result);
   };
   Subscription withdrawal([&driver, id] {
-    WithdrawJoin(driver.state(), id);
-    driver.loop().Post([] {});  // This may come after the round's effects were taken.
+    driver.core().WithdrawAdmission(id);
+    driver.loop().Post([] {});
   });
   return Holding(std::tuple(driver.Observe(std::move(observer)), driver.loop().At(deadline, [] {}),
                             std::move(withdrawal)));

@@ -20,7 +20,7 @@ absl::Status CheckIsFree(const State& state, pid_t pid, const ProcessStat& stat)
   ASSIGN_OR_RETURN(const Cgroup group, Cgroup::Of(pid));
   for (const std::string& id : state.active) {
     const Part& part = state.parts.at(id);
-    const std::string& cgroup = part.record.cgroup();
+    const std::string& cgroup = part.record->cgroup();
     if (!part.gone() && !cgroup.empty() && absl::StartsWith(group.path() + "/", cgroup + "/")) {
       return Refused("the process ", pid, " already belongs to the job ", id);
     }
@@ -28,8 +28,8 @@ absl::Status CheckIsFree(const State& state, pid_t pid, const ProcessStat& stat)
   return absl::OkStatus();
 }
 
-absl::StatusOr<PendingJoin> Plan(const State& state, const wire::AdoptQuestion& question, uid_t uid,
-                                 const std::string& user) {
+absl::StatusOr<PendingAdmission> Plan(const State& state, const wire::AdoptQuestion& question,
+                                      uid_t uid, const std::string& user) {
   const v1::AdoptProcessRequest& request = question.request();
   const pid_t pid = request.pid();
   const std::optional<ProcessStat> stat = ReadProcessStat(pid);
@@ -54,7 +54,7 @@ absl::StatusOr<PendingJoin> Plan(const State& state, const wire::AdoptQuestion& 
   });
   RETURN_IF_ERROR(free);
 
-  PendingJoin pending;
+  PendingAdmission pending;
   const absl::StatusOr<std::string> cgroup = CgroupBelow(pid, state, request.job_id());
   RETURN_IF_ERROR(Annotate(cgroup.status(), "only a cgroup can hold a process that is running"));
   pending.setup.set_cgroup(*cgroup);
@@ -63,14 +63,14 @@ absl::StatusOr<PendingJoin> Plan(const State& state, const wire::AdoptQuestion& 
   *caller.mutable_account() = AccountOf(*owner);
   caller.set_confined(IsConfined(pid));
 
-  wire::AdmissionRequest& join = pending.join;
-  join.set_job_id(request.job_id());
-  join.set_admission_id(request.request_id());
-  *join.mutable_spec() = request.spec();
-  join.mutable_spec()->set_num_nodes(1);
-  join.mutable_command()->add_argv(Printable(stat->name));
-  join.mutable_command()->set_user(user);
-  join.set_adopter(question.actor());
+  wire::AdmissionRequest& admission = pending.request;
+  admission.set_job_id(request.job_id());
+  admission.set_admission_id(request.request_id());
+  *admission.mutable_spec() = request.spec();
+  admission.mutable_spec()->set_num_nodes(1);
+  admission.mutable_command()->add_argv(Printable(stat->name));
+  admission.mutable_command()->set_user(user);
+  admission.set_adopter(question.actor());
   return pending;
 }
 
@@ -86,12 +86,12 @@ Subscription Adopt(Driver& driver, UserNames& names, const wire::AdoptQuestion& 
   const uid_t uid = CredentialsOfProcess(question.request().pid()).value_or(Credentials()).uid;
   const auto work = std::make_shared<Subscription>();
   *work = names.LookUp(uid, [&driver, question, uid, answer, &step = *work](const auto& user) {
-    absl::StatusOr<PendingJoin> pending =
+    absl::StatusOr<PendingAdmission> pending =
         user.ok() ? Plan(driver.state(), question, uid, *user) : user.status();
-    absl::StatusOr<Subscription> joining =
-        pending.ok() ? Join(driver, *std::move(pending), answer) : pending.status();
-    if (!joining.ok()) return answer(joining.status());
-    step = *std::move(joining);
+    absl::StatusOr<Subscription> admitting =
+        pending.ok() ? Admit(driver, *std::move(pending), answer) : pending.status();
+    if (!admitting.ok()) return answer(admitting.status());
+    step = *std::move(admitting);
   });
   return Holding(work);
 }

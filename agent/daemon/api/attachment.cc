@@ -1,6 +1,6 @@
 #include "agent/daemon/api/attachment.h"
 
-#include "agent/daemon/core/records.h"
+#include "agent/daemon/driver/pinned_parts.h"
 #include "common/os/background.h"
 #include "common/os/system.h"
 #include "common/part/job_socket.h"
@@ -10,7 +10,7 @@ namespace {
 
 constexpr absl::Duration kStartPatience = absl::Seconds(10);
 
-// Nothing, while that is still open.
+// Unset while the part may yet start.
 std::optional<absl::Status> HasStarted(const State& state, const std::string& job_id) {
   const Part* part = Find(state.parts, job_id);
   if (part == nullptr) return std::nullopt;
@@ -22,7 +22,10 @@ std::optional<absl::Status> HasStarted(const State& state, const std::string& jo
 class Attaching : public std::enable_shared_from_this<Attaching> {
  public:
   Attaching(Driver& driver, const v1::AttachResourcesRequest& request, Driver::Reply reply)
-      : driver_(driver), job_id_(request.job_id()), reply_(std::move(reply)) {
+      : driver_(driver),
+        job_id_(request.job_id()),
+        reply_(std::move(reply)),
+        part_(driver, {job_id_}) {
     for (const v1::Resource& resource : request.resources()) {
       *attachment_.add_tracked()->mutable_resource() = resource;
     }
@@ -38,9 +41,10 @@ class Attaching : public std::enable_shared_from_this<Attaching> {
     if (!started) return;
     observer_ = {};
     if (!started->ok()) return Answer(*started);
-    const std::string door = driver_.config().RuntimeDirectory(driver_.state(), job_id_);
+    const std::string directory = driver_.config().RuntimeDirectory(driver_.state(), job_id_);
     InBackground(
-        driver_.loop(), [door, attachment = attachment_] { return Attach(door, attachment); },
+        driver_.loop(),
+        [directory, attachment = attachment_] { return Attach(directory, attachment); },
         [weak = weak_from_this()](const absl::Status& status) {
           if (const auto alive = weak.lock()) alive->Answer(status);
         });
@@ -55,6 +59,7 @@ class Attaching : public std::enable_shared_from_this<Attaching> {
   Driver& driver_;
   const std::string job_id_;
   const Driver::Reply reply_;
+  PinnedParts part_;
   const BootTime deadline_ = BootNow() + kStartPatience;
   wire::Attachment attachment_;
   Subscription timer_;

@@ -19,7 +19,7 @@ class CancelRetrier {
   void Deliver(const std::string& job_id);
 
  private:
-  struct Errand {
+  struct Retry {
     BootTime since;
     std::optional<Relay> relay;
     Subscription timer;
@@ -30,7 +30,7 @@ class CancelRetrier {
 
   Driver& driver_;
   Peers& peers_;
-  std::map<std::string, Errand> errands_;
+  std::map<std::string, Retry> retries_;
 };
 
 }  // namespace allstop::agent

@@ -1,6 +1,6 @@
 #include "agent/daemon/api/diagnosis.h"
 
-#include "agent/daemon/core/records.h"
+#include "agent/daemon/core/views.h"
 #include "common/model/finding.h"
 #include "common/model/policy.h"
 #include "common/os/background.h"
@@ -85,7 +85,7 @@ class Diagnosis : public std::enable_shared_from_this<Diagnosis> {
           for (const v1::Finding& finding : findings) self->Add(finding);
           self->Done();
         });
-    if (state.roster.withheld()) {
+    if (state.roster->withheld()) {
       Add(MakeWarning("peers", "the set is too large for agents to relay cancels"));
     }
     AskPeers(peers, state.settings.node);

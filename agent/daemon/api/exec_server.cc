@@ -3,8 +3,9 @@
 #include <sys/stat.h>
 
 #include "agent/daemon/api/admission.h"
-#include "agent/daemon/core/records.h"
+#include "agent/daemon/driver/pinned_parts.h"
 #include "common/base/printable.h"
+#include "common/model/names.h"
 #include "common/os/files.h"
 #include "common/os/log.h"
 #include "common/os/packet_socket.h"
@@ -41,7 +42,7 @@ absl::Status ExecServer::Listen() {
     return Refused(path, " is in the way of the agent's socket");
   }
   absl::Status status = MakeReachable(DirectoryOf(path));
-  status.Update(MakeReachable(driver_.config().Doors()));
+  status.Update(MakeReachable(driver_.config().RuntimeDirectories()));
   absl::StatusOr<Fd> listener = status.ok() ? ListenForPackets(path) : status;
   // A full disk must not keep the agent from killing.
   if (!listener.ok() || chmod(path.c_str(), 0666) != 0) {
@@ -74,24 +75,33 @@ void ExecServer::Read(Callers::iterator caller) {
   wire::ExecRequest request;
   const Received received = ReceivePacket(caller->socket, request);
   if (received == Received::kNothing) return;
-  if (received == Received::kClosed || caller->join) {
+  if (received == Received::kClosed || caller->work) {
     callers_.erase(caller);
   } else if (request.inquiry()) {
-    wire::ExecResponse response;
-    const Part* part = Find(driver_.state().parts, request.job_id());
-    if (part != nullptr) {
-      wire::PartProgress& progress = *response.mutable_progress();
-      progress.set_outcome(part->report().outcome());
-      // Anyone may ask, so the answer has no more than `allstop exec` needs for its exit code.
-      const v1::Receipt& receipt = part->report().receipt();
-      progress.mutable_receipt()->set_ended_by_itself(receipt.ended_by_itself());
-      progress.mutable_receipt()->set_exit_code(receipt.exit_code());
-    }
-    Finish(caller, part == nullptr ? Refused("the agent knows no such part") : absl::OkStatus(),
-           response);
+    Inquire(caller, request.job_id());
   } else {
     AdmitInTurn(caller, request);
   }
+}
+
+void ExecServer::Inquire(Callers::iterator caller, const std::string& job_id) {
+  const absl::Status unknown = Refused("the agent knows no such part");
+  if (!CheckJobId(job_id).ok()) return Finish(caller, unknown, {});
+  const auto pinned = std::make_shared<PinnedParts>(driver_, std::vector{job_id});
+  caller->work = driver_.Observe([this, caller, job_id, unknown, pinned] {
+    const std::optional<absl::Status> known = pinned->Result();
+    if (!known) return;
+    const Part* part = Find(driver_.state().parts, job_id);
+    if (part == nullptr) return Finish(caller, known->ok() ? unknown : *known, {});
+    wire::ExecResponse response;
+    wire::PartProgress& progress = *response.mutable_progress();
+    progress.set_outcome(part->report().outcome());
+    // Anyone may ask, so the answer has no more than `allstop exec` needs for its exit code.
+    const v1::Receipt& receipt = part->report().receipt();
+    progress.mutable_receipt()->set_ended_by_itself(receipt.ended_by_itself());
+    progress.mutable_receipt()->set_exit_code(receipt.exit_code());
+    Finish(caller, absl::OkStatus(), response);
+  });
 }
 
 void ExecServer::AdmitInTurn(Callers::iterator caller, const wire::ExecRequest& request) {
@@ -103,8 +113,8 @@ void ExecServer::AdmitInTurn(Callers::iterator caller, const wire::ExecRequest& 
   if (wait > kLongestTurnWait) return Finish(caller, Refused(why, "; slow down"), {});
   rested_at = next;
   const auto admit = [this, caller, request] {
-    caller->join = names_.LookUp(caller->peer.uid(), [this, caller, request](const auto& name) {
-      const absl::Status status = name.ok() ? Admit(caller, request, *name) : name.status();
+    caller->work = names_.LookUp(caller->peer.uid(), [this, caller, request](const auto& name) {
+      const absl::Status status = name.ok() ? RequestPart(caller, request, *name) : name.status();
       if (!status.ok()) Finish(caller, status, {});
     });
   };
@@ -116,15 +126,15 @@ void ExecServer::AdmitInTurn(Callers::iterator caller, const wire::ExecRequest& 
   SendPacket(caller->socket, response);
 }
 
-absl::Status ExecServer::Admit(Callers::iterator caller, const wire::ExecRequest& request,
-                               const std::string& user) {
+absl::Status ExecServer::RequestPart(Callers::iterator caller, const wire::ExecRequest& request,
+                                     const std::string& user) {
   if (geteuid() != 0 && caller->peer.uid() != geteuid()) {
     return Refused("the agent is not root, and could not kill another user's processes");
   }
   const pid_t pid = caller->peer.process.pid;
   if (pid == 0) return Refused("the agent cannot see into the caller's PID namespace");
   const std::string& id = request.job_id();
-  PendingJoin pending;
+  PendingAdmission pending;
   *pending.setup.mutable_caller() = caller->peer.caller;
   const absl::StatusOr<std::string> cgroup = CgroupBelow(pid, driver_.state(), id);
   RETURN_IF_ERROR(caller->peer.CheckIsThere());
@@ -133,22 +143,22 @@ absl::Status ExecServer::Admit(Callers::iterator caller, const wire::ExecRequest
     RETURN_IF_ERROR(cgroup.status());
   }
   pending.setup.set_cgroup(cgroup.value_or(""));
-  wire::AdmissionRequest& join = pending.join;
-  join.set_job_id(id);
-  join.set_admission_id(RandomHex(8));
-  *join.mutable_spec() = request.spec();
-  *join.mutable_command()->mutable_argv() = request.argv();
-  join.mutable_command()->set_user(user);
+  wire::AdmissionRequest& admission = pending.request;
+  admission.set_job_id(id);
+  admission.set_admission_id(RandomHex(8));
+  *admission.mutable_spec() = request.spec();
+  *admission.mutable_command()->mutable_argv() = request.argv();
+  admission.mutable_command()->set_user(user);
 
   ASSIGN_OR_RETURN(
-      caller->join,
-      Join(driver_, std::move(pending), [this, caller, id](const absl::Status& status) {
+      caller->work,
+      Admit(driver_, std::move(pending), [this, caller, id](const absl::Status& status) {
         wire::ExecResponse response;
         response.set_runtime_directory(driver_.config().RuntimeDirectory(driver_.state(), id));
         Finish(caller, status, response);
       }));
   caller->timer = driver_.loop().After(kQuietWait, [this, caller] {
-    if (driver_.state().link.phase == Link::Phase::kUp) return;
+    if (driver_.state().link.up()) return;
     wire::ExecResponse response;
     response.set_delay("waiting for the agent to reach the head");
     SendPacket(caller->socket, response);

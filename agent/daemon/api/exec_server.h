@@ -1,4 +1,5 @@
 #pragma once
+
 #include <sys/socket.h>
 
 #include <list>
@@ -26,16 +27,17 @@ class ExecServer {
     Subscription watch;
     // Until the request has come, and until the caller is told of a delay.
     Subscription timer;
-    // The look-up of the user's name, and then the join.
-    std::optional<Subscription> join;
+    // An inquiry, or else the look-up of the user's name and then the admission.
+    std::optional<Subscription> work;
   };
   using Callers = std::list<Caller>;
 
   void Accept();
   void Read(Callers::iterator caller);
+  void Inquire(Callers::iterator caller, const std::string& job_id);
   void AdmitInTurn(Callers::iterator caller, const wire::ExecRequest& request);
-  absl::Status Admit(Callers::iterator caller, const wire::ExecRequest& request,
-                     const std::string& user);
+  absl::Status RequestPart(Callers::iterator caller, const wire::ExecRequest& request,
+                           const std::string& user);
   void Finish(Callers::iterator caller, const absl::Status& status, wire::ExecResponse response);
 
   Driver& driver_;

@@ -11,10 +11,10 @@ namespace {
 
 // An agent sees only its own set, and of that only the peers that it knows and that answer.
 absl::Status CheckKnowsItsSet(const State& state) {
-  if (!state.roster.addresses().empty()) return absl::OkStatus();
+  if (!state.roster->addresses().empty()) return absl::OkStatus();
   return SearchIncomplete(absl::StrCat(
       "the agent of ", state.settings.node, " cannot search its node set, ",
-      state.roster.withheld() ? "which is too large" : "since no head has put it in one"));
+      state.roster->withheld() ? "which is too large" : "since no head has put it in one"));
 }
 
 absl::Status NotFound(const State& state, const v1::CancelJobsResponse& result) {
@@ -45,7 +45,7 @@ absl::Status Start(Driver& driver, Peers& peers, const rpc::Call& call, Relay::R
   ASSIGN_OR_RETURN(request.time_limit,
                    CheckTimeout(ToProto(absl::Hours(24 * 365)), call->time_left()));
   RETURN_IF_ERROR(call->Hold(Relay::BytesFor(request, peers.Names().size())));
-  request.hold = [call](size_t bytes) { return call->Hold(bytes); };
+  request.reserve = [call](size_t bytes) { return call->Hold(bytes); };
   request.refuse = [call](const absl::Status& status) { call->Finish(status); };
   auto relay = std::make_shared<Relay>(driver, peers, std::move(request), std::move(done));
   // This keeps the relay for as long as the call lasts, however that ends.
@@ -82,7 +82,7 @@ absl::Status HandleCancel(Driver& driver, Peers& peers, CancelRetrier& retrier,
     if ((by_label || missing) && !search.ok()) return call->Finish(search);
     v1::CancelJobsResponse response = result;
     *response.mutable_jobs() = Fit(call, result.jobs());
-    if (by_label && driver.state().roster.head_holds_work()) {
+    if (by_label && driver.state().roster->head_holds_work()) {
       response.add_unsearched_nodes(kTheHead);
     }
     call->Reply(response);
@@ -120,8 +120,8 @@ absl::Status HandleWait(Driver& driver, Peers& peers, const rpc::Call& call,
 absl::Status HandleListNodes(Driver& driver, const rpc::Call& call,
                              const v1::ListNodesRequest& /*request*/) {
   const State& state = driver.state();
-  const wire::Roster& roster = state.roster;
-  if (state.record.store_id().empty()) return CheckKnowsItsSet(state);
+  const wire::Roster& roster = *state.roster;
+  if (state.record->store_id().empty()) return CheckKnowsItsSet(state);
   std::map<std::string, std::string> addresses(roster.addresses().begin(),
                                                roster.addresses().end());
   if (roster.withheld()) addresses.try_emplace(state.settings.node);

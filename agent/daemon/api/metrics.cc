@@ -66,7 +66,7 @@ class History {
 
 void WriteParts(const State& state, Page& page) {
   Samples parts = {{InState("running"), 0}, {InState("stopping"), 0}, {InState("stuck"), 0}};
-  for (const auto& [id, part] : state.parts.at_hand()) {
+  for (const auto& [id, part] : state.parts) {
     const v1::Part::Outcome outcome = part.report().outcome();
     if (outcome == v1::Part::OUTCOME_UNSPECIFIED) ++parts[InState("running")];
     if (outcome == v1::Part::PENDING) ++parts[InState("stopping")];
@@ -95,8 +95,7 @@ absl::StatusOr<Subscription> ServeMetrics(Driver& driver, const PreemptionWatche
     page.Gauges("allstop_agent_build_info", "Always 1.", {{Labels{{"version", ReleaseName()}}, 1}});
     page.Gauge("allstop_agent_store_healthy", "0 while writes to the store fail or hang.",
                state.journal.error().ok());
-    page.Gauge("allstop_agent_connected", "1 while the stream to the head is up.",
-               state.link.phase == Link::Phase::kUp);
+    page.Gauge("allstop_agent_connected", "1 while the stream to the head is up.", state.link.up());
     if (const std::optional<absl::Status>& health = preemption.health()) {
       page.Gauge("allstop_agent_preemption_watch_healthy",
                  "0 if the last look for a preemption notice failed.", health->ok());

@@ -39,7 +39,6 @@ class Peers {
   };
 
   void NoteResult(const std::string& node, BootTime asked_at, bool ok);
-  Subscription AskSelf(const wire::RelayRequest& request, const Done& done);
 
   Driver& driver_;
   std::map<std::string, Outage> outages_;

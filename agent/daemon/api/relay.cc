@@ -1,6 +1,6 @@
 #include "agent/daemon/api/relay.h"
 
-#include "agent/daemon/core/parts.h"
+#include "agent/daemon/core/views.h"
 #include "common/model/host_range.h"
 #include "common/model/outcome.h"
 #include "common/model/requests.h"
@@ -13,7 +13,7 @@ constexpr absl::Duration kRetryDelay = absl::Milliseconds(250);
 // A peer that hangs in mid-wait is noticed within this and Peers::kAnswerTime.
 constexpr absl::Duration kLongestWait = absl::Seconds(1);
 
-// The nodes that may have a part. Until all have joined a job, that is any.
+// The nodes that may have a part. Until all of a job's parts are admitted, that is any.
 std::set<std::string> NodesOf(const wire::JobHeader& job, Peers& peers) {
   auto names = ExpandHosts(job.spec().nodes()).value_or(std::vector<std::string>());
   if (AwaitsNodes(job.spec(), names.size())) {
@@ -52,8 +52,8 @@ size_t Relay::BytesFor(const Request& request, size_t nodes) {
 bool Relay::MayKeep(const std::string& node, const wire::RelayResponse& response) {
   const size_t bytes = response.ByteSizeLong();
   size_t& kept = kept_[node];
-  if (!request_.hold || bytes <= kept) return true;
-  const absl::Status status = request_.hold(bytes - std::exchange(kept, bytes));
+  if (!request_.reserve || bytes <= kept) return true;
+  const absl::Status status = request_.reserve(bytes - std::exchange(kept, bytes));
   if (!status.ok()) Refuse(status);
   return status.ok();
 }
@@ -223,14 +223,14 @@ v1::CancelJobsResponse Relay::Summarize() {
       job.reports[state.settings.node] = ReportWithoutHead(state, *own);
     }
     if (job.header() != nullptr) {
-      *response.add_jobs() = job.View(id, unreachable, state.roster, state.now.wall);
+      *response.add_jobs() = job.View(id, unreachable, *state.roster, state.now.wall);
     } else {
       response.add_not_found_job_ids(id);
       missing = true;
     }
   }
   for (const std::string& id : response.not_found_job_ids()) {
-    if (std::ranges::count(state.roster.left_behind(), id) > 0) unsearched.insert(kTheHead);
+    if (std::ranges::count(state.roster->left_behind(), id) > 0) unsearched.insert(kTheHead);
   }
   for (const auto& [id, nodes] : headerless_) {
     const bool may_be_meant = !request_.label_selector.empty() ||

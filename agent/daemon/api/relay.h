@@ -30,7 +30,7 @@ class Relay {
     std::string owner;
     std::function<void(const absl::Status&)> refuse;
     // If set, it is told of the reports that the relay keeps. An error from it goes to `refuse`.
-    std::function<absl::Status(size_t bytes)> hold;
+    std::function<absl::Status(size_t bytes)> reserve;
   };
 
   // About what the questions of a relay take up, in a set of that many nodes.

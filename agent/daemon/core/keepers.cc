@@ -1,8 +1,10 @@
 #include "agent/daemon/core/keepers.h"
 
-#include "agent/daemon/core/admissions.h"
-#include "agent/daemon/core/parts.h"
+#include <algorithm>
+#include <utility>
+
 #include "agent/daemon/core/records.h"
+#include "agent/daemon/core/views.h"
 #include "common/model/policy.h"
 
 namespace allstop::agent {
@@ -14,7 +16,6 @@ using Kind = KeeperCommand::Kind;
 constexpr absl::Duration kAnswerWhileRunning = absl::Seconds(30);
 constexpr absl::Duration kAnswerWhileStopping = absl::Seconds(5);
 constexpr absl::Duration kPingWhileStopping = absl::Seconds(1);
-constexpr absl::Duration kBackstopDelay = absl::Seconds(1);
 constexpr absl::Duration kLongestAttachBackoff = absl::Seconds(2);
 
 wire::KeeperOrder MakeOrder(const State& state, const Part& part) {
@@ -22,7 +23,7 @@ wire::KeeperOrder MakeOrder(const State& state, const Part& part) {
   if (state.lease.lease()) *order.mutable_lease() = *state.lease.lease();
   // Only an orphan gets a keeper before it has a record. Without one, the next agent would not find
   // that keeper to renew its lease, so it must not be able to power the node off.
-  const bool unrecorded = !part.report().has_job() && !state.journal.Stored(part.revision);
+  const bool unrecorded = !part.report().has_job() && !state.journal.Stored(part.record.revision());
   if (unrecorded && order.has_lease()) order.mutable_lease()->set_armed(false);
   if (part.report().has_cancel()) {
     *order.mutable_stop() = StopPolicyOf(part);
@@ -44,9 +45,9 @@ wire::KeeperSetup& Command(State& state, const Part& part, Kind kind) {
   KeeperCommand& command = state.effects.keeper_commands.emplace_back();
   command.kind = kind;
   command.job_id = part.id();
-  command.setup.set_rebooted(part.record.boot_id() != state.settings.boot_id);
-  if (!command.setup.rebooted()) command.setup.set_cgroup(part.record.cgroup());
-  if (part.record.uncontained()) command.subreaper = part.record.subreaper();
+  command.setup.set_rebooted(part.record->boot_id() != state.settings.boot_id);
+  if (!command.setup.rebooted()) command.setup.set_cgroup(part.record->cgroup());
+  if (part.record->uncontained()) command.subreaper = part.record->subreaper();
   return command.setup;
 }
 
@@ -67,74 +68,25 @@ wire::KeeperSetup& Ask(State& state, Part& part, Kind kind) {
   return setup;
 }
 
-// While the head is lost, the keeper of a part that is gone stays as the agent's understudy for the
-// power-off.
+// While the head is lost, the keeper of a part that is gone stays, so that it can power the node
+// off if the agent dies.
 void DismissIfDone(State& state, Part& part) {
-  const bool understudy = state.lease.may_power_off() && state.now.boot >= state.lease.deadline();
-  if (part.keeper->attached && (understudy || !state.journal.Stored(part.revision))) return;
+  const bool stands_in = state.lease.may_power_off() && state.now.boot >= state.lease.deadline();
+  if (part.keeper->attached && (stands_in || !state.journal.Stored(part.record.revision()))) return;
   if (part.keeper->attached)
     Command(state, part, Kind::kDismiss).mutable_order()->set_dismissed(true);
   if (std::exchange(part.keeper, std::nullopt)->released) {
-    part.record.set_released(true);
-    Save(state, part);
+    Edit(state, part).set_released(true);
   }
 }
 
 }  // namespace
 
-void OnKeeperStatus(State& state, const std::string& job_id, const wire::KeeperStatus& status) {
-  Part* part = Find(state.parts, job_id);
-  if (part == nullptr || !part->keeper) return;
-  part->keeper->heard = true;
-  part->keeper->asked_at.reset();
-  part->keeper->attach_backoff = {};
-  if (status.receipt().has_kill_time()) part->keeper->backstop_at = kNever;
-  const std::optional<wire::Lease>& own = state.lease.lease();
-  if (status.has_lease() &&
-      (!own || FromProto(status.lease().renewed_at()) > FromProto(own->renewed_at()))) {
-    state.lease.Renew(status.lease());
-  }
-  if (part->gone()) return;
-
-  if (status.lease_expired() && !part->report().has_cancel())
-    CancelPart(state, *part, HeadLost(state));
-  if (status.has_caller_cancel() && !part->report().has_cancel()) {
-    OnCallerCancel(state, *part, status.caller_cancel());
-  }
-  if (status.has_subreaper()) *part->record.mutable_subreaper() = status.subreaper();
-  wire::PartReport& report = *part->record.mutable_report();
-  const bool order_on_its_way =
-      status.outcome() == v1::Part::OUTCOME_UNSPECIFIED && report.has_cancel();
-  const v1::Part::Outcome outcome = order_on_its_way ? v1::Part::PENDING : status.outcome();
-  if (outcome == report.outcome() && Same(status.receipt(), report.receipt())) return;
-  const bool began = status.receipt().has_start_time() && !report.receipt().has_start_time();
-  const bool grew = status.receipt().resources_size() > report.receipt().resources_size();
-  report.set_outcome(outcome);
-  *report.mutable_receipt() = status.receipt();
-  Announce(state, *part, /*durable=*/part->gone() || began || grew);
-  if (part->gone()) state.effects.log_lines.push_back({"the job is gone", job_id});
-}
-
-void OnKeeperLost(State& state, const std::string& job_id) {
-  Part* part = Find(state.parts, job_id);
-  if (part == nullptr || !part->keeper) return;
-  KeeperWatch& keeper = *part->keeper;
-  keeper.attached = false;
-  keeper.asked_at.reset();
-  keeper.attach_at = state.clock.now() + keeper.attach_backoff;
-  keeper.attach_backoff =
-      std::clamp(2 * keeper.attach_backoff, AwakeClock::kTick / 2, kLongestAttachBackoff);
-}
-
-void OnLaunchFailed(State& state, const std::string& job_id, const absl::Status& error) {
-  FailStart(state, state.parts.at(job_id), MessageOf(error));
-}
-
 void Launch(State& state, Part& part, const wire::PartStart& start) {
   Keep(state, part);
   wire::KeeperSetup& setup = Ask(state, part, Kind::kLaunch);
   *setup.mutable_command() = start.command();
-  if (!start.admission_id().empty()) setup.MergeFrom(state.joins.at(part.id()).setup);
+  if (!start.admission_id().empty()) setup.MergeFrom(state.admissions.at(part.id()).setup);
   StringMap& environment = *setup.mutable_job_environment();
   environment["ALLSTOP_NODE_RANK"] = absl::StrCat(start.rank());
   environment["ALLSTOP_NUM_NODES"] = absl::StrCat(start.num_nodes());
@@ -164,6 +116,17 @@ void ForwardLease(State& state) {
   for (const std::string& id : state.active) {
     if (std::optional<KeeperWatch>& keeper = state.parts.at(id).keeper) keeper->order_owed = true;
   }
+}
+
+void OnKeeperLost(State& state, const std::string& job_id) {
+  Part* part = Find(state.parts, job_id);
+  if (part == nullptr || !part->keeper) return;
+  KeeperWatch& keeper = *part->keeper;
+  keeper.attached = false;
+  keeper.asked_at.reset();
+  keeper.attach_at = state.clock.now() + keeper.attach_backoff;
+  keeper.attach_backoff =
+      std::clamp(2 * keeper.attach_backoff, AwakeClock::kTick / 2, kLongestAttachBackoff);
 }
 
 void OnOffNodeNoted(State& state, const std::string& job_id) {

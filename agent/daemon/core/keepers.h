@@ -7,15 +7,8 @@
 
 namespace allstop::agent {
 
-void OnKeeperStatus(State& state, const std::string& job_id, const wire::KeeperStatus& status);
-
-// The connection has ended, or KeeperCommand::kAttach or kFind has failed.
-void OnKeeperLost(State& state, const std::string& job_id);
-
-// KeeperCommand::kLaunch has failed, with no keeper started.
-void OnLaunchFailed(State& state, const std::string& job_id, const absl::Status& error);
-
-// For use within the core.
+// How long after a part's grace the agent kills its cgroup itself, and how often from then on.
+inline constexpr absl::Duration kBackstopDelay = absl::Seconds(1);
 
 void Launch(State& state, Part& part, const wire::PartStart& start);
 
@@ -29,8 +22,10 @@ void FindKeeper(State& state, Part& part);
 // The part's cancel is new or has changed.
 void OrderStop(State& state, Part& part);
 
+// Each keeper is to be sent the current lease.
 void ForwardLease(State& state);
 
+void OnKeeperLost(State& state, const std::string& job_id);
 void OnOffNodeNoted(State& state, const std::string& job_id);
 
 // For each round of events.

@@ -2,8 +2,9 @@
 
 #include "agent/daemon/core/admissions.h"
 #include "agent/daemon/core/keepers.h"
-#include "agent/daemon/core/parts.h"
+#include "agent/daemon/core/orders.h"
 #include "agent/daemon/core/records.h"
+#include "agent/daemon/core/views.h"
 #include "common/base/version.h"
 #include "common/model/policy.h"
 
@@ -16,7 +17,7 @@ constexpr absl::Duration kRedial = absl::Milliseconds(500);
 constexpr absl::Duration kRedialAfterRefusal = absl::Seconds(2);
 constexpr absl::Duration kPatientConnect = absl::Seconds(20);
 
-// The head takes 64 MiB, and a node whose hello it refuses loses all of its jobs.
+// The head refuses a message of more than 64 MiB, and a node that cannot say hello loses its jobs.
 constexpr size_t kHelloBytes = size_t{48} << 20;
 
 absl::Duration Interval(const State& state) { return HeartbeatInterval(state.lease.policy()); }
@@ -54,22 +55,22 @@ void StartDial(State& state) {
   *hello.mutable_version() = OwnVersion();
   hello.set_node(state.settings.node);
   hello.mutable_incarnation()->set_boot_id(state.settings.boot_id);
-  hello.mutable_incarnation()->set_state_id(state.record.state_id());
+  hello.mutable_incarnation()->set_state_id(state.record->state_id());
   hello.mutable_incarnation()->set_cgroup_root(CgroupRoot(state));
-  hello.set_store_id(state.record.store_id());
-  hello.set_epoch(state.record.epoch());
+  hello.set_store_id(state.record->store_id());
+  hello.set_epoch(state.record->epoch());
   hello.set_address(state.settings.address);
   *hello.mutable_heartbeat() = MakeHeartbeat(state);
   size_t bytes = 0;
-  for (auto& [id, part] : state.parts.at_hand()) {
-    if (part.record.released()) continue;
+  for (auto& [id, part] : state.parts) {
+    if (part.record->released()) continue;
     // A part that this node cannot check is reported only to a head that asks about it.
     if (!part.gone() && !part.may_have_started()) {
       hello.add_uncheckable_job_ids(id);
       state.unreported.erase(id);
       continue;
     }
-    if (!part.may_have_started() && !state.journal.Settled(part.revision)) continue;
+    if (!part.may_have_started() && !state.journal.Settled(part.record.revision())) continue;
     bytes += part.report().ByteSizeLong();
     part.header_owed = bytes > kHelloBytes;
     if (part.header_owed) {
@@ -92,16 +93,18 @@ void SetLease(State& state, const wire::Lease& lease) {
   const bool new_policy = !state.lease.lease() || !Same(lease.policy(), state.lease.policy());
   state.lease.Renew(lease);
   ForwardLease(state);
-  // An idle node has no use for the stored lease, and spares its disk.
-  if (lease.armed() || was_armed || new_policy || !state.active.empty()) SaveAgent(state);
+  // An idle node has no use for the stored lease, so it spares its disk the write.
+  if (lease.armed() || was_armed || new_policy || !state.active.empty()) EditAgentRecord(state);
 }
 
 void OnRenewal(State& state, const wire::Renewal& renewal) {
   const BootTime echo = std::min(FromProto(renewal.echo()), state.now.boot);
   BootTime deadline = echo + FromProto(renewal.hold()) + LeaseWithSlack(renewal.policy());
-  // New terms that come unasked echo an old heartbeat, too old to count a shorter lease from.
-  const std::optional<wire::Lease>& held = state.lease.lease();
-  if (held && echo <= FromProto(held->renewed_at())) {
+  // When the head sends new terms unasked, it echoes an old heartbeat. A shorter lease that was
+  // counted from there could have run out already, so such a renewal never brings the deadline
+  // forward.
+  const std::optional<wire::Lease>& current = state.lease.lease();
+  if (current && echo <= FromProto(current->renewed_at())) {
     deadline = std::max(deadline, state.lease.deadline());
   }
   wire::Lease lease;
@@ -113,59 +116,56 @@ void OnRenewal(State& state, const wire::Renewal& renewal) {
   SetLease(state, lease);
 
   if (std::exchange(state.link.terms_version, renewal.terms_version()) != renewal.terms_version()) {
-    HeartbeatSoon(state);
+    state.link.HeartbeatSoon();
   }
-  if (!renewal.has_roster() && renewal.node_set_count() == state.roster.node_set_count() &&
-      renewal.head_holds_work() == state.roster.head_holds_work()) {
+  if (!renewal.has_roster() && renewal.node_set_count() == state.roster->node_set_count() &&
+      renewal.head_holds_work() == state.roster->head_holds_work()) {
     return;
   }
-  wire::Roster roster = renewal.has_roster() ? renewal.roster() : state.roster;
+  wire::Roster roster = renewal.has_roster() ? renewal.roster() : *state.roster;
   roster.set_node_set_count(renewal.node_set_count());
   roster.set_head_holds_work(renewal.head_holds_work());
-  if (Same(roster, state.roster)) return;
-  state.roster = std::move(roster);
-  SaveRoster(state);
+  if (!Same(roster, *state.roster)) state.roster.Edit(state.journal) = std::move(roster);
 }
 
 void OnWelcome(State& state, const wire::Welcome& welcome) {
   if (const absl::Status status = CheckCompatible(welcome.version(), "the head"); !status.ok()) {
     return HangUp(state, /*refused=*/true, MessageOf(status));
   }
-  const std::string& followed = state.record.store_id();
+  const std::string& followed = state.record->store_id();
   const bool same_store = followed == welcome.store_id();
   if (!same_store && !followed.empty() && followed != welcome.replaces_store_id()) {
     return HangUp(state, /*refused=*/true, "refusing a head with another store");
   }
-  if (same_store && welcome.epoch() < state.record.epoch()) {
+  if (same_store && welcome.epoch() < state.record->epoch()) {
     return HangUp(state, /*refused=*/true, "refusing a head with an earlier epoch");
-  }
-  if (!same_store || welcome.epoch() > state.record.epoch()) {
-    state.record.set_store_id(welcome.store_id());
-    state.record.set_epoch(welcome.epoch());
-    SaveAgent(state);
   }
   state.effects.log_lines.push_back({"connected to the head"});
   state.link.phase = Phase::kUp;
-  HeartbeatSoon(state);
+  state.link.HeartbeatSoon();
   // This head may have a cancel that is still on its way, so it has to confirm each start anew.
   for (const std::string& id : state.active) {
     if (auto& pending = state.parts.at(id).pending) pending->ordered_at = state.now.boot;
   }
-  for (auto& [id, pending] : state.joins) pending.sent = false;
+  for (auto& [id, pending] : state.admissions) pending.sent = false;
   OnRenewal(state, welcome.renewal());
   for (const wire::PartOrder& order : welcome.orders()) OnOrder(state, order);
+  // This comes last, since the orders of a first welcome are handled at once only without a store
+  // id.
+  if (!same_store || welcome.epoch() > state.record->epoch()) {
+    wire::AgentRecord& record = EditAgentRecord(state);
+    record.set_store_id(welcome.store_id());
+    record.set_epoch(welcome.epoch());
+  }
 }
 
 void OnDismissal(State& state, const wire::Dismissal& dismissal) {
-  if (dismissal.store_id() != state.record.store_id()) return;
-  if (dismissal.epoch() < state.record.epoch()) return;
-  if (!state.roster.node_set().empty()) {
-    state.roster.Clear();
-    SaveRoster(state);
-  }
-  const std::optional<wire::Lease>& held = state.lease.lease();
-  if (!held || !held->armed()) return;
-  wire::Lease disarmed = *held;
+  if (dismissal.store_id() != state.record->store_id()) return;
+  if (dismissal.epoch() < state.record->epoch()) return;
+  if (!state.roster->node_set().empty()) state.roster.Edit(state.journal).Clear();
+  const std::optional<wire::Lease>& current = state.lease.lease();
+  if (!current || !current->armed()) return;
+  wire::Lease disarmed = *current;
   disarmed.set_armed(false);
   SetLease(state, disarmed);
 }
@@ -175,7 +175,7 @@ void SendReports(State& state) {
     Part& part = state.parts.at(id);
     if (!part.gone() && state.now.boot < part.quiet_until) return false;
     // "It will never start" is a promise, and only its record keeps it.
-    if (!part.may_have_started() && !state.journal.Settled(part.revision)) return false;
+    if (!part.may_have_started() && !state.journal.Settled(part.record.revision())) return false;
     wire::PartReport& report = *state.effects.sends.emplace_back().mutable_report() = part.report();
     if (!std::exchange(part.header_owed, false)) report.clear_job();
     return true;
@@ -209,8 +209,6 @@ void OnLinkDown(State& state, bool refused) {
       state.link.dialed_at + std::min(Interval(state), refused ? kRedialAfterRefusal : kRedial);
 }
 
-void HeartbeatSoon(State& state) { state.link.next_heartbeat = state.now.boot; }
-
 BootTime MaintainLink(State& state) {
   Link& link = state.link;
   const BootTime now = state.now.boot;
@@ -227,7 +225,7 @@ BootTime MaintainLink(State& state) {
   if (link.phase != Phase::kUp) return give_up_at;
 
   SendReports(state);
-  SendJoins(state);
+  SendAdmissions(state);
   if (now >= link.next_heartbeat) {
     *state.effects.sends.emplace_back().mutable_heartbeat() = MakeHeartbeat(state);
     link.next_heartbeat = now + Interval(state);

@@ -10,10 +10,6 @@ void OnHeadMessage(State& state, const wire::LinkResponse& message);
 // The stream has ended. `refused` says that the head answered, but with a no.
 void OnLinkDown(State& state, bool refused);
 
-// For use within the core.
-
-void HeartbeatSoon(State& state);
-
 // Sends what is due, and returns when to be called again.
 BootTime MaintainLink(State& state);
 

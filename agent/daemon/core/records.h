@@ -1,35 +1,25 @@
-// Between the state and the store, and the names that a state gives to its cgroups.
+// Between the state and the live records of the store.
 #pragma once
 
-#include <optional>
 #include <string>
 
 #include "agent/daemon/core/state.h"
 
 namespace allstop::agent {
 
-// Fills an empty state. An empty store gets `new_state_id`.
-absl::Status LoadRecords(State& state, const Records& records, const std::string& new_state_id);
+// What a new store begins with.
+Changes NewRecords(const Settings& settings, const std::string& state_id);
 
-// The head has stored its last report, and nothing is left to do.
-bool IsFinished(const State& state, const Part& part);
-// True if more are waiting.
-bool ShelveParts(State& state);
+absl::StatusOr<State> LoadRecords(Settings settings, const Records& records);
 
-// Stores the agent's own record, with the current lease.
-void SaveAgent(State& state);
-std::string PartKey(const std::string& job_id);
+// Puts the part with this record into memory, unless the job has one there. It stores nothing.
+Part& InsertPart(State& state, wire::AgentPartRecord record);
 
-void SaveRoster(State& state);
-void Save(State& state, Part& part);
+inline wire::AgentPartRecord& Edit(State& state, Part& part) {
+  return part.record.Edit(state.journal);
+}
 
-// Named after the state id, so that no two agents ever share one. Empty without cgroups.
-std::string CgroupRoot(const State& state);
-
-// No other part on any node has the same.
-std::string PartTag(const State& state, const std::string& job_id);
-
-std::string JobCgroup(const std::string& root, const std::string& job_id);
-std::optional<std::string> JobOfCgroup(const std::string& name);
+// Also brings the record's copy of the lease up to date.
+wire::AgentRecord& EditAgentRecord(State& state);
 
 }  // namespace allstop::agent

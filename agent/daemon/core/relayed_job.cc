@@ -1,5 +1,6 @@
 #include "agent/daemon/core/relayed_job.h"
 
+#include "common/base/find.h"
 #include "common/model/host_range.h"
 #include "common/model/natural_end.h"
 #include "common/model/outcome.h"
@@ -25,7 +26,7 @@ std::optional<v1::Cause> CauseOf(const v1::Job& job, const std::vector<const v1:
   return cancelled;
 }
 
-// A header lists the nodes that had joined when it was sent.
+// A header lists the nodes that had been admitted when it was sent.
 std::vector<std::string> NodesSoFar(const wire::JobHeader& header,
                                     const std::map<std::string, wire::PartReport>& reports) {
   std::vector<std::string> nodes =
@@ -85,15 +86,16 @@ v1::Job RelayedJob::View(const std::string& id, const std::set<std::string>& sil
   std::vector<std::string> nodes = NodesSoFar(known, reports);
   const bool awaits_nodes = AwaitsNodes(known.spec(), nodes.size());
   const auto has_cancel = [](const auto& report) { return report.second.has_cancel(); };
-  // Any other node of the set may have joined, or still could, until it has said otherwise.
+  // Any other node of the set may have been admitted, or still could be, until it has said
+  // otherwise.
   bool unaccounted = awaits_nodes;
   if (awaits_nodes && std::any_of(reports.begin(), reports.end(), has_cancel)) {
     unaccounted = roster.addresses().empty();
-    const std::set<std::string> joined(nodes.begin(), nodes.end());
+    const std::set<std::string> admitted(nodes.begin(), nodes.end());
     for (const auto& peer : roster.addresses()) {
       const wire::PartReport* report = Find(reports, peer.first);
       const bool out = report != nullptr && IsGone(report->outcome());
-      if (!joined.contains(peer.first) && !out) nodes.push_back(peer.first);
+      if (!admitted.contains(peer.first) && !out) nodes.push_back(peer.first);
     }
   }
 

@@ -5,7 +5,8 @@
 #include <set>
 #include <string>
 
-#include "agent/daemon/core/state.h"
+#include "allstop/internal/v1/link.pb.h"
+#include "common/base/protos.h"
 
 namespace allstop::agent {
 

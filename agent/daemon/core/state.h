@@ -1,19 +1,21 @@
-// All that an agent knows. The other files of this folder are functions over it: each takes an
-// event, changes the state, and notes effects for the caller to carry out. None does I/O.
+// All that an agent knows. Only the files of this folder change it: Core hands out nothing but a
+// const reference.
 #pragma once
 
 #include <map>
 #include <optional>
 #include <set>
 #include <string>
+#include <variant>
 #include <vector>
 
+#include "agent/daemon/core/effects.h"
 #include "allstop/internal/v1/agent_store.pb.h"
 #include "allstop/internal/v1/link.pb.h"
 #include "common/base/find.h"
-#include "common/model/journal.h"
+#include "common/model/history.h"
 #include "common/model/lease_watch.h"
-#include "common/model/ledger.h"
+#include "common/model/stored.h"
 
 namespace allstop::agent {
 
@@ -22,7 +24,7 @@ struct Settings {
   std::string boot_id;
   // Where peers and clients reach this agent.
   std::string address;
-  // The agent makes a group of its own below this one. Empty if its keepers hold parts as
+  // The agent makes a group of its own below this one. Empty if its keepers contain parts as
   // subreapers.
   std::string cgroup_parent;
   bool has_standby_heads = false;
@@ -34,11 +36,13 @@ struct PendingStart {
   BootTime ordered_at;
 };
 
-// A caller's wish for a part of a job, which the head has to grant.
-struct PendingJoin {
-  wire::AdmissionRequest join;
+// A request for a part by `allstop exec` or `allstop adopt`, which the head has to grant.
+struct PendingAdmission {
+  wire::AdmissionRequest request;
   // With only `caller`, `adoptee` and `cgroup`.
   wire::KeeperSetup setup;
+  // Neither memory nor the history has an earlier part of the job.
+  bool id_is_free = false;
   // On the current stream.
   bool sent = false;
   absl::Status refusal;
@@ -47,7 +51,7 @@ struct PendingJoin {
 // The agent's dealings with a part's keeper.
 struct KeeperWatch {
   bool attached = false;
-  // Some keeper has answered, so the part's door is open.
+  // Some keeper has answered, so the part's job socket is open.
   bool heard = false;
   AwakeTime attach_at;
   absl::Duration attach_backoff;
@@ -57,23 +61,22 @@ struct KeeperWatch {
   std::optional<AwakeTime> asked_at;
   // When the agent kills the cgroup itself, should the keeper not have done so.
   BootTime backstop_at = kNever;
-  // Recorded only once the keeper is dismissed, as no later agent looks for a released part's.
+  // The head has released the part. A restarted agent does not look for the keeper of a released
+  // part, so this goes into the record only once the keeper is dismissed.
   bool released = false;
 };
 
 struct Part {
-  const wire::PartReport& report() const { return record.report(); }
+  const wire::PartReport& report() const { return record->report(); }
   const std::string& id() const { return report().job_id(); }
   bool gone() const { return report().outcome() == v1::Part::VERIFIED; }
-  bool may_have_started() const { return !record.cgroup().empty() || record.uncontained(); }
+  bool may_have_started() const { return !record->cgroup().empty() || record->uncontained(); }
+  bool in_history() const { return history_revision == record.revision(); }
 
-  // Of a finished part, which needs only its record.
-  Shelf::Entry Pack() const;
-  static Part Unpack(const std::string& packed);
-
-  wire::AgentPartRecord record;
-  // Covers the record's last change.
-  Revision revision = 0;
+  Stored<wire::AgentPartRecord> record;
+  // The record's revision when it was moved to the history, or read from there. Any later change
+  // makes it a live record again, which counts for more than the one in the history.
+  std::optional<Revision> history_revision;
   std::optional<PendingStart> pending;
   // Set for as long as the part needs a keeper.
   std::optional<KeeperWatch> keeper;
@@ -87,8 +90,20 @@ struct Part {
   bool off_node_noted = false;
 };
 
+// What has come for a job that is not in memory, while the store is asked whether it is history.
+struct DeferredEvents {
+  // The head's orders, and cancels from clients and peers, in the order in which they came.
+  std::vector<std::variant<wire::PartOrder, wire::Cancel>> events;
+  // If the part may be an orphan: its cgroup, and when to kill that should the store not answer.
+  std::string orphan_cgroup;
+  BootTime backstop_at = kNever;
+};
+
 struct Link {
   enum class Phase { kDown, kOpening, kUp };
+
+  bool up() const { return phase == Phase::kUp; }
+  void HeartbeatSoon() { next_heartbeat = -kNever; }
 
   Phase phase = Phase::kDown;
   BootTime dialed_at = -kNever;
@@ -98,73 +113,25 @@ struct Link {
   int64_t terms_version = 0;
 };
 
-struct KeeperCommand {
-  enum class Kind {
-    // Start a keeper with `setup`, which starts the job's command.
-    kLaunch,
-    // Connect to the part's keeper, or else start a replacement with `setup`.
-    kAttach,
-    // Connect to the part's keeper, if it still has one.
-    kFind,
-    // Send setup.order.
-    kOrder,
-    // Send setup.order, which is the last.
-    kDismiss,
-    // Kill a keeper that does not answer.
-    kEvict,
-    // Kill everything in setup.cgroup, or without one, below `subreaper`.
-    kKillGroup,
-  };
-
-  Kind kind;
-  std::string job_id;
-  // Without the fields that come from the agent's config.
-  wire::KeeperSetup setup;
-  // Set for a part that has no cgroup.
-  wire::ProcessId subreaper;
-};
-
-struct Dial {
-  absl::Duration connect_timeout;
-  absl::Duration network_timeout;
-};
-
-struct LogLine {
-  std::string text;
-  std::string job;
-};
-
-struct Effects {
-  std::optional<Changes> write;
-  // Drop the stream to the head, if there is one.
-  bool hang_up = false;
-  // Then open a new one. The first of `sends` is its hello.
-  std::optional<Dial> dial;
-  std::vector<wire::LinkRequest> sends;
-  std::vector<KeeperCommand> keeper_commands;
-  // Jobs whose cancel is to be relayed to the peers.
-  std::vector<std::string> relays;
-  // Level-triggered: set for as long as the node should power itself off.
-  std::optional<v1::FallbackPolicy::Action> power_off;
-  std::vector<LogLine> log_lines;
-  // Call TakeEffects again by then.
-  BootTime wake_at = kNever;
-};
-
 struct State {
   Settings settings;
   Instant now;
   AwakeClock clock;
 
-  wire::AgentRecord record;
-  wire::Roster roster;
-  Ledger<Part> parts;
+  Stored<wire::AgentRecord> record;
+  Stored<wire::Roster> roster;
+  // By job: every part that is not finished, and some that are. The others are in the store's
+  // history, so that an id is missing here proves nothing unless `look_ups` says so.
+  std::map<std::string, Part> parts;
   // The parts with anything left to do.
   std::set<std::string> active;
   // The parts whose report the head has yet to be sent.
   std::set<std::string> unreported;
-  // By job. Each stays until its caller withdraws it.
-  std::map<std::string, PendingJoin> joins;
+  // Both by job, whose id each entry pins. An admission stays until its caller withdraws it.
+  std::map<std::string, PendingAdmission> admissions;
+  std::map<std::string, DeferredEvents> deferred;
+  // When finished parts are next moved to the history.
+  BootTime next_retirement;
 
   LeaseWatch lease;
   // Until then, a keeper may turn out to have a newer lease than the stored one.
@@ -173,6 +140,7 @@ struct State {
   bool preempted = false;
 
   Journal journal;
+  LookUps look_ups;
   Effects effects;
 };
 

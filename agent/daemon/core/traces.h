@@ -21,10 +21,11 @@ struct PartTrace {
   bool has_resources = false;
 };
 
+// Parts that are in the store's history must be left out, or they would pass for lost ones.
 struct Traces {
   // By job. Parts that have a record and no resources may be left out.
   std::map<std::string, PartTrace> directories;
-  // The groups in CgroupRoot.
+  // The jobs that have a group in CgroupRoot.
   std::vector<std::string> cgroups;
 };
 

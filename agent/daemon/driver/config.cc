@@ -1,7 +1,7 @@
 #include "agent/daemon/driver/config.h"
 
 #include "absl/strings/match.h"
-#include "agent/daemon/core/records.h"
+#include "agent/daemon/core/views.h"
 #include "agent/logs/log_budget.h"
 #include "common/base/utf8.h"
 #include "common/config/config.h"
@@ -77,13 +77,13 @@ absl::StatusOr<Settings> AgentConfig::MakeSettings() const {
   return settings;
 }
 
-std::string AgentConfig::Doors() const { return DirectoryOf(socket) + "/parts"; }
+std::string AgentConfig::RuntimeDirectories() const { return DirectoryOf(socket) + "/parts"; }
 
 std::string AgentConfig::RuntimeDirectory(const State& state, const std::string& job_id) const {
   const Part* part = Find(state.parts, job_id);
-  if (part != nullptr && !part->record.runtime_directory().empty())
-    return part->record.runtime_directory();
-  return absl::StrCat(Doors(), "/", PartTag(state, job_id));
+  if (part != nullptr && !part->record->runtime_directory().empty())
+    return part->record->runtime_directory();
+  return absl::StrCat(RuntimeDirectories(), "/", PartTag(state, job_id));
 }
 
 Repeated<wire::Program> AgentConfig::PowerOffPrograms(power::Action action) const {

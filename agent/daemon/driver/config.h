@@ -36,8 +36,8 @@ struct AgentConfig {
     return state_dir + "/parts/" + job_id;
   }
 
-  // The directory of all doors, and a part's in it.
-  std::string Doors() const;
+  // A part's runtime directory has its job socket. The first of these is the parent of them all.
+  std::string RuntimeDirectories() const;
   std::string RuntimeDirectory(const State& state, const std::string& job_id) const;
 
   std::string path;

@@ -1,22 +1,26 @@
 #include "agent/daemon/driver/driver.h"
 
-#include "agent/daemon/core/core.h"
-#include "agent/daemon/core/link.h"
-#include "agent/daemon/core/records.h"
+#include "agent/daemon/core/views.h"
 #include "common/base/utf8.h"
 #include "common/os/log_fields.h"
 #include "common/os/system.h"
 
 namespace allstop::agent {
+namespace {
 
-Driver::Driver(EventLoop& loop, const AgentConfig& config, State state,
-               std::unique_ptr<Store> store)
+std::string KeepersCgroup(const State& state) {
+  return CgroupRoot(state).empty() ? "" : CgroupRoot(state) + "/keepers";
+}
+
+}  // namespace
+
+Driver::Driver(EventLoop& loop, const AgentConfig& config, Core core, std::unique_ptr<Store> store)
     : loop_(loop),
       config_(config),
-      state_(std::move(state)),
+      core_(std::move(core)),
       writer_(loop, std::move(store)),
-      keepers_(loop, config, CgroupRoot(state_).empty() ? "" : CgroupRoot(state_) + "/keepers",
-               [this]() -> State& { return this->state(); }),
+      keepers_(loop, config, KeepersCgroup(core_.state()),
+               [this]() -> Core& { return this->core(); }),
       power_(loop, config.PowerOffPrograms(v1::FallbackPolicy::STOP),
              config.PowerOffPrograms(v1::FallbackPolicy::TERMINATE)) {}
 
@@ -31,27 +35,31 @@ void Driver::set_dialer(const rpc::Dialer& dialer) {
   heads_.emplace(dialer, config_.heads);
 }
 
-State& Driver::state() {
-  SetTime(state_, Now());
-  return state_;
+Core& Driver::core() {
+  core_.SetTime(Now());
+  return core_;
 }
 
 void Driver::Flush() {
-  Effects effects = TakeEffects(state());
-  const Revision before = state_.journal.latest();
+  Effects effects = core().TakeEffects();
+  const State& state = core_.state();
+  const Revision before = state.journal.latest();
   // Keepers first: a kill waits for neither the network nor the disk.
   for (KeeperCommand& command : effects.keeper_commands) keepers_.Execute(std::move(command));
   UpdateLink(effects);
+  if (effects.read) {
+    writer_.Read(*std::move(effects.read), [this](const auto& page) { core().OnRead(page); });
+  }
   if (effects.write) {
     writer_.Write(*std::move(effects.write),
-                  [this](const absl::Status& status) { OnWritten(state(), status); });
+                  [this](const absl::Status& status) { core().OnWritten(status); });
   }
   for (const LogLine& line : effects.log_lines) Log(LogLevel::kInfo, {.job = line.job}, line.text);
   for (const std::string& id : effects.relays) hooks_.relay_cancel(id);
-  power_.Set(effects.power_off, state_.lease);
+  power_.Set(effects.power_off, state.lease);
   observers_.Notify();
   // The above may have given the core news of its own, such as a launch that failed.
-  timer_ = loop_.At(state_.journal.latest() == before ? effects.wake_at : BootTime(), [] {});
+  timer_ = loop_.At(state.journal.latest() == before ? effects.wake_at : BootTime(), [] {});
 }
 
 void Driver::UpdateLink(const Effects& effects) {
@@ -63,7 +71,7 @@ void Driver::UpdateLink(const Effects& effects) {
         *next++, kNever,
         [this](const wire::LinkResponse& message) {
           if (message.has_welcome()) complaint_.clear();
-          OnHeadMessage(state(), message);
+          core().OnHeadMessage(message);
           if (message.has_question()) OnQuestion(message.question());
         },
         [this](const absl::Status& status) { OnLinkEnded(status); });
@@ -77,7 +85,7 @@ void Driver::OnLinkEnded(const absl::Status& status) {
       refused ? absl::StrCat("the head refuses this agent: ", status.message()) : MessageOf(status);
   if (std::exchange(complaint_, complaint) != complaint) LogWarning(complaint);
   DropLink();
-  OnLinkDown(state(), refused);
+  core().OnLinkDown(refused);
 }
 
 void Driver::DropLink() {
@@ -88,7 +96,7 @@ void Driver::DropLink() {
 void Driver::OnQuestion(const wire::Question& question) {
   const uint64_t id = question.id();
   questions_.erase(id);
-  if (question.withdrawn() || state_.link.phase != Link::Phase::kUp) return;
+  if (question.withdrawn() || !core_.state().link.up()) return;
   questions_.try_emplace(id);
   Subscription work = hooks_.on_question(question, [this, id](wire::Answer answer) {
     wire::LinkRequest message;

@@ -5,8 +5,9 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <utility>
 
-#include "agent/daemon/core/state.h"
+#include "agent/daemon/core/core.h"
 #include "agent/daemon/driver/config.h"
 #include "agent/daemon/driver/keeper_pool.h"
 #include "agent/power_off/power_switch.h"
@@ -31,7 +32,7 @@ class Driver {
     std::function<void(const std::string& job_id)> relay_cancel;
   };
 
-  Driver(EventLoop& loop, const AgentConfig& config, State state, std::unique_ptr<Store> store);
+  Driver(EventLoop& loop, const AgentConfig& config, Core core, std::unique_ptr<Store> store);
 
   // Nothing happens before this.
   void Start(const rpc::Dialer& dialer, Hooks hooks);
@@ -41,8 +42,14 @@ class Driver {
   const rpc::Dialer& dialer() const { return *dialer_; }
   void set_dialer(const rpc::Dialer& dialer);
 
-  // The state, with the time brought up to now.
-  State& state();
+  // Both bring the time up to now.
+  Core& core();
+  const State& state() { return core().state(); }
+
+  // `done` runs on the loop.
+  void ReadStore(Query query, std::function<void(absl::StatusOr<Page>)> done) {
+    writer_.Read(std::move(query), std::move(done));
+  }
 
   // Runs `observer` after each round of events, until the subscription ends.
   Subscription Observe(Task observer) { return observers_.Add(std::move(observer)); }
@@ -56,7 +63,7 @@ class Driver {
 
   EventLoop& loop_;
   const AgentConfig& config_;
-  State state_;
+  Core core_;
   StoreWriter writer_;
   KeeperPool keepers_;
   PowerSwitch power_;

@@ -23,10 +23,10 @@ wire::HolderSearch MakeSearch(const State& state, const Repeated<std::string>& d
     if (part.gone()) continue;
     wire::HolderSearch::Part& shown = *search.add_parts();
     shown.set_job_id(id);
-    if (part.record.boot_id() != state.settings.boot_id) continue;
-    shown.set_cgroup(part.record.cgroup());
-    shown.set_subreaper_pid(part.record.subreaper().pid());
-    shown.set_subreaper_start_ticks(part.record.subreaper().start_ticks());
+    if (part.record->boot_id() != state.settings.boot_id) continue;
+    shown.set_cgroup(part.record->cgroup());
+    shown.set_subreaper_pid(part.record->subreaper().pid());
+    shown.set_subreaper_start_ticks(part.record->subreaper().start_ticks());
   }
   return search;
 }
@@ -48,7 +48,7 @@ void HolderFinder::Serve(rpc::Server& server) {
     ASSIGN_OR_RETURN(const std::set<std::string> nodes, CheckHolderRequest(request));
     const State& state = driver_.state();
     if (nodes.size() > nodes.count(state.settings.node) ||
-        (!request.node_set().empty() && request.node_set() != state.roster.node_set())) {
+        (!request.node_set().empty() && request.node_set() != state.roster->node_set())) {
       return Refused("this agent answers only for ", state.settings.node);
     }
     ASSIGN_OR_RETURN(const absl::Duration timeout,

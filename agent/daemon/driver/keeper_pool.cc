@@ -5,8 +5,6 @@
 
 #include <csignal>
 
-#include "agent/daemon/core/keepers.h"
-#include "agent/daemon/core/records.h"
 #include "common/os/descendants.h"
 #include "common/os/files.h"
 #include "common/os/log_fields.h"
@@ -107,15 +105,15 @@ void KeeperPool::OnOpened(const std::string& job_id, Opened& opened) {
 
 void KeeperPool::Fail(const KeeperCommand& command, const absl::Status& why) {
   const std::string& id = command.job_id;
-  if (command.kind == KeeperCommand::Kind::kLaunch) return OnLaunchFailed(state_(), id, why);
+  if (command.kind == KeeperCommand::Kind::kLaunch) return core_().OnLaunchFailed(id, why);
   if (command.kind == KeeperCommand::Kind::kAttach) {
     Log(LogLevel::kError, {.job = id}, "cannot reach or replace the keeper: " + MessageOf(why));
   }
-  OnKeeperLost(state_(), id);
+  core_().OnKeeperLost(id);
 }
 
 // A replacement keeper is not the job's parent, so it cannot collect orphans or the exit status. A
-// stopped keeper is therefore resumed, and one that is all that holds its part is never replaced.
+// stopped keeper is therefore resumed, and one that is its part's subreaper is never replaced.
 void KeeperPool::Evict(const Connection& connection, const wire::ProcessId& subreaper) {
   const bool stopped = ReadProcessStat(connection.pid).value_or(ProcessStat()).state == 'T';
   SendSignal(connection.pidfd, stopped || subreaper.pid() == connection.pid ? SIGCONT : SIGKILL);
@@ -125,8 +123,8 @@ absl::Status KeeperPool::Spawn(const std::string& job_id, wire::KeeperSetup& set
                                const Fd& lock) {
   setup.set_directory(config_.PartDirectory(job_id));
   setup.set_job_id(job_id);
-  setup.set_boot_id(state_().settings.boot_id);
-  setup.set_runtime_directory(config_.RuntimeDirectory(state_(), job_id));
+  setup.set_boot_id(core_().state().settings.boot_id);
+  setup.set_runtime_directory(config_.RuntimeDirectory(core_().state(), job_id));
   setup.set_log_limit_bytes(config_.log_limit_bytes);
   *setup.mutable_stop_programs() = config_.PowerOffPrograms(v1::FallbackPolicy::STOP);
   *setup.mutable_terminate_programs() = config_.PowerOffPrograms(v1::FallbackPolicy::TERMINATE);
@@ -179,11 +177,11 @@ void KeeperPool::Read(const std::string& job_id) {
   wire::KeeperStatus status;
   Received received = Received::kNothing;
   while ((received = ReceivePacket(connections_.at(job_id).socket, status)) == Received::kMessage) {
-    OnKeeperStatus(state_(), job_id, status);
+    core_().OnKeeperStatus(job_id, status);
   }
   if (received == Received::kNothing) return;
   connections_.erase(job_id);
-  OnKeeperLost(state_(), job_id);
+  core_().OnKeeperLost(job_id);
 }
 
 }  // namespace allstop::agent

@@ -4,7 +4,7 @@
 #include <map>
 #include <string>
 
-#include "agent/daemon/core/state.h"
+#include "agent/daemon/core/core.h"
 #include "agent/daemon/driver/config.h"
 #include "common/os/background.h"
 #include "common/os/cgroup.h"
@@ -19,8 +19,8 @@ class KeeperPool {
   // Keepers are started in the cgroup `home`, if there is one: outside those of the agent and of
   // every job.
   KeeperPool(EventLoop& loop, const AgentConfig& config, std::string home,
-             std::function<State&()> state)
-      : loop_(loop), config_(config), home_(std::move(home)), state_(std::move(state)) {}
+             std::function<Core&()> core)
+      : loop_(loop), config_(config), home_(std::move(home)), core_(std::move(core)) {}
 
   void Execute(KeeperCommand command);
 
@@ -62,7 +62,7 @@ class KeeperPool {
   EventLoop& loop_;
   const AgentConfig& config_;
   std::string home_;
-  std::function<State&()> state_;
+  std::function<Core&()> core_;
   std::map<std::string, Opening> openings_;
   std::map<std::string, Connection> connections_;
   // The keepers that this process has to reap.

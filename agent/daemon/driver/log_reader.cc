@@ -4,6 +4,7 @@
 
 #include <array>
 
+#include "agent/daemon/driver/pinned_parts.h"
 #include "agent/logs/log_files.h"
 #include "common/base/printable.h"
 #include "common/model/names.h"
@@ -36,8 +37,12 @@ absl::StatusOr<wire::LogAnswer> Read(const std::string& directory, const v1::Log
 }  // namespace
 
 struct LogReader::Reading {
+  Reading(Driver& driver, const wire::LogQuestion& asked, Driver::Reply reply_to)
+      : question(asked), reply(std::move(reply_to)), part(driver, {asked.job_id()}) {}
+
   wire::LogQuestion question;
   Driver::Reply reply;
+  PinnedParts part;
   bool under_way = false;
   // The count of writes when the log was last found to have nothing new.
   std::optional<int64_t> quiet_at;
@@ -55,12 +60,16 @@ Subscription LogReader::Answer(const wire::LogQuestion& question, const Driver::
     reply(MakeAnswer(status));
     return {};
   }
-  return driver_.Observe([this, reading = std::make_shared<Reading>(Reading{question, reply})] {
+  return driver_.Observe([this, reading = std::make_shared<Reading>(driver_, question, reply)] {
     ReadIfDue(reading);
   });
 }
 
 void LogReader::ReadIfDue(const std::shared_ptr<Reading>& reading) {
+  // Whether more output may come depends on the part, which may be in the history.
+  const std::optional<absl::Status> known = reading->part.Result();
+  if (!known) return;
+  if (!known->ok()) return reading->reply(MakeAnswer(*known));
   const Part* part = Find(driver_.state().parts, reading->question.job_id());
   const bool wait = reading->question.wait() && (part == nullptr || !part->gone());
   const bool quiet = reading->quiet_at == writes_ || BootNow() < reading->retry_at;

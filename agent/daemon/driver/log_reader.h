@@ -7,7 +7,7 @@
 
 namespace allstop::agent {
 
-// Answers the head's questions about logs, holding those that are to wait until there is output.
+// Answers the head's questions about logs, deferring those that are to wait until there is output.
 // The disk is touched only from a thread of its own.
 class LogReader {
  public:

@@ -1,6 +1,5 @@
 #include "agent/daemon/driver/log_trimmer.h"
 
-#include "agent/daemon/core/records.h"
 #include "common/os/background.h"
 
 namespace allstop::agent {
@@ -19,7 +18,7 @@ void LogTrimmer::Trim() {
       },
       [this](bool has_room) {
         // An idle agent writes nothing, so it would not find out that its store has no room.
-        if (!has_room) SaveAgent(driver_.state());
+        if (!has_room) driver_.core().ProbeStore();
         timer_ = driver_.loop().After(kInterval, [this] { Trim(); });
       });
 }

@@ -5,8 +5,8 @@
 
 namespace allstop::agent {
 
-// Keepers hold the logs to their budget as they write. This tells them the limit, and does the same
-// while no job writes. The disk is touched only from other threads.
+// Keepers keep the logs within their budget as they write. This tells them the limit, and does the
+// same while no job writes. The disk is touched only from other threads.
 class LogTrimmer {
  public:
   // It has to last until the process exits.

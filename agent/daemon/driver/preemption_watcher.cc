@@ -1,6 +1,5 @@
 #include "agent/daemon/driver/preemption_watcher.h"
 
-#include "agent/daemon/core/core.h"
 #include "common/os/background.h"
 #include "common/os/log.h"
 
@@ -18,7 +17,7 @@ void PreemptionWatcher::Look() {
 
 void PreemptionWatcher::OnResult(const absl::StatusOr<std::optional<absl::Duration>>& notice) {
   if (notice.ok()) {
-    OnPreemptionNotice(driver_.state(), *notice);
+    driver_.core().OnPreemptionNotice(*notice);
   } else if (!health_ || health_->ok()) {
     LogWarning("cannot read preemption notices: ", notice.status().message());
   }

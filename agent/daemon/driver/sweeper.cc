@@ -1,80 +1,79 @@
 #include "agent/daemon/driver/sweeper.h"
 
+#include <algorithm>
 #include <filesystem>
+#include <utility>
 
-#include "agent/daemon/core/records.h"
-#include "common/model/outcome.h"
+#include "agent/daemon/core/views.h"
+#include "common/model/history.h"
+#include "common/os/background.h"
 
 namespace allstop::agent {
 namespace {
 
-constexpr size_t kPartsPerSweep = 64;
-
-void Shrink(wire::AgentPartRecord& record) {
-  record.set_expired(true);
-  record.mutable_report()->clear_job();
-  const v1::Receipt& whole = record.report().receipt();
-  v1::Receipt receipt;
-  *receipt.mutable_gone_time() = whole.gone_time();
-  if (whole.has_exit_code()) receipt.set_exit_code(whole.exit_code());
-  receipt.set_ended_by_itself(whole.ended_by_itself());
-  AddCheck(receipt, "record", v1::Check::GONE, "the part was gone; its receipt has expired");
-  *record.mutable_report()->mutable_receipt() = receipt;
-}
+constexpr size_t kPartsPerBatch = 64;
+constexpr absl::Duration kBetweenBatches = absl::Milliseconds(100);
 
 }  // namespace
 
 Sweeper::Sweeper(Driver& driver)
     : driver_(driver), readings_(driver.Observe([this] { clock_.Advance(driver_.state().now); })) {
-  OnTimer();
+  ReadIndex();
 }
 
-void Sweeper::OnTimer() {
-  State& state = driver_.state();
-  clock_.Advance(state.now);
-  const bool behind = ShelveParts(state);
-  if (state.now.boot >= next_sweep_) Sweep();
-  const bool more = state.parts.at_hand().size() > state.active.size();
-  const absl::Duration usual = more ? absl::Milliseconds(500) : absl::Seconds(3);
-  timer_ = driver_.loop().After(behind ? absl::Milliseconds(100) : usual, [this] { OnTimer(); });
+void Sweeper::ReadIndex() {
+  clock_.Advance(driver_.state().now);
+  KeyRange due = EndedBy(clock_.Cutoff(driver_.config().retention));
+  if (!keys_.empty()) due.begin = KeyAfter(keys_.back());
+  driver_.ReadStore({.ranges = {due}, .most_records = kPartsPerBatch},
+                    [this](const absl::StatusOr<Page>& page) { OnIndexRead(page); });
 }
 
-void Sweeper::Sweep() {
-  const State& state = driver_.state();
-  const AgentConfig& config = driver_.config();
-  std::vector<std::string> due =
-      state.parts.AgingBy(clock_.Cutoff(config.retention), kPartsPerSweep + tried_.size());
-  std::erase_if(due, [&](const std::string& id) { return !tried_.insert(id).second; });
-  if (due.empty()) {
-    tried_.clear();
-    next_sweep_ = state.now.boot + std::min(config.retention / 4, absl::Minutes(10));
+void Sweeper::OnIndexRead(const absl::StatusOr<Page>& page) {
+  keys_.clear();
+  if (!page.ok() || page->records.empty()) {
+    const absl::Duration pause =
+        std::clamp(driver_.config().retention / 4, absl::Milliseconds(500), absl::Minutes(10));
+    wait_ = driver_.loop().After(pause, [this] { ReadIndex(); });
     return;
   }
-  next_sweep_ = kNever;
-  // The files go first, so that a crash leaves none that no record leads to.
+  std::vector<std::string> ids;
+  for (const auto& [key, empty] : page->records) {
+    keys_.push_back(key);
+    ids.push_back(IdInKey(key));
+  }
+  parts_.emplace(driver_, std::move(ids));
+  wait_ = driver_.Observe([this] {
+    if (parts_->Result()) RemoveFiles();
+  });
+}
+
+// The files go first, so that a crash leaves none that no record leads to.
+void Sweeper::RemoveFiles() {
+  wait_ = {};
+  const State& state = driver_.state();
+  std::vector<std::string> finished;
+  for (const std::string& key : keys_) {
+    const Part* part = Find(state.parts, IdInKey(key));
+    if (part != nullptr && IsFinished(state, *part)) finished.push_back(key);
+  }
   InBackground(
       driver_.loop(),
-      [&config, due]() mutable {
-        std::erase_if(due, [&](const std::string& id) {
+      [&config = driver_.config(), finished]() mutable {
+        std::erase_if(finished, [&](const std::string& key) {
           std::error_code error;
-          std::filesystem::remove_all(config.PartDirectory(id), error);
+          std::filesystem::remove_all(config.PartDirectory(IdInKey(key)), error);
           return static_cast<bool>(error);
         });
-        return due;
+        return finished;
       },
       [this](const std::vector<std::string>& removed) { OnRemoved(removed); });
 }
 
-void Sweeper::OnRemoved(const std::vector<std::string>& job_ids) {
-  State& state = driver_.state();
-  for (const std::string& id : job_ids) {
-    tried_.erase(id);
-    Part& part = state.parts.at(id);
-    if (!IsFinished(state, part)) continue;
-    Shrink(part.record);
-    Save(state, part);
-  }
-  next_sweep_ = state.now.boot;
+void Sweeper::OnRemoved(const std::vector<std::string>& keys) {
+  for (const std::string& key : keys) driver_.core().Expire(key);
+  parts_.reset();
+  wait_ = driver_.loop().After(kBetweenBatches, [this] { ReadIndex(); });
 }
 
 }  // namespace allstop::agent

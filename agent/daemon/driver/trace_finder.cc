@@ -4,9 +4,12 @@
 #include <sys/file.h>
 
 #include <algorithm>
+#include <map>
+#include <set>
 
 #include "absl/strings/strip.h"
-#include "agent/daemon/core/records.h"
+#include "agent/daemon/core/views.h"
+#include "common/model/history.h"
 #include "common/model/names.h"
 #include "common/model/resources.h"
 #include "common/os/cgroup.h"
@@ -38,14 +41,15 @@ PartTrace TraceIn(const std::string& directory, const std::string& boot_id) {
   if (!status.ParseFromString(ReadFile(KeeperStatusPath(directory)).value_or(""))) status.Clear();
   const Fd lock = Open(directory, O_RDONLY | O_DIRECTORY).value_or(Fd());
   trace.has_keeper = flock(lock.get(), LOCK_SH | LOCK_NB) != 0 && errno == EWOULDBLOCK;
-  // Not every status names its boot, but neither a keeper nor a cgroup outlasts one.
+  // Not every status names its boot. But a reboot ends every keeper and cgroup, so either shows
+  // that the part is of this boot.
   trace.of_this_boot = status.boot_id().empty() ? trace.has_keeper || Exists(status.cgroup())
                                                 : status.boot_id() == boot_id;
   return trace;
 }
 
 // The groups of `exec` and `adopt`, which are below their callers' own, by job.
-std::map<std::string, std::string> JoinedCgroups(const State& state) {
+std::map<std::string, std::string> AdmittedCgroups(const State& state) {
   std::map<std::string, std::string> paths;
   if (CgroupRoot(state).empty()) return paths;
   for (const Cgroup& group : Cgroup(CgroupRoot(state)).FindInHierarchy(kJoinedCgroupPrefix)) {
@@ -56,34 +60,60 @@ std::map<std::string, std::string> JoinedCgroups(const State& state) {
   return paths;
 }
 
-}  // namespace
+// Takes out the jobs whose parts are finished, in memory or in the history.
+absl::Status DropFinished(const State& state, Store& store, std::set<std::string>& ids) {
+  for (auto id = ids.begin(); id != ids.end();) {
+    bool finished = false;
+    if (const Part* part = Find(state.parts, *id)) {
+      finished = IsFinished(state, *part);
+    } else {
+      ASSIGN_OR_RETURN(const Page page, store.Read({{KeyRange::Only(HistoryKey(*id))}}));
+      finished = !page.records.empty();
+    }
+    id = finished ? ids.erase(id) : std::next(id);
+  }
+  return absl::OkStatus();
+}
 
-absl::StatusOr<Traces> FindTraces(const AgentConfig& config, const State& state,
-                                  const Records& records) {
-  Traces traces;
-  ASSIGN_OR_RETURN(std::vector<std::string> ids, NamesIn(config.PartDirectory("")));
-  for (const std::string& door : NamesIn(config.Doors()).value_or(std::vector<std::string>())) {
-    if (absl::string_view id = door; absl::ConsumeSuffix(&id, PartTag(state, ""))) {
-      ids.emplace_back(id);
+absl::StatusOr<std::vector<std::string>> JobsInCgroupRoot(const State& state, Store& store) {
+  std::set<std::string> ids;
+  if (!CgroupRoot(state).empty()) {
+    ASSIGN_OR_RETURN(const std::vector<std::string> names, ListSubdirectories(CgroupRoot(state)));
+    for (const std::string& name : names) {
+      if (const std::optional<std::string> id = JobOfCgroup(name)) ids.insert(*id);
     }
   }
-  const std::map<std::string, std::string> joined = JoinedCgroups(state);
-  for (const auto& [id, path] : joined) ids.push_back(id);
+  RETURN_IF_ERROR(DropFinished(state, store, ids));
+  return std::vector(ids.begin(), ids.end());
+}
+
+}  // namespace
+
+absl::StatusOr<Traces> FindTraces(const AgentConfig& config, const State& state, Store& store) {
+  ASSIGN_OR_RETURN(const std::vector<std::string> directories, NamesIn(config.PartDirectory("")));
+  std::set<std::string> ids(directories.begin(), directories.end());
+  for (const std::string& name :
+       NamesIn(config.RuntimeDirectories()).value_or(std::vector<std::string>())) {
+    if (absl::string_view id = name; absl::ConsumeSuffix(&id, PartTag(state, ""))) ids.emplace(id);
+  }
+  const std::map<std::string, std::string> admitted = AdmittedCgroups(state);
+  for (const auto& [id, path] : admitted) ids.insert(id);
+  std::erase_if(ids, [](const std::string& id) { return !CheckJobId(id).ok(); });
+  RETURN_IF_ERROR(DropFinished(state, store, ids));
+
+  Traces traces;
   for (const std::string& id : ids) {
-    const bool settled = records.contains(PartKey(id)) && !state.parts.at_hand().contains(id);
-    if (settled || !CheckJobId(id).ok()) continue;
     PartTrace& trace = traces.directories[id];
     trace = TraceIn(config.PartDirectory(id), state.settings.boot_id);
-    if (joined.contains(id) && !trace.has_keeper && trace.status.ByteSizeLong() == 0) {
-      // Its processes can still be ended. What else it had is not known, which a blank stands for.
+    if (admitted.contains(id) && !trace.has_keeper && trace.status.ByteSizeLong() == 0) {
+      // Its processes can still be ended. What else it had is not known, and a blank resource,
+      // which can never be checked, stands for that.
       trace.of_this_boot = true;
-      trace.status.set_cgroup(joined.at(id));
+      trace.status.set_cgroup(admitted.at(id));
       trace.status.mutable_receipt()->add_resources();
     }
   }
-  if (!CgroupRoot(state).empty()) {
-    ASSIGN_OR_RETURN(traces.cgroups, ListSubdirectories(CgroupRoot(state)));
-  }
+  ASSIGN_OR_RETURN(traces.cgroups, JobsInCgroupRoot(state, store));
   return traces;
 }
 

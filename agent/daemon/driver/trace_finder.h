@@ -2,11 +2,11 @@
 
 #include "agent/daemon/core/traces.h"
 #include "agent/daemon/driver/config.h"
+#include "common/store/store.h"
 
 namespace allstop::agent {
 
-// For a state that has just been loaded from `records`. It blocks.
-absl::StatusOr<Traces> FindTraces(const AgentConfig& config, const State& state,
-                                  const Records& records);
+// For a state that has just been loaded from `store`. It blocks.
+absl::StatusOr<Traces> FindTraces(const AgentConfig& config, const State& state, Store& store);
 
 }  // namespace allstop::agent

@@ -4,7 +4,7 @@ import queue
 
 from support.api import connect
 from support.harness import PATIENCE, until
-from support.stores import multiply_job
+from support.stores import multiply_job, records
 
 
 def test_receipts_and_logs_expire_but_the_id_and_the_outcome_stay(up):
@@ -30,6 +30,25 @@ def test_receipts_and_logs_expire_but_the_id_and_the_outcome_stay(up):
     )
     assert [job["id"] for job in cluster.json("list")["jobs"]] == ["running"]
     assert running.all_held() and (parts / "running").exists()
+
+
+def test_an_agent_answers_from_its_history_without_the_head(up):
+    cluster = up(1, lease="1m", ack_timeout="2s")
+    agent = cluster.node("node1")["agentAddress"]
+    cluster("run", "--job", "old", "--nodes", "node1", "--", "sh", "-c", "echo hi; exit 7", code=7)
+    store = cluster.home("node1") / "state/agent.db"
+    until(lambda: "history/id/old" in records(store))
+    assert "part/old" not in records(store)
+    cluster.kill("node1")
+    cluster.restart("node1")
+    until(lambda: cluster.node("node1")["connected"])
+    assert cluster("logs", "old", "--follow").stdout == "hi\n"
+    assert "part/old" not in records(store)  # Its directory does not make it a lost part.
+
+    cluster.kill("head", "node1")
+    cluster.restart("node1")
+    job = cluster.cancel("old", "--agent", agent)
+    assert (job["state"], job["exitCode"]) == ("FAILED", 7)
 
 
 def test_a_wait_outlasts_the_receipts_of_one_of_its_jobs(up, pb):

@@ -1,0 +1,249 @@
+#include "agent/daemon/core/orders.h"
+
+#include <algorithm>
+#include <utility>
+#include <variant>
+
+#include "agent/daemon/core/history.h"
+#include "agent/daemon/core/keepers.h"
+#include "agent/daemon/core/parts.h"
+#include "agent/daemon/core/records.h"
+#include "agent/daemon/core/recovery.h"
+#include "agent/daemon/core/views.h"
+#include "common/base/printable.h"
+#include "common/model/names.h"
+#include "common/model/outcome.h"
+#include "common/model/policy.h"
+#include "common/model/resources.h"
+
+namespace allstop::agent {
+namespace {
+
+// A ladder that the head orders, and that is over within this time, costs one report and one write.
+constexpr absl::Duration kQuickLadder = absl::Milliseconds(20);
+
+// Takes an admin's word that a stuck part is gone, unless something of it is known to be alive. The
+// keeper stays until this is stored, and is then dismissed like any other.
+void AcceptAttestation(State& state, Part& part, const std::string& word) {
+  if (part.report().outcome() != v1::Part::STUCK) return;
+  for (const v1::Check& check : part.report().receipt().checks()) {
+    if (check.result() == v1::Check::ALIVE && !IsOfHooks(check)) return;
+  }
+  wire::PartReport& report = *Edit(state, part).mutable_report();
+  report.set_outcome(v1::Part::VERIFIED);
+  *report.mutable_receipt()->mutable_gone_time() = ToProto(state.now.wall);
+  AddCheck(*report.mutable_receipt(), kAttestationCheck, v1::Check::GONE, word);
+  state.effects.log_lines.push_back({"dropping the job: " + Printable(word), part.id()});
+  Announce(state, part);
+}
+
+void Prepare(State& state, const wire::PartOrder& order) {
+  Part& part = AddPart(state, order.job_id());
+  wire::AgentPartRecord& record = Edit(state, part);
+  *record.mutable_report()->mutable_job() = order.start().job();
+  if (!order.start().admission_id().empty()) {
+    const PendingAdmission* admission = Find(state.admissions, part.id());
+    if (admission == nullptr || admission->request.admission_id() != order.start().admission_id()) {
+      return FailStart(state, part, "its caller has left");
+    }
+    record.set_cgroup(admission->setup.cgroup());
+    record.set_user(admission->request.command().user());
+  } else if (!CgroupRoot(state).empty()) {
+    record.set_cgroup(JobCgroup(CgroupRoot(state), order.job_id()));
+  }
+  record.set_uncontained(record.cgroup().empty());
+  state.journal.StopLingering();
+  part.pending = PendingStart{order.start(), state.now.boot};
+  state.active.insert(part.id());
+  state.link.HeartbeatSoon();
+}
+
+// What an order says about a part of which the agent has no record.
+enum class Unrecorded {
+  kNotStarted,
+  kRebooted,
+  // It may run in the cgroup that an agent with other records made, and has nothing outside it.
+  kOrphan,
+  kNeverGiven,
+  kOfEarlierMachine,
+  kLost,
+};
+
+Unrecorded Classify(const State& state, const wire::PartOrder& order) {
+  const wire::Incarnation& given_to = order.incarnation();
+  const bool same_boot = given_to.boot_id() == state.settings.boot_id;
+  const bool same_state = given_to.state_id() == state.record->state_id();
+  // A store can lose its newest records without any sign of damage.
+  const bool lost = !same_state || order.started();
+  if (!order.has_incarnation()) return Unrecorded::kNeverGiven;
+  if (!same_state && !same_boot) return Unrecorded::kOfEarlierMachine;
+  if (lost && (order.beyond_cgroup() || (same_boot && given_to.cgroup_root().empty()))) {
+    return Unrecorded::kLost;
+  }
+  if (!same_boot) return Unrecorded::kRebooted;
+  return lost ? Unrecorded::kOrphan : Unrecorded::kNotStarted;
+}
+
+void OnOrderWithoutRecord(State& state, const wire::PartOrder& order) {
+  const Unrecorded kind = Classify(state, order);
+  if (kind == Unrecorded::kNotStarted && order.has_start() && !order.has_cancel()) {
+    return Prepare(state, order);
+  }
+  Part& part = AddPart(state, order.job_id());
+  if (order.has_cancel()) MergeCancel(state, part, order.cancel());
+  switch (kind) {
+    case Unrecorded::kNotStarted:
+      if (order.has_cancel()) return DeclareNeverStarted(state, part);
+      return FailStart(state, part, "the head has lost the command, and this node never got it");
+    case Unrecorded::kRebooted:
+      return OnRebooted(state, part, /*noted_resources=*/false);
+    case Unrecorded::kOrphan:
+      return TakeOverOrphan(state, part.id(), order.incarnation().cgroup_root(),
+                            /*only_processes=*/true);
+    case Unrecorded::kNeverGiven:
+      return DeclareUnknowable(state, part,
+                               "neither the head nor this agent has a record of the part's start");
+    case Unrecorded::kOfEarlierMachine:
+      return DeclareUnknowable(state, part,
+                               "the part was given to an earlier machine of this name");
+    case Unrecorded::kLost:
+      return DeclareUnknowable(state, part, kRecordLost);
+  }
+}
+
+// The two kinds of event, for a job that is in memory or else has no record at all.
+void Apply(State& state, const std::string& job_id, const wire::PartOrder& order) {
+  if (Part* part = Find(state.parts, job_id)) {
+    if (order.has_cancel()) {
+      part->relay_at = kNever;
+      if (part->keeper && !part->report().has_cancel()) {
+        part->quiet_until = state.now.boot + kQuickLadder;
+        state.journal.Linger(state.clock.now() + kQuickLadder);
+      }
+      CancelPart(state, *part, order.cancel());
+    }
+    if (order.has_job() && part->report().has_job() && !Same(order.job(), part->report().job())) {
+      *Edit(state, *part).mutable_report()->mutable_job() = order.job();
+    }
+    if (!order.attestation().empty()) AcceptAttestation(state, *part, order.attestation());
+    state.unreported.insert(part->id());
+  } else {
+    OnOrderWithoutRecord(state, order);
+  }
+}
+
+void Apply(State& state, const std::string& job_id, const wire::Cancel& cancel) {
+  if (Part* part = Find(state.parts, job_id)) {
+    // The head that released the part may since have been restored from before its cancel.
+    const bool released = part->record->released() || (part->keeper && part->keeper->released);
+    if (released) Announce(state, *part);
+    return CancelPart(state, *part, cancel);
+  }
+  // Until a head has told this store of all the parts on the node, having no record proves nothing.
+  if (state.record->store_id().empty()) return;
+  Part& part = AddPart(state, job_id);
+  MergeCancel(state, part, cancel);
+  DeclareNeverStarted(state, part);
+}
+
+// An agent that has never followed a head has no history. So the orders of its first welcome are
+// never deferred, and are stored together with the head's store id, which vouches for them.
+bool MemoryIsTheWholeTruth(const State& state, const std::string& job_id) {
+  if (state.parts.contains(job_id) || state.record->store_id().empty()) return true;
+  return state.look_ups.IsPinned(job_id) && state.look_ups.Result(job_id) == absl::OkStatus();
+}
+
+// Returns where the event waits, or null if it has been handled.
+template <typename Event>
+DeferredEvents* ApplyOrDefer(State& state, const std::string& job_id, const Event& event) {
+  if (!state.deferred.contains(job_id)) {
+    if (MemoryIsTheWholeTruth(state, job_id)) {
+      Apply(state, job_id, event);
+      return nullptr;
+    }
+    Pin(state, job_id);
+  }
+  DeferredEvents& deferred = state.deferred[job_id];
+  const bool repeated = std::ranges::any_of(deferred.events, [&](const auto& earlier) {
+    return std::holds_alternative<Event>(earlier) && Same(std::get<Event>(earlier), event);
+  });
+  if (!repeated) deferred.events.emplace_back(event);
+  return &deferred;
+}
+
+// A head that has no answer to a cancel may power the node off, which is too much for a store that
+// cannot be read. If the head knows of no start, the part has either never started or has finished
+// and is in the history. Either way it is gone, so that much can be said. Returns whether it was.
+bool AnswerWithoutHistory(State& state, const DeferredEvents& deferred, const absl::Status& error) {
+  const wire::PartOrder* order = nullptr;
+  for (const auto& event : deferred.events) {
+    if (order == nullptr) order = std::get_if<wire::PartOrder>(&event);
+  }
+  if (order == nullptr || Classify(state, *order) != Unrecorded::kNotStarted) return false;
+  Part& part = AddPart(state, order->job_id());
+  wire::PartReport& report = *Edit(state, part).mutable_report();
+  if (order->has_start()) *report.mutable_job() = order->start().job();
+  if (!order->has_cancel()) {
+    *report.mutable_receipt() = FailedStart("the agent cannot record it: " + MessageOf(error));
+  }
+  DeclareGone(state, part, "start", "the part does not run, and now never will");
+  return true;
+}
+
+// A disk that hangs must not delay a kill. If the part is in the history, it has no cgroup left.
+void KillOrphanIfDue(State& state, const std::string& job_id, DeferredEvents& deferred) {
+  if (state.now.boot < deferred.backstop_at) return;
+  deferred.backstop_at = state.now.boot + kBackstopDelay;
+  KeeperCommand& command = state.effects.keeper_commands.emplace_back();
+  command.kind = KeeperCommand::Kind::kKillGroup;
+  command.job_id = job_id;
+  command.setup.set_cgroup(deferred.orphan_cgroup);
+}
+
+}  // namespace
+
+void OnOrder(State& state, const wire::PartOrder& order) {
+  if (!CheckJobId(order.job_id()).ok()) return;
+  DeferredEvents* deferred = ApplyOrDefer(state, order.job_id(), order);
+  if (deferred == nullptr || Classify(state, order) != Unrecorded::kOrphan) return;
+  const absl::Duration grace =
+      FromProto(Override(DefaultStopPolicy(), order.cancel().policy()).grace());
+  deferred->orphan_cgroup = JobCgroup(order.incarnation().cgroup_root(), order.job_id());
+  deferred->backstop_at = std::min(deferred->backstop_at, state.now.boot + grace + kBackstopDelay);
+}
+
+// A part that is not in memory has been released already.
+void OnRelease(State& state, const wire::Release& release) {
+  Part* part = Find(state.parts, release.job_id());
+  if (part == nullptr || !part->gone() || part->record->released()) return;
+  if (!Same(release.cancel(), part->report().cancel())) return;
+  if (part->keeper) {
+    part->keeper->released = true;
+  } else {
+    Edit(state, *part).set_released(true);
+  }
+}
+
+void CancelWithoutHead(State& state, const std::string& job_id, const wire::Cancel& cancel) {
+  ApplyOrDefer(state, job_id, cancel);
+}
+
+void HandleDeferred(State& state) {
+  for (auto next = state.deferred.begin(); next != state.deferred.end();) {
+    const std::string& id = next->first;
+    DeferredEvents& deferred = next->second;
+    const std::optional<absl::Status> result = state.look_ups.Result(id);
+    if (!result || !(result->ok() || AnswerWithoutHistory(state, deferred, *result))) {
+      KillOrphanIfDue(state, id, deferred);
+      ++next;
+      continue;
+    }
+    for (const auto& event : deferred.events) {
+      std::visit([&](const auto& one) { Apply(state, id, one); }, event);
+    }
+    state.look_ups.Unpin(id);
+    next = state.deferred.erase(next);
+  }
+}
+
+}  // namespace allstop::agent

@@ -1,0 +1,18 @@
+// The head's orders, and cancels without the head. Either may name a job that is not in memory, and
+// is then deferred until the store has said whether that job is in the history.
+#pragma once
+
+#include <string>
+
+#include "agent/daemon/core/state.h"
+
+namespace allstop::agent {
+
+void OnOrder(State& state, const wire::PartOrder& order);
+void OnRelease(State& state, const wire::Release& release);
+void CancelWithoutHead(State& state, const std::string& job_id, const wire::Cancel& cancel);
+
+// Handles the events whose look-ups have ended. For each round of events.
+void HandleDeferred(State& state);
+
+}  // namespace allstop::agent

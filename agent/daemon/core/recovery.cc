@@ -1,0 +1,108 @@
+#include "agent/daemon/core/recovery.h"
+
+#include <algorithm>
+
+#include "agent/daemon/core/keepers.h"
+#include "agent/daemon/core/parts.h"
+#include "agent/daemon/core/records.h"
+#include "agent/daemon/core/views.h"
+#include "common/model/outcome.h"
+#include "common/model/resources.h"
+
+namespace allstop::agent {
+namespace {
+
+constexpr absl::Duration kLeaseSettling = absl::Seconds(1);
+
+// Makes the record of a part that has left a directory, if that says enough, and stops the part.
+void RebuildRecord(State& state, const std::string& job_id, const PartTrace& trace) {
+  const wire::KeeperStatus& status = trace.status;
+  const bool gone = status.outcome() == v1::Part::VERIFIED;
+  if (!gone && !trace.of_this_boot && status.boot_id().empty()) return;
+  Part& part = AddPart(state, job_id);
+  wire::AgentPartRecord& record = Edit(state, part);
+  if (!trace.of_this_boot) record.set_boot_id(status.boot_id());
+  record.set_cgroup(status.cgroup());
+  record.set_uncontained(status.cgroup().empty());
+  record.set_runtime_directory(status.runtime_directory());
+  if (status.has_subreaper()) *record.mutable_subreaper() = status.subreaper();
+  wire::PartReport& report = *record.mutable_report();
+  *report.mutable_receipt() = status.receipt();
+  report.set_outcome(gone ? v1::Part::VERIFIED : v1::Part::PENDING);
+  if (!gone) {
+    wire::Cancel cancel =
+        AboutThisNode(state, v1::Cause::NODE_LOST, "the agent has lost its record");
+    *cancel.mutable_policy() = status.stop_policy();
+    MergeCancel(state, part, cancel);
+  }
+  // A head that still waits for an old part will ask.
+  record.set_released(gone && !trace.has_keeper);
+}
+
+void Resume(State& state, Part& part, const PartTrace* trace) {
+  const bool same_boot = part.record->boot_id() == state.settings.boot_id;
+  if (IsFinished(state, part) || !part.may_have_started() || (part.gone() && !same_boot)) return;
+  if (!same_boot) return OnRebooted(state, part, trace != nullptr && trace->has_resources);
+  part.gone() ? FindKeeper(state, part) : Keep(state, part);
+  state.lease_settles_at = state.clock.now() + kLeaseSettling;
+}
+
+// For a part of which there is only a sign that it started.
+void DeclareLost(State& state, const std::string& job_id) {
+  DeclareUnknowable(state, AddPart(state, job_id), kRecordLost);
+  state.unreported.erase(job_id);
+}
+
+}  // namespace
+
+void Recover(State& state, const Traces& traces) {
+  for (const auto& [id, trace] : traces.directories) {
+    if (!state.parts.contains(id)) RebuildRecord(state, id, trace);
+  }
+  for (auto& [id, part] : state.parts) Resume(state, part, Find(traces.directories, id));
+  for (const std::string& id : traces.cgroups) {
+    if (!state.parts.contains(id)) {
+      TakeOverOrphan(state, id, CgroupRoot(state), /*only_processes=*/false);
+    }
+  }
+  for (const auto& [id, trace] : traces.directories) {
+    if (!state.parts.contains(id)) DeclareLost(state, id);
+  }
+}
+
+void OnRebooted(State& state, Part& part, bool noted_resources) {
+  MergeCancel(state, part, AboutThisNode(state, v1::Cause::NODE_LOST, "the node has rebooted"));
+  Edit(state, part).clear_subreaper();
+  const auto& resources = part.report().receipt().resources();
+  if (!noted_resources && std::all_of(resources.begin(), resources.end(), IsClaim)) {
+    return DeclareGone(state, part, "boot", "the node has rebooted, which ended every process");
+  }
+  Edit(state, part).mutable_report()->set_outcome(v1::Part::PENDING);
+  Keep(state, part);
+  Announce(state, part);
+}
+
+void DeclareUnknowable(State& state, Part& part, const std::string& why) {
+  MergeCancel(state, part, AboutThisNode(state, v1::Cause::NODE_LOST, why));
+  wire::PartReport& report = *Edit(state, part).mutable_report();
+  report.set_outcome(v1::Part::STUCK);
+  AddCheck(*report.mutable_receipt(), "boot", v1::Check::UNKNOWN,
+           why + ", which this agent cannot check; see `allstop node confirm-off`");
+  report.mutable_receipt()->mutable_checks(0)->set_permanent(true);
+  Announce(state, part);
+}
+
+void TakeOverOrphan(State& state, const std::string& job_id, const std::string& cgroup_root,
+                    bool only_processes) {
+  Part& part = AddPart(state, job_id);
+  wire::AgentPartRecord& record = Edit(state, part);
+  if (!only_processes) record.mutable_report()->mutable_receipt()->add_resources();
+  record.set_cgroup(JobCgroup(cgroup_root, job_id));
+  record.mutable_report()->set_outcome(v1::Part::PENDING);
+  MergeCancel(state, part,
+              AboutThisNode(state, v1::Cause::NODE_LOST, "the agent has lost its state"));
+  Keep(state, part);
+  Announce(state, part);
+}
+
+}  // namespace allstop::agent

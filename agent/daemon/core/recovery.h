@@ -1,0 +1,30 @@
+// Parts from before this agent's start, with or without a record.
+#pragma once
+
+#include <string>
+
+#include "agent/daemon/core/state.h"
+#include "agent/daemon/core/traces.h"
+
+namespace allstop::agent {
+
+inline constexpr char kRecordLost[] = "the agent has lost its record of what the part holds";
+
+// As Core::Recover.
+void Recover(State& state, const Traces& traces);
+
+// The part's record is from an earlier boot. That proves its processes gone, and nothing else. Its
+// keeper may have `noted_resources` of which no agent has heard.
+void OnRebooted(State& state, Part& part, bool noted_resources);
+
+// Having no record proves nothing about a part that may have been given to another life of the
+// node: this machine before its state was lost, or one that still runs somewhere under the same
+// name. Such a part is STUCK until an admin settles it.
+void DeclareUnknowable(State& state, Part& part, const std::string& why);
+
+// Takes over and stops a part that an agent with another store left in `cgroup_root`. Unless it is
+// known to have had `only_processes`, its resources stay unknown.
+void TakeOverOrphan(State& state, const std::string& job_id, const std::string& cgroup_root,
+                    bool only_processes);
+
+}  // namespace allstop::agent

@@ -1,0 +1,45 @@
+// What can be read off the state, by the core and by those around it.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "agent/daemon/core/state.h"
+
+namespace allstop::agent {
+
+// The cgroup below which this agent makes its own. It is named after the state id, so that no two
+// agents ever share one. Empty without cgroups.
+std::string CgroupRoot(const State& state);
+std::string JobCgroup(const std::string& root, const std::string& job_id);
+std::optional<std::string> JobOfCgroup(const std::string& name);
+
+// No other part on any node has the same.
+std::string PartTag(const State& state, const std::string& job_id);
+
+// The cancel's policy if there is one, and otherwise the job's.
+v1::StopPolicy StopPolicyOf(const Part& part);
+
+// The head has stored its last report, and nothing is left to do.
+bool IsFinished(const State& state, const Part& part);
+
+// What peers and clients are told. "It will never start" is a promise that only a stored record
+// keeps, so until there is one the part is PENDING.
+v1::Part::Outcome OutcomeWithoutHead(const State& state, const Part& part);
+wire::PartReport ReportWithoutHead(const State& state, const Part& part);
+
+// The job's cancel, also if that still waits for a look-up. Null if memory has none.
+const wire::Cancel* FindCancel(const State& state, const std::string& job_id);
+
+// The parts that are not gone and have all of the labels.
+std::vector<std::string> SelectJobs(const State& state, const StringMap& selector);
+
+// The parts that are not gone, and whose labels, owner and other nodes the agent has lost.
+std::vector<std::string> HeaderlessJobs(const State& state);
+
+// For a pending admission. Unset until the part's keeper has answered, or it is clear that none
+// will.
+std::optional<absl::Status> AdmissionResult(const State& state, const std::string& job_id);
+
+}  // namespace allstop::agent
