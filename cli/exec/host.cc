@@ -1,6 +1,5 @@
 #include "cli/exec/host.h"
 
-#include <sys/file.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 
@@ -18,6 +17,7 @@
 #include "common/os/system.h"
 #include "common/part/files.h"
 #include "common/part/socket_peer.h"
+#include "common/part/start_keeper.h"
 
 namespace allstop::cli {
 namespace {
@@ -160,17 +160,9 @@ class StandaloneHost : public Host {
   }
 
   static absl::Status Spawn(const wire::KeeperSetup& setup, const Fd& socket) {
-    ASSIGN_OR_RETURN(const std::string program, FindProgram(SiblingProgram("allstop-keeper")));
-    ASSIGN_OR_RETURN(const Fd lock, Open(setup.directory(), O_RDONLY | O_DIRECTORY));
-    if (flock(lock.get(), LOCK_EX | LOCK_NB) != 0) return ErrnoError("lock " + setup.directory());
-    ASSIGN_OR_RETURN(const Fd input, MemoryFile(setup.SerializeAsString()));
-    static_assert(kAgentSocketFd == 3 && kDirectoryLockFd == 4);
-    return InShortLivedChild([&] {
-      return Child::Spawn({.argv = {program},
-                           .descriptors = {input.get(), -1, -1, socket.get(), lock.get()},
-                           .directories = {"/"}})
-          .status();
-    });
+    RETURN_IF_ERROR(CheckKeeperIsInstalled());
+    ASSIGN_OR_RETURN(const Fd lock, LockPartDirectory(setup.directory()));
+    return InShortLivedChild([&] { return StartKeeper(setup, socket, lock).status(); });
   }
 
   // For a keeper that replaces a dead one.

@@ -21,7 +21,7 @@ bool ContainerStopper::Act(const std::vector<Container>& containers) {
   for (const Container& container : containers) {
     const ContainerSet::Record& record = set_.RecordOf(container.id);
     if (container.Unstarted()) {
-      // Until then, its client may be about to start it in the ordinary way.
+      // Before the kill, and while the part has processes, its client may be about to start it.
       if (killing_ || set_.request().settled()) RemoveUnstarted(container);
       continue;
     }
@@ -69,7 +69,8 @@ absl::Status ContainerStopper::Tell(const Argv& arguments) {
   return status;
 }
 
-// The job both named the container and made it through a shim.
+// A container that the job has both named and made through a shim is tracked twice. So that it gets
+// only one polite signal, that is left to the resource which the shim has attached.
 bool ContainerStopper::SignalledByAnother(const Container& container) const {
   return set_.owners().MadeThroughShim(container) &&
          !absl::StartsWith(set_.request().tracked().resource().containers().label(),

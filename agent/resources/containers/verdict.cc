@@ -46,7 +46,7 @@ absl::Status JudgeContainers(ContainerSet& set,
     }
   }
   if (!containers.ok() && alive.empty()) {
-    // The CLI has been removed.
+    // If the CLI has been removed, no later look can do better.
     set.response().mutable_check()->set_permanent(absl::IsNotFound(containers.status()));
     return containers.status();
   }

@@ -10,6 +10,7 @@
 #include "agent/resources/gpus/nvml.h"
 #include "allstop/internal/v1/devices.pb.h"
 #include "allstop/internal/v1/helper.pb.h"
+#include "common/base/protos.h"
 #include "common/os/pid_counter.h"
 
 namespace allstop::resources {
@@ -28,6 +29,7 @@ class GpuObserver {
   // Notes the GPUs that the part's processes have open. It does not need the driver.
   void NoteOpenedGpus();
 
+  // Fetches the lists, and looks at open files in their light. The result is the driver's error.
   absl::Status AskDriver();
 
   // Brings the watch's entries up to date, once the driver has answered.

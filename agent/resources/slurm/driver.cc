@@ -75,7 +75,7 @@ class StepDriver {
     response_.clear_memory();
     if (const absl::Status status = Advance(); !status.ok()) {
       Found(response_, v1::Check::UNKNOWN, status.message()).IgnoreError();
-      // One of Slurm's commands is not installed.
+      // If one of Slurm's commands is not installed, no later look can do better.
       if (absl::IsNotFound(status)) response_.mutable_check()->set_permanent(true);
     }
     memory_.set_look_time(Stamp());
@@ -87,7 +87,7 @@ class StepDriver {
   }
 
  private:
-  // A job that has lost a node no longer lists it.
+  // A job that has lost a node no longer lists it, so its nodes are noted now.
   absl::Status Attach() {
     RETURN_IF_ERROR(Look());
     if (!jobs_.empty()) memory_.set_allocated_nodes(Printable(jobs_[0].nodes));

@@ -16,7 +16,8 @@ namespace allstop::resources {
 namespace {
 
 void TagSteps(ShimCall& call) {
-  // On SIGTERM srun kills its step, which would get no grace.
+  // On SIGTERM srun kills its step, which would get no grace. So one whose step is followed is
+  // spared.
   call.spare = call.again;
   if (call.again) return;
   // srun runs nothing without a command, and prints its version unless that option is swallowed.
