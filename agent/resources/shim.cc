@@ -21,7 +21,7 @@ std::string BaseName(const std::string& path) { return path.substr(path.rfind('/
 
 // Tools such as tox pass on the PATH and little else.
 std::vector<std::string> RuntimeDirectories() {
-  std::vector<std::string> listed = OwnDoors();
+  std::vector<std::string> listed = OwnRuntimeDirectories();
   return listed.empty() ? RuntimeDirectoriesOnPath() : listed;
 }
 

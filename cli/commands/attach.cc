@@ -38,7 +38,7 @@ Result AttachToJob(const Context& context, const v1::AttachResourcesRequest& req
 }
 
 Result AttachToOwnPart(const v1::AttachResourcesRequest& request, bool json) {
-  const std::vector<std::string> doors = OwnDoors();
+  const std::vector<std::string> doors = OwnRuntimeDirectories();
   if (doors.empty()) return Invalid("this is not inside a job, so give the job's id");
   RETURN_IF_ERROR(CheckGiven(request.resources()));
   if (request.create() || !request.nodes().empty() || !request.labels().empty() ||
@@ -47,7 +47,7 @@ Result AttachToOwnPart(const v1::AttachResourcesRequest& request, bool json) {
   }
   wire::Attachment attachment;
   for (const v1::Resource& resource : request.resources()) {
-    if (resource.has_kubernetes_job()) {
+    if (IsDrivenByHead(resource)) {
       return Invalid("only the head can hold a Kubernetes Job; use `allstop attach ",
                      "\"$ALLSTOP_JOB_ID\" ", ShowResource(resource),
                      "`, which needs a client config");

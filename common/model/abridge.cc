@@ -4,6 +4,7 @@
 #include <array>
 
 #include "common/model/outcome.h"
+#include "common/model/resource_kinds.h"
 
 namespace allstop {
 namespace {
@@ -91,11 +92,11 @@ bool DropBulk(v1::JobSpec& spec) {
 bool DropBulk(v1::Receipt& receipt) {
   bool dropped = false;
   for (v1::Resource& resource : *receipt.mutable_resources()) {
-    if (!resource.has_hooks()) continue;
-    v1::Hooks named;
-    named.set_name(resource.hooks().name());
-    dropped = dropped || resource.hooks().ByteSizeLong() > named.ByteSizeLong();
-    *resource.mutable_hooks() = std::move(named);
+    const auto abridge = KindOf(resource).abridge;
+    if (abridge == nullptr) continue;
+    const size_t before = resource.ByteSizeLong();
+    abridge(resource);
+    dropped = dropped || resource.ByteSizeLong() < before;
   }
   return dropped;
 }

@@ -39,7 +39,7 @@ absl::Status Call(const std::string& runtime_directory, const wire::JobSocketReq
 
 }  // namespace
 
-std::vector<std::string> OwnDoors() {
+std::vector<std::string> OwnRuntimeDirectories() {
   return absl::StrSplit(GetEnv(kRuntimeDirectoriesVariable), ':', absl::SkipEmpty());
 }
 

@@ -19,7 +19,7 @@ inline constexpr char kRuntimeDirectoriesVariable[] = "ALLSTOP_DOORS";
 inline constexpr std::array kShimmedPrograms = {"docker", "kubectl", "podman",
                                                 "sbatch", "srun",    "ssh"};
 
-std::vector<std::string> OwnDoors();
+std::vector<std::string> OwnRuntimeDirectories();
 
 // The shimmed programs that the environment's PATH has.
 std::vector<std::string> ShimsFor(const Environment& environment);

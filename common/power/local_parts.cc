@@ -107,7 +107,8 @@ absl::StatusOr<std::vector<LocalParts::Part>> LocalParts::Unfinished() const {
     // A keeper whose part has been attested leaves its status as it is, but removes this file.
     part.has_containers = Exists(HoldingsPath(absl::StrCat(home, "/", id))) &&
                           std::ranges::any_of(status.receipt().resources(), [](const auto& one) {
-                            return one.has_containers() && !IsOffNode(one);
+                            const ResourceTraits traits = TraitsOf(one);
+                            return traits.role == ResourceTraits::Role::kWork && !traits.off_node;
                           });
     const std::string& cgroup = status.cgroup();
     if (!cgroup.empty() &&

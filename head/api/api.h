@@ -3,6 +3,7 @@
 
 #include "common/model/abridge.h"
 #include "common/model/outcome.h"
+#include "common/model/resources.h"
 #include "common/rpc/server.h"
 #include "head/driver/driver.h"
 
@@ -45,7 +46,7 @@ inline v1::Job ShowChangedJob(const rpc::Call& call, const Core& core, const std
 // The head drives a Kubernetes Job with its own rights, which a user does not get to borrow.
 inline absl::Status CheckMayGive(const rpc::Call& call, const Repeated<v1::Resource>& resources) {
   for (const v1::Resource& resource : resources) {
-    if (resource.has_kubernetes_job() && call->caller().role != Role::kAdmin) {
+    if (IsDrivenByHead(resource) && call->caller().role != Role::kAdmin) {
       return absl::PermissionDeniedError("only an admin can give a job a Kubernetes Job");
     }
   }

@@ -97,7 +97,7 @@ bool LeaveBehind(JobState& state, Job& job, const Part& part) {
   const Repeated<v1::Resource> resources =
       receipt.resources().empty() ? stored.command().resources() : receipt.resources();
   for (const v1::Resource& resource : resources) {
-    if (!IsOffNode(resource) || resource.has_kubernetes_job() || IsCheckedGone(receipt, resource)) {
+    if (!IsOffNode(resource) || IsDrivenByHead(resource) || IsCheckedGone(receipt, resource)) {
       continue;
     }
     v1::OffNodePart& left = *job.record.Edit(state.journal).mutable_job()->add_off_node_parts();
