@@ -6,7 +6,7 @@ from collections import defaultdict
 
 from support.harness import is_confined
 
-from . import fleet, footprint, latency, report
+from . import fleet, footprint, latency, long_history, report
 
 PARTS = {
     part.__name__.replace("_", "-"): part
@@ -14,6 +14,7 @@ PARTS = {
         *(latency.slurm, latency.one_node, latency.real_agents, latency.kills),
         *(fleet.floor, fleet.fleet, fleet.restart),
         *(footprint.idle, footprint.neighbours, footprint.history, footprint.cycles),
+        *(long_history.history_sqlite, long_history.history_etcd),
     )
 }
 

@@ -3,6 +3,7 @@
 from statistics import median
 
 from .fleet import SIZES
+from .long_history import ETCD_JOBS, SQLITE_JOBS
 
 # What is measured, against which figure or number, and by how much it should be "faster", or
 # "within" how many times that it should stay.
@@ -20,6 +21,8 @@ TARGETS = [
     ("idle agent: % of a core", 0.1, "within", 1),
     ("first part: PSS", 1, "within", 1),
     ("further part: PSS", 1, "within", 1),
+    (f"SQLite, {SQLITE_JOBS} jobs: head's RSS", "SQLite, new: head's RSS", "within", 1.2),
+    (f"etcd, {ETCD_JOBS} jobs: head's RSS", "etcd, new: head's RSS", "within", 1.2),
     ("exec", 28, "within", 1),
 ]
 
