@@ -44,7 +44,7 @@ absl::Status HandleAdopt(Driver& driver, const rpc::Call& call,
 }  // namespace
 
 void ServeAdoption(rpc::Server& server, Driver& driver) {
-  server.Handle<v1::AdoptProcessRequest>(std::bind_front(HandleAdopt, std::ref(driver)));
+  ServeWithJob<v1::AdoptProcessRequest>(server, driver, HandleAdopt);
 }
 
 }  // namespace allstop::head

@@ -19,6 +19,17 @@ void ServeHolders(rpc::Server& server, Driver& driver);
 void ServeEvents(rpc::Server& server, Driver& driver);
 void ServeBackup(rpc::Server& server, Driver& driver);
 
+// Serves a method whose request names one job. `handle` runs once the core knows that id.
+template <typename Request, typename Handle>
+void ServeWithJob(rpc::Server& server, Driver& driver, Handle handle) {
+  server.Handle<Request>([&driver, handle](const rpc::Call& call, const Request& request) {
+    driver.history().WithJobs(call, {request.job_id()}, [&driver, handle, call, request] {
+      return handle(driver, call, request);
+    });
+    return absl::OkStatus();
+  });
+}
+
 inline Reach ReachOf(const rpc::Call& call) {
   return call->caller().role == Role::kAdmin ? Reach::kAnyJob : Reach::kOwnJobs;
 }

@@ -161,8 +161,8 @@ absl::Status HandleConfirm(Driver& driver, const rpc::Call& call,
 }  // namespace
 
 void ServeResources(rpc::Server& server, Driver& driver) {
-  server.Handle<v1::AttachResourcesRequest>(std::bind_front(HandleAttach, std::ref(driver)));
-  server.Handle<v1::ConfirmGoneRequest>(std::bind_front(HandleConfirm, std::ref(driver)));
+  ServeWithJob<v1::AttachResourcesRequest>(server, driver, HandleAttach);
+  ServeWithJob<v1::ConfirmGoneRequest>(server, driver, HandleConfirm);
 }
 
 }  // namespace allstop::head

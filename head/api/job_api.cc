@@ -1,6 +1,7 @@
 #include "common/base/printable.h"
 #include "common/model/outcome.h"
 #include "common/model/requests.h"
+#include "common/os/system.h"
 #include "head/api/api.h"
 
 namespace allstop::head {
@@ -8,9 +9,9 @@ namespace {
 
 using JobIds = std::vector<std::string>;
 
-// One wait may always take this much off the shelf, and more while there is room for it.
-constexpr size_t kShelvedBytesPerWait = size_t{8} << 20;
-constexpr size_t kMostBytesOffShelf = size_t{256} << 20;
+// A user's cancel is refused as a whole if it names another's job, which only a look-up may show.
+// So its unfinished jobs wait for the store, but no longer than this.
+constexpr absl::Duration kUsersPatience = absl::Milliseconds(100);
 
 template <typename Response>
 absl::Status AnswerStart(Driver& driver, const rpc::Call& call, const std::string& id,
@@ -33,6 +34,13 @@ absl::Status AnswerStart(Driver& driver, const rpc::Call& call, const std::strin
         }
         send(journal.Stored(revision) ? absl::OkStatus() : stored);
       });
+}
+
+absl::Status HandleCreate(Driver& driver, const rpc::Call& call,
+                          const v1::CreateJobRequest& request) {
+  return AnswerStart<v1::CreateJobResponse>(
+      driver, call, request.job_id(),
+      driver.core().CreateJob(call->caller().name, request, ReachOf(call)));
 }
 
 absl::Status HandleRun(Driver& driver, const rpc::Call& call, v1::RunJobRequest request) {
@@ -62,22 +70,24 @@ std::function<bool()> AllOver(const Core& core, JobIds ids, bool or_stalled) {
 }
 
 template <typename Response>
-Response WithJobs(const rpc::Call& call, const Core& core, const JobIds& ids) {
+Response ShowJobs(const rpc::Call& call, const Core& core, const JobIds& ids) {
   Response response;
   JobPacker packer(*response.mutable_jobs(), RoomForAnswer(call));
   for (const std::string& id : ids) packer.Add(ShowJob(call, core, id));
   return response;
 }
 
-absl::Status HandleCancel(Driver& driver, const rpc::Call& call,
-                          const v1::CancelJobsRequest& request) {
+absl::Status CancelAndAnswer(Driver& driver, const rpc::Call& call,
+                             const v1::CancelJobsRequest& request) {
   ASSIGN_OR_RETURN(const absl::Duration timeout,
                    CheckTimeout(request.timeout(), call->time_left()));
   Core& core = driver.core();
   ASSIGN_OR_RETURN(const Cancelled cancelled,
                    core.CancelJobs(call->caller().name, request, ReachOf(call)));
+  // A selector may have matched jobs that the request has not named, and the answer needs them too.
+  if (request.job_ids().empty()) driver.history().WithJobs(call, cancelled.job_ids, absl::OkStatus);
   const auto respond = [&core, call, cancelled, dry_run = request.dry_run()]() -> Driver::Sender {
-    auto response = WithJobs<v1::CancelJobsResponse>(call, core, cancelled.job_ids);
+    auto response = ShowJobs<v1::CancelJobsResponse>(call, core, cancelled.job_ids);
     for (const std::string& id : cancelled.unknown_ids) response.add_not_found_job_ids(id);
     for (const std::string& node : cancelled.unsearched_nodes) response.add_unsearched_nodes(node);
     return Keeping(
@@ -102,51 +112,84 @@ absl::Status HandleCancel(Driver& driver, const rpc::Call& call,
   return absl::OkStatus();
 }
 
-absl::Status HandleWait(Driver& driver, const rpc::Call& call, const v1::WaitJobsRequest& request) {
-  ASSIGN_OR_RETURN(const absl::Duration timeout, CheckTimeout(request, call->time_left()));
-  ASSIGN_OR_RETURN(const std::vector<std::string> ids, CheckJobIds(request.job_ids()));
-  const Core& core = driver.core();
-  const size_t most_off_shelf =
-      std::max(core.bytes_off_shelf() + kShelvedBytesPerWait, kMostBytesOffShelf);
-  for (const std::string& id : ids) {
-    if (core.bytes_off_shelf() > most_off_shelf) {
-      return absl::ResourceExhaustedError(
-          "too many finished jobs are being looked at; try again, or wait for fewer at once");
-    }
-    RETURN_IF_ERROR(core.CheckJobExists(id));
+// Cancels those of the request's jobs that are in memory, which all unfinished ones are. The whole
+// request follows once the rest have been looked up, and a repeated cancel changes nothing.
+void CancelAhead(Core& core, const rpc::Call& call, v1::CancelJobsRequest request) {
+  Repeated<std::string> named;
+  named.Swap(request.mutable_job_ids());
+  for (const std::string& id : named) {
+    if (core.Knows(id) && core.CheckJobExists(id).ok()) request.add_job_ids(id);
   }
-  driver.Answer(call, timeout, AllOver(core, ids, request.return_when_stalled()),
-                [&core, call, ids] {
-                  return ReplyAnyway(call, WithJobs<v1::WaitJobsResponse>(call, core, ids));
-                });
+  if (request.job_ids().empty()) return;
+  // What refuses these refuses the whole request too, and is reported then.
+  core.CancelJobs(call->caller().name, request, ReachOf(call)).status().IgnoreError();
+}
+
+absl::Status HandleCancel(Driver& driver, const rpc::Call& call,
+                          const v1::CancelJobsRequest& request) {
+  RETURN_IF_ERROR(CheckTimeout(request.timeout(), call->time_left()).status());
+  RETURN_IF_ERROR(CheckCancel(request, call->caller().name, Now().wall).status());
+  ASSIGN_OR_RETURN(JobIds ids, CheckJobIds(request.job_ids()));
+  Core& core = driver.core();
+  const auto kept = std::make_shared<const v1::CancelJobsRequest>(request);
+  // Unless the whole request gets its turn first, this goes ahead even if the call fails or ends.
+  const auto ahead = std::make_shared<Subscription>();
+  if (!std::ranges::all_of(ids, [&](const std::string& id) { return core.Knows(id); })) {
+    const bool admin = ReachOf(call) == Reach::kAnyJob;
+    *ahead = driver.loop().After(
+        admin ? absl::ZeroDuration() : kUsersPatience,
+        [&driver, call, kept, ahead] { CancelAhead(driver.core(), call, *kept); });
+  }
+  driver.history().WithJobs(call, std::move(ids), [&driver, call, kept, ahead] {
+    *ahead = {};
+    return CancelAndAnswer(driver, call, *kept);
+  });
   return absl::OkStatus();
 }
 
-absl::StatusOr<v1::GetJobResponse> GetJob(const rpc::Call& call, const Core& core,
-                                          const v1::GetJobRequest& request) {
+absl::Status HandleWait(Driver& driver, const rpc::Call& call, const v1::WaitJobsRequest& request) {
+  ASSIGN_OR_RETURN(const absl::Duration timeout, CheckTimeout(request, call->time_left()));
+  ASSIGN_OR_RETURN(const JobIds ids, CheckJobIds(request.job_ids()));
+  const auto wait = [&driver, call, ids, end = BootNow() + timeout,
+                     or_stalled = request.return_when_stalled()] {
+    const Core& core = driver.core();
+    for (const std::string& id : ids) RETURN_IF_ERROR(core.CheckJobExists(id));
+    driver.Answer(call, end - BootNow(), AllOver(core, ids, or_stalled), [&core, call, ids] {
+      return ReplyAnyway(call, ShowJobs<v1::WaitJobsResponse>(call, core, ids));
+    });
+    return absl::OkStatus();
+  };
+  driver.history().WithJobs(call, ids, wait);
+  return absl::OkStatus();
+}
+
+absl::Status HandleGet(Driver& driver, const rpc::Call& call, const v1::GetJobRequest& request) {
+  const Core& core = driver.core();
   RETURN_IF_ERROR(core.CheckJobExists(request.job_id()));
   v1::GetJobResponse response;
   *response.mutable_job() = FitJob(ShowJob(call, core, request.job_id()), kLargestAnswerBytes);
-  return response;
+  return AnswerNow(driver, call, ReplyAnyway(call, std::move(response)));
+}
+
+absl::Status HandleList(Driver& driver, const rpc::Call& call, const v1::ListJobsRequest& request) {
+  ASSIGN_OR_RETURN(std::optional<Query> query, driver.core().PlanListJobs(request));
+  const auto answer = [&driver, call, request](const Page& history) {
+    return AnswerRead(driver, call, driver.core().ListJobs(request, history));
+  };
+  if (!query) return answer({});
+  driver.history().WithPage(call, *std::move(query), answer);
+  return absl::OkStatus();
 }
 
 }  // namespace
 
 void ServeJobs(rpc::Server& server, Driver& driver) {
-  server.Handle<v1::CreateJobRequest>([&](const auto& call, const auto& request) {
-    return AnswerStart<v1::CreateJobResponse>(
-        driver, call, request.job_id(),
-        driver.core().CreateJob(call->caller().name, request, ReachOf(call)));
-  });
-  server.Handle<v1::RunJobRequest>(std::bind_front(HandleRun, std::ref(driver)));
+  ServeWithJob<v1::CreateJobRequest>(server, driver, HandleCreate);
+  ServeWithJob<v1::RunJobRequest>(server, driver, HandleRun);
   server.Handle<v1::CancelJobsRequest>(std::bind_front(HandleCancel, std::ref(driver)));
   server.Handle<v1::WaitJobsRequest>(std::bind_front(HandleWait, std::ref(driver)));
-  server.Handle<v1::GetJobRequest>([&](const auto& call, const auto& request) {
-    return AnswerRead(driver, call, GetJob(call, driver.core(), request));
-  });
-  server.Handle<v1::ListJobsRequest>([&](const auto& call, const auto& request) {
-    return AnswerRead(driver, call, driver.core().ListJobs(request));
-  });
+  ServeWithJob<v1::GetJobRequest>(server, driver, HandleGet);
+  server.Handle<v1::ListJobsRequest>(std::bind_front(HandleList, std::ref(driver)));
 }
 
 }  // namespace allstop::head

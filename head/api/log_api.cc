@@ -156,7 +156,7 @@ absl::Status HandleLogs(Driver& driver, const rpc::Call& call,
 }  // namespace
 
 void ServeLogs(rpc::Server& server, Driver& driver) {
-  server.Handle<v1::StreamLogsRequest>(std::bind_front(HandleLogs, std::ref(driver)));
+  ServeWithJob<v1::StreamLogsRequest>(server, driver, HandleLogs);
 }
 
 }  // namespace allstop::head

@@ -78,7 +78,7 @@ class Totals {
       const v1::Event& event = logged->event;
       ++events_[LabelsOf(event.kind())];
       if (event.kind() != v1::Event::JOB_ENDED) continue;
-      if (const Job* job = Find(state.jobs, event.job_id())) CountEnd(*job);
+      if (const Job* job = state.jobs.InMemory(event.job_id())) CountEnd(*job);
     }
     if (!events.empty()) counted_ = events.back().revision;
   }
@@ -115,7 +115,7 @@ void WriteJobs(const State& state, Page& page) {
   Samples jobs = Zeros({v1::Job::RUNNING, v1::Job::CANCELLING});
   Samples parts = Zeros({v1::Part::PENDING, v1::Part::UNREACHABLE, v1::Part::STUCK});
   absl::Duration overdue;
-  for (const auto& [id, job] : state.jobs.at_hand()) {
+  for (const auto& [id, job] : state.jobs.open()) {
     const v1::Job& stored = job.record->job();
     if (IsFinal(stored.state())) continue;
     ++jobs[LabelsOf(stored.state())];

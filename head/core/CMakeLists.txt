@@ -1,1 +1,1 @@
-allstop_library(USES head/core/access head/core/fencing head/core/kubernetes)
+allstop_library(USES head/core/access head/core/fencing head/core/history head/core/kubernetes)

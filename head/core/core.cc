@@ -7,15 +7,16 @@
 #include "common/model/stored.h"
 #include "head/core/access/enrollment.h"
 #include "head/core/fencing/operations.h"
+#include "head/core/history/lists.h"
 #include "head/core/invariants.h"
 #include "head/core/jobs/admissions.h"
 #include "head/core/jobs/attach.h"
 #include "head/core/jobs/attestations.h"
 #include "head/core/jobs/cancels.h"
 #include "head/core/jobs/deferred.h"
+#include "head/core/jobs/job.h"
 #include "head/core/jobs/load.h"
 #include "head/core/jobs/orders.h"
-#include "head/core/jobs/retention.h"
 #include "head/core/jobs/starts.h"
 #include "head/core/jobs/state.h"
 #include "head/core/links.h"
@@ -53,6 +54,7 @@ absl::Status Core::Load(const Records& records, const std::string& new_store_id)
   ResumeHolds(state);
   state.power.Resume();
   RETURN_IF_ERROR(LoadJobs(state, records));
+  RETURN_IF_ERROR(state.history.Load(records));
   RETURN_IF_ERROR(state.tokens.Load(records));
   RETURN_IF_ERROR(state.keys.Load(records));
   return state.events.Load(records, state.journal);
@@ -91,17 +93,22 @@ void Core::Tick() {
   state.kubernetes.Tick();
   RepeatAttestations(state);
   NoteJobsBeyondAgents(state);
-  TrimFinishedJobs(state);
-  RetireJobs(state);
+  state.inbox.Tick();
+  state.history.Tick();
   state.tokens.Expire();
 }
 
 Effects Core::TakeEffects() {
   if (!Leads()) return {};
   SendDeferred(*state_);
+  state_->effects.read = state_->history.TakeRead();
   state_->effects.write = state_->journal.TakeWrite(state_->now());
   state_->effects.flush_within = state_->journal.LingerLeft(state_->now());
   return std::exchange(state_->effects, {});
+}
+
+void Core::OnRead(const absl::StatusOr<Page>& page) {
+  state_->inbox.OnRead(state_->history.OnRead(page));
 }
 
 void Core::OnWritten(const absl::Status& status) {
@@ -139,6 +146,18 @@ LinkId Core::LinkOf(const std::string& node) const {
   const Node* found = Find(state_->nodes, node);
   return found == nullptr ? 0 : found->link;
 }
+
+LookUpId Core::BeginLookUp(std::vector<std::string> job_ids) {
+  return state_->history.Begin(std::move(job_ids));
+}
+
+std::optional<absl::Status> Core::ResultOf(LookUpId look_up) {
+  return state_->history.ResultOf(look_up);
+}
+
+void Core::EndLookUp(LookUpId look_up) { state_->history.End(look_up); }
+
+bool Core::Knows(const std::string& job_id) const { return state_->jobs.Knows(job_id); }
 
 absl::StatusOr<Revision> Core::CreateJob(const std::string& actor,
                                          const v1::CreateJobRequest& request, Reach reach) {
@@ -304,10 +323,8 @@ absl::Status Core::CheckJobExists(const std::string& id) const {
   return FindJob(*state_, id).status();
 }
 
-size_t Core::bytes_off_shelf() const { return state_->jobs.bytes_off_shelf(); }
-
 bool Core::IsOver(const std::string& job_id, bool or_stalled) const {
-  const Job* job = Find(state_->jobs.at_hand(), job_id);
+  const Job* job = Find(state_->jobs.open(), job_id);
   return job == nullptr || (or_stalled ? IsFinalOrStalled(*state_, *job) : job->ended());
 }
 
@@ -348,8 +365,13 @@ std::vector<std::string> Core::NodesUnawareOf(const Held& hold) const {
   return NodesBehind(*state_, hold.node_set.name(), hold.terms_version);
 }
 
-absl::StatusOr<v1::ListJobsResponse> Core::ListJobs(const v1::ListJobsRequest& request) const {
-  return head::ListJobs(*state_, request);
+absl::StatusOr<std::optional<Query>> Core::PlanListJobs(const v1::ListJobsRequest& request) const {
+  return head::PlanListJobs(*state_, request);
+}
+
+absl::StatusOr<v1::ListJobsResponse> Core::ListJobs(const v1::ListJobsRequest& request,
+                                                    const Page& history) const {
+  return head::ListJobs(*state_, request, history);
 }
 
 absl::StatusOr<v1::ListNodeSetsResponse> Core::ListNodeSets(

@@ -37,6 +37,9 @@ struct State;
 //
 // A request that fails has changed nothing. One that succeeds is in effect at once, and is durable
 // when journal() has stored the revision that was its latest just afterwards.
+//
+// Finished jobs are not in memory. A request or query that names a job id therefore has to follow
+// a look-up of that id, or else it ends the program.
 class Core {
  public:
   explicit Core(Settings settings);
@@ -67,6 +70,7 @@ class Core {
 
   // The results of effects.
 
+  void OnRead(const absl::StatusOr<Page>& page);
   void OnWritten(const absl::Status& status);
   void OnDescribed(const PowerCall& call,
                    const std::vector<absl::StatusOr<power::Instance>>& results);
@@ -81,6 +85,17 @@ class Core {
   void OnLinkClosed(LinkId link);
   // The stream on which the node's agent was welcomed, or zero.
   LinkId LinkOf(const std::string& node) const;
+
+  // Look-ups in the history.
+
+  // Once its result is OK, and until it is ended, the ids may be named.
+  LookUpId BeginLookUp(std::vector<std::string> job_ids);
+  // Unset while the store has yet to answer. That can change after any event. An error is for the
+  // caller of the request.
+  std::optional<absl::Status> ResultOf(LookUpId look_up);
+  void EndLookUp(LookUpId look_up);
+  // Whether the id may be named at this moment. That is always so for an unfinished job.
+  bool Knows(const std::string& job_id) const;
 
   // Requests about jobs.
 
@@ -154,8 +169,7 @@ class Core {
 
   absl::StatusOr<v1::Job> GetJob(const std::string& id) const;
   absl::Status CheckJobExists(const std::string& id) const;
-  // The size of the finished jobs that are in memory because they have been asked for.
-  size_t bytes_off_shelf() const;
+
   // These two are for a job that exists, and are cheap enough to ask after every event.
   bool IsOver(const std::string& job_id, bool or_stalled) const;
   bool PartIsGone(const std::string& job_id, const std::string& node) const;
@@ -166,7 +180,11 @@ class Core {
   std::map<std::string, NodeStatus> StatusOfAll() const;
   // The nodes that are not off, and whose agents have yet to confirm the hold.
   std::vector<std::string> NodesUnawareOf(const Held& hold) const;
-  absl::StatusOr<v1::ListJobsResponse> ListJobs(const v1::ListJobsRequest& request) const;
+  // A list takes a page of the history, unless its plan has no query. The page has to be passed in
+  // as soon as the store has given it, before the result of any later write.
+  absl::StatusOr<std::optional<Query>> PlanListJobs(const v1::ListJobsRequest& request) const;
+  absl::StatusOr<v1::ListJobsResponse> ListJobs(const v1::ListJobsRequest& request,
+                                                const Page& history) const;
   absl::StatusOr<v1::ListNodeSetsResponse> ListNodeSets(
       const v1::ListNodeSetsRequest& request) const;
   absl::StatusOr<v1::ListNodesResponse> ListNodes(const v1::ListNodesRequest& request) const;

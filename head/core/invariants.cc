@@ -2,10 +2,13 @@
 
 #include <algorithm>
 
+#include "common/base/find.h"
+#include "common/model/history.h"
 #include "common/model/natural_end.h"
 #include "common/model/outcome.h"
+#include "head/core/history/mover.h"
+#include "head/core/jobs/job.h"
 #include "head/core/shared/nodes.h"
-#include "head/core/types/paginate.h"
 
 namespace allstop::head {
 namespace {
@@ -18,12 +21,16 @@ class Checker {
   absl::Status CheckAll() {
     for (const auto& [name, set] : state_.sets) CheckSet(set);
     for (const auto& [name, node] : state_.nodes) CheckNode(node);
-    for (const auto& [id, job] : state_.jobs.at_hand()) CheckJob(job);
+    for (const auto& [id, job] : state_.jobs.open()) CheckJob(job);
+    for (const auto& [id, job] : state_.jobs.finished()) {
+      Require(job.ended(), id, "is set aside only when it is final");
+      CheckJob(job);
+    }
     Require(members_ == 0, "the sets", "list exactly the nodes that name them");
     Require(links_ == state_.links.size(), "the links", "are those of the nodes");
     Require(open_parts_ == 0, "the nodes", "list exactly the parts that are not gone");
     for (const auto& [id, since] : state_.awaiting_nodes_since) {
-      const Job* job = Find(state_.jobs.at_hand(), id);
+      const Job* job = Find(state_.jobs.open(), id);
       Require(job != nullptr && !job->ended() && job->open_parts == 0, id,
               "awaits nodes only while it is unfinished and has no open part");
     }
@@ -41,7 +48,7 @@ class Checker {
     const auto is_open_here = [&](const auto& entry) {
       return !entry.second.ended() && entry.second.record->job().node_set() == set.name();
     };
-    Require(set.open_jobs == std::ranges::count_if(state_.jobs.at_hand(), is_open_here), set.name(),
+    Require(set.open_jobs == std::ranges::count_if(state_.jobs.open(), is_open_here), set.name(),
             "counts its unfinished jobs");
   }
 
@@ -80,6 +87,8 @@ class Checker {
             "runs until it has a cause to end");
     Require(stored.has_cause() || !stored.has_cancel_policy(), job.id(),
             "is stopped only with a cause");
+    Require(!job.moved_revision || (job.ended() && job.record.revision() <= *job.moved_revision),
+            job.id(), "is in the history only as it finally is");
     if (job.ended()) {
       Require(open == 0 && OffNodePartsAreGone(stored), job.id(),
               "is final only with evidence for each part");
@@ -143,11 +152,16 @@ absl::Status CheckStored(const State& state, const Records& records) {
   for (const auto& [name, node] : state.nodes) {
     if (!node.record->node_set().empty()) check(kNodePrefix + name, *node.record);
   }
-  ForEachAfter(state.jobs, "", [&](const std::string& id, const Job& job) {
-    check(kJobPrefix + id, *job.record);
-    for (const auto& [name, part] : job.parts) check(PartKey(*part.record), *part.record);
-    return true;
-  });
+  for (const auto* jobs : {&state.jobs.open(), &state.jobs.finished()}) {
+    for (const auto& [id, job] : *jobs) {
+      if (job.moved_revision) {
+        check(HistoryKey(id), HistoryOf(job));
+        continue;
+      }
+      check(kJobPrefix + id, *job.record);
+      for (const auto& [name, part] : job.parts) check(PartKey(*part.record), *part.record);
+    }
+  }
   for (const auto& [key, value] : records) {
     for (const char* prefix : {kSetPrefix, kNodePrefix, kJobPrefix, kPartPrefix}) {
       if (key.starts_with(prefix) && !keys.contains(key)) {

@@ -3,12 +3,11 @@
 #include "common/base/printable.h"
 #include "common/base/version.h"
 #include "common/model/names.h"
-#include "head/core/jobs/admissions.h"
 #include "head/core/jobs/attestations.h"
 #include "head/core/jobs/deferred.h"
+#include "head/core/jobs/job.h"
 #include "head/core/jobs/life_cycle.h"
 #include "head/core/jobs/orders.h"
-#include "head/core/jobs/reports.h"
 #include "head/core/shared/blind_spots.h"
 #include "head/core/shared/epochs.h"
 #include "head/core/shared/messages.h"
@@ -105,7 +104,7 @@ void OnHello(State& state, LinkId link, const std::string& caller, const wire::H
   if (MayLeaveOtherStore(node)) welcome.set_replaces_store_id(hello.store_id());
   *welcome.mutable_renewal() = MakeRenewal(state, *set, node);
   SendWelcome(state, node, std::move(welcome));
-  for (const wire::PartReport& report : hello.reports()) OnPartReport(state, node, report);
+  state.inbox.OnHello(node, hello);
 }
 
 }  // namespace
@@ -122,13 +121,12 @@ void OnLinkMessage(State& state, LinkId link, const std::string& caller,
   if (message.has_heartbeat()) {
     node.heartbeat = message.heartbeat();
     node.refusal.clear();
+    state.inbox.BeforeRenewal(node);
     *Send(state, link).mutable_renewal() = MakeRenewal(state, *SetOf(state, node), node);
     SettleUncheckable(state, node);
     SendReleases(state, node);
-  } else if (message.has_report()) {
-    OnPartReport(state, node, message.report());
-  } else if (message.has_admission_request()) {
-    OnAdmissionRequest(state, node, message.admission_request());
+  } else if (message.has_report() || message.has_admission_request()) {
+    state.inbox.OnMessage(node, message);
   }
 }
 

@@ -5,6 +5,8 @@
 #include "head/core/access/tokens.h"
 #include "head/core/fencing/fallback.h"
 #include "head/core/fencing/power_watch.h"
+#include "head/core/history/history.h"
+#include "head/core/history/inbox.h"
 #include "head/core/jobs/state.h"
 #include "head/core/kubernetes/ladders.h"
 
@@ -16,6 +18,8 @@ struct State : JobState {
   State(const State&) = delete;
   State& operator=(const State&) = delete;
 
+  History history{*this};
+  Inbox inbox{*this, history};
   Tokens tokens{*this};
   Keys keys{*this};
   PowerWatch power{*this};

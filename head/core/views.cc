@@ -1,13 +1,11 @@
 #include "head/core/views.h"
 
-#include <algorithm>
-
-#include "common/model/names.h"
+#include "common/base/find.h"
 #include "common/model/outcome.h"
 #include "common/model/power.h"
-#include "common/model/requests.h"
 #include "head/core/fencing/power_watch.h"
 #include "head/core/fencing/trouble.h"
+#include "head/core/jobs/job.h"
 #include "head/core/jobs/placement.h"
 #include "head/core/shared/blind_spots.h"
 #include "head/core/shared/nodes.h"
@@ -16,10 +14,6 @@
 namespace allstop::head {
 namespace {
 
-// A search of the finished jobs goes on in the next page, so that it holds up no cancel.
-constexpr size_t kRecordsPerSearch = 2500;
-// A large command counts as several.
-constexpr size_t kBytesPerRecord = 2048;
 // Of the ids of unfinished jobs, in one answer about nodes.
 constexpr size_t kJobIdBytes = size_t{3} << 20;
 
@@ -183,46 +177,6 @@ bool IsFinalOrStalled(const State& state, const Job& job) {
     if (IsFencePending(state, state.nodes.at(name), {})) return false;
   }
   return allstop::IsFinalOrStalled(ViewJob(state, job));
-}
-
-absl::StatusOr<v1::ListJobsResponse> ListJobs(const State& state,
-                                              const v1::ListJobsRequest& request) {
-  if (!request.node_set().empty()) RETURN_IF_ERROR(CheckSetExists(state, request.node_set()));
-  RETURN_IF_ERROR(CheckLabels(request.label_selector()));
-  if (!request.node().empty()) RETURN_IF_ERROR(CheckNodeName(request.node()));
-
-  v1::ListJobsResponse response;
-  const auto& states = request.states();
-  size_t unpacked = 0;
-  size_t bytes = 0;
-  const auto take = [&](const Job& job) {
-    const v1::Job& stored = job.record->job();
-    if (IsFinal(stored.state())) {
-      unpacked += 1 + job.parts.size() + stored.ByteSizeLong() / kBytesPerRecord;
-    }
-    const bool wanted = !stored.expired() &&
-                        (states.empty() ||
-                         std::find(states.begin(), states.end(), stored.state()) != states.end()) &&
-                        MatchesLabels(stored.spec().labels(), request.label_selector()) &&
-                        (request.node_set().empty() || request.node_set() == stored.node_set()) &&
-                        (request.node().empty() || job.parts.contains(request.node()));
-    if (!wanted) return false;
-    v1::Job& shown = *response.add_jobs() = stored;
-    if (shown.has_command()) shown.mutable_command()->clear_environment();
-    HideHookOutput(shown);
-    // The environment counts too, since it was copied, and its memory is kept.
-    bytes += stored.ByteSizeLong();
-    return true;
-  };
-  const auto full = [&] { return bytes >= kPageBytes; };
-  const bool only_open = !states.empty() && std::none_of(states.begin(), states.end(), [](int one) {
-    return IsFinal(static_cast<v1::Job::State>(one));
-  });
-  ASSIGN_OR_RETURN(*response.mutable_next_page_token(),
-                   only_open ? Paginate(state.jobs.at_hand(), request, take, full)
-                             : Paginate(state.jobs, request, take,
-                                        [&] { return full() || unpacked >= kRecordsPerSearch; }));
-  return response;
 }
 
 absl::StatusOr<v1::ListNodeSetsResponse> ListNodeSets(const State& state,

@@ -4,11 +4,10 @@
 #include <string>
 #include <vector>
 
-#include "allstop/v1/job_service.pb.h"
 #include "allstop/v1/node_service.pb.h"
 #include "common/base/protos.h"
 #include "common/base/status.h"
-#include "head/core/jobs/state.h"
+#include "head/core/jobs/job.h"
 #include "head/core/shared/state.h"
 #include "head/core/state.h"
 #include "head/core/types/requests.h"
@@ -25,9 +24,6 @@ NodeStatus StatusOf(const State& state, const Node& node);
 
 // IsFinalOrStalled(ViewJob(...)), but cheap while the answer is no.
 bool IsFinalOrStalled(const State& state, const Job& job);
-
-absl::StatusOr<v1::ListJobsResponse> ListJobs(const State& state,
-                                              const v1::ListJobsRequest& request);
 
 absl::StatusOr<v1::ListNodeSetsResponse> ListNodeSets(const State& state,
                                                       const v1::ListNodeSetsRequest& request);

@@ -191,7 +191,8 @@ void Driver::Resolve(uint64_t question, const absl::StatusOr<wire::Answer>& answ
 }
 
 void Driver::Flush() {
-  Effects effects = core().TakeEffects();
+  if (core().Leads()) history_.Poll();
+  Effects effects = core_.TakeEffects();
   if (!core_.Leads()) return;
   // Answers that are ready go first, since there may be a message for each of thousands of nodes.
   // Orders go before the write, since a kill does not wait for the disk.
@@ -207,6 +208,13 @@ void Driver::Flush() {
     if (call == nullptr) continue;
     // A stream that was given up for dead could never deliver its status.
     absl::IsAborted(why) ? (*call)->Abort() : (*call)->Finish(why);
+  }
+  if (effects.read) {
+    writer_.Read(*std::move(effects.read), [this](const absl::StatusOr<Page>& page) {
+      core().OnRead(page);
+      // Otherwise a later request for the same id could overtake those that have waited.
+      if (core_.Leads()) history_.Poll();
+    });
   }
   if (effects.write) {
     writer_.Write(*std::move(effects.write),

@@ -10,6 +10,7 @@
 #include "common/rpc/server.h"
 #include "common/store/store_writer.h"
 #include "head/core/core.h"
+#include "head/driver/history_reader.h"
 #include "head/election/leadership.h"
 #include "head/kubernetes/kubectl.h"
 
@@ -40,6 +41,8 @@ class Driver {
   const Clusters& clusters() const { return clusters_; }
 
   void ServeLinks(rpc::Server& server);
+
+  HistoryReader& history() { return history_; }
 
   // All that is stored, as of one moment.
   void ReadStore(std::function<void(absl::StatusOr<Records>)> done) {
@@ -98,6 +101,7 @@ class Driver {
   EventLoop& loop_;
   Core core_{Settings()};
   StoreWriter writer_;
+  HistoryReader history_{loop_, core_, writer_};
   bool started_ = false;
   power::Providers providers_;
   Clusters clusters_;

@@ -165,7 +165,7 @@ void StartClients(World& world) {
 
 void CancelRunningJobs(World& world) {
   if (!IsRunning(world.head)) return;
-  for (const auto& [id, job] : world.head->peek().jobs.at_hand()) {
+  for (const auto& [id, job] : world.head->peek().jobs.open()) {
     if (job.record->job().state() == v1::Job::RUNNING) Cancel(world, {.job = id});
   }
 }

@@ -1,6 +1,9 @@
 #include "tests/sim/head.h"
 
 #include "cli/output/event_line.h"
+#include "common/base/find.h"
+#include "common/model/history.h"
+#include "head/core/history/mover.h"
 #include "tests/sim/agent.h"
 #include "tests/sim/world.h"
 
@@ -39,13 +42,27 @@ head::Core& Head::core() {
   return core_;
 }
 
-const head::Job* Head::JobNamed(const std::string& id) const { return Find(peek().jobs, id); }
-
-bool Head::HasTombstone(const std::string& id) const {
-  return peek().tombstones.For(id) != nullptr;
+const head::Job* Head::JobNamed(const std::string& id) const {
+  if (const head::Job* job = peek().jobs.InMemory(id)) return job;
+  const std::string* value = Find(world_.head_disk.records, HistoryKey(id));
+  if (value == nullptr) return nullptr;
+  Parsed& parsed = history_[id];
+  if (parsed.value != *value) {
+    const wire::HistoryRecord record = head::ParseHistory(id, *value).value();
+    parsed = {*value, record.has_job() ? std::optional(head::JobIn(record)) : std::nullopt};
+  }
+  return parsed.job ? &*parsed.job : nullptr;
 }
 
-void Head::WithJobs(const std::vector<std::string>& /*ids*/, const Task& request) { request(); }
+bool Head::HasTombstone(const std::string& id) const {
+  return peek().tombstones.For(id) != nullptr ||
+         (JobNamed(id) == nullptr && world_.head_disk.records.contains(HistoryKey(id)));
+}
+
+void Head::WithJobs(const std::vector<std::string>& ids, const Task& request) {
+  requests_.push_back({core().BeginLookUp(ids), world_.now(), request});
+  ServeRequests();
+}
 
 bool Head::Leads() { return core().Leads(); }
 
@@ -67,6 +84,7 @@ void Head::WhenSettled(std::function<void(bool)> answer) {
 }
 
 void Head::Flush() {
+  if (Leads()) ServeRequests();
   head::Effects effects = core().TakeEffects();
   if (world_.election.IsLongDeposed(*this) &&
       (effects.write || !effects.sends.empty() || !effects.power_calls.empty())) {
@@ -84,6 +102,16 @@ void Head::Flush() {
     if (stream == nullptr) continue;
     world_.network.CloseFromHead(**stream, /*refused=*/!absl::IsAborted(why));
     Post([this, closed = *stream] { OnStreamEnded(*closed); });
+  }
+  if (effects.read) {
+    world_.head_disk.Read(world_, *this, *std::move(effects.read),
+                          [this](const absl::StatusOr<Page>& page) {
+                            if (!page.ok()) world_.Count("failed look-ups by the head");
+                            if (page.ok() && !page->records.empty())
+                              world_.Count("finds in the head's history");
+                            core().OnRead(page);
+                            if (Leads()) ServeRequests();
+                          });
   }
   if (effects.write) {
     world_.head_disk.Write(world_, *this, *std::move(effects.write),
@@ -127,6 +155,21 @@ void Head::CheckCore() {
     status.Update(core_.CheckStored(world_.head_disk.records));
   }
   if (!status.ok()) world_.Fail("the head's core: ", status.message());
+}
+
+void Head::ServeRequests() {
+  for (Request& request : std::exchange(requests_, {})) {
+    const std::optional<absl::Status> result = core().ResultOf(request.look_up);
+    if (result) {
+      if (result->ok()) request.run();
+      core_.EndLookUp(request.look_up);
+      continue;
+    }
+    if (world_.now() - std::max(request.since, running_since()) > 2 * kLongestAnswer) {
+      world_.Fail("answered: a request is still waiting for a look-up");
+    }
+    requests_.push_back(std::move(request));
+  }
 }
 
 void Head::ServeWaiters() {

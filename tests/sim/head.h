@@ -2,6 +2,7 @@
 
 #include <deque>
 #include <map>
+#include <optional>
 #include <set>
 
 #include "head/core/core.h"
@@ -25,7 +26,8 @@ class Head : public Daemon {
   const head::Job* JobNamed(const std::string& id) const;
   bool HasTombstone(const std::string& id) const;
 
-  // Runs a request that names these jobs, once the core is ready for them.
+  // Runs a request that names these jobs, once they have been looked up. If that fails, it is
+  // dropped.
   void WithJobs(const std::vector<std::string>& ids, const Task& request);
 
   // By its own clock.
@@ -44,11 +46,24 @@ class Head : public Daemon {
     std::function<void(bool)> answer;
   };
 
+  struct Request {
+    head::LookUpId look_up;
+    Time since;
+    Task run;
+  };
+
+  // A job of the history, and the bytes that it was parsed from.
+  struct Parsed {
+    std::string value;
+    std::optional<head::Job> job;
+  };
+
   void Flush() override;
   void OnDeath() override;
   void Tick();
   void ShowOracle();
   void CheckCore();
+  void ServeRequests();
   void ServeWaiters();
   void NoteEvents();
 
@@ -57,7 +72,9 @@ class Head : public Daemon {
   head::Core core_;
   std::map<head::LinkId, Stream*> streams_;
   std::set<head::LinkId> ended_;
+  std::deque<Request> requests_;
   std::deque<Waiter> waiters_;
+  mutable std::map<std::string, Parsed> history_;
   Revision checked_revision_ = 0;
   Revision compared_revision_ = -1;
   size_t events_noted_ = 0;

@@ -2,6 +2,7 @@
 // it.
 #include "tests/sim/oracle.h"
 
+#include "common/base/find.h"
 #include "common/model/outcome.h"
 #include "common/model/policy.h"
 #include "tests/sim/head.h"

@@ -1,5 +1,6 @@
 // Contained: every signal and every power-off has a cause that really happened.
 #include "allstop/internal/v1/agent_store.pb.h"
+#include "common/base/find.h"
 #include "common/model/policy.h"
 #include "tests/sim/keeper.h"
 #include "tests/sim/oracle.h"

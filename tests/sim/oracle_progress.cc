@@ -1,5 +1,6 @@
 // Bounded: a node without a head kills its jobs in time. Answered: every node gets a verdict, and
 // everything settles.
+#include "common/base/find.h"
 #include "common/model/outcome.h"
 #include "common/model/policy.h"
 #include "head/core/fencing/trouble.h"

@@ -1,10 +1,12 @@
 #include "head/core/jobs/admissions.h"
 
+#include "common/base/find.h"
 #include "common/base/printable.h"
 #include "common/model/host_range.h"
 #include "common/model/outcome.h"
 #include "head/core/jobs/allowances.h"
 #include "head/core/jobs/deferred.h"
+#include "head/core/jobs/job.h"
 #include "head/core/jobs/life_cycle.h"
 #include "head/core/jobs/orders.h"
 #include "head/core/jobs/placement.h"
@@ -91,7 +93,7 @@ absl::Status CheckAdmissible(const JobState& state, const Job& job, const Node& 
 
 absl::Status Admit(JobState& state, const Node& node, const wire::AdmissionRequest& request) {
   if (request.admission_id().empty()) return Invalid("the admission has no id");
-  Job* job = Find(state.jobs, request.job_id());
+  Job* job = state.jobs.Find(request.job_id());
   Part* part = job == nullptr ? nullptr : Find(job->parts, node.name());
   // A repeat needs no answer, since the welcome, or the end of the write, brings its order.
   if (part != nullptr && part->record->admission_id() == request.admission_id() &&
@@ -127,8 +129,12 @@ absl::Status Admit(JobState& state, const Node& node, const wire::AdmissionReque
 
 void OnAdmissionRequest(JobState& state, Node& node, const wire::AdmissionRequest& request) {
   const absl::Status status = Admit(state, node, request);
-  if (status.ok()) return;
-  wire::AdmissionRefusal& refusal = *Send(state, node.link).mutable_admission_refusal();
+  if (!status.ok()) RefuseAdmission(state, node.link, request, status);
+}
+
+void RefuseAdmission(JobState& state, LinkId link, const wire::AdmissionRequest& request,
+                     const absl::Status& status) {
+  wire::AdmissionRefusal& refusal = *Send(state, link).mutable_admission_refusal();
   refusal.set_job_id(request.job_id());
   refusal.set_admission_id(request.admission_id());
   refusal.set_code(static_cast<int>(status.code()));

@@ -5,13 +5,19 @@
 
 #include "allstop/internal/v1/link.pb.h"
 #include "common/base/protos.h"
+#include "common/base/status.h"
+#include "head/core/jobs/job.h"
 #include "head/core/jobs/state.h"
 #include "head/core/shared/state.h"
+#include "head/core/types/effects.h"
 
 namespace allstop::head {
 
 // Answers with an order to start, once that is stored, or with a refusal.
 void OnAdmissionRequest(JobState& state, Node& node, const wire::AdmissionRequest& request);
+
+void RefuseAdmission(JobState& state, LinkId link, const wire::AdmissionRequest& request,
+                     const absl::Status& status);
 
 // The node has a part of the job. A head that lacks it, after a restore, takes it on.
 void RecoverAdmission(JobState& state, Job& job, const Node& node);

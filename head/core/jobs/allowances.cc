@@ -24,6 +24,19 @@ size_t WeightOf(const v1::JobSpec& spec, const v1::Command& command, size_t node
   return kBytesPerJob + nodes * (kBytesPerPart + BytesWritten(spec, command));
 }
 
+std::optional<wire::BulkyJobRecord> BulkOf(const wire::JobRecord& record) {
+  const v1::Job& job = record.job();
+  if ((!record.owner_only() && !record.admitted()) || !IsFinal(job.state())) return std::nullopt;
+  const size_t bytes = BytesWritten(job.spec(), job.command());
+  if (bytes <= kOrdinaryBytes) return std::nullopt;
+  wire::BulkyJobRecord bulk;
+  bulk.set_job_id(job.id());
+  bulk.set_owner(job.owner());
+  bulk.set_bytes(bytes);
+  *bulk.mutable_end_time() = job.end_time();
+  return bulk;
+}
+
 void Allowances::Note(const wire::JobRecord& record, size_t nodes) {
   if (!record.owner_only() && !record.admitted()) return;
   const v1::Job& job = record.job();
@@ -37,12 +50,17 @@ void Allowances::Note(const wire::JobRecord& record, size_t nodes) {
     const size_t bytes = WeightOf(job.spec(), job.command(), nodes);
     owner.jobs[job.id()] = {bytes};
     owner.open_bytes += bytes;
-  } else if (const size_t bytes = BytesWritten(job.spec(), job.command()); bytes > kOrdinaryBytes) {
-    owner.jobs[job.id()] = {bytes, FromProto(job.end_time())};
-    owner.finished.emplace(FromProto(job.end_time()), job.id());
-    owner.finished_bytes += bytes;
+  } else if (const std::optional<wire::BulkyJobRecord> bulk = BulkOf(record)) {
+    Note(*bulk);
   }
   if (owner.jobs.empty()) owners_.erase(job.owner());
+}
+
+void Allowances::Note(const wire::BulkyJobRecord& bulk) {
+  Owner& owner = owners_[bulk.owner()];
+  owner.jobs[bulk.job_id()] = {bulk.bytes(), FromProto(bulk.end_time())};
+  owner.finished.emplace(FromProto(bulk.end_time()), bulk.job_id());
+  owner.finished_bytes += bulk.bytes();
 }
 
 size_t Allowances::OpenBytes(const std::string& owner, const std::string& id) const {
@@ -52,11 +70,19 @@ size_t Allowances::OpenBytes(const std::string& owner, const std::string& id) co
   return known->open_bytes - (entry == nullptr || entry->end_time ? 0 : entry->bytes);
 }
 
-std::optional<std::string> Allowances::JobInExcess(size_t allowance) const {
+std::vector<std::string> Allowances::JobsInExcess(size_t allowance, size_t most_bytes) const {
+  std::vector<std::string> ids;
+  size_t bytes = 0;
   for (const auto& [name, owner] : owners_) {
-    if (owner.finished_bytes > allowance) return owner.finished.begin()->second;
+    size_t left = owner.finished_bytes;
+    for (const auto& [end_time, id] : owner.finished) {
+      if (left <= allowance || bytes >= most_bytes) break;
+      ids.push_back(id);
+      left -= owner.jobs.at(id).bytes;
+      bytes += owner.jobs.at(id).bytes;
+    }
   }
-  return std::nullopt;
+  return ids;
 }
 
 }  // namespace allstop::head

@@ -1,6 +1,7 @@
 #include "head/core/jobs/attach.h"
 
 #include "absl/strings/str_join.h"
+#include "common/base/find.h"
 #include "common/model/host_range.h"
 #include "common/model/outcome.h"
 #include "common/model/policy.h"
@@ -40,7 +41,7 @@ absl::StatusOr<v1::KubernetesJob> WithCluster(const JobState& state, v1::Kuberne
 // A job that holds a bare name deletes whatever has it, so it cannot share that name.
 absl::Status CheckNameIsFree(const JobState& state, const std::string& job_id,
                              const v1::KubernetesJob& target) {
-  for (const auto& [id, job] : state.jobs.at_hand()) {
+  for (const auto& [id, job] : state.jobs.open()) {
     for (const v1::OffNodePart& part : job.record->job().off_node_parts()) {
       if (id == job_id || !part.resource().has_kubernetes_job() || IsGone(part.outcome())) continue;
       const v1::KubernetesJob& known = part.resource().kubernetes_job();
@@ -163,7 +164,7 @@ absl::StatusOr<v1::KubernetesJob> Pin(const JobState& state, const std::string& 
   std::set<std::string> uids = UidsIn(seen);
   // What the job holds already is no candidate, and is what a repeat means.
   std::optional<v1::KubernetesJob> attached;
-  if (const Job* job = Find(state.jobs, job_id)) {
+  if (const Job* job = state.jobs.Find(job_id)) {
     for (const v1::OffNodePart& part : job->record->job().off_node_parts()) {
       const v1::KubernetesJob& known = part.resource().kubernetes_job();
       if (Show(known) != Show(target) || (!target.uid().empty() && !Same(known, target))) continue;

@@ -1,10 +1,12 @@
 #include "head/core/jobs/attestations.h"
 
 #include "absl/strings/ascii.h"
+#include "common/base/find.h"
 #include "common/model/host_range.h"
 #include "common/model/names.h"
 #include "common/model/natural_end.h"
 #include "common/model/outcome.h"
+#include "head/core/jobs/job.h"
 #include "head/core/jobs/life_cycle.h"
 #include "head/core/jobs/off_node.h"
 #include "head/core/shared/messages.h"
@@ -132,7 +134,7 @@ void RepeatAttestations(JobState& state) {
   for (auto& [name, node] : state.nodes) {
     if (node.link == 0 || state.now() < node.next_attestation) continue;
     for (const auto& [id, holds] : node.leftovers) {
-      const std::string word = AttestationOf(Find(state.jobs, id), name);
+      const std::string word = AttestationOf(state.jobs.InMemory(id), name);
       if (word.empty()) continue;
       wire::PartOrder& order = *Send(state, node.link).mutable_order();
       order.set_job_id(id);
@@ -144,7 +146,7 @@ void RepeatAttestations(JobState& state) {
 
 void SettleUncheckable(JobState& state, Node& node) {
   std::erase_if(node.uncheckable, [&](const std::string& id) {
-    const Job* job = Find(state.jobs, id);
+    const Job* job = state.jobs.InMemory(id);
     if (job == nullptr || !IsFinal(job->record->job().state())) return false;
     if (!job->parts.contains(node.name()) && !job->record->job().expired()) return true;
     DeferredMessage deferred{state.journal.latest(), node.link};

@@ -49,7 +49,7 @@ absl::StatusOr<Cancelled> CancelJobs(JobState& state, const std::string& actor,
   ASSIGN_OR_RETURN(const wire::Cancel cancel, CheckCancel(request, actor, state.wall));
   ASSIGN_OR_RETURN(std::vector<std::string> ids, CheckJobIds(request.job_ids()));
   if (ids.empty()) {
-    for (const auto& [id, job] : state.jobs.at_hand()) {
+    for (const auto& [id, job] : state.jobs.open()) {
       if (!IsFinal(job.record->job().state()) && CheckReach(job.record->job(), actor, reach).ok() &&
           MatchesLabels(job.spec().labels(), request.label_selector())) {
         ids.push_back(id);
@@ -59,7 +59,7 @@ absl::StatusOr<Cancelled> CancelJobs(JobState& state, const std::string& actor,
 
   size_t unknown = 0;
   for (const std::string& id : ids) {
-    const Job* job = Find(state.jobs, id);
+    const Job* job = state.jobs.Find(id);
     if (job == nullptr) ++unknown;
     if (job != nullptr) RETURN_IF_ERROR(CheckReach(job->record->job(), actor, reach));
   }
@@ -69,7 +69,7 @@ absl::StatusOr<Cancelled> CancelJobs(JobState& state, const std::string& actor,
   if (FromProto(request.timeout()) > kQuickCancel) state.journal.Linger(state.now() + kQuickCancel);
   Cancelled result;
   for (const std::string& id : ids) {
-    Job* job = Find(state.jobs, id);
+    Job* job = state.jobs.Find(id);
     if (job == nullptr) {
       result.unknown_ids.push_back(id);
     } else {

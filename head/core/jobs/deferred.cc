@@ -1,5 +1,6 @@
 #include "head/core/jobs/deferred.h"
 
+#include "common/base/find.h"
 #include "common/model/outcome.h"
 #include "head/core/jobs/life_cycle.h"
 #include "head/core/jobs/orders.h"
@@ -14,6 +15,8 @@ constexpr size_t kReleasesPerHeartbeat = 1000;
 
 void SendDeferredStarts(JobState& state) {
   for (; !state.deferred_starts.empty(); state.deferred_starts.pop_front()) {
+    // A job that failed for want of a store may have ended, and have left memory, meanwhile.
+    if (state.jobs.InMemory(state.deferred_starts.front()) == nullptr) continue;
     Job& job = state.jobs.at(state.deferred_starts.front());
     if (!state.journal.Settled(job.start_revision)) return;
     if (!state.journal.Stored(job.start_revision)) {

@@ -2,11 +2,13 @@
 
 #include <algorithm>
 
+#include "common/base/find.h"
 #include "common/model/names.h"
 #include "common/model/natural_end.h"
 #include "common/model/outcome.h"
 #include "common/model/policy.h"
 #include "common/model/resources.h"
+#include "head/core/jobs/job.h"
 #include "head/core/jobs/orders.h"
 #include "head/core/shared/blind_spots.h"
 #include "head/core/shared/messages.h"
@@ -102,9 +104,8 @@ void EndJob(JobState& state, Job& job) {
 Job& AddJob(JobState& state, NodeSet* set, const std::string& id, const wire::JobHeader& header) {
   wire::JobRecord record;
   record.mutable_job()->set_id(id);
-  const auto [entry, added] = state.jobs.at_hand().try_emplace(id, record);
-  ALLSTOP_CHECK(added);
-  Job& job = entry->second;
+  ALLSTOP_CHECK(state.jobs.Knows(id));
+  Job& job = state.jobs.Add(Job(record));
   v1::Job& stored = *job.record.Edit(state.journal).mutable_job();
   stored.set_state(v1::Job::RUNNING);
   *stored.mutable_spec() = header.spec();

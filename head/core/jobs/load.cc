@@ -1,7 +1,8 @@
 #include "head/core/jobs/load.h"
 
+#include "common/base/find.h"
 #include "common/model/outcome.h"
-#include "common/model/shelf.h"
+#include "head/core/jobs/job.h"
 #include "head/core/jobs/life_cycle.h"
 
 namespace allstop::head {
@@ -24,21 +25,18 @@ absl::Status LoadJobs(JobState& state, const Records& records) {
   RETURN_IF_ERROR(ForEachRecord<wire::PartRecord>(records, kPartPrefix, [&](const auto& record) {
     return records.contains(kJobPrefix + record.job_id());
   }));
-  Shelf::Entries finished;
+
   RETURN_IF_ERROR(ForEachRecord<wire::JobRecord>(records, kJobPrefix, [&](const auto& record) {
     const std::string& id = record.job().id();
-    Job job(record);
+    Job& job = state.jobs.Add(Job(record));
     ForEachRecord<wire::PartRecord>(records, kPartPrefix + id + "/", [&](const auto& part) {
       AttachPart(state, job, part);
       return true;
     }).IgnoreError();  // Each has been parsed above.
     state.allowances.Note(record, job.parts.size());
-    if (!job.ended())
-      return ResumeJob(state, state.jobs.at_hand().emplace(id, std::move(job)).first->second);
-    finished[id] = job.Pack();
-    return true;
+    return job.ended() || ResumeJob(state, job);
   }));
-  state.jobs.StartWith(std::move(finished));
+
   return state.tombstones.Load(records);
 }
 

@@ -1,5 +1,6 @@
 #include "head/core/jobs/off_node.h"
 
+#include "common/base/find.h"
 #include "common/model/outcome.h"
 #include "common/model/resources.h"
 #include "head/core/jobs/life_cycle.h"
@@ -109,7 +110,7 @@ bool LeaveBehind(JobState& state, Job& job, const Part& part) {
 }
 
 void ForgetChecks(JobState& state, const Node& node) {
-  for (auto& [id, job] : state.jobs.at_hand()) {
+  for (auto& [id, job] : state.jobs.open()) {
     for (const int index : LeftBy(job, node)) {
       UpdateOffNodePart(state, job, index, Unchecked(job.record->job().off_node_parts(index)));
     }

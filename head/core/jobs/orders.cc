@@ -142,7 +142,7 @@ void SendWelcome(JobState& state, const Node& node, wire::Welcome welcome) {
 void NoteJobsBeyondAgents(JobState& state) {
   std::map<std::string, std::vector<std::string>> left_behind;
   std::set<std::string> with_unknown_job;
-  for (const auto& [id, job] : state.jobs.at_hand()) {
+  for (const auto& [id, job] : state.jobs.open()) {
     const v1::Job& stored = job.record->job();
     if (IsFinal(stored.state())) continue;
     const bool known = IsKnownToAgents(state, job);

@@ -6,6 +6,7 @@
 #include "common/model/host_range.h"
 #include "common/model/outcome.h"
 #include "common/model/policy.h"
+#include "head/core/shared/blind_spots.h"
 #include "head/core/shared/nodes.h"
 
 namespace allstop::head {
@@ -39,6 +40,10 @@ absl::Status CheckTakeJob(const JobState& state, const NodeSet& set, const Node&
   }
   if (node.link == 0 || IsSilent(state, set, node)) {
     return WithReason(Refused("no agent is connected"), reason::kNodeNotConnected);
+  }
+  if (HasUnreadParts(node)) {
+    return WithReason(Refused("the head has yet to look up the jobs that the agent has told of"),
+                      reason::kNodeNotConnected);
   }
   if (node.heartbeat.preempted()) {
     return WithReason(Refused("the cloud has announced a preemption"), reason::kNodeFencing);

@@ -120,7 +120,7 @@ void OnPartReport(JobState& state, Node& node, const wire::PartReport& report) {
   const bool gone = report.outcome() == v1::Part::VERIFIED;
   if (IsGone(report.outcome()) && !gone) return;  // Only the head can say FENCED or ATTESTED.
 
-  Job* job = Find(state.jobs, report.job_id());
+  Job* job = state.jobs.Find(report.job_id());
   if (job == nullptr && report.has_job()) job = Recover(state, node, report);
   if (job != nullptr && report.has_job()) RecoverAdmission(state, *job, node);
   if (job != nullptr && job->parts.contains(node.name())) {

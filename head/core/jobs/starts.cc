@@ -137,7 +137,7 @@ absl::Status CheckIds(const std::string& job_id, const std::string& request_id) 
 
 absl::StatusOr<const Job*> Preview(JobState& state, const v1::CreateJobRequest& request,
                                    CheckedSpec& checked) {
-  if (const Job* job = Find(state.jobs, request.job_id())) {
+  if (const Job* job = state.jobs.Find(request.job_id())) {
     checked.spec.set_num_nodes(job->spec().num_nodes());
     const bool repeat =
         job->record->create_request_id() == request.request_id() && Same(job->spec(), checked.spec);
@@ -194,7 +194,7 @@ absl::StatusOr<const Job*> RunJob(JobState& state, const std::string& actor,
                                   const v1::RunJobRequest& request, Reach reach) {
   RETURN_IF_ERROR(CheckIds(request.job_id(), request.request_id()));
   RETURN_IF_ERROR(CheckCommand(request.command()));
-  Job* job = Find(state.jobs, request.job_id());
+  Job* job = state.jobs.Find(request.job_id());
   if (job != nullptr && (job->parts.empty() || job->record->job().abridged() ||
                          !CheckReach(job->record->job(), actor, reach).ok())) {
     return Taken(job->id());

@@ -1,85 +1,23 @@
-// The jobs, on top of the shared state. As there, only members named `record` are stored.
+// The jobs, on top of the shared state.
 #pragma once
 
 #include <deque>
 #include <map>
-#include <optional>
-#include <set>
 #include <string>
-#include <utility>
 
-#include "allstop/internal/v1/head_store.pb.h"
-#include "allstop/v1/event_service.pb.h"
-#include "common/base/protos.h"
 #include "common/base/status.h"
 #include "common/base/time.h"
 #include "common/model/journal.h"
-#include "common/model/ledger.h"
-#include "common/model/outcome.h"
-#include "common/model/shelf.h"
-#include "common/model/stored.h"
 #include "head/core/jobs/allowances.h"
+#include "head/core/jobs/job.h"
+#include "head/core/jobs/job_table.h"
 #include "head/core/jobs/tombstones.h"
 #include "head/core/shared/state.h"
 
 namespace allstop::head {
 
-inline constexpr char kJobPrefix[] = "job/";
-inline constexpr char kPartPrefix[] = "part/";
-
-inline std::string PartKey(const wire::PartRecord& record) {
-  return absl::StrCat(kPartPrefix, record.job_id(), "/", record.part().node());
-}
-
-struct Part {
-  explicit Part(const wire::PartRecord& stored) : record(PartKey(stored), stored) {}
-
-  const std::string& node() const { return record->part().node(); }
-  // The latest that is known of the part. Only ChangePart changes it.
-  const v1::Part& status() const { return progress ? *progress : record->part(); }
-
-  Stored<wire::PartRecord> record;
-  // A ladder in progress is not worth a write, since the agent reports it again to the next head.
-  std::optional<v1::Part> progress;
-  // When the part was told to stop.
-  std::optional<AwakeTime> stop_time;
-  // When the ladder has to have ended. Set by the agent's acknowledgement.
-  std::optional<AwakeTime> ladder_deadline;
-  // The kill timeout that the deadline allows for.
-  absl::Duration kill_timeout;
-  // The agent has missed a deadline.
-  bool overdue = false;
-};
-
-struct Job {
-  explicit Job(const wire::JobRecord& stored) : record(kJobPrefix + stored.job().id(), stored) {}
-
-  const std::string& id() const { return record->job().id(); }
-  const v1::JobSpec& spec() const { return record->job().spec(); }
-  bool ended() const { return IsFinal(record->job().state()); }
-
-  // Of a final job, which needs only its records.
-  Shelf::Entry Pack() const;
-  static Job Unpack(const std::string& packed);
-
-  Stored<wire::JobRecord> record;
-  // By node.
-  std::map<std::string, Part> parts;
-  // Parts that are not gone.
-  int open_parts = 0;
-  // Parts that have neither completed nor been lost.
-  int working_parts = 0;
-  // Nothing starts until this is stored.
-  Revision start_revision = 0;
-  // Who has cancelled it and why, so that a repeat makes no second event.
-  std::set<std::pair<std::string, std::string>> cancels;
-  // How many events of a kind each actor has caused.
-  std::map<std::pair<v1::Event::Kind, std::string>, int> event_counts;
-};
-
 struct JobState : SharedState {
-  Ledger<Job> jobs;
-  AwakeTime next_shelving;
+  JobTable jobs;
   Tombstones tombstones;
   Allowances allowances;
 
@@ -100,7 +38,7 @@ inline const Part& PartOn(const JobState& state, const Node& node, const std::st
   return state.jobs.at(job_id).parts.at(node.name());
 }
 
-// Fails for an id that is malformed or has no job.
+// Fails for an id that is malformed or has no job. As for JobTable::Find, the id has to be known.
 absl::StatusOr<const Job*> FindJob(const JobState& state, const std::string& id);
 
 }  // namespace allstop::head

@@ -1,6 +1,7 @@
 #include "head/core/jobs/tombstones.h"
 
 #include "common/base/find.h"
+#include "common/model/history.h"
 
 namespace allstop::head {
 namespace {
@@ -43,12 +44,19 @@ bool Tombstones::Add(Journal& journal, const std::string& job_id, const wire::Ca
                      const std::string& user) {
   const std::string name = TombstoneName(job_id, user);
   if (!cancels_.emplace(name, cancel).second) return false;
+  if (user.empty()) {
+    wire::HistoryRecord history;
+    *history.mutable_tombstone() = cancel;
+    journal.Put(HistoryKey(job_id), history);
+    in_history_[job_id] = journal.latest();
+    return true;
+  }
+
   wire::TombstoneRecord record;
   record.set_job_id(job_id);
   *record.mutable_cancel() = cancel;
   record.set_owner(user);
   journal.Put(kTombstonePrefix + name, record);
-  if (user.empty()) return true;
 
   User& share = users_[user];
   std::deque<std::string>& ids = share.job_ids;
@@ -59,6 +67,17 @@ bool Tombstones::Add(Journal& journal, const std::string& job_id, const wire::Ca
   ++share.unstored;
   share.revision = journal.latest();
   return true;
+}
+
+void Tombstones::Recall(const std::string& job_id, const wire::Cancel& cancel) {
+  if (cancels_.emplace(job_id, cancel).second) in_history_[job_id] = 0;
+}
+
+void Tombstones::DropUnneeded(const Journal& journal, const LookUps& look_ups) {
+  std::erase_if(in_history_, [&](const auto& entry) {
+    const auto& [id, revision] = entry;
+    return journal.Stored(revision) && !look_ups.IsPinned(id) && cancels_.erase(id) > 0;
+  });
 }
 
 }  // namespace allstop::head

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "common/base/find.h"
 #include "common/model/outcome.h"
 #include "common/model/resources.h"
 #include "head/core/jobs/life_cycle.h"
@@ -21,7 +22,7 @@ constexpr absl::Duration kLongestPoll = absl::Seconds(2);
 constexpr absl::Duration kLastLook = absl::Seconds(10);
 
 bool IsOpen(const JobState& state, const OffNodeId& id) {
-  const Job* job = Find(state.jobs.at_hand(), id.job_id);
+  const Job* job = Find(state.jobs.open(), id.job_id);
   return job != nullptr && !job->ended() &&
          !IsGone(job->record->job().off_node_parts(id.index).outcome());
 }
@@ -177,7 +178,7 @@ void KubernetesLadders::OnDeleted(const KubernetesCall& call, const absl::Status
 
 void KubernetesLadders::UpdateWatches() {
   std::erase_if(watches_, [&](const auto& entry) { return !IsOpen(state_, entry.first); });
-  for (const auto& [id, job] : state_.jobs.at_hand()) {
+  for (const auto& [id, job] : state_.jobs.open()) {
     const auto& parts = job.record->job().off_node_parts();
     for (int i = 0; i < parts.size(); ++i) {
       if (parts[i].resource().has_kubernetes_job() && !IsGone(parts[i].outcome())) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "common/base/find.h"
 #include "common/base/printable.h"
 #include "common/model/outcome.h"
 #include "head/core/jobs/off_node.h"

@@ -18,7 +18,8 @@ bool HasUnheardParts(const Node& node) {
 }  // namespace
 
 bool IsUnaccounted(const Node& node) {
-  return node.foreign || node.record->unaccounted() || HasUnheardParts(node);
+  return node.foreign || node.has_unread_parts || node.record->unaccounted() ||
+         HasUnheardParts(node);
 }
 
 bool MayBeAdmittedUnseen(const Node& node, bool recovered) {
@@ -56,12 +57,16 @@ void NoteWelcomed(SharedState& state, Node& node, const wire::Hello& hello) {
     node.newcomer = true;
     *node.record.Edit(state.journal).mutable_first_welcome_time() = ToProto(state.wall);
   }
-  if (record.unaccounted()) node.record.Edit(state.journal).set_unaccounted(false);
   if (record.seen_off()) node.record.Edit(state.journal).set_seen_off(false);
-  if (record.take_over() && hello.store_id() == state.record->store_id()) {
-    node.record.Edit(state.journal).set_take_over(false);
-  }
 }
+
+void NoteHelloRead(SharedState& state, Node& node, bool follows_store) {
+  if (node.record->unaccounted()) node.record.Edit(state.journal).set_unaccounted(false);
+  if (node.record->take_over() && follows_store)
+    node.record.Edit(state.journal).set_take_over(false);
+}
+
+void NoteUnreadParts(Node& node, bool any) { node.has_unread_parts = any; }
 
 void NoteAddedToSet(SharedState& state, Node& node) {
   // The node may have been added, and have got jobs, after the backup was made.
@@ -81,6 +86,7 @@ void NoteSeenOff(SharedState& state, Node& node) {
 void NoteConfirmedOff(Node& node) { node.foreign = false; }
 
 void NoteGone(SharedState& state, Node& node) {
+  node.has_unread_parts = false;
   if (node.record->unaccounted()) node.record.Edit(state.journal).set_unaccounted(false);
   if (node.record->seen_off()) node.record.Edit(state.journal).set_seen_off(false);
 }

@@ -2,14 +2,16 @@
 //
 // A store that has followed a node from the start knows every job there, so a job that it lacks
 // does not exist. That ends when the store is a backup, when the node comes from another head, or
-// when the agent loses its state. Six marks record such gaps, and only this module reads or changes
-// them.
+// when the agent loses its state. Seven marks record such gaps, and only this module reads or
+// changes them.
 //
 // The head may lack jobs that the node has:
 //   foreign             The agent's last hello was turned away, and it may hold jobs. It follows
 //                       another store, or its node is in no set. Not stored.
-//   unaccounted         The store is a backup, or has taken the node over, and the agent has not
-//                       been welcomed since.
+//   unaccounted         The store is a backup, or has taken the node over, and no hello of the
+//                       agent has been read to its end since.
+//   has_unread_parts    The agent has told of parts that are not gone, and the head is still
+//                       looking their jobs up in the history. Not stored.
 //   take_over           An admin lets the agent leave another store for this one. It lasts until
 //                       the agent shows that it has.
 //   seen_off            The provider calls the node off, but that was not enough to end its parts,
@@ -39,7 +41,7 @@ bool IsUnaccounted(const Node& node);
 // `recovered` the job from an agent, any gap in what it knows of the node allows for that.
 bool MayBeAdmittedUnseen(const Node& node, bool recovered);
 
-// The agent has not been welcomed since a restore or a take-over.
+// The agent's reports have not been read since a restore or a take-over.
 inline bool AwaitsFirstHello(const Node& node) { return node.record->unaccounted(); }
 
 // What the node may have is unknown and may reach beyond it, so its being off is no evidence.
@@ -47,6 +49,8 @@ bool NeedsAdminsWord(const SharedState& state, const Node& node);
 
 // The node is off and its parts wait for an admin, so another power-off would tell nothing new.
 inline bool WasSeenOff(const Node& node) { return node.record->seen_off(); }
+
+inline bool HasUnreadParts(const Node& node) { return node.has_unread_parts; }
 
 inline bool MayLeaveOtherStore(const Node& node) { return node.record->take_over(); }
 
@@ -58,6 +62,11 @@ void NoteRefused(const SharedState& state, Node& node, const wire::Hello& hello)
 void NoteDismissed(Node& node, const wire::Hello& hello);
 // Call it before the node's record takes the hello's incarnation.
 void NoteWelcomed(SharedState& state, Node& node, const wire::Hello& hello);
+
+// Every report of a hello has been read. `follows_store` says that it named this store.
+void NoteHelloRead(SharedState& state, Node& node, bool follows_store);
+// If the agent's stream ends before they are read, the mark stays until its next one.
+void NoteUnreadParts(Node& node, bool any);
 
 void NoteAddedToSet(SharedState& state, Node& node);
 // The node has got another instance id or provider.

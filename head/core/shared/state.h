@@ -53,9 +53,10 @@ struct Node {
   std::string release;
   // Why the agent's last hello was refused.
   std::string refusal;
-  // These two belong to blind_spots.h, which explains them.
+  // These belong to blind_spots.h, which explains them.
   bool foreign = false;
   bool newcomer = false;
+  bool has_unread_parts = false;
   int64_t roster_sent = -1;
   // Jobs whose part here is not gone.
   std::set<std::string> open_jobs;

@@ -33,6 +33,9 @@ struct PowerCall {
 };
 
 struct Effects {
+  // The store has to do reads and writes, and answer them, in the order in which they were taken.
+  // Of the two here, the read comes first.
+  std::optional<Query> read;
   std::optional<Changes> write;
   // A write is being kept back for a moment, so TakeEffects has to be called again by then.
   absl::Duration flush_within = kNever;

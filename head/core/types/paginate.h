@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cstddef>
 #include <functional>
-#include <map>
 #include <string>
 
 #include "absl/strings/escaping.h"
@@ -19,11 +18,16 @@ inline constexpr size_t kPageBytes = size_t{1} << 20;
 
 inline std::string PageTokenAfter(const std::string& key) { return absl::WebSafeBase64Escape(key); }
 
-template <typename Value, typename Visit>
-void ForEachAfter(const std::map<std::string, Value>& map, const std::string& after, Visit visit) {
-  for (auto entry = map.upper_bound(after); entry != map.end(); ++entry) {
-    if (!visit(entry->first, entry->second)) return;
+// The last key of the page before the one that is asked for. Empty for the first page.
+template <typename Request>
+absl::StatusOr<std::string> KeyBeforePage(const Request& request) {
+  if (request.page_size() < 0) return Invalid("the page size is negative");
+  std::string key;
+  if (!absl::WebSafeBase64Unescape(request.page_token(), &key) ||
+      (!request.page_token().empty() && !CheckJobId(key).ok())) {
+    return Invalid(Quote(request.page_token()), " is not a page token");
   }
+  return key;
 }
 
 // Calls `take` for each entry after the page token, until it has said yes often enough to fill a
@@ -32,23 +36,14 @@ template <typename Map, typename Request, typename Take>
 absl::StatusOr<std::string> Paginate(
     const Map& map, const Request& request, Take take,
     const std::function<bool()>& searched_enough = [] { return false; }) {
-  if (request.page_size() < 0) return Invalid("the page size is negative");
+  ASSIGN_OR_RETURN(std::string last, KeyBeforePage(request));
   int room = request.page_size() == 0 ? 100 : std::min(request.page_size(), 1000);
-  std::string after;
-  if (!absl::WebSafeBase64Unescape(request.page_token(), &after) ||
-      (!request.page_token().empty() && !CheckJobId(after).ok())) {
-    return Invalid(Quote(request.page_token()), " is not a page token");
+  for (auto entry = map.upper_bound(last); entry != map.end(); ++entry) {
+    if (room == 0 || searched_enough()) return PageTokenAfter(last);
+    last = entry->first;
+    if (take(entry->second)) --room;
   }
-  std::string last;
-  bool more = false;
-  ForEachAfter(map, after, [&](const std::string& key, const auto& value) {
-    more = room == 0 || searched_enough();
-    if (more) return false;
-    last = key;
-    if (take(value)) --room;
-    return true;
-  });
-  return more ? PageTokenAfter(last) : "";
+  return "";
 }
 
 }  // namespace allstop::head

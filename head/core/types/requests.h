@@ -10,10 +10,21 @@
 #include "allstop/v1/resource.pb.h"
 #include "common/base/protos.h"
 #include "common/base/status.h"
+#include "common/base/utf8.h"
 #include "common/model/requests.h"
 #include "head/core/types/kubernetes.h"
 
 namespace allstop::head {
+
+// Names the look-up of one request's job ids.
+using LookUpId = uint64_t;
+
+// What to tell a caller whose request needed the history.
+inline absl::Status CannotReadStore(const absl::Status& why) {
+  return WithReason(absl::UnavailableError(
+                        absl::StrCat("the head cannot read its store: ", AsUtf8(why.message()))),
+                    reason::kStoreFailed);
+}
 
 // Whose jobs the caller may act on.
 enum class Reach { kAnyJob, kOwnJobs };
