@@ -1,1 +1,1 @@
-allstop_library(USES common/base LINKS ZLIB::ZLIB)
+allstop_library(USES common/base)

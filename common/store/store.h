@@ -28,7 +28,4 @@ class Store {
   absl::StatusOr<Records> ReadWhole(const Query& query);
 };
 
-// Stores what the journal holds, before there is an event loop to keep free.
-absl::Status WriteNow(Store& store, Journal& journal);
-
 }  // namespace allstop
