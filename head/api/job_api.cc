@@ -13,6 +13,9 @@ using JobIds = std::vector<std::string>;
 // So its unfinished jobs wait for the store, but no longer than this.
 constexpr absl::Duration kUsersPatience = absl::Milliseconds(100);
 
+constexpr char kNotLookedUp[] =
+    "the cancel reaches only unfinished jobs, so under any other id one may still start";
+
 template <typename Response>
 absl::Status AnswerStart(Driver& driver, const rpc::Call& call, const std::string& id,
                          absl::StatusOr<Revision> start) {
@@ -140,10 +143,12 @@ absl::Status HandleCancel(Driver& driver, const rpc::Call& call,
         admin ? absl::ZeroDuration() : kUsersPatience,
         [&driver, call, kept, ahead] { CancelAhead(driver.core(), call, *kept); });
   }
-  driver.history().WithJobs(call, std::move(ids), [&driver, call, kept, ahead] {
+  const auto cancel_all = [&driver, call, kept, ahead] {
     *ahead = {};
     return CancelAndAnswer(driver, call, *kept);
-  });
+  };
+  driver.history().WithJobs(call, std::move(ids), cancel_all,
+                            request.dry_run() ? "" : kNotLookedUp);
   return absl::OkStatus();
 }
 

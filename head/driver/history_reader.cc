@@ -13,24 +13,30 @@ void FailOn(const rpc::Call& call, const absl::Status& status) {
   if (!status.ok()) call->Finish(status);
 }
 
+absl::Status WithConsequence(const absl::Status& error, const std::string& consequence) {
+  return consequence.empty() ? error : Annotate(error, consequence);
+}
+
 }  // namespace
 
 void HistoryReader::WithJobs(const rpc::Call& call, std::vector<std::string> ids,
-                             std::function<absl::Status()> handle) {
+                             std::function<absl::Status()> handle, const std::string& consequence) {
   const LookUpId id = core_.BeginLookUp(std::move(ids));
   look_ups_[id] = call;
   if (const std::optional<absl::Status> result = core_.ResultOf(id); result && result->ok()) {
     return FailOn(call, handle());
   }
-  waiting_for_jobs_[id] = {call, std::move(handle),
-                           GiveUpInTime(call, [this, id] { waiting_for_jobs_.erase(id); })};
+  waiting_for_jobs_[id] = {
+      call, std::move(handle), consequence,
+      GiveUpInTime(call, consequence, [this, id] { waiting_for_jobs_.erase(id); })};
 }
 
 void HistoryReader::WithPage(const rpc::Call& call, Query query,
                              std::function<absl::Status(const Page&)> handle) {
   const uint64_t id = ++last_page_;
-  waiting_for_pages_[id] = {call, std::move(query), std::move(handle),
-                            GiveUpInTime(call, [this, id] { waiting_for_pages_.erase(id); })};
+  waiting_for_pages_[id] = {
+      call, std::move(query), std::move(handle),
+      GiveUpInTime(call, /*consequence=*/"", [this, id] { waiting_for_pages_.erase(id); })};
   ReadNextPage();
 }
 
@@ -40,7 +46,8 @@ void HistoryReader::Poll() {
     const LookUpId id = next->first;
     if (const std::optional<absl::Status> result = core_.ResultOf(id)) {
       WaitsForJobs waiting = std::move(waiting_for_jobs_.extract(next).mapped());
-      FailOn(waiting.call, result->ok() ? waiting.handle() : *result);
+      FailOn(waiting.call,
+             result->ok() ? waiting.handle() : WithConsequence(*result, waiting.consequence));
     }
     next = waiting_for_jobs_.upper_bound(id);
   }
@@ -52,14 +59,17 @@ void HistoryReader::Poll() {
 }
 
 // `forget` also runs if the caller goes away first.
-Subscription HistoryReader::GiveUpInTime(const rpc::Call& call, Task forget) {
+Subscription HistoryReader::GiveUpInTime(const rpc::Call& call, const std::string& consequence,
+                                         Task forget) {
   call->OnEnded(forget);
   const absl::Duration left = call->time_left();
-  return loop_.After(std::min(left - std::min(left / 8, absl::Milliseconds(250)), kLongestWait),
-                     [call, forget = std::move(forget)] {
-                       call->Finish(CannotReadStore(absl::DeadlineExceededError("it is slow")));
-                       forget();
-                     });
+  return loop_.After(
+      std::min(left - std::min(left / 8, absl::Milliseconds(250)), kLongestWait),
+      [call, consequence, forget = std::move(forget)] {
+        call->Finish(WithConsequence(CannotReadStore(absl::DeadlineExceededError("it is slow")),
+                                     consequence));
+        forget();
+      });
 }
 
 void HistoryReader::ReadNextPage() {

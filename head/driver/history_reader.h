@@ -22,9 +22,10 @@ class HistoryReader {
       : loop_(loop), core_(core), store_(store) {}
 
   // Runs `handle` once the core knows these ids, which may be at once. They stay known for as long
-  // as the call lasts.
+  // as the call lasts. If the look-up fails, the caller is told any `consequence` ahead of the
+  // error.
   void WithJobs(const rpc::Call& call, std::vector<std::string> ids,
-                std::function<absl::Status()> handle);
+                std::function<absl::Status()> handle, const std::string& consequence = "");
 
   // Runs `handle` with a page of the store. One page is read at a time, so that a flood of lists
   // keeps no write waiting for long.
@@ -38,6 +39,7 @@ class HistoryReader {
   struct WaitsForJobs {
     rpc::Call call;
     std::function<absl::Status()> handle;
+    std::string consequence;
     Subscription deadline;
   };
   struct WaitsForPage {
@@ -47,7 +49,7 @@ class HistoryReader {
     Subscription deadline;
   };
 
-  Subscription GiveUpInTime(const rpc::Call& call, Task forget);
+  Subscription GiveUpInTime(const rpc::Call& call, const std::string& consequence, Task forget);
   void ReadNextPage();
 
   EventLoop& loop_;
