@@ -210,11 +210,8 @@ void Driver::Flush() {
     absl::IsAborted(why) ? (*call)->Abort() : (*call)->Finish(why);
   }
   if (effects.read) {
-    writer_.Read(*std::move(effects.read), [this](const absl::StatusOr<Page>& page) {
-      core().OnRead(page);
-      // Otherwise a later request for the same id could overtake those that have waited.
-      if (core_.Leads()) history_.Poll();
-    });
+    writer_.Read(*std::move(effects.read),
+                 [this](const absl::StatusOr<Page>& page) { core().OnRead(page); });
   }
   if (effects.write) {
     writer_.Write(*std::move(effects.write),

@@ -3,11 +3,15 @@
 #include <algorithm>
 #include <utility>
 
+#include "common/os/system.h"
+
 namespace allstop::head {
 namespace {
 
 // Longer than the core waits for one read, so that its own account of a failure comes first.
 constexpr absl::Duration kLongestWait = absl::Seconds(10);
+// For handling one caller's requests, in one round of the loop.
+constexpr absl::Duration kTurn = absl::Milliseconds(2);
 
 void FailOn(const rpc::Call& call, const absl::Status& status) {
   if (!status.ok()) call->Finish(status);
@@ -40,17 +44,29 @@ void HistoryReader::WithPage(const rpc::Call& call, Query query,
   ReadNextPage();
 }
 
+// One read may let a flood of heavy requests go ahead at once. So each caller gets a turn, and what
+// is left over waits for the next round, behind the heartbeats.
 void HistoryReader::Poll() {
+  std::map<std::string, absl::Duration> spent;
+  bool left_over = false;
   // A handler may end other calls, so the next entry is found anew each time.
   for (auto next = waiting_for_jobs_.begin(); next != waiting_for_jobs_.end();) {
     const LookUpId id = next->first;
     if (const std::optional<absl::Status> result = core_.ResultOf(id)) {
-      WaitsForJobs waiting = std::move(waiting_for_jobs_.extract(next).mapped());
-      FailOn(waiting.call,
-             result->ok() ? waiting.handle() : WithConsequence(*result, waiting.consequence));
+      absl::Duration& turn = spent[next->second.call->account()];
+      if (turn < kTurn) {
+        const BootTime start = BootNow();
+        const WaitsForJobs waiting = std::move(waiting_for_jobs_.extract(next).mapped());
+        FailOn(waiting.call,
+               result->ok() ? waiting.handle() : WithConsequence(*result, waiting.consequence));
+        turn += BootNow() - start;
+      } else {
+        left_over = true;
+      }
     }
     next = waiting_for_jobs_.upper_bound(id);
   }
+  if (left_over) loop_.Post([] {});
   std::erase_if(look_ups_, [&](const auto& entry) {
     if (!entry.second.expired()) return false;
     core_.EndLookUp(entry.first);
