@@ -30,4 +30,5 @@ if(nvml_header)
 endif()
 
 add_subdirectory(sim)
+add_subdirectory(transcripts)
 add_subdirectory(bench)

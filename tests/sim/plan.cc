@@ -175,10 +175,8 @@ class Planner {
 
 }  // namespace
 
-Plan DrawPlanForOneHead(uint64_t seed) { return Planner(seed).Draw(); }
-
 Plan DrawPlan(uint64_t seed) {
-  Plan plan = DrawPlanForOneHead(seed);
+  Plan plan = Planner(seed).Draw();
   plan.two_heads = seed % 3 == 0 && plan.head_machine == kHeadMachine;
   if (plan.two_heads && plan.gentle) {
     // However short a crash, the leader's lease has to run out before the next outage.

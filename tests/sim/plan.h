@@ -116,7 +116,5 @@ struct Plan {
 };
 
 Plan DrawPlan(uint64_t seed);
-// The same, if that has one head.
-Plan DrawPlanForOneHead(uint64_t seed);
 
 }  // namespace allstop::sim

@@ -7,10 +7,6 @@ namespace {
 
 using absl::Milliseconds;
 
-// A change to the model gives seeds new meanings. They then have to be found again, with the rule
-// taken out of the product.
-Regression Found(uint64_t seed, const char* rule) { return {rule, DrawPlanForOneHead(seed), seed}; }
-
 // One job on two nodes, which may only kill jobs.
 Plan TwoNodes(bool continues) {
   Plan plan{.calm_at = absl::Seconds(10)};
@@ -73,13 +69,8 @@ Plan AttestationOvertakesReport() {
 
 std::vector<Regression> Regressions() {
   std::vector<Regression> all = {
-      Found(597, "a restarted agent finds the keepers of finished parts"),
-      Found(3926, "a repeated cancel through an agent reaches the head"),
-      Found(14912, "heartbeats that were held up do not discredit the provider"),
       {"an attested part does not return as a stray", AttestationOvertakesReport(), 1},
       {"a lost part cannot fail its job", EndThatNobodyRecorded(), 1},
-      Found(48234, "the keeper of an unrecorded orphan cannot power off"),
-      {"a new leader allows for the renewals of the last", DrawPlan(49794), 49794},
   };
   // Several seeds, since one decides whether a partition cuts the peers off too.
   for (uint64_t seed = 1; seed <= 16; ++seed) {

@@ -1,0 +1,5 @@
+file(GLOB sources CONFIGURE_DEPENDS runner/*.cc)
+add_executable(run_transcripts ${sources})
+target_link_libraries(run_transcripts PRIVATE agent_daemon_core head_core)
+allstop_use_precompiled_headers(run_transcripts)
+add_test(NAME transcripts COMMAND run_transcripts "${CMAKE_CURRENT_SOURCE_DIR}")
