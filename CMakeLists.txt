@@ -13,6 +13,10 @@ set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+# The sources of a folder are compiled together, so each template is instantiated once for them all.
+# They therefore must not define the same private name.
+set(CMAKE_UNITY_BUILD ON CACHE BOOL "Compile the sources of a folder together")
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 12)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
 add_compile_options(-ffunction-sections -fdata-sections -fstack-protector-strong)
 add_link_options(LINKER:--gc-sections LINKER:--as-needed)

@@ -8,8 +8,7 @@
 
 # Most of the time for a source would go into the headers of protobuf, Abseil and the public API.
 function(allstop_use_precompiled_headers target)
-  target_precompile_headers(${target} REUSE_FROM allstop_headers)
-  add_dependencies(${target} allstop_headers)
+  target_precompile_headers(${target} REUSE_FROM allstop_proto)
 endfunction()
 
 function(allstop_fill_target target)

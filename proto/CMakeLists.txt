@@ -16,18 +16,16 @@ function(allstop_proto_library name)
   add_library(${name} STATIC ${sources})
   target_include_directories(${name} SYSTEM PUBLIC "${CMAKE_CURRENT_BINARY_DIR}")
   target_link_libraries(${name} PUBLIC deps::protobuf)
-  # Generated code is not held to our warnings.
+  # Generated code is not held to our warnings, and its files use the same private names.
   target_compile_options(${name} PRIVATE -w)
+  set_target_properties(${name} PROPERTIES UNITY_BUILD OFF)
 endfunction()
 
 file(GLOB_RECURSE protos CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" *.proto)
 allstop_proto_library(allstop_proto ${protos})
 
-# CMake makes a precompiled header only for a target that has a source.
-file(CONFIGURE OUTPUT empty.cc CONTENT "")
-add_library(allstop_headers OBJECT "${CMAKE_CURRENT_BINARY_DIR}/empty.cc")
-target_link_libraries(allstop_headers PRIVATE allstop_proto)
-target_precompile_headers(allstop_headers PRIVATE
+# Every other target reuses these. See cmake/folders.cmake.
+target_precompile_headers(allstop_proto PRIVATE
   <absl/status/statusor.h> <absl/strings/match.h> <absl/strings/str_cat.h>
   <absl/strings/str_format.h> <absl/strings/str_join.h> <absl/strings/str_split.h>
   <absl/time/time.h> <allstop/v1/job_service.pb.h> <allstop/v1/node_service.pb.h>

@@ -25,6 +25,7 @@ LARGEST_UNIT = 20
 ANALYZER = ["-analyzer-inlining-mode=all", "-analyzer-config", "max-nodes=20000"]
 
 PRECOMPILED = re.compile(r"-include \S+/cmake_pch\.hxx")
+UNITY_MEMBER = re.compile(r'^#include "(.+)"$', re.MULTILINE)
 ERROR = re.compile(r"^(.+?):(\d+):\d+: error: ", re.MULTILINE)
 UNNAMED_NAMESPACE = re.compile(r"^namespace \{$(.*?)^\}  // namespace$", re.MULTILINE | re.DOTALL)
 DEFINITION = re.compile(
@@ -73,7 +74,11 @@ class Verdict:
 
 def load(paths: list[str]) -> list[Source]:
     database = json.loads((ROOT / "build/compile_commands.json").read_text())
-    entries = {Path(entry["file"]).resolve(): entry for entry in database}
+    entries = {}
+    for entry in database:
+        compiled = Path(entry["file"])
+        members = UNITY_MEMBER.findall(compiled.read_text()) if compiled.match("Unity/*") else []
+        entries |= {Path(path).resolve(): entry for path in members or [compiled]}
     sources = []
     for path in sorted({Path(path).resolve() for path in paths}):
         if path not in entries:
