@@ -6,7 +6,7 @@
 
 #include "allstop/v1/node.pb.h"
 #include "common/base/protos.h"
-#include "common/power/provider.h"
+#include "common/power/providers.h"
 #include "common/tls/identity.h"
 
 namespace allstop::cli {

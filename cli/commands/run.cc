@@ -14,11 +14,11 @@ namespace allstop::cli {
 namespace {
 
 constexpr absl::Duration kSlice = absl::Seconds(5);
-constexpr absl::Duration kRetryDelay = absl::Milliseconds(250);
+constexpr absl::Duration kReconnectDelay = absl::Milliseconds(250);
 // An agent that has just been added or restarted connects within this time.
 constexpr absl::Duration kStartPatience = absl::Seconds(3);
 // How long head and agents may all be silent before a wait gives up.
-constexpr absl::Duration kSilence = absl::Minutes(2);
+constexpr absl::Duration kLongestSilence = absl::Minutes(2);
 // How long the output of a finished job may make no progress.
 constexpr absl::Duration kLogPatience = absl::Seconds(12);
 
@@ -29,7 +29,7 @@ absl::StatusOr<v1::RunJobResponse> Start(Session& session, const v1::RunJobReque
     const bool unanswered = rpc::IsUnreachable(response.status());
     if (!unanswered && ReasonOf(response.status()) != reason::kNodeNotConnected) return response;
     if (BootNow() < give_up) {
-      RETURN_IF_ERROR(session.Sleep(kRetryDelay));  // The request id makes a repeat harmless.
+      RETURN_IF_ERROR(session.Sleep(kReconnectDelay));  // The request id makes a repeat harmless.
     } else if (unanswered) {
       return absl::UnavailableError(absl::StrCat(response.status().message(),
                                                  "; if the request got through, `allstop cancel ",
@@ -55,10 +55,10 @@ absl::StatusOr<v1::WaitJobsResponse> AwaitEnd(Session& session, JobClient& clien
         Note(id, " is ending, but ", ProgressLine(response->jobs()), "; still waiting");
       }
     } else if (!IsPassing(response.status()) || !heard ||
-               BootNow() >= std::min(deadline, *heard + kSilence)) {
+               BootNow() >= std::min(deadline, *heard + kLongestSilence)) {
       return response;
     } else {
-      RETURN_IF_ERROR(session.Sleep(kRetryDelay));
+      RETURN_IF_ERROR(session.Sleep(kReconnectDelay));
     }
   }
 }

@@ -7,8 +7,6 @@
 namespace allstop::cli {
 namespace {
 
-using Response = v1::ListHoldersResponse;
-
 constexpr absl::Duration kConnectTimeout = absl::Seconds(3);
 constexpr char kNoAddress[] = "no agent that answers knows its address";
 
@@ -51,10 +49,10 @@ absl::StatusOr<std::map<std::string, std::string>> FindNodes(const Context& cont
   return addresses;
 }
 
-absl::StatusOr<Response> AskAgents(const Context& context, const WhoOptions& options,
-                                   const absl::Status& head_failure) {
+absl::StatusOr<v1::ListHoldersResponse> AskAgents(const Context& context, const WhoOptions& options,
+                                                  const absl::Status& head_failure) {
   Session& session = context.session;
-  Response all;
+  v1::ListHoldersResponse all;
   RaiseDescriptorLimit();
   ASSIGN_OR_RETURN(const auto addresses,
                    FindNodes(context, options.request, head_failure, *all.mutable_errors()));
@@ -65,8 +63,9 @@ absl::StatusOr<Response> AskAgents(const Context& context, const WhoOptions& opt
     v1::ListHoldersRequest request;
     request.add_nodes(name);  // Another node may have the address by now.
     *request.mutable_device_paths() = options.request.device_paths();
-    calls.push_back(session.AgentChannel(address).Unary<Response>(
-        request, options.timeout, [&, node = name](const absl::StatusOr<Response>& response) {
+    calls.push_back(session.AgentChannel(address).Unary<v1::ListHoldersResponse>(
+        request, options.timeout,
+        [&, node = name](const absl::StatusOr<v1::ListHoldersResponse>& response) {
           ++answered;
           if (response.ok()) return all.MergeFrom(*response);
           (*all.mutable_errors())[node] = rpc::IsUnreachable(response.status())
@@ -102,8 +101,8 @@ Result Who(const Context& context, const WhoOptions& options) {
   if (options.timeout <= absl::ZeroDuration()) return Invalid("--timeout must be more than 0");
   context.session.set_connect_timeout(kConnectTimeout);
   context.session.SkipElections();
-  absl::StatusOr<Response> response =
-      context.session.ListAll<Response>(options.request, options.timeout);
+  absl::StatusOr<v1::ListHoldersResponse> response =
+      context.session.ListAll<v1::ListHoldersResponse>(options.request, options.timeout);
   if (rpc::IsUnreachable(response.status()))
     response = AskAgents(context, options, response.status());
   RETURN_IF_ERROR(response.status());

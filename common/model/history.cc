@@ -11,7 +11,7 @@ namespace allstop {
 namespace {
 
 constexpr absl::Duration kReadDeadline = absl::Seconds(4);
-constexpr absl::Duration kRetryDelay = absl::Milliseconds(500);
+constexpr absl::Duration kReadRetryDelay = absl::Milliseconds(500);
 // A write has to wait for the read before it, and the main loop parses what a read has found.
 constexpr size_t kIdsPerRead = 512;
 constexpr size_t kBytesPerRead = size_t{1} << 20;
@@ -104,7 +104,7 @@ void LookUps::OnRead(const absl::StatusOr<Page>& page, AwakeTime now, const Use&
     pins_.at(id).result = absl::Status(status.code(), AsUtf8(status.message()));
     if (status.ok()) continue;
     failed_.push_back(id);
-    retry_at_ = now + kRetryDelay;
+    retry_at_ = now + kReadRetryDelay;
   }
 }
 

@@ -50,7 +50,7 @@ bool MayBeHibernated(const Json& instance) {
           reason != "Client.UserInitiatedShutdown");
 }
 
-absl::StatusOr<Instance> ToInstance(const absl::StatusOr<Json>& instance) {
+absl::StatusOr<Instance> FromEc2Instance(const absl::StatusOr<Json>& instance) {
   RETURN_IF_ERROR(instance.status());
   const std::map<std::string, v1::Node::Power> powers = {
       {"pending", v1::Node::ON},        {"running", v1::Node::ON},
@@ -111,7 +111,7 @@ class AwsProvider : public CloudProvider {
 
   ByName<absl::StatusOr<Instance>> DescribeBatch(const Batch& batch) const override {
     ByName<absl::StatusOr<Instance>> results;
-    for (const auto& [id, instance] : Look(batch.names)) results[id] = ToInstance(instance);
+    for (const auto& [id, instance] : Look(batch.names)) results[id] = FromEc2Instance(instance);
     return results;
   }
 

@@ -40,7 +40,7 @@ bool IsBeingDeleted(const Json& vm) { return StateOf(vm, "provisioningstate") ==
 // Its power state is deallocated, but its processes come back when it is started.
 bool IsHibernated(const Json& vm) { return !StateOf(vm, "hibernationstate").empty(); }
 
-absl::StatusOr<Instance> ToInstance(const Json& vm) {
+absl::StatusOr<Instance> FromAzureVm(const Json& vm) {
   const std::string state = StateOf(vm, "powerstate");
   Instance instance{.launch_id = Printable(LowerAt(vm, "vmId"))};
   if (IsBeingDeleted(vm) || state == "stopping" || state == "deallocating") {
@@ -104,7 +104,7 @@ class AzureProvider : public CloudProvider {
       if (!vm.ok()) {
         results[name] = vm.status();
       } else {
-        results[name] = *vm ? ToInstance(**vm) : Instance{v1::Node::TERMINATED};
+        results[name] = *vm ? FromAzureVm(**vm) : Instance{v1::Node::TERMINATED};
       }
     }
     return results;

@@ -26,7 +26,7 @@ bool IsLabel(const std::string& text) {
 
 std::string VerbOf(Action action) { return action == v1::FallbackPolicy::STOP ? "stop" : "delete"; }
 
-absl::StatusOr<Instance> ToInstance(const Json& instance) {
+absl::StatusOr<Instance> FromGceInstance(const Json& instance) {
   const std::string status = TextAt(instance, "status");
   // Until it runs, it may carry the start time of its last launch, and be fenced in its place.
   if (status == "PENDING" || status == "PROVISIONING" || status == "STAGING") {
@@ -114,7 +114,7 @@ class GcpProvider : public CloudProvider {
     const absl::StatusOr<ByName<Json>> listed = ListInstances(batch);
     if (!listed.ok()) return AllGet<absl::StatusOr<Instance>>(batch.names, listed.status());
     ByName<absl::StatusOr<Instance>> results;
-    for (const auto& [name, instance] : *listed) results[name] = ToInstance(instance);
+    for (const auto& [name, instance] : *listed) results[name] = FromGceInstance(instance);
     results.merge(DescribeAbsent(batch, *listed));
     return results;
   }

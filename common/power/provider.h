@@ -1,7 +1,6 @@
 // The seam to whatever can power machines off.
 #pragma once
 
-#include <map>
 #include <memory>
 #include <string>
 #include <vector>
@@ -40,14 +39,5 @@ class Provider {
     return absl::UnimplementedError("this provider cannot tell an instance's addresses");
   }
 };
-
-using Providers = std::map<std::string, std::shared_ptr<const Provider>>;
-
-// Reads one provider's table, whose `type` picks the kind. Errors are noted in `table`, and the
-// result must not be used unless Config::Finish succeeds.
-std::shared_ptr<const Provider> ReadProvider(const Config& table);
-
-// Reads the tables [providers.NAME] of a file.
-Providers ReadProviders(const Config& file);
 
 }  // namespace allstop::power

@@ -6,7 +6,7 @@
 namespace allstop::head {
 namespace {
 
-constexpr absl::Duration kAgentTimeout = absl::Seconds(25);
+constexpr absl::Duration kAdoptionTimeout = absl::Seconds(25);
 
 absl::Status AnswerWithJob(Driver& driver, const rpc::Call& call, const std::string& id) {
   v1::AdoptProcessResponse response;
@@ -32,7 +32,7 @@ absl::Status HandleAdopt(Driver& driver, const rpc::Call& call,
   question.mutable_adopt()->mutable_request()->set_request_id(create.request_id());
   question.mutable_adopt()->set_actor(call->caller().name);
   auto asking = std::make_shared<Subscription>(driver.Ask(
-      nodes[0], question, kAgentTimeout,
+      nodes[0], question, kAdoptionTimeout,
       [&driver, call, id = request.job_id()](const auto& answer) {
         const absl::Status status = answer.ok() ? AnswerWithJob(driver, call, id) : answer.status();
         if (!status.ok()) call->Finish(status);

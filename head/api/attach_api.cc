@@ -10,7 +10,7 @@ namespace {
 constexpr absl::Duration kKeeperTimeout = absl::Seconds(60);
 constexpr absl::Duration kHeaderTimeout = absl::Seconds(2);
 
-constexpr char kNotStored[] = "this is in effect, but could not be stored yet";
+constexpr char kAttachNotStored[] = "this is in effect, but could not be stored yet";
 
 // One request, in steps: find the Kubernetes Jobs, store them, and tell the agents.
 class Attaching : public std::enable_shared_from_this<Attaching> {
@@ -112,7 +112,7 @@ class Attaching : public std::enable_shared_from_this<Attaching> {
     }
     v1::AttachResourcesResponse response;
     *response.mutable_job() = ShowChangedJob(call_, core, request_.job_id());
-    FailOn(AnswerNow(driver_, call_, ReplyIfStored(call_, response, kNotStored)));
+    FailOn(AnswerNow(driver_, call_, ReplyIfStored(call_, response, kAttachNotStored)));
   }
 
   Driver& driver_;
@@ -155,7 +155,7 @@ absl::Status HandleConfirm(Driver& driver, const rpc::Call& call,
   RETURN_IF_ERROR(core.ConfirmGone(call->caller().name, request, ReachOf(call)));
   v1::ConfirmGoneResponse response;
   ASSIGN_OR_RETURN(*response.mutable_job(), core.GetJob(request.job_id()));
-  return AnswerNow(driver, call, ReplyIfStored(call, response, kNotStored));
+  return AnswerNow(driver, call, ReplyIfStored(call, response, kAttachNotStored));
 }
 
 }  // namespace

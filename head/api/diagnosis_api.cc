@@ -9,7 +9,7 @@ namespace allstop::head {
 namespace {
 
 // Longer than an agent's own check of its provider may take.
-constexpr absl::Duration kAgentTimeout = absl::Seconds(100);
+constexpr absl::Duration kDiagnosisTimeout = absl::Seconds(100);
 // From the end of the leader's lease until agents have found the next.
 constexpr absl::Duration kTakeOverTime = absl::Seconds(2);
 // The head's share, from docs/reference/performance.md. Agents get half of a lease, and the head
@@ -166,7 +166,7 @@ class Diagnosis : public std::enable_shared_from_this<Diagnosis> {
     question.mutable_diagnosis();
     ++pending_;
     questions_.push_back(driver_.Ask(
-        name, question, kAgentTimeout,
+        name, question, kDiagnosisTimeout,
         [this, name, quarantine](const absl::StatusOr<wire::Answer>& answer) {
           Add(MakeFinding("agent", answer.ok() ? quarantine : answer.status(), "connected"), name);
           if (answer.ok()) {

@@ -5,7 +5,7 @@ namespace allstop::head {
 namespace {
 
 // A slow reader only falls behind in the event log, and holds no more than this.
-constexpr size_t kMaxBacklog = 64;
+constexpr size_t kMaxEventBacklog = 64;
 
 class EventStream {
  public:
@@ -42,7 +42,7 @@ class EventStream {
   int64_t oldest() const { return log_.recent().empty() ? 1 : log_.recent()[0].event.sequence(); }
   int64_t newest() const { return oldest() + static_cast<int64_t>(log_.recent().size()) - 1; }
 
-  bool HasRoom() const { return call_->backlog() < kMaxBacklog; }
+  bool HasRoom() const { return call_->backlog() < kMaxEventBacklog; }
 
   // False if there are more to come.
   bool SendOlderEvents() {

@@ -9,7 +9,7 @@ namespace {
 
 constexpr absl::Duration kReadTimeout = absl::Seconds(10);
 constexpr absl::Duration kRetryDelay = absl::Milliseconds(250);
-constexpr size_t kMaxBacklog = 16;
+constexpr size_t kMaxLogBacklog = 16;
 // With its question to the agent.
 constexpr size_t kBytesPerCursor = 256;
 
@@ -26,7 +26,7 @@ class LogStream {
   }
 
   void AskMore() {
-    for (; !ready_.empty() && call_->backlog() + expected_ < kMaxBacklog; ready_.pop_front()) {
+    for (; !ready_.empty() && call_->backlog() + expected_ < kMaxLogBacklog; ready_.pop_front()) {
       if (ready_.front()->has_more) ++expected_;
       Ask(*ready_.front());
     }
@@ -68,7 +68,7 @@ class LogStream {
   // finds no room is dropped, and asked for again in its turn.
   bool HasRoomFor(const wire::LogAnswer& chunk) const {
     return call_->backlog() == 0 || chunk.data().size() < kBytesPerCursor ||
-           (call_->backlog() < 4 * kMaxBacklog && chunk.data().size() <= call_->room());
+           (call_->backlog() < 4 * kMaxLogBacklog && chunk.data().size() <= call_->room());
   }
 
   void OnAnswer(Cursor& cursor, bool waited, const absl::StatusOr<wire::Answer>& answer) {

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "common/config/monitoring.h"
-#include "common/power/provider.h"
+#include "common/power/providers.h"
 #include "common/rpc/quota.h"
 #include "common/store/etcd_settings.h"
 #include "common/tls/identity.h"

@@ -6,7 +6,7 @@
 #include <string>
 
 #include "common/os/observers.h"
-#include "common/power/provider.h"
+#include "common/power/providers.h"
 #include "common/rpc/server.h"
 #include "common/store/store_writer.h"
 #include "head/core/core.h"

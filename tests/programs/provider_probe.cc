@@ -16,7 +16,7 @@
 #include "common/base/printable.h"
 #include "common/config/config.h"
 #include "common/model/names.h"
-#include "common/power/provider.h"
+#include "common/power/providers.h"
 
 namespace allstop {
 namespace {

@@ -1,6 +1,6 @@
 #include "common/config/config.h"
 
-#include "common/power/provider.h"
+#include "common/power/providers.h"
 #include "gmock/gmock.h"
 
 namespace allstop {

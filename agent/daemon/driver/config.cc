@@ -11,6 +11,7 @@
 #include "common/os/files.h"
 #include "common/os/system.h"
 #include "common/part/files.h"
+#include "common/power/providers.h"
 
 namespace allstop::agent {
 namespace {

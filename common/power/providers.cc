@@ -1,6 +1,5 @@
-#include "common/power/provider.h"
+#include "common/power/providers.h"
 
-#include "common/config/config.h"
 #include "common/power/aws.h"
 #include "common/power/azure.h"
 #include "common/power/command.h"
