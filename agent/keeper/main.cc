@@ -7,7 +7,6 @@
 #include "common/base/version.h"
 #include "common/os/files.h"
 #include "common/os/log.h"
-#include "common/os/log_fields.h"
 #include "common/os/stall_watch.h"
 #include "common/os/subreapers.h"
 #include "common/os/system.h"

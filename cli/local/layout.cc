@@ -15,6 +15,7 @@
 #include "common/model/host_range.h"
 #include "common/model/names.h"
 #include "common/os/files.h"
+#include "common/os/input_file.h"
 #include "common/os/system.h"
 
 namespace allstop::cli {

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "common/os/log_fields.h"
+#include "common/os/log.h"
 
 namespace allstop {
 

@@ -10,9 +10,6 @@
 #include <filesystem>
 #include <memory>
 
-#include "absl/strings/ascii.h"
-#include "common/os/input_file.h"
-
 namespace allstop {
 namespace {
 
@@ -66,11 +63,6 @@ absl::StatusOr<std::string> ReadFile(const std::string& path) {
   absl::StatusOr<std::string> content = ReadAll(fd.get());
   if (!content.ok()) return Annotate(content.status(), path);
   return content;
-}
-
-absl::StatusOr<std::string> ReadWord(const std::string& path) {
-  ASSIGN_OR_RETURN(const std::string content, ReadInputFile(path));
-  return std::string(absl::StripAsciiWhitespace(content));
 }
 
 absl::Status WriteExisting(const std::string& path, absl::string_view data) {

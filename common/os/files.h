@@ -21,9 +21,6 @@ absl::Status WriteAll(int fd, absl::string_view data);
 
 absl::StatusOr<std::string> ReadFile(const std::string& path);
 
-// The file's content without the white space around it.
-absl::StatusOr<std::string> ReadWord(const std::string& path);
-
 // Writes to a file that exists, such as a kernel interface.
 absl::Status WriteExisting(const std::string& path, absl::string_view data);
 

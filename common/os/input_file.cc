@@ -1,5 +1,6 @@
 #include "common/os/input_file.h"
 
+#include "absl/strings/ascii.h"
 #include "common/os/files.h"
 
 namespace allstop {
@@ -14,6 +15,11 @@ absl::StatusOr<std::string> ReadInput(int fd, const std::string& name, size_t li
 absl::StatusOr<std::string> ReadInputFile(const std::string& path, size_t limit_mib) {
   ASSIGN_OR_RETURN(const Fd fd, Open(path, O_RDONLY));
   return ReadInput(fd.get(), path, limit_mib);
+}
+
+absl::StatusOr<std::string> ReadWord(const std::string& path) {
+  ASSIGN_OR_RETURN(const std::string content, ReadInputFile(path));
+  return std::string(absl::StripAsciiWhitespace(content));
 }
 
 }  // namespace allstop

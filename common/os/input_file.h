@@ -14,4 +14,7 @@ absl::StatusOr<std::string> ReadInput(int fd, const std::string& name, size_t li
 // The usual limit is for config files, certificates, keys and tokens.
 absl::StatusOr<std::string> ReadInputFile(const std::string& path, size_t limit_mib = 1);
 
+// The file's content without the white space around it.
+absl::StatusOr<std::string> ReadWord(const std::string& path);
+
 }  // namespace allstop

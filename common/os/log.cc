@@ -9,7 +9,6 @@
 #include "common/base/printable.h"
 #include "common/os/background.h"
 #include "common/os/files.h"
-#include "common/os/log_fields.h"
 #include "spdlog/logger.h"
 #include "spdlog/sinks/base_sink.h"
 

@@ -7,6 +7,7 @@
 #include "absl/strings/match.h"
 #include "common/os/descendants.h"
 #include "common/os/files.h"
+#include "common/os/input_file.h"
 #include "common/os/system.h"
 
 namespace allstop {

@@ -7,6 +7,7 @@
 #include "common/config/config.h"
 #include "common/model/names.h"
 #include "common/os/files.h"
+#include "common/os/input_file.h"
 #include "common/os/system.h"
 #include "common/power/addresses.h"
 #include "common/power/for_each.h"

@@ -10,6 +10,7 @@
 #include "common/model/resources.h"
 #include "common/os/descendants.h"
 #include "common/os/files.h"
+#include "common/os/input_file.h"
 #include "common/os/packet_socket.h"
 #include "common/os/system.h"
 #include "common/part/files.h"

@@ -155,6 +155,10 @@ absl::Status CheckIssued(X509* ca, X509* certificate) {
 
 }  // namespace
 
+std::string NodeServerName(absl::string_view node) {
+  return absl::StrCat(node, ".node.allstop.internal");
+}
+
 absl::StatusOr<std::string> CreateKey() {
   const Owned<EVP_PKEY> key(EVP_PKEY_Q_keygen(nullptr, nullptr, "EC", "P-256"));
   if (!key) return OpenSslError("cannot make a key");

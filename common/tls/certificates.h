@@ -5,11 +5,24 @@
 #include <vector>
 
 #include "common/base/status.h"
-#include "common/tls/identity.h"
+#include "common/model/identity.h"
 
 namespace allstop {
 
 inline constexpr absl::Duration kUsualLifetime = absl::Hours(24 * 90);
+
+// Clients check a server's certificate against these names rather than against its address, so
+// that addresses can change and no node can pass for the head or for another node.
+inline constexpr char kHeadServerName[] = "head.allstop.internal";
+inline constexpr char kAnyAgentServerName[] = "agent.allstop.internal";
+std::string NodeServerName(absl::string_view node);
+
+// In PEM.
+struct TlsMaterial {
+  std::string ca;
+  std::string certificate;
+  std::string key;
+};
 
 struct KeyPair {
   std::string certificate;

@@ -3,13 +3,8 @@
 #include "common/config/config.h"
 #include "common/os/files.h"
 #include "common/os/input_file.h"
-#include "common/tls/certificates.h"
 
 namespace allstop {
-
-std::string NodeServerName(absl::string_view node) {
-  return absl::StrCat(node, ".node.allstop.internal");
-}
 
 TlsFiles TlsFiles::Read(const Config& file) {
   const Config table = file.Require("tls").Table("tls");

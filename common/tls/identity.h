@@ -1,27 +1,15 @@
-// The names and files that prove who is on a connection.
+// The files that prove who is on a connection.
 #pragma once
 
 #include <string>
 
 #include "common/base/status.h"
 #include "common/model/identity.h"
+#include "common/tls/certificates.h"
 
 namespace allstop {
 
 class Config;
-
-// Clients check a server's certificate against these names rather than against its address, so
-// that addresses can change and no node can pass for the head or for another node.
-inline constexpr char kHeadServerName[] = "head.allstop.internal";
-inline constexpr char kAnyAgentServerName[] = "agent.allstop.internal";
-std::string NodeServerName(absl::string_view node);
-
-// In PEM.
-struct TlsMaterial {
-  std::string ca;
-  std::string certificate;
-  std::string key;
-};
 
 // The table [tls] of a config file.
 struct TlsFiles {

@@ -2,7 +2,7 @@
 
 #include "common/base/find.h"
 #include "common/model/names.h"
-#include "common/os/log_fields.h"
+#include "common/os/log.h"
 #include "common/os/system.h"
 
 namespace allstop::head {

@@ -5,6 +5,7 @@
 #include "absl/strings/str_split.h"
 #include "common/base/printable.h"
 #include "common/os/files.h"
+#include "common/os/input_file.h"
 #include "common/power/json.h"
 #include "common/tls/certificates.h"
 

@@ -9,6 +9,7 @@
 #include "common/model/names.h"
 #include "common/os/cgroup.h"
 #include "common/os/files.h"
+#include "common/os/input_file.h"
 #include "common/os/system.h"
 #include "common/part/files.h"
 #include "common/power/providers.h"

@@ -2,7 +2,7 @@
 
 #include "agent/daemon/core/views.h"
 #include "common/base/utf8.h"
-#include "common/os/log_fields.h"
+#include "common/os/log.h"
 #include "common/os/system.h"
 
 namespace allstop::agent {

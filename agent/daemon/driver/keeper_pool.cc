@@ -7,7 +7,7 @@
 
 #include "common/os/descendants.h"
 #include "common/os/files.h"
-#include "common/os/log_fields.h"
+#include "common/os/log.h"
 #include "common/os/packet_socket.h"
 #include "common/os/process.h"
 #include "common/os/system.h"

@@ -11,6 +11,7 @@
 #include "agent/keeper/subreapers/subreapers.h"
 #include "common/os/descendants.h"
 #include "common/os/files.h"
+#include "common/os/input_file.h"
 #include "common/os/subreapers.h"
 #include "common/os/system.h"
 

@@ -11,6 +11,7 @@
 #include "absl/strings/str_split.h"
 #include "common/base/find.h"
 #include "common/os/background.h"
+#include "common/os/input_file.h"
 #include "common/os/packet_socket.h"
 #include "common/os/process.h"
 #include "common/part/files.h"

@@ -6,6 +6,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/strip.h"
 #include "common/os/files.h"
+#include "common/os/input_file.h"
 
 namespace allstop::resources {
 namespace {
