@@ -6,7 +6,7 @@
 #include "allstop/internal/v1/access.pb.h"
 #include "common/base/protos.h"
 #include "common/config/config.h"
-#include "common/tls/certificates.h"
+#include "common/tls/identity.h"
 
 namespace allstop::head {
 

@@ -10,7 +10,7 @@ namespace allstop {
 // The store below the client's prefix, for one term. Once that is over, writes fail with ABORTED. A
 // store of a newer format is an error, and is left as it is. One of an older format is raised by
 // the first write, after which a head of that release refuses to lead.
-// docs/internals/format-etcd.md has the layout.
+// docs/internals/formats.md has the layout.
 absl::StatusOr<std::unique_ptr<Store>> OpenEtcdStore(etcd::Client& client, const etcd::Term& term);
 
 // The records whose keys begin with `prefix`, for a head that does not lead. It may see a part of a

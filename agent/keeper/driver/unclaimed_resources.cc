@@ -30,7 +30,7 @@ std::optional<std::vector<std::string>> LibraryDirectories() {
 }
 
 // To load a library runs its code, which may hang or crash, so that is left to the helper. A wrong
-// "yes" costs one run of the helper, and a wrong "no" would skip a check, so a doubt means "yes".
+// "no" would skip a check, so a doubt means "yes", and so does a file that cannot be loaded.
 bool MayHaveLibrary(const std::string& name) {
   const std::optional<std::vector<std::string>> directories = LibraryDirectories();
   if (!directories) return true;
