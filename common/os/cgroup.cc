@@ -14,6 +14,7 @@
 #include "absl/strings/strip.h"
 #include "absl/time/clock.h"
 #include "common/os/files.h"
+#include "common/os/proc.h"
 #include "common/os/process.h"
 #include "common/os/system.h"
 
@@ -30,9 +31,8 @@ std::string Unescape(absl::string_view field) {
 }
 
 absl::StatusOr<std::string> PathInHierarchy(pid_t pid) {
-  ASSIGN_OR_RETURN(
-      const std::string memberships,
-      ReadFile(pid == 0 ? "/proc/self/cgroup" : absl::StrCat("/proc/", pid, "/cgroup")));
+  ASSIGN_OR_RETURN(const std::string memberships,
+                   ReadFile(pid == 0 ? "/proc/self/cgroup" : ProcPath(pid, "cgroup")));
   for (absl::string_view line : absl::StrSplit(memberships, '\n')) {
     if (absl::ConsumePrefix(&line, "0::")) return std::string(absl::StripSuffix(line, "/"));
   }

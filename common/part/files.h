@@ -23,7 +23,9 @@ inline std::string KeeperSocketPath(const std::string& directory) {
   return directory + "/keeper.sock";
 }
 inline std::string KeeperStatusPath(const std::string& directory) { return directory + "/status"; }
-inline std::string HoldingsPath(const std::string& directory) { return directory + "/holdings"; }
+inline std::string TrackedResourcesPath(const std::string& directory) {
+  return directory + "/holdings";
+}
 
 // In its runtime directory.
 inline std::string JobSocketPath(const std::string& directory) { return directory + "/door.sock"; }
@@ -31,7 +33,7 @@ inline std::string ShimDirectory(const std::string& directory) { return director
 
 // Starts the name of the group that a part of `exec` or `adopt` gets below its caller's. The groups
 // of `run` have no dot at this place, whatever the job's id is.
-inline constexpr absl::string_view kJoinedCgroupPrefix = "allstop.part-";
+inline constexpr absl::string_view kAdmittedCgroupPrefix = "allstop.part-";
 
 // The group of what a part's hooks start, beside the part's own. No job id has a plus.
 inline std::string HooksCgroupOf(const std::string& part_cgroup) { return part_cgroup + "+hooks"; }

@@ -1,7 +1,6 @@
 // Calling a keeper on its job socket, from within the job or from its agent.
 #pragma once
 
-#include <array>
 #include <string>
 #include <vector>
 
@@ -15,10 +14,7 @@ namespace allstop {
 // between.
 inline constexpr char kRuntimeDirectoriesVariable[] = "ALLSTOP_DOORS";
 
-// A job finds a shim ahead of each of these that is on its PATH.
-inline constexpr std::array kShimmedPrograms = {"docker", "kubectl", "podman",
-                                                "sbatch", "srun",    "ssh"};
-
+// Those in this process's own environment.
 std::vector<std::string> OwnRuntimeDirectories();
 
 // The shimmed programs that the environment's PATH has.

@@ -106,7 +106,7 @@ absl::StatusOr<std::vector<LocalParts::Part>> LocalParts::Unfinished() const {
 
     Part& part = parts.emplace_back(Part{.job_id = id});
     // A keeper whose part has been attested leaves its status as it is, but removes this file.
-    part.has_containers = Exists(HoldingsPath(absl::StrCat(home, "/", id))) &&
+    part.has_containers = Exists(TrackedResourcesPath(absl::StrCat(home, "/", id))) &&
                           std::ranges::any_of(status.receipt().resources(), [](const auto& one) {
                             const ResourceTraits traits = TraitsOf(one);
                             return traits.role == ResourceTraits::Role::kWork && !traits.off_node;

@@ -40,7 +40,7 @@ absl::StatusOr<std::string> CgroupBelow(pid_t pid, const State& state, const std
   if (CgroupRoot(state).empty()) return Refused("the agent has no cgroups");
   ASSIGN_OR_RETURN(const Cgroup own, Cgroup::Of(pid));
   if (!own.IsWritable()) return Refused("the agent may not write to ", own.path());
-  return own.Child(absl::StrCat(kJoinedCgroupPrefix, PartTag(state, job_id))).path();
+  return own.Child(absl::StrCat(kAdmittedCgroupPrefix, PartTag(state, job_id))).path();
 }
 
 }  // namespace allstop::agent

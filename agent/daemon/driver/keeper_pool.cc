@@ -1,7 +1,6 @@
 #include "agent/daemon/driver/keeper_pool.h"
 
 #include <poll.h>
-#include <sys/file.h>
 
 #include <csignal>
 
@@ -13,6 +12,7 @@
 #include "common/os/system.h"
 #include "common/part/files.h"
 #include "common/part/process_ids.h"
+#include "common/part/start_keeper.h"
 
 namespace allstop::agent {
 namespace {
@@ -20,14 +20,12 @@ namespace {
 constexpr absl::Duration kDiskPatience = absl::Seconds(5);
 
 absl::StatusOr<Fd> LockPart(const std::string& directory, bool launching) {
-  RETURN_IF_ERROR(FindProgram(SiblingProgram("allstop-keeper")).status());
+  RETURN_IF_ERROR(CheckKeeperIsInstalled());
   const absl::Status made = MakeDirectories(directory);
   // A part without a directory has no keeper, and a full disk must not keep it from getting one.
   if (!made.ok() && !launching) return allstop::Open("/dev/null", O_RDONLY);
   RETURN_IF_ERROR(made);
-  ASSIGN_OR_RETURN(Fd lock, Open(directory, O_RDONLY | O_DIRECTORY));
-  if (flock(lock.get(), LOCK_EX | LOCK_NB) != 0) return ErrnoError("lock " + directory);
-  return lock;
+  return LockPartDirectory(directory);
 }
 
 }  // namespace
@@ -129,17 +127,12 @@ absl::Status KeeperPool::Spawn(const std::string& job_id, wire::KeeperSetup& set
   *setup.mutable_stop_programs() = config_.PowerOffPrograms(v1::FallbackPolicy::STOP);
   *setup.mutable_terminate_programs() = config_.PowerOffPrograms(v1::FallbackPolicy::TERMINATE);
 
-  const std::string program = SiblingProgram("allstop-keeper");
-  ASSIGN_OR_RETURN(const Fd input, MemoryFile(setup.SerializeAsString()));
   ASSIGN_OR_RETURN(auto sockets, PacketSocketPair());
   if (!home_.empty()) RETURN_IF_ERROR(Cgroup(home_).Create());
   const char* log_format = config_.monitoring.log_format == LogFormat::kJson ? "json" : "text";
-  static_assert(kAgentSocketFd == 3 && kDirectoryLockFd == 4);
-  ASSIGN_OR_RETURN(Child child, Child::Spawn({.argv = {program, job_id, config_.name, log_format},
-                                              .descriptors = {input.get(), -1, STDERR_FILENO,
-                                                              sockets.second.get(), lock.get()},
-                                              .directories = {"/"},
-                                              .cgroup = home_}));
+  ASSIGN_OR_RETURN(Child child, StartKeeper(setup, sockets.second, lock,
+                                            {.log_arguments = {job_id, config_.name, log_format},
+                                             .cgroup = home_}));
   Track(job_id, std::move(sockets.first), Fd(fcntl(child.pidfd().get(), F_DUPFD_CLOEXEC, 0)),
         child.pid());
 

@@ -26,7 +26,7 @@ absl::StatusOr<std::vector<std::string>> NamesIn(const std::string& directory) {
 }
 
 bool HasResources(const std::string& directory) {
-  const absl::StatusOr<std::string> stored = ReadFile(HoldingsPath(directory));
+  const absl::StatusOr<std::string> stored = ReadFile(TrackedResourcesPath(directory));
   if (absl::IsNotFound(stored.status())) return false;
   wire::TrackedResources record;
   return !stored.ok() || !record.ParseFromString(*stored) ||
@@ -52,9 +52,9 @@ PartTrace TraceIn(const std::string& directory, const std::string& boot_id) {
 std::map<std::string, std::string> AdmittedCgroups(const State& state) {
   std::map<std::string, std::string> paths;
   if (CgroupRoot(state).empty()) return paths;
-  for (const Cgroup& group : Cgroup(CgroupRoot(state)).FindInHierarchy(kJoinedCgroupPrefix)) {
+  for (const Cgroup& group : Cgroup(CgroupRoot(state)).FindInHierarchy(kAdmittedCgroupPrefix)) {
     absl::string_view id = group.path();
-    id.remove_prefix(id.rfind('/') + 1 + kJoinedCgroupPrefix.size());
+    id.remove_prefix(id.rfind('/') + 1 + kAdmittedCgroupPrefix.size());
     if (absl::ConsumeSuffix(&id, PartTag(state, ""))) paths.emplace(id, group.path());
   }
   return paths;

@@ -8,6 +8,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
 #include "common/os/files.h"
+#include "common/os/proc.h"
 
 namespace allstop::agent {
 namespace {
@@ -20,33 +21,27 @@ bool IsPodmans(const std::string& name) {
          name == "catatonit" || name == "podman pause" || name == "podman";
 }
 
-std::filesystem::path LinkOf(pid_t pid, absl::string_view name) {
-  std::error_code ignored;
-  return std::filesystem::read_symlink(absl::StrCat("/proc/", pid, "/", name), ignored);
-}
-
-std::vector<std::string> Descriptors(pid_t pid) {
-  return ListDirectory(absl::StrCat("/proc/", pid, "/fd")).value_or(std::vector<std::string>());
-}
+std::vector<int> Descriptors(pid_t pid) { return ListProc(pid, "fd").value_or(std::vector<int>()); }
 
 // As the kernel names them, such as "socket:[4711]".
 std::set<std::string> FilesOf(pid_t pid) {
   std::set<std::string> files;
-  for (const std::string& number : Descriptors(pid)) files.insert(LinkOf(pid, "fd/" + number));
+  for (const int number : Descriptors(pid))
+    files.insert(ReadProcLink(pid, absl::StrCat("fd/", number)));
   return files;
 }
 
 // A pipe's name, and whether this is the end that writes.
 using PipeEnd = std::pair<std::string, bool>;
 
-std::set<PipeEnd> PipeEndsOf(pid_t pid, const std::vector<std::string>& descriptors) {
+std::set<PipeEnd> PipeEndsOf(pid_t pid, const std::vector<int>& descriptors) {
   std::set<PipeEnd> ends;
-  for (const std::string& number : descriptors) {
-    const std::string file = LinkOf(pid, "fd/" + number);
+  for (const int number : descriptors) {
+    const std::string file = ReadProcLink(pid, absl::StrCat("fd/", number));
     // The link's own mode tells how the descriptor was opened.
     struct stat link {};
     if (file.starts_with("pipe:") &&
-        lstat(absl::StrCat("/proc/", pid, "/fd/", number).c_str(), &link) == 0) {
+        lstat(ProcPath(pid, absl::StrCat("fd/", number)).c_str(), &link) == 0) {
       ends.emplace(file, (link.st_mode & S_IWUSR) != 0);
     }
   }
@@ -61,7 +56,7 @@ struct NamedSockets {
 NamedSockets NamedSocketsOf(pid_t pid) {
   NamedSockets sockets;
   const std::set<std::string> files = FilesOf(pid);
-  const std::string table = ReadFile(absl::StrCat("/proc/", pid, "/net/unix")).value_or("");
+  const std::string table = ReadProc(pid, "net/unix");
   for (const absl::string_view line : absl::StrSplit(table, '\n')) {
     // "Num RefCount Protocol Flags Type St Inode Path". A client's own end has no path.
     const std::vector<std::string> fields = absl::StrSplit(line, ' ', absl::SkipEmpty());
@@ -73,8 +68,8 @@ NamedSockets NamedSocketsOf(pid_t pid) {
 
 bool ListensOnTcp(pid_t pid) {
   const std::set<std::string> files = FilesOf(pid);
-  for (const char* name : {"/net/tcp", "/net/tcp6"}) {
-    const std::string table = ReadFile(absl::StrCat("/proc/", pid, name)).value_or("");
+  for (const char* name : {"net/tcp", "net/tcp6"}) {
+    const std::string table = ReadProc(pid, name);
     for (const absl::string_view line : absl::StrSplit(table, '\n')) {
       // The fourth field is the state, and the tenth the inode.
       const std::vector<std::string> fields = absl::StrSplit(line, ' ', absl::SkipEmpty());
@@ -99,7 +94,7 @@ std::optional<SharedService> IdentifySharedService(pid_t pid, bool uses_podman) 
       (stat->name == "catatonit" && pid_namespace != NamespaceOf(0, "pid"))) {
     return std::nullopt;
   }
-  const std::filesystem::path program = LinkOf(pid, "exe");
+  const std::filesystem::path program = ReadProcLink(pid, "exe");
   // After an upgrade the link ends in " (deleted)".
   const std::string name =
       program.filename().string().substr(0, program.filename().string().find(' '));
@@ -121,7 +116,7 @@ std::vector<pid_t> ProxiesOf(pid_t master, const std::vector<pid_t>& pids) {
   std::set<PipeEnd> transport = PipeEndsOf(master, Descriptors(master));
   // Its other pipes are the standard streams of its clients, which have them too.
   for (const pid_t pid : pids) {
-    for (const PipeEnd& end : PipeEndsOf(pid, {"0", "1", "2"})) transport.erase(end);
+    for (const PipeEnd& end : PipeEndsOf(pid, {0, 1, 2})) transport.erase(end);
   }
   const uint64_t born = IdOf(master).value_or(ProcessId()).start_ticks;
   std::vector<pid_t> proxies;
@@ -140,7 +135,7 @@ bool HasClients(pid_t master) {
   const NamedSockets sockets = NamedSocketsOf(master);
   if (sockets.accepted > 0) return true;
   // `ssh -fN -L` leaves its forward with a master that persists, and hangs up.
-  const std::string title = ReadFile(absl::StrCat("/proc/", master, "/cmdline")).value_or("");
+  const std::string title = ReadProc(master, "cmdline");
   return absl::StrContains(title, " [mux]") && (sockets.listening > 1 || ListensOnTcp(master));
 }
 

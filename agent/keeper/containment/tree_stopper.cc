@@ -11,6 +11,7 @@
 #include "absl/time/clock.h"
 #include "agent/keeper/containment/shared_services.h"
 #include "common/base/printable.h"
+#include "common/model/resources.h"
 #include "common/model/signals.h"
 #include "common/os/background.h"
 #include "common/os/descendants.h"
@@ -130,8 +131,8 @@ void TreeStopper::Prepare(ProcessReport& report) {
     if (stat.resident_bytes >= kLargeProcess && large_.size() < kMostHelped) {
       large_.push_back({pid, stat.start_ticks});
     }
-    if (std::count(kShimmedPrograms.begin(), kShimmedPrograms.end(), stat.name) > 0 &&
-        !followed.contains({pid, stat.start_ticks}) && !IdentifySharedService(pid, false)) {
+    if (KindWithShim(stat.name) != nullptr && !followed.contains({pid, stat.start_ticks}) &&
+        !IdentifySharedService(pid, false)) {
       report.unfollowed_programs.insert(stat.name);
     }
     if (MayBeSharedService(stat.name)) services.push_back(pid);

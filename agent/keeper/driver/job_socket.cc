@@ -10,6 +10,7 @@
 #include "common/base/printable.h"
 #include "common/model/outcome.h"
 #include "common/model/policy.h"
+#include "common/model/resources.h"
 #include "common/os/packet_socket.h"
 #include "common/os/system.h"
 #include "common/part/job_socket.h"
@@ -38,7 +39,7 @@ Environment JobSocket::InstallShims(const Environment& environment,
                                     const std::vector<std::string>& shims) {
   Environment additions(setup_.job_environment().begin(), setup_.job_environment().end());
   std::set<std::string> wanted;
-  for (const std::string program : kShimmedPrograms) {
+  for (const std::string& program : ShimmedPrograms()) {
     if (std::ranges::count(shims, program) > 0) wanted.insert(program);
   }
   if (!wanted.empty() && guard_.is_open() && guard_.Make(wanted).ok()) {

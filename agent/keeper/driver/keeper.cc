@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <csignal>
-#include <filesystem>
 #include <memory>
 #include <utility>
 #include <variant>
@@ -16,6 +15,7 @@
 #include "common/os/background.h"
 #include "common/os/files.h"
 #include "common/os/log.h"
+#include "common/os/proc.h"
 #include "common/os/process.h"
 #include "common/os/system.h"
 #include "common/part/files.h"
@@ -95,9 +95,7 @@ absl::Status Keeper::Prepare() {
   job.set_confined(setup_.caller().confined());
   // An adopted process's hooks run where it does. `allstop exec` tells its directory later.
   const pid_t adoptee = setup_.adoptee().pid();
-  std::error_code ignored;
-  *job.mutable_exec_context() = MakeExecContext(
-      {}, std::filesystem::read_symlink(absl::StrCat("/proc/", adoptee, "/cwd"), ignored));
+  *job.mutable_exec_context() = MakeExecContext({}, ReadProcLink(adoptee, "cwd"));
   if (setup_.has_adoptee() && !job.confined()) {
     job.mutable_exec_context()->set_mount_namespace(helpers_.mount_namespaces().Pin(adoptee));
   }
@@ -140,7 +138,7 @@ void Keeper::TakeOver() {
   processes_.stopper.TakeOver(core_.status());
   // Listed before the leftovers are left out, since they too may keep a mount namespace alive.
   std::vector<pid_t> pids = tree.Pids();
-  const auto stored = ReadRecord<wire::TrackedResources>(HoldingsPath(setup_.directory()));
+  const auto stored = ReadRecord<wire::TrackedResources>(TrackedResourcesPath(setup_.directory()));
   if (stored.ok()) NoteTraits(*stored);
   core_.TakeOver(stored, processes_.leftovers.TakeOver());
   // An agent may have a mount namespace of its own, and the machine's outlasts every job.
@@ -268,7 +266,7 @@ void Keeper::Do(EndHelper task) { helpers_.End(task.run); }
 void Keeper::Do(const SaveResources& task) {
   NoteTraits(task.record);
   // Unlike processes, a container or a step may outlast a reboot.
-  writer_.Save(HoldingsPath(setup_.directory()), task.record.SerializeAsString(),
+  writer_.Save(TrackedResourcesPath(setup_.directory()), task.record.SerializeAsString(),
                task.record.tracked().empty() ? Durability::kUntilReboot : Durability::kSynced);
 }
 
@@ -303,7 +301,7 @@ void Keeper::Leave() {
   if (core_.processes_gone()) processes_.tree.DismissReaper();
   if (core_.dismissed()) {
     // The record has the job's environment, which may hold secrets.
-    writer_.Run([path = HoldingsPath(setup_.directory())] { return unlink(path.c_str()); },
+    writer_.Run([path = TrackedResourcesPath(setup_.directory())] { return unlink(path.c_str()); },
                 [](int) {});
   }
   job_socket_.guard().Remove();

@@ -4,12 +4,13 @@
 
 #include "common/base/find.h"
 #include "common/os/files.h"
+#include "common/os/proc.h"
 #include "common/os/process.h"
 
 namespace allstop::agent {
 
 uint64_t MountNamespaces::Pin(pid_t pid) {
-  absl::StatusOr<Fd> file = Open(absl::StrCat("/proc/", pid, "/ns/mnt"), O_RDONLY);
+  absl::StatusOr<Fd> file = Open(ProcPath(pid, "ns/mnt"), O_RDONLY);
   struct stat about {};
   if (!file.ok() || fstat(file->get(), &about) != 0 || IsOwnMountNamespace(about.st_ino)) return 0;
   pinned_.try_emplace(about.st_ino, *std::move(file));
