@@ -11,7 +11,10 @@ breaking:
   use:
     - FILE
     - FIELD_WIRE_COMPATIBLE_TYPE
+    - PACKAGE_MESSAGE_NO_DELETE
   ignore_only:
     # No other program generates code from these, so only their bytes have to stay readable.
+    MESSAGE_NO_DELETE:
+      - allstop/internal/v1/helper.proto
     FIELD_SAME_TYPE:
       - allstop/internal

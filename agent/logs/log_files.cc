@@ -43,9 +43,9 @@ absl::StatusOr<LogWriter> LogWriter::Open(const std::string& directory,
   return writer;
 }
 
-absl::StatusOr<Fd> LogWriter::OpenForJob(const std::optional<Credentials>& user) const {
+absl::StatusOr<Fd> LogWriter::OpenForJob(const std::optional<wire::Account>& user) const {
   // The owner matters to a job that opens /dev/stdout.
-  if (user && fchown(fifo_.get(), user->uid, user->gid) != 0) {
+  if (user && fchown(fifo_.get(), user->uid(), user->gid()) != 0) {
     return ErrnoError("cannot switch to the user");
   }
   return allstop::Open(stem_ + "fifo", O_RDWR);

@@ -22,7 +22,7 @@ class LogWriter {
 
   // The end for the job. It is open for reading too, so that the job waits rather than dies of
   // SIGPIPE while a dead keeper is being replaced.
-  absl::StatusOr<Fd> OpenForJob(const std::optional<Credentials>& user) const;
+  absl::StatusOr<Fd> OpenForJob(const std::optional<wire::Account>& user) const;
 
   // Readable when there is something to copy.
   int source() const { return fifo_.get(); }

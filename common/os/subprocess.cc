@@ -47,7 +47,7 @@ enum class Step : int {
   kCgroup,
   kMounts,
   kDescriptors,
-  kCredentials,
+  kAccount,
   kDirectory,
   kDeadline,
   kExec
@@ -148,10 +148,10 @@ void Report(int errors, Step step, int error) {
 }
 
 // Raw system calls: glibc's wrappers would wait for threads that do not exist in the child.
-bool Assume(const Credentials& who) {
-  return syscall(SYS_setgroups, who.groups.size(), who.groups.data()) == 0 &&
-         syscall(SYS_setresgid, who.gid, who.gid, who.gid) == 0 &&
-         syscall(SYS_setresuid, who.uid, who.uid, who.uid) == 0;
+bool Assume(const wire::Account& who) {
+  return syscall(SYS_setgroups, who.groups_size(), who.groups().data()) == 0 &&
+         syscall(SYS_setresgid, who.gid(), who.gid(), who.gid()) == 0 &&
+         syscall(SYS_setresuid, who.uid(), who.uid(), who.uid()) == 0;
 }
 
 [[noreturn]] void BecomeProgram(const SpawnOptions& options, Plan& plan, bool must_join,
@@ -176,7 +176,7 @@ bool Assume(const Credentials& who) {
   }
   syscall(SYS_close_range, count, ~0U, CLOSE_RANGE_CLOEXEC);
 
-  if (options.credentials && !Assume(*options.credentials)) Fail(errors, Step::kCredentials);
+  if (options.account && !Assume(*options.account)) Fail(errors, Step::kAccount);
   const auto enter = [](const std::string& directory) { return chdir(directory.c_str()) == 0; };
   if (!options.directories.empty()) {
     const auto entered = std::ranges::find_if(options.directories, enter);
@@ -307,7 +307,7 @@ const Child::News& Child::ReadNews() const {
     std::string what = absl::StrCat("cannot run ", Quote(program_));
     if (said.step == Step::kCgroup) what = "cannot enter the cgroup";
     if (said.step == Step::kMounts) what = "cannot enter the mount namespace";
-    if (said.step == Step::kCredentials) what = "cannot switch to the user";
+    if (said.step == Step::kAccount) what = "cannot switch to the user";
     if (said.step == Step::kDirectory) what = "cannot enter " + Quote(directories_.back());
     news_.error = absl::ErrnoToStatus(said.error, what);
   }

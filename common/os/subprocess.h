@@ -9,6 +9,8 @@
 #include <string>
 #include <vector>
 
+#include "allstop/internal/v1/account.pb.h"
+#include "common/base/protos.h"
 #include "common/base/status.h"
 #include "common/base/time.h"
 #include "common/os/fd.h"
@@ -23,12 +25,6 @@ Environment OwnEnvironment();
 // The PATH of an environment, or the usual one if it has none.
 std::string SearchPath(const Environment& environment);
 
-struct Credentials {
-  uid_t uid = 0;
-  gid_t gid = 0;
-  std::vector<gid_t> groups;
-};
-
 struct SpawnOptions {
   // The program is looked up on the PATH of `environment`.
   Argv argv;
@@ -42,7 +38,8 @@ struct SpawnOptions {
   std::string cgroup;
   // A descriptor of the one in which the directories and the program are looked up, or -1.
   int mount_namespace = -1;
-  std::optional<Credentials> credentials;
+  // Unset means this process's own.
+  std::optional<wire::Account> account;
   // See common/os/marks.h.
   uint64_t mark = 0;
 };

@@ -26,9 +26,9 @@ absl::StatusOr<Fd> PidfdOf(const Fd& socket, pid_t pid) {
 
 absl::StatusOr<Peer> Peer::Pin(const Fd& socket) {
   ASSIGN_OR_RETURN(const ucred who, PeerOf(socket));
-  ASSIGN_OR_RETURN(std::vector<gid_t> groups, GroupsOf(socket));
+  ASSIGN_OR_RETURN(const std::vector<gid_t> groups, GroupsOf(socket));
   Peer peer;
-  *peer.caller.mutable_account() = AccountOf({who.uid, who.gid, std::move(groups)});
+  *peer.caller.mutable_account() = MakeAccount(who.uid, who.gid, groups);
   peer.caller.set_confined(true);
   if (who.pid <= 0) return peer;
   ASSIGN_OR_RETURN(peer.pidfd, PidfdOf(socket, who.pid));
@@ -41,14 +41,6 @@ absl::StatusOr<Peer> Peer::Pin(const Fd& socket) {
 
 absl::Status Peer::CheckIsThere() const {
   return pidfd.valid() && HasExited(pidfd) ? HasLeft() : absl::OkStatus();
-}
-
-wire::Account AccountOf(const Credentials& who) {
-  wire::Account account;
-  account.set_uid(who.uid);
-  account.set_gid(who.gid);
-  account.mutable_groups()->Add(who.groups.begin(), who.groups.end());
-  return account;
 }
 
 bool IsConfined(pid_t pid) {

@@ -26,8 +26,6 @@ struct Peer {
   Fd pidfd;
 };
 
-wire::Account AccountOf(const Credentials& who);
-
 // Whether a process is in another PID or user namespace than this one, or may be.
 bool IsConfined(pid_t pid);
 

@@ -33,16 +33,16 @@ absl::StatusOr<PendingAdmission> Plan(const State& state, const wire::AdoptQuest
   const v1::AdoptProcessRequest& request = question.request();
   const pid_t pid = request.pid();
   const std::optional<ProcessStat> stat = ReadProcessStat(pid);
-  const std::optional<Credentials> owner = CredentialsOfProcess(pid);
+  const std::optional<wire::Account> owner = AccountOfProcess(pid);
   // A thread's id has a directory in /proc too, but no pidfd.
-  if (!stat || !owner || owner->uid != uid || !OpenProcess({pid, stat->start_ticks}).valid() ||
+  if (!stat || !owner || owner->uid() != uid || !OpenProcess({pid, stat->start_ticks}).valid() ||
       !LiveThread(pid)) {
     return Refused(state.settings.node, " has no process ", pid);
   }
   const bool of_the_kernel = stat->resident_bytes == 0 && stat->parent <= kKernelThreads &&
                              ReadProcessStat(kKernelThreads).value_or(*stat).name == "kthreadd";
   if (pid == 1 || of_the_kernel) return Refused("the process ", pid, " is the system's own");
-  if (geteuid() != 0 && owner->uid != geteuid()) {
+  if (geteuid() != 0 && owner->uid() != geteuid()) {
     return Refused("the agent may not kill the processes of ", user);
   }
   const ProcessId root{pid, stat->start_ticks};
@@ -60,7 +60,7 @@ absl::StatusOr<PendingAdmission> Plan(const State& state, const wire::AdoptQuest
   pending.setup.set_cgroup(*cgroup);
   *pending.setup.mutable_adoptee() = ToProto(root);
   wire::Caller& caller = *pending.setup.mutable_caller();
-  *caller.mutable_account() = AccountOf(*owner);
+  *caller.mutable_account() = *owner;
   caller.set_confined(IsConfined(pid));
 
   wire::AdmissionRequest& admission = pending.request;
@@ -83,7 +83,7 @@ Subscription Adopt(Driver& driver, UserNames& names, const wire::AdoptQuestion& 
     if (!status.ok()) result.set_error(MessageOf(status));
     reply(result);
   };
-  const uid_t uid = CredentialsOfProcess(question.request().pid()).value_or(Credentials()).uid;
+  const uid_t uid = AccountOfProcess(question.request().pid()).value_or(wire::Account()).uid();
   const auto work = std::make_shared<Subscription>();
   *work = names.LookUp(uid, [&driver, question, uid, answer, &step = *work](const auto& user) {
     absl::StatusOr<PendingAdmission> pending =

@@ -9,6 +9,7 @@
 
 #include "absl/strings/strip.h"
 #include "agent/daemon/core/views.h"
+#include "allstop/internal/v1/helper.pb.h"
 #include "common/model/history.h"
 #include "common/model/names.h"
 #include "common/model/resources.h"

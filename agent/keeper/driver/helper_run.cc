@@ -50,10 +50,7 @@ absl::Status HelperRun::Start(const wire::HelperRequest& request, const Place& p
       options.directories = {tracked.exec_context().directory(), "/"};
     }
     const wire::Account& account = tracked.account();
-    if (geteuid() == 0 && account.uid() != 0) {
-      options.credentials = {
-          account.uid(), account.gid(), {account.groups().begin(), account.groups().end()}};
-    }
+    if (geteuid() == 0 && account.uid() != 0) options.account = account;
   }
   ASSIGN_OR_RETURN(child_, Child::Spawn(options));
   return absl::OkStatus();

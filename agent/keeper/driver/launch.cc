@@ -7,20 +7,20 @@
 #include "common/model/command.h"
 #include "common/os/files.h"
 #include "common/os/system.h"
+#include "common/os/users.h"
 #include "common/part/job_socket.h"
-#include "common/part/socket_peer.h"
 
 namespace allstop::agent {
 namespace {
 
-Credentials CredentialsOf(const passwd& account) {
-  Credentials credentials{account.pw_uid, account.pw_gid};
+wire::Account AccountOf(const passwd& entry) {
+  std::vector<gid_t> groups;
   // Given too short a list, getgrouplist says how long it has to be.
   for (int count = 16;;) {
-    credentials.groups.resize(count);
-    if (getgrouplist(account.pw_name, account.pw_gid, credentials.groups.data(), &count) >= 0) {
-      credentials.groups.resize(count);
-      return credentials;
+    groups.resize(count);
+    if (getgrouplist(entry.pw_name, entry.pw_gid, groups.data(), &count) >= 0) {
+      groups.resize(count);
+      return MakeAccount(entry.pw_uid, entry.pw_gid, groups);
     }
   }
 }
@@ -42,7 +42,7 @@ absl::StatusOr<SpawnOptions> OptionsFor(const v1::Command& given) {
   if (account != nullptr) {
     environment["HOME"] = account->pw_dir;
     environment["USER"] = environment["LOGNAME"] = account->pw_name;
-    if (account->pw_uid != geteuid()) options.credentials = CredentialsOf(*account);
+    if (account->pw_uid != geteuid()) options.account = AccountOf(*account);
   }
 
   if (!command.working_directory().empty()) options.directories = {command.working_directory()};
@@ -65,7 +65,7 @@ absl::StatusOr<LaunchPlan> PlanLaunch(const wire::KeeperSetup& setup) {
   ASSIGN_OR_RETURN(plan.logs, OpenLogs(setup));
   plan.options.descriptors = {-1};
   for (const LogWriter& log : plan.logs) {
-    ASSIGN_OR_RETURN(plan.log_ends.emplace_back(), log.OpenForJob(plan.options.credentials));
+    ASSIGN_OR_RETURN(plan.log_ends.emplace_back(), log.OpenForJob(plan.options.account));
     plan.options.descriptors.push_back(plan.log_ends.back().get());
   }
   return plan;
@@ -84,8 +84,7 @@ absl::StatusOr<std::vector<LogWriter>> OpenLogs(const wire::KeeperSetup& setup) 
 
 wire::TrackedResources DescribeJob(const SpawnOptions& options) {
   wire::TrackedResources job;
-  *job.mutable_account() =
-      AccountOf(options.credentials.value_or(Credentials{geteuid(), getegid()}));
+  *job.mutable_account() = options.account.value_or(MakeAccount(geteuid(), getegid()));
   *job.mutable_exec_context() = MakeExecContext(*options.environment, options.directories[0]);
   return job;
 }

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "agent/logs/log_files.h"
+#include "allstop/internal/v1/helper.pb.h"
 #include "allstop/internal/v1/keeper.pb.h"
 #include "common/base/protos.h"
 #include "common/os/subprocess.h"

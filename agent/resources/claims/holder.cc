@@ -54,7 +54,7 @@ v1::Holder DescribeHolder(pid_t pid, const SearchedParts& parts) {
   v1::Holder holder;
   holder.set_pid(pid);
   holder.set_process_name(NameOf(pid));
-  if (const auto owner = CredentialsOfProcess(pid)) holder.set_user(UserName(owner->uid));
+  if (const auto owner = AccountOfProcess(pid)) holder.set_user(UserName(owner->uid()));
   holder.set_container(ContainerOf(pid));
   std::string job = JobAbove(pid, parts);
   if (job.empty()) job = JobAround(pid, parts);

@@ -74,9 +74,9 @@ bool Suspects::Include(pid_t pid) const {
   const std::string groups = ReadProc(pid, "cgroup");
   const std::string own_groups = ReadProc(getpid(), "cgroup");
   if (IsAnotherSchedulers(groups, own_groups)) return false;
-  const std::optional<Credentials> owner = CredentialsOfProcess(pid);
+  const std::optional<wire::Account> owner = AccountOfProcess(pid);
   // Root can become any account.
-  return uid_ == 0 || (owner && owner->uid == uid_) || IsFromAnOpenEngine(groups, own_groups);
+  return uid_ == 0 || (owner && owner->uid() == uid_) || IsFromAnOpenEngine(groups, own_groups);
 }
 
 absl::StatusOr<std::vector<pid_t>> Suspects::Hidden() const {
