@@ -119,10 +119,8 @@ void OnLinkMessage(State& state, LinkId link, const std::string& caller,
   state.power.OnSignOfLife(node);
   Hear(state, node);
   if (message.has_heartbeat()) {
-    node.heartbeat = message.heartbeat();
     node.refusal.clear();
-    state.inbox.BeforeRenewal(node);
-    *Send(state, link).mutable_renewal() = MakeRenewal(state, *SetOf(state, node), node);
+    state.inbox.OnHeartbeat(node, message.heartbeat());
     SettleUncheckable(state, node);
     SendReleases(state, node);
   } else if (message.has_report() || message.has_admission_request()) {

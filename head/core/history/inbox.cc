@@ -2,6 +2,7 @@
 
 #include "common/base/find.h"
 #include "common/model/outcome.h"
+#include "common/model/policy.h"
 #include "head/core/jobs/admissions.h"
 #include "head/core/jobs/reports.h"
 #include "head/core/shared/blind_spots.h"
@@ -13,6 +14,18 @@ namespace {
 void Pass(JobState& state, Node& node, const wire::LinkRequest& message) {
   if (message.has_report()) OnPartReport(state, node, message.report());
   if (message.has_admission_request()) OnAdmissionRequest(state, node, message.admission_request());
+}
+
+void Renew(JobState& state, Node& node, const wire::Heartbeat& heartbeat) {
+  node.heartbeat = heartbeat;
+  *Send(state, node.link).mutable_renewal() = MakeRenewal(state, *SetOf(state, node), node);
+}
+
+void StopPart(JobState& state, const Node& node, const std::string& id, const std::string& why) {
+  wire::PartOrder& order = *Send(state, node.link).mutable_order();
+  order.set_job_id(id);
+  *order.mutable_cancel()->mutable_cause() =
+      MakeCause(v1::Cause::NODE_LOST, node.name(), why, state.wall);
 }
 
 }  // namespace
@@ -50,17 +63,36 @@ void Inbox::OnMessage(Node& node, const wire::LinkRequest& message) {
   }
 }
 
-// An agent starts a part once it has a fresh renewal, since any cancel would have come before that.
-// But the head cannot send a cancel that it has yet to read, and the renewal must not wait.
-void Inbox::BeforeRenewal(const Node& node) {
+void Inbox::OnHeartbeat(Node& node, const wire::Heartbeat& heartbeat) {
   Waiting* waiting = Find(waiting_, node.link);
-  if (waiting == nullptr) return;
-  for (const std::string& id : std::exchange(waiting->unstarted, {})) {
-    wire::PartOrder& order = *Send(state_, node.link).mutable_order();
-    order.set_job_id(id);
-    *order.mutable_cancel()->mutable_cause() =
-        MakeCause(v1::Cause::NODE_LOST, node.name(),
-                  "the head could not look the job up in time for its start", state_.wall);
+  if (waiting == nullptr) return Renew(state_, node, heartbeat);
+  if (!waiting->heartbeat) {
+    waiting->renew_by = state_.now() + HeartbeatInterval(SetOf(state_, node)->policy()) / 2;
+  }
+  waiting->heartbeat = heartbeat;
+  RenewWhenSafe(node, *waiting);
+}
+
+// An agent starts a part once it has a fresh renewal, since any cancel would have come before that.
+// But the head cannot send a cancel that it has yet to read. So the renewal waits a little for the
+// store. It must not wait for long, and a part whose job is still unread by then is cancelled.
+void Inbox::RenewWhenSafe(Node& node, Waiting& waiting) {
+  if (!waiting.heartbeat || (!waiting.unstarted.empty() && state_.now() < waiting.renew_by)) return;
+  for (const std::string& id : std::exchange(waiting.unstarted, {})) {
+    StopPart(state_, node, id, "the head could not look the job up in time for its start");
+  }
+  Renew(state_, node, *std::exchange(waiting.heartbeat, std::nullopt));
+}
+
+// A store that has followed a node has each of its unfinished jobs in memory. Any other part there
+// counts as gone, and has to be stopped even if the disk cannot tell more about it.
+void Inbox::StopUnreadLeftovers(const Node& node, Waiting& waiting) {
+  if (AwaitsFirstHello(node) || (!waiting.of_hello.empty() && !waiting.follows_store)) return;
+  for (const std::string& id : waiting.not_gone) {
+    const std::optional<absl::Status> result = history_.ResultFor(id);
+    if (result && !result->ok() && waiting.stopped.insert(id).second) {
+      StopPart(state_, node, id, "it is a part of no unfinished job");
+    }
   }
 }
 
@@ -72,6 +104,7 @@ void Inbox::OnRead(const std::vector<std::string>& ids) {
       if (waiting.by_id.contains(id) && state_.jobs.Knows(id))
         Deliver(state_.nodes.at(*name), waiting, id);
     }
+    RenewWhenSafe(state_.nodes.at(*name), waiting);
   }
   std::erase_if(waiting_, [](const auto& entry) { return entry.second.by_id.empty(); });
 }
@@ -82,8 +115,11 @@ void Inbox::Tick() {
     for (const auto& [id, messages] : entry.second.by_id) state_.jobs.look_ups().Unpin(id);
     return true;
   });
-  // Reports wait for as long as it takes, but somebody is waiting for the answer to an admission.
   for (auto& stream : waiting_) {
+    Node& node = state_.nodes.at(state_.links.at(stream.first));
+    RenewWhenSafe(node, stream.second);
+    StopUnreadLeftovers(node, stream.second);
+    // Reports wait for as long as it takes, but somebody is waiting for the answer to an admission.
     for (auto& [id, messages] : stream.second.by_id) {
       std::erase_if(messages, [&](const wire::LinkRequest& message) {
         if (!message.has_admission_request()) return false;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <set>
 #include <string>
 #include <vector>
@@ -16,8 +17,8 @@
 namespace allstop::head {
 
 // Passes on what agents say about jobs. A message about an id that is not in memory waits here
-// until the id has been looked up. Nothing else waits with it, so a store that hangs delays no
-// renewal, and no report about an unfinished job. Messages about one id keep their order.
+// until the id has been looked up. Nothing else waits with it, so a store that hangs costs no
+// lease, and delays no report about an unfinished job. Messages about one id keep their order.
 //
 // What waits when its stream ends is dropped. The agent's next hello says it all again, and an old
 // report must not be applied on top of a newer one.
@@ -29,8 +30,8 @@ class Inbox {
   void OnHello(Node& node, const wire::Hello& hello);
   // For a report or an admission request.
   void OnMessage(Node& node, const wire::LinkRequest& message);
-  // Call it before the renewal that answers a heartbeat.
-  void BeforeRenewal(const Node& node);
+  // Answers with a renewal.
+  void OnHeartbeat(Node& node, const wire::Heartbeat& heartbeat);
 
   // A read for these ids has ended.
   void OnRead(const std::vector<std::string>& ids);
@@ -46,12 +47,19 @@ class Inbox {
     // The ids whose parts are not gone, and those of them that have yet to start.
     std::set<std::string> not_gone;
     std::set<std::string> unstarted;
+    // The ids whose parts have been told to stop without a look at the history.
+    std::set<std::string> stopped;
+    // The last heartbeat, if it is not answered yet, and when it will be at the latest.
+    std::optional<wire::Heartbeat> heartbeat;
+    AwakeTime renew_by;
   };
 
   // Pins the id, and returns its messages.
   std::vector<wire::LinkRequest>& Await(const Node& node, const std::string& id);
   void Defer(Node& node, const wire::PartReport& report);
   void Deliver(Node& node, Waiting& waiting, const std::string& id);
+  void RenewWhenSafe(Node& node, Waiting& waiting);
+  void StopUnreadLeftovers(const Node& node, Waiting& waiting);
 
   JobState& state_;
   const History& history_;
