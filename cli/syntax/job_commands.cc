@@ -118,7 +118,7 @@ void DeclareExec(Invocation& line, Command& root) {
   };
   Command exec = root.Sub("exec", "Run a command here, under any scheduler: exec -- COMMAND...",
                           line.Alone(action, Codes::kOfTheJob));
-  exec.Text("--job ID", "The job to make or join [a new one]", &options.job_id)
+  exec.Text("--job ID", "The job to make, or to add this node to [a new one]", &options.job_id)
       .Value("--num-nodes N", "How many nodes make this call with the same --job [1]",
              Number(kMaxHosts, [&](int count) { options.spec.set_num_nodes(count); }))
       .Pairs("-l,--label K=V", "A label to find the job by", options.spec.mutable_labels())

@@ -60,7 +60,7 @@ absl::StatusOr<Subscription> Serve(EventLoop& loop, const std::string& listen,
   if (const absl::Status status = endpoint->Start(listen); !status.ok()) {
     return Annotate(status, "cannot serve metrics on " + listen);
   }
-  return Holding(std::move(endpoint));
+  return Owning(std::move(endpoint));
 }
 
 }  // namespace allstop::metrics

@@ -36,7 +36,7 @@ class [[nodiscard]] Subscription {
 
 // A subscription that does nothing but keep `held` alive.
 template <typename T>
-Subscription Holding(T held) {
+Subscription Owning(T held) {
   return Subscription([shared = std::make_shared<T>(std::move(held))] {});
 }
 

@@ -38,7 +38,7 @@ class Dispatcher::RoutedCall : public ServerCall, public std::enable_shared_from
 
   void Start() {
     stream_->OnEnded([self = shared_from_this()] { self->End(); });
-    Admit();
+    Authorize();
   }
 
   const Identity& caller() const override { return ticket_.caller; }
@@ -78,7 +78,7 @@ class Dispatcher::RoutedCall : public ServerCall, public std::enable_shared_from
     return ticket_.footprint ? ticket_.footprint->room() : Footprint::kMostBytes;
   }
 
-  absl::Status Hold(size_t bytes) override {
+  absl::Status Reserve(size_t bytes) override {
     if (!ticket_.footprint || !open()) return absl::OkStatus();
     RETURN_IF_ERROR(CheckRoom(bytes));
     // A full account still has a little room. A call must not add that up, a piece at a time.
@@ -107,9 +107,9 @@ class Dispatcher::RoutedCall : public ServerCall, public std::enable_shared_from
     return ticket_.unlimited || bytes <= room() ? absl::OkStatus() : NoRoom();
   }
 
-  void Admit() {
+  void Authorize() {
     absl::StatusOr<Ticket> ticket =
-        dispatcher_.admission_.Admit(*stream_, route_.descriptor->name(), *route_.rule);
+        dispatcher_.authorizer_.Authorize(*stream_, route_.descriptor->name(), *route_.rule);
     if (!ticket.ok()) return Finish(ticket.status());
     ticket_ = *std::move(ticket);
     dispatcher_.open_calls_.insert(this);
@@ -152,7 +152,7 @@ class Dispatcher::RoutedCall : public ServerCall, public std::enable_shared_from
   }
 
   absl::Status RunHandler() {
-    RETURN_IF_ERROR(dispatcher_.admission_.CheckAgain(ticket_, *route_.rule));
+    RETURN_IF_ERROR(dispatcher_.authorizer_.CheckAgain(ticket_, *route_.rule));
     const std::unique_ptr<Message> request(route_.method.prototype->New());
     if (!stream_->ParseRequest(*request)) {
       return Invalid("the request is not a valid ", request->GetTypeName());
@@ -161,7 +161,7 @@ class Dispatcher::RoutedCall : public ServerCall, public std::enable_shared_from
     if (!ticket_.from_agent) {
       // Fields that this release does not know would be stored and sent on, past every limit.
       request->DiscardUnknownFields();
-      if (!has_many_requests()) RETURN_IF_ERROR(Hold(request->SpaceUsedLong()));
+      if (!has_many_requests()) RETURN_IF_ERROR(Reserve(request->SpaceUsedLong()));
     }
     return route_.method.handler(shared_from_this(), *request);
   }
@@ -221,7 +221,7 @@ class Dispatcher::RoutedCall : public ServerCall, public std::enable_shared_from
   Dispatcher& dispatcher_;
   const Route& route_;
   const std::shared_ptr<ServerStream> stream_;
-  // Empty until the call has been admitted. Its shares of the limits are given back at the end.
+  // Empty until the call has been authorized. Its shares of the limits are given back at the end.
   Ticket ticket_;
   size_t reserved_ = 0;
   int reservations_without_room_ = 0;

@@ -7,7 +7,7 @@
 
 #include "common/os/event_loop.h"
 #include "common/rpc/access.h"
-#include "common/rpc/admission.h"
+#include "common/rpc/authorizer.h"
 #include "common/rpc/handlers.h"
 #include "common/rpc/server_call.h"
 #include "common/rpc/server_transport.h"
@@ -16,7 +16,7 @@
 
 namespace allstop::rpc {
 
-// Takes each call from its arrival to its end: finds its method, has it admitted, reads its
+// Takes each call from its arrival to its end: finds its method, has it authorized, reads its
 // requests, runs the handler and sends the responses. Urgent requests go ahead of the others.
 // It has to outlive its calls.
 class Dispatcher {
@@ -24,14 +24,14 @@ class Dispatcher {
   // For strangers, and for a client's stream of requests, which is read for as long as it is open.
   static constexpr int kLargestSmallRequest = 16 << 10;
 
-  Dispatcher(EventLoop& loop, Admission& admission) : loop_(loop), admission_(admission) {}
+  Dispatcher(EventLoop& loop, Authorizer& authorizer) : loop_(loop), authorizer_(authorizer) {}
 
   // A method without an access rule ends the program.
   void AddRoute(Handlers::Method method);
 
   void Dispatch(std::shared_ptr<ServerStream> stream);
 
-  // Those that have been admitted and have not ended.
+  // Those that have been authorized and have not ended.
   const std::set<ServerCall*>& open_calls() const { return open_calls_; }
 
  private:
@@ -44,7 +44,7 @@ class Dispatcher {
   };
 
   EventLoop& loop_;
-  Admission& admission_;
+  Authorizer& authorizer_;
   // By path.
   std::map<std::string, Route> routes_;
   std::set<ServerCall*> open_calls_;

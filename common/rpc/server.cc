@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "common/rpc/admission.h"
+#include "common/rpc/authorizer.h"
 #include "common/rpc/dispatcher.h"
 #include "common/rpc/method_names.h"
 #include "common/rpc/server_transport.h"
@@ -20,23 +20,23 @@ constexpr int kLargestAgentsRequest = 64 << 20;
 // What has to last for as long as the process does.
 struct Server::Running {
   EventLoop& loop;
-  Admission admission;
-  Dispatcher dispatcher{loop, admission};
+  Authorizer authorizer;
+  Dispatcher dispatcher{loop, authorizer};
   ServerFacts facts;
 };
 
 Server::Server(EventLoop& loop, Limits limits, Vetting vet)
-    : running_(new Running{loop, Admission(limits, std::move(vet))}) {}
+    : running_(new Running{loop, Authorizer(limits, std::move(vet))}) {}
 
 absl::StatusOr<Runtime*> Server::Start(const std::string& address, const TlsFiles& tls,
                                        Callers callers) {
   Running& running = *running_;
   const bool certified = callers == Callers::kCertified;
   if (certified) {
-    running.facts.serving = [&running] { return running.admission.CheckGate().ok(); };
+    running.facts.serving = [&running] { return running.authorizer.CheckGate().ok(); };
     ServeHealthAndReflection(*this, running.facts);
   } else {
-    running.admission.ServeStrangers();
+    running.authorizer.ServeStrangers();
   }
 
   TransportOptions options{
@@ -55,7 +55,7 @@ absl::StatusOr<Runtime*> Server::Start(const std::string& address, const TlsFile
 }
 
 void Server::set_gate(std::function<absl::Status()> gate) {
-  running_->admission.set_gate(std::move(gate));
+  running_->authorizer.set_gate(std::move(gate));
 }
 
 void Server::UpdateHealth() {
@@ -65,7 +65,7 @@ void Server::UpdateHealth() {
 
 void Server::VetAgain() {
   for (ServerCall* call : running_->dispatcher.open_calls()) {
-    const absl::Status status = running_->admission.Vet(call->caller());
+    const absl::Status status = running_->authorizer.Vet(call->caller());
     if (!status.ok()) call->Finish(status);
   }
 }

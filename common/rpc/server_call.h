@@ -42,7 +42,7 @@ class ServerCall {
   virtual size_t room() const = 0;
   // Counts memory that is kept for this call against its account, until the call is answered.
   // RESOURCE_EXHAUSTED if there is no room for it.
-  virtual absl::Status Hold(size_t bytes) = 0;
+  virtual absl::Status Reserve(size_t bytes) = 0;
 
   // Responses that the transport has yet to take.
   virtual size_t backlog() const = 0;

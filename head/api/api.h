@@ -67,7 +67,7 @@ inline absl::Status CheckMayGive(const rpc::Call& call, const Repeated<v1::Resou
 // A response may have to wait for the store, and counts against its caller meanwhile.
 template <typename Response, typename Send>
 Driver::Sender Keeping(const rpc::Call& call, Response response, Send send) {
-  if (const absl::Status full = call->Hold(response.ByteSizeLong()); !full.ok()) {
+  if (const absl::Status full = call->Reserve(response.ByteSizeLong()); !full.ok()) {
     return [call, full](const absl::Status& /*stored*/) { call->Finish(full); };
   }
   return [kept = std::make_shared<Response>(std::move(response)),

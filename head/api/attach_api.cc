@@ -142,7 +142,7 @@ absl::Status HandleAttach(Driver& driver, const rpc::Call& call,
   }
   ASSIGN_OR_RETURN(AttachPlan plan, driver.core().PlanAttach(request));
   // Each node is sent the resources.
-  RETURN_IF_ERROR(call->Hold(plan.nodes.size() * plan.for_parts.SpaceUsedExcludingSelfLong()));
+  RETURN_IF_ERROR(call->Reserve(plan.nodes.size() * plan.for_parts.SpaceUsedExcludingSelfLong()));
   const auto attaching = std::make_shared<Attaching>(driver, call, request, std::move(plan));
   call->OnEnded([attaching] {});  // Keeps it for as long as the call lasts.
   attaching->PinNext();

@@ -55,7 +55,7 @@ class HolderQuery {
     const auto done = [this, node](const absl::StatusOr<wire::Answer>& answer) {
       v1::ListHoldersResponse& of_node = answers_[node];
       if (answer.ok() && answer->has_holders()) {
-        if (const absl::Status full = call_->Hold(answer->ByteSizeLong()); !full.ok()) {
+        if (const absl::Status full = call_->Reserve(answer->ByteSizeLong()); !full.ok()) {
           return call_->Finish(full);
         }
         of_node = answer->holders();

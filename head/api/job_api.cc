@@ -109,7 +109,7 @@ absl::Status CancelAndAnswer(Driver& driver, const rpc::Call& call,
   // caller gets the state of its jobs at once.
   size_t id_bytes = 0;
   for (const std::string& id : cancelled.job_ids) id_bytes += sizeof(std::string) + id.size();
-  const bool waits = !request.dry_run() && call->Hold(id_bytes).ok();
+  const bool waits = !request.dry_run() && call->Reserve(id_bytes).ok();
   driver.Answer(call, waits ? timeout : absl::ZeroDuration(),
                 AllOver(core, cancelled.job_ids, request.return_when_stalled()), respond);
   return absl::OkStatus();

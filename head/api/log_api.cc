@@ -132,7 +132,7 @@ absl::Status HandleLogs(Driver& driver, const rpc::Call& call,
     offsets[{start.node(), start.stream()}] = start.offset();
   }
 
-  RETURN_IF_ERROR(call->Hold(2 * nodes.size() * kBytesPerCursor));
+  RETURN_IF_ERROR(call->Reserve(2 * nodes.size() * kBytesPerCursor));
   auto stream = std::make_shared<LogStream>(driver, call, job.id(), request.follow());
   std::set<std::string> with_part;
   for (const v1::Part& part : job.parts()) with_part.insert(part.node());

@@ -32,8 +32,8 @@ absl::StatusOr<Subscription> Admit(Driver& driver, PendingAdmission admission,
     driver.core().WithdrawAdmission(id);
     driver.loop().Post([] {});
   });
-  return Holding(std::tuple(driver.Observe(std::move(observer)), driver.loop().At(deadline, [] {}),
-                            std::move(withdrawal)));
+  return Owning(std::tuple(driver.Observe(std::move(observer)), driver.loop().At(deadline, [] {}),
+                           std::move(withdrawal)));
 }
 
 absl::StatusOr<std::string> CgroupBelow(pid_t pid, const State& state, const std::string& job_id) {

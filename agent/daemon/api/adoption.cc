@@ -93,7 +93,7 @@ Subscription Adopt(Driver& driver, UserNames& names, const wire::AdoptQuestion& 
     if (!admitting.ok()) return answer(admitting.status());
     step = *std::move(admitting);
   });
-  return Holding(work);
+  return Owning(work);
 }
 
 }  // namespace allstop::agent

@@ -71,7 +71,7 @@ class Attaching : public std::enable_shared_from_this<Attaching> {
 Subscription AttachToPart(Driver& driver, const v1::AttachResourcesRequest& request,
                           const Driver::Reply& reply) {
   if (!request.resources().empty()) {
-    return Holding(std::make_shared<Attaching>(driver, request, reply));
+    return Owning(std::make_shared<Attaching>(driver, request, reply));
   }
   reply({});
   return {};

@@ -140,7 +140,7 @@ Subscription Diagnose(Driver& driver, Peers& peers, HolderFinder& holders,
   auto diagnosis = std::make_shared<Diagnosis>(reply);
   diagnosis->Start(driver, peers, notices);
   diagnosis->CheckGpus(holders);
-  return Holding(diagnosis);
+  return Owning(diagnosis);
 }
 
 }  // namespace allstop::agent

@@ -44,8 +44,8 @@ absl::Status Start(Driver& driver, Peers& peers, const rpc::Call& call, Relay::R
                    Relay::Done done, CancelRetrier* retrier = nullptr) {
   ASSIGN_OR_RETURN(request.time_limit,
                    CheckTimeout(ToProto(absl::Hours(24 * 365)), call->time_left()));
-  RETURN_IF_ERROR(call->Hold(Relay::BytesFor(request, peers.Names().size())));
-  request.reserve = [call](size_t bytes) { return call->Hold(bytes); };
+  RETURN_IF_ERROR(call->Reserve(Relay::BytesFor(request, peers.Names().size())));
+  request.reserve = [call](size_t bytes) { return call->Reserve(bytes); };
   request.refuse = [call](const absl::Status& status) { call->Finish(status); };
   auto relay = std::make_shared<Relay>(driver, peers, std::move(request), std::move(done));
   // This keeps the relay for as long as the call lasts, however that ends.

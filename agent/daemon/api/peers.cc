@@ -59,7 +59,7 @@ Subscription Peers::Ask(const std::string& node, const wire::RelayRequest& reque
     channels_.emplace(key, driver_.dialer().Dial(
                                {*address, NodeServerName(node), kConnectTimeout, kNetworkTimeout}));
   }
-  return Holding(channels_.at(key).Unary<wire::RelayResponse>(
+  return Owning(channels_.at(key).Unary<wire::RelayResponse>(
       request, FromProto(request.wait()) + answer_time,
       [this, key, asked_at, done](const auto& response) {
         // A handshake that is only slow, as when there are hundreds, is left to finish.

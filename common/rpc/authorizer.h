@@ -16,7 +16,7 @@
 
 namespace allstop::rpc {
 
-// Who an admitted call comes from, and which limits it is under.
+// Who an authorized call comes from, and which limits it is under.
 struct Ticket {
   Identity caller{};
   // See ServerCall::account.
@@ -34,20 +34,20 @@ struct Ticket {
 
 // The one check that every call of a server passes before any of its requests is read: the gate,
 // the certificate, revocation, the role and the quota, in that order.
-class Admission {
+class Authorizer {
  public:
   using Vetting = std::function<absl::Status(const Identity&)>;
 
-  Admission(Limits limits, Vetting vet) : quota_(limits), vet_(std::move(vet)) {}
+  Authorizer(Limits limits, Vetting vet) : quota_(limits), vet_(std::move(vet)) {}
 
   void set_gate(std::function<absl::Status()> gate) { gate_ = std::move(gate); }
   // Callers then need no certificate, and are known by their addresses.
   void ServeStrangers() { strangers_ = true; }
 
   // `method` is for messages.
-  absl::StatusOr<Ticket> Admit(const ServerStream& stream, absl::string_view method,
-                               const AccessRule& rule);
-  // The gate may have shut, or the certificate been revoked, since the call was admitted.
+  absl::StatusOr<Ticket> Authorize(const ServerStream& stream, absl::string_view method,
+                                   const AccessRule& rule);
+  // The gate may have shut, or the certificate been revoked, since the call was authorized.
   absl::Status CheckAgain(const Ticket& ticket, const AccessRule& rule) const;
 
   absl::Status CheckGate() const { return gate_(); }

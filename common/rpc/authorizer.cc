@@ -1,4 +1,4 @@
-#include "common/rpc/admission.h"
+#include "common/rpc/authorizer.h"
 
 #include <algorithm>
 
@@ -22,8 +22,8 @@ absl::Status CheckRole(absl::string_view method, const AccessRule& rule, const I
 
 }  // namespace
 
-absl::StatusOr<Ticket> Admission::Admit(const ServerStream& stream, absl::string_view method,
-                                        const AccessRule& rule) {
+absl::StatusOr<Ticket> Authorizer::Authorize(const ServerStream& stream, absl::string_view method,
+                                             const AccessRule& rule) {
   if (!rule.past_gate) RETURN_IF_ERROR(CheckGate());
   Ticket ticket;
   ASSIGN_OR_RETURN(ticket.caller, Authenticate(stream));
@@ -34,18 +34,18 @@ absl::StatusOr<Ticket> Admission::Admit(const ServerStream& stream, absl::string
   ticket.unlimited = rule.urgent && ticket.caller.role != Role::kUser;
   ticket.from_agent = rule.urgent && ticket.caller.role == Role::kNode;
   if (!ticket.unlimited) {
-    ASSIGN_OR_RETURN(ticket.open_call, quota_.Admit(ticket.account, BootNow()));
+    ASSIGN_OR_RETURN(ticket.open_call, quota_.Authorize(ticket.account, BootNow()));
   }
   if (!ticket.from_agent) ticket.footprint = FootprintOf(ticket.account);
   return ticket;
 }
 
-absl::Status Admission::CheckAgain(const Ticket& ticket, const AccessRule& rule) const {
+absl::Status Authorizer::CheckAgain(const Ticket& ticket, const AccessRule& rule) const {
   if (!rule.past_gate) RETURN_IF_ERROR(CheckGate());
   return ticket.unlimited ? absl::OkStatus() : Vet(ticket.caller);
 }
 
-absl::StatusOr<Identity> Admission::Authenticate(const ServerStream& stream) {
+absl::StatusOr<Identity> Authorizer::Authenticate(const ServerStream& stream) {
   if (strangers_) return Identity{Role::kStranger, stream.peer_host()};
   // TLS has verified the certificate against the CA already.
   if (identities_.size() >= kMostRememberedIdentities) identities_.clear();
@@ -60,7 +60,7 @@ absl::StatusOr<Identity> Admission::Authenticate(const ServerStream& stream) {
   return identity;
 }
 
-std::shared_ptr<Footprint> Admission::FootprintOf(const std::string& account) {
+std::shared_ptr<Footprint> Authorizer::FootprintOf(const std::string& account) {
   std::shared_ptr<Footprint> footprint = footprints_[account].lock();
   if (footprint) return footprint;
   footprint.reset(new Footprint, [this, account](const Footprint* unused) {
