@@ -7,7 +7,7 @@ s/"holdings?"/"tracked"/g
 s/([".])Surroundings"/\1ExecContext"/g
 s/"name":"surroundings"/"name":"exec_context"/g
 s/"surroundings"/"execContext"/g
-s/([".])Door(Request|Response)"/\1JobSocket\2"/g
+s/([".])Door(Request|Response)([".])/\1JobSocket\2\3/g
 s/"door(_d|D)irectory"/"runtime\1irectory"/g
 s/"anchor/"subreaper/g
 s/([".])Join"/\1AdmissionRequest"/g
