@@ -1,7 +1,5 @@
 // allstop-helper deals with a job's resources. A keeper must not do that in its own process,
 // because it can hang, and has to be done as the job's user or in its place.
-#include <unistd.h>
-
 #include <cstdio>
 #include <cstdlib>
 #include <string>
@@ -9,7 +7,6 @@
 #include "agent/resources/modes.h"
 #include "common/base/version.h"
 #include "common/os/system.h"
-#include "common/part/reaper.h"
 
 int main(int argc, char** argv) {
   namespace resources = allstop::resources;
@@ -18,13 +15,6 @@ int main(int argc, char** argv) {
   const std::string mode = argc > 1 ? argv[1] : "";
   if (mode == "--version") {
     return std::printf("allstop-helper %s\n", allstop::ReleaseName()) < 0 ? 1 : 0;
-  }
-  // An `allstop exec` of release 0.1 looks for its reaper here. It may have been waiting for the
-  // head while the programs were replaced.
-  if (mode == "reap") {
-    argv[1] = const_cast<char*>(allstop::kReaperOption);
-    execv(allstop::SiblingProgram("allstop-keeper").c_str(), argv);
-    return 1;
   }
   if (mode != "drive" && mode != "holders") {
     (void)std::fputs("allstop-helper is started by Allstop's other programs, not by hand\n",
