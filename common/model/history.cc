@@ -70,14 +70,17 @@ bool LookUps::IsWanted(const std::string& id) const {
   return pinned != nullptr && !(pinned->result && pinned->result->ok());
 }
 
-std::optional<Query> LookUps::TakeRead(AwakeTime now) {
+std::optional<Query> LookUps::TakeRead(AwakeTime now, bool write_overdue) {
   if (under_way_) {
-    under_way_->overdue = now - under_way_->started >= kReadDeadline;
+    under_way_->overdue = write_overdue || now - under_way_->started >= kReadDeadline;
     return std::nullopt;
   }
-  Read read{.started = now};
+  Read read{.started = now, .overdue = write_overdue};
   while (!waiting_.empty() && read.ids.size() < kIdsPerRead) {
     read.ids.insert(waiting_.extract(waiting_.begin()));
+  }
+  for (; read.ids.empty() && !to_split_.empty(); to_split_.pop_front()) {
+    if (IsWanted(to_split_.front())) read.ids.insert(to_split_.front());
   }
   for (; read.ids.empty() && !failed_.empty() && now >= retry_at_; failed_.pop_front()) {
     if (IsWanted(failed_.front())) read.ids.insert(failed_.front());
@@ -96,6 +99,10 @@ void LookUps::OnRead(const absl::StatusOr<Page>& page, AwakeTime now, const Use&
     if (!IsWanted(id)) continue;
     if (page.ok() && page->resume_at && HistoryKey(id) >= *page->resume_at) {
       waiting_.insert(id);
+      continue;
+    }
+    if (absl::IsDataLoss(page.status()) && read.ids.size() > 1) {
+      to_split_.push_back(id);
       continue;
     }
     const std::string* value = page.ok() ? Find(page->records, HistoryKey(id)) : nullptr;

@@ -45,10 +45,13 @@ class LookUps {
   std::optional<absl::Status> Result(const std::string& id) const;
 
   // While this is false, TakeRead has to be called at each tick.
-  bool idle() const { return !under_way_ && waiting_.empty() && failed_.empty(); }
+  bool idle() const {
+    return !under_way_ && waiting_.empty() && to_split_.empty() && failed_.empty();
+  }
 
-  // The next read to start, if it is time for one. The caller answers with OnRead.
-  std::optional<Query> TakeRead(AwakeTime now);
+  // The next read to start, if it is time for one. The caller answers with OnRead. A read comes
+  // after the writes before it, so behind one that is `write_overdue` it is late from its start.
+  std::optional<Query> TakeRead(AwakeTime now, bool write_overdue = false);
 
   // Calls `use(id, value)` for each record found that is still wanted. The core puts it into memory
   // unless it has that id already, and returns an error if the value is damaged.
@@ -70,7 +73,9 @@ class LookUps {
 
   std::map<std::string, Pinned> pins_;
   std::set<std::string> waiting_;
-  // These are tried again one at a time, so that a damaged record keeps no other from being read.
+  // These were read together with a damaged record. Each is read again alone, and at once.
+  std::deque<std::string> to_split_;
+  // These have an error for their result, and are tried again one at a time.
   std::deque<std::string> failed_;
   AwakeTime retry_at_;
   std::optional<Read> under_way_;

@@ -69,14 +69,22 @@ TEST_F(LookUp, ADamagedRecordKeepsNoOtherFromBeingRead) {
   for (const char* id : {"damaged", "whole"}) look_ups_.Pin(id, /*in_memory=*/false);
   look_ups_.TakeRead({});
   Answer(damage);
-  EXPECT_EQ(look_ups_.Result("whole"), damage);
-  EXPECT_FALSE(look_ups_.TakeRead({}));
+  EXPECT_EQ(look_ups_.Result("whole"), std::nullopt);
 
-  EXPECT_EQ(look_ups_.TakeRead(absl::Seconds(1))->ranges.size(), 1);
-  Answer(damage, absl::Seconds(1));
-  Answer(Select({{HistoryKey("whole"), "1"}}, *look_ups_.TakeRead(absl::Seconds(2))));
+  EXPECT_EQ(look_ups_.TakeRead({})->ranges.size(), 1);
+  Answer(damage);
+  Answer(Select({{HistoryKey("whole"), "1"}}, *look_ups_.TakeRead({})));
   EXPECT_EQ(look_ups_.Result("damaged"), damage);
   EXPECT_EQ(look_ups_.Result("whole"), absl::OkStatus());
+
+  EXPECT_FALSE(look_ups_.TakeRead({}));
+  EXPECT_TRUE(look_ups_.TakeRead(absl::Seconds(1)));
+}
+
+TEST_F(LookUp, NobodyWaitsBehindAWriteThatIsOverdue) {
+  look_ups_.Pin("job", /*in_memory=*/false);
+  look_ups_.TakeRead({}, /*write_overdue=*/true);
+  EXPECT_TRUE(absl::IsDeadlineExceeded(*look_ups_.Result("job")));
 }
 
 TEST_F(LookUp, NobodyWaitsForEverOnADiskThatHangs) {

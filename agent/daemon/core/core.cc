@@ -59,7 +59,7 @@ Effects Core::TakeEffects() {
   const AwakeTime now = state_.clock.now();
   Effects& effects = state_.effects;
   // This comes first, since it also notices a read that is overdue.
-  effects.read = state_.look_ups.TakeRead(now);
+  effects.read = state_.look_ups.TakeRead(now, absl::IsDeadlineExceeded(state_.journal.error()));
   HandleDeferred(state_);
   CheckAdmissions(state_);
   EnforceLease(state_);

@@ -205,6 +205,7 @@ void OnHeadMessage(State& state, const wire::LinkResponse& message) {
 
 void OnLinkDown(State& state, bool refused) {
   state.link.phase = Phase::kDown;
+  DropDeferredStarts(state);
   state.link.next_dial =
       state.link.dialed_at + std::min(Interval(state), refused ? kRedialAfterRefusal : kRedial);
 }

@@ -179,7 +179,10 @@ bool AnswerWithoutHistory(State& state, const DeferredEvents& deferred, const ab
   for (const auto& event : deferred.events) {
     if (order == nullptr) order = std::get_if<wire::PartOrder>(&event);
   }
-  if (order == nullptr || Classify(state, *order) != Unrecorded::kNotStarted) return false;
+  if (order == nullptr) return false;
+  // The order itself tells of a reboot that has ended the part, if it had not finished by then.
+  const Unrecorded kind = Classify(state, *order);
+  if (kind != Unrecorded::kNotStarted) return kind == Unrecorded::kRebooted;
   Part& part = AddPart(state, order->job_id());
   wire::PartReport& report = *Edit(state, part).mutable_report();
   if (order->has_start()) *report.mutable_job() = order->start().job();
@@ -226,6 +229,15 @@ void OnRelease(State& state, const wire::Release& release) {
 
 void CancelWithoutHead(State& state, const std::string& job_id, const wire::Cancel& cancel) {
   ApplyOrDefer(state, job_id, cancel);
+}
+
+void DropDeferredStarts(State& state) {
+  for (auto& [id, deferred] : state.deferred) {
+    std::erase_if(deferred.events, [](const auto& event) {
+      const auto* order = std::get_if<wire::PartOrder>(&event);
+      return order != nullptr && order->has_start() && !order->has_cancel();
+    });
+  }
 }
 
 void HandleDeferred(State& state) {

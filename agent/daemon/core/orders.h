@@ -15,4 +15,8 @@ void CancelWithoutHead(State& state, const std::string& job_id, const wire::Canc
 // Handles the events whose look-ups have ended. For each round of events.
 void HandleDeferred(State& state);
 
+// For when the stream ends. The next hello would not list such a part, so the head could neither
+// stop nor recover it. The next welcome repeats the starts that are still wanted.
+void DropDeferredStarts(State& state);
+
 }  // namespace allstop::agent
