@@ -34,8 +34,13 @@ constexpr absl::Duration kConnectionLifetime = absl::Seconds(10);
 // Keeps a flood of connections, or a lack of descriptors, from using up a core.
 constexpr absl::Duration kAcceptPause = absl::Milliseconds(2);
 
+template <auto kFree>
+struct FreeWith {
+  void operator()(auto* object) const { kFree(object); }
+};
+
 template <typename T, auto kFree>
-using Owned = std::unique_ptr<T, decltype([](T* object) { kFree(object); })>;
+using Owned = std::unique_ptr<T, FreeWith<kFree>>;
 
 void PauseAccepting(evconnlistener* listener) {
   const auto resume = [](evutil_socket_t, int16_t, void* paused) {
@@ -249,9 +254,9 @@ absl::StatusOr<std::unique_ptr<HttpServer>> HttpServer::Start(Options options) {
 
 // Debian's archive of libevent refers to these two functions, which came with glibc 2.36. The
 // programs also have to start on Ubuntu 22.04, which has 2.35, so they bring their own.
-extern "C" void arc4random_buf(void* buffer, size_t size) noexcept {
+extern "C" void arc4random_buf(void* buf, size_t size) noexcept {
   for (size_t filled = 0; filled < size;) {
-    const ssize_t count = getrandom(static_cast<char*>(buffer) + filled, size - filled, 0);
+    const ssize_t count = getrandom(static_cast<char*>(buf) + filled, size - filled, 0);
     if (count < 0 && errno != EINTR) std::abort();
     filled += std::max<ssize_t>(count, 0);
   }
