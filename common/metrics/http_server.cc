@@ -54,11 +54,12 @@ void PauseAccepting(evconnlistener* listener) {
 }
 
 absl::StatusOr<evconnlistener*> Listen(event_base* base, const std::string& host_and_port) {
-  ASSIGN_OR_RETURN(const Address address, Address::Parse(host_and_port));
-  const std::string host(absl::StripSuffix(absl::StripPrefix(address.host, "["), "]"));
+  const absl::StatusOr<Address> address = Address::Parse(host_and_port);
+  RETURN_IF_ERROR(address.status());
+  const std::string host(absl::StripSuffix(absl::StripPrefix(address->host, "["), "]"));
   const addrinfo hints{.ai_flags = AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
   addrinfo* first = nullptr;
-  const int error = getaddrinfo(host.c_str(), absl::StrCat(address.port).c_str(), &hints, &first);
+  const int error = getaddrinfo(host.c_str(), absl::StrCat(address->port).c_str(), &hints, &first);
   if (error != 0) return Refused(gai_strerror(error));
   const Owned<addrinfo, freeaddrinfo> found(first);
   for (const addrinfo* each = first; each != nullptr; each = each->ai_next) {

@@ -34,7 +34,7 @@ absl::StatusOr<Ticket> Authorizer::Authorize(const ServerStream& stream, absl::s
   ticket.unlimited = rule.urgent && ticket.caller.role != Role::kUser;
   ticket.from_agent = rule.urgent && ticket.caller.role == Role::kNode;
   if (!ticket.unlimited) {
-    ASSIGN_OR_RETURN(ticket.open_call, quota_.Authorize(ticket.account, BootNow()));
+    ASSIGN_OR_RETURN(ticket.open_call, quota_.Charge(ticket.account, BootNow()));
   }
   if (!ticket.from_agent) ticket.footprint = FootprintOf(ticket.account);
   return ticket;

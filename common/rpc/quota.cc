@@ -20,7 +20,7 @@ Limits Limits::Read(const Config& file) {
           read("open_calls", usual.open_calls)};
 }
 
-absl::StatusOr<Subscription> Quota::Authorize(const std::string& caller, BootTime now) {
+absl::StatusOr<Subscription> Quota::Charge(const std::string& caller, BootTime now) {
   if (now >= next_sweep_) {
     next_sweep_ = now + kSweepInterval;
     std::erase_if(accounts_, [&](const auto& entry) {

@@ -27,7 +27,7 @@ class Quota {
   explicit Quota(Limits limits) : limits_(limits) {}
 
   // The call counts as open until the subscription ends. RESOURCE_EXHAUSTED past a limit.
-  absl::StatusOr<Subscription> Authorize(const std::string& caller, BootTime now);
+  absl::StatusOr<Subscription> Charge(const std::string& caller, BootTime now);
 
  private:
   struct Account {

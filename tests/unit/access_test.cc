@@ -45,7 +45,7 @@ TEST(Quota, AllowsABurstAndThenTheRateToEachCaller) {
   rpc::Quota quota({.requests_per_second = 10, .open_calls = 100});
   const auto admitted = [&](const char* caller, BootTime now) {
     int count = 0;
-    while (quota.Admit(caller, now).ok()) ++count;
+    while (quota.Charge(caller, now).ok()) ++count;
     return count;
   };
   EXPECT_EQ(admitted("a", absl::Seconds(100)), 20);
@@ -56,11 +56,11 @@ TEST(Quota, AllowsABurstAndThenTheRateToEachCaller) {
 
 TEST(Quota, CountsACallUntilItEndsHoweverLongThatTakes) {
   rpc::Quota quota({.open_calls = 1});
-  absl::StatusOr<Subscription> call = quota.Admit("a", absl::Seconds(1));
+  absl::StatusOr<Subscription> call = quota.Charge("a", absl::Seconds(1));
   ASSERT_TRUE(call.ok());
-  EXPECT_TRUE(absl::IsResourceExhausted(quota.Admit("a", absl::Hours(1)).status()));
+  EXPECT_TRUE(absl::IsResourceExhausted(quota.Charge("a", absl::Hours(1)).status()));
   *call = {};
-  EXPECT_TRUE(quota.Admit("a", absl::Hours(1)).ok());
+  EXPECT_TRUE(quota.Charge("a", absl::Hours(1)).ok());
 }
 
 }  // namespace

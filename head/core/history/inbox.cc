@@ -7,6 +7,7 @@
 #include "head/core/jobs/reports.h"
 #include "head/core/shared/blind_spots.h"
 #include "head/core/shared/messages.h"
+#include "head/core/shared/nodes.h"
 
 namespace allstop::head {
 namespace {
