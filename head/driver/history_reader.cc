@@ -44,29 +44,30 @@ void HistoryReader::WithPage(const rpc::Call& call, Query query,
   ReadNextPage();
 }
 
-// One read may let a flood of heavy requests go ahead at once. So each caller gets a turn, and what
-// is left over waits for the next round, behind the heartbeats.
+// One read may let a flood of heavy requests go ahead at once. So each caller gets a turn, and
+// one that overruns it gets a pause, as in rpc::Turns, in which heartbeats and other calls arrive.
 void HistoryReader::Poll() {
   std::map<std::string, absl::Duration> spent;
-  bool left_over = false;
+
   // A handler may end other calls, so the next entry is found anew each time.
   for (auto next = waiting_for_jobs_.begin(); next != waiting_for_jobs_.end();) {
     const LookUpId id = next->first;
     if (const std::optional<absl::Status> result = core_.ResultOf(id)) {
-      absl::Duration& turn = spent[next->second.call->account()];
-      if (turn < kTurn) {
+      const std::string account = next->second.call->account();
+      if (!paused_.contains(account)) {
         const BootTime start = BootNow();
         const WaitsForJobs waiting = std::move(waiting_for_jobs_.extract(next).mapped());
         FailOn(waiting.call,
                result->ok() ? waiting.handle() : WithConsequence(*result, waiting.consequence));
-        turn += BootNow() - start;
-      } else {
-        left_over = true;
+        const absl::Duration overrun = (spent[account] += BootNow() - start) - kTurn;
+        if (overrun > absl::ZeroDuration()) {
+          paused_[account] = loop_.After(overrun / 10, [this, account] { paused_.erase(account); });
+        }
       }
     }
     next = waiting_for_jobs_.upper_bound(id);
   }
-  if (left_over) loop_.Post([] {});
+
   std::erase_if(look_ups_, [&](const auto& entry) {
     if (!entry.second.expired()) return false;
     core_.EndLookUp(entry.first);

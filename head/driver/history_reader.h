@@ -62,6 +62,8 @@ class HistoryReader {
   std::map<uint64_t, WaitsForPage> waiting_for_pages_;
   uint64_t last_page_ = 0;
   bool reading_page_ = false;
+  // The callers that have to wait for their next turn, each with the timer that ends the wait.
+  std::map<std::string, Subscription> paused_;
 };
 
 }  // namespace allstop::head
