@@ -147,10 +147,11 @@ void Fallback::DecideFences(NodeSet& set) {
 
   const bool blocked = !targets.empty() && !CountFence(set);
   if (blocked && !set.fence_blocked) {
-    AddEvent(state_, {.kind = v1::Event::FENCE_BLOCKED,
-                      .node_set = set.name(),
-                      .nodes = FormatHosts(targets),
-                      .detail = "too many sets were fenced in ten minutes; waiting for an admin"});
+    AddEvent(state_,
+             {.kind = v1::Event::FENCE_BLOCKED,
+              .node_set = set.name(),
+              .nodes = FormatHosts(targets),
+              .detail = "fencing is suspended, by fence_limit or a restore; waiting for an admin"});
   }
   set.fence_blocked = blocked;
   if (targets.empty() || blocked) return;

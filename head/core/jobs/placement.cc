@@ -35,8 +35,10 @@ std::string StoreProblem(const Node& node) {
 
 absl::Status CheckTakeJob(const JobState& state, const NodeSet& set, const Node& node,
                           bool set_is_being_fenced) {
-  if (node.record->has_fence() || (set_is_being_fenced && FencesWholeSet(set.policy()))) {
-    return WithReason(Refused("the set is being fenced"), reason::kNodeFencing);
+  const bool with_its_set = set_is_being_fenced && FencesWholeSet(set.policy());
+  if (with_its_set || node.record->has_fence()) {
+    return WithReason(Refused(with_its_set ? "the set" : "it", " is being fenced"),
+                      reason::kNodeFencing);
   }
   if (node.link == 0 || IsSilent(state, set, node)) {
     return WithReason(Refused("no agent is connected"), reason::kNodeNotConnected);
