@@ -1,5 +1,7 @@
 #include "tests/sim/agent.h"
 
+#include "agent/daemon/core/views.h"
+#include "common/model/history.h"
 #include "tests/sim/head.h"
 #include "tests/sim/keeper.h"
 #include "tests/sim/relay.h"
@@ -21,12 +23,32 @@ agent::Core LoadCore(World& world, Machine& machine) {
   return *std::move(core);
 }
 
+// As in agent/daemon/driver/trace_finder.cc.
+agent::Traces FindTraces(const Machine& machine, const agent::State& state) {
+  agent::Traces traces;
+  for (const auto& [job, directory] : machine.directories) {
+    const agent::Part* part = Find(state.parts, job);
+    if (part != nullptr ? IsFinished(state, *part)
+                        : machine.disk.records.contains(HistoryKey(job))) {
+      continue;
+    }
+    const std::string& boot_id = directory->status.boot_id();
+    const bool has_keeper = IsAlive(directory->keeper);
+    traces.directories[job] = {
+        .status = directory->status,
+        .has_keeper = has_keeper,
+        .of_this_boot = boot_id.empty() ? has_keeper : boot_id == machine.boot_id(),
+        .has_resources = directory->has_resources()};
+  }
+  return traces;
+}
+
 }  // namespace
 
 Agent::Agent(World& world, Machine& machine)
     : Daemon(world.scheduler), world_(world), machine_(machine), core_(LoadCore(world, machine)) {
   world.Trace(machine.name, "the agent starts");
-  core_.Recover({});
+  core_.Recover(FindTraces(machine, core_.state()));
   Post([] {});
 }
 
@@ -60,6 +82,20 @@ void Agent::OnHangUp(const Keeper& keeper) {
   if (!IsConnected(keeper)) return;
   connections_.erase(keeper.job());
   core().OnKeeperLost(keeper.job());
+}
+
+void Agent::Admit(const agent::PendingAdmission& admission,
+                  std::function<void(const absl::Status&)> done) {
+  const std::string& job = admission.request.job_id();
+  callers_[job] = {std::move(done)};
+  Post([this, job, admission] {
+    const absl::Status requested = core().RequestAdmission(admission);
+    if (!requested.ok()) return callers_.extract(job).mapped().done(requested);
+    const absl::Duration patience =
+        std::max(FromProto(state().lease.policy().lease()), absl::Seconds(5));
+    callers_.at(job).deadline = world_.now() + patience;
+    Post([] {}, patience);
+  });
 }
 
 void Agent::WhenLookedUp(const std::string& job, Task then) {
@@ -97,6 +133,7 @@ void Agent::Flush() {
     world_.cloud.PowerOff(machine_, *effects.power_off);
   }
   ServeWaiters();
+  ServeCallers();
   if (const absl::Status status = core_.CheckInvariants(); !status.ok()) {
     world_.Fail("invariant: on ", machine_.name, ", ", status.message());
   }
@@ -115,8 +152,24 @@ void Agent::ServeWaiters() {
   }
 }
 
+void Agent::ServeCallers() {
+  std::erase_if(callers_, [this](const auto& entry) {
+    const auto& [job, caller] = entry;
+    if (!caller.deadline) return false;
+    const std::optional<absl::Status> result = AdmissionResult(core_.state(), job);
+    if (!result && world_.now() < *caller.deadline) return false;
+    caller.done(result.value_or(absl::UnavailableError("the head does not answer")));
+    core().WithdrawAdmission(job);
+    Post([] {});
+    return true;
+  });
+}
+
 void Agent::OnDeath() {
   world_.Trace(machine_.name, "the agent dies");
+  for (const auto& [job, caller] : std::exchange(callers_, {})) {
+    caller.done(absl::UnavailableError("the agent has hung up"));
+  }
   world_.oracle.OnAgentDeath(machine_, core_.state().journal.idle());
   if (machine_.up()) return DropLink();
   if (stream_ == nullptr) return;
@@ -153,7 +206,7 @@ void Agent::Execute(agent::KeeperCommand& command) {
       if (connection != nullptr) (*connection)->Kill();
       break;
     case Kind::kKillGroup:
-      machine_.Kill(command.setup.cgroup());
+      machine_.Kill(command.setup.cgroup(), Reach::kCgroup);
       break;
   }
 }

@@ -3,6 +3,7 @@
 #include <deque>
 #include <list>
 #include <map>
+#include <optional>
 #include <string>
 
 #include "agent/daemon/core/core.h"
@@ -29,6 +30,10 @@ class Agent : public Daemon {
   void OnStatus(const Keeper& keeper, const wire::KeeperStatus& status);
   void OnHangUp(const Keeper& keeper);
 
+  // Asks the head for a part, as agent/daemon/api/admission.cc does.
+  void Admit(const agent::PendingAdmission& admission,
+             std::function<void(const absl::Status&)> done);
+
   // Calls `then` once the look-up of a pinned job has ended, one way or the other.
   void WhenLookedUp(const std::string& job, Task then);
 
@@ -36,9 +41,16 @@ class Agent : public Daemon {
   void WhenSettled(std::function<void(bool stored)> answer);
 
  private:
+  struct Caller {
+    std::function<void(const absl::Status&)> done;
+    // Set once the agent has read the request.
+    std::optional<Time> deadline;
+  };
+
   void Flush() override;
   void OnDeath() override;
   void ServeWaiters();
+  void ServeCallers();
   void Execute(agent::KeeperCommand& command);
   Keeper* ListeningKeeper(const std::string& job) const;
   bool IsConnected(const Keeper& keeper) const;
@@ -55,6 +67,8 @@ class Agent : public Daemon {
   std::map<std::string, Keeper*> connections_;
   std::deque<std::pair<Revision, std::function<void(bool)>>> waiters_;
   std::list<std::pair<std::string, Task>> look_ups_;
+  // By job.
+  std::map<std::string, Caller> callers_;
   bool powering_off_ = false;
 };
 

@@ -2,6 +2,7 @@
 
 #include "common/model/power.h"
 #include "common/model/requests.h"
+#include "tests/sim/admissions.h"
 #include "tests/sim/agent.h"
 #include "tests/sim/head.h"
 #include "tests/sim/relay.h"
@@ -10,7 +11,6 @@
 namespace allstop::sim {
 namespace {
 
-constexpr char kUser[] = "user";
 constexpr char kAdmin[] = "admin";
 constexpr absl::Duration kAdminRound = absl::Milliseconds(700);
 
@@ -32,10 +32,8 @@ template <typename Request>
 Request RequestFor(const JobPlan& job) {
   Request request;
   request.set_job_id(job.id);
-  v1::JobSpec& spec = *request.mutable_spec();
+  v1::JobSpec& spec = *request.mutable_spec() = SpecOf(job);
   for (const auto& [node, program] : job.programs) spec.add_nodes(node);
-  *spec.mutable_stop_policy()->mutable_grace() = ToProto(job.grace);
-  if (job.continues) spec.set_on_node_lost(v1::JobSpec::CONTINUE);
   return request;
 }
 
@@ -43,6 +41,9 @@ void Submit(World& world, const JobPlan& job, bool run) {
   CallHead(world, job.id, [&world, &job, run](Head& head) {
     auto request = RequestFor<v1::RunJobRequest>(job);
     request.mutable_command()->add_argv("work");
+    for (const WorkPlan& work : job.works) {
+      if (work.named) *request.mutable_command()->add_resources() = work.resource;
+    }
     const absl::Status status =
         run ? head.core().RunJob(kUser, request).status()
             : head.core().CreateJob(kUser, RequestFor<v1::CreateJobRequest>(job)).status();
@@ -117,17 +118,50 @@ void TendNode(World& world, head::Core& core, const head::Node& node) {
     request.add_nodes(node.name());
     core.TakeOverNodes(kAdmin, request).IgnoreError();
   }
-  const Machine& machine = world.machines.at(node.name());
+  Machine& machine = world.machines.at(node.name());
   if (!world.calm() || node.open_jobs.empty() || !NeedsAttestation(world, machine, node)) return;
   for (const std::string& job : node.open_jobs) {
-    if (machine.Runs(job)) return;
     const head::Part& part = PartOn(core.inspect(), node, job);
     if (machine.up() && part.record->incarnation().boot_id() == machine.boot_id()) return;
+    if (!world.JobNamed(job).plain()) machine.EndByHand(job);
+    if (machine.Runs(job)) return;
   }
   v1::ConfirmNodeOffRequest request;
   request.set_node(node.name());
   request.set_reason("seen at the console");
   core.ConfirmNodeOff(kAdmin, request).IgnoreError();
+}
+
+// The machines on which Allstop cannot check what the job holds, or nothing if it has another part
+// that is STUCK. An admin's word covers all of those, so it has to wait for them.
+std::vector<Machine*> BeyondChecking(World& world, const head::Job& job) {
+  std::vector<Machine*> machines;
+  for (const v1::OffNodePart& left : job.record->job().off_node_parts()) {
+    if (left.outcome() == v1::Part::STUCK)
+      machines.push_back(&world.machines.at(left.former_node()));
+  }
+  for (const auto& [node, part] : job.parts) {
+    if (part.status().outcome() != v1::Part::STUCK) continue;
+    Machine& machine = world.machines.at(node);
+    if (!machine.HasLostTrackOf(world.JobNamed(job.id()))) return {};
+    machines.push_back(&machine);
+  }
+  return machines;
+}
+
+// The admin ends by hand what is beyond checking, and then vouches for it.
+void TendJob(World& world, Head& head, const std::string& id) {
+  const head::Job* job = head.JobNamed(id);
+  if (job == nullptr) return;
+  const std::vector<Machine*> machines = BeyondChecking(world, *job);
+  if (machines.empty()) return;
+  for (Machine* machine : machines) machine->EndByHand(id);
+  v1::ConfirmGoneRequest request;
+  request.set_job_id(id);
+  request.set_reason("ended by hand");
+  const absl::Status status = head.core().ConfirmGone(kAdmin, request);
+  world.Trace(kAdmin, "confirms that ", id, " is gone: ", status.ToString());
+  if (status.ok()) world.Count("jobs confirmed gone");
 }
 
 // The head's machine is started again, or the head is moved if there is no machine left.
@@ -146,6 +180,10 @@ void MakeRounds(World& world) {
     DefineSets(world, core);
     for (const auto& [name, node] : core.inspect().nodes) TendNode(world, core, node);
   });
+  for (const JobPlan& job : world.plan.jobs) {
+    if (!world.calm()) break;
+    CallHead(world, job.id, [&world, &job](Head& head) { TendJob(world, head, job.id); });
+  }
   world.scheduler.After(kAdminRound, [&world] { MakeRounds(world); });
 }
 
@@ -154,6 +192,14 @@ void MakeRounds(World& world) {
 void StartClients(World& world) {
   MakeRounds(world);
   for (const JobPlan& job : world.plan.jobs) {
+    if (job.origin != Origin::kRun) {
+      for (const auto& [node, program] : job.programs) {
+        Machine& machine = world.machines.at(node);
+        world.scheduler.At(job.at + program.caller_delay,
+                           [&] { RequestPart(world, job, machine); });
+      }
+      continue;
+    }
     if (job.reservation) world.scheduler.At(job.at, [&] { Submit(world, job, /*run=*/false); });
     world.scheduler.At(job.at + job.reservation.value_or(Time()),
                        [&] { Submit(world, job, /*run=*/true); });
@@ -161,6 +207,17 @@ void StartClients(World& world) {
   for (const CancelPlan& cancel : world.plan.cancels) {
     world.scheduler.At(cancel.at, [&] { Cancel(world, cancel); });
   }
+}
+
+void HoldSet(World& world, const SetPlan& set, absl::Duration length) {
+  CallHead(world, [&world, &set, length](Head& head) {
+    if (world.now() + length < world.held_until[set.name]) return;
+    world.held_until[set.name] = world.now() + length;
+    v1::HoldNodeSetRequest request;
+    request.set_name(set.name);
+    *request.mutable_duration() = ToProto(length);
+    if (head.core().HoldNodeSet(kAdmin, request).ok()) world.Count("sets held");
+  });
 }
 
 void CancelRunningJobs(World& world) {

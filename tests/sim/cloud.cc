@@ -33,6 +33,7 @@ void Cloud::PowerOff(Machine& machine, power::Action action) {
   Enter(machine, v1::Node::STOPPING, phase.launch);
   world_.scheduler.After(world_.random.Millis(0, 600), [this, &machine, terminate, phase] {
     machine.Halt();
+    machine.LosePower();
     Enter(machine, terminate ? v1::Node::TERMINATED : v1::Node::STOPPED, phase.launch);
     if (terminate || world_.calm() || world_.random.Percent(50)) return;
     world_.scheduler.After(world_.random.Millis(0, 2000), [this, &machine] { Launch(machine); });

@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "tests/sim/agent.h"
+#include "tests/sim/clients.h"
 #include "tests/sim/head.h"
 #include "tests/sim/keeper.h"
 #include "tests/sim/world.h"
@@ -145,6 +146,13 @@ void Inject(World& world, const Fault& fault, const Records& backup) {
       return extend(world.cloud.slow_until);
     case Fault::kStaleProvider:
       return extend(world.cloud.stale_until);
+    case Fault::kFailingChecks:
+      return extend(machine.checks_fail_until);
+    case Fault::kOldAgentStore:
+      machine.RollBackAgentStore(backup);
+      return CrashAgent(world, machine, end);
+    case Fault::kHold:
+      return HoldSet(world, *machine.set, fault.length);
     case Fault::kKinds:
       return;
   }
@@ -155,9 +163,10 @@ void Inject(World& world, const Fault& fault, const Records& backup) {
 void ScheduleFaults(World& world) {
   for (const Fault& fault : world.plan.faults) {
     const auto backup = std::make_shared<Records>();
-    if (fault.kind == Fault::kOldHeadStore) {
-      world.scheduler.At(world.random.UpTo(fault.at),
-                         [&world, backup] { *backup = world.head_disk.records; });
+    if (fault.kind == Fault::kOldHeadStore || fault.kind == Fault::kOldAgentStore) {
+      const Disk& disk = fault.kind == Fault::kOldHeadStore ? world.head_disk
+                                                            : world.machines.at(fault.machine).disk;
+      world.scheduler.At(world.random.UpTo(fault.at), [&disk, backup] { *backup = disk.records; });
     }
     world.scheduler.At(fault.at, [&world, &fault, backup] {
       world.Trace("fault", kFaultNames[fault.kind], " (", fault.machine, ") for ",

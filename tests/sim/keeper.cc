@@ -1,11 +1,20 @@
 #include "tests/sim/keeper.h"
 
+#include <algorithm>
+#include <utility>
+#include <variant>
+
 #include "common/model/outcome.h"
 #include "tests/sim/agent.h"
+#include "tests/sim/works.h"
 #include "tests/sim/world.h"
 
 namespace allstop::sim {
 namespace {
+
+// Those of shims follow.
+constexpr agent::ConnectionId kReaperConnection = 0;
+constexpr size_t kMostHelpers = 8;
 
 std::shared_ptr<PartDirectory> DirectoryOf(Machine& machine, const std::string& job) {
   std::shared_ptr<PartDirectory>& directory = machine.directories[job];
@@ -22,19 +31,25 @@ Keeper::Keeper(World& world, Agent& agent, std::string job, const wire::KeeperSe
       agent_(&agent),
       job_(std::move(job)),
       setup_(setup),
-      launched_(setup.has_command()),
       directory_(DirectoryOf(machine_, job_)),
-      core_(machine_.Now().boot, setup_, launched_ ? wire::KeeperStatus() : directory_->status,
-            /*most_helpers=*/8) {
+      core_(machine_.Now().boot, setup_,
+            setup.has_command() ? wire::KeeperStatus() : directory_->status, kMostHelpers),
+      told_to_stop_(setup.order().has_stop()),
+      last_connection_(kReaperConnection) {
   directory_->keeper = this;
   machine_.keepers.push_back(this);
-  if (launched_) {
-    core_.OnPrepared({});
+  if (setup.has_command()) {
+    world.oracle.OnLaunch(machine_, job_);
+    wire::TrackedResources account;
+    account.mutable_account();
+    core_.OnPrepared(account);
+    if (setup.has_adoptee()) Do(agent::StartCommand());
     DoTasks();
   } else {
-    core_.TakeOver(absl::NotFoundError("no record"), /*leftovers_cgroup_exists=*/false);
     world.Trace(machine_.name, "a new keeper takes over ", job_);
     world.Count("keepers replaced");
+    has_reaper_ = core_.status().has_reaper();
+    if (!core_.verified()) core_.TakeOver(directory_->resources, /*leftovers_cgroup_exists=*/false);
   }
   Post([] {}, world.random.Millis(0, 5));
 }
@@ -45,16 +60,28 @@ void Keeper::Send(Agent& agent, wire::KeeperOrder order) {
   Post([] {});
 }
 
-void Keeper::Flush() {
-  Reap();
-  for (const wire::KeeperOrder& order : unread_) core_.OnOrder(order);
-  answer_owed_ = answer_owed_ || !unread_.empty();
-  unread_.clear();
-  DoTasks();
-  if (!core_.winding_up()) Publish();
+void Keeper::Attach(const v1::Resource& resource, Answer answer) {
+  shims_[++last_connection_] = std::move(answer);
+  Post([this, resource, connection = last_connection_] {
+    wire::JobSocketRequest request;
+    wire::TrackedResource& tracked = *request.mutable_attach()->add_tracked();
+    *tracked.mutable_resource() = resource;
+    tracked.add_program("cli");
+    const absl::Status accepted = core_.OnAttachment({}, *request.mutable_attach());
+    accepted.ok() ? core_.Defer(connection, request)
+                  : shims_.extract(connection).mapped()(accepted);
+  });
+}
 
+void Keeper::Flush() {
+  Observe();
+  DoTasks();
+  if (!core_.winding_up()) {
+    Publish();
+    SendReplies();
+  }
   const agent::KeeperCore::Wish wish =
-      core_.EndRound(machine_.Now().boot, /*on_disk=*/true, /*abandoned=*/directory_->deleted);
+      core_.EndRound(machine_.Now().boot, saved(), /*abandoned=*/directory_->deleted);
   if (wish.exit) return Kill();
   if (wish.power_off && !std::exchange(powering_off_, true)) {
     world_.oracle.OnOwnPowerOff(machine_, *wish.power_off, "power-offs by a keeper");
@@ -66,19 +93,134 @@ void Keeper::Flush() {
 void Keeper::OnDeath() {
   world_.Trace(machine_.name, "the keeper of ", job_, " ends");
   std::erase(machine_.keepers, this);
-  if (launched_ && !directory_->status.receipt().has_exit_code()) {
-    world_.oracle.OnExitStatusLost(machine_, job_);
+  world_.oracle.OnKeeperDeath(machine_, job_, directory_->status.receipt().has_exit_code());
+  if (unsaved_resources_ && !unsaved_resources_->tracked().empty()) {
+    machine_.lost_resource_records.insert(job_);
+  }
+  for (const auto& [connection, answer] : std::exchange(shims_, {})) {
+    answer(absl::UnavailableError("the keeper has hung up"));
   }
   agent_->Post([this, agent = agent_] { agent->OnHangUp(*this); });
 }
 
-void Keeper::Reap() {
+void Keeper::Observe() {
   const int pid = core_.status().leader_pid();
   if (pid == 0) {
-    if (machine_.Population(setup_.cgroup()) == 0) core_.OnCommandEnded(std::nullopt);
-  } else if (const Process& leader = machine_.processes[pid - 1]; !leader.alive) {
-    core_.OnCommandEnded(launched_ ? std::optional(leader.exit_code) : std::nullopt);
+    if (!setup_.has_command() && machine_.Population(setup_.cgroup(), Reach::kTree) == 0) {
+      core_.OnCommandEnded(std::nullopt);
+    }
+  } else if (const Process& leader = machine_.processes[pid - 1]; !leader.alive && !has_reaper_) {
+    const bool is_parent = setup_.has_command() && !setup_.has_adoptee();
+    core_.OnCommandEnded(is_parent ? std::optional(leader.exit_code) : std::nullopt);
   }
+  if (directory_->exec) ServeReaper(*directory_->exec);
+  for (const wire::KeeperOrder& order : std::exchange(unread_, {})) {
+    core_.OnOrder(order);
+    told_to_stop_ = told_to_stop_ || order.has_stop();
+    answer_owed_ = true;
+  }
+}
+
+// A reaper sends its report at each change, and to each new keeper.
+void Keeper::ServeReaper(Exec& exec) {
+  if (!exec.has_reaper) return exec.caller_gone ? core_.OnExecLeft() : void();
+  if (!has_reaper_) {
+    if (core_.awaited() != agent::StartGate::Awaited::kReaper || core_.ending()) {
+      return OnReaperAnswered(exec, Refused("the part has been ended"));
+    }
+    has_reaper_ = true;
+    exec.leader = &machine_.Fork(job_, setup_.cgroup());
+    core_.OnStarted(machine_.Now(), exec.leader->pid, /*leader_start_ticks=*/1);
+  }
+  wire::JobSocketRequest request;
+  wire::ReaperReport& report = *request.mutable_reaper();
+  report.set_caller_gone(exec.caller_gone);
+  if (!exec.leader->alive) report.set_exit_code(exec.leader->exit_code);
+  if (reaper_report_ && Same(*reaper_report_, report)) return;
+  reaper_report_ = report;
+  core_.OnReaperReport(machine_.Now(), report);
+  core_.Defer(kReaperConnection, request);
+}
+
+// The first answer says whether the command starts.
+void Keeper::OnReaperAnswered(Exec& exec, const absl::Status& answer) {
+  if (std::exchange(exec.answered, true) || exec.leader == nullptr) return;
+  if (!answer.ok() || exec.caller_gone) return machine_.Exit(*exec.leader, kOwnFailure);
+  if (!exec.leader->runs()) return;
+  world_.oracle.OnStart(machine_, job_, told_to_stop_);
+  machine_.Start(*exec.leader, directory_);
+}
+
+void Keeper::DoTasks() {
+  core_.BeginRound(machine_.Now(), saved());
+  while (const std::optional<agent::KeeperTask> task = core_.NextTask(machine_.Now().boot)) {
+    std::visit([this](const auto& one) { Do(one); }, *task);
+  }
+  if (const absl::Status held = core_.CheckInvariants(); !held.ok()) {
+    world_.Fail("invariant: in the keeper of ", job_, " on ", machine_.name, ", ", held.message());
+  }
+}
+
+// A tree that is adopted counts as the job's from now on, so to the model it starts here too.
+void Keeper::Do(agent::StartCommand /*task*/) {
+  world_.oracle.OnStart(machine_, job_, told_to_stop_);
+  Process& leader = machine_.Fork(job_, setup_.cgroup());
+  machine_.Start(leader, directory_);
+  core_.OnStarted(machine_.Now(), leader.pid, /*leader_start_ticks=*/1);
+}
+
+void Keeper::Do(const agent::ProcessTask& task) {
+  using Action = agent::ProcessTask::Action;
+  agent::ProcessReport report;
+  if (task.tree == agent::ProcessTask::Tree::kLeftovers) {
+    // No helper of the model leaves a process behind.
+    report.evidence = {.subreaper = agent::ProcessEvidence::Subreaper::kChildless,
+                       .escapee_cgroups_removed = true};
+    return core_.OnProcessTaskDone(task, report);
+  }
+  report.count = machine_.Population(setup_.cgroup(), Reach::kTree);
+  report.resident_bytes = report.count * 4096;
+  if (task.action == Action::kLook) report.evidence = Look();
+  if (task.action == Action::kSignal) machine_.Signal(setup_.cgroup());
+  if (task.action == Action::kKill || task.action == Action::kListAndKill) {
+    machine_.Kill(setup_.cgroup(), Reach::kTree);
+  }
+  core_.OnProcessTaskDone(task, report);
+}
+
+// Every question has its answer, and the core has to know which of them it needs.
+agent::ProcessEvidence Keeper::Look() const {
+  using Subreaper = agent::ProcessEvidence::Subreaper;
+  const int members = machine_.Population(setup_.cgroup(), Reach::kCgroup);
+  const int all = machine_.Population(setup_.cgroup(), Reach::kTree);
+  const bool has_subreaper = has_reaper_ || (setup_.has_command() && !setup_.has_caller());
+  const Subreaper subreaper = all > 0 ? Subreaper::kHasChildren : Subreaper::kChildless;
+  return {.has_cgroup = true,
+          .begun = true,
+          .keeper_replaced = !setup_.has_command(),
+          .cgroup_populated = members > 0,
+          .subreaper = has_subreaper ? subreaper : Subreaper::kLost,
+          .has_escapees = all > members,
+          .escapee_cgroups_removed = true,
+          .cgroup_still_empty = members == 0};
+}
+
+// A helper acts at one moment and is heard at a later one, by when its answer may be out of date.
+void Keeper::Do(const agent::StartHelper& task) {
+  runs_.insert(task.run);
+  world_.scheduler.After(world_.random.Millis(1, 15), [this, task] {
+    if (!alive() || !runs_.contains(task.run)) return;
+    Post(
+        [this, run = task.run, answer = RunHelper(world_, machine_, task.request)] {
+          if (runs_.erase(run) > 0) core_.OnHelperAnswer(machine_.Now().boot, run, answer);
+        },
+        world_.random.Millis(1, 15));
+  });
+}
+
+void Keeper::Do(const agent::SaveResources& task) {
+  unsaved_resources_ = task.record;
+  Save();
 }
 
 void Keeper::Publish() {
@@ -91,38 +233,41 @@ void Keeper::Publish() {
   if (std::exchange(answer_owed_, false) || changed) {
     agent_->Post([this, agent = agent_, status] { agent->OnStatus(*this, status); });
   }
-  if (changed && world_.now() >= machine_.disk.failing_until) directory_->status = status;
+  if (!changed) return;
+  unsaved_status_ = status;
+  unsaved_status_->set_has_reaper(has_reaper_);
+  unsaved_status_->set_boot_id(machine_.boot_id());
+  unsaved_status_->set_cgroup(setup_.cgroup());
+  *unsaved_status_->mutable_stop_policy() = setup_.stop_policy();
+  Save();
 }
 
-void Keeper::DoTasks() {
-  core_.BeginRound(machine_.Now(), /*on_disk=*/true);
-  while (const std::optional<agent::KeeperTask> task = core_.NextTask(machine_.Now().boot)) {
-    if (const auto* on_processes = std::get_if<agent::ProcessTask>(&*task)) Do(*on_processes);
-    if (std::holds_alternative<agent::StartCommand>(*task)) {
-      const int pid = machine_.Spawn(job_, setup_.cgroup()).pid;
-      core_.OnStarted(machine_.Now(), pid, /*leader_start_ticks=*/1);
+// What cannot be written is tried again, and is lost if the keeper dies first.
+void Keeper::Save() {
+  if (std::exchange(saving_, true)) return;
+  const Disk& disk = machine_.disk;
+  const Time ready = std::max({world_.now(), disk.failing_until, disk.slow_until});
+  Post(
+      [this] {
+        saving_ = false;
+        if (world_.now() < machine_.disk.failing_until) return Save();
+        if (unsaved_status_) directory_->status = *std::exchange(unsaved_status_, std::nullopt);
+        if (unsaved_resources_) {
+          directory_->resources = *std::exchange(unsaved_resources_, std::nullopt);
+        }
+      },
+      ready - world_.now() + world_.random.Millis(0, 3));
+}
+
+void Keeper::SendReplies() {
+  for (const agent::Reply& reply : core_.TakeReplies(machine_.Now().boot, saved())) {
+    if (!reply.answer) continue;
+    if (reply.connection == kReaperConnection) {
+      OnReaperAnswered(*directory_->exec, *reply.answer);
+    } else {
+      shims_.extract(reply.connection).mapped()(*reply.answer);
     }
   }
-  if (const absl::Status held = core_.CheckInvariants(); !held.ok()) {
-    world_.Fail("invariant of the keeper of ", job_, ": ", held.message());
-  }
-}
-
-void Keeper::Do(const agent::ProcessTask& task) {
-  using Action = agent::ProcessTask::Action;
-  const int population = machine_.Population(setup_.cgroup());
-  if (task.action == Action::kSignal) machine_.Signal(setup_.cgroup());
-  if (task.action == Action::kKill || task.action == Action::kListAndKill) {
-    machine_.Kill(setup_.cgroup());
-  }
-  core_.OnProcessTaskDone(task, {.resident_bytes = population * 4096,
-                                 .count = population,
-                                 .evidence = {.has_cgroup = true,
-                                              .cgroup_populated = population > 0,
-                                              .subreaper = agent::ProcessEvidence::Subreaper::kLost,
-                                              .has_escapees = false,
-                                              .escapee_cgroups_removed = true,
-                                              .cgroup_still_empty = true}});
 }
 
 }  // namespace allstop::sim

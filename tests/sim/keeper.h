@@ -1,6 +1,10 @@
 #pragma once
 
+#include <functional>
+#include <map>
 #include <memory>
+#include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -12,6 +16,8 @@ namespace allstop::sim {
 // Runs a real KeeperCore, as agent/keeper/driver/keeper.cc does.
 class Keeper : public Daemon {
  public:
+  using Answer = std::function<void(const absl::Status&)>;
+
   Keeper(World& world, Agent& agent, std::string job, const wire::KeeperSetup& setup);
 
   const std::string& job() const { return job_; }
@@ -19,27 +25,51 @@ class Keeper : public Daemon {
   // From now on the keeper answers to `agent`.
   void Send(Agent& agent, wire::KeeperOrder order);
 
+  // A shim's call at the job socket. The answer is UNAVAILABLE if the keeper dies first.
+  void Attach(const v1::Resource& resource, Answer answer);
+
  private:
   void Flush() override;
   void OnDeath() override;
-  void Reap();
-  void Publish();
 
+  void Observe();
+  void ServeReaper(Exec& exec);
+  void OnReaperAnswered(Exec& exec, const absl::Status& answer);
   void DoTasks();
+  void Do(agent::StartCommand task);
   void Do(const agent::ProcessTask& task);
+  void Do(const agent::StartHelper& task);
+  void Do(agent::EndHelper task) { runs_.erase(task.run); }
+  void Do(const agent::SaveResources& task);
+  agent::ProcessEvidence Look() const;
+  void Publish();
+  void Save();
+  void SendReplies();
+  bool saved() const { return !unsaved_status_ && !unsaved_resources_; }
 
   World& world_;
   Machine& machine_;
   Agent* agent_;
   const std::string job_;
   const wire::KeeperSetup setup_;
-  const bool launched_;
   const std::shared_ptr<PartDirectory> directory_;
   agent::KeeperCore core_;
-  std::vector<wire::KeeperOrder> unread_;
-  std::string published_;
-  bool answer_owed_ = true;
+  bool has_reaper_ = false;
   bool powering_off_ = false;
+
+  std::vector<wire::KeeperOrder> unread_;
+  bool told_to_stop_ = false;
+  bool answer_owed_ = true;
+  std::string published_;
+
+  std::optional<wire::KeeperStatus> unsaved_status_;
+  std::optional<wire::TrackedResources> unsaved_resources_;
+  bool saving_ = false;
+
+  std::set<agent::RunId> runs_;
+  std::map<agent::ConnectionId, Answer> shims_;
+  agent::ConnectionId last_connection_;
+  std::optional<wire::ReaperReport> reaper_report_;
 };
 
 }  // namespace allstop::sim

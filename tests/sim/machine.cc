@@ -4,9 +4,17 @@
 #include "tests/sim/head.h"
 #include "tests/sim/keeper.h"
 #include "tests/sim/select.h"
+#include "tests/sim/works.h"
 #include "tests/sim/world.h"
 
 namespace allstop::sim {
+namespace {
+
+bool IsReached(const Process& process, const std::string& cgroup, Reach reach) {
+  return process.alive && process.cgroup == cgroup && (reach == Reach::kTree || !process.escaped);
+}
+
+}  // namespace
 
 void Disk::Write(World& world, Daemon& writer, Changes changes,
                  std::function<void(const absl::Status&)> done) {
@@ -77,7 +85,13 @@ void Machine::Halt() {
   if (agent != nullptr) agent->Kill();
   for (Keeper* keeper : std::exchange(keepers, {})) keeper->Kill();
   if (world_.head_machine == this && world_.head != nullptr) world_.head->Kill();
-  directories.clear();
+  // Only a record that lists resources is synced.
+  std::erase_if(directories, [](const auto& entry) {
+    PartDirectory& directory = *entry.second;
+    directory.status.Clear();
+    directory.exec.reset();
+    return !directory.has_resources();
+  });
   if (set != nullptr) world_.oracle.OnNewIncarnation(*this);
 }
 
@@ -97,38 +111,60 @@ void Machine::WipeAgentState() {
   world_.oracle.OnWipe(*this);
 }
 
-const Process& Machine::Spawn(const std::string& job, const std::string& cgroup) {
-  world_.Trace(name, "starts ", job);
-  world_.oracle.OnStart(*this, job);
+void Machine::RollBackAgentStore(const Records& records) {
+  if (agent != nullptr) agent->Kill();
+  disk.records = records;
+  ever_wiped = ever_rolled_back = true;
+  world_.oracle.OnWipe(*this);
+}
+
+void Machine::LosePower() {
+  for (Work& work : works) work.alive = work.alive && work.off_node();
+}
+
+Process& Machine::Fork(const std::string& job, const std::string& cgroup) {
   const Program& program = world_.JobNamed(job).programs.at(name);
-  const auto add = [&](Temper temper, bool leader) -> Process& {
-    const int pid = static_cast<int>(processes.size()) + 1;
-    return processes.emplace_back(Process{pid, job, cgroup, temper, program.delay, leader});
-  };
-  Process& leader = add(program.leader, true);
-  if (program.child) add(*program.child, false);
-  if (program.lifetime == kNever) return leader;
+  return processes.emplace_back(Process{.pid = static_cast<int>(processes.size()) + 1,
+                                        .job = job,
+                                        .cgroup = cgroup,
+                                        .temper = program.leader,
+                                        .delay = program.delay,
+                                        .waiting = true});
+}
+
+void Machine::Start(Process& leader, const std::shared_ptr<PartDirectory>& directory) {
+  world_.Trace(name, "starts ", leader.job);
+  const Program& program = world_.JobNamed(leader.job).programs.at(name);
+  leader.waiting = false;
+  if (program.child) {
+    Process& child = Fork(leader.job, leader.cgroup);
+    child.temper = *program.child;
+    child.escaped = program.child_escapes;
+    child.waiting = false;
+  }
+  MakeWorks(world_, *this, leader, directory);
+  if (program.lifetime == kNever) return;
   world_.scheduler.After(program.lifetime, [this, &leader, code = program.exit_code] {
-    if (!leader.alive || leader.killed_at != kNever) return;
+    if (!leader.runs()) return;
     world_.oracle.OnOwnExit(*this, leader.job, code);
     Exit(leader, code);
   });
-  return leader;
 }
 
 void Machine::Signal(const std::string& cgroup) {
   for (Process& process : processes) {
-    if (!process.alive || process.cgroup != cgroup) continue;
+    if (!IsReached(process, cgroup, Reach::kTree) || process.waiting) continue;
     world_.Trace(name, "signals pid ", process.pid, " of ", process.job);
     world_.oracle.OnSignal(*this, process.job);
+    process.signalled = true;
     if (process.temper == Temper::kObedient) ExitAfter(world_.random.Millis(0, 5), process, 143);
     if (process.temper == Temper::kCheckpointing) ExitAfter(process.delay / 3, process, 0);
   }
 }
 
-void Machine::Kill(const std::string& cgroup) {
+void Machine::Kill(const std::string& cgroup, Reach reach) {
   for (Process& process : processes) {
-    if (!process.alive || process.cgroup != cgroup || process.killed_at != kNever) continue;
+    if (!IsReached(process, cgroup, reach) || !process.runs()) continue;
     world_.Trace(name, "kills pid ", process.pid, " of ", process.job);
     world_.oracle.OnSignal(*this, process.job);
     process.killed_at = world_.now();
@@ -137,14 +173,28 @@ void Machine::Kill(const std::string& cgroup) {
   }
 }
 
-int Machine::Population(const std::string& cgroup) const {
+int Machine::Population(const std::string& cgroup, Reach reach) const {
   return std::count_if(processes.begin(), processes.end(),
-                       [&](const Process& one) { return one.alive && one.cgroup == cgroup; });
+                       [&](const Process& one) { return IsReached(one, cgroup, reach); });
+}
+
+void Machine::EndByHand(const std::string& job) {
+  for (Process& process : processes) {
+    if (process.job == job) Exit(process, 137);
+  }
+  for (Work& work : works) work.alive = work.alive && work.job != job;
 }
 
 bool Machine::Runs(const std::string& job) const {
-  return std::any_of(processes.begin(), processes.end(),
-                     [&](const Process& one) { return one.alive && one.job == job; });
+  return std::ranges::any_of(processes,
+                             [&](const Process& one) { return one.alive && one.job == job; }) ||
+         std::ranges::any_of(works, [&](const Work& one) {
+           return one.alive && one.job == job && !one.off_node();
+         });
+}
+
+bool Machine::HasLostTrackOf(const JobPlan& job) const {
+  return ever_rolled_back || (ever_wiped && !job.plain()) || lost_resource_records.contains(job.id);
 }
 
 void Machine::Exit(Process& process, int code) {

@@ -5,11 +5,14 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
+#include "allstop/internal/v1/helper.pb.h"
 #include "allstop/internal/v1/keeper.pb.h"
 #include "common/base/protos.h"
+#include "common/base/status.h"
 #include "common/store/store.h"
 #include "tests/sim/plan.h"
 
@@ -41,20 +44,55 @@ struct Disk {
 };
 
 struct Process {
+  // It can still do things.
+  bool runs() const { return alive && killed_at == kNever; }
+
   int pid;
   std::string job;
+  // That of its part, even if it has escaped.
   std::string cgroup;
   Temper temper;
   absl::Duration delay;
-  bool leader;
+  bool escaped = false;
+  // It has been forked, but has yet to become the command. Until then it blocks the polite signal.
+  bool waiting = false;
+  bool signalled = false;
   bool alive = true;
   int exit_code = 0;
   Time killed_at = kNever;
 };
 
-// A part's directory, below the agent's state.
+// Which of a part's processes are meant: the members of its cgroup, or its escapees as well.
+enum class Reach { kCgroup, kTree };
+
+// A container or a Slurm step. Both outlast a reboot, and a step a power-off too.
+struct Work {
+  bool off_node() const { return plan->resource.has_slurm_steps(); }
+
+  std::string job;
+  const WorkPlan* plan;
+  // When the leader was free to make it, and whether it had had the polite signal by then.
+  Time announced_at;
+  bool announced_in_grace;
+  bool alive = true;
+};
+
+// An `allstop exec` that has been admitted, and its reaper.
+struct Exec {
+  bool has_reaper = false;
+  bool caller_gone = false;
+  // Null until a keeper has taken the reaper's child in.
+  Process* leader = nullptr;
+  bool answered = false;
+};
+
+// A part's directory below the agent's state, and whoever calls its job socket.
 struct PartDirectory {
+  bool has_resources() const { return resources.ok() && !resources->tracked().empty(); }
+
   wire::KeeperStatus status;
+  absl::StatusOr<wire::TrackedResources> resources = absl::NotFoundError("there is no record");
+  std::optional<Exec> exec;
   Keeper* keeper = nullptr;
   bool deleted = false;
 };
@@ -75,13 +113,27 @@ class Machine {
   // Does nothing if the machine is down or has an agent.
   void StartAgent();
   void WipeAgentState();
+  // The store loses its newest records without a sign of damage. The parts' directories stay.
+  void RollBackAgentStore(const Records& records);
 
-  // Returns the leader.
-  const Process& Spawn(const std::string& job, const std::string& cgroup);
+  // For a machine that has halted.
+  void LosePower();
+
+  // Makes a leader that waits, and has it become its job's program.
+  Process& Fork(const std::string& job, const std::string& cgroup);
+  void Start(Process& leader, const std::shared_ptr<PartDirectory>& directory);
+  void Exit(Process& process, int code);
+
   void Signal(const std::string& cgroup);
-  void Kill(const std::string& cgroup);
-  int Population(const std::string& cgroup) const;
+  void Kill(const std::string& cgroup, Reach reach);
+  int Population(const std::string& cgroup, Reach reach) const;
+  // What an admin does about a part that Allstop has lost track of.
+  void EndByHand(const std::string& job);
+
+  // Whether a process or a container of the job is alive.
   bool Runs(const std::string& job) const;
+  // Whether a record has been lost without which the job's part may be impossible to check.
+  bool HasLostTrackOf(const JobPlan& job) const;
 
   const std::string name;
   const SetPlan* const set;
@@ -89,16 +141,21 @@ class Machine {
   Disk disk;
   // The dead ones stay.
   std::deque<Process> processes;
+  std::deque<Work> works;
   Agent* agent = nullptr;
   std::vector<Keeper*> keepers;
   std::map<std::string, std::shared_ptr<PartDirectory>> directories;
   // When the cloud has said that it will take the machine away.
   Time preempted_at = kNever;
+  Time checks_fail_until;
+  // The jobs of which a keeper has died before it could save their resources.
+  std::set<std::string> lost_resource_records;
+  // Its agent has lost records, by a wipe or a rollback.
   bool ever_wiped = false;
+  bool ever_rolled_back = false;
   bool ever_halted = false;
 
  private:
-  void Exit(Process& process, int code);
   void ExitAfter(absl::Duration delay, Process& process, int code);
 
   World& world_;

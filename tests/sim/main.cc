@@ -23,8 +23,11 @@ struct Range {
 };
 
 // Besides every kind of fault, the fixed range has to reach all of these.
-constexpr const char* kOutcomes[] = {"cancels accepted by an agent",
+constexpr const char* kOutcomes[] = {"callers killed",
+                                     "cancels accepted by an agent",
                                      "cancels accepted by the head",
+                                     "checks that failed",
+                                     "containers made",
                                      "event FENCE_DROPPED",
                                      "event FENCE_FAILED",
                                      "event JOB_ADOPTED",
@@ -40,6 +43,7 @@ constexpr const char* kOutcomes[] = {"cancels accepted by an agent",
                                      "jobs CANCELLED",
                                      "jobs FAILED",
                                      "jobs SUCCEEDED",
+                                     "jobs confirmed gone",
                                      "jobs refused",
                                      "jobs seen to end without the head",
                                      "keepers replaced",
@@ -48,10 +52,14 @@ constexpr const char* kOutcomes[] = {"cancels accepted by an agent",
                                      "parts ATTESTED",
                                      "parts FENCED",
                                      "parts VERIFIED",
+                                     "parts of exec admitted",
                                      "power-offs by a keeper",
                                      "power-offs by an agent",
                                      "power-offs by the head",
-                                     "runs with only short outages"};
+                                     "processes adopted",
+                                     "runs with only short outages",
+                                     "sets held",
+                                     "steps made"};
 
 class Campaign {
  public:

@@ -16,6 +16,11 @@ bool KnowsOfAnEnd(const Head& head, const std::string& id) {
   return job != nullptr ? job->record->job().has_cause() : head.HasTombstone(id);
 }
 
+v1::Part::Outcome OutcomeOf(const head::Job& job, const std::string& node) {
+  const head::Part* part = Find(job.parts, node);
+  return part == nullptr ? v1::Part::OUTCOME_UNSPECIFIED : part->status().outcome();
+}
+
 }  // namespace
 
 Oracle::Oracle(World& world) : world_(world) {
@@ -57,16 +62,20 @@ void Oracle::OnCancelStoredByAgent(const Machine& machine, const std::string& jo
 
 void Oracle::OnAnswer(const v1::Job& view, bool relayed) {
   JobFacts& job = jobs_.at(view.id());
-  if (view.parts().size() != std::ssize(job.parts)) {
-    return world_.Fail("answered: an answer about ", view.id(), " lacks a node");
-  }
-  auto shown = view.parts().begin();
+  const bool final = IsFinal(view.state());
   for (auto& [node, part] : job.parts) {
-    const v1::Part& result = *shown++;
-    if (result.node() != node) world_.Fail("answered: ", view.id(), " has no result for ", node);
-    if (!IsGone(result.outcome()) && !IsFinal(view.state())) continue;
-    CheckGone(view.id(), node, relayed ? "a relaying agent" : "the head");
+    const auto result = std::ranges::find(view.parts(), node, &v1::Part::node);
+    // The nodes of `allstop exec` are known only once they have been admitted.
+    if (result == view.parts().end() && job.plan->origin == Origin::kRun) {
+      return world_.Fail("answered: ", view.id(), " has no result for ", node);
+    }
+    const auto outcome = (result == view.parts().end() ? v1::Part() : *result).outcome();
+    if (!IsGone(outcome) && !final) continue;
+    CheckGone(view.id(), node, outcome, final, relayed ? "a relaying agent" : "the head");
     if (relayed) part.called_gone_by_peer = true;
+  }
+  if (job.plan->origin == Origin::kRun && view.parts().size() != std::ssize(job.parts)) {
+    world_.Fail("answered: an answer about ", view.id(), " has a node too many");
   }
 }
 
@@ -88,10 +97,13 @@ void Oracle::OnHeadStart(const Head& head) {
       // Exempt: an agent with a failing disk relies on the head's store to keep a part from
       // starting. If that loses the record too, nothing holds it.
       const Machine& machine = world_.machines.at(node);
-      const bool kept = stored != nullptr && IsGone(stored->parts.at(node).status().outcome());
+      const bool kept = stored != nullptr && IsGone(OutcomeOf(*stored, node));
       if (!kept && (machine.disk.ever_faulty || machine.ever_wiped)) {
         part.called_gone_by_head = false;
       }
+      // Exempt likewise: a node whose `allstop exec` was never admitted has heard nothing of the
+      // job, so only the head's record of the job's end keeps it out.
+      if (!part.known_to_head && job.final_at == kNever) part.called_gone_by_head = false;
     }
   }
   for (auto& [name, facts] : nodes_) {
@@ -111,8 +123,9 @@ void Oracle::OnHeadChange(const Head& head) {
     const bool final = IsFinal(job.record->job().state());
     facts.final_at = final ? std::min(facts.final_at, world_.now()) : kNever;
     for (auto& [node, part] : facts.parts) {
-      if (!final && !IsGone(job.parts.at(node).status().outcome())) continue;
-      CheckGone(id, node, "the head");
+      part.known_to_head = part.known_to_head || job.parts.contains(node);
+      if (!final && !IsGone(OutcomeOf(job, node))) continue;
+      CheckGone(id, node, OutcomeOf(job, node), final, "the head");
       part.called_gone_by_head = true;
     }
   }
@@ -123,22 +136,45 @@ void Oracle::OnHeadChange(const Head& head) {
 }
 
 void Oracle::OnReport(const Machine& machine, const wire::PartReport& report) {
-  if (IsGone(report.outcome())) CheckGone(report.job_id(), machine.name, "its agent");
+  if (IsGone(report.outcome()))
+    CheckGone(report.job_id(), machine.name, report.outcome(), /*job_is_final=*/false, "its agent");
 }
 
-void Oracle::OnStart(const Machine& machine, const std::string& job) {
+void Oracle::OnLaunch(const Machine& machine, const std::string& job) {
   JobFacts& facts = jobs_.at(job);
-  PartFacts& part = facts.parts.at(machine.name);
+  if (std::exchange(facts.parts.at(machine.name).launched, true)) {
+    world_.Fail("sticky: ", job, " is launched on ", machine.name, " for the second time");
+  }
+  CheckMayStart(machine, job);
+  // Exempt: an order that was in flight, for as long as the agent's start window.
+  const absl::Duration window = std::max(HeartbeatInterval(machine.set->policy), absl::Seconds(1));
+  if (world_.now() > facts.accepted_at + window) {
+    world_.Fail("sticky: ", job, " is launched on ", machine.name,
+                " after the head has accepted its cancel");
+  }
+}
+
+// A command may wait for its resources or its reaper. The start window does not cover that wait, so
+// a cancel prevents the start only once it has reached the node.
+void Oracle::OnStart(const Machine& machine, const std::string& job, bool keeper_told_to_stop) {
   const auto fail = [&](const char* when) {
     world_.Fail("sticky: ", job, " starts on ", machine.name, " ", when);
   };
-  if (std::exchange(part.started, true)) fail("for the second time");
+  if (std::exchange(jobs_.at(job).parts.at(machine.name).started, true))
+    fail("for the second time");
+  if (keeper_told_to_stop) fail("after its keeper has been told to stop");
+  CheckMayStart(machine, job);
+}
+
+void Oracle::CheckMayStart(const Machine& machine, const std::string& job) {
+  const JobFacts& facts = jobs_.at(job);
+  const PartFacts& part = facts.parts.at(machine.name);
+  const auto fail = [&](const char* when) {
+    world_.Fail("sticky: ", job, " starts on ", machine.name, " ", when);
+  };
   if (part.called_gone_by_head) fail("after the head has called it gone");
   if (part.called_gone_by_peer) fail("after a relaying agent has called it gone");
   if (facts.cancel_holders.contains(machine.name)) fail("after the agent has stored its cancel");
-  // Exempt: an order that was in flight, for as long as the agent's start window.
-  const absl::Duration window = std::max(HeartbeatInterval(machine.set->policy), absl::Seconds(1));
-  if (world_.now() > facts.accepted_at + window) fail("after the head has accepted its cancel");
 }
 
 void Oracle::OnWipe(const Machine& machine) {
@@ -152,6 +188,7 @@ void Oracle::OnWipe(const Machine& machine) {
 
 void Oracle::OnHeadStoreLost() {
   head_store_lost_ = true;
+  head_store_lost_at_ = world_.now();
   // Exempt: a part that has yet to start may have lost its command with the store.
   for (auto& [id, job] : jobs_) {
     for (const auto& [node, part] : job.parts) {
@@ -171,9 +208,23 @@ void Oracle::CountOutcomes() {
   }
 }
 
-void Oracle::CheckGone(const std::string& job, const std::string& node, const char* who) {
-  if (world_.machines.at(node).Runs(job)) {
-    world_.Fail("honest: ", job, " has a live process on ", node, ", and ", who, " calls it gone");
+void Oracle::CheckGone(const std::string& job, const std::string& node, v1::Part::Outcome outcome,
+                       bool job_is_final, const char* who) {
+  const Machine& machine = world_.machines.at(node);
+  if (machine.Runs(job)) {
+    world_.Fail("honest: ", job, " has a live process or container on ", node, ", and ", who,
+                " calls it gone");
+  }
+  // A node that is off or attested says nothing of its steps, which then keep the job open.
+  for (const Work& step : machine.works) {
+    if (!step.alive || step.job != job) continue;
+    // Exempt: a step of which the head knew only in a store that is lost. And one that was made in
+    // the grace, in a set that powers no node off, where the keeper does not wait for the head.
+    const bool unknown_to_head = step.announced_at <= head_store_lost_at_ ||
+                                 (step.announced_in_grace && !PowersOff(machine.set->policy));
+    if (outcome == v1::Part::VERIFIED || (job_is_final && !unknown_to_head)) {
+      world_.Fail("honest: ", job, " has a live step from ", node, ", and ", who, " calls it gone");
+    }
   }
 }
 

@@ -31,7 +31,9 @@ class Oracle {
   void OnReport(const Machine& machine, const wire::PartReport& report);
 
   // What Allstop does.
-  void OnStart(const Machine& machine, const std::string& job);
+  // A keeper is started for the part, and later the part's command.
+  void OnLaunch(const Machine& machine, const std::string& job);
+  void OnStart(const Machine& machine, const std::string& job, bool keeper_told_to_stop);
   void OnSignal(const Machine& machine, const std::string& job);
   void OnPowerOffCall(const head::PowerCall& call);
   void OnOwnPowerOff(const Machine& machine, v1::FallbackPolicy::Action action, const char* kind);
@@ -39,11 +41,14 @@ class Oracle {
   // What happens to it.
   void OnRenewal(const Machine& machine, const wire::Renewal& renewal);
   void OnOwnExit(const Machine& machine, const std::string& job, int code);
-  void OnExitStatusLost(const Machine& machine, const std::string& job);
+  void OnNotAdmitted(const std::string& job);
+  void OnKeeperDeath(const Machine& machine, const std::string& job, bool exit_status_saved);
   void OnAgentDeath(const Machine& machine, bool all_stored);
   void OnNewIncarnation(const Machine& machine);
   void OnWipe(const Machine& machine);
   void OnHeadStoreLost();
+  // Notes what is wrong with a node at this moment, for each job that it has a part of.
+  void Observe(const Machine& machine);
 
   // Checks the deadlines, now and at every tick from now on.
   void Watch();
@@ -55,6 +60,8 @@ class Oracle {
 
  private:
   struct PartFacts {
+    bool known_to_head = false;
+    bool launched = false;
     bool started = false;
     bool called_gone_by_head = false;
     bool called_gone_by_peer = false;
@@ -83,6 +90,14 @@ class Oracle {
   };
 
   struct NodeFacts {
+    // The longest hold that has reached the node, and between whom it last did.
+    struct Hold {
+      Time end;
+      const Daemon* head = nullptr;
+      const Daemon* agent = nullptr;
+    };
+
+    Hold hold;
     // When the heartbeat left whose renewal came last.
     Time renewed_at;
     // The same, as far as the node is sure to remember.
@@ -96,13 +111,15 @@ class Oracle {
   };
 
   // oracle.cc: honest and sticky.
-  void CheckGone(const std::string& job, const std::string& node, const char* who);
+  void CheckGone(const std::string& job, const std::string& node, v1::Part::Outcome outcome,
+                 bool job_is_final, const char* who);
+  void CheckMayStart(const Machine& machine, const std::string& job);
 
   // oracle_containment.cc: contained.
-  void Observe(const Machine& machine);
   void ObservePart(const Machine& machine, JobFacts& job, PartFacts& part);
   void CheckFence(const head::State& state, const Machine& machine);
   bool CheckMayPowerOff(const Machine& machine, v1::FallbackPolicy::Action action);
+  bool IsHeld(const Machine& machine);
   bool HasCause(const JobFacts& job, const std::string& node) const;
 
   // oracle_progress.cc: bounded and answered.
@@ -115,6 +132,7 @@ class Oracle {
   std::map<std::string, JobFacts> jobs_;
   std::map<std::string, NodeFacts> nodes_;
   bool head_store_lost_ = false;
+  Time head_store_lost_at_ = -kNever;
 };
 
 }  // namespace allstop::sim

@@ -2,6 +2,8 @@
 #include "allstop/internal/v1/agent_store.pb.h"
 #include "common/base/find.h"
 #include "common/model/policy.h"
+#include "tests/sim/agent.h"
+#include "tests/sim/head.h"
 #include "tests/sim/keeper.h"
 #include "tests/sim/oracle.h"
 #include "tests/sim/world.h"
@@ -14,6 +16,10 @@ void Oracle::OnRenewal(const Machine& machine, const wire::Renewal& renewal) {
   node.renewed_at = std::max(node.renewed_at, machine.TrueTime(FromProto(renewal.echo())));
   node.remembered_renewal = node.renewed_at;
   node.stranger = false;
+  if (renewal.has_hold()) {
+    const Time end = machine.TrueTime(FromProto(renewal.echo())) + FromProto(renewal.hold());
+    node.hold = {std::max(node.hold.end, end), machine.agent->stream()->head, machine.agent};
+  }
   // The head has heard from a new boot, which the old one's fence must not hit.
   if (!node.fenced_boot.empty() && node.fenced_boot != machine.boot_id()) {
     node.fence_justified = false;
@@ -26,8 +32,16 @@ void Oracle::OnOwnExit(const Machine& machine, const std::string& job, int code)
   if (code != 0) facts.failed = true;
 }
 
-void Oracle::OnExitStatusLost(const Machine& machine, const std::string& job) {
-  jobs_.at(job).parts.at(machine.name).exit_status_lost = true;
+// The job's other parts would wait for this one in vain.
+void Oracle::OnNotAdmitted(const std::string& job) { jobs_.at(job).failed = true; }
+
+void Oracle::OnKeeperDeath(const Machine& machine, const std::string& job, bool exit_status_saved) {
+  JobFacts& facts = jobs_.at(job);
+  PartFacts* part = Find(facts.parts, machine.name);
+  if (part == nullptr || !part->launched) return;
+  if (!exit_status_saved) part->exit_status_lost = true;
+  // Exempt: a part starts at most once, so a later keeper does not try again.
+  if (!part->started) facts.failed = true;
 }
 
 void Oracle::OnAgentDeath(const Machine& machine, bool all_stored) {
@@ -84,6 +98,7 @@ void Oracle::OnOwnPowerOff(const Machine& machine, v1::FallbackPolicy::Action ac
   if (world_.now() < renewed_at + LeaseWithSlack(policy) + FromProto(policy.fence_delay())) {
     fail("although it has not lost its head for long enough");
   }
+  if (IsHeld(machine)) fail("during a hold");
   // Exempt: a set that fell idle after the node last heard from the head.
   const bool armed = std::any_of(jobs_.begin(), jobs_.end(), [&](const auto& entry) {
     const JobFacts& job = entry.second;
@@ -100,7 +115,6 @@ void Oracle::OnOwnPowerOff(const Machine& machine, v1::FallbackPolicy::Action ac
   if (!FencesWholeSet(policy) && !survivors) fail("without survivors, outside the scope");
 }
 
-// Notes what is wrong with a node at this moment, for each job that it has a part of.
 void Oracle::Observe(const Machine& machine) {
   for (auto& [id, job] : jobs_) {
     PartFacts* part = Find(job.parts, machine.name);
@@ -112,10 +126,13 @@ void Oracle::ObservePart(const Machine& machine, JobFacts& job, PartFacts& part)
   const v1::FallbackPolicy& policy = machine.set->policy;
   const NodeFacts& node = nodes_[machine.name];
   const Time now = world_.now();
-  const bool lapsed = now - node.remembered_renewal >= LeaseWithSlack(policy);
+  const bool lapsed = now - node.remembered_renewal >= LeaseWithSlack(policy) && !IsHeld(machine);
   if (lapsed || node.stranger || node.has_fence || machine.preempted_at != kNever) part.lost = true;
   // Exempt: nothing starts without its records.
   const bool unrecorded = !part.started && machine.disk.ever_faulty;
+  const bool checks_fail = now < machine.checks_fail_until && !job.plan->works.empty();
+  // Exempt: a command does not start with a resource that cannot be checked.
+  if (checks_fail && !part.started) job.failed = true;
   if (unrecorded || (!part.started && world_.head_disk.ever_faulty)) job.failed = true;
 
   // An acknowledgement can be late by the sum of a delay each way, neither of which is long.
@@ -127,7 +144,11 @@ void Oracle::ObservePart(const Machine& machine, JobFacts& job, PartFacts& part)
       });
   const bool keeper_hangs = !std::all_of(machine.keepers.begin(), machine.keepers.end(), IsRunning);
   const bool failing = late || survivor || keeper_hangs || unrecorded;
-  const bool uncheckable = machine.ever_wiped && machine.ever_halted;
+  // Of what cannot be checked, only a container counts against the node.
+  const bool has_container = std::ranges::any_of(
+      job.plan->works, [](const WorkPlan& work) { return work.resource.has_containers(); });
+  const bool uncheckable = (machine.ever_wiped && machine.ever_halted) ||
+                           machine.HasLostTrackOf(*job.plan) || (checks_fail && has_container);
   if (failing || uncheckable) part.troubled_at = std::min(part.troubled_at, now);
   // A node that is off takes no others along. Exempt: a stale provider still calls it on.
   if (failing && (world_.cloud.PowerOf(machine) == v1::Node::ON ||
@@ -166,6 +187,13 @@ bool Oracle::CheckMayPowerOff(const Machine& machine, v1::FallbackPolicy::Action
     world_.Fail("contained: ", machine.name, " is powered off after a short outage");
   }
   return world_.failure.empty();
+}
+
+// Exempt: a hold whose head or agent has since died, perhaps before it was stored.
+bool Oracle::IsHeld(const Machine& machine) {
+  const NodeFacts::Hold& hold = nodes_[machine.name].hold;
+  return world_.now() < hold.end && hold.head == world_.head && IsAlive(hold.head) &&
+         IsAlive(hold.agent);
 }
 
 bool Oracle::HasCause(const JobFacts& job, const std::string& node) const {

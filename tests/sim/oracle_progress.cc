@@ -35,7 +35,9 @@ void Oracle::Watch() {
 
 // Exempt: the time in which neither the agent nor a keeper ran. The grace starts when one does.
 void Oracle::CheckBounded(const Machine& machine, const Process& process) {
-  const Time lease_end = nodes_[machine.name].renewed_at + LeaseWithSlack(machine.set->policy);
+  const NodeFacts& node = nodes_[machine.name];
+  const Time lease_end =
+      std::max(node.renewed_at, node.hold.end) + LeaseWithSlack(machine.set->policy);
   if (world_.now() < lease_end) return;
   Time ladder_start = kNever;
   for (const Keeper* keeper : machine.keepers) {
@@ -48,7 +50,7 @@ void Oracle::CheckBounded(const Machine& machine, const Process& process) {
   absl::Duration grace = jobs_.at(process.job).longest_grace;
   if (machine.ever_wiped) {
     grace = FromProto(DefaultStopPolicy().grace());
-  } else if (IsRunning(machine.agent)) {
+  } else if (IsRunning(machine.agent) && !process.escaped) {  // An agent kills only the cgroup.
     const Time noticed = std::max(lease_end, machine.agent->running_since() + kNewAgentsPatience);
     ladder_start = std::min(ladder_start, noticed + kAgentsPatience);
   }

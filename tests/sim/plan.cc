@@ -1,6 +1,10 @@
 #include "tests/sim/plan.h"
 
+#include <algorithm>
+#include <utility>
+
 #include "common/model/policy.h"
+#include "common/model/resources.h"
 #include "tests/sim/random.h"
 
 namespace allstop::sim {
@@ -29,7 +33,10 @@ const std::array<const char*, Fault::kKinds> kFaultNames = {"head crashes",
                                                             "slow disks",
                                                             "failing providers",
                                                             "slow providers",
-                                                            "stale providers"};
+                                                            "stale providers",
+                                                            "spells of failing checks",
+                                                            "old agent stores",
+                                                            "holds"};
 
 namespace {
 
@@ -55,6 +62,7 @@ class Planner {
     }
     for (int left = random_.Between(1, 3); left > 0; --left) AddJob();
     plan_.gentle ? AddOutages() : AddFaults();
+    AvoidKnownFaults();
     return std::move(plan_);
   }
 
@@ -82,6 +90,7 @@ class Planner {
     Program program{.leader = DrawTemper()};
     if (random_.Percent(35)) program.child = DrawTemper();
     program.delay = random_.Millis(10, 3000);
+    program.child_escapes = program.child && random_.Percent(30);
     if (finite) program.lifetime = random_.Millis(0, 2500);
     if (!plan_.gentle && random_.Percent(25)) program.exit_code = 1;
     return program;
@@ -93,12 +102,19 @@ class Planner {
     job.at = kOpening + random_.Millis(0, plan_.jobs.empty() ? 300 : 4000);
     job.grace = Ticks(random_.Between(0, 10));
     job.continues = !FencesWholeSet(set.policy) && random_.Percent(35);
-    if (random_.Percent(15)) job.reservation = random_.Millis(0, 1000);
+    if (!plan_.gentle && random_.Percent(35)) {
+      job.origin = random_.OneOf({Origin::kExec, Origin::kExec, Origin::kAdopt});
+    }
+    if (job.origin == Origin::kRun && random_.Percent(15))
+      job.reservation = random_.Millis(0, 1000);
     const bool finite = random_.Percent(30);
     for (const std::string& node : set.nodes) {
       if (random_.Percent(75)) job.programs[node] = DrawProgram(finite);
     }
     if (job.programs.empty()) job.programs[set.nodes[0]] = DrawProgram(finite);
+    if (job.origin == Origin::kExec) AddCallers(job);
+    if (job.origin == Origin::kAdopt) job.programs = {*job.programs.begin()};
+    if (job.origin != Origin::kAdopt && random_.Percent(35)) AddWorks(job);
     const Time start = job.at + job.reservation.value_or(Time());
     Note(start);
     for (int left = plan_.gentle ? 0 : random_.OneOf({0, 1, 1, 2}); left > 0; --left) {
@@ -109,6 +125,28 @@ class Planner {
       plan_.cancels.push_back(cancel);
     }
     plan_.jobs.push_back(std::move(job));
+  }
+
+  void AddCallers(JobPlan& job) {
+    for (auto& [node, program] : job.programs) {
+      program.caller_delay = random_.Millis(0, random_.OneOf({20, 600}));
+      if (random_.Percent(15))
+        program.caller_lifetime = random_.Millis(0, random_.OneOf({80, 2500}));
+      Note(job.at + program.caller_delay);
+    }
+  }
+
+  void AddWorks(JobPlan& job) {
+    for (int left = random_.Between(1, 2); left > 0; --left) {
+      const std::string number = std::to_string(plan_.jobs.size() + 1);
+      const std::string prefix = random_.Percent(35) ? "slurm-step:" : "docker:job";
+      job.works.push_back({.resource = *ParseResource(absl::StrCat(prefix, number, ".", left)),
+                           .named = job.origin == Origin::kRun && random_.Percent(35),
+                           .after = random_.Millis(0, random_.OneOf({20, 1000})),
+                           .making_time = random_.Millis(0, random_.OneOf({20, 1000})),
+                           .deaf = random_.Percent(50)});
+      Note(job.at + job.works.back().after);
+    }
   }
 
   void AddOutages() {
@@ -122,6 +160,12 @@ class Planner {
       at += length + Ticks(8);  // Time to reconnect, so that two outages do not make one.
     }
     Note(at);
+    // A command whose exit status is lost with its keeper fails its job. The next outage would then
+    // meet a cancel under way, which is not gentle.
+    if (plan_.faults.size() == 1 || !Has(Fault::kKeeperCrash)) return;
+    for (JobPlan& job : plan_.jobs) {
+      for (auto& [node, program] : job.programs) program.lifetime = kNever;
+    }
   }
 
   void AddFaults() {
@@ -129,6 +173,7 @@ class Planner {
     const std::string victim = DrawNode();
     bool lost_head_store = false;
     bool wiped = false;
+    bool rolled_back = false;
     // A few kinds to a run, so that each gets to meet the others and itself.
     std::vector<Fault::Kind> kinds(random_.Between(2, 7));
     for (Fault::Kind& kind : kinds) {
@@ -140,8 +185,11 @@ class Planner {
       if (fault.kind == Fault::kOldHeadStore || fault.kind == Fault::kEmptyHeadStore) {
         if (wiped || std::exchange(lost_head_store, true)) continue;
       } else if (fault.kind == Fault::kWipedAgentStore) {
-        if (lost_head_store) continue;
+        if (lost_head_store || rolled_back) continue;
         wiped = true;
+      } else if (fault.kind == Fault::kOldAgentStore) {
+        if (lost_head_store || std::exchange(wiped, true)) continue;
+        rolled_back = true;
       }
       fault.at = Near(random_.Pick(moments_));
       fault.machine = random_.Percent(60) ? victim : DrawNode();
@@ -153,6 +201,20 @@ class Planner {
       plan_.calm_at = std::max(plan_.calm_at, fault.at + fault.length);
       plan_.faults.push_back(fault);
     }
+  }
+
+  // Allstop breaks a promise in these runs, as "Known faults" in README.md describes.
+  void AvoidKnownFaults() {
+    for (JobPlan& job : plan_.jobs) {
+      if (job.origin == Origin::kRun && Has(Fault::kWipedAgentStore)) job.works.clear();
+      if (job.origin == Origin::kExec && Has(Fault::kOldHeadStore)) {
+        job.programs = {*job.programs.begin()};
+      }
+    }
+  }
+
+  bool Has(Fault::Kind kind) const {
+    return std::ranges::count(plan_.faults, kind, &Fault::kind) > 0;
   }
 
   std::string DrawNode() { return random_.Pick(plan_.sets[random_.Percent(12) ? 1 : 0].nodes); }
@@ -174,6 +236,13 @@ class Planner {
 };
 
 }  // namespace
+
+v1::JobSpec SpecOf(const JobPlan& job) {
+  v1::JobSpec spec;
+  *spec.mutable_stop_policy()->mutable_grace() = ToProto(job.grace);
+  if (job.continues) spec.set_on_node_lost(v1::JobSpec::CONTINUE);
+  return spec;
+}
 
 Plan DrawPlan(uint64_t seed) {
   Plan plan = Planner(seed).Draw();

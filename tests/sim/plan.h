@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "allstop/v1/job.pb.h"
 #include "allstop/v1/node.pb.h"
 #include "tests/sim/scheduler.h"
 
@@ -16,6 +17,7 @@ namespace allstop::sim {
 inline constexpr char kHeadMachine[] = "head";
 // That of the second head, where there are two.
 inline constexpr char kStandbyMachine[] = "head2";
+inline constexpr char kUser[] = "user";
 inline constexpr absl::Duration kLeaderLease = absl::Seconds(1);
 
 struct SetPlan {
@@ -38,9 +40,32 @@ struct Program {
   // When the leader exits by itself.
   absl::Duration lifetime = kNever;
   int exit_code = 0;
+  // The child has moved itself out of the part's cgroup.
+  bool child_escapes = false;
+  // For `allstop exec`: when it is run, after the job's time, and how long until it is killed.
+  absl::Duration caller_delay;
+  absl::Duration caller_lifetime = kNever;
 };
 
+// Something that each of a job's leaders makes outside its process tree: a container on the node,
+// or a Slurm step beyond it.
+struct WorkPlan {
+  v1::Resource resource;
+  // The command names it. Otherwise a shim attaches it, and waits for the keeper's answer.
+  bool named = false;
+  // From the leader's start until it asks for the work, and from then until that exists.
+  absl::Duration after;
+  absl::Duration making_time;
+  // It ignores the polite signal.
+  bool deaf = false;
+};
+
+enum class Origin { kRun, kExec, kAdopt };
+
 struct JobPlan {
+  // Whether a cgroup in the agent's own hierarchy holds all of each part.
+  bool plain() const { return origin == Origin::kRun && works.empty(); }
+
   std::string id;
   Time at;
   // By node.
@@ -49,7 +74,12 @@ struct JobPlan {
   bool continues = false;
   // If set, CreateJob comes this long before RunJob.
   std::optional<absl::Duration> reservation;
+  Origin origin = Origin::kRun;
+  std::vector<WorkPlan> works;
 };
+
+// Without the job's nodes.
+v1::JobSpec SpecOf(const JobPlan& job);
 
 struct CancelPlan {
   Time at;
@@ -88,6 +118,9 @@ struct Fault {
     kFailingProvider,
     kSlowProvider,
     kStaleProvider,
+    kFailingChecks,
+    kOldAgentStore,
+    kHold,
     kKinds,
   };
 

@@ -65,6 +65,8 @@ struct World {
   Machine* head_machine = nullptr;
   Disk head_disk;
   Head* head = nullptr;
+  // When the last hold on each set ends.
+  std::map<std::string, Time> held_until;
   std::vector<std::unique_ptr<Daemon>> daemons;
   std::string failure;
 };
