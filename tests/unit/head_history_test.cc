@@ -1,5 +1,6 @@
 // The head's core beside a store that a test can make hang or fail.
 #include "common/base/version.h"
+#include "common/model/policy.h"
 #include "gmock/gmock.h"
 #include "head/core/backup.h"
 #include "head/core/core.h"
@@ -9,8 +10,11 @@
 namespace allstop::head {
 namespace {
 
+using testing::AllOf;
+using testing::Contains;
 using testing::ElementsAre;
 using testing::IsEmpty;
+using testing::Not;
 
 constexpr char kAdmin[] = "admin";
 constexpr char kNode[] = "node1";
@@ -102,6 +106,11 @@ class HeadHistory : public testing::Test {
     wire::LinkRequest message;
     message.mutable_heartbeat();
     Receive(message);
+    return Sent();
+  }
+
+  // The same, for all that has been sent since the last heartbeat.
+  std::vector<std::string> Sent() const {
     std::vector<std::string> kinds;
     for (const wire::LinkResponse& answer : sent_) {
       if (answer.has_renewal()) kinds.emplace_back("renewal");
@@ -238,7 +247,40 @@ TEST_F(HeadHistory, APartThatHasYetToStartGetsNoRenewalAheadOfACancelThatIsUnrea
   wire::PartReport report = Report("job", v1::Part::OUTCOME_UNSPECIFIED);
   report.clear_receipt();
   Hello({report});
-  EXPECT_THAT(Heartbeat(), ElementsAre("cancel job", "renewal"));
+  EXPECT_THAT(Heartbeat(), IsEmpty());
+  Pass(HeartbeatInterval(DefaultFallbackPolicy()) / 2);
+  EXPECT_THAT(Sent(), ElementsAre("cancel job", "renewal"));
+}
+
+TEST_F(HeadHistory, AnUnknownPartMayStartAlthoughItsHeartbeatComesBeforeTheLookUp) {
+  hangs_ = true;
+  wire::PartReport report = Report("unknown", v1::Part::OUTCOME_UNSPECIFIED);
+  report.clear_receipt();
+  Hello({report});
+  EXPECT_THAT(Heartbeat(), IsEmpty());
+  hangs_ = false;
+  Flush();
+  EXPECT_THAT(Sent(), AllOf(Contains("renewal"), Not(Contains("cancel unknown"))));
+}
+
+TEST_F(HeadHistory, APartThatCountsAsGoneIsStoppedAlthoughTheStoreCannotBeRead) {
+  Finish("old");
+  Pass(absl::Seconds(1));
+  reads_fail_ = true;
+  Hello({Report("old", v1::Part::OUTCOME_UNSPECIFIED)});
+  EXPECT_THAT(Heartbeat(), ElementsAre("renewal"));
+  Pass(absl::Seconds(1));
+  EXPECT_THAT(Sent(), Contains("cancel old").Times(1));
+}
+
+TEST_F(HeadHistory, AfterARestoreNoPartIsStoppedForAStoreThatCannotBeRead) {
+  ASSERT_TRUE(MarkAsBackup(records_).ok());
+  Restart();
+  reads_fail_ = true;
+  Hello({Report("unknown", v1::Part::OUTCOME_UNSPECIFIED)});
+  Heartbeat();
+  Pass(absl::Seconds(1));
+  EXPECT_THAT(Sent(), Not(Contains("cancel unknown")));
 }
 
 TEST_F(HeadHistory, ARestoredNodeStaysUnaccountedIfTheHeadDiesBeforeItsHelloIsRead) {
