@@ -62,7 +62,7 @@ void Prepare(State& state, const wire::PartOrder& order) {
 enum class Unrecorded {
   kNotStarted,
   kRebooted,
-  // It may run in the cgroup that an agent with other records made, and has nothing outside it.
+  // It may run in the cgroup that an agent with other records made.
   kOrphan,
   kNeverGiven,
   kOfEarlierMachine,
@@ -77,7 +77,7 @@ Unrecorded Classify(const State& state, const wire::PartOrder& order) {
   const bool lost = !same_state || order.started();
   if (!order.has_incarnation()) return Unrecorded::kNeverGiven;
   if (!same_state && !same_boot) return Unrecorded::kOfEarlierMachine;
-  if (lost && (order.beyond_cgroup() || (same_boot && given_to.cgroup_root().empty()))) {
+  if (lost && (order.beyond_cgroup() || !same_boot || given_to.cgroup_root().empty())) {
     return Unrecorded::kLost;
   }
   if (!same_boot) return Unrecorded::kRebooted;
@@ -98,8 +98,7 @@ void OnOrderWithoutRecord(State& state, const wire::PartOrder& order) {
     case Unrecorded::kRebooted:
       return OnRebooted(state, part, /*noted_resources=*/false);
     case Unrecorded::kOrphan:
-      return TakeOverOrphan(state, part.id(), order.incarnation().cgroup_root(),
-                            /*only_processes=*/true);
+      return TakeOverOrphan(state, part.id(), order.incarnation().cgroup_root());
     case Unrecorded::kNeverGiven:
       return DeclareUnknowable(state, part,
                                "neither the head nor this agent has a record of the part's start");

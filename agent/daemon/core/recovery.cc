@@ -62,7 +62,7 @@ void Recover(State& state, const Traces& traces) {
   for (auto& [id, part] : state.parts) Resume(state, part, Find(traces.directories, id));
   for (const std::string& id : traces.cgroups) {
     if (!state.parts.contains(id)) {
-      TakeOverOrphan(state, id, CgroupRoot(state), /*only_processes=*/false);
+      TakeOverOrphan(state, id, CgroupRoot(state));
     }
   }
   for (const auto& [id, trace] : traces.directories) {
@@ -92,11 +92,11 @@ void DeclareUnknowable(State& state, Part& part, const std::string& why) {
   Announce(state, part);
 }
 
-void TakeOverOrphan(State& state, const std::string& job_id, const std::string& cgroup_root,
-                    bool only_processes) {
+void TakeOverOrphan(State& state, const std::string& job_id, const std::string& cgroup_root) {
   Part& part = AddPart(state, job_id);
   wire::AgentPartRecord& record = Edit(state, part);
-  if (!only_processes) record.mutable_report()->mutable_receipt()->add_resources();
+  // A blank resource can never be checked.
+  record.mutable_report()->mutable_receipt()->add_resources();
   record.set_cgroup(JobCgroup(cgroup_root, job_id));
   record.mutable_report()->set_outcome(v1::Part::PENDING);
   MergeCancel(state, part,

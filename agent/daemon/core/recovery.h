@@ -22,9 +22,8 @@ void OnRebooted(State& state, Part& part, bool noted_resources);
 // name. Such a part is STUCK until an admin settles it.
 void DeclareUnknowable(State& state, Part& part, const std::string& why);
 
-// Takes over and stops a part that an agent with another store left in `cgroup_root`. Unless it is
-// known to have had `only_processes`, its resources stay unknown.
-void TakeOverOrphan(State& state, const std::string& job_id, const std::string& cgroup_root,
-                    bool only_processes);
+// Takes over and stops a part that an agent with another store left in `cgroup_root`. Its resources
+// stay unknown, since the job may have given its old keeper some that no agent has heard of.
+void TakeOverOrphan(State& state, const std::string& job_id, const std::string& cgroup_root);
 
 }  // namespace allstop::agent

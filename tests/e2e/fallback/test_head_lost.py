@@ -227,6 +227,8 @@ def test_a_keeper_whose_agent_has_lost_its_state_does_not_power_off(up, lose):
     lose(cluster.home("node1") / "state")
     cluster.restart("node1")
     resume(head)
+    cluster("cancel", "job", code=4)
+    cluster("confirm-gone", "job", "--reason", "it had only processes")
     cluster.ended("job")
     until(lambda: cluster.keepers("node1") == [])
     assert cluster.power() == ["on"]

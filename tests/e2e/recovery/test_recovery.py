@@ -239,8 +239,10 @@ def test_an_agent_that_has_lost_its_state_does_not_vouch_for_a_running_part(up):
     cluster.kill("node1")
     shutil.rmtree(cluster.home("node1") / "state")
     cluster.restart("node1")
-    cluster("cancel", "job")
-    assert devices.held() == []
+    assert outcomes(cluster.cancel("job", code=4)) == {"node1": "STUCK"}
+    devices.wait_free()
+    cluster("confirm-gone", "job", "--reason", "it had only processes")
+    assert cluster.ended("job")["state"] == "CANCELLED"
 
 
 def test_a_reboot_is_evidence(up):
