@@ -74,7 +74,7 @@ class Verdict:
 
 def load(paths: list[str]) -> list[Source]:
     database = json.loads((ROOT / "build/compile_commands.json").read_text())
-    entries = {}
+    entries: dict[Path, dict[str, str]] = {}
     for entry in database:
         compiled = Path(entry["file"])
         members = UNITY_MEMBER.findall(compiled.read_text()) if compiled.match("Unity/*") else []

@@ -38,8 +38,8 @@ Result AttachToJob(const Context& context, const v1::AttachResourcesRequest& req
 }
 
 Result AttachToOwnPart(const v1::AttachResourcesRequest& request, bool json) {
-  const std::vector<std::string> doors = OwnRuntimeDirectories();
-  if (doors.empty()) return Invalid("this is not inside a job, so give the job's id");
+  const std::vector<std::string> parts = OwnRuntimeDirectories();
+  if (parts.empty()) return Invalid("this is not inside a job, so give the job's id");
   RETURN_IF_ERROR(CheckGiven(request.resources()));
   if (request.create() || !request.nodes().empty() || !request.labels().empty() ||
       request.stop_policy().ByteSizeLong() > 0) {
@@ -52,13 +52,13 @@ Result AttachToOwnPart(const v1::AttachResourcesRequest& request, bool json) {
                      "\"$ALLSTOP_JOB_ID\" ", ShowResource(resource),
                      "`, which needs a client config");
     }
-    wire::TrackedResource& holding = *attachment.add_tracked();
-    *holding.mutable_resource() = resource;
-    *holding.mutable_exec_context() = MakeExecContext(OwnEnvironment(), AbsolutePath("."));
+    wire::TrackedResource& tracked = *attachment.add_tracked();
+    *tracked.mutable_resource() = resource;
+    *tracked.mutable_exec_context() = MakeExecContext(OwnEnvironment(), AbsolutePath("."));
   }
-  RETURN_IF_ERROR(Attach(doors[0], attachment));
+  RETURN_IF_ERROR(Attach(parts[0], attachment));
   if (!std::ranges::all_of(request.resources(), IsClaim)) {
-    RETURN_IF_ERROR(AwaitOuterHeads(doors[0]));
+    RETURN_IF_ERROR(AwaitOuterHeads(parts[0]));
   }
   if (json) PrintJson(v1::AttachResourcesResponse());  // Otherwise the job's output is its own.
   return kOk;

@@ -87,7 +87,7 @@ class AzureProvider : public CloudProvider {
 
  private:
   // A VM with its instance view, or none if it is known to have been deleted.
-  using Sighting = absl::StatusOr<std::optional<Json>>;
+  using VmRecord = absl::StatusOr<std::optional<Json>>;
 
   absl::StatusOr<Machine> ParseId(const std::string& id) const override {
     const std::vector<std::string> parts = absl::StrSplit(absl::AsciiStrToLower(id), '/');
@@ -220,34 +220,34 @@ class AzureProvider : public CloudProvider {
     return vms;
   }
 
-  ByName<Sighting> Look(const Batch& batch) const {
-    ByName<Sighting> sightings;
+  ByName<VmRecord> Look(const Batch& batch) const {
+    ByName<VmRecord> records;
     Names unseen;
     for (const auto& [name, vm] : View(batch)) {
-      sightings[name] = vm.ok() ? Sighting(std::optional<Json>(std::in_place, *vm)) : vm.status();
+      records[name] = vm.ok() ? VmRecord(std::optional<Json>(std::in_place, *vm)) : vm.status();
       // Only an error from Azure can mean that the VM is absent: not a timeout, nor garbage.
       if (absl::IsUnavailable(vm.status())) unseen.push_back(name);
     }
-    if (unseen.empty()) return sightings;
+    if (unseen.empty()) return records;
 
     const absl::StatusOr<std::set<std::string>> present = ListGroup(batch.place);
-    if (!present.ok()) return sightings;
+    if (!present.ok()) return records;
     std::erase_if(unseen, [&](const std::string& name) { return present->contains(name); });
-    if (unseen.empty()) return sightings;
+    if (unseen.empty()) return records;
 
     const absl::StatusOr<std::set<std::string>> ended = ListEnded(batch.place);
     for (const std::string& name : unseen) {
       if (!ended.ok()) {
-        sightings[name] = ended.status();
+        records[name] = ended.status();
       } else if (ended->contains(name)) {
-        sightings[name] = std::optional<Json>();
+        records[name] = std::optional<Json>();
       } else {
-        sightings[name] = absl::NotFoundError(
+        records[name] = absl::NotFoundError(
             "Azure lists no such VM, and its activity log, which can lag by 20 minutes, shows no "
             "deletion");
       }
     }
-    return sightings;
+    return records;
   }
 
   absl::StatusOr<std::set<std::string>> ListGroup(const std::string& group) const {

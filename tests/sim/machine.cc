@@ -108,6 +108,7 @@ void Machine::WipeAgentState() {
   disk.records.clear();
   for (const auto& [job, directory] : std::exchange(directories, {})) directory->deleted = true;
   ever_wiped = true;
+  ++wipes;
   world_.oracle.OnWipe(*this);
 }
 
@@ -194,7 +195,7 @@ bool Machine::Runs(const std::string& job) const {
 }
 
 bool Machine::HasLostTrackOf(const JobPlan& job) const {
-  return ever_rolled_back || (ever_wiped && !job.plain()) || lost_resource_records.contains(job.id);
+  return ever_wiped || lost_resource_records.contains(job.id);
 }
 
 void Machine::Exit(Process& process, int code) {

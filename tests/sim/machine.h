@@ -152,6 +152,7 @@ class Machine {
   std::set<std::string> lost_resource_records;
   // Its agent has lost records, by a wipe or a rollback.
   bool ever_wiped = false;
+  int wipes = 0;
   bool ever_rolled_back = false;
   bool ever_halted = false;
 

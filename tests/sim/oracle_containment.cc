@@ -147,8 +147,11 @@ void Oracle::ObservePart(const Machine& machine, JobFacts& job, PartFacts& part)
   // Of what cannot be checked, only a container counts against the node.
   const bool has_container = std::ranges::any_of(
       job.plan->works, [](const WorkPlan& work) { return work.resource.has_containers(); });
+  // After a wipe a plain job is in doubt too, but nothing shows that it holds the node.
+  const bool only_in_doubt = job.plan->plain() && !machine.ever_rolled_back && machine.wipes < 2;
   const bool uncheckable = (machine.ever_wiped && machine.ever_halted) ||
-                           machine.HasLostTrackOf(*job.plan) || (checks_fail && has_container);
+                           (machine.HasLostTrackOf(*job.plan) && !only_in_doubt) ||
+                           (checks_fail && has_container);
   if (failing || uncheckable) part.troubled_at = std::min(part.troubled_at, now);
   // A node that is off takes no others along. Exempt: a stale provider still calls it on.
   if (failing && (world_.cloud.PowerOf(machine) == v1::Node::ON ||

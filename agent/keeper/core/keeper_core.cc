@@ -240,7 +240,7 @@ KeeperCore::Wish KeeperCore::EndRound(BootTime now, bool on_disk, std::optional<
   } else if (!abandoned.value_or(true)) {
     wish.power_off = lease_.policy().action();
   }
-  wish.exit = IsDone(now, on_disk, power_off_due() && abandoned.value_or(false));
+  wish.exit = IsDone(now, on_disk, asks_if_abandoned() && abandoned.value_or(false));
   return wish;
 }
 
@@ -249,10 +249,16 @@ bool KeeperCore::IsDone(BootTime now, bool on_disk, bool abandoned) {
     give_up_at_ = std::min(give_up_at_, now + kStandalonePatience);
   }
   if (dismissed_ || now >= give_up_at_) return true;
-  if (!verified()) return false;
+  if (!verified()) return abandoned && OnlyLostRecordRemains();
   if (abandoned || setup_.standalone()) return true;
   // An agent that returns reads the saved status, so the keeper is needed only for a power-off.
   return on_disk && (asked_to_exit_ || (lease_.expired() && PowerOffTime() == kNever));
+}
+
+// No further check could tell more, so the keeper only waits for an admin's word.
+bool KeeperCore::OnlyLostRecordRemains() const {
+  return status_.outcome() == v1::Part::STUCK && processes_gone() && resources_.incomplete() &&
+         leftovers_.gone() && std::ranges::all_of(resources_.entries(), &ResourceEntry::gone);
 }
 
 BootTime KeeperCore::PowerOffTime() const {

@@ -95,9 +95,11 @@ class KeeperCore {
   void BeginRound(const Instant& now, bool on_disk);
   std::optional<KeeperTask> NextTask(BootTime now);
   std::vector<Reply> TakeReplies(BootTime now, bool on_disk);
-  // Whether the lease calls for a power-off in this round. Only then does EndRound need to know if
-  // the keeper is `abandoned`, so that no agent would have renewed it. Unset means not known yet.
-  bool power_off_due() const { return round_began_.boot >= PowerOffTime(); }
+  // Whether EndRound needs to know in this round if the keeper is `abandoned`, so that no agent
+  // would have renewed its lease. Unset means not known yet.
+  bool asks_if_abandoned() const {
+    return power_off_due() || (lease_.expired() && OnlyLostRecordRemains());
+  }
   Wish EndRound(BootTime now, bool on_disk, std::optional<bool> abandoned);
 
   // Where the part stands.
@@ -129,6 +131,8 @@ class KeeperCore {
  private:
   void Climb();
   BootTime PowerOffTime() const;
+  bool power_off_due() const { return round_began_.boot >= PowerOffTime(); }
+  bool OnlyLostRecordRemains() const;
   bool IsDone(BootTime now, bool on_disk, bool abandoned);
 
   const wire::KeeperSetup& setup_;

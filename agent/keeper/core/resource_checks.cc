@@ -87,7 +87,9 @@ Ladder::Found CheckResources(bool processes_gone, ResourceList& list, const Left
   if (list.incomplete()) {
     AddCheck(receipt, "resources", v1::Check::UNKNOWN,
              "the record of the part's resources was lost with its keeper");
-    receipt.mutable_checks()->rbegin()->set_permanent(true);
+    v1::Check& check = *receipt.mutable_checks()->rbegin();
+    check.set_permanent(true);
+    check.set_never_seen(list.lost_ones_never_seen());
   }
   bool all_gone = !list.incomplete() && leftovers.gone();
   bool settled = processes_gone;

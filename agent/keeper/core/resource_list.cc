@@ -50,6 +50,7 @@ void ResourceList::Load(const wire::KeeperSetup& setup,
   }
   job_.clear_tracked();
   if (!incomplete_) return ListInReceipt();
+  lost_ones_never_seen_ = setup.resources_never_seen();
   // The agent's count is what shows the loss, so it has to stay for the next keeper too.
   while (receipt_.resources_size() < setup.resource_count()) receipt_.add_resources();
 }

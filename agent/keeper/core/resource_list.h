@@ -27,6 +27,8 @@ class ResourceList {
   void Load(const wire::KeeperSetup& setup, const absl::StatusOr<wire::TrackedResources>& stored);
   // An earlier keeper's record is missing, so there may be resources that nobody knows of.
   bool incomplete() const { return incomplete_; }
+  // Nothing shows that there were any, so they do not count against the node.
+  bool lost_ones_never_seen() const { return lost_ones_never_seen_; }
 
   void AddUnclaimed(const wire::TrackedResource& tracked);
 
@@ -75,6 +77,7 @@ class ResourceList {
   // Why resources were rejected, by their names.
   std::map<std::string, absl::Status> rejections_;
   bool incomplete_ = false;
+  bool lost_ones_never_seen_ = false;
   bool unsaved_ = false;
 };
 

@@ -202,7 +202,7 @@ void Keeper::RunRound() {
   }
 
   const std::optional<bool> abandoned =
-      core_.power_off_due() ? abandonment_.IsAbandoned(agent_.connected()) : false;
+      core_.asks_if_abandoned() ? abandonment_.IsAbandoned(agent_.connected()) : false;
   const KeeperCore::Wish wish = core_.EndRound(BootNow(), writer_.saved(), abandoned);
   power_.Set(wish.power_off, core_.lease());
   if (wish.exit) return Leave();

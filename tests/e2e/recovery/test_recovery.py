@@ -241,6 +241,7 @@ def test_an_agent_that_has_lost_its_state_does_not_vouch_for_a_running_part(up):
     cluster.restart("node1")
     assert outcomes(cluster.cancel("job", code=4)) == {"node1": "STUCK"}
     devices.wait_free()
+    cluster("run", "--nodes", "node1", "--", "true")  # Nothing shows that it holds the node.
     cluster("confirm-gone", "job", "--reason", "it had only processes")
     assert cluster.ended("job")["state"] == "CANCELLED"
 
