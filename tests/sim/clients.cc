@@ -119,7 +119,9 @@ void TendNode(World& world, head::Core& core, const head::Node& node) {
     core.TakeOverNodes(kAdmin, request).IgnoreError();
   }
   Machine& machine = world.machines.at(node.name());
-  if (!world.calm() || node.open_jobs.empty() || !NeedsAttestation(world, machine, node)) return;
+  // A job that lacks some of its nodes waits for every node that the head has yet to hear.
+  const bool awaited = !node.open_jobs.empty() || (node.record->unaccounted() && !machine.up());
+  if (!world.calm() || !awaited || !NeedsAttestation(world, machine, node)) return;
   for (const std::string& job : node.open_jobs) {
     const head::Part& part = PartOn(core.inspect(), node, job);
     if (machine.up() && part.record->incarnation().boot_id() == machine.boot_id()) return;

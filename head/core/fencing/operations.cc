@@ -17,10 +17,13 @@ namespace allstop::head {
 namespace {
 
 // An agent that cannot vouch for what an earlier life of its node held is no sign of that life.
+// One that is still checking a part would go on holding it, so that takes ConfirmGone.
 bool AgentDisclaimsItsParts(const JobState& state, const Node& node) {
   const auto disclaimed = [&](const std::string& id) {
     const Part& part = PartOn(state, node, id);
+    const auto& checks = part.status().receipt().checks();
     return part.status().outcome() == v1::Part::STUCK &&
+           std::ranges::count(checks, "boot", &v1::Check::resource) > 0 &&
            !HasSurvivors(v1::Part::STUCK, part.status().receipt()) &&
            part.record->incarnation().boot_id() != node.record->incarnation().boot_id();
   };
