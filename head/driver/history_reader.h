@@ -32,7 +32,7 @@ class HistoryReader {
   void WithPage(const rpc::Call& call, Query query,
                 std::function<absl::Status(const Page&)> handle);
 
-  // For each round of the loop, and after each of the core's reads.
+  // For each round of the loop.
   void Poll();
 
  private:

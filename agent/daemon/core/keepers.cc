@@ -62,10 +62,8 @@ wire::KeeperSetup& Ask(State& state, Part& part, Kind kind) {
   *setup.mutable_order() = MakeOrder(state, part);
   if (kind == Kind::kOrder) return setup;
   *setup.mutable_stop_policy() = StopPolicyOf(part);
-  const auto& resources = part.report().receipt().resources();
-  setup.set_resource_count(resources.size());
-  setup.set_resources_never_seen(!part.report().has_job() && resources.size() == 1 &&
-                                 resources[0].kind_case() == v1::Resource::KIND_NOT_SET);
+  setup.set_resource_count(part.report().receipt().resources_size());
+  setup.set_resources_never_seen(part.record->resources_never_seen());
   (*setup.mutable_job_environment())["ALLSTOP_JOB_ID"] = part.id();
   (*setup.mutable_job_environment())["ALLSTOP_NODE"] = state.settings.node;
   return setup;

@@ -62,6 +62,8 @@ void Prepare(State& state, const wire::PartOrder& order) {
 enum class Unrecorded {
   kNotStarted,
   kRebooted,
+  // The same, but it had started, and may have had resources that the head never heard of.
+  kLostAndRebooted,
   // It may run in the cgroup that an agent with other records made.
   kOrphan,
   kNeverGiven,
@@ -77,10 +79,10 @@ Unrecorded Classify(const State& state, const wire::PartOrder& order) {
   const bool lost = !same_state || order.started();
   if (!order.has_incarnation()) return Unrecorded::kNeverGiven;
   if (!same_state && !same_boot) return Unrecorded::kOfEarlierMachine;
-  if (lost && (order.beyond_cgroup() || !same_boot || given_to.cgroup_root().empty())) {
+  if (lost && (order.beyond_cgroup() || (same_boot && given_to.cgroup_root().empty()))) {
     return Unrecorded::kLost;
   }
-  if (!same_boot) return Unrecorded::kRebooted;
+  if (!same_boot) return lost ? Unrecorded::kLostAndRebooted : Unrecorded::kRebooted;
   return lost ? Unrecorded::kOrphan : Unrecorded::kNotStarted;
 }
 
@@ -97,8 +99,17 @@ void OnOrderWithoutRecord(State& state, const wire::PartOrder& order) {
       return FailStart(state, part, "the head has lost the command, and this node never got it");
     case Unrecorded::kRebooted:
       return OnRebooted(state, part, /*noted_resources=*/false);
+    case Unrecorded::kLostAndRebooted:
+      DeclareUnknowable(state, part, kRecordLost);
+      Edit(state, part)
+          .mutable_report()
+          ->mutable_receipt()
+          ->mutable_checks(0)
+          ->set_never_seen(true);
+      return;
     case Unrecorded::kOrphan:
-      return TakeOverOrphan(state, part.id(), order.incarnation().cgroup_root());
+      return TakeOverOrphan(state, part.id(), order.incarnation().cgroup_root(),
+                            /*never_seen=*/true);
     case Unrecorded::kNeverGiven:
       return DeclareUnknowable(state, part,
                                "neither the head nor this agent has a record of the part's start");

@@ -62,7 +62,7 @@ void Recover(State& state, const Traces& traces) {
   for (auto& [id, part] : state.parts) Resume(state, part, Find(traces.directories, id));
   for (const std::string& id : traces.cgroups) {
     if (!state.parts.contains(id)) {
-      TakeOverOrphan(state, id, CgroupRoot(state));
+      TakeOverOrphan(state, id, CgroupRoot(state), /*never_seen=*/false);
     }
   }
   for (const auto& [id, trace] : traces.directories) {
@@ -92,11 +92,13 @@ void DeclareUnknowable(State& state, Part& part, const std::string& why) {
   Announce(state, part);
 }
 
-void TakeOverOrphan(State& state, const std::string& job_id, const std::string& cgroup_root) {
+void TakeOverOrphan(State& state, const std::string& job_id, const std::string& cgroup_root,
+                    bool never_seen) {
   Part& part = AddPart(state, job_id);
   wire::AgentPartRecord& record = Edit(state, part);
   // A blank resource can never be checked.
   record.mutable_report()->mutable_receipt()->add_resources();
+  record.set_resources_never_seen(never_seen);
   record.set_cgroup(JobCgroup(cgroup_root, job_id));
   record.mutable_report()->set_outcome(v1::Part::PENDING);
   MergeCancel(state, part,

@@ -23,7 +23,9 @@ void OnRebooted(State& state, Part& part, bool noted_resources);
 void DeclareUnknowable(State& state, Part& part, const std::string& why);
 
 // Takes over and stops a part that an agent with another store left in `cgroup_root`. Its resources
-// stay unknown, since the job may have given its old keeper some that no agent has heard of.
-void TakeOverOrphan(State& state, const std::string& job_id, const std::string& cgroup_root);
+// stay unknown, since the job may have given its old keeper some that no agent has heard of. If
+// the head has `never_seen` any, that doubt does not count against the node.
+void TakeOverOrphan(State& state, const std::string& job_id, const std::string& cgroup_root,
+                    bool never_seen);
 
 }  // namespace allstop::agent

@@ -93,6 +93,14 @@ Job* Recover(JobState& state, Node& node, const wire::PartReport& report) {
   return &job;
 }
 
+// No check will ever end such a doubt, so the agent has to be told once the job is final.
+bool DoubtsOnlyWhatWasNeverSeen(const wire::PartReport& report) {
+  return report.outcome() == v1::Part::STUCK &&
+         std::ranges::all_of(report.receipt().checks(), [](const v1::Check& check) {
+           return check.result() == v1::Check::GONE || (check.never_seen() && check.permanent());
+         });
+}
+
 // The node holds something that the head cannot track. It is stopped, and the node takes no jobs
 // for as long as that may hold it.
 void StopLeftover(JobState& state, Node& node, const wire::PartReport& report,
@@ -136,6 +144,7 @@ void OnPartReport(JobState& state, Node& node, const wire::PartReport& report) {
     Review(state, *job);
   } else {
     if (!gone) StopLeftover(state, node, report, "that counted as gone");
+    if (DoubtsOnlyWhatWasNeverSeen(report)) node.uncheckable.insert(job->id());
     OnLateReport(state, *job, node, report);
     // A node with nothing left of a job may still be the one that took its cancel.
     if (report.cancel().cause().kind() == v1::Cause::REQUESTED &&

@@ -3,6 +3,7 @@
 import shutil
 
 import pytest
+from support.faults import restart_without_state
 from support.harness import BIN, STUBBORN, Device, Exec, outcomes, until
 
 
@@ -99,6 +100,31 @@ def test_an_empty_cgroup_does_not_speak_for_hooks_that_were_lost_with_the_direct
     cluster.restart("node1")
     assert outcomes(cluster.cancel("job", code=4)) == {"node1": "STUCK"}
     device.wait_free()
+
+
+def test_a_node_stays_closed_if_only_its_cgroup_tells_of_a_part(up):
+    cluster = up(1)
+    cluster.start("job")
+    cluster.kill("node1")
+    damage(cluster, "truncated")
+    shutil.rmtree(cluster.home("node1") / "state/parts/job")
+    cluster.restart("node1")
+    assert outcomes(cluster.cancel("job", code=4)) == {"node1": "STUCK"}
+    cluster("run", "--nodes", "node1", "--", "true", code=125)
+
+
+def test_confirm_off_settles_a_wiped_agents_doubt_when_it_returns(up):
+    cluster = up(1, lease="2s")
+    cluster.start("job")
+    restart_without_state(cluster, "node1")
+    assert outcomes(cluster.cancel("job", code=4)) == {"node1": "STUCK"}
+    cluster.kill("node1")
+    confirm = ["node", "confirm-off", "node1", "--reason", "it was scrapped"]
+    until(lambda: cluster(*confirm, code=None).returncode == 0)
+    cluster("confirm-gone", "job", "--reason", "it had only processes", code=None)
+    cluster.ended("job")
+    cluster.restart("node1")
+    until(lambda: cluster.keepers("node1") == [])
 
 
 def test_the_head_remembers_what_reaches_beyond_a_node_whose_agent_does_not(up):
