@@ -142,7 +142,7 @@ def test_the_head_remembers_what_reaches_beyond_a_node_whose_agent_does_not(up):
 
 def test_a_wipe_does_not_end_what_was_attached_while_the_agent_was_down(up, tmp_path):
     cluster = up(1)
-    attach = f"{BIN}/allstop attach --check-hook 'exit 1' && touch attached"
+    attach = f"{BIN}/allstop attach --kill-hook true && touch attached"
     wait = "touch up; until [ -e go ]; do sleep 0.02; done"
     cluster.shell("job", f"{wait}; {attach}; exec sleep 600", grace="100ms")
     until((tmp_path / "up").exists)
