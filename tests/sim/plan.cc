@@ -203,7 +203,7 @@ class Planner {
     }
   }
 
-  // Allstop breaks a promise in these runs, as "A known fault" in README.md describes.
+  // Allstop breaks a promise in these runs, as "Known faults" in README.md describes.
   void AvoidKnownFaults() {
     for (JobPlan& job : plan_.jobs) {
       if (job.origin == Origin::kExec && Has(Fault::kOldHeadStore)) {
