@@ -15,6 +15,7 @@
 namespace allstop::agent {
 namespace {
 
+// Either file may be removed. The limit is then the usual one, and the logs are measured anew.
 constexpr char kLimitFile[] = "/log-limit";
 constexpr char kTallyFile[] = "/log-tally";
 constexpr int64_t kUnit = 4096;

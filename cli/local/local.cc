@@ -67,7 +67,8 @@ absl::Status Boot(const Layout& layout, const v1::FallbackPolicy& policy) {
   return AwaitAgents(*session, layout.nodes(), kFirstConnection);
 }
 
-// For a cluster without a cgroup.
+// For a cluster without a cgroup, whose nodes are the descendants of subreapers. If one of those
+// has been killed, processes may have escaped, so this can only kill what it finds.
 absl::Status KillHeld(const Layout& layout) {
   std::vector<Daemon> daemons = layout.Heads();
   for (const std::string& node : layout.nodes()) daemons.push_back(layout.Agent(node));

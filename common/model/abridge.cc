@@ -65,6 +65,8 @@ void DropFinalParts(v1::Job& job) {
   job.clear_spec();
 }
 
+// What a caller wrote itself goes first, then the receipts of what is gone, and then the words of
+// the other receipts.
 constexpr std::array kSteps = {DropWhatIsLong, DropWhatIsSettled, DropExplanations, DropFinalParts};
 
 // Takes the first `steps`, and returns the job's size in an answer.

@@ -59,7 +59,8 @@ class Totals {
 
   void Write(Page& page) {
     CatchUp();
-    page.Counters("allstop_head_events_total", "Events, as allstop events shows them.", events_);
+    page.Counters("allstop_head_events_total",
+                  "Events, as allstop events shows them. One can cover many nodes.", events_);
     page.Counters("allstop_head_jobs_ended_total", "Jobs that reached a final state.", jobs_);
     page.Counters("allstop_head_job_causes_total", "Jobs that ended, by their cause.", causes_);
     page.Counters("allstop_head_parts_ended_total", "Parts of ended jobs, by their evidence.",
@@ -192,7 +193,8 @@ void WriteSets(const State& state, Page& page) {
         0;
   }
   page.Gauges("allstop_head_provider_healthy",
-              "0 if the provider's latest check, look or power-off failed for some node.",
+              "0 if the provider's latest check, look or power-off failed for some node, "
+              "or it calls a live node off.",
               providers);
 }
 

@@ -54,6 +54,11 @@ def floor(figures):
 
 
 def fleet(figures):
+    """A cancel on all agents.
+
+    With 1,000, both cores are busy: the head uses 156 ms of CPU time, 40% of it in the kernel, and
+    the swarm 154 ms. The echo, by contrast, parses no reports and stores nothing.
+    """
     for size in SIZES:
         with swarming(size) as (cluster, swarm, api):
             for _ in range(RUNS):

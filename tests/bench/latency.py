@@ -75,6 +75,19 @@ def time_moves_to_a_cgroup():
 
 
 def one_node(figures):
+    """A cancel through the API and through the CLI, and an `exec` of nothing.
+
+    The request reaches the head after 0.9 ms, the agent after 1.5 and the keeper after 2.0, and the
+    process is dying after 2.8. The rest is the check, the way back and the disk. CPU time is 1.3 ms
+    in the keeper, 1.2 in the head, 0.8 in the agent and 0.6 in the client. Alone, a gRPC echo takes
+    0.39 ms and a durable write 0.46 ms.
+
+    Starting the CLI takes 8.7 ms. Of its CPU time, 30% is in OpenSSL 3.0, 33% in the kernel and 11%
+    in the dynamic loader.
+
+    For `exec`, the CLI, the keeper and the subreaper start in turn, in about 9, 7 and 4 ms. Moving
+    the command into its cgroup waits for an RCU grace period, which alone takes 11.5 ms (7.5-20).
+    """
     with local_cluster(1) as cluster, Stopwatch(cluster) as api:
         warm_up(api)
         for _ in range(RUNS):
@@ -95,6 +108,7 @@ def one_node(figures):
 
 
 def real_agents(figures):
+    """16 keepers and their agents fill two cores for 17 ms. In a cluster, each has a machine."""
     for nodes, runs in ((16, RUNS), (200, 7)):
         with local_cluster(nodes) as cluster, Stopwatch(cluster) as api:
             for _ in range(runs):
@@ -116,6 +130,11 @@ def time_cgroup_kill(directory, mode):
 
 
 def kills(figures):
+    """1,000 processes are `wide`, and 2 GiB are `heavy`.
+
+    Before it kills the wide job, the keeper spends 21 ms reading each /proc/PID/stat for the
+    receipt, which a second thread did not speed up. Reaping takes 12 ms.
+    """
     with local_cluster(1) as cluster, Stopwatch(cluster) as api:
         for mode in ["wide", "heavy"] * 7:
             figures[f"floor: {mode}"].append(time_cgroup_kill(cluster.work, mode))

@@ -26,8 +26,8 @@ class History {
                   parts_);
     page.Histogram("allstop_agent_ladder_duration_seconds",
                    "From a part's first signal until it was seen gone.", ladders_);
-    page.Counter("allstop_agent_lease_expirations_total", "Times that the lease ran out.",
-                 expirations_);
+    page.Counter("allstop_agent_lease_expirations_total",
+                 "Times that the lease ran out, with or without jobs.", expirations_);
   }
 
  private:
@@ -80,7 +80,8 @@ void WriteLease(const State& state, Page& page) {
   if (!lease) return;
   page.Gauge("allstop_agent_lease_age_seconds", "Since the head last renewed the lease.",
              absl::ToDoubleSeconds(state.now.boot - FromProto(lease->renewed_at())));
-  page.Gauge("allstop_agent_lease_remaining_seconds", "Until the node kills its jobs.",
+  page.Gauge("allstop_agent_lease_remaining_seconds",
+             "Until the node kills its jobs, slack and holds included.",
              std::max(0.0, absl::ToDoubleSeconds(state.lease.deadline() - state.now.boot)));
 }
 

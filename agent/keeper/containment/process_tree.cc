@@ -136,6 +136,8 @@ void ProcessTree::NoteForSuccessor(bool census, wire::KeeperStatus& status) {
   const bool skip_walk = std::exchange(skip_next_walk_, false);
   if (!census || start < next_census_) return;
   if (!skip_walk) Escapees(Members());
+  // A program such as `su` resets limits, and so drops the mark. Where only the mark would lead to
+  // an escapee's orphans, each census therefore also moves the escapee to a cgroup of ours.
   if (cgroup_ && mark_ != 0 && !cgroup_out_of_sight_ && SubreaperIsLost()) {
     for (const ProcessId& id : escapees_) escapee_cgroups_.Take(id, *cgroup_, mark_);
   }
@@ -204,6 +206,8 @@ std::vector<ProcessId> ProcessTree::Escapees(const std::vector<pid_t>& members) 
   std::set<pid_t> seen;
   std::vector<ProcessId> escapees;
   const std::set<ProcessId> not_own = NotOwn();
+  // A launched leader has the mark from its start. Any other tree needs it only without a
+  // subreaper, and so gets it here.
   const bool marking = SubreaperIsLost();
   const auto add = [&](const ProcessId& id) {
     if (not_own.contains(id) || id.pid == getpid() || !seen.insert(id.pid).second) return false;

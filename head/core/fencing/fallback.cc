@@ -78,6 +78,8 @@ void Fallback::NoteTrouble(const NodeSet& set, Node& node) {
   if (trouble != Trouble::kFailed) {
     node.failed_since.reset();
   } else if (!node.failed_since && !node.record->has_fence()) {
+    // A node that is already being fenced alone is bound to fall silent. That is no new failure,
+    // and so takes no other node with it.
     node.failed_since = state_.now();
     power_.LookSoon(node);
   }

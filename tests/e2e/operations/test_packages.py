@@ -1,4 +1,8 @@
-"""The .deb, the tarball and `cmake --install`. Nothing is installed on the machine itself."""
+"""The .deb, the tarball and `cmake --install`. Nothing is installed on the machine itself.
+
+Nothing runs on Ubuntu or under systemd either. The libraries and symbol versions are held to tables
+of what the supported releases have, and the tests play systemd's part in an upgrade themselves.
+"""
 
 import json
 import os

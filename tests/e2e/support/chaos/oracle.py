@@ -1,4 +1,20 @@
-"""Holds what Allstop says in one round against the kernel's locks and the machines' switches."""
+"""Holds what Allstop says in one round against the kernel's locks and the machines' switches.
+
+Honest: no answer calls a part gone while its lock is held, or FENCED while its node is on.
+
+Sticky: an accepted cancel ends its job, with the cause that the head gave, without being repeated.
+No part starts twice, after it was called gone, or later than the start window after the cancel.
+
+Bounded: in a long outage the locks are free by lease + slack + grace, plus the leader's lease if
+etcd is away.
+
+Contained: a process of no job survives on each node. No node is powered off that policy and outage
+do not explain, and never that of the idle set. A burst after which a head answers within 90% of the
+lease harms nothing.
+
+Answered: every wait and cancel ends by its deadline, with a result for each node. After the faults
+all jobs end and all nodes take jobs, and no daemon has crashed.
+"""
 
 import threading
 import time

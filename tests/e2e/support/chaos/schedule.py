@@ -1,4 +1,10 @@
-"""What happens in one round. It depends on the seed alone."""
+"""What happens in one round. It depends on the seed alone.
+
+A round draws a policy, four stubborn jobs with their cancels, and a burst of faults: daemons are
+killed, paused, cut off one way or both, or find their disk full. Every third round also takes a
+node, all heads or etcd's quorum away for about two leases. A fifth job runs throughout, and a sixth
+is cancelled in the burst and only run after it.
+"""
 
 import random
 from dataclasses import dataclass, field
