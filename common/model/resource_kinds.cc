@@ -279,7 +279,7 @@ const std::vector<ResourceKind>& ResourceKinds() {
        .show = gpus::Show,
        .check = gpus::Check,
        .traits = Claim,
-       .unclaimed = {{.library = "libnvidia-ml.so.1", .resource = "gpu:all", .name = "gpus"}}},
+       .unclaimed = {{.resource = "gpu:all", .name = "gpus"}}},
       {.id = v1::Resource::kDeviceClaim,
        .prefixes = {"device"},
        .parse = devices::Parse,

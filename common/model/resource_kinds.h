@@ -57,9 +57,8 @@ struct ResourceTraits {
 };
 
 struct ResourceKind {
-  // A check that every part gets without asking for it, on nodes that have a certain library.
+  // A check that every part gets without asking for it, on nodes that may have GPUs.
   struct UnclaimedCheck {
-    const char* library;
     // As ParseResource reads it.
     const char* resource;
     // In receipts.

@@ -1,1 +1,1 @@
-allstop_library(USES agent/keeper/containment agent/logs agent/power_off LINKS ${CMAKE_DL_LIBS})
+allstop_library(USES agent/gpu_presence agent/keeper/containment agent/logs agent/power_off)

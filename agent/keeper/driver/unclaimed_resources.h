@@ -7,8 +7,7 @@
 
 namespace allstop::agent {
 
-// The checks that every part gets on this node without asking for them. It only looks for files,
-// and so takes no longer on a node that has none of them than a failed look-up of a library.
+// The checks that every part gets on this node without asking for them.
 //
 // If the part has no process yet, their memory notes this moment. A check can then tell what was
 // leaked before the part, and the part's start does not have to wait for a helper.

@@ -1,1 +1,1 @@
-allstop_library(USES agent/resources/claims LINKS ${CMAKE_DL_LIBS})
+allstop_library(USES agent/resources/gpu_sources)

@@ -6,9 +6,10 @@
 #include <utility>
 #include <vector>
 
+#include "agent/resources/gpu_sources/device_files.h"
+#include "agent/resources/gpu_sources/listing.h"
+#include "agent/resources/gpu_sources/nvml.h"
 #include "agent/resources/gpus/census.h"
-#include "agent/resources/gpus/device_files.h"
-#include "agent/resources/gpus/nvml.h"
 #include "common/base/printable.h"
 
 namespace allstop::resources {

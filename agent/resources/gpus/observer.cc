@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "agent/resources/claims/process_walk.h"
+#include "agent/resources/gpu_sources/listing.h"
 #include "common/base/printable.h"
 #include "common/os/descendants.h"
 

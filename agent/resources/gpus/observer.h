@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "agent/resources/gpus/device_files.h"
-#include "agent/resources/gpus/nvml.h"
+#include "agent/resources/gpu_sources/device_files.h"
+#include "agent/resources/gpu_sources/nvml.h"
 #include "allstop/internal/v1/devices.pb.h"
 #include "allstop/internal/v1/helper.pb.h"
 #include "common/base/protos.h"

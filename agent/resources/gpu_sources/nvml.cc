@@ -1,4 +1,4 @@
-#include "agent/resources/gpus/nvml.h"
+#include "agent/resources/gpu_sources/nvml.h"
 
 #include <dlfcn.h>
 
@@ -207,7 +207,7 @@ absl::StatusOr<std::vector<Gpu>> LoadAndList() {
 
 }  // namespace
 
-absl::StatusOr<std::vector<Gpu>> ListGpus() {
+absl::StatusOr<std::vector<Gpu>> ListNvidiaGpus() {
   // Some builds of the library print warnings, and standard output is for the helper's response.
   const Fd output(fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 3));
   if (!output.valid() || dup2(STDERR_FILENO, STDOUT_FILENO) < 0) return ErrnoError("dup");

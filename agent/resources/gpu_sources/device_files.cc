@@ -1,4 +1,4 @@
-#include "agent/resources/gpus/device_files.h"
+#include "agent/resources/gpu_sources/device_files.h"
 
 #include <unistd.h>
 

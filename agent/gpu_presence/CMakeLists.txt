@@ -1,0 +1,1 @@
+allstop_library(USES common/os LINKS ${CMAKE_DL_LIBS})
