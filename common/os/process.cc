@@ -95,9 +95,11 @@ std::optional<ProcessStat> ReadProcessStat(pid_t pid) {
   if (fields.size() <= kWaitStatus || !absl::SimpleAtoi(fields[kWaitStatus], &stat.wait_status)) {
     stat.wait_status = 0;
   }
-  constexpr uint32_t kExitingFlag = 4;  // The kernel's PF_EXITING.
+  constexpr uint32_t kExitingFlag = 4;    // The kernel's PF_EXITING.
+  constexpr uint32_t kForkedFlag = 0x40;  // Its PF_FORKNOEXEC.
   if (uint32_t flags = 0; absl::SimpleAtoi(fields[6], &flags)) {
     stat.exiting = (flags & kExitingFlag) != 0;
+    stat.forked_without_exec = (flags & kForkedFlag) != 0;
   }
   constexpr size_t kIgnoredSignals = 30;
   if (uint64_t mask = 0;

@@ -40,6 +40,8 @@ struct ProcessStat {
   int wait_status = 0;
   // It has begun to exit, but may not have released anything yet.
   bool exiting = false;
+  // It still runs its parent's program, and so has even the descriptors that close on exec.
+  bool forked_without_exec = false;
   // It ignores SIGCHLD.
   bool ignores_children = false;
 };
