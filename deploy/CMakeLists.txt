@@ -27,6 +27,7 @@ install(FILES completion/allstop.bash RENAME allstop
         DESTINATION "${CMAKE_INSTALL_DATADIR}/bash-completion/completions")
 install(FILES completion/allstop.zsh RENAME _allstop
         DESTINATION "${CMAKE_INSTALL_DATADIR}/zsh/site-functions")
+install(FILES profile/zz-allstop.sh DESTINATION "${CMAKE_INSTALL_DATADIR}/allstop")
 install(FILES ../README.md ../CHANGELOG.md DESTINATION "${CMAKE_INSTALL_DOCDIR}")
 install(DIRECTORY ../docs DESTINATION "${CMAKE_INSTALL_DOCDIR}")
 

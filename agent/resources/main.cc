@@ -4,14 +4,19 @@
 #include <cstdlib>
 #include <string>
 
+#include "absl/strings/match.h"
 #include "agent/resources/modes.h"
 #include "common/base/version.h"
 #include "common/os/system.h"
+#include "common/part/files.h"
 
 int main(int argc, char** argv) {
   namespace resources = allstop::resources;
 
   if (argc > 0 && resources::IsShim(argv[0])) return resources::RunShim({argv, argv + argc});
+  if (argc > 0 && absl::EndsWith(argv[0], allstop::kLoginPathProgram)) {
+    return resources::PrintLoginPath();
+  }
   const std::string mode = argc > 1 ? argv[1] : "";
   if (mode == "--version") {
     return std::printf("allstop-helper %s\n", allstop::ReleaseName()) < 0 ? 1 : 0;

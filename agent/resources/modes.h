@@ -13,7 +13,10 @@ int Drive();
 // `allstop-helper holders` takes a HolderSearch on standard input, and prints a HolderListing.
 int ListHolders();
 
-// Under the name of a shimmed program, it becomes that program, and returns only if it cannot.
+// As kLoginPathProgram, it prints its PATH with the shims of the caller's part in front.
+int PrintLoginPath();
+
+// Under the name of a shimmed program, it runs that program, and returns only if it cannot.
 bool IsShim(const std::string& argv0);
 int RunShim(Argv argv);
 

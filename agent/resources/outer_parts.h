@@ -1,4 +1,4 @@
-// The parts around an `exec --standalone`, whose kill would end its keeper too. They keep each of
+// The parts around an `allstop exec`, whose kill would cut its wait short. They keep each of
 // its named resources in reserve. Shims tell all parts at once, so what they attach is not
 // repeated.
 #pragma once

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "agent/resources/modes.h"
+#include "agent/resources/shared/foreground.h"
 #include "agent/resources/shared/kind.h"
 #include "agent/resources/shared/search_path.h"
 #include "common/model/outcome.h"
@@ -25,17 +26,37 @@ std::vector<std::string> RuntimeDirectories() {
   return listed.empty() ? RuntimeDirectoriesOnPath() : listed;
 }
 
+// Finds the parts that follow the program. An error means that one of them cannot be reached.
+absl::Status FindParts(const ResourceKind& row, ShimCall& call) {
+  absl::Status reached;
+  for (const std::string& directory : RuntimeDirectories()) {
+    // A keeper takes a process with a shimmed program's name for a bypassed shim, unless that
+    // process has called it. So this one drops the name, and calls at once, with nothing to attach.
+    prctl(PR_SET_NAME, "allstop-shim");
+    const absl::StatusOr<wire::JobSocketResponse> answer = AskKeeper(directory, {});
+    reached.Update(answer.status());
+    if (!answer.ok() || IsFollowed(row, answer->no_follow())) {
+      call.parts.push_back({directory});
+    } else if (RegisteredKind(row.id).starts_work(call.name, call.arguments)) {
+      wire::Attachment handed_over;
+      handed_over.add_handed_over(
+          absl::StrCat(call.name, ", under --no-follow ", row.no_follow_name));
+      Attach(directory, handed_over).IgnoreError();
+    }
+  }
+  return reached;
+}
+
+void TellAll(const ShimCall& call, const wire::Attachment& news) {
+  for (const ShimCall::Part& part : call.parts) Attach(part.runtime_directory, news).IgnoreError();
+}
+
 // Returns once the real program may run.
 absl::Status Prepare(ShimCall& call) {
-  for (const std::string& directory : RuntimeDirectories()) call.parts.push_back({directory});
+  const ResourceKind& row = *KindWithShim(call.name);
+  const absl::Status reached = FindParts(row, call);
   if (call.parts.empty()) return absl::OkStatus();
-  // A keeper takes a process with a shimmed program's name for a bypassed shim, unless that process
-  // has called it. So this one drops the name, and calls at once, with nothing to attach.
-  prctl(PR_SET_NAME, "allstop-shim");
-  absl::Status reached;
-  for (const ShimCall::Part& part : call.parts) reached.Update(Attach(part.runtime_directory, {}));
-
-  const Kind kind = RegisteredKind(KindWithShim(call.name)->id);
+  const Kind kind = RegisteredKind(row.id);
   if (kind.shim == nullptr) return Refused("allstop-helper has no shim for it");
   RETURN_IF_ERROR(kind.shim(call));
   for (auto& [runtime_directory, attachment] : call.parts) {
@@ -44,10 +65,7 @@ absl::Status Prepare(ShimCall& call) {
     RETURN_IF_ERROR(reached);
     RETURN_IF_ERROR(Attach(runtime_directory, attachment));
   }
-  if (call.afterwards.ByteSizeLong() == 0) return absl::OkStatus();
-  for (const ShimCall::Part& part : call.parts) {
-    Attach(part.runtime_directory, call.afterwards).IgnoreError();
-  }
+  if (call.afterwards.ByteSizeLong() > 0) TellAll(call, call.afterwards);
   return absl::OkStatus();
 }
 
@@ -86,9 +104,17 @@ int RunShim(Argv argv) {
   for (char** variable = environ; *variable != nullptr; ++variable) variables.push_back(*variable);
   if (!call.last_variable.empty()) variables.push_back(call.last_variable.data());
   variables.push_back(nullptr);
-  // Like a shell, this runs a script without #! too.
-  execvpe(real.c_str(), pointers.data(), variables.data());
-  return Fail(126, MessageOf(ErrnoError("cannot run " + real)));
+  const auto cannot_run = [&] { return Fail(126, MessageOf(ErrnoError("cannot run " + real))); };
+  const auto become_real = [&] {
+    // Like a shell, this runs a script without #! too.
+    execvpe(real.c_str(), pointers.data(), variables.data());
+    return cannot_run();
+  };
+  if (call.launch_id == 0) return become_real();
+  wire::Attachment returned;
+  returned.set_returned_launch(call.launch_id);
+  StandInFor(become_real, [&] { TellAll(call, returned); });
+  return cannot_run();
 }
 
 }  // namespace allstop::resources

@@ -32,7 +32,7 @@ absl::StatusOr<wire::PartProgress> CommandProxy::Run() {
       *attachment.add_tracked()->mutable_resource() = resource;
     }
     RETURN_IF_ERROR(Attach(runtime_directory_, attachment));
-    if (options_.standalone && !std::ranges::all_of(options_.resources, IsClaim)) {
+    if (!std::ranges::all_of(options_.resources, IsClaim)) {
       RETURN_IF_ERROR(AwaitOuterHeads(runtime_directory_));
     }
   }

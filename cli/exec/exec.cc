@@ -1,5 +1,7 @@
 #include "cli/exec/exec.h"
 
+#include <algorithm>
+
 #include "cli/exec/command_proxy.h"
 #include "cli/output/receipt.h"
 #include "cli/output/terminal.h"
@@ -22,6 +24,7 @@ absl::Status Check(const ExecOptions& options) {
   RETURN_IF_ERROR(CheckLabels(options.spec.labels()));
   RETURN_IF_ERROR(CheckStopPolicy(options.spec.stop_policy()).status());
   RETURN_IF_ERROR(CheckResources(options.resources));
+  RETURN_IF_ERROR(CheckNoFollow(options.spec.no_follow()));
   for (const v1::Resource& resource : options.resources) {
     if (!IsDrivenByHead(resource)) continue;
     return Invalid("only the head drives a Kubernetes Job; use `allstop attach JOB ",
@@ -49,7 +52,7 @@ void Report(const ExecOptions& options, const wire::PartProgress& end, bool json
   if (cancelled) Note(options.job_id, ": ", DescribeCause(end.cause()));
   // Without an agent, nobody can ask for the receipt later.
   const bool noteworthy = cancelled || receipt.signalled_count() + receipt.killed_count() > 0 ||
-                          !receipt.warnings().empty();
+                          !receipt.warnings().empty() || !receipt.handed_over().empty();
   if (end.outcome() == v1::Part::STUCK || (options.standalone && noteworthy)) {
     v1::Part part;
     part.set_node(HostName());
@@ -59,8 +62,11 @@ void Report(const ExecOptions& options, const wire::PartProgress& end, bool json
   } else if (!receipt.error().empty()) {
     Note(receipt.error());
   }
-  if (end.outcome() == v1::Part::STUCK)
-    Note(options.job_id, " is NOT gone; its keeper goes on trying");
+  if (end.outcome() != v1::Part::STUCK) return;
+  const bool may_go = std::ranges::any_of(receipt.checks(), [](const v1::Check& check) {
+    return check.result() != v1::Check::GONE && !check.permanent();
+  });
+  Note(options.job_id, " is NOT gone", may_go ? "; its keeper goes on trying" : "");
 }
 
 }  // namespace

@@ -102,6 +102,7 @@ class StandaloneHost : public Host {
     setup_.set_job_id(options.job_id);
     setup_.set_standalone(true);
     *setup_.mutable_stop_policy() = Override(DefaultStopPolicy(), options.spec.stop_policy());
+    *setup_.mutable_no_follow() = options.spec.no_follow();
     *setup_.mutable_job_environment() = JobEnvironment(options.job_id);
 
     // A lease that never ends, for the sake of its kill timeout.

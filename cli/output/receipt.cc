@@ -146,16 +146,23 @@ std::string DescribeSurvivor(const v1::Process& process) {
   return absl::StrJoin(facts, ", ");
 }
 
-void AddWarnings(const v1::Job& job, std::vector<Row>& rows) {
-  std::map<std::string, Parts> warnings;
+// Nodes whose receipts have the same line share a row.
+void AddLines(const v1::Job& job, const char* label,
+              const Repeated<std::string>& (v1::Receipt::*field)() const, std::vector<Row>& rows) {
+  std::map<std::string, Parts> lines;
   for (const v1::Part& part : job.parts()) {
-    for (const std::string& warning : part.receipt().warnings()) warnings[warning].push_back(&part);
+    for (const std::string& line : (part.receipt().*field)()) lines[line].push_back(&part);
   }
   size_t shown = 0;
-  for (const auto& [warning, parts] : warnings) {
-    if (shown++ == kMostWarningLines) return rows.push_back({"warning:", "and more; see -o json"});
-    rows.push_back({"warning:", absl::StrCat(ShowHosts(NodesOf(parts)), ": ", warning)});
+  for (const auto& [line, parts] : lines) {
+    if (shown++ == kMostWarningLines) return rows.push_back({label, "and more; see -o json"});
+    rows.push_back({label, absl::StrCat(ShowHosts(NodesOf(parts)), ": ", line)});
   }
+}
+
+void AddWarnings(const v1::Job& job, std::vector<Row>& rows) {
+  AddLines(job, "warning:", &v1::Receipt::warnings, rows);
+  AddLines(job, "handed over:", &v1::Receipt::handed_over, rows);
 }
 
 void AddSurvivors(const v1::Job& job, std::vector<Row>& rows) {
@@ -262,7 +269,7 @@ std::string Headline(const v1::Job& job) {
   const std::string nodes = Count(job.parts_size(), "node");
   if (job.state() == v1::Job::RUNNING && AwaitsNodes(job.spec(), job.parts_size())) {
     return absl::StrCat(start, ": ", job.parts_size(), " of its ", job.spec().num_nodes(),
-                        " nodes have joined");
+                        " nodes have started");
   }
   const std::string end = job.off_node_parts().empty() ? "" : OffNodeHeadline(job);
   if (job.parts().empty()) return start + end;

@@ -1,3 +1,4 @@
+#include "absl/strings/str_split.h"
 #include "cli/commands/attach.h"
 #include "cli/exec/exec.h"
 #include "cli/syntax/invocation.h"
@@ -27,7 +28,15 @@ void DeclareStopPolicy(Command& command, v1::StopPolicy* policy, bool overriding
           [policy](int to) { policy->set_signal_to(static_cast<v1::StopPolicy::SignalTo>(to)); });
 }
 
-void DeclareOnNodeLost(Command& command, v1::JobSpec* spec) {
+void DeclareReach(Command& command, v1::JobSpec* spec) {
+  command.Values("--no-follow KIND",
+                 "Let what the job starts by ssh, or its containers, outlive it",
+                 [spec](const std::string& kinds) {
+                   for (const absl::string_view kind : absl::StrSplit(kinds, ',')) {
+                     spec->add_no_follow(std::string(kind));
+                   }
+                   return CheckNoFollow(spec->no_follow());
+                 });
   command.Choice("--on-node-lost", "What becomes of the other nodes' parts [cancel]",
                  v1::JobSpec::OnNodeLost_descriptor(), [spec](int choice) {
                    spec->set_on_node_lost(static_cast<v1::JobSpec::OnNodeLost>(choice));
@@ -105,7 +114,7 @@ void DeclareRun(Invocation& line, Command& root) {
           "Usage: allstop run [OPTIONS] (--nodes RANGE | --hostfile FILE) -- COMMAND...\n"
           "Exits with the job's status, or 125 for a failure of Allstop's own. Ctrl-C cancels "
           "the job.");
-  DeclareOnNodeLost(run, &spec);
+  DeclareReach(run, &spec);
   DeclareStopPolicy(run, spec.mutable_stop_policy(), /*overriding=*/false);
   DeclareResources(run, command.mutable_resources());
 }
@@ -131,7 +140,7 @@ void DeclareExec(Invocation& line, Command& root) {
           "failure of Allstop's own.\nThe agent is at $ALLSTOP_AGENT_SOCKET "
           "[/run/allstop/agent.sock].");
   DeclareContainment(exec, "With --standalone [auto]", &options.containment);
-  DeclareOnNodeLost(exec, &options.spec);
+  DeclareReach(exec, &options.spec);
   DeclareStopPolicy(exec, options.spec.mutable_stop_policy(), /*overriding=*/false);
   DeclareResources(exec, &options.resources);
 }

@@ -1,6 +1,7 @@
 #include "common/model/outcome.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "common/base/printable.h"
@@ -21,6 +22,11 @@ int ExitCodeOf(const v1::Job& job, const std::vector<const v1::Part*>& parts) {
       return part.receipt().exit_code();
   }
   return failed ? kOwnFailure : kTerminated;
+}
+
+void AddLine(Repeated<std::string>& lines, absl::string_view line) {
+  std::string text = Printable(line.substr(0, 512));
+  if (lines.size() < 16 && std::ranges::count(lines, text) == 0) lines.Add(std::move(text));
 }
 
 }  // namespace
@@ -147,11 +153,11 @@ void AddCheck(v1::Receipt& receipt, const std::string& resource, v1::Check::Resu
 }
 
 void AddWarning(v1::Receipt& receipt, absl::string_view warning) {
-  const std::string text = Printable(warning.substr(0, 512));
-  const auto& known = receipt.warnings();
-  if (known.size() < 16 && std::find(known.begin(), known.end(), text) == known.end()) {
-    receipt.add_warnings(text);
-  }
+  AddLine(*receipt.mutable_warnings(), warning);
+}
+
+void AddHandedOver(v1::Receipt& receipt, absl::string_view work) {
+  AddLine(*receipt.mutable_handed_over(), work);
 }
 
 std::string WithoutHookOutput(const std::string& text) {

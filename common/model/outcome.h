@@ -80,8 +80,9 @@ inline bool IsOfHooks(const v1::Check& check) { return check.resource().starts_w
 void AddCheck(v1::Receipt& receipt, const std::string& resource, v1::Check::Result result,
               const std::string& detail);
 
-// Repeats are dropped, and so is all beyond the first few.
+// These two drop repeats, and all beyond the first few.
 void AddWarning(v1::Receipt& receipt, absl::string_view warning);
+void AddHandedOver(v1::Receipt& receipt, absl::string_view work);
 
 // What a hook prints may hold secrets, so only the job's owner and admins get it.
 std::string WithoutHookOutput(const std::string& text);

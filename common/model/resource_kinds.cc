@@ -237,6 +237,20 @@ absl::Status Check(const v1::Resource& resource) {
 }
 
 }  // namespace devices
+
+namespace unfollowed {
+
+std::string Show(const v1::Resource& resource) {
+  return "unfollowed:" + resource.unfollowed().description();
+}
+
+absl::Status Check(const v1::Resource& resource) {
+  const std::string& text = resource.unfollowed().description();
+  if (text.size() <= 1024 && Printable(text) == text) return absl::OkStatus();
+  return Invalid(Quote(text), " does not describe unfollowed work");
+}
+
+}  // namespace unfollowed
 }  // namespace
 
 const std::vector<ResourceKind>& ResourceKinds() {
@@ -245,7 +259,8 @@ const std::vector<ResourceKind>& ResourceKinds() {
        .show = unknown::Show,
        .check = unknown::Check,
        .traits = OffNodeWork,
-       .shims = {"ssh"}},
+       .shims = {"ssh"},
+       .no_follow_name = "ssh"},
       {.id = v1::Resource::kContainers,
        .prefixes = {"docker", "podman"},
        .parse = containers::Parse,
@@ -253,6 +268,7 @@ const std::vector<ResourceKind>& ResourceKinds() {
        .check = containers::Check,
        .traits = containers::Traits,
        .shims = {"docker", "podman"},
+       .no_follow_name = "containers",
        .clear_output = containers::ClearOutput},
       {.id = v1::Resource::kSlurmSteps,
        .prefixes = {"slurm-step"},
@@ -286,6 +302,10 @@ const std::vector<ResourceKind>& ResourceKinds() {
        .show = devices::Show,
        .check = devices::Check,
        .traits = Claim},
+      {.id = v1::Resource::kUnfollowed,
+       .show = unfollowed::Show,
+       .check = unfollowed::Check,
+       .traits = OffNodeWork},
   };
   return *kinds;
 }

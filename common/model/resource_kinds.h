@@ -80,6 +80,8 @@ struct ResourceKind {
 
   // The programs that get a shim on a job's PATH.
   std::vector<absl::string_view> shims;
+  // The word in JobSpec.no_follow with which a job hands over what those programs start.
+  absl::string_view no_follow_name;
   // Clears the fields that a helper's first look fills in.
   void (*clear_output)(v1::Resource& resource) = nullptr;
   // Clears the fields that may be large, and that `show` does not need.

@@ -60,6 +60,25 @@ const ResourceKind* KindWithShim(absl::string_view program) {
   return nullptr;
 }
 
+absl::Status CheckNoFollow(const Repeated<std::string>& names) {
+  std::vector<absl::string_view> known;
+  for (const ResourceKind& kind : ResourceKinds()) {
+    if (!kind.no_follow_name.empty()) known.push_back(kind.no_follow_name);
+  }
+  for (const std::string& name : names) {
+    if (std::ranges::count(known, name) == 0) {
+      return Invalid(Quote(name), " cannot be left unfollowed; only ",
+                     absl::StrJoin(known, " and "), " can");
+    }
+    if (std::ranges::count(names, name) > 1) return Invalid(Quote(name), " is given twice");
+  }
+  return absl::OkStatus();
+}
+
+bool IsFollowed(const ResourceKind& kind, const Repeated<std::string>& no_follow) {
+  return kind.no_follow_name.empty() || std::ranges::count(no_follow, kind.no_follow_name) == 0;
+}
+
 int CheckRank(const v1::Resource& resource) {
   return static_cast<int>(&KindOf(resource) - ResourceKinds().data());
 }

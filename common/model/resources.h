@@ -39,6 +39,10 @@ inline bool IsDrivenByHead(const v1::Resource& resource) {
 std::vector<std::string> ShimmedPrograms();
 const ResourceKind* KindWithShim(absl::string_view program);
 
+// These two take a JobSpec's `no_follow`.
+absl::Status CheckNoFollow(const Repeated<std::string>& names);
+bool IsFollowed(const ResourceKind& kind, const Repeated<std::string>& no_follow);
+
 // Of two resources with the same role, the one with the lower rank is checked first.
 int CheckRank(const v1::Resource& resource);
 

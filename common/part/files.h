@@ -30,6 +30,9 @@ inline std::string TrackedResourcesPath(const std::string& directory) {
 // In its runtime directory.
 inline std::string JobSocketPath(const std::string& directory) { return directory + "/door.sock"; }
 inline std::string ShimDirectory(const std::string& directory) { return directory + "/shims"; }
+inline std::string BashEnvPath(const std::string& directory) { return directory + "/bash-env"; }
+// Under this name there, allstop-helper prints the PATH for a login shell.
+inline constexpr char kLoginPathProgram[] = "login-path";
 
 // Starts the name of the group that a part of `exec` or `adopt` gets below its caller's. The groups
 // of `run` have no dot at this place, whatever the job's id is.

@@ -20,7 +20,8 @@ constexpr absl::Duration kAnswerTime = absl::Seconds(40);
 constexpr size_t kLargestEnvironment = 128 << 10;
 
 // UNAVAILABLE if no keeper is there.
-absl::Status Call(const std::string& runtime_directory, const wire::JobSocketRequest& request) {
+absl::StatusOr<wire::JobSocketResponse> Call(const std::string& runtime_directory,
+                                             const wire::JobSocketRequest& request) {
   const absl::StatusOr<Fd> socket = ConnectForPackets(JobSocketPath(runtime_directory));
   if (!socket.ok()) return absl::UnavailableError(socket.status().message());
   if (!SendPacket(*socket, request) && errno == EMSGSIZE)
@@ -34,7 +35,8 @@ absl::Status Call(const std::string& runtime_directory, const wire::JobSocketReq
   if (received == Received::kNothing) {
     return absl::DeadlineExceededError("the part's keeper does not answer");
   }
-  return response.error().empty() ? absl::OkStatus() : Refused(response.error());
+  if (!response.error().empty()) return Refused(response.error());
+  return response;
 }
 
 }  // namespace
@@ -53,13 +55,14 @@ std::vector<std::string> ShimsFor(const Environment& environment) {
   return found;
 }
 
-absl::Status Attach(const std::string& runtime_directory, const wire::Attachment& attachment) {
+absl::StatusOr<wire::JobSocketResponse> AskKeeper(const std::string& runtime_directory,
+                                                  const wire::Attachment& attachment) {
   wire::JobSocketRequest request;
   *request.mutable_attach() = attachment;
   for (const BootTime give_up = BootNow() + kReplacementTime;;) {
-    absl::Status status = Call(runtime_directory, request);
-    if (!absl::IsUnavailable(status)) return status;
-    if (BootNow() >= give_up) return Annotate(status, "cannot reach the part's keeper");
+    absl::StatusOr<wire::JobSocketResponse> answer = Call(runtime_directory, request);
+    if (!absl::IsUnavailable(answer.status())) return answer;
+    if (BootNow() >= give_up) return Annotate(answer.status(), "cannot reach the part's keeper");
     absl::SleepFor(absl::Milliseconds(50));
   }
 }

@@ -14,7 +14,10 @@ namespace allstop {
 // between.
 inline constexpr char kRuntimeDirectoriesVariable[] = "ALLSTOP_DOORS";
 
-// Those in this process's own environment.
+// Keeps the job's own BASH_ENV, while that names the script that restores a login shell's PATH.
+inline constexpr char kOwnBashEnvVariable[] = "ALLSTOP_BASH_ENV";
+
+// The runtime directories in this process's own environment.
 std::vector<std::string> OwnRuntimeDirectories();
 
 // The shimmed programs that the environment's PATH has.
@@ -22,7 +25,12 @@ std::vector<std::string> ShimsFor(const Environment& environment);
 
 // Returns once the keeper has the attachment on record, and if need be the head. It blocks, and
 // waits a few seconds for a keeper that is being replaced.
-absl::Status Attach(const std::string& runtime_directory, const wire::Attachment& attachment);
+absl::StatusOr<wire::JobSocketResponse> AskKeeper(const std::string& runtime_directory,
+                                                  const wire::Attachment& attachment);
+inline absl::Status Attach(const std::string& runtime_directory,
+                           const wire::Attachment& attachment) {
+  return AskKeeper(runtime_directory, attachment).status();
+}
 
 // For a part that this process has given resources. Returns once the heads of the parts around it
 // know if those now reach beyond the node.

@@ -176,8 +176,9 @@ TEST_F(KeeperResourcesTest, AConfinedCallerGetsNothingRunOutside) {
   wire::Attachment attachment;
   *attachment.add_tracked() = ByShim("docker:web");
   EXPECT_EQ(core_->OnAttachment(sender, attachment), absl::OkStatus());
-  EXPECT_THAT(receipt().resources(), IsEmpty());
-  EXPECT_THAT(receipt().warnings(), ElementsAre(HasSubstr("cannot follow docker:web")));
+  ASSERT_EQ(receipt().resources_size(), 1);
+  EXPECT_THAT(receipt().resources(0).unfollowed().description(), HasSubstr("from another PID"));
+  EXPECT_THAT(attachment.tracked(0).exec_context().environment(), IsEmpty());
   *attachment.add_tracked() = ByHand("hooks");
   EXPECT_FALSE(core_->OnAttachment(sender, attachment).ok());
 }

@@ -62,6 +62,7 @@ wire::KeeperSetup& Ask(State& state, Part& part, Kind kind) {
   *setup.mutable_order() = MakeOrder(state, part);
   if (kind == Kind::kOrder) return setup;
   *setup.mutable_stop_policy() = StopPolicyOf(part);
+  *setup.mutable_no_follow() = part.report().job().spec().no_follow();
   setup.set_resource_count(part.report().receipt().resources_size());
   setup.set_resources_never_seen(part.record->resources_never_seen());
   (*setup.mutable_job_environment())["ALLSTOP_JOB_ID"] = part.id();

@@ -8,6 +8,8 @@
 #include <optional>
 #include <utility>
 
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 #include "absl/time/clock.h"
 #include "agent/keeper/containment/shared_services.h"
 #include "common/base/printable.h"
@@ -15,6 +17,7 @@
 #include "common/model/signals.h"
 #include "common/os/background.h"
 #include "common/os/descendants.h"
+#include "common/os/proc.h"
 #include "common/part/job_socket.h"
 
 namespace allstop::agent {
@@ -23,6 +26,7 @@ namespace {
 constexpr int64_t kLargeProcess = 256 << 20;
 constexpr size_t kMostHelped = 8;
 constexpr size_t kManyProcesses = 64;
+constexpr size_t kLongestCommandLine = 4096;
 
 void List(const std::vector<pid_t>& pids, bool with_wait_channel, ProcessReport& report) {
   report.count = static_cast<int>(pids.size());
@@ -50,6 +54,18 @@ void KillAndHelpToFree(const ProcessId& id) {
   });
   // The thread gets a head start on the kill of the whole cgroup, which works without it too.
   if (started) absl::SleepFor(absl::Microseconds(500));
+}
+
+// Reading a command line waits for a lock that a process in uninterruptible sleep may hold.
+wire::Launch LaunchOf(pid_t pid, const ProcessStat& stat) {
+  wire::Launch launch;
+  if (stat.state == 'D') return launch;
+  const std::string line = ReadProc(pid, "cmdline").substr(0, kLongestCommandLine);
+  for (const absl::string_view word :
+       absl::StrSplit(absl::StripSuffix(line, absl::string_view("", 1)), '\0')) {
+    launch.add_argv(std::string(word));
+  }
+  return launch;
 }
 
 void ForgetTheReaped(std::set<ProcessId>& ids) {
@@ -132,8 +148,8 @@ void TreeStopper::Prepare(ProcessReport& report) {
       large_.push_back({pid, stat.start_ticks});
     }
     if (KindWithShim(stat.name) != nullptr && !followed.contains({pid, stat.start_ticks}) &&
-        !IdentifySharedService(pid, false)) {
-      report.unfollowed_programs.insert(stat.name);
+        stat.state != 'Z' && !IdentifySharedService(pid, false)) {
+      *report.past_shims[stat.name].Add() = LaunchOf(pid, stat);
     }
     if (MayBeSharedService(stat.name)) services.push_back(pid);
   }

@@ -5,8 +5,24 @@
 
 #include "common/model/resources.h"
 #include "common/model/tracked_resources.h"
+#include "common/model/unfollowed.h"
 
 namespace allstop::agent {
+namespace {
+
+constexpr char kConfined[] = "from another PID or user namespace";
+
+// Nothing of the caller's exec context is kept.
+wire::TrackedResource AsUnfollowed(const wire::TrackedResource& tracked) {
+  const std::string& path = tracked.program(0);
+  wire::TrackedResource work = UnfollowedWork(path.substr(path.rfind('/') + 1), kConfined);
+  *work.mutable_account() = tracked.account();
+  *work.mutable_launches() = tracked.launches();
+  if (work.launches().empty()) work.add_launches();
+  return work;
+}
+
+}  // namespace
 
 absl::Status Screen(const Sender& sender, const wire::TrackedResources& job,
                     wire::Attachment& attachment) {
@@ -23,12 +39,11 @@ absl::Status Screen(const Sender& sender, const wire::TrackedResources& job,
       tracked.mutable_exec_context()->Clear();
       tracked.clear_program();
     } else if (confined && !IsClaim(tracked.resource())) {
-      const std::string why = absl::StrCat("cannot follow ", ShowResource(tracked.resource()),
-                                           " from another PID or user namespace");
-      if (IsNamedByHand(tracked)) return Refused(why);
-      attachment.add_warnings(why);  // A shim's program has to run all the same.
+      if (IsNamedByHand(tracked)) {
+        return Refused("cannot follow ", ShowResource(tracked.resource()), " ", kConfined);
+      }
+      tracked = AsUnfollowed(tracked);  // A shim's program has to run all the same.
       attachment.clear_spare_caller();
-      continue;
     } else if (tracked.has_exec_context()) {
       tracked.mutable_exec_context()->set_mount_namespace(sender.mount_namespace);
     }

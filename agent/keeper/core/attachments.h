@@ -21,7 +21,7 @@ struct Sender {
 };
 
 // Overwrites all that must not be taken on the sender's word. A resource that cannot be followed is
-// refused if a person named it, and otherwise turned into a warning.
+// refused if a person named it, and otherwise becomes unfollowed work.
 absl::Status Screen(const Sender& sender, const wire::TrackedResources& job,
                     wire::Attachment& attachment);
 

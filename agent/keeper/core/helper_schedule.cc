@@ -92,8 +92,7 @@ bool HelperSchedule::Continue(BootTime now) {
   if (next_entry_ >= list_.entries().size()) return false;
   ResourceEntry& entry = list_.entries()[next_entry_++];
   EndOutdatedRun(entry);
-  const bool finished = entry.gone || (entry.moot && entry.look != Request::FORGO);
-  if (entry.run || finished || !MayRun(entry)) return true;
+  if (entry.run || entry.finished() || !MayRun(entry)) return true;
   if (now - *pass_began_ > kLongestPass) {
     wake_at_ = *pass_began_;
   } else if (const std::optional<Rung> rung = DueRung(now, entry)) {

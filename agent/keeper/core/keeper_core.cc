@@ -7,6 +7,8 @@
 #include "common/base/printable.h"
 #include "common/model/outcome.h"
 #include "common/model/policy.h"
+#include "common/model/resources.h"
+#include "common/model/unfollowed.h"
 
 namespace allstop::agent {
 namespace {
@@ -131,7 +133,11 @@ absl::Status KeeperCore::OnAttachment(const Sender& sender, wire::Attachment& at
   if (verified()) return Refused("the part is already gone");
   RETURN_IF_ERROR(Screen(sender, resources_.job(), attachment));
   RETURN_IF_ERROR(resources_.Add(attachment.tracked()));
+  if (attachment.returned_launch() != 0) resources_.OnReturned(attachment.returned_launch());
   for (const std::string& warning : attachment.warnings()) OnWarning(warning);
+  for (const std::string& work : attachment.handed_over()) {
+    AddHandedOver(*status_.mutable_receipt(), work);
+  }
   return absl::OkStatus();
 }
 
@@ -153,6 +159,14 @@ void KeeperCore::OnWarning(const std::string& warning) {
 
 void KeeperCore::OnProcessTaskDone(const ProcessTask& task, const ProcessReport& report) {
   teardown_.OnTaskDone(task, report);
+  if (task.tree != ProcessTask::Tree::kPart) return;
+  for (const auto& [program, launches] : report.past_shims) {
+    if (!IsFollowed(*KindWithShim(program), setup_.no_follow())) continue;
+    wire::TrackedResource tracked = UnfollowedWork(program, "past its shim");
+    *tracked.mutable_account() = job().account();
+    *tracked.mutable_launches() = launches;
+    resources_.AddMetByLadder(tracked);
+  }
 }
 
 void KeeperCore::OnHelperAnswer(BootTime now, RunId run,
@@ -249,16 +263,18 @@ bool KeeperCore::IsDone(BootTime now, bool on_disk, bool abandoned) {
     give_up_at_ = std::min(give_up_at_, now + kStandalonePatience);
   }
   if (dismissed_ || now >= give_up_at_) return true;
-  if (!verified()) return abandoned && OnlyLostRecordRemains();
+  // Without an agent nobody can vouch for unfollowed work, so there is nothing to wait for.
+  const bool forsaken = abandoned || (setup_.standalone() && !resources_.incomplete());
+  if (!verified()) return forsaken && NothingIsLeftToCheck();
   if (abandoned || setup_.standalone()) return true;
   // An agent that returns reads the saved status, so the keeper is needed only for a power-off.
   return on_disk && (asked_to_exit_ || (lease_.expired() && PowerOffTime() == kNever));
 }
 
 // No further check could tell more, so the keeper only waits for an admin's word.
-bool KeeperCore::OnlyLostRecordRemains() const {
-  return status_.outcome() == v1::Part::STUCK && processes_gone() && resources_.incomplete() &&
-         leftovers_.gone() && std::ranges::all_of(resources_.entries(), &ResourceEntry::gone);
+bool KeeperCore::NothingIsLeftToCheck() const {
+  return status_.outcome() == v1::Part::STUCK && processes_gone() && leftovers_.gone() &&
+         std::ranges::all_of(resources_.entries(), &ResourceEntry::finished);
 }
 
 BootTime KeeperCore::PowerOffTime() const {

@@ -98,7 +98,7 @@ class KeeperCore {
   // Whether EndRound needs to know in this round if the keeper is `abandoned`, so that no agent
   // would have renewed its lease. Unset means not known yet.
   bool asks_if_abandoned() const {
-    return power_off_due() || (lease_.expired() && OnlyLostRecordRemains());
+    return power_off_due() || (lease_.expired() && NothingIsLeftToCheck());
   }
   Wish EndRound(BootTime now, bool on_disk, std::optional<bool> abandoned);
 
@@ -132,7 +132,7 @@ class KeeperCore {
   void Climb();
   BootTime PowerOffTime() const;
   bool power_off_due() const { return round_began_.boot >= PowerOffTime(); }
-  bool OnlyLostRecordRemains() const;
+  bool NothingIsLeftToCheck() const;
   bool IsDone(BootTime now, bool on_disk, bool abandoned);
 
   const wire::KeeperSetup& setup_;

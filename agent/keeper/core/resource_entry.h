@@ -19,6 +19,11 @@ struct ResourceEntry {
 
   const v1::Resource& resource() const { return tracked.resource(); }
   v1::Check::Result last_result() const { return last.check().result(); }
+  // No further run of the helper could tell more.
+  bool finished() const {
+    const bool unfollowed = !tracked.launches().empty() && last.check().permanent();
+    return gone || unfollowed || (moot && look != wire::HelperRequest::FORGO);
+  }
 
   // Kept by ResourceList.
 

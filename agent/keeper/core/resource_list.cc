@@ -15,6 +15,7 @@ using Stage = ResourceEntry::Stage;
 
 // A status lists the resources, and has to fit a packet.
 constexpr size_t kMostListedBytes = 48 << 10;
+constexpr size_t kMostLaunchBytes = 256 << 10;
 
 Stage StageOf(const wire::TrackedResource& tracked) {
   if (IsClaim(tracked.resource())) return Stage::kClaims;
@@ -85,8 +86,11 @@ absl::Status ResourceList::Add(const Repeated<wire::TrackedResource>& batch) {
       return Refused("a part can have at most ", kMostResources, " resources, of 48 KiB in all");
     }
   }
+  if (count > count_before && incomplete_) {
+    return Refused("the part's record of its resources has been lost");
+  }
+  for (const wire::TrackedResource& tracked : batch) AddLaunches(tracked);
   if (count == count_before) return absl::OkStatus();
-  if (incomplete_) return Refused("the part's record of its resources has been lost");
   ++batches_;
   for (const wire::TrackedResource& tracked : batch) {
     if (Find(tracked) != nullptr) continue;
@@ -99,6 +103,50 @@ absl::Status ResourceList::Add(const Repeated<wire::TrackedResource>& batch) {
   ListInReceipt();
   unsaved_ = true;
   return absl::OkStatus();
+}
+
+void ResourceList::AddMetByLadder(const wire::TrackedResource& tracked) {
+  if (incomplete_) return;  // The part can never be verified anyway.
+  if (Find(tracked) != nullptr) return AddLaunches(tracked);
+  Insert(tracked);
+  ListInReceipt();
+  unsaved_ = true;
+}
+
+// Calls of a program that are described alike share an entry, since a job may make any number.
+void ResourceList::AddLaunches(const wire::TrackedResource& tracked) {
+  const ResourceEntry* known = Find(tracked);
+  if (known == nullptr || tracked.launches().empty()) return;
+  ResourceEntry& entry = entries_[known - entries_.data()];
+  Repeated<wire::Launch>& launches = *entry.tracked.mutable_launches();
+  for (const wire::Launch& launch : tracked.launches()) {
+    const auto same = [&](const wire::Launch& one) { return Same(one, launch); };
+    if (std::ranges::none_of(launches, same)) *launches.Add() = launch;
+  }
+  // One launch that nobody withdraws stands for any number.
+  if (entry.tracked.ByteSizeLong() > kMostLaunchBytes) {
+    launches.Clear();
+    launches.Add();
+  }
+  OnLaunchesChanged(entry);
+}
+
+void ResourceList::OnReturned(uint64_t launch_id) {
+  for (ResourceEntry& entry : entries_) {
+    Repeated<wire::Launch>& launches = *entry.tracked.mutable_launches();
+    const auto launch = std::ranges::find(launches, launch_id, &wire::Launch::id);
+    if (launch == launches.end()) continue;
+    launches.erase(launch);
+    OnLaunchesChanged(entry);
+  }
+}
+
+void ResourceList::OnLaunchesChanged(ResourceEntry& entry) {
+  EndRun(entry);
+  entry.gone = entry.run_settled = false;
+  entry.last.Clear();
+  entry.next_run = {};
+  unsaved_ = true;
 }
 
 // A job may run any number of inner parts, but the list is bounded and never gets shorter. So an
@@ -242,6 +290,7 @@ const ResourceEntry* ResourceList::Find(const wire::TrackedResource& tracked) co
     wire::TrackedResource known = entry.tracked;
     known.set_memory(tracked.memory());
     known.set_seen(tracked.seen());
+    *known.mutable_launches() = tracked.launches();
     if (known.program().empty() &&
         Same(AsWritten(known.resource()), AsWritten(tracked.resource()))) {
       *known.mutable_resource() = tracked.resource();

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <map>
 #include <optional>
 #include <string>
@@ -35,6 +36,11 @@ class ResourceList {
   // Adds all or none. One that is already there is no error.
   absl::Status Add(const Repeated<wire::TrackedResource>& batch);
 
+  // For unfollowed work that the keeper has found itself, and so must not refuse.
+  void AddMetByLadder(const wire::TrackedResource& tracked);
+
+  void OnReturned(uint64_t launch_id);
+
   // Unset while one of them awaits its first look, which may reject it.
   std::optional<absl::Status> Admitted(const Repeated<wire::TrackedResource>& batch) const;
 
@@ -64,6 +70,8 @@ class ResourceList {
  private:
   ResourceEntry& Insert(const wire::TrackedResource& tracked);
   bool ReplaceInnerPart(const wire::TrackedResource& tracked, size_t room);
+  void AddLaunches(const wire::TrackedResource& tracked);
+  void OnLaunchesChanged(ResourceEntry& entry);
   void Reject(const ResourceEntry& culprit);
   const ResourceEntry* Find(const wire::TrackedResource& tracked) const;
   void ListInReceipt();

@@ -3,7 +3,7 @@
 
 #include <cstdint>
 #include <deque>
-#include <set>
+#include <map>
 #include <string>
 #include <variant>
 
@@ -53,8 +53,8 @@ struct ProcessTask {
 struct ProcessReport {
   // For kPrepare.
   int64_t resident_bytes = 0;
-  // Programs that have shims, and were found running without having come through them.
-  std::set<std::string> unfollowed_programs;
+  // By name, the programs that have shims and were found running without having come through them.
+  std::map<std::string, Repeated<wire::Launch>> past_shims;
 
   // For kSignal, kListAndKill and kListSurvivors: how many there were, and the first few.
   int count = 0;

@@ -183,10 +183,6 @@ void Teardown::OnTaskDone(const ProcessTask& task, const ProcessReport& report) 
     case Action::kPrepare:
       if (!of_part) break;
       status_.set_resident_bytes(status_.resident_bytes() + report.resident_bytes);
-      for (const std::string& program : report.unfollowed_programs) {
-        AddWarning(receipt(),
-                   program + " was run past its shim, so what it started was not followed");
-      }
       break;
     case Action::kSignal:
       receipt().set_signalled_count(receipt().signalled_count() + report.count);

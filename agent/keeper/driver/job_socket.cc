@@ -20,15 +20,24 @@ namespace {
 
 constexpr size_t kMostConnections = 256;
 
-// No answer means that it is still to come.
-void Send(const Fd& socket, const std::optional<absl::Status>& answer) {
-  wire::JobSocketResponse response;
-  response.set_delayed(!answer);
-  if (answer) response.set_error(Printable(answer->message()));
-  SendPacket(socket, response);
+// Anything else that a caller names is left out.
+std::set<std::string> ShimmedAmong(const std::vector<std::string>& programs) {
+  std::set<std::string> shimmed(programs.begin(), programs.end());
+  std::erase_if(shimmed, [](const std::string& name) { return KindWithShim(name) == nullptr; });
+  return shimmed;
 }
 
 }  // namespace
+
+// No answer means that it is still to come.
+void JobSocket::Send(const Fd& socket, const std::optional<absl::Status>& answer) const {
+  wire::JobSocketResponse response;
+  response.set_delayed(!answer);
+  if (answer) response.set_error(Printable(answer->message()));
+  *response.mutable_no_follow() = setup_.no_follow();
+  response.set_shim_path(guard_.ShimPath());
+  SendPacket(socket, response);
+}
 
 absl::Status JobSocket::Open() {
   if (setup_.runtime_directory().empty()) return Refused("its agent gave it no directory");
@@ -38,10 +47,7 @@ absl::Status JobSocket::Open() {
 Environment JobSocket::InstallShims(const Environment& environment,
                                     const std::vector<std::string>& shims) {
   Environment additions(setup_.job_environment().begin(), setup_.job_environment().end());
-  std::set<std::string> wanted;
-  for (const std::string& program : ShimmedPrograms()) {
-    if (std::ranges::count(shims, program) > 0) wanted.insert(program);
-  }
+  const std::set<std::string> wanted = ShimmedAmong(shims);
   if (!wanted.empty() && guard_.is_open() && guard_.Make(wanted).ok()) {
     additions["PATH"] = absl::StrCat(guard_.ShimPath(), ":", SearchPath(environment));
   } else if (!wanted.empty()) {
@@ -51,6 +57,12 @@ Environment JobSocket::InstallShims(const Environment& environment,
   const std::string* outer = Find(environment, kRuntimeDirectoriesVariable);
   additions[kRuntimeDirectoriesVariable] = setup_.runtime_directory();
   if (outer != nullptr) absl::StrAppend(&additions[kRuntimeDirectoriesVariable], ":", *outer);
+  // If a part around this one has replaced BASH_ENV, it has also kept the job's own.
+  const std::string* own = Find(environment, "BASH_ENV");
+  if (!environment.contains(kOwnBashEnvVariable) || (own && !own->ends_with(BashEnvPath("")))) {
+    additions[kOwnBashEnvVariable] = own == nullptr ? "" : *own;
+  }
+  additions["BASH_ENV"] = BashEnvPath(setup_.runtime_directory());
   return additions;
 }
 
@@ -142,6 +154,8 @@ absl::Status JobSocket::OnAttachment(Connection& connection, wire::Attachment& a
                       .is_agent = peer.uid() == geteuid(),
                       .mount_namespace = helpers_.mount_namespaces().Pin(peer.process.pid)};
   RETURN_IF_ERROR(core_.OnAttachment(sender, attachment));
+  const auto& shims = attachment.shims();
+  if (!shims.empty()) RETURN_IF_ERROR(guard_.Make(ShimmedAmong({shims.begin(), shims.end()})));
   if (!attachment.claims().empty() && !peer.caller.confined()) {
     connection.publication = helpers_.Publish(attachment, peer.caller.account());
   }

@@ -52,6 +52,7 @@ class JobSocket {
   };
 
   void Accept(Fd socket);
+  void Send(const Fd& socket, const std::optional<absl::Status>& answer) const;
   bool MayConnect(const Peer& peer);
   // Returns false if the caller has hung up.
   bool Serve(ConnectionId id, Connection& connection);

@@ -32,6 +32,33 @@ absl::StatusOr<Fd> Guard(const std::string& path) {
   return directory;
 }
 
+// Bash reads the file that BASH_ENV names after a login shell's profiles, which set PATH afresh.
+// Like bash itself, it expands the job's own value of that variable.
+constexpr char kBashEnv[] = R"({
+  [[ -z ${ALLSTOP_BASH_ENV-} ]] || eval "ALLSTOP_SCRIPT=\"$ALLSTOP_BASH_ENV\""
+  if shopt -q login_shell; then
+    PATH=$("${BASH_SOURCE%/*}/login-path" || printf %s "$PATH")
+  fi
+} 2>/dev/null
+{ [[ ! -r ${ALLSTOP_SCRIPT-} ]]; } 2>/dev/null || . "$ALLSTOP_SCRIPT"
+)";
+
+absl::Status LinkToHelper(const std::string& path) {
+  if (symlink(SiblingProgram("allstop-helper").c_str(), path.c_str()) == 0 || errno == EEXIST) {
+    return absl::OkStatus();
+  }
+  return ErrnoError("symlink " + path);
+}
+
+absl::Status StockForLoginShells(const std::string& directory) {
+  const std::string program = absl::StrCat(directory, "/", kLoginPathProgram);
+  if (!Touch(program)) RETURN_IF_ERROR(LinkToHelper(program));
+  const std::string script = BashEnvPath(directory);
+  if (Touch(script)) return absl::OkStatus();
+  RETURN_IF_ERROR(ReplaceFile(script, kBashEnv, 0644, Durability::kUntilReboot));
+  return chmod(script.c_str(), 0644) == 0 ? absl::OkStatus() : ErrnoError("chmod " + script);
+}
+
 absl::Status Stock(const std::string& directory, const std::set<std::string>& shims,
                    RuntimeFiles& files) {
   ASSIGN_OR_RETURN(Fd outer, Guard(directory));
@@ -42,9 +69,7 @@ absl::Status Stock(const std::string& directory, const std::set<std::string>& sh
   for (const std::string& program : shims) {
     const std::string path = absl::StrCat(ShimDirectory(directory), "/", program);
     if (Touch(path)) continue;
-    if (symlink(SiblingProgram("allstop-helper").c_str(), path.c_str()) != 0 && errno != EEXIST) {
-      return ErrnoError("symlink " + path);
-    }
+    RETURN_IF_ERROR(LinkToHelper(path));
     files.made_shims = true;
   }
   return absl::OkStatus();
@@ -58,6 +83,8 @@ absl::StatusOr<RuntimeFiles> RuntimeFiles::Make(const std::string& directory,
                                                 bool has_listener) {
   RuntimeFiles files;
   RETURN_IF_ERROR(Stock(directory, shims, files));
+  // A full disk must not keep a job from starting, and a bypassed shim is met by the ladder.
+  StockForLoginShells(directory).IgnoreError();
   files.has_spare = !spare.empty() && !shims.empty() && Exists(DirectoryOf(spare)) &&
                     Stock(spare, shims, files).ok();
   const std::string path = JobSocketPath(directory);

@@ -28,6 +28,7 @@ absl::Status RuntimeGuard::Make(const std::set<std::string>& more_shims) {
 
 // A shell remembers where it has found a program, so the safer place comes first.
 std::string RuntimeGuard::ShimPath() const {
+  if (shims_.empty()) return "";
   const std::string own = ShimDirectory(setup_.runtime_directory());
   return has_spare_ ? absl::StrCat(ShimDirectory(Spare()), ":", own) : own;
 }

@@ -11,11 +11,19 @@ constexpr Syntax kKubectl = {"h",
                              "match-server-version warnings-as-errors"};
 
 absl::Status Shim(ShimCall& call) {
-  call.Warn(KubectlWarning(call.arguments));
+  if (AnyIn(call.arguments, "exec")) {
+    call.Unfollowed("exec");
+  } else if (!KubectlWarning(call.arguments).empty()) {
+    call.HandOver("apply");
+  }
   return absl::OkStatus();
 }
 
-const KindRegistration kRegistration({.id = v1::Resource::kKubernetesJob, .shim = Shim});
+const KindRegistration kRegistration({.id = v1::Resource::kKubernetesJob,
+                                      .shim = Shim,
+                                      .starts_work = [](const std::string&, const Argv& a) {
+                                        return AnyIn(a, "exec");
+                                      }});
 
 }  // namespace
 

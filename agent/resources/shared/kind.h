@@ -2,6 +2,8 @@
 // the kind is in its row, in common/model/resource_kinds.cc.
 #pragma once
 
+#include <string>
+
 #include "agent/resources/shared/driver.h"
 #include "agent/resources/shared/shim_call.h"
 #include "allstop/v1/resource.pb.h"
@@ -17,6 +19,10 @@ struct Kind {
   Driver forgo = nullptr;
   // For the programs among the row's `shims`. If it fails, the program is not run.
   absl::Status (*shim)(ShimCall& call) = nullptr;
+  // Whether one of those programs, run with these arguments and without its shim, would start work
+  // outside the process tree that nothing else follows.
+  bool (*starts_work)(const std::string& program, const Argv& arguments) =
+      [](const std::string& /*program*/, const Argv& /*arguments*/) { return true; };
 };
 
 // A kind's folder has one constant of this type.

@@ -91,6 +91,10 @@ void TakeShimsOffPath() {
 void HideShims() {
   TakeShimsOffPath();
   unsetenv(kRuntimeDirectoriesVariable);
+  if (const char* own = getenv(kOwnBashEnvVariable)) {
+    *own == '\0' ? unsetenv("BASH_ENV") : setenv("BASH_ENV", own, 1);
+    unsetenv(kOwnBashEnvVariable);
+  }
 }
 
 }  // namespace allstop::resources

@@ -30,8 +30,8 @@ std::string PathWithoutNotes();
 // Takes the notes off too.
 void TakeShimsOffPath();
 
-// Does that, and also unsets the list of runtime directories, so that no program that this process
-// runs finds the parts around it.
+// Does that, and also takes back the variables that lead to the runtime directories, so that no
+// program that this process runs finds the parts around it.
 void HideShims();
 
 }  // namespace allstop::resources

@@ -5,6 +5,8 @@
 #include "absl/strings/str_split.h"
 #include "agent/resources/shared/options.h"
 #include "agent/resources/shared/search_path.h"
+#include "common/model/tracked_resources.h"
+#include "common/model/unfollowed.h"
 #include "common/os/files.h"
 #include "common/os/system.h"
 #include "common/part/job_socket.h"
@@ -25,6 +27,23 @@ void ShimCall::Warn(const std::string& warning) {
 void ShimCall::WarnUnfollowed(const std::string& words) {
   if (words.empty()) return;
   Warn(absl::StrCat("the job ran ", name, " ", words, "; what it started is not followed"));
+}
+
+void ShimCall::HandOver(const std::string& words) {
+  if (words.empty()) return;
+  for (Part& part : parts) part.attachment.add_handed_over(absl::StrCat(name, " ", words));
+}
+
+void ShimCall::Unfollowed(const std::string& words, bool waits) {
+  // The shim that this call has already passed stands in for it.
+  if (words.empty() || again) return;
+  wire::TrackedResource tracked = UnfollowedWork(name, words);
+  if (!GetEnv(kHookVariable).empty()) {
+    tracked.mutable_exec_context()->add_environment(absl::StrCat(kHookVariable, "=1"));
+  }
+  if (waits && launch_id == 0) launch_id = std::stoull(RandomHex(8), nullptr, 16) | 1;
+  tracked.add_launches()->set_id(waits ? launch_id : 0);
+  for (Part& part : parts) *part.attachment.add_tracked() = tracked;
 }
 
 Environment PickVariables(absl::string_view names, absl::string_view paths) {

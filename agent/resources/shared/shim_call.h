@@ -3,6 +3,7 @@
 // program.
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <vector>
 
@@ -20,10 +21,15 @@ struct ShimCall {
     wire::Attachment attachment;
   };
 
-  // These add to the receipts of all parts, unless the text is empty. `words` are the arguments
-  // with which the program starts something that cannot be followed.
+  // These add to the receipts of all parts, unless the text is empty. `words` follow the program's
+  // name there, and say how it was run.
   void Warn(const std::string& warning);
   void WarnUnfollowed(const std::string& words);
+  // What the program starts is meant to outlive the job.
+  void HandOver(const std::string& words);
+  // The program starts work that cannot be followed, which keeps the parts from being verified.
+  // If it waits for that work, the doubt ends when it returns without having been signalled.
+  void Unfollowed(const std::string& words, bool waits = true);
 
   // Such as "docker".
   const std::string name;
@@ -42,6 +48,8 @@ struct ShimCall {
   wire::Attachment afterwards;
   // NAME=VALUE, for after all of the program's environment. Empty if there is none.
   std::string last_variable;
+  // The Launch that is withdrawn when the program returns by itself, or 0.
+  uint64_t launch_id = 0;
 };
 
 // The variables with which a CLI finds its server again: `names`, and those that any program needs.

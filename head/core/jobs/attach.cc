@@ -98,7 +98,7 @@ absl::StatusOr<std::vector<std::string>> ChooseParts(const Job& job,
       !job.record->job().has_cause()) {
     return Refused("only ", job.parts.size(), " of the ", job.spec().num_nodes(),
                    " nodes of the job ", job.id(),
-                   " have joined it; wait for the others, or name the nodes");
+                   " have started it; wait for the others, or name the nodes");
   }
   return nodes;
 }

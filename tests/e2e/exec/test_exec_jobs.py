@@ -55,7 +55,7 @@ def test_the_job_succeeds_only_when_all_of_its_nodes_have_come_and_gone(up):
     assert exec_on(cluster, "node2", *call).stdout == "job node2 0 2\n"
     cluster.kill("head")
     cluster.restart("head")
-    assert "1 of its 2 nodes have joined" in cluster("status", "job").stdout
+    assert "1 of its 2 nodes have started" in cluster("status", "job").stdout
     assert exec_on(cluster, "node1", *call).stdout == "job node1 1 2\n"
     assert cluster.ended("job")["state"] == "SUCCEEDED"
 

@@ -1,4 +1,4 @@
-"""A job that runs `exec --standalone`, whose keeper dies with that job."""
+"""A job that runs `allstop exec`, and whose kill may cut that short."""
 
 import shlex
 import signal
@@ -115,6 +115,16 @@ def test_the_outer_job_takes_over_its_hooks(up, service, tmp_path, launch):
     assert not device.held()
     assert checks_of(job) == {"processes": "GONE", "hooks": "GONE"}
     assert (tmp_path / "log").read_text().splitlines() == ["stop", "cleanup inner"]
+
+
+def test_the_outer_job_is_not_gone_before_the_hooks_of_a_job_of_the_agents(up, service, tmp_path):
+    cluster = up(1)
+    device, hooks = service
+    hooks[1] = hooks[1].replace("=kill", "=sleep 1; kill")
+    script = inner(*hooks, "--grace=10m").replace("--standalone ", "")
+    cluster.shell("job", script, grace=0, env="=".join(*cluster.socket("node1").items()))
+    until((tmp_path / "up").exists)
+    assert outcomes(cluster.cancel("job")) == {"node1": "VERIFIED"} and not device.held()
 
 
 def test_the_same_hooks_in_two_directories_are_both_taken_over(up, tmp_path):

@@ -31,11 +31,13 @@ def calls(directory):
     return (directory / "calls").read_text().splitlines()
 
 
-def test_the_receipt_says_what_could_not_be_followed(path, tmp_path):
-    commands = ["ssh a x", "ssh b y", "sbatch f", "kubectl apply -f f", "docker compose up -d"]
-    warnings = receipt_of("; ".join(commands), tmp_path, path)["warnings"]
-    assert [warning.split()[3] for warning in warnings] == ["ssh;", "sbatch;", "kubectl;", "docker"]
-    assert calls(tmp_path) == commands
+def test_the_receipt_lists_what_is_handed_over(path, tmp_path):
+    commands = ["ssh a x", "ssh b y", "kubectl apply -f f"]
+    script = "; ".join(commands)
+    flags = ["--standalone", "--no-follow=ssh"]
+    receipt = Exec(*flags, "--", "sh", "-ec", script, env=path, cwd=tmp_path).end(0)["receipt"]
+    assert receipt["handedOver"] == ["ssh, under --no-follow ssh", "kubectl apply"]
+    assert receipt["resources"] == [] and calls(tmp_path) == commands
 
 
 def test_what_starts_nothing_leaves_no_trace(path, tmp_path):

@@ -1,0 +1,62 @@
+#include "agent/resources/shared/foreground.h"
+
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <csignal>
+
+namespace allstop::resources {
+namespace {
+
+[[noreturn]] void EndLike(int status) {
+  if (WIFSIGNALED(status)) {
+    const rlimit no_core = {};
+    setrlimit(RLIMIT_CORE, &no_core);
+    (void)signal(WTERMSIG(status), SIG_DFL);
+    sigset_t all;
+    sigfillset(&all);
+    (void)raise(WTERMSIG(status));
+    sigprocmask(SIG_UNBLOCK, &all, nullptr);
+  }
+  _exit(WEXITSTATUS(status));
+}
+
+}  // namespace
+
+void StandInFor(const std::function<int()>& program, const std::function<void()>& on_return) {
+  sigset_t awaited;
+  sigset_t callers_mask;
+  sigemptyset(&awaited);
+  for (const int one : {SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM}) {
+    sigaddset(&awaited, one);
+  }
+  sigprocmask(SIG_BLOCK, &awaited, &callers_mask);
+  const auto on_child = signal(SIGCHLD, SIG_DFL);
+  const pid_t parent = getpid();
+  const pid_t child = fork();
+  if (child < 0) return;
+  if (child == 0) {
+    // SIGKILL cannot be passed on.
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    if (getppid() != parent) _exit(1);
+    (void)signal(SIGCHLD, on_child);
+    sigprocmask(SIG_SETMASK, &callers_mask, nullptr);
+    _exit(program());
+  }
+
+  bool disturbed = false;
+  int status = 0;
+  // Signals with lower numbers are taken first, and all of these come before SIGCHLD.
+  for (siginfo_t info = {}; info.si_signo != SIGCHLD || waitpid(child, &status, WNOHANG) == 0;) {
+    if (sigwaitinfo(&awaited, &info) < 0 || info.si_signo == SIGCHLD) continue;
+    disturbed = true;
+    // What comes from the terminal reaches the child too.
+    if (info.si_code != SI_KERNEL) kill(child, info.si_signo);
+  }
+  if (WIFEXITED(status) && !disturbed) on_return();
+  EndLike(status);
+}
+
+}  // namespace allstop::resources

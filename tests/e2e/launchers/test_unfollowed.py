@@ -1,0 +1,114 @@
+"""Work that is seen but not followed, and work that is handed over. The launchers are stand-ins."""
+
+import os
+import signal
+
+import pytest
+from support.harness import Exec, checks_of, kill, outcomes, until
+
+# Like a client that waits for its remote command.
+KUBECTL = """#!/bin/sh
+for last; do :; done
+echo $$ >pid
+eval "$last"
+"""
+WAITS = "exec pod -- 'sleep 600 & wait'"
+
+
+@pytest.fixture
+def path(confined_root, tmp_path):
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/kubectl").write_text(KUBECTL)
+    (tmp_path / "bin/kubectl").chmod(0o755)
+    return {"PATH": f"{tmp_path}/bin:/usr/bin:/bin"}
+
+
+def standalone(script, directory, env, *flags):
+    return Exec("--standalone", *flags, "--", "sh", "-c", script, env=env, cwd=directory)
+
+
+def launcher_pid(directory):
+    return int(until(lambda: (directory / "pid").exists() and (directory / "pid").read_text()))
+
+
+def doubts(receipt):
+    return [c["resource"] for c in receipt["checks"] if c["result"] != "GONE"]
+
+
+@pytest.mark.launcher(
+    "A launcher by its full path, past its shim",
+    "If it still runs at the cancel, the job is unconfirmed.",
+)
+@pytest.mark.parametrize("program", ["kubectl", "bin/kubectl"])
+def test_a_cancel_that_meets_it_is_unconfirmed_at_once_and_harms_no_node(
+    up, path, tmp_path, program
+):
+    cluster = up(1, fallback="stop", fence_delay="0s", kill_timeout="10m")
+    cluster.shell("job", f"{program} {WAITS}; true", env=f"PATH={path['PATH']}")
+    launcher_pid(tmp_path)
+    said = cluster("cancel", "job", code=4).stdout
+    assert "unfollowed:kubectl" in said and "`allstop confirm-gone job`" in said
+    node = cluster.node("node1")
+    assert not node["quarantined"] and not node["fencePending"] and node["reusable"]
+
+    cluster("confirm-gone", "job", "--reason", "the pod is idle")
+    assert outcomes(cluster.ended("job")) == {"node1": "ATTESTED"}
+    assert cluster.power() == ["on"]
+
+
+def test_a_power_off_is_no_evidence_for_it(up, path, tmp_path):
+    cluster = up(1, fallback="stop")
+    cluster.shell("job", f"kubectl {WAITS}", env=f"PATH={path['PATH']}")
+    launcher_pid(tmp_path)
+    cluster.kill("node1")
+    cluster("set", "fence", "local", "--yes", code=None)
+    until(lambda: outcomes(cluster.job("job")) == {"node1": "FENCED"})
+    [doubt] = cluster.cancel("job", code=4)["offNodeParts"]
+    assert doubt["outcome"] == "STUCK" and "unfollowed" in doubt["resource"]
+
+
+def test_the_doubt_outlasts_the_keeper(up, path, tmp_path):
+    cluster = up(1)
+    cluster.shell("job", f"kubectl {WAITS}; sleep 600", env=f"PATH={path['PATH']}")
+    kill(launcher_pid(tmp_path))
+    kill(*cluster.keepers("node1"))
+    assert "UNKNOWN" in checks_of(cluster.cancel("job", code=4)).values()
+
+
+def test_launches_that_return_by_themselves_leave_no_doubt(path, tmp_path):
+    script = "for i in $(seq 70); do kubectl exec pod -- true; done; kubectl exec pod -- 'exit 7'"
+    end = standalone(script, tmp_path, path).end(7)
+    assert end["outcome"] == "VERIFIED" and len(end["receipt"]["resources"]) == 1
+
+
+@pytest.mark.parametrize("how", ["TERM", "KILL"])
+def test_a_launcher_that_the_job_kills_is_a_doubt_and_dies_as_it_would(path, tmp_path, how):
+    script = f"""kubectl {WAITS} & until [ -s pid ]; do sleep 0.01; done
+        kill -{how} $!; wait $!; echo $? >status
+        while kill -0 $(cat pid); do sleep 0.01; done 2>/dev/null; echo $ALLSTOP_DOORS >runtime"""
+    assert doubts(standalone(script, tmp_path, path).end(125)["receipt"]) == [
+        "unfollowed:kubectl exec"
+    ]
+    assert int((tmp_path / "status").read_text()) == 128 + getattr(signal, f"SIG{how}")
+    # Nobody could settle the doubt, so the keeper leaves.
+    until(lambda: not os.path.exists((tmp_path / "runtime").read_text().strip()))
+
+
+def test_it_is_a_doubt_when_a_scheduler_kills_launcher_and_exec_together(path, tmp_path):
+    inner = standalone(
+        "kubectl exec pod -- 'trap \"exit 0\" TERM; sleep 600 & wait'", tmp_path, path
+    )
+    os.killpg(os.getpgid(launcher_pid(tmp_path)), signal.SIGTERM)
+    assert doubts(inner.end(125)["receipt"]) == ["unfollowed:kubectl exec"]
+
+
+def test_a_program_past_its_shim_that_starts_nothing_is_no_doubt(path, tmp_path):
+    run = standalone("bin/kubectl logs --follow 'sleep 600 & wait'; true", tmp_path, path)
+    launcher_pid(tmp_path)
+    run.terminate()
+    assert run.end(143)["outcome"] == "VERIFIED"
+
+
+def test_only_some_kinds_can_be_left_unfollowed(up):
+    said = up(1)("run", "--nodes=node1", "--no-follow=ssh,slurm", "--", "true", code=125).stderr
+    assert "'slurm' cannot be left unfollowed" in said
