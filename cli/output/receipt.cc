@@ -21,7 +21,7 @@ constexpr size_t kMostSurvivorLines = 8;
 constexpr size_t kMostGroups = 12;
 constexpr size_t kMostWarningLines = 8;
 // Their details speak for themselves.
-constexpr std::array<const char*, 5> kOwnChecks = {"processes", "start", "boot", "power",
+constexpr std::array<const char*, 5> kOwnChecks = {"processes", "start", kBootCheck, "power",
                                                    kAttestationCheck};
 
 using Parts = std::vector<const v1::Part*>;

@@ -8,6 +8,16 @@ void LeaseWatch::Renew(const wire::Lease& lease) {
   if (!lease_ || FromProto(lease.renewed_at()) >= FromProto(lease_->renewed_at())) lease_ = lease;
 }
 
+void LeaseWatch::Resume(wire::Lease stored) {
+  // This copy is passed on like any lease. So it counts as a moment older than the original, which
+  // then replaces it wherever the two meet.
+  if (stored.armed()) {
+    *stored.mutable_renewed_at() = ToProto(FromProto(stored.renewed_at()) - absl::Nanoseconds(1));
+  }
+  stored.set_armed(false);
+  Renew(stored);
+}
+
 void LeaseWatch::Advance(BootTime now) {
   if (now < deadline()) {
     expired_at_.reset();

@@ -15,6 +15,10 @@ class LeaseWatch {
   // Ignores a lease that is older than the one held.
   void Renew(const wire::Lease& lease);
 
+  // For a lease that is read from disk, where it may be older than it seems: a store can lose its
+  // newest records without a sign. It still ends jobs on time. But it powers the node off only once
+  // a process that has held it all along confirms it, with Renew.
+  void Resume(wire::Lease stored);
   void Advance(BootTime now);
 
   const std::optional<wire::Lease>& lease() const { return lease_; }

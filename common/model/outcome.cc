@@ -60,6 +60,10 @@ bool MayHoldNode(v1::Part::Outcome outcome, const v1::Receipt& receipt) {
   return false;
 }
 
+bool HasBootCheck(const v1::Receipt& receipt) {
+  return std::ranges::count(receipt.checks(), kBootCheck, &v1::Check::resource) > 0;
+}
+
 bool OffNodePartsAreGone(const v1::Job& job) {
   return std::all_of(job.off_node_parts().begin(), job.off_node_parts().end(),
                      [](const v1::OffNodePart& part) { return IsGone(part.outcome()); });

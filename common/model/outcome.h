@@ -18,6 +18,8 @@ inline constexpr int kOwnFailure = 125;
 
 // The name of the check that stands for an admin's word.
 inline constexpr char kAttestationCheck[] = "attestation";
+// The name of the check for a part that was given to an earlier life of its node or agent.
+inline constexpr char kBootCheck[] = "boot";
 
 inline bool IsGone(v1::Part::Outcome outcome) {
   return outcome == v1::Part::VERIFIED || outcome == v1::Part::FENCED ||
@@ -44,6 +46,9 @@ bool HasLocalSurvivors(v1::Part::Outcome outcome, const v1::Receipt& receipt);
 // Whether the part is STUCK on something of its own on the node, which is alive, or was seen and
 // now cannot be checked. Only that keeps other jobs off the node, or gets it powered off.
 bool MayHoldNode(v1::Part::Outcome outcome, const v1::Receipt& receipt);
+
+// Whether the agent has judged the part by the life that it was given to, instead of looking at it.
+bool HasBootCheck(const v1::Receipt& receipt);
 
 bool OffNodePartsAreGone(const v1::Job& job);
 

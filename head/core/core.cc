@@ -43,6 +43,7 @@ absl::Status Core::Load(const Records& records, const std::string& new_store_id)
   State& state = *state_;
   if (records.empty()) {
     state.record.Edit(state.journal).set_store_id(new_store_id);
+    NoteNewStore(state);
     return absl::OkStatus();
   }
   const std::string* value = Find(records, kHeadKey);
@@ -83,6 +84,7 @@ bool Core::Leads() const { return head::Leads(*state_); }
 
 void Core::Tick() {
   State& state = *state_;
+  GiveUpOnFirstAgent(state);
   GiveUpOnMissingNodes(state);
   state.fallback.ForgetOldFences();
   for (auto& [name, set] : state.sets) {
@@ -113,6 +115,7 @@ void Core::OnRead(const absl::StatusOr<Page>& page) {
 
 void Core::OnWritten(const absl::Status& status) {
   state_->journal.OnWritten(status, state_->now());
+  AnswerHeldHellos(*state_);
 }
 
 void Core::OnDescribed(const PowerCall& call,

@@ -3,7 +3,6 @@
 #include "common/base/printable.h"
 #include "common/base/version.h"
 #include "common/model/names.h"
-#include "head/core/jobs/attestations.h"
 #include "head/core/jobs/deferred.h"
 #include "head/core/jobs/job.h"
 #include "head/core/jobs/life_cycle.h"
@@ -85,6 +84,10 @@ void OnHello(State& state, LinkId link, const std::string& caller, const wire::H
     return Dismiss(state, link, caller);
   }
 
+  if (NoteNewcomerFirst(state, node, hello)) {
+    state.held_hellos[link] = {node.record.revision(), hello};
+    return;
+  }
   CloseLink(state, node, absl::AbortedError("the agent has opened another stream"));
   UpdateRecord(state, *set, node, hello);
   node.link = link;
@@ -93,7 +96,9 @@ void OnHello(State& state, LinkId link, const std::string& caller, const wire::H
   node.heartbeat = hello.heartbeat();
   node.roster_sent = -1;
   node.leftovers.clear();
-  node.uncheckable = {hello.uncheckable_job_ids().begin(), hello.uncheckable_job_ids().end()};
+  for (const std::string& id : hello.uncheckable_job_ids()) {
+    node.leftovers[id].beyond_checking = true;
+  }
   node.releases.clear();
   Hear(state, node);
 
@@ -112,7 +117,8 @@ void OnHello(State& state, LinkId link, const std::string& caller, const wire::H
 void OnLinkMessage(State& state, LinkId link, const std::string& caller,
                    const wire::LinkRequest& message) {
   if (!state.links.contains(link)) {
-    if (message.has_hello()) OnHello(state, link, caller, message.hello());
+    if (message.has_hello() && !state.held_hellos.contains(link))
+      OnHello(state, link, caller, message.hello());
     return;
   }
   Node& node = state.nodes.at(caller);
@@ -121,14 +127,24 @@ void OnLinkMessage(State& state, LinkId link, const std::string& caller,
   if (message.has_heartbeat()) {
     node.refusal.clear();
     state.inbox.OnHeartbeat(node, message.heartbeat());
-    SettleUncheckable(state, node);
     SendReleases(state, node);
   } else if (message.has_report() || message.has_admission_request()) {
     state.inbox.OnMessage(node, message);
   }
 }
 
+void AnswerHeldHellos(State& state) {
+  for (const auto& [link, held] : std::exchange(state.held_hellos, {})) {
+    if (state.journal.Stored(held.revision)) {
+      OnHello(state, link, held.hello.node(), held.hello);
+    } else {
+      state.held_hellos[link] = held;
+    }
+  }
+}
+
 void OnLinkClosed(State& state, LinkId link) {
+  state.held_hellos.erase(link);
   const auto entry = state.links.extract(link);
   if (entry.empty()) return;
   Node& node = state.nodes.at(entry.mapped());

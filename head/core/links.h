@@ -14,6 +14,9 @@ namespace allstop::head {
 void OnLinkMessage(State& state, LinkId link, const std::string& caller,
                    const wire::LinkRequest& message);
 
+// For when a write has ended.
+void AnswerHeldHellos(State& state);
+
 void OnLinkClosed(State& state, LinkId link);
 
 }  // namespace allstop::head

@@ -153,6 +153,7 @@ void SetMembers(State& state, NodeSet& set, const Members& members, bool other_p
     Node& node = NodeNamed(state, name);
     if (set.nodes.insert(name).second) {
       node.last_heard = state.now();
+      node.member_since_terms = set.record->terms_version() + 1;
       NoteAddedToSet(state, node);
     }
     if (node.record->instance_id() == instance_id && !other_provider) continue;

@@ -162,9 +162,6 @@ void Driver::OnLinkRequest(const rpc::Call& call, const wire::LinkRequest& reque
     wire::LinkRequest completed = request;
     CompleteAddress(*completed.mutable_hello(), call->caller_host());
     core().OnLinkMessage(link, node, completed);
-    if (core_.LinkOf(node) == link) {
-      Log(LogLevel::kInfo, {.node = node}, "connected from " + call->caller_host());
-    }
   } else {
     core().OnLinkMessage(link, node, request);
   }
@@ -201,6 +198,10 @@ void Driver::Flush() {
     const rpc::Call* call = Find(links_, link);
     if (call == nullptr) continue;
     (*call)->Write(message);
+    if (message.has_welcome()) {
+      Log(LogLevel::kInfo, {.node = (*call)->caller().name},
+          "connected from " + (*call)->caller_host());
+    }
     if ((*call)->backlog() > kMaxLinkBacklog) (*call)->Abort();
   }
   for (const auto& [link, why] : effects.closes) {

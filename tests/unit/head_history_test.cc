@@ -249,7 +249,12 @@ TEST_F(HeadHistory, APartThatHasYetToStartGetsNoRenewalAheadOfACancelThatIsUnrea
   Hello({report});
   EXPECT_THAT(Heartbeat(), IsEmpty());
   Pass(HeartbeatInterval(DefaultFallbackPolicy()) / 2);
-  EXPECT_THAT(Sent(), ElementsAre("cancel job", "renewal"));
+  EXPECT_THAT(Sent(), IsEmpty());
+  EXPECT_EQ(core_.LinkOf(kNode), 0);
+
+  hangs_ = false;
+  Hello({report});
+  EXPECT_THAT(Sent(), Contains("cancel job"));
 }
 
 TEST_F(HeadHistory, AnUnknownPartMayStartAlthoughItsHeartbeatComesBeforeTheLookUp) {

@@ -73,6 +73,12 @@ void Relay::Refuse(const absl::Status& why) {
 void Relay::Search() {
   wire::RelayRequest search;
   *search.mutable_label_selector() = request_.label_selector;
+  if (request_.cancel && !request_.label_selector.empty()) {
+    wire::LabelCancel& cancel = *search.mutable_label_cancel();
+    *cancel.mutable_selector() = request_.label_selector;
+    cancel.set_owner(request_.owner);
+    *cancel.mutable_cancel() = *request_.cancel;
+  }
   for (std::string& id : std::exchange(request_.job_ids, {})) {
     search.add_job_ids(id);
     sought_.insert(std::move(id));
@@ -89,7 +95,8 @@ void Relay::OnSearched(const std::string& node,
                        const absl::StatusOr<wire::RelayResponse>& response) {
   const bool by_id = request_.label_selector.empty();
   if (response.ok()) {
-    unsearched_.erase(node);
+    // A node that could not keep a cancel by label may yet start a job that it is for.
+    if (by_id || !request_.cancel || response->store_error().empty()) unsearched_.erase(node);
     NoteHeaderless(node, *response);
     for (const wire::PartReport& report : response->reports()) {
       if (by_id && !report.has_job()) continue;
@@ -151,6 +158,9 @@ void Relay::OnAnswer(const std::string& node, const absl::StatusOr<wire::RelayRe
     if (node == driver_.config().name) store_error_ = response->store_error();
     for (const wire::PartReport& report : response->reports()) {
       jobs_[report.job_id()].reports[node] = report;
+      if (report.job().spec().num_nodes() > 1) {
+        jobs_[report.job_id()].AddCandidates(response->set_nodes());
+      }
       if (!report.has_job() || nodes_of_.contains(report.job_id())) continue;
       for (const std::string& member : nodes_of_[report.job_id()] = NodesOf(report.job(), peers_)) {
         if (!calls_.contains(member)) silent_.insert(member);  // It is not on the roster.

@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "agent/daemon/core/relayed_job.h"
 #include "agent/daemon/core/views.h"
 #include "agent/daemon/driver/pinned_parts.h"
 #include "common/model/abridge.h"
@@ -18,6 +19,10 @@ namespace {
 // A peer whose answer is larger than 64 MiB would pass for silent, about everyone's jobs. Past this
 // size the reports go without their hooks and labels, which the caller would not get anyway.
 constexpr size_t kWholeReportBytes = size_t{8} << 20;
+
+// The jobs that a search finds are cancelled only after its answer, so that must not wait for a
+// disk that hangs.
+constexpr absl::Duration kSearchPatience = absl::Seconds(1);
 
 wire::RelayResponse ReportOn(const State& state, const std::vector<std::string>& ids) {
   wire::RelayResponse response;
@@ -35,6 +40,7 @@ wire::RelayResponse ReportOn(const State& state, const std::vector<std::string>&
       if (report.has_job()) DropBulk(*report.mutable_job()->mutable_spec());
       if (report.has_receipt()) DropBulk(*report.mutable_receipt());
     }
+    if (response.set_nodes().empty()) response.set_set_nodes(SetNodesFor(report, *state.roster));
     *response.add_reports() = report;
   }
   for (const std::string& id : HeaderlessJobs(state)) response.add_headerless_job_ids(id);
@@ -63,6 +69,12 @@ class PendingAnswer {
       for (const std::string& id : request.job_ids())
         driver.core().CancelWithoutHead(id, request.cancel());
     }
+    if (request.has_label_cancel()) {
+      kept_ = driver.core().CancelByLabel(request.label_cancel());
+      patience_ = driver.loop().After(kSearchPatience, [this] {
+        kept_.Update(absl::DeadlineExceededError("the store is slow"));
+      });
+    }
     BeginWaitIfLookedUp();
   }
 
@@ -75,11 +87,11 @@ class PendingAnswer {
         state.now.boot >= until_ || std::ranges::any_of(open_, [&](const auto& before) {
           return OutcomeWithoutHead(state, state.parts.at(before.first)) != before.second;
         });
-    if (!news || !state.journal.Settled(revision_)) return;
+    if (!news || (kept_.ok() && !state.journal.Settled(revision_))) return;
     answered_ = true;
     wire::RelayResponse response = ReportOn(state, parts_.job_ids());
-    response.set_store_error(
-        MessageOf(state.journal.Stored(revision_) ? *looked_up_ : state.journal.error()));
+    kept_.Update(state.journal.Stored(revision_) ? *looked_up_ : state.journal.error());
+    response.set_store_error(MessageOf(kept_));
     done_(response);
   }
 
@@ -105,8 +117,11 @@ class PendingAnswer {
   PinnedParts parts_;
   BootTime until_;
   Subscription timer_;
+  Subscription patience_;
   std::optional<absl::Status> looked_up_;
   Revision revision_ = 0;
+  // Whether the cancel, if there is one, will outlast this agent.
+  absl::Status kept_;
   // The parts that can still change, since Advance runs too often to look at all.
   std::map<std::string, v1::Part::Outcome> open_;
   bool answered_ = false;

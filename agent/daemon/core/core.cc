@@ -112,6 +112,10 @@ void Core::CancelWithoutHead(const std::string& job_id, const wire::Cancel& canc
   agent::CancelWithoutHead(state_, job_id, cancel);
 }
 
+absl::Status Core::CancelByLabel(const wire::LabelCancel& cancel) {
+  return agent::CancelByLabel(state_, cancel);
+}
+
 absl::Status Core::RequestAdmission(PendingAdmission admission) {
   return agent::RequestAdmission(state_, std::move(admission));
 }

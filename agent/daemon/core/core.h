@@ -6,6 +6,7 @@
 //   core
 //   link, fallback, invariants
 //   orders, admissions, keeper_status
+//   unrecorded, label_cancels
 //   recovery, history
 //   parts
 //   keepers
@@ -60,6 +61,9 @@ class Core {
   // A cancel from a client or a peer. The caller pins the id, and answers when the look-up has
   // ended and the journal has settled after that.
   void CancelWithoutHead(const std::string& job_id, const wire::Cancel& cancel);
+  // For the jobs that a search by label cannot find yet, as label_cancels.h explains. It holds once
+  // the journal has stored it.
+  absl::Status CancelByLabel(const wire::LabelCancel& cancel);
 
   // Asks the head for a part. The caller watches AdmissionResult, and withdraws the request when it
   // has its answer or leaves. A part that has not been launched by then never is.

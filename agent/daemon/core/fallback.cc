@@ -59,7 +59,8 @@ void OnPreemptionNotice(State& state, std::optional<absl::Duration> time_left) {
     *cancel.mutable_policy()->mutable_grace() =
         ToProto(std::min(room, FromProto(StopPolicyOf(part).grace())));
     CancelPart(state, part, cancel);
-    if (!EndsOnlyOnePart(cancel.cause(), part.report().job().spec()) &&
+    // An agent that has lost the job's header cannot tell whether the job goes on without it.
+    if (part.report().has_job() && !EndsOnlyOnePart(cancel.cause(), part.report().job().spec()) &&
         !Completed(part.report().receipt())) {
       RelayUnlessTheHeadDoes(state, part);
     }

@@ -2,6 +2,7 @@
 
 #include "agent/daemon/core/admissions.h"
 #include "agent/daemon/core/keepers.h"
+#include "agent/daemon/core/label_cancels.h"
 #include "agent/daemon/core/orders.h"
 #include "agent/daemon/core/records.h"
 #include "agent/daemon/core/views.h"
@@ -192,6 +193,7 @@ void OnHeadMessage(State& state, const wire::LinkResponse& message) {
     if (message.has_welcome()) OnWelcome(state, message.welcome());
   } else if (message.has_renewal()) {
     OnRenewal(state, message.renewal());
+    ForgetLabelCancels(state, FromProto(message.renewal().echo()));
   } else if (message.has_order()) {
     OnOrder(state, message.order());
   } else if (message.has_release()) {

@@ -6,9 +6,11 @@
 
 #include "agent/daemon/core/history.h"
 #include "agent/daemon/core/keepers.h"
+#include "agent/daemon/core/label_cancels.h"
 #include "agent/daemon/core/parts.h"
 #include "agent/daemon/core/records.h"
 #include "agent/daemon/core/recovery.h"
+#include "agent/daemon/core/unrecorded.h"
 #include "agent/daemon/core/views.h"
 #include "common/base/printable.h"
 #include "common/model/names.h"
@@ -58,34 +60,6 @@ void Prepare(State& state, const wire::PartOrder& order) {
   state.link.HeartbeatSoon();
 }
 
-// What an order says about a part of which the agent has no record.
-enum class Unrecorded {
-  kNotStarted,
-  kRebooted,
-  // The same, but it had started, and may have had resources that the head never heard of.
-  kLostAndRebooted,
-  // It may run in the cgroup that an agent with other records made.
-  kOrphan,
-  kNeverGiven,
-  kOfEarlierMachine,
-  kLost,
-};
-
-Unrecorded Classify(const State& state, const wire::PartOrder& order) {
-  const wire::Incarnation& given_to = order.incarnation();
-  const bool same_boot = given_to.boot_id() == state.settings.boot_id;
-  const bool same_state = given_to.state_id() == state.record->state_id();
-  // A store can lose its newest records without any sign of damage.
-  const bool lost = !same_state || order.started();
-  if (!order.has_incarnation()) return Unrecorded::kNeverGiven;
-  if (!same_state && !same_boot) return Unrecorded::kOfEarlierMachine;
-  if (lost && (order.beyond_cgroup() || (same_boot && given_to.cgroup_root().empty()))) {
-    return Unrecorded::kLost;
-  }
-  if (!same_boot) return lost ? Unrecorded::kLostAndRebooted : Unrecorded::kRebooted;
-  return lost ? Unrecorded::kOrphan : Unrecorded::kNotStarted;
-}
-
 void OnOrderWithoutRecord(State& state, const wire::PartOrder& order) {
   const Unrecorded kind = Classify(state, order);
   if (kind == Unrecorded::kNotStarted && order.has_start() && !order.has_cancel()) {
@@ -100,13 +74,7 @@ void OnOrderWithoutRecord(State& state, const wire::PartOrder& order) {
     case Unrecorded::kRebooted:
       return OnRebooted(state, part, /*noted_resources=*/false);
     case Unrecorded::kLostAndRebooted:
-      DeclareUnknowable(state, part, kRecordLost);
-      Edit(state, part)
-          .mutable_report()
-          ->mutable_receipt()
-          ->mutable_checks(0)
-          ->set_never_seen(true);
-      return;
+      return DeclareUnknowable(state, part, kRecordLost, /*never_seen=*/true);
     case Unrecorded::kOrphan:
       return TakeOverOrphan(state, part.id(), order.incarnation().cgroup_root(),
                             /*never_seen=*/true);
@@ -181,26 +149,28 @@ DeferredEvents* ApplyOrDefer(State& state, const std::string& job_id, const Even
   return &deferred;
 }
 
-// A head that has no answer to a cancel may power the node off, which is too much for a store that
-// cannot be read. If the head knows of no start, the part has either never started or has finished
-// and is in the history. Either way it is gone, so that much can be said. Returns whether it was.
-bool AnswerWithoutHistory(State& state, const DeferredEvents& deferred, const absl::Status& error) {
-  const wire::PartOrder* order = nullptr;
+// The answer is not stored, since it would take the place of any record that the history has.
+void AnswerUnread(State& state, DeferredEvents& deferred, const absl::Status& error) {
+  const std::optional<wire::PartOrder> order = std::exchange(deferred.unanswered, std::nullopt);
+  if (!order || !state.link.up()) return;
+  const std::optional<wire::PartReport> answer =
+      deferred.promise ? deferred.promise : ReportWithoutHistory(state, *order, error);
+  if (!answer) return;
+  if (IsGone(answer->outcome())) deferred.promise = answer;
+  wire::PartReport& sent = *state.effects.sends.emplace_back().mutable_report() = *answer;
+  sent.clear_job();
+}
+
+// The look-up has ended well, so memory tells the whole truth about the job.
+void ApplyDeferred(State& state, const std::string& job_id, const DeferredEvents& deferred) {
+  if (deferred.promise && !state.parts.contains(job_id)) {
+    Part& part = AddPart(state, job_id);
+    *Edit(state, part).mutable_report() = *deferred.promise;
+    Announce(state, part);
+  }
   for (const auto& event : deferred.events) {
-    if (order == nullptr) order = std::get_if<wire::PartOrder>(&event);
+    std::visit([&](const auto& one) { Apply(state, job_id, one); }, event);
   }
-  if (order == nullptr) return false;
-  // The order itself tells of a reboot that has ended the part, if it had not finished by then.
-  const Unrecorded kind = Classify(state, *order);
-  if (kind != Unrecorded::kNotStarted) return kind == Unrecorded::kRebooted;
-  Part& part = AddPart(state, order->job_id());
-  wire::PartReport& report = *Edit(state, part).mutable_report();
-  if (order->has_start()) *report.mutable_job() = order->start().job();
-  if (!order->has_cancel()) {
-    *report.mutable_receipt() = FailedStart("the agent cannot record it: " + MessageOf(error));
-  }
-  DeclareGone(state, part, "start", "the part does not run, and now never will");
-  return true;
 }
 
 // A disk that hangs must not delay a kill. If the part is in the history, it has no cgroup left.
@@ -218,7 +188,14 @@ void KillOrphanIfDue(State& state, const std::string& job_id, DeferredEvents& de
 void OnOrder(State& state, const wire::PartOrder& order) {
   if (!CheckJobId(order.job_id()).ok()) return;
   DeferredEvents* deferred = ApplyOrDefer(state, order.job_id(), order);
-  if (deferred == nullptr || Classify(state, order) != Unrecorded::kOrphan) return;
+  if (const wire::Cancel* cancel = LabelCancelFor(state, order)) {
+    CancelWithoutHead(state, order.job_id(), *cancel);
+  }
+  if (deferred == nullptr || !order.attestation().empty()) return;
+  deferred->unanswered = order;
+  const Unrecorded kind = Classify(state, order);
+  if (!IsEvidentlyGone(kind)) deferred->may_be_open = true;
+  if (kind != Unrecorded::kOrphan) return;
   const absl::Duration grace =
       FromProto(Override(DefaultStopPolicy(), order.cancel().policy()).grace());
   deferred->orphan_cgroup = JobCgroup(order.incarnation().cgroup_root(), order.job_id());
@@ -241,8 +218,21 @@ void CancelWithoutHead(State& state, const std::string& job_id, const wire::Canc
   ApplyOrDefer(state, job_id, cancel);
 }
 
+absl::Status CancelByLabel(State& state, const wire::LabelCancel& cancel) {
+  RETURN_IF_ERROR(KeepLabelCancel(state, cancel));
+  for (auto& [id, deferred] : state.deferred) {
+    const bool matches = std::ranges::any_of(deferred.events, [&](const auto& event) {
+      const auto* order = std::get_if<wire::PartOrder>(&event);
+      return order != nullptr && Matches(cancel, *order);
+    });
+    if (matches) CancelWithoutHead(state, id, cancel.cancel());
+  }
+  return absl::OkStatus();
+}
+
 void DropDeferredStarts(State& state) {
   for (auto& [id, deferred] : state.deferred) {
+    deferred.unanswered.reset();
     std::erase_if(deferred.events, [](const auto& event) {
       const auto* order = std::get_if<wire::PartOrder>(&event);
       return order != nullptr && order->has_start() && !order->has_cancel();
@@ -255,14 +245,13 @@ void HandleDeferred(State& state) {
     const std::string& id = next->first;
     DeferredEvents& deferred = next->second;
     const std::optional<absl::Status> result = state.look_ups.Result(id);
-    if (!result || !(result->ok() || AnswerWithoutHistory(state, deferred, *result))) {
+    if (!result || !result->ok()) {
+      if (result) AnswerUnread(state, deferred, *result);
       KillOrphanIfDue(state, id, deferred);
       ++next;
       continue;
     }
-    for (const auto& event : deferred.events) {
-      std::visit([&](const auto& one) { Apply(state, id, one); }, event);
-    }
+    ApplyDeferred(state, id, deferred);
     state.look_ups.Unpin(id);
     next = state.deferred.erase(next);
   }

@@ -12,6 +12,9 @@ void OnOrder(State& state, const wire::PartOrder& order);
 void OnRelease(State& state, const wire::Release& release);
 void CancelWithoutHead(State& state, const std::string& job_id, const wire::Cancel& cancel);
 
+// As Core's method.
+absl::Status CancelByLabel(State& state, const wire::LabelCancel& cancel);
+
 // Handles the events whose look-ups have ended. For each round of events.
 void HandleDeferred(State& state);
 

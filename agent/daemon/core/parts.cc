@@ -91,6 +91,10 @@ wire::Cancel HeadLost(const State& state) {
   return AboutThisNode(state, v1::Cause::HEAD_LOST, "the lease ran out");
 }
 
+wire::Cancel Rebooted(const State& state) {
+  return AboutThisNode(state, v1::Cause::NODE_LOST, "the node has rebooted");
+}
+
 bool MergeCancel(State& state, Part& part, const wire::Cancel& cancel) {
   const wire::PartReport& report = part.report();
   wire::Cancel merged = report.cancel();

@@ -28,6 +28,7 @@ void DeclareNeverStarted(State& state, Part& part);
 // A cancel whose cause lies with this node.
 wire::Cancel AboutThisNode(const State& state, v1::Cause::Kind kind, const std::string& reason);
 wire::Cancel HeadLost(const State& state);
+wire::Cancel Rebooted(const State& state);
 
 // Only notes the cancel in the record, and returns whether that has changed.
 bool MergeCancel(State& state, Part& part, const wire::Cancel& cancel);

@@ -35,7 +35,7 @@ absl::StatusOr<State> LoadRecords(Settings settings, const Records& records) {
               .record = Stored(kAgentKey, agent),
               .roster = Stored(kRosterKey, std::move(roster))};
   if (agent.has_lease() && agent.boot_id() == state.settings.boot_id) {
-    state.lease.Renew(agent.lease());
+    state.lease.Resume(agent.lease());
   }
   RETURN_IF_ERROR(ForEachRecord<wire::AgentPartRecord>(records, kPartPrefix, [&](auto& record) {
     InsertPart(state, std::move(record));

@@ -71,24 +71,26 @@ void Recover(State& state, const Traces& traces) {
 }
 
 void OnRebooted(State& state, Part& part, bool noted_resources) {
-  MergeCancel(state, part, AboutThisNode(state, v1::Cause::NODE_LOST, "the node has rebooted"));
+  MergeCancel(state, part, Rebooted(state));
   Edit(state, part).clear_subreaper();
   const auto& resources = part.report().receipt().resources();
   if (!noted_resources && std::all_of(resources.begin(), resources.end(), IsClaim)) {
-    return DeclareGone(state, part, "boot", "the node has rebooted, which ended every process");
+    return DeclareGone(state, part, kBootCheck, kRebootEndedAll);
   }
   Edit(state, part).mutable_report()->set_outcome(v1::Part::PENDING);
   Keep(state, part);
   Announce(state, part);
 }
 
-void DeclareUnknowable(State& state, Part& part, const std::string& why) {
+void DeclareUnknowable(State& state, Part& part, const std::string& why, bool never_seen) {
   MergeCancel(state, part, AboutThisNode(state, v1::Cause::NODE_LOST, why));
   wire::PartReport& report = *Edit(state, part).mutable_report();
   report.set_outcome(v1::Part::STUCK);
-  AddCheck(*report.mutable_receipt(), "boot", v1::Check::UNKNOWN,
+  AddCheck(*report.mutable_receipt(), kBootCheck, v1::Check::UNKNOWN,
            why + ", which this agent cannot check; see `allstop node confirm-off`");
-  report.mutable_receipt()->mutable_checks(0)->set_permanent(true);
+  v1::Check& check = *report.mutable_receipt()->mutable_checks(0);
+  check.set_permanent(true);
+  check.set_never_seen(never_seen);
   Announce(state, part);
 }
 

@@ -9,6 +9,7 @@
 namespace allstop::agent {
 
 inline constexpr char kRecordLost[] = "the agent has lost its record of what the part holds";
+inline constexpr char kRebootEndedAll[] = "the node has rebooted, which ended every process";
 
 // As Core::Recover.
 void Recover(State& state, const Traces& traces);
@@ -19,8 +20,9 @@ void OnRebooted(State& state, Part& part, bool noted_resources);
 
 // Having no record proves nothing about a part that may have been given to another life of the
 // node: this machine before its state was lost, or one that still runs somewhere under the same
-// name. Such a part is STUCK until an admin settles it.
-void DeclareUnknowable(State& state, Part& part, const std::string& why);
+// name. Such a part is STUCK until an admin settles it. If it was `never_seen` to hold anything
+// that can have lasted, that doubt does not count against the node.
+void DeclareUnknowable(State& state, Part& part, const std::string& why, bool never_seen = false);
 
 // Takes over and stops a part that an agent with another store left in `cgroup_root`. Its resources
 // stay unknown, since the job may have given its old keeper some that no agent has heard of. If

@@ -72,6 +72,13 @@ const wire::JobHeader* RelayedJob::header() const {
   return nullptr;
 }
 
+void RelayedJob::AddCandidates(const std::string& ranges) {
+  if (ranges.empty()) return;
+  for (std::string& node : ExpandHosts(ranges).value_or(std::vector<std::string>())) {
+    candidates.insert(std::move(node));
+  }
+}
+
 v1::Job RelayedJob::View(const std::string& id, const std::set<std::string>& silent,
                          const wire::Roster& roster, absl::Time now) const {
   const wire::JobHeader& known = *header();
@@ -92,10 +99,12 @@ v1::Job RelayedJob::View(const std::string& id, const std::set<std::string>& sil
   if (awaits_nodes && std::any_of(reports.begin(), reports.end(), has_cancel)) {
     unaccounted = roster.addresses().empty();
     const std::set<std::string> admitted(nodes.begin(), nodes.end());
-    for (const auto& peer : roster.addresses()) {
-      const wire::PartReport* report = Find(reports, peer.first);
+    std::set<std::string> others = candidates;
+    for (const auto& peer : roster.addresses()) others.insert(peer.first);
+    for (const std::string& node : others) {
+      const wire::PartReport* report = Find(reports, node);
       const bool out = report != nullptr && IsGone(report->outcome());
-      if (!admitted.contains(peer.first) && !out) nodes.push_back(peer.first);
+      if (!admitted.contains(node) && !out) nodes.push_back(node);
     }
   }
 
@@ -117,7 +126,9 @@ v1::Job RelayedJob::View(const std::string& id, const std::set<std::string>& sil
         *job.mutable_cancel_policy() = report->cancel().policy();
       }
     }
-    if (silent.contains(node) && !IsGone(part.outcome()) && part.outcome() != v1::Part::STUCK) {
+    const bool unknown = candidates.contains(node) && !roster.addresses().contains(node);
+    if ((silent.contains(node) || unknown) && !IsGone(part.outcome()) &&
+        part.outcome() != v1::Part::STUCK) {
       part.set_outcome(v1::Part::UNREACHABLE);
       part.clear_power();
       part.set_node_problem("its agent does not answer, and only the head can ask the provider");
@@ -148,6 +159,16 @@ v1::Job RelayedJob::View(const std::string& id, const std::set<std::string>& sil
     Conclude(job, parts, now);
   }
   return job;
+}
+
+std::string SetNodesFor(const wire::PartReport& report, const wire::Roster& roster) {
+  const v1::JobSpec& spec = report.job().spec();
+  if (spec.num_nodes() < 2) return "";
+  std::vector<std::string> nodes = ExpandHosts(spec.nodes()).value_or(std::vector<std::string>());
+  if (!AwaitsNodes(spec, nodes.size())) return "";
+  nodes.clear();
+  for (const auto& peer : roster.addresses()) nodes.push_back(peer.first);
+  return FormatHosts(std::move(nodes));
 }
 
 }  // namespace allstop::agent

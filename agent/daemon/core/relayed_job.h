@@ -22,8 +22,17 @@ struct RelayedJob {
   v1::Job View(const std::string& id, const std::set<std::string>& silent,
                const wire::Roster& roster, absl::Time now) const;
 
+  // Takes in a peer's `set_nodes`.
+  void AddCandidates(const std::string& ranges);
+
+  // The nodes that peers count among the set. One may have been admitted to the job although this
+  // agent's roster is too old to have it.
+  std::set<std::string> candidates;
   // By node.
   std::map<std::string, wire::PartReport> reports;
 };
+
+// The `set_nodes` that go with a report to a peer. Empty unless the job still lacks nodes.
+std::string SetNodesFor(const wire::PartReport& report, const wire::Roster& roster);
 
 }  // namespace allstop::agent

@@ -94,6 +94,12 @@ struct Part {
 struct DeferredEvents {
   // The head's orders, and cancels from clients and peers, in the order in which they came.
   std::vector<std::variant<wire::PartOrder, wire::Cancel>> events;
+  // The latest order, until it has been answered in spite of a store that cannot be read.
+  std::optional<wire::PartOrder> unanswered;
+  // That answer, if it called the part gone. It becomes the record unless the history has one.
+  std::optional<wire::PartReport> promise;
+  // An order has told of a part that may still be there.
+  bool may_be_open = false;
   // If the part may be an orphan: its cgroup, and when to kill that should the store not answer.
   std::string orphan_cgroup;
   BootTime backstop_at = kNever;
@@ -130,6 +136,8 @@ struct State {
   // Both by job, whose id each entry pins. An admission stays until its caller withdraws it.
   std::map<std::string, PendingAdmission> admissions;
   std::map<std::string, DeferredEvents> deferred;
+  // When the last of the record's label cancels was made, if that was since the agent's start.
+  BootTime label_cancel_time = -kNever;
   // When finished parts are next moved to the history.
   BootTime next_retirement;
 

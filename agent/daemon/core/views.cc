@@ -83,7 +83,7 @@ std::vector<std::string> HeaderlessJobs(const State& state) {
     if (!part.gone() && !part.report().has_job()) ids.push_back(id);
   }
   for (const auto& [id, deferred] : state.deferred) {
-    if (!deferred.orphan_cgroup.empty()) ids.push_back(id);
+    if (deferred.may_be_open) ids.push_back(id);
   }
   return ids;
 }

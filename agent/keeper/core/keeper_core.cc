@@ -42,7 +42,7 @@ KeeperCore::KeeperCore(BootTime now, const wire::KeeperSetup& setup,
       gate_(now, setup, resources_),
       policy_(setup.stop_policy()),
       command_ended_(status_.receipt().has_exit_code()) {
-  if (status_.has_lease()) lease_.Renew(status_.lease());
+  if (status_.has_lease()) lease_.Resume(status_.lease());
   if (status_.has_caller_cancel()) {
     stop_order_ = status_.caller_cancel().policy();
     cause_ = status_.caller_cancel().cause();

@@ -35,6 +35,12 @@ void AllowForKillTimeout(const NodeSet& set, Part& part) {
   *part.ladder_deadline += more;
 }
 
+// Keeps `since` set for as long as something `holds`, and lowers `oldest` to it.
+void TrackCause(std::optional<AwakeTime>& since, bool holds, AwakeTime now, AwakeTime& oldest) {
+  since = holds ? std::optional(since.value_or(now)) : std::nullopt;
+  oldest = std::min(oldest, since.value_or(now));
+}
+
 }  // namespace
 
 // Their age is not taken from the stored stamps, since a step of the wall clock would then lift the
@@ -69,10 +75,22 @@ void Fallback::Apply(NodeSet& set) {
 }
 
 void Fallback::NoteTrouble(const NodeSet& set, Node& node) {
+  const AwakeTime now = state_.now();
+  AwakeTime oldest_trouble = now;
+  AwakeTime oldest_failure = now;
+  for (const std::string& id : node.open_jobs) {
+    Part& part = state_.jobs.at(id).parts.at(node.name());
+    TrackCause(part.trouble_since, TroubleOf(part) != Trouble::kNone, now, oldest_trouble);
+    TrackCause(part.failed_since, TroubleOf(part) == Trouble::kFailed, now, oldest_failure);
+  }
+  // One cause has to outlast the fence delay. Several that overlap do not add up.
+  if (node.trouble_since) node.trouble_since = std::max(*node.trouble_since, oldest_trouble);
+  if (node.failed_since) node.failed_since = std::max(*node.failed_since, oldest_failure);
+
   const Trouble trouble = TroubleOf(state_, node);
   if (trouble == Trouble::kNone || IsSparedForHead(state_, set, node)) return node.ForgetTrouble();
   if (!node.trouble_since) {
-    node.trouble_since = state_.now();
+    node.trouble_since = now;
     power_.OnTrouble(node);
   }
   if (trouble != Trouble::kFailed) {
@@ -80,7 +98,7 @@ void Fallback::NoteTrouble(const NodeSet& set, Node& node) {
   } else if (!node.failed_since && !node.record->has_fence()) {
     // A node that is already being fenced alone is bound to fall silent. That is no new failure,
     // and so takes no other node with it.
-    node.failed_since = state_.now();
+    node.failed_since = now;
     power_.LookSoon(node);
   }
 }

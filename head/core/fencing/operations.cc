@@ -21,9 +21,7 @@ namespace {
 bool AgentDisclaimsItsParts(const JobState& state, const Node& node) {
   const auto disclaimed = [&](const std::string& id) {
     const Part& part = PartOn(state, node, id);
-    const auto& checks = part.status().receipt().checks();
-    return part.status().outcome() == v1::Part::STUCK &&
-           std::ranges::count(checks, "boot", &v1::Check::resource) > 0 &&
+    return part.status().outcome() == v1::Part::STUCK && HasBootCheck(part.status().receipt()) &&
            !HasSurvivors(v1::Part::STUCK, part.status().receipt()) &&
            part.record->incarnation().boot_id() != node.record->incarnation().boot_id();
   };
@@ -96,7 +94,7 @@ absl::Status ConfirmNodeOff(JobState& state, PowerWatch& power, const std::strin
   // If the agent is there after all, its next hello brings out what it still holds.
   CloseLink(state, *node, absl::AbortedError("an admin has said that the node no longer exists"));
   if (node->record->has_fence()) power.DropFence(*node, "an admin has confirmed that it is off");
-  NoteConfirmedOff(*node);
+  NoteConfirmedOff(state, *node);
   v1::Cause cause = MakeCause(v1::Cause::NODE_LOST, node->name(), request.reason(), state.wall);
   cause.set_actor(actor);
   DeclareNodeGone(state, *node, v1::Part::ATTESTED, cause,

@@ -20,15 +20,19 @@ bool IsCandidate(const NodeSet& set, const Node& node) {
 
 }  // namespace
 
+Trouble TroubleOf(const Part& part) {
+  const v1::Part& reported = part.status();
+  if (part.overdue || HasLocalSurvivors(reported.outcome(), reported.receipt())) {
+    return Trouble::kFailed;
+  }
+  return MayHoldNode(reported.outcome(), reported.receipt()) ? Trouble::kUnchecked : Trouble::kNone;
+}
+
 Trouble TroubleOf(const JobState& state, const Node& node) {
   Trouble trouble = Trouble::kNone;
   if (WasSeenOff(node)) return trouble;
   for (const std::string& id : node.open_jobs) {
-    const Part& part = PartOn(state, node, id);
-    const v1::Part& reported = part.status();
-    if (part.overdue || HasLocalSurvivors(reported.outcome(), reported.receipt()))
-      return Trouble::kFailed;
-    if (MayHoldNode(reported.outcome(), reported.receipt())) trouble = Trouble::kUnchecked;
+    trouble = std::max(trouble, TroubleOf(PartOn(state, node, id)));
   }
   return trouble;
 }

@@ -20,6 +20,7 @@ enum class Trouble {
 };
 
 // Only what a power-off would end counts as trouble.
+Trouble TroubleOf(const Part& part);
 Trouble TroubleOf(const JobState& state, const Node& node);
 
 // A node that would lose a job or power itself off for want of a head, if only the nodes in `going`

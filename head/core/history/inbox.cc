@@ -4,6 +4,7 @@
 #include "common/model/outcome.h"
 #include "common/model/policy.h"
 #include "head/core/jobs/admissions.h"
+#include "head/core/jobs/orders.h"
 #include "head/core/jobs/reports.h"
 #include "head/core/shared/blind_spots.h"
 #include "head/core/shared/messages.h"
@@ -20,13 +21,6 @@ void Pass(JobState& state, Node& node, const wire::LinkRequest& message) {
 void Renew(JobState& state, Node& node, const wire::Heartbeat& heartbeat) {
   node.heartbeat = heartbeat;
   *Send(state, node.link).mutable_renewal() = MakeRenewal(state, *SetOf(state, node), node);
-}
-
-void StopPart(JobState& state, const Node& node, const std::string& id, const std::string& why) {
-  wire::PartOrder& order = *Send(state, node.link).mutable_order();
-  order.set_job_id(id);
-  *order.mutable_cancel()->mutable_cause() =
-      MakeCause(v1::Cause::NODE_LOST, node.name(), why, state.wall);
 }
 
 }  // namespace
@@ -47,7 +41,7 @@ void Inbox::OnHello(Node& node, const wire::Hello& hello) {
   if (std::ssize(ready) == hello.reports_size()) NoteHelloRead(state_, node, follows_store);
   for (const wire::PartReport* report : ready) OnPartReport(state_, node, *report);
   // Once such a job is in memory, it stays there until the agent has been told of its end.
-  for (const std::string& id : node.uncheckable) {
+  for (const std::string& id : hello.uncheckable_job_ids()) {
     if (!state_.jobs.Knows(id)) Await(node, id);
   }
 }
@@ -76,13 +70,15 @@ void Inbox::OnHeartbeat(Node& node, const wire::Heartbeat& heartbeat) {
 
 // An agent starts a part once it has a fresh renewal, since any cancel would have come before that.
 // But the head cannot send a cancel that it has yet to read. So the renewal waits a little for the
-// store. It must not wait for long, and a part whose job is still unread by then is cancelled.
+// store. If that is not enough, the head hangs up: the welcome on the agent's next stream renews
+// its lease, and lets nothing start.
 void Inbox::RenewWhenSafe(Node& node, Waiting& waiting) {
-  if (!waiting.heartbeat || (!waiting.unstarted.empty() && state_.now() < waiting.renew_by)) return;
-  for (const std::string& id : std::exchange(waiting.unstarted, {})) {
-    StopPart(state_, node, id, "the head could not look the job up in time for its start");
+  if (!waiting.heartbeat) return;
+  if (waiting.unstarted.empty()) {
+    Renew(state_, node, *std::exchange(waiting.heartbeat, std::nullopt));
+  } else if (state_.now() >= waiting.renew_by) {
+    CloseLink(state_, node, absl::AbortedError("a job could not be looked up in time"));
   }
-  Renew(state_, node, *std::exchange(waiting.heartbeat, std::nullopt));
 }
 
 // A store that has followed a node has each of its unfinished jobs in memory. Any other part there
@@ -92,7 +88,7 @@ void Inbox::StopUnreadLeftovers(const Node& node, Waiting& waiting) {
   for (const std::string& id : waiting.not_gone) {
     const std::optional<absl::Status> result = history_.ResultFor(id);
     if (result && !result->ok() && waiting.stopped.insert(id).second) {
-      StopPart(state_, node, id, "it is a part of no unfinished job");
+      OrderLeftoverStopped(state_, node, id, "of no unfinished job");
     }
   }
 }
@@ -118,8 +114,8 @@ void Inbox::Tick() {
   });
   for (auto& stream : waiting_) {
     Node& node = state_.nodes.at(state_.links.at(stream.first));
-    RenewWhenSafe(node, stream.second);
     StopUnreadLeftovers(node, stream.second);
+    RenewWhenSafe(node, stream.second);
     // Reports wait for as long as it takes, but somebody is waiting for the answer to an admission.
     for (auto& [id, messages] : stream.second.by_id) {
       std::erase_if(messages, [&](const wire::LinkRequest& message) {

@@ -49,7 +49,7 @@ class Inbox {
     std::set<std::string> unstarted;
     // The ids whose parts have been told to stop without a look at the history.
     std::set<std::string> stopped;
-    // The last heartbeat, if it is not answered yet, and when it will be at the latest.
+    // The last heartbeat, if it is not answered yet, and how long it may wait.
     std::optional<wire::Heartbeat> heartbeat;
     AwakeTime renew_by;
   };

@@ -22,8 +22,7 @@ constexpr size_t kMostBytes = size_t{4} << 20;
 std::set<std::string> JobsThatAgentsKeep(const JobState& state) {
   std::set<std::string> ids;
   for (const auto& [name, node] : state.nodes) {
-    for (const auto& [id, holds] : node.leftovers) ids.insert(id);
-    ids.insert(node.uncheckable.begin(), node.uncheckable.end());
+    for (const auto& [id, leftover] : node.leftovers) ids.insert(id);
   }
   return ids;
 }

@@ -13,12 +13,11 @@
 #include "head/core/jobs/starts.h"
 #include "head/core/shared/messages.h"
 #include "head/core/shared/nodes.h"
+#include "head/core/shared/terms.h"
 #include "head/core/types/requests.h"
 
 namespace allstop::head {
 namespace {
-
-constexpr int kLeasesToWait = 10;
 
 Part& Grow(JobState& state, Job& job, const Node& node, const wire::Incarnation* incarnation) {
   Part& part = AddPart(state, job, node.name(), incarnation);
@@ -55,6 +54,20 @@ absl::StatusOr<Job*> Create(JobState& state, const Node& node,
   return &job;
 }
 
+// Without the head, a job that lacks nodes counts as gone once every node that its agents know of
+// has said so. A node that is new to the set therefore joins only when they all know of it.
+absl::Status CheckKnownToOtherParts(const JobState& state, const Job& job, const Node& node) {
+  if (node.member_since_terms <= job.terms_version) return absl::OkStatus();
+  for (const auto& [name, part] : job.parts) {
+    const Node* other = Find(state.nodes, name);
+    if (other == nullptr || !IsBehind(*other, node.member_since_terms)) continue;
+    return absl::UnavailableError(absl::StrCat(name, " has a part of the job ", job.id(),
+                                               ", and has yet to hear that ", node.name(),
+                                               " is in its set"));
+  }
+  return absl::OkStatus();
+}
+
 absl::Status CheckAdmissible(const JobState& state, const Job& job, const Node& node,
                              const wire::AdmissionRequest& request) {
   const v1::Job& stored = job.record->job();
@@ -87,6 +100,7 @@ absl::Status CheckAdmissible(const JobState& state, const Job& job, const Node& 
     return Invalid("the job ", job.id(), " has ", Count(num_nodes, "node"), ", not ",
                    request.spec().num_nodes());
   }
+  if (part == nullptr) RETURN_IF_ERROR(CheckKnownToOtherParts(state, job, node));
   RETURN_IF_ERROR(CheckTakeJobs(state, *SetOf(state, node), {node.name()}));
   return CheckStoreWorks(state);
 }

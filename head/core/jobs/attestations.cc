@@ -58,12 +58,17 @@ void Attest(const JobState& state, v1::Receipt& receipt, const std::string& word
   AddCheck(receipt, kAttestationCheck, v1::Check::GONE, word);
 }
 
-// Empty if no admin has vouched for the part.
-std::string AttestationOf(const Job* job, const std::string& node) {
+// Why the agent may let go of its leftover. Empty if it may not, or if the reason is not stored.
+std::string WordOn(const JobState& state, const Node& node, const std::string& job_id,
+                   const Leftover& leftover) {
+  const Job* job = state.jobs.InMemory(job_id);
   if (job == nullptr) return "";
   if (job->record->job().expired()) return "the job counted as gone, and its receipts have expired";
-  const Part* part = Find(job->parts, node);
-  return part == nullptr ? "" : part->record->attestation();
+  const Part* part = Find(job->parts, node.name());
+  if (part == nullptr || !state.journal.Stored(part->record.revision())) return "";
+  if (!part->record->attestation().empty()) return part->record->attestation();
+  const bool over = job->ended() && state.journal.Stored(job->record.revision());
+  return leftover.beyond_checking && over ? "the head counts the job as gone" : "";
 }
 
 // Gives a STUCK part the outcome ATTESTED.
@@ -113,7 +118,7 @@ absl::Status ConfirmGone(JobState& state, const std::string& actor,
     DeclareAttested(state, job, part, word);
     // The agent may know of survivors by now, so a quarantine lasts until it lets go.
     if (Node& node = state.nodes.at(name); node.link != 0) {
-      node.leftovers[job.id()] = MayHoldNode(v1::Part::STUCK, part.status().receipt());
+      node.leftovers[job.id()].holds_node = MayHoldNode(v1::Part::STUCK, part.status().receipt());
     }
   }
   for (const int index : stuck.off_node) {
@@ -125,16 +130,14 @@ absl::Status ConfirmGone(JobState& state, const std::string& actor,
     Attest(state, *next.mutable_receipt(), word);
     UpdateOffNodePart(state, job, index, next);
   }
-  state.attestation_revision = state.journal.latest();
   return absl::OkStatus();
 }
 
 void RepeatAttestations(JobState& state) {
-  if (!state.journal.Stored(state.attestation_revision)) return;
   for (auto& [name, node] : state.nodes) {
     if (node.link == 0 || state.now() < node.next_attestation) continue;
-    for (const auto& [id, holds] : node.leftovers) {
-      const std::string word = AttestationOf(state.jobs.InMemory(id), name);
+    for (const auto& [id, leftover] : node.leftovers) {
+      const std::string word = WordOn(state, node, id, leftover);
       if (word.empty()) continue;
       wire::PartOrder& order = *Send(state, node.link).mutable_order();
       order.set_job_id(id);
@@ -142,19 +145,6 @@ void RepeatAttestations(JobState& state) {
       node.next_attestation = state.now() + kAttestationInterval;
     }
   }
-}
-
-void SettleUncheckable(JobState& state, Node& node) {
-  std::erase_if(node.uncheckable, [&](const std::string& id) {
-    const Job* job = state.jobs.InMemory(id);
-    if (job == nullptr || !IsFinal(job->record->job().state())) return false;
-    if (!job->parts.contains(node.name()) && !job->record->job().expired()) return true;
-    DeferredMessage deferred{state.journal.latest(), node.link};
-    deferred.message.mutable_order()->set_job_id(id);
-    deferred.message.mutable_order()->set_attestation("the head counts the job as gone");
-    node.releases.push_back(std::move(deferred));
-    return true;
-  });
 }
 
 }  // namespace allstop::head

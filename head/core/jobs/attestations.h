@@ -15,11 +15,8 @@ namespace allstop::head {
 absl::Status ConfirmGone(JobState& state, const std::string& actor,
                          const v1::ConfirmGoneRequest& request, Reach reach);
 
-// For each tick. Tells agents of attestations for as long as they hold the parts.
+// For each tick. Tells agents to let go of their leftovers, for as long as they hold them: those
+// that somebody has vouched for, and those that are beyond checking once their job has ended.
 void RepeatAttestations(JobState& state);
-
-// An agent that cannot check a part lists itself as unsearched until it is told that the job has
-// ended. This tells it of those jobs that have.
-void SettleUncheckable(JobState& state, Node& node);
 
 }  // namespace allstop::head

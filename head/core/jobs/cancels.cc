@@ -79,13 +79,7 @@ absl::StatusOr<Cancelled> CancelJobs(JobState& state, const std::string& actor,
   }
   if (!request.dry_run()) AddTombstones(state, result.unknown_ids, cancel, reach);
   if (!result.unknown_ids.empty() || !request.label_selector().empty()) {
-    for (const auto& [name, node] : state.nodes) {
-      if (IsUnaccounted(node)) result.unsearched_nodes.push_back(name);
-    }
-    // A job that has only Kubernetes Jobs is known to no agent, so a backup may lack it for good.
-    if (state.record->from_backup() && !state.settings.clusters.empty()) {
-      result.unsearched_nodes.emplace_back("the head before its restore");
-    }
+    result.unsearched_nodes = UnsearchedNodes(state);
   }
   return result;
 }

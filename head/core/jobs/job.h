@@ -42,6 +42,9 @@ struct Part {
   absl::Duration kill_timeout;
   // The agent has missed a deadline.
   bool overdue = false;
+  // As for its node, but of this part alone.
+  std::optional<AwakeTime> trouble_since;
+  std::optional<AwakeTime> failed_since;
 };
 
 struct Job {
@@ -58,6 +61,9 @@ struct Job {
   int open_parts = 0;
   // Parts that have neither completed nor been lost.
   int working_parts = 0;
+  // When this head made the job, and under which terms of its set. Zero for one that it has loaded.
+  AwakeTime added_at;
+  int64_t terms_version = 0;
   // Nothing starts until this is stored.
   Revision start_revision = 0;
   // Set once the job has been moved to the history, to the revision that covers the move.

@@ -75,13 +75,21 @@ void NoteNaturalEnd(JobState& state, Job& job) {
   }
 }
 
+// A lost store may have had a job of the same id, which a later `exec` was meant to join. Once that
+// job would have stopped waiting for nodes, the id stands for a new one.
+Provenance ProvenanceOf(const Job& job, const NodeSet& set) {
+  if (job.record->recovered()) return Provenance::kRecovered;
+  return job.added_at < kLeasesToWait * FromProto(set.policy().lease()) ? Provenance::kMayBeOlder
+                                                                        : Provenance::kMadeHere;
+}
+
 // Whether the job may have a part that this store has never heard of, as after a restore.
 bool MayHaveUnknownParts(const JobState& state, const Job& job) {
   const NodeSet* set = Find(state.sets, job.record->job().node_set());
-  return AwaitsNodes(job.spec(), job.parts.size()) && set != nullptr &&
-         std::ranges::any_of(set->nodes, [&](const std::string& name) {
-           return MayBeAdmittedUnseen(state.nodes.at(name), job.record->recovered());
-         });
+  if (set == nullptr || !AwaitsNodes(job.spec(), job.parts.size())) return false;
+  return std::ranges::any_of(state.nodes, [&](const auto& named) {
+    return MayBeAdmittedUnseen(named.second, *set, ProvenanceOf(job, *set));
+  });
 }
 
 void EndJob(JobState& state, Job& job) {
@@ -106,6 +114,7 @@ Job& AddJob(JobState& state, NodeSet* set, const std::string& id, const wire::Jo
   record.mutable_job()->set_id(id);
   ALLSTOP_CHECK(state.jobs.Knows(id));
   Job& job = state.jobs.Add(Job(record));
+  job.added_at = state.now();
   v1::Job& stored = *job.record.Edit(state.journal).mutable_job();
   stored.set_state(v1::Job::RUNNING);
   *stored.mutable_spec() = header.spec();
@@ -113,6 +122,7 @@ Job& AddJob(JobState& state, NodeSet* set, const std::string& id, const wire::Jo
   *stored.mutable_create_time() = header.create_time();
   if (set != nullptr) {
     stored.set_node_set(set->name());
+    job.terms_version = set->record->terms_version();
     if (++set->open_jobs == 1) SendRenewals(state, *set);
   }
   return job;

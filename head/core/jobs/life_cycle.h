@@ -15,6 +15,9 @@
 
 namespace allstop::head {
 
+// A job of `allstop exec` waits this long for its other nodes.
+inline constexpr int kLeasesToWait = 10;
+
 // Adds a job without parts, and arms its set. A job without nodes has no set.
 Job& AddJob(JobState& state, NodeSet* set, const std::string& id, const wire::JobHeader& header);
 

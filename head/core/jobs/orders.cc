@@ -23,10 +23,9 @@ bool IsAskedFor(const Job& job, const Part& part) {
 // An agent that has lost its record of a part knows no more of the job than its id.
 bool IsForgotten(const JobState& state, const Part& part) {
   const std::string& given_to = part.record->incarnation().state_id();
-  const auto& checks = part.status().receipt().checks();
   return (!given_to.empty() &&
           given_to != state.nodes.at(part.node()).record->incarnation().state_id()) ||
-         std::ranges::any_of(checks, [](const auto& check) { return check.resource() == "boot"; });
+         HasBootCheck(part.status().receipt());
 }
 
 bool IsKnownToAgents(const JobState& state, const Job& job) {
@@ -95,6 +94,14 @@ void SendOrder(JobState& state, const Job& job, const Part& part) {
   if (std::optional<wire::PartOrder> order = OrderFor(state, job, part)) {
     *Send(state, link).mutable_order() = *std::move(order);
   }
+}
+
+void OrderLeftoverStopped(JobState& state, const Node& node, const std::string& job_id,
+                          const std::string& why) {
+  wire::PartOrder& order = *Send(state, node.link).mutable_order();
+  order.set_job_id(job_id);
+  *order.mutable_cancel()->mutable_cause() =
+      MakeCause(v1::Cause::NODE_LOST, node.name(), "it is a part " + why, state.wall);
 }
 
 wire::JobHeader HeaderOf(const Job& job) {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <optional>
+#include <string>
 
 #include "allstop/internal/v1/link.pb.h"
 #include "allstop/internal/v1/part.pb.h"
@@ -19,6 +20,10 @@ std::optional<wire::Cancel> CancelFor(const Job& job, const Part& part);
 std::optional<wire::PartOrder> OrderFor(const JobState& state, const Job& job, const Part& part);
 
 void SendOrder(JobState& state, const Job& job, const Part& part);
+
+// For a part that belongs to no unfinished job. `why` completes "it is a part".
+void OrderLeftoverStopped(JobState& state, const Node& node, const std::string& job_id,
+                          const std::string& why);
 
 wire::JobHeader HeaderOf(const Job& job);
 

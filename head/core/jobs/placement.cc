@@ -13,7 +13,7 @@ namespace allstop::head {
 
 bool IsQuarantined(const JobState& state, const Node& node) {
   return std::ranges::any_of(node.leftovers,
-                             [](const auto& leftover) { return leftover.second; }) ||
+                             [](const auto& leftover) { return leftover.second.holds_node; }) ||
          std::ranges::any_of(node.open_jobs, [&](const std::string& id) {
            const v1::Part& part = PartOn(state, node, id).status();
            return MayHoldNode(part.outcome(), part.receipt());

@@ -93,11 +93,11 @@ Job* Recover(JobState& state, Node& node, const wire::PartReport& report) {
   return &job;
 }
 
-// No check will ever end such a doubt, so the agent has to be told once the job is final.
-bool DoubtsOnlyWhatWasNeverSeen(const wire::PartReport& report) {
+bool IsBeyondChecking(const wire::PartReport& report) {
   return report.outcome() == v1::Part::STUCK &&
          std::ranges::all_of(report.receipt().checks(), [](const v1::Check& check) {
-           return check.result() == v1::Check::GONE || (check.never_seen() && check.permanent());
+           return check.result() == v1::Check::GONE ||
+                  (check.result() == v1::Check::UNKNOWN && check.permanent());
          });
 }
 
@@ -106,19 +106,18 @@ bool DoubtsOnlyWhatWasNeverSeen(const wire::PartReport& report) {
 void StopLeftover(JobState& state, Node& node, const wire::PartReport& report,
                   const std::string& why) {
   const std::string& job_id = report.job_id();
-  const bool holds =
+  const auto [entry, added] = node.leftovers.try_emplace(job_id);
+  entry->second.holds_node =
       report.outcome() != v1::Part::STUCK || MayHoldNode(report.outcome(), report.receipt());
-  if (!node.leftovers.insert_or_assign(job_id, holds).second) return;
+  if (IsBeyondChecking(report)) entry->second.beyond_checking = true;
+  if (!added) return;
   AddEvent(state, {.kind = v1::Event::PART_STUCK,
                    .job_id = job_id,
                    .node_set = node.record->node_set(),
                    .nodes = node.name(),
                    .detail = absl::StrCat("the agent still holds a part ", why, "; stopping it"),
                    .job_owner = report.job().owner()});
-  wire::PartOrder& order = *Send(state, node.link).mutable_order();
-  order.set_job_id(job_id);
-  *order.mutable_cancel()->mutable_cause() =
-      MakeCause(v1::Cause::NODE_LOST, node.name(), "it is a part " + why, state.wall);
+  OrderLeftoverStopped(state, node, job_id, why);
 }
 
 }  // namespace
@@ -144,7 +143,6 @@ void OnPartReport(JobState& state, Node& node, const wire::PartReport& report) {
     Review(state, *job);
   } else {
     if (!gone) StopLeftover(state, node, report, "that counted as gone");
-    if (DoubtsOnlyWhatWasNeverSeen(report)) node.uncheckable.insert(job->id());
     OnLateReport(state, *job, node, report);
     // A node with nothing left of a job may still be the one that took its cancel.
     if (report.cancel().cause().kind() == v1::Cause::REQUESTED &&

@@ -26,8 +26,6 @@ struct JobState : SharedState {
   std::deque<DeferredMessage> deferred_confirmations;
   // By set. Its nodes are told once its last job's end is stored, and so after whoever waits.
   std::map<std::string, Revision> deferred_disarmings;
-  // Agents hear of no attestation until this is stored.
-  Revision attestation_revision = 0;
   // Since when each of these jobs has had nothing left but to wait for more nodes to be admitted,
   // or after a restore to say that they had been.
   std::map<std::string, AwakeTime> awaiting_nodes_since;

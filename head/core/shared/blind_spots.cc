@@ -5,6 +5,7 @@
 #include "common/base/find.h"
 #include "common/model/host_range.h"
 #include "common/model/names.h"
+#include "common/model/policy.h"
 #include "head/core/shared/nodes.h"
 
 namespace allstop::head {
@@ -15,6 +16,17 @@ bool HasUnheardParts(const Node& node) {
   return !node.record->has_incarnation() && !node.open_jobs.empty();
 }
 
+void EndWaitForFirstAgent(SharedState& state) {
+  if (state.record->awaits_first_agent()) {
+    state.record.Edit(state.journal).set_awaits_first_agent(false);
+  }
+}
+
+void NoteNewcomer(SharedState& state, Node& node) {
+  node.newcomer = true;
+  *node.record.Edit(state.journal).mutable_first_welcome_time() = ToProto(state.wall);
+}
+
 }  // namespace
 
 bool IsUnaccounted(const Node& node) {
@@ -22,8 +34,27 @@ bool IsUnaccounted(const Node& node) {
          HasUnheardParts(node);
 }
 
-bool MayBeAdmittedUnseen(const Node& node, bool recovered) {
-  return recovered ? IsUnaccounted(node) : node.record->unaccounted();
+std::vector<std::string> UnsearchedNodes(const SharedState& state) {
+  std::vector<std::string> names;
+  for (const auto& [name, node] : state.nodes) {
+    if (IsUnaccounted(node)) names.push_back(name);
+  }
+  if (names.empty() && state.record->awaits_first_agent()) {
+    names.emplace_back("any node that has yet to call");
+  }
+  // A job that has only Kubernetes Jobs is known to no agent, so a backup may lack it for good.
+  if (state.record->from_backup() && !state.settings.clusters.empty()) {
+    names.emplace_back("the head before its restore");
+  }
+  return names;
+}
+
+bool MayBeAdmittedUnseen(const Node& node, const NodeSet& set, Provenance job) {
+  const bool older = job != Provenance::kMadeHere;
+  if (node.record->node_set().empty()) return older && node.foreign;
+  if (node.record->node_set() != set.name()) return false;
+  return node.record->unaccounted() || (older && (node.unheard || node.foreign)) ||
+         (job == Provenance::kRecovered && IsUnaccounted(node));
 }
 
 bool NeedsAdminsWord(const SharedState& state, const Node& node) {
@@ -35,6 +66,26 @@ bool WouldRemember(const Node& node, absl::Time job_create_time) {
   if (node.newcomer) return false;
   return !node.record->has_first_welcome_time() ||
          FromProto(node.record->first_welcome_time()) < job_create_time;
+}
+
+void NoteNewStore(SharedState& state) {
+  state.record.Edit(state.journal).set_awaits_first_agent(true);
+}
+
+void GiveUpOnFirstAgent(SharedState& state) {
+  if (state.record->awaits_first_agent() &&
+      state.now() >= LeaseWithSlack(DefaultFallbackPolicy()) &&
+      std::ranges::none_of(state.nodes, [](const auto& named) { return named.second.foreign; })) {
+    EndWaitForFirstAgent(state);
+  }
+}
+
+bool NoteNewcomerFirst(SharedState& state, Node& node, const wire::Hello& hello) {
+  // A record that has an incarnation shows any other state by itself. Such a node may have parts,
+  // whose kill must not wait for the store.
+  if (!hello.store_id().empty() || node.record->has_incarnation()) return false;
+  if (!node.newcomer) NoteNewcomer(state, node);
+  return !state.journal.Stored(node.record.revision());
 }
 
 void NoteRefused(const SharedState& state, Node& node, const wire::Hello& hello) {
@@ -53,14 +104,13 @@ void NoteWelcomed(SharedState& state, Node& node, const wire::Hello& hello) {
   node.foreign = false;
   const bool other_state =
       record.has_incarnation() && record.incarnation().state_id() != hello.incarnation().state_id();
-  if (hello.store_id().empty() || other_state) {
-    node.newcomer = true;
-    *node.record.Edit(state.journal).mutable_first_welcome_time() = ToProto(state.wall);
-  }
+  if (hello.store_id().empty() || other_state) NoteNewcomer(state, node);
   if (record.seen_off()) node.record.Edit(state.journal).set_seen_off(false);
 }
 
 void NoteHelloRead(SharedState& state, Node& node, bool follows_store) {
+  EndWaitForFirstAgent(state);
+  node.unheard = false;
   if (node.record->unaccounted()) node.record.Edit(state.journal).set_unaccounted(false);
   if (node.record->take_over() && follows_store)
     node.record.Edit(state.journal).set_take_over(false);
@@ -80,12 +130,17 @@ void NoteOtherInstance(SharedState& state, Node& node) {
 }
 
 void NoteSeenOff(SharedState& state, Node& node) {
+  node.unheard = false;
   if (!node.record->seen_off()) node.record.Edit(state.journal).set_seen_off(true);
 }
 
-void NoteConfirmedOff(Node& node) { node.foreign = false; }
+void NoteConfirmedOff(SharedState& state, Node& node) {
+  EndWaitForFirstAgent(state);
+  node.foreign = false;
+}
 
 void NoteGone(SharedState& state, Node& node) {
+  node.unheard = false;
   node.has_unread_parts = false;
   if (node.record->unaccounted()) node.record.Edit(state.journal).set_unaccounted(false);
   if (node.record->seen_off()) node.record.Edit(state.journal).set_seen_off(false);

@@ -2,10 +2,15 @@
 //
 // A store that has followed a node from the start knows every job there, so a job that it lacks
 // does not exist. That ends when the store is a backup, when the node comes from another head, or
-// when the agent loses its state. Seven marks record such gaps, and only this module reads or
+// when the agent loses its state. These marks record such gaps, and only this module reads or
 // changes them.
 //
 // The head may lack jobs that the node has:
+//   awaits_first_agent  Of the whole store. It is new, so it may stand in for a lost one, and does
+//                       not even know which nodes to ask.
+//   unheard             This head has neither read a hello of the agent nor seen the node off. A
+//                       store can go back in time without a sign, as when a plain copy is put back,
+//                       so every head starts with this mark on every node. Not stored.
 //   foreign             The agent's last hello was turned away, and it may hold jobs. It follows
 //                       another store, or its node is in no set. Not stored.
 //   unaccounted         The store is a backup, or has taken the node over, and no hello of the
@@ -23,6 +28,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "allstop/internal/v1/head_store.pb.h"
 #include "allstop/internal/v1/link.pb.h"
@@ -37,12 +43,24 @@ namespace allstop::head {
 // The node may have jobs, or resources of a job, that this store has never heard of.
 bool IsUnaccounted(const Node& node);
 
-// The node may have been admitted to a job without this store's knowledge. If the head has only
-// `recovered` the job from an agent, any gap in what it knows of the node allows for that.
-bool MayBeAdmittedUnseen(const Node& node, bool recovered);
+// Where a search of this store is not enough, for a cancel's answer.
+std::vector<std::string> UnsearchedNodes(const SharedState& state);
 
-// The agent's reports have not been read since a restore or a take-over.
-inline bool AwaitsFirstHello(const Node& node) { return node.record->unaccounted(); }
+// How a job has come to a head.
+enum class Provenance {
+  kMadeHere,
+  // It was loaded, or was made so early that an earlier head may have had a job of that id.
+  kMayBeOlder,
+  kRecovered,
+};
+
+// The node may have been admitted to a job of the set without this store's knowledge.
+bool MayBeAdmittedUnseen(const Node& node, const NodeSet& set, Provenance job);
+
+// The agent's reports have not been read since the head's start, a restore or a take-over.
+inline bool AwaitsFirstHello(const Node& node) {
+  return node.unheard || node.record->unaccounted();
+}
 
 // What the node may have is unknown and may reach beyond it, so its being off is no evidence.
 bool NeedsAdminsWord(const SharedState& state, const Node& node);
@@ -56,6 +74,16 @@ inline bool MayLeaveOtherStore(const Node& node) { return node.record->take_over
 
 // Whether the agent would have a record of a job that was made then, had it ever reached the node.
 bool WouldRemember(const Node& node, absl::Time job_create_time);
+
+void NoteNewStore(SharedState& state);
+// For each tick. A first start cannot be told from a loss, so the wait for a first agent ends once
+// any that could reach the head would have called.
+void GiveUpOnFirstAgent(SharedState& state);
+
+// An agent names this store from its welcome on, and no later head could then tell that its state
+// was new. So that has to be stored first. Notes it, and returns whether the welcome has to wait
+// for the node's record.
+bool NoteNewcomerFirst(SharedState& state, Node& node, const wire::Hello& hello);
 
 // A hello is refused, dismissed because its node is in no set, or welcomed.
 void NoteRefused(const SharedState& state, Node& node, const wire::Hello& hello);
@@ -73,7 +101,7 @@ void NoteAddedToSet(SharedState& state, Node& node);
 void NoteOtherInstance(SharedState& state, Node& node);
 void NoteSeenOff(SharedState& state, Node& node);
 // An admin says that the node no longer exists.
-void NoteConfirmedOff(Node& node);
+void NoteConfirmedOff(SharedState& state, Node& node);
 // Everything that the node had counts as gone.
 void NoteGone(SharedState& state, Node& node);
 

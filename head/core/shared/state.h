@@ -38,6 +38,13 @@ struct DeferredMessage {
   wire::LinkResponse message;
 };
 
+// A part that an agent still holds, and that it may have to be told to let go of.
+struct Leftover {
+  bool holds_node = false;
+  // No check will ever end the agent's doubt, so it has to be told once the job is final.
+  bool beyond_checking = false;
+};
+
 struct Node {
   explicit Node(const wire::NodeRecord& stored);
 
@@ -54,18 +61,19 @@ struct Node {
   // Why the agent's last hello was refused.
   std::string refusal;
   // These belong to blind_spots.h, which explains them.
+  bool unheard = true;
   bool foreign = false;
   bool newcomer = false;
   bool has_unread_parts = false;
   int64_t roster_sent = -1;
+  // The first terms of its set to list the node, if this head has added it.
+  int64_t member_since_terms = 0;
   // Jobs whose part here is not gone.
   std::set<std::string> open_jobs;
-  // Jobs that the agent still holds although they count as gone, as after a wrong attestation, and
-  // whether each may hold the node.
-  std::map<std::string, bool> leftovers;
-  // Jobs whose part the agent cannot check, and doubts until it is told that they have ended.
-  std::set<std::string> uncheckable;
-  // When to tell the agent again of what an admin has confirmed of its leftovers.
+  // By job: the parts that count as gone, as after an attestation, and those that the agent's hello
+  // has only named because it cannot check them.
+  std::map<std::string, Leftover> leftovers;
+  // When to tell the agent again which of its leftovers to let go of.
   AwakeTime next_attestation;
   // Since when a part here has been overdue or stuck.
   std::optional<AwakeTime> trouble_since;

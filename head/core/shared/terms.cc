@@ -53,16 +53,17 @@ absl::StatusOr<NodeSet*> HoldNodeSet(SharedState& state, const std::string& acto
   return set;
 }
 
+bool IsBehind(const Node& node, int64_t version) {
+  return !power::IsOff(node.record->power()) && node.heartbeat.terms_version() < version;
+}
+
 std::vector<std::string> NodesBehind(const SharedState& state, const std::string& set_name,
                                      int64_t version) {
   std::vector<std::string> nodes;
   const NodeSet* set = Find(state.sets, set_name);
   if (set == nullptr) return nodes;
   for (const std::string& name : set->nodes) {
-    const Node& node = state.nodes.at(name);
-    if (!power::IsOff(node.record->power()) && node.heartbeat.terms_version() < version) {
-      nodes.push_back(name);
-    }
+    if (IsBehind(state.nodes.at(name), version)) nodes.push_back(name);
   }
   return nodes;
 }

@@ -18,7 +18,10 @@ void AnnounceTerms(SharedState& state, NodeSet& set);
 absl::StatusOr<NodeSet*> HoldNodeSet(SharedState& state, const std::string& actor,
                                      const v1::HoldNodeSetRequest& request);
 
-// The nodes of the set that are not off, and whose agents have terms older than `version`.
+// The node is not off, and its agent has terms older than `version`.
+bool IsBehind(const Node& node, int64_t version);
+
+// The nodes of the set of which that holds.
 std::vector<std::string> NodesBehind(const SharedState& state, const std::string& set_name,
                                      int64_t version);
 

@@ -7,7 +7,7 @@ import time
 
 import pytest
 from support.client_config import hide_a_set, strip_client_config
-from support.harness import kill, outcomes, pause, resume
+from support.harness import kill, outcomes, pause, resume, until
 
 
 @pytest.mark.parametrize("fault", [kill, pause])
@@ -151,6 +151,20 @@ def test_an_agent_with_an_old_roster_does_not_hide_a_new_node(up):
     # node1 does not take node2 for a peer, so node2's search is incomplete.
     assert cluster.json("cancel", "-l", "run=7", "-y", code=4)["unsearchedNodes"] == ["node1"]
     assert devices.held() == []
+
+
+def test_a_cancel_by_label_covers_a_job_that_has_reached_no_agent(up):
+    cluster = up(2)
+    pause(cluster.pid("node2"))
+    meant = cluster.start("meant", nodes=["node2"], label="run=7", wait=False)
+    other = cluster.start("other", nodes=["node2"], label="run=8", wait=False)
+    cluster.kill("head", "node2")
+    cluster.restart("node2")
+    until(lambda: cluster("cancel", "-l", "run=7", "-y", code=None).returncode == 0)
+    cluster.restart("head")
+    assert cluster.ended("meant")["state"] == "CANCELLED"
+    assert not meant["node2"].path.exists()
+    until(other.all_held)
 
 
 def test_a_node_that_has_left_its_set_does_not_speak_for_it(up):

@@ -4,12 +4,14 @@
 #include <optional>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "agent/daemon/core/core.h"
 #include "common/base/duration.h"
 #include "common/base/find.h"
 #include "common/base/version.h"
+#include "common/model/lease_watch.h"
 #include "common/model/names.h"
 #include "common/model/outcome.h"
 #include "common/model/policy.h"
@@ -23,13 +25,20 @@ using Kind = agent::KeeperCommand::Kind;
 // It answers every order, but its part ends only when the transcript says so.
 struct FakeKeeper {
   wire::PartReport part;
+  agent::LeaseWatch lease;
   bool hung = false;
 };
 
 std::string ShowReport(const wire::PartReport& report) {
-  return absl::StrCat(report.job_id(), " is ", ShowOutcome(report.outcome(), report.receipt()),
-                      report.has_cancel() ? " (" + ShowCause(report.cancel().cause()) + ")" : "",
-                      report.receipt().error().empty() ? "" : ": ", report.receipt().error());
+  const bool exited = report.receipt().ended_by_itself() && report.receipt().error().empty();
+  return absl::StrCat(
+      report.job_id(), " is ", ShowOutcome(report.outcome(), report.receipt()),
+      report.has_cancel() ? " (" + ShowCause(report.cancel().cause()) + ")" : "",
+      report.receipt().error().empty() ? "" : ": ", report.receipt().error(),
+      report.outcome() == v1::Part::STUCK && !MayHoldNode(report.outcome(), report.receipt())
+          ? ", but does not hold the node"
+          : "",
+      exited ? absl::StrCat(", and exited with ", report.receipt().exit_code()) : "");
 }
 
 class AgentScene : public Scene {
@@ -40,15 +49,24 @@ class AgentScene : public Scene {
       renewal_.set_armed(!command.Flag("idle"));
       Start();
     } else if (verb == "restart") {
-      store_.Crash(command.Flag("write-lands"));
-      if (command.Flag("wiped")) store_.records.clear();
+      CrashStore(command);
+      if (command.Flag("rebooted")) {
+        settings_.boot_id = "next " + settings_.boot_id;
+        keepers_.clear();
+      }
       Start();
     } else if (verb == "head") {
       head_answers_ = command.OneOf({"lost", "back"}) == "back";
       epoch_ = command.Number("epoch", epoch_);
+      if (command.Flag("idle")) renewal_.set_armed(false);
       Core().OnLinkDown(/*refused=*/false);
     } else if (verb == "order") {
       Order(command);
+    } else if (verb == "cancel" && command.Flag("by-label")) {
+      wire::LabelCancel cancel;
+      (*cancel.mutable_selector())["team"] = command.Option("team");
+      *cancel.mutable_cancel() = Requested();
+      Require(Core().CancelByLabel(cancel));
     } else if (verb == "release") {
       wire::LinkResponse message;
       message.mutable_release()->set_job_id(command.Word());
@@ -96,14 +114,16 @@ class AgentScene : public Scene {
     const bool start = command.OneOf({"start", "cancel"}) == "start";
     order.set_job_id(command.Word());
     *order.mutable_incarnation() = given_to_.try_emplace(order.job_id(), life_).first->second;
+    order.set_started(command.Flag("started"));
     if (start) {
       v1::JobSpec& spec = *order.mutable_start()->mutable_job()->mutable_spec();
       spec.add_nodes("n[1-2]");
+      (*spec.mutable_labels())["team"] = command.Option("team");
       *spec.mutable_stop_policy() = DefaultStopPolicy();
     } else {
       *order.mutable_cancel() = Requested();
     }
-    Core().OnHeadMessage(message);
+    head_answers_ ? Core().OnHeadMessage(message) : undelivered_.push_back(order);
   }
 
   void Tick() override { Core().SetTime(now_); }
@@ -133,6 +153,8 @@ class AgentScene : public Scene {
       *welcome.mutable_version() = OwnVersion();
       welcome.set_store_id("store");
       welcome.set_epoch(epoch_);
+      for (const wire::PartOrder& order : std::exchange(undelivered_, {}))
+        *welcome.add_orders() = order;
       *renewal_.mutable_echo() = message.hello().heartbeat().sent_at();
       *welcome.mutable_renewal() = renewal_;
     } else {
@@ -177,7 +199,9 @@ class AgentScene : public Scene {
     }
     // Orders are repeated with every renewal, so only what is new in one is shown.
     const wire::KeeperOrder& order = command.setup.order();
-    const std::string armed = order.lease().armed() ? "armed" : "not armed";
+    if (order.has_lease()) keepers_[id].lease.Renew(order.lease());
+    const std::string armed =
+        keepers_[id].lease.lease().value_or(wire::Lease()).armed() ? "armed" : "not armed";
     if (IsNews("armed " + id, armed) && Watches("terms")) say(armed);
     if (order.has_stop()) {
       const std::string grace = ShowDuration(FromProto(order.stop().grace()));
@@ -192,6 +216,7 @@ class AgentScene : public Scene {
     const FakeKeeper* keeper = Find(keepers_, id);
     if (keeper == nullptr || keeper->hung) return;
     wire::KeeperStatus status;
+    if (keeper->lease.lease()) *status.mutable_lease() = *keeper->lease.lease();
     status.set_outcome(keeper->part.outcome());
     *status.mutable_receipt() = keeper->part.receipt();
     if (status.outcome() == v1::Part::STUCK) status.mutable_receipt()->mutable_kill_time();
@@ -210,6 +235,8 @@ class AgentScene : public Scene {
   wire::Incarnation life_;
   std::map<std::string, wire::Incarnation> given_to_;
   std::map<std::string, wire::PartReport> reported_;
+  // For the next welcome.
+  std::vector<wire::PartOrder> undelivered_;
 };
 
 }  // namespace

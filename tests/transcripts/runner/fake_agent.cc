@@ -13,7 +13,7 @@ wire::LinkRequest FakeAgent::Hello(const Instant& now) {
   *hello.mutable_version() = OwnVersion();
   hello.set_node(node);
   hello.mutable_incarnation()->set_boot_id(absl::StrCat(node, "-boot", boots));
-  hello.mutable_incarnation()->set_state_id(node + "-state");
+  hello.mutable_incarnation()->set_state_id(absl::StrCat(node, "-state", wipes));
   hello.set_store_id(store_id);
   hello.set_epoch(epoch);
   hello.set_address(node + ":1");

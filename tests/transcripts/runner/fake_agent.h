@@ -26,6 +26,7 @@ struct FakeAgent {
 
   std::string node;
   int boots = 1;
+  int wipes = 0;
   // Zero while it has no stream.
   head::LinkId link = 0;
   // Its stream is open, but nothing passes.

@@ -42,9 +42,8 @@ bool HeadScene::DoForHead(const std::string& verb, Command& command) {
     settings_.fence_limit = command.Number("fence-limit", settings_.fence_limit);
     Start(command);
   } else if (verb == "restart") {
-    store_.Crash(command.Flag("write-lands"));
+    CrashStore(command);
     if (command.Flag("from-backup")) store_.records = backup_;
-    if (command.Flag("wiped")) store_.records.clear();
     const absl::Duration downtime = command.Duration("after", {});
     now_.boot += downtime;
     now_.wall += downtime;
@@ -83,11 +82,15 @@ bool HeadScene::DoForJob(const std::string& verb, Command& command) {
     WithJob(request.job_id(), [this, request] { return core_.RunJob(kAdmin, request).status(); });
   } else if (verb == "cancel") {
     v1::CancelJobsRequest request;
-    request.add_job_ids(command.Word());
+    if (command.Flag("by-label")) {
+      (*request.mutable_label_selector())["any"] = "label";
+    } else {
+      request.add_job_ids(command.Word());
+    }
     if (const absl::Duration grace = command.Duration("grace", kNever); grace != kNever) {
       *request.mutable_stop_policy()->mutable_grace() = ToProto(grace);
     }
-    WithJob(request.job_ids(0), [this, request]() -> absl::Status {
+    WithJob(request.job_ids().empty() ? "" : request.job_ids(0), [this, request]() -> absl::Status {
       ASSIGN_OR_RETURN(const head::Cancelled result, core_.CancelJobs(kAdmin, request));
       if (!result.unknown_ids.empty()) Say("not found");
       for (const std::string& node : result.unsearched_nodes) Say("unsearched: ", node);
@@ -112,7 +115,7 @@ bool HeadScene::DoForJob(const std::string& verb, Command& command) {
 }
 
 void HeadScene::WithJob(const std::string& job_id, std::function<absl::Status()> serve) {
-  job_ids_.insert(job_id);
+  if (!job_id.empty()) job_ids_.insert(job_id);
   requests_.push_back({core_.BeginLookUp({job_id}), std::move(serve)});
 }
 
@@ -124,6 +127,11 @@ bool HeadScene::DoForAdmin(const std::string& verb, Command& command) {
     request.set_name(command.Word());
     *request.mutable_policy() = command.Policy();
     SayIfRefused(core_.UpdateNodeSet(kAdmin, request).status());
+  } else if (verb == "add") {
+    v1::AddNodesRequest request;
+    request.set_node_set(command.Word());
+    request.add_members()->set_name(command.Word());
+    SayIfRefused(core_.AddNodes(kAdmin, request).status());
   } else if (verb == "hold") {
     v1::HoldNodeSetRequest request;
     request.set_name(command.Word());
@@ -175,6 +183,11 @@ bool HeadScene::DoForAgents(const std::string& verb, Command& command) {
     for_each([&](FakeAgent& agent) {
       Disconnect(agent);
       agent.Reboot(now_.wall);
+    });
+  } else if (verb == "wipe") {
+    for_each([&](FakeAgent& agent) {
+      Disconnect(agent);
+      agent = {.node = agent.node, .boots = agent.boots, .wipes = agent.wipes + 1};
     });
   } else if (verb == "report") {
     for_each([&](FakeAgent& agent) {

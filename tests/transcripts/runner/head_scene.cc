@@ -56,7 +56,9 @@ bool HeadScene::Round() {
   }
   for (const auto& [link, why] : effects.closes) {
     if (FakeAgent* agent = AgentOn(link)) {
-      if (!absl::IsAborted(why)) Say("to ", agent->node, ": go away: " + MessageOf(why));
+      if (!absl::IsAborted(why) || Watches("streams")) {
+        Say("to ", agent->node, ": go away: " + MessageOf(why));
+      }
       Disconnect(*agent);
     }
   }
@@ -110,7 +112,9 @@ void HeadScene::Deliver(FakeAgent& agent, const wire::LinkResponse& message) {
 }
 
 void HeadScene::Deliver(FakeAgent& agent, const wire::PartOrder& order) {
-  Say("to ", agent.node, ": " + ShowOrder(order));
+  const bool doubted = Watches("doubts") && !order.has_incarnation();
+  Say("to ", agent.node,
+      ": " + ShowOrder(order) + (doubted ? ", which it may have forgotten" : ""));
   if (agent.hung) return;
   if (const auto report = agent.Obey(order, now_.wall)) Send(agent, *report);
 }

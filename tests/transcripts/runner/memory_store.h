@@ -11,7 +11,7 @@
 
 namespace allstop::transcripts {
 
-// A store that answers at once and in order, unless a transcript has broken its writes.
+// A store that answers at once and in order, unless a transcript has broken it.
 class MemoryStore {
  public:
   // A write that hangs also holds up the reads behind it.
@@ -27,7 +27,8 @@ class MemoryStore {
   bool Answer(Core& core) {
     if (queue_.empty()) return false;
     if (const Query* query = std::get_if<Query>(&queue_.front())) {
-      core.OnRead(Select(records, *query));
+      unreadable ? core.OnRead(absl::UnavailableError("the disk has an I/O error"))
+                 : core.OnRead(Select(records, *query));
     } else if (writes == Writes::kHang) {
       return false;
     } else if (writes == Writes::kFail) {
@@ -62,6 +63,7 @@ class MemoryStore {
 
   Records records;
   Writes writes = Writes::kWork;
+  bool unreadable = false;
 
  private:
   std::deque<std::variant<Query, Changes>> queue_;

@@ -16,11 +16,14 @@ absl::StatusOr<Lines> Scene::Run(Command command) {
   if (verb == "wait") {
     Wait(command.Duration());
   } else if (verb == "watch") {
-    watched_.insert(command.OneOf({"releases", "terms", "epochs"}));
+    watched_.insert(command.OneOf({"releases", "terms", "epochs", "streams", "doubts"}));
   } else if (verb == "store") {
     using Writes = MemoryStore::Writes;
-    const std::string how = command.OneOf({"works", "fails", "hangs"});
-    store_.writes = how == "works" ? Writes::kWork : how == "fails" ? Writes::kFail : Writes::kHang;
+    const std::string how = command.OneOf({"works", "fails", "hangs", "unreadable"});
+    store_.writes = how == "hangs" ? Writes::kHang : how == "fails" ? Writes::kFail : Writes::kWork;
+    store_.unreadable = how == "unreadable";
+  } else if (verb == "copy") {
+    copy_ = store_.records;
   } else if (!Do(verb, command)) {
     return Invalid("no such command: ", verb);
   }
@@ -28,6 +31,12 @@ absl::StatusOr<Lines> Scene::Run(Command command) {
   Settle("");
   RETURN_IF_ERROR(status_);
   return std::exchange(output_, {});
+}
+
+void Scene::CrashStore(Command& command) {
+  store_.Crash(command.Flag("write-lands"));
+  if (command.Flag("from-copy")) store_.records = copy_;
+  if (command.Flag("wiped")) store_.records.clear();
 }
 
 void Scene::Say(const std::string& before, const std::string& node, const std::string& after) {
@@ -78,8 +87,11 @@ std::string ShowOutcome(v1::Part::Outcome outcome, const v1::Receipt& receipt) {
 void ReadOutcome(Command& command, absl::Time time, wire::PartReport& report) {
   v1::Receipt& receipt = *report.mutable_receipt();
   receipt.clear_checks();
-  const std::string what = command.OneOf({"gone", "alive", "unchecked", "uses-slurm"});
-  if (what == "uses-slurm") {
+  const std::string what =
+      command.OneOf({"gone", "alive", "unchecked", "uses-slurm", "not-started"});
+  if (what == "not-started") {
+    receipt.clear_start_time();
+  } else if (what == "uses-slurm") {
     receipt.add_resources()->mutable_slurm_steps()->set_id("7.0");
   } else if (what == "gone") {
     report.set_outcome(v1::Part::VERIFIED);
@@ -95,6 +107,7 @@ void ReadOutcome(Command& command, absl::Time time, wire::PartReport& report) {
              alive ? "1 survivor" : "the driver does not answer");
     v1::Check& check = *receipt.mutable_checks(0);
     check.set_never_seen(command.Flag("never-seen"));
+    check.set_permanent(command.Flag("permanent"));
     check.set_stranger(command.Flag("stranger"));
   }
 }

@@ -36,6 +36,9 @@ class Scene {
   // The core has come to rest.
   virtual void AtRest() {}
 
+  // For `restart`.
+  void CrashStore(Command& command);
+
   // Lines that differ only in their node, and come at one moment, are folded into one.
   void Say(const std::string& before, const std::string& node = "", const std::string& after = "");
   // Whether `text` differs from what was last noted under `key`, which at first is empty.
@@ -57,6 +60,7 @@ class Scene {
   void Wait(absl::Duration duration);
   void Settle(const std::string& prefix);
 
+  Records copy_;
   std::vector<Line> said_;
   Lines output_;
   std::map<std::string, std::string> noted_;
