@@ -48,6 +48,7 @@ agent::Traces FindTraces(const Machine& machine, const agent::State& state) {
 Agent::Agent(World& world, Machine& machine)
     : Daemon(world.scheduler), world_(world), machine_(machine), core_(LoadCore(world, machine)) {
   world.Trace(machine.name, "the agent starts");
+  world.oracle.OnAgentStart(machine);
   core_.Recover(FindTraces(machine, core_.state()));
   Post([] {});
 }
@@ -64,6 +65,10 @@ void Agent::Receive(const Stream& stream, const wire::LinkResponse& message) {
   } else {
     world_.TraceMessage(machine_.name, "head", message);
     if (message.has_welcome()) world_.oracle.OnRenewal(machine_, message.welcome().renewal());
+  }
+  if (message.has_dismissal() && message.dismissal().store_id() == state().record->store_id() &&
+      message.dismissal().epoch() >= state().record->epoch()) {
+    world_.oracle.OnDismissal(machine_);
   }
   core().OnHeadMessage(message);
 }

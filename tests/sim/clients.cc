@@ -2,27 +2,22 @@
 
 #include "common/model/power.h"
 #include "common/model/requests.h"
+#include "head/core/shared/blind_spots.h"
 #include "tests/sim/admissions.h"
 #include "tests/sim/agent.h"
 #include "tests/sim/head.h"
 #include "tests/sim/relay.h"
+#include "tests/sim/sets.h"
 #include "tests/sim/world.h"
 
 namespace allstop::sim {
 namespace {
 
-constexpr char kAdmin[] = "admin";
 constexpr absl::Duration kAdminRound = absl::Milliseconds(700);
 
-void CallHead(World& world, const std::function<void(Head&)>& request) {
-  if (!IsAlive(world.head)) return;
-  world.head->Post([&world, request, head = world.head] {
-    if (head == world.head && head->Leads()) request(*head);
-  });
-}
-
 // For a request that names a job.
-void CallHead(World& world, const std::string& job_id, const std::function<void(Head&)>& request) {
+void CallAboutJob(World& world, const std::string& job_id,
+                  const std::function<void(Head&)>& request) {
   CallHead(world, [job_id, request](Head& head) {
     head.WithJobs({job_id}, [&head, request] { request(head); });
   });
@@ -38,7 +33,7 @@ Request RequestFor(const JobPlan& job) {
 }
 
 void Submit(World& world, const JobPlan& job, bool run) {
-  CallHead(world, job.id, [&world, &job, run](Head& head) {
+  CallAboutJob(world, job.id, [&world, &job, run](Head& head) {
     auto request = RequestFor<v1::RunJobRequest>(job);
     request.mutable_command()->add_argv("work");
     for (const WorkPlan& work : job.works) {
@@ -55,7 +50,7 @@ void Submit(World& world, const JobPlan& job, bool run) {
 }
 
 void CancelAtHead(World& world, const v1::CancelJobsRequest& request) {
-  CallHead(world, request.job_ids(0), [&world, request](Head& head) {
+  CallAboutJob(world, request.job_ids(0), [&world, request](Head& head) {
     const auto cancelled = head.core().CancelJobs(kUser, request);
     if (!cancelled.ok()) return world.Fail("a cancel is refused: ", cancelled.status().message());
     std::optional<v1::Job> view;
@@ -87,23 +82,6 @@ void Cancel(World& world, const CancelPlan& plan) {
                    : CancelAtAgent(world, world.machines.at(plan.via).agent, request);
 }
 
-void DefineSets(World& world, head::Core& core) {
-  const head::State& state = core.inspect();
-  for (const SetPlan& set : world.plan.sets) {
-    // A head that has moved off its node would serve the set, but the plan has no use for that.
-    if (state.sets.contains(set.name) || (!set.served && state.settings.own_node.empty())) continue;
-    v1::CreateNodeSetRequest request;
-    v1::NodeSet& wanted = *request.mutable_node_set();
-    wanted.set_name(set.name);
-    if (set.has_provider) wanted.set_provider(kProvider);
-    *wanted.mutable_policy() = set.policy;
-    for (const std::string& node : set.nodes) wanted.add_members()->set_name(node);
-    if (core.CreateNodeSet(kAdmin, request).ok() && !set.served) {
-      world.Fail("contained: a head that may be powered off serves a second set");
-    }
-  }
-}
-
 // Whether nobody but an admin can know that the node's parts are gone.
 bool NeedsAttestation(const World& world, const Machine& machine, const head::Node& node) {
   const bool never_heard =
@@ -120,7 +98,8 @@ void TendNode(World& world, head::Core& core, const head::Node& node) {
   }
   Machine& machine = world.machines.at(node.name());
   // A job that lacks some of its nodes waits for every node that the head has yet to hear.
-  const bool awaited = !node.open_jobs.empty() || (node.record->unaccounted() && !machine.up());
+  const bool awaited =
+      !node.open_jobs.empty() || ((AwaitsFirstHello(node) || node.foreign) && !machine.up());
   if (!world.calm() || !awaited || !NeedsAttestation(world, machine, node)) return;
   for (const std::string& job : node.open_jobs) {
     const head::Part& part = PartOn(core.inspect(), node, job);
@@ -184,7 +163,7 @@ void MakeRounds(World& world) {
   });
   for (const JobPlan& job : world.plan.jobs) {
     if (!world.calm()) break;
-    CallHead(world, job.id, [&world, &job](Head& head) { TendJob(world, head, job.id); });
+    CallAboutJob(world, job.id, [&world, &job](Head& head) { TendJob(world, head, job.id); });
   }
   world.scheduler.After(kAdminRound, [&world] { MakeRounds(world); });
 }
@@ -209,17 +188,6 @@ void StartClients(World& world) {
   for (const CancelPlan& cancel : world.plan.cancels) {
     world.scheduler.At(cancel.at, [&] { Cancel(world, cancel); });
   }
-}
-
-void HoldSet(World& world, const SetPlan& set, absl::Duration length) {
-  CallHead(world, [&world, &set, length](Head& head) {
-    if (world.now() + length < world.held_until[set.name]) return;
-    world.held_until[set.name] = world.now() + length;
-    v1::HoldNodeSetRequest request;
-    request.set_name(set.name);
-    *request.mutable_duration() = ToProto(length);
-    if (head.core().HoldNodeSet(kAdmin, request).ok()) world.Count("sets held");
-  });
 }
 
 void CancelRunningJobs(World& world) {

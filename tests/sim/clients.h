@@ -1,8 +1,6 @@
 // The people: users who run and cancel jobs, and an admin who does only what Allstop cannot.
 #pragma once
 
-#include "tests/sim/plan.h"
-
 namespace allstop::sim {
 
 struct World;
@@ -11,8 +9,5 @@ struct World;
 void StartClients(World& world);
 
 void CancelRunningJobs(World& world);
-
-// An admin's hold, unless that would cut an earlier one short.
-void HoldSet(World& world, const SetPlan& set, absl::Duration length);
 
 }  // namespace allstop::sim

@@ -3,9 +3,9 @@
 #include <memory>
 
 #include "tests/sim/agent.h"
-#include "tests/sim/clients.h"
 #include "tests/sim/head.h"
 #include "tests/sim/keeper.h"
+#include "tests/sim/sets.h"
 #include "tests/sim/world.h"
 
 namespace allstop::sim {
@@ -153,6 +153,12 @@ void Inject(World& world, const Fault& fault, const Records& backup) {
       return CrashAgent(world, machine, end);
     case Fault::kHold:
       return HoldSet(world, *machine.set, fault.length);
+    case Fault::kNewPolicy:
+      return ChangePolicy(world, *machine.set, fault.policy);
+    case Fault::kRemovedNode:
+      return RemoveNode(world, *machine.set, machine.name, end);
+    case Fault::kDeletedSet:
+      return DeleteSet(world, *machine.set, end);
     case Fault::kKinds:
       return;
   }

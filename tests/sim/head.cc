@@ -195,4 +195,11 @@ void Head::NoteEvents() {
   }
 }
 
+void CallHead(World& world, const std::function<void(Head&)>& request) {
+  if (!IsAlive(world.head)) return;
+  world.head->Post([&world, request, head = world.head] {
+    if (head == world.head && head->Leads()) request(*head);
+  });
+}
+
 }  // namespace allstop::sim

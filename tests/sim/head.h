@@ -80,4 +80,7 @@ class Head : public Daemon {
   size_t events_noted_ = 0;
 };
 
+// Hands a request to the head, which drops it unless it leads by then.
+void CallHead(World& world, const std::function<void(Head&)>& request);
+
 }  // namespace allstop::sim

@@ -210,8 +210,9 @@ void Keeper::Do(const agent::StartHelper& task) {
   runs_.insert(task.run);
   world_.scheduler.After(world_.random.Millis(1, 15), [this, task] {
     if (!alive() || !runs_.contains(task.run)) return;
+    const auto answer = RunHelper(world_, machine_, task.request);
     Post(
-        [this, run = task.run, answer = RunHelper(world_, machine_, task.request)] {
+        [this, run = task.run, answer] {
           if (runs_.erase(run) > 0) core_.OnHelperAnswer(machine_.Now().boot, run, answer);
         },
         world_.random.Millis(1, 15));

@@ -71,8 +71,9 @@ struct Work {
 
   std::string job;
   const WorkPlan* plan;
-  // When the leader was free to make it, and whether it had had the polite signal by then.
+  // When the leader was free to make it.
   Time announced_at;
+  // It had had the polite signal by then, on a node that would not be powered off.
   bool announced_in_grace;
   bool alive = true;
 };

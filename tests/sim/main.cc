@@ -13,9 +13,10 @@ namespace allstop::sim {
 namespace {
 
 constexpr char kUsage[] =
-    "usage: simulate               the regressions and a fixed range\n"
-    "       simulate --seeds A-B   a range of seeds\n"
-    "       simulate --seed N      one seed, with its trace\n";
+    "usage: simulate                       the regressions and a fixed range\n"
+    "       simulate --seeds A-B           a range of seeds\n"
+    "       simulate --first-failure A-B   the same, until one fails\n"
+    "       simulate --seed N              one seed, with its trace\n";
 
 struct Range {
   uint64_t first = 1;
@@ -23,7 +24,8 @@ struct Range {
 };
 
 // Besides every kind of fault, the fixed range has to reach all of these.
-constexpr const char* kOutcomes[] = {"callers killed",
+constexpr const char* kOutcomes[] = {"additions to a set",
+                                     "callers killed",
                                      "cancels accepted by an agent",
                                      "cancels accepted by the head",
                                      "checks that failed",
@@ -49,15 +51,18 @@ constexpr const char* kOutcomes[] = {"callers killed",
                                      "keepers replaced",
                                      "losses of etcd's quorum",
                                      "nodes fenced",
+                                     "nodes removed",
                                      "parts ATTESTED",
                                      "parts FENCED",
                                      "parts VERIFIED",
                                      "parts of exec admitted",
+                                     "policies changed",
                                      "power-offs by a keeper",
                                      "power-offs by an agent",
                                      "power-offs by the head",
                                      "processes adopted",
                                      "runs with only short outages",
+                                     "sets deleted",
                                      "sets held",
                                      "steps made"};
 
@@ -71,9 +76,11 @@ class Campaign {
     (void)std::fflush(stdout);
   }
 
-  void Run(Range range) {
-    for (uint64_t seed = range.first; seed < range.last; ++seed) Run(DrawPlan(seed), seed);
-    Run(DrawPlan(range.last), range.last);
+  void Run(Range range, bool until_failure = false) {
+    for (uint64_t seed = range.first;; ++seed) {
+      Run(DrawPlan(seed), seed);
+      if (seed == range.last || (until_failure && failed_ > 0)) return;
+    }
   }
 
   void Require(const char* what) {
@@ -115,8 +122,9 @@ int Main(const std::vector<std::string>& arguments) {
     campaign.Run(Range());
     for (const char* fault : kFaultNames) campaign.Require(fault);
     for (const char* outcome : kOutcomes) campaign.Require(outcome);
-  } else if (const std::optional<Range> range = ParseRange(value); range && flag == "--seeds") {
-    campaign.Run(*range);
+  } else if (const std::optional<Range> range = ParseRange(value);
+             range && (flag == "--seeds" || flag == "--first-failure")) {
+    campaign.Run(*range, /*until_failure=*/flag != "--seeds");
   } else if (uint64_t seed = 0; flag == "--seed" && absl::SimpleAtoi(value, &seed)) {
     campaign.Run(DrawPlan(seed), seed, /*trace=*/true);
   } else {

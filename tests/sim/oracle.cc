@@ -21,9 +21,25 @@ v1::Part::Outcome OutcomeOf(const head::Job& job, const std::string& node) {
   return part == nullptr ? v1::Part::OUTCOME_UNSPECIFIED : part->status().outcome();
 }
 
+std::optional<v1::FallbackPolicy::Action> FenceOf(const head::Node* node) {
+  if (node == nullptr || !node->record->has_fence()) return std::nullopt;
+  return node->record->fence().action();
+}
+
+bool IsInASet(const head::State& state, const std::string& name) {
+  const head::Node* node = Find(state.nodes, name);
+  return node != nullptr && !node->record->node_set().empty();
+}
+
 }  // namespace
 
 Oracle::Oracle(World& world) : world_(world) {
+  for (const SetPlan& set : world.plan.sets) {
+    sets_[set.name].policy = set.policy;
+    for (const std::string& node : set.nodes) {
+      nodes_[node] = {.policy = set.policy, .remembered_lease = LeaseWithSlack(set.policy)};
+    }
+  }
   for (const JobPlan& plan : world.plan.jobs) {
     JobFacts& job = jobs_[plan.id];
     job.plan = &plan;
@@ -70,7 +86,7 @@ void Oracle::OnAnswer(const v1::Job& view, bool relayed) {
       return world_.Fail("answered: ", view.id(), " has no result for ", node);
     }
     const auto outcome = (result == view.parts().end() ? v1::Part() : *result).outcome();
-    if (!IsGone(outcome) && !final) continue;
+    if (!IsGone(outcome) && (!final || part.out_of_sight)) continue;
     CheckGone(view.id(), node, outcome, final, relayed ? "a relaying agent" : "the head");
     if (relayed) part.called_gone_by_peer = true;
   }
@@ -82,6 +98,7 @@ void Oracle::OnAnswer(const v1::Job& view, bool relayed) {
 void Oracle::OnHeadStart(const Head& head) {
   const head::State& state = head.peek();
   const bool store_lost = std::exchange(head_store_lost_, false);
+  NotePolicies(state);
   for (auto& [id, job] : jobs_) {
     if (job.accepted_at != kNever && !KnowsOfAnEnd(head, id)) {
       // Exempt: the cancel was in a store that has been replaced.
@@ -107,15 +124,15 @@ void Oracle::OnHeadStart(const Head& head) {
     }
   }
   for (auto& [name, facts] : nodes_) {
-    const head::Node* node = Find(state.nodes, name);
-    facts.has_fence = node != nullptr && node->record->has_fence();
+    facts.fence = FenceOf(Find(state.nodes, name));
     // Exempt: a fence that was dropped, by a head that did not get to store that.
-    if (facts.has_fence) facts.fence_justified = true;
+    if (facts.fence) facts.fence_justified = true;
   }
 }
 
 void Oracle::OnHeadChange(const Head& head) {
   const head::State& state = head.peek();
+  NotePolicies(state);
   for (auto& [id, facts] : jobs_) {
     const head::Job* known = head.JobNamed(id);
     if (known == nullptr) continue;
@@ -124,15 +141,35 @@ void Oracle::OnHeadChange(const Head& head) {
     facts.final_at = final ? std::min(facts.final_at, world_.now()) : kNever;
     for (auto& [node, part] : facts.parts) {
       part.known_to_head = part.known_to_head || job.parts.contains(node);
-      if (!final && !IsGone(OutcomeOf(job, node))) continue;
+      // Exempt: a head cannot wait for a node of which neither its store nor an admin has told it.
+      part.out_of_sight = head_store_lost_at_ > -kNever && !job.parts.contains(node) &&
+                          (!IsInASet(state, node) || (final && part.out_of_sight));
+      if (!IsGone(OutcomeOf(job, node)) && (!final || part.out_of_sight)) continue;
       CheckGone(id, node, OutcomeOf(job, node), final, "the head");
       part.called_gone_by_head = true;
     }
   }
-  for (const auto& [name, node] : state.nodes) {
-    const bool had_fence = std::exchange(nodes_[name].has_fence, node.record->has_fence());
-    if (node.record->has_fence() && !had_fence) CheckFence(state, world_.machines.at(name));
+  for (auto& [name, facts] : nodes_) {
+    const auto earlier = std::exchange(facts.fence, FenceOf(Find(state.nodes, name)));
+    if (facts.fence && facts.fence != earlier) CheckFence(state, world_.machines.at(name));
   }
+}
+
+void Oracle::NotePolicies(const head::State& state) {
+  for (const auto& [name, set] : state.sets) {
+    SetFacts& facts = sets_.at(name);
+    const v1::FallbackPolicy& policy = set.policy();
+    facts.longest_verdict = std::max(facts.longest_verdict, 2 * FromProto(policy.ack_timeout()) +
+                                                                FromProto(policy.kill_timeout()));
+    if (facts.policy.SerializeAsString() == policy.SerializeAsString()) continue;
+    // What has been trouble under the old policy may not be under the new.
+    for (const std::string& node : set.nodes) Observe(world_.machines.at(node));
+    facts.policy = policy;
+  }
+}
+
+const v1::FallbackPolicy& Oracle::PolicyOn(const Machine& machine) const {
+  return nodes_.at(machine.name).policy;
 }
 
 void Oracle::OnReport(const Machine& machine, const wire::PartReport& report) {
@@ -147,7 +184,7 @@ void Oracle::OnLaunch(const Machine& machine, const std::string& job) {
   }
   CheckMayStart(machine, job);
   // Exempt: an order that was in flight, for as long as the agent's start window.
-  const absl::Duration window = std::max(HeartbeatInterval(machine.set->policy), absl::Seconds(1));
+  const absl::Duration window = std::max(HeartbeatInterval(PolicyOn(machine)), absl::Seconds(1));
   if (world_.now() > facts.accepted_at + window) {
     world_.Fail("sticky: ", job, " is launched on ", machine.name,
                 " after the head has accepted its cancel");
@@ -220,8 +257,8 @@ void Oracle::CheckGone(const std::string& job, const std::string& node, v1::Part
     if (!step.alive || step.job != job) continue;
     // Exempt: a step of which the head knew only in a store that is lost. And one that was made in
     // the grace, in a set that powers no node off, where the keeper does not wait for the head.
-    const bool unknown_to_head = step.announced_at <= head_store_lost_at_ ||
-                                 (step.announced_in_grace && !PowersOff(machine.set->policy));
+    const bool unknown_to_head =
+        step.announced_at <= head_store_lost_at_ || step.announced_in_grace;
     if (outcome == v1::Part::VERIFIED || (job_is_final && !unknown_to_head)) {
       world_.Fail("honest: ", job, " has a live step from ", node, ", and ", who, " calls it gone");
     }

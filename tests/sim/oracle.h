@@ -3,6 +3,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <set>
 #include <string>
 
@@ -40,15 +41,20 @@ class Oracle {
 
   // What happens to it.
   void OnRenewal(const Machine& machine, const wire::Renewal& renewal);
+  void OnDismissal(const Machine& machine);
   void OnOwnExit(const Machine& machine, const std::string& job, int code);
   void OnNotAdmitted(const std::string& job);
   void OnKeeperDeath(const Machine& machine, const std::string& job, bool exit_status_saved);
+  void OnAgentStart(const Machine& machine);
   void OnAgentDeath(const Machine& machine, bool all_stored);
   void OnNewIncarnation(const Machine& machine);
   void OnWipe(const Machine& machine);
   void OnHeadStoreLost();
   // Notes what is wrong with a node at this moment, for each job that it has a part of.
   void Observe(const Machine& machine);
+
+  // The set's policy as it last reached the node.
+  const v1::FallbackPolicy& PolicyOn(const Machine& machine) const;
 
   // Checks the deadlines, now and at every tick from now on.
   void Watch();
@@ -61,6 +67,8 @@ class Oracle {
  private:
   struct PartFacts {
     bool known_to_head = false;
+    // Only a lost store knew of it, and the head does not count its node among the set.
+    bool out_of_sight = false;
     bool launched = false;
     bool started = false;
     bool called_gone_by_head = false;
@@ -98,19 +106,34 @@ class Oracle {
     };
 
     Hold hold;
-    // When the heartbeat left whose renewal came last.
+    // Of the renewal that came last: when its heartbeat left, and its policy.
     Time renewed_at;
+    v1::FallbackPolicy policy;
     // The same, as far as the node is sure to remember.
     Time remembered_renewal;
+    absl::Duration remembered_lease;
+    // The latest that the node may take its lease to end.
+    Time lease_end;
+    // A head has told it since that it is in no set.
+    bool dismissed = false;
     // No head has answered since the node halted or lost its state.
     bool stranger = false;
-    bool has_fence = false;
+    // The action of its fence, if it has one.
+    std::optional<v1::FallbackPolicy::Action> fence;
     bool fence_justified = false;
     // The boot that the head knew of when it decided on the fence.
     std::string fenced_boot;
   };
 
+  struct SetFacts {
+    // As the admin has last given it to the store that the head has.
+    v1::FallbackPolicy policy;
+    // The most that any of its policies has allowed a part, beyond the grace, to get a verdict.
+    absl::Duration longest_verdict;
+  };
+
   // oracle.cc: honest and sticky.
+  void NotePolicies(const head::State& state);
   void CheckGone(const std::string& job, const std::string& node, v1::Part::Outcome outcome,
                  bool job_is_final, const char* who);
   void CheckMayStart(const Machine& machine, const std::string& job);
@@ -118,7 +141,7 @@ class Oracle {
   // oracle_containment.cc: contained.
   void ObservePart(const Machine& machine, JobFacts& job, PartFacts& part);
   void CheckFence(const head::State& state, const Machine& machine);
-  bool CheckMayPowerOff(const Machine& machine, v1::FallbackPolicy::Action action);
+  bool CheckMayPowerOff(const Machine& machine, bool by_policy);
   bool IsHeld(const Machine& machine);
   bool HasCause(const JobFacts& job, const std::string& node) const;
 
@@ -131,6 +154,7 @@ class Oracle {
   World& world_;
   std::map<std::string, JobFacts> jobs_;
   std::map<std::string, NodeFacts> nodes_;
+  std::map<std::string, SetFacts> sets_;
   bool head_store_lost_ = false;
   Time head_store_lost_at_ = -kNever;
 };

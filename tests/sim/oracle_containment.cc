@@ -10,21 +10,40 @@
 
 namespace allstop::sim {
 
+namespace {
+
+std::optional<wire::Lease> StoredLease(const Machine& machine) {
+  const std::string* stored = Find(machine.disk.records, "agent");
+  wire::AgentRecord record;
+  if (stored == nullptr || !record.ParseFromString(*stored)) return std::nullopt;
+  return record.boot_id() == machine.boot_id() ? std::optional(record.lease()) : std::nullopt;
+}
+
+}  // namespace
+
 void Oracle::OnRenewal(const Machine& machine, const wire::Renewal& renewal) {
   Observe(machine);
   NodeFacts& node = nodes_[machine.name];
-  node.renewed_at = std::max(node.renewed_at, machine.TrueTime(FromProto(renewal.echo())));
-  node.remembered_renewal = node.renewed_at;
-  node.stranger = false;
-  if (renewal.has_hold()) {
-    const Time end = machine.TrueTime(FromProto(renewal.echo())) + FromProto(renewal.hold());
-    node.hold = {std::max(node.hold.end, end), machine.agent->stream()->head, machine.agent};
-  }
-  // The head has heard from a new boot, which the old one's fence must not hit.
-  if (!node.fenced_boot.empty() && node.fenced_boot != machine.boot_id()) {
+  const Time echo = machine.TrueTime(FromProto(renewal.echo()));
+  const Time hold_end = echo + FromProto(renewal.hold());
+  // New terms for an old heartbeat do not cut short the lease that it has earned.
+  node.lease_end = std::max(hold_end + LeaseWithSlack(renewal.policy()),
+                            echo > node.renewed_at ? Time() : node.lease_end);
+  node.remembered_renewal = node.renewed_at = std::max(node.renewed_at, echo);
+  node.policy = renewal.policy();
+  node.remembered_lease = LeaseWithSlack(node.policy);
+  node.stranger = node.dismissed = false;
+  node.hold = {hold_end, machine.agent->stream()->head, machine.agent};
+  if (!renewal.has_hold()) node.hold = {};
+  // The head has heard from a new boot, which the old one's fence must not hit. Exempt: a head that
+  // has been deposed cannot tell its successor.
+  if (!node.fenced_boot.empty() && node.fenced_boot != machine.boot_id() &&
+      machine.agent->stream()->head == world_.head) {
     node.fence_justified = false;
   }
 }
+
+void Oracle::OnDismissal(const Machine& machine) { nodes_[machine.name].dismissed = true; }
 
 void Oracle::OnOwnExit(const Machine& machine, const std::string& job, int code) {
   JobFacts& facts = jobs_.at(job);
@@ -44,6 +63,14 @@ void Oracle::OnKeeperDeath(const Machine& machine, const std::string& job, bool 
   if (!part->started) facts.failed = true;
 }
 
+void Oracle::OnAgentStart(const Machine& machine) {
+  // Exempt: the lease on the disk may be from before an admin shortened it.
+  if (const std::optional<wire::Lease> lease = StoredLease(machine)) {
+    Time& end = nodes_[machine.name].lease_end;
+    end = std::max(end, machine.TrueTime(FromProto(lease->deadline())));
+  }
+}
+
 void Oracle::OnAgentDeath(const Machine& machine, bool all_stored) {
   // Exempt: the next agent cannot tell a start that was recorded from one that was made, and a part
   // starts at most once.
@@ -52,13 +79,11 @@ void Oracle::OnAgentDeath(const Machine& machine, bool all_stored) {
     const bool recorded = machine.up() && machine.disk.records.contains("part/" + id);
     if (part != nullptr && recorded && !part->started) job.failed = true;
   }
-  // Exempt: the next agent goes by the last lease that reached the disk.
-  const std::string* stored = Find(machine.disk.records, "agent");
-  wire::AgentRecord record;
-  if (!all_stored && stored != nullptr && record.ParseFromString(*stored) &&
-      record.boot_id() == machine.boot_id()) {
-    nodes_[machine.name].remembered_renewal =
-        machine.TrueTime(FromProto(record.lease().renewed_at()));
+  // Exempt: the next agent ends jobs by the last lease that reached the disk.
+  if (const std::optional<wire::Lease> lease = StoredLease(machine); lease && !all_stored) {
+    NodeFacts& node = nodes_[machine.name];
+    node.remembered_renewal = machine.TrueTime(FromProto(lease->renewed_at()));
+    node.remembered_lease = std::min(node.remembered_lease, LeaseWithSlack(lease->policy()));
   }
 }
 
@@ -79,7 +104,11 @@ void Oracle::OnPowerOffCall(const head::PowerCall& call) {
   for (const std::string& id : call.instance_ids) {
     world_.Trace("head", "asks the provider to power off ", id);
     world_.Count("power-offs by the head");
-    if (CheckMayPowerOff(world_.machines.at(id), call.action) && !nodes_[id].fence_justified) {
+    // A fence keeps its action under a new policy, unless that powers nothing off.
+    const Machine& machine = world_.machines.at(id);
+    const bool by_policy =
+        PowersOff(sets_.at(machine.set->name).policy) && nodes_[id].fence == call.action;
+    if (CheckMayPowerOff(machine, by_policy) && !nodes_[id].fence_justified) {
       world_.Fail("contained: ", id, " is powered off without a fence");
     }
   }
@@ -89,16 +118,17 @@ void Oracle::OnOwnPowerOff(const Machine& machine, v1::FallbackPolicy::Action ac
                            const char* kind) {
   world_.Trace(machine.name, "powers itself off (", kind, ")");
   world_.Count(kind);
-  if (!CheckMayPowerOff(machine, action)) return;
+  const v1::FallbackPolicy& policy = PolicyOn(machine);
+  if (!CheckMayPowerOff(machine, PowersOff(policy) && action == policy.action())) return;
   const auto fail = [&](const char* why) {
     world_.Fail("contained: ", machine.name, " powers itself off ", why);
   };
-  const v1::FallbackPolicy& policy = machine.set->policy;
-  const Time renewed_at = nodes_[machine.name].remembered_renewal;
+  const Time renewed_at = nodes_[machine.name].renewed_at;
   if (world_.now() < renewed_at + LeaseWithSlack(policy) + FromProto(policy.fence_delay())) {
     fail("although it has not lost its head for long enough");
   }
   if (IsHeld(machine)) fail("during a hold");
+  if (nodes_[machine.name].dismissed) fail("although it has been told that it is in no set");
   // Exempt: a set that fell idle after the node last heard from the head.
   const bool armed = std::any_of(jobs_.begin(), jobs_.end(), [&](const auto& entry) {
     const JobFacts& job = entry.second;
@@ -123,11 +153,13 @@ void Oracle::Observe(const Machine& machine) {
 }
 
 void Oracle::ObservePart(const Machine& machine, JobFacts& job, PartFacts& part) {
-  const v1::FallbackPolicy& policy = machine.set->policy;
+  // Until a new policy has reached the node, the head and the node each go by their own.
+  const v1::FallbackPolicy& policy = sets_.at(machine.set->name).policy;
   const NodeFacts& node = nodes_[machine.name];
   const Time now = world_.now();
-  const bool lapsed = now - node.remembered_renewal >= LeaseWithSlack(policy) && !IsHeld(machine);
-  if (lapsed || node.stranger || node.has_fence || machine.preempted_at != kNever) part.lost = true;
+  const absl::Duration lease = std::min(node.remembered_lease, LeaseWithSlack(policy));
+  const bool lapsed = now - node.remembered_renewal >= lease && !IsHeld(machine);
+  if (lapsed || node.stranger || node.fence || machine.preempted_at != kNever) part.lost = true;
   // Exempt: nothing starts without its records.
   const bool unrecorded = !part.started && machine.disk.ever_faulty;
   const bool checks_fail = now < machine.checks_fail_until && !job.plan->works.empty();
@@ -137,7 +169,9 @@ void Oracle::ObservePart(const Machine& machine, JobFacts& job, PartFacts& part)
 
   // An acknowledgement can be late by the sum of a delay each way, neither of which is long.
   const bool late = now - node.renewed_at >= FromProto(policy.ack_timeout()) / 3;
-  const Time long_ago = now - FromProto(policy.kill_timeout()) + AwakeClock::kTick;
+  const absl::Duration kill_timeout =
+      std::min(FromProto(policy.kill_timeout()), FromProto(node.policy.kill_timeout()));
+  const Time long_ago = now - kill_timeout + AwakeClock::kTick;
   const bool survivor =
       std::any_of(machine.processes.begin(), machine.processes.end(), [&](const Process& one) {
         return one.alive && one.killed_at <= long_ago && one.job == job.plan->id;
@@ -162,10 +196,10 @@ void Oracle::ObservePart(const Machine& machine, JobFacts& job, PartFacts& part)
 
 // A new fence needs an unfinished part, within the scope, whose trouble has outlasted the delay.
 void Oracle::CheckFence(const head::State& state, const Machine& machine) {
-  const v1::FallbackPolicy& policy = machine.set->policy;
+  const v1::FallbackPolicy& policy = sets_.at(machine.set->name).policy;
   const Time ripe = world_.now() - FromProto(policy.fence_delay()) + AwakeClock::kTick;
   bool justified = false;
-  for (const std::string& node : machine.set->nodes) {
+  for (const std::string& node : state.sets.at(machine.set->name).nodes) {
     Observe(world_.machines.at(node));
     for (const std::string& id : state.nodes.at(node).open_jobs) {
       const PartFacts& part = jobs_.at(id).parts.at(node);
@@ -178,13 +212,14 @@ void Oracle::CheckFence(const head::State& state, const Machine& machine) {
   NodeFacts& facts = nodes_[machine.name];
   facts.fence_justified = justified;
   facts.fenced_boot = state.nodes.at(machine.name).record->incarnation().boot_id();
-  if (CheckMayPowerOff(machine, policy.action()) && !justified) {
+  if (CheckMayPowerOff(machine, PowersOff(policy) && facts.fence == policy.action()) &&
+      !justified) {
     world_.Fail("contained: ", machine.name, " is fenced, and no node in scope has failed");
   }
 }
 
-bool Oracle::CheckMayPowerOff(const Machine& machine, v1::FallbackPolicy::Action action) {
-  if (!PowersOff(machine.set->policy) || action != machine.set->policy.action()) {
+bool Oracle::CheckMayPowerOff(const Machine& machine, bool by_policy) {
+  if (!by_policy) {
     world_.Fail("contained: ", machine.name, " is powered off against its set's policy");
   } else if (world_.plan.gentle) {
     world_.Fail("contained: ", machine.name, " is powered off after a short outage");

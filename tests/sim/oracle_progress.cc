@@ -35,9 +35,7 @@ void Oracle::Watch() {
 
 // Exempt: the time in which neither the agent nor a keeper ran. The grace starts when one does.
 void Oracle::CheckBounded(const Machine& machine, const Process& process) {
-  const NodeFacts& node = nodes_[machine.name];
-  const Time lease_end =
-      std::max(node.renewed_at, node.hold.end) + LeaseWithSlack(machine.set->policy);
+  const Time lease_end = nodes_[machine.name].lease_end;
   if (world_.now() < lease_end) return;
   Time ladder_start = kNever;
   for (const Keeper* keeper : machine.keepers) {
@@ -65,9 +63,8 @@ void Oracle::CheckVerdicts() {
   for (const auto& [id, facts] : jobs_) {
     const head::Job* job = facts.accepted_at == kNever ? nullptr : world_.head->JobNamed(id);
     if (job == nullptr || job->open_parts == 0) continue;
-    const v1::FallbackPolicy& policy = state.sets.at(job->record->job().node_set()).policy();
-    const absl::Duration allowed = 2 * FromProto(policy.ack_timeout()) + facts.longest_grace +
-                                   FromProto(policy.kill_timeout()) + 2 * AwakeClock::kTick;
+    const absl::Duration allowed = sets_.at(job->record->job().node_set()).longest_verdict +
+                                   facts.longest_grace + 2 * AwakeClock::kTick;
     for (const auto& [node, part] : job->parts) {
       const v1::Part::Outcome outcome = part.status().outcome();
       if (IsGone(outcome) || outcome == v1::Part::STUCK || part.overdue) continue;
@@ -114,7 +111,7 @@ std::string Oracle::Unsettled(bool everything) const {
 std::string Oracle::UnsettledNode(const Machine& machine) const {
   const head::State& state = world_.head->peek();
   const head::Node* node = Find(state.nodes, machine.name);
-  if (node == nullptr) return "is in no set";
+  if (node == nullptr || node->record->node_set().empty()) return "is in no set";
   if (node->record->has_fence()) return "is still being fenced";
   if (power::IsOff(world_.cloud.PowerOf(machine))) return "";
   if (!machine.keepers.empty()) return "still has a keeper";

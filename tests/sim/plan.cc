@@ -36,7 +36,10 @@ const std::array<const char*, Fault::kKinds> kFaultNames = {"head crashes",
                                                             "stale providers",
                                                             "spells of failing checks",
                                                             "old agent stores",
-                                                            "holds"};
+                                                            "holds",
+                                                            "new policies",
+                                                            "removals of a node",
+                                                            "deletions of a set"};
 
 namespace {
 
@@ -54,7 +57,8 @@ class Planner {
   Plan Draw() && {
     plan_.gentle = random_.Percent(12);
     plan_.provider_names_launches = random_.Percent(75);
-    AddSet("a", random_.OneOf({1, 2, 2, 3, 3, 4}), random_.OneOf({20, 30, 40, 40}));
+    const int size = random_.OneOf({1, 2, 2, 3, 3, 4});
+    AddSet("a", size, DrawLeaseTicks());
     AddSet("b", random_.OneOf({1, 1, 1, 2}), 40);
     if (random_.Percent(15)) {
       plan_.head_machine = "a1";
@@ -62,7 +66,6 @@ class Planner {
     }
     for (int left = random_.Between(1, 3); left > 0; --left) AddJob();
     plan_.gentle ? AddOutages() : AddFaults();
-    AvoidKnownFaults();
     return std::move(plan_);
   }
 
@@ -71,14 +74,31 @@ class Planner {
     SetPlan& set = plan_.sets.emplace_back();
     set.name = name;
     for (int i = 1; i <= size; ++i) set.nodes.push_back(name + std::to_string(i));
-    Policy& policy = set.policy;
+    set.policy = DrawPolicy(lease_ticks);
+    set.has_provider = PowersOff(set.policy) || random_.Percent(50);
+  }
+
+  int DrawLeaseTicks() { return random_.OneOf({20, 30, 40, 40}); }
+
+  Policy DrawPolicy(int lease_ticks) {
+    Policy policy;
     policy.set_action(random_.OneOf({Policy::KILL_JOBS, Policy::STOP, Policy::TERMINATE}));
     policy.set_scope(random_.OneOf({Policy::NODE_SET, Policy::FAILED_NODES}));
     *policy.mutable_lease() = ToProto(Ticks(lease_ticks));
     *policy.mutable_ack_timeout() = ToProto(Ticks(random_.Between(8, 20)));
     *policy.mutable_kill_timeout() = ToProto(Ticks(random_.Between(2, 10)));
     *policy.mutable_fence_delay() = ToProto(Ticks(random_.Between(0, 10)));
-    set.has_provider = PowersOff(policy) || random_.Percent(50);
+    return policy;
+  }
+
+  // The head's own set keeps its action, since that decides which sets the head may serve.
+  Policy DrawNewPolicy(const std::string& node) {
+    const SetPlan& set = plan_.sets[node.starts_with("a") ? 0 : 1];
+    Policy policy = DrawPolicy(DrawLeaseTicks());
+    if (!set.has_provider || std::ranges::count(set.nodes, plan_.head_machine) > 0) {
+      policy.set_action(set.policy.action());
+    }
+    return policy;
   }
 
   Temper DrawTemper() {
@@ -197,18 +217,10 @@ class Planner {
                                fault.kind == Fault::kSlowDisk || fault.kind == Fault::kClockJump;
       if (any_machine && random_.Percent(40)) fault.machine = kHeadMachine;
       fault.length = random_.UpTo(random_.OneOf({Ticks(3), lease, lease + Ticks(50)}));
+      if (fault.kind == Fault::kNewPolicy) fault.policy = DrawNewPolicy(fault.machine);
       Note(fault.at);
       plan_.calm_at = std::max(plan_.calm_at, fault.at + fault.length);
       plan_.faults.push_back(fault);
-    }
-  }
-
-  // Allstop breaks a promise in these runs, as "Known faults" in README.md describes.
-  void AvoidKnownFaults() {
-    for (JobPlan& job : plan_.jobs) {
-      if (job.origin == Origin::kExec && Has(Fault::kOldHeadStore)) {
-        job.programs = {*job.programs.begin()};
-      }
     }
   }
 

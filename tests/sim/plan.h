@@ -18,11 +18,13 @@ inline constexpr char kHeadMachine[] = "head";
 // That of the second head, where there are two.
 inline constexpr char kStandbyMachine[] = "head2";
 inline constexpr char kUser[] = "user";
+inline constexpr char kAdmin[] = "admin";
 inline constexpr absl::Duration kLeaderLease = absl::Seconds(1);
 
 struct SetPlan {
   std::string name;
   bool has_provider = false;
+  // What the set is created with. An admin may change it.
   v1::FallbackPolicy policy;
   std::vector<std::string> nodes;
   // False where the head has to refuse the set, since it may be powered off with another.
@@ -121,6 +123,9 @@ struct Fault {
     kFailingChecks,
     kOldAgentStore,
     kHold,
+    kNewPolicy,
+    kRemovedNode,
+    kDeletedSet,
     kKinds,
   };
 
@@ -129,6 +134,8 @@ struct Fault {
   // Ignored by faults of the head or the provider.
   std::string machine;
   absl::Duration length;
+  // For kNewPolicy, which lasts.
+  v1::FallbackPolicy policy;
 };
 
 extern const std::array<const char*, Fault::kKinds> kFaultNames;

@@ -8,7 +8,8 @@
 namespace allstop::sim {
 
 // SplitMix64. The standard distributions differ between libraries, and a seed has to mean the same
-// run everywhere.
+// run everywhere. For that reason too, no two arguments of one call may draw from it: compilers
+// evaluate them in different orders.
 class Random {
  public:
   explicit Random(uint64_t seed) : state_(seed) {}

@@ -60,6 +60,7 @@ class Relay : public std::enable_shared_from_this<Relay> {
     std::optional<wire::PartReport> report;
     const agent::State& state = peer.state();
     if (const agent::Part* part = Find(state.parts, job_)) report = ReportWithoutHead(state, *part);
+    const std::string set_nodes = report ? agent::SetNodesFor(*report, *state.roster) : "";
     if (report) {
       world_.TraceMessage(origin_.machine().name, machine.name, *report);
       world_.oracle.OnReport(machine, *report);
@@ -67,9 +68,10 @@ class Relay : public std::enable_shared_from_this<Relay> {
     }
     if (world_.network.IsCut(machine, origin_.machine())) return;
     origin_.Post(
-        [self = shared_from_this(), &machine, report] {
+        [self = shared_from_this(), &machine, report, set_nodes] {
           self->silent_.erase(machine.name);
           if (report) self->known_.reports[machine.name] = *report;
+          self->known_.AddCandidates(set_nodes);
         },
         world_.random.Millis(0, 4));
   }

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "common/model/policy.h"
 #include "common/model/resources.h"
 #include "tests/sim/keeper.h"
 #include "tests/sim/world.h"
@@ -28,10 +29,11 @@ struct Making {
   }
 
   void Make() const {
-    const Work work{.job = leader.job,
-                    .plan = &plan,
-                    .announced_at = world.now(),
-                    .announced_in_grace = leader.signalled};
+    const Work work{
+        .job = leader.job,
+        .plan = &plan,
+        .announced_at = world.now(),
+        .announced_in_grace = leader.signalled && !PowersOff(world.oracle.PolicyOn(machine))};
     world.scheduler.After(plan.making_time, [*this, work] {
       if (!leader.runs()) return;
       world.Trace(machine.name, leader.job, " makes ", ShowResource(plan.resource));

@@ -67,6 +67,8 @@ struct World {
   Head* head = nullptr;
   // When the last hold on each set ends.
   std::map<std::string, Time> held_until;
+  // When each node that has been removed, and each set that has been deleted, is to be put back.
+  std::map<std::string, Time> out_until;
   std::vector<std::unique_ptr<Daemon>> daemons;
   std::string failure;
 };
