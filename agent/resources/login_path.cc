@@ -3,7 +3,9 @@
 #include <string>
 #include <vector>
 
+#include "absl/time/clock.h"
 #include "agent/resources/modes.h"
+#include "common/base/time.h"
 #include "common/os/files.h"
 #include "common/os/system.h"
 #include "common/part/files.h"
@@ -19,6 +21,13 @@ int PrintLoginPath() {
   for (const std::string& program : ShimsFor(OwnEnvironment())) attachment.add_shims(program);
   const absl::StatusOr<wire::JobSocketResponse> answer = AskKeeper(parts[0], attachment);
   if (!answer.ok() || answer->shim_path().empty()) return 1;
+  const BootTime give_up = BootNow() + absl::Seconds(5);
+  for (const std::string& program : attachment.shims()) {
+    // The keeper makes a new shim off its main loop.
+    while (!Exists(ShimDirectory(parts[0]) + "/" + program) && BootNow() < give_up) {
+      absl::SleepFor(absl::Milliseconds(1));
+    }
+  }
   return WriteAll(STDOUT_FILENO, answer->shim_path() + ":" + GetEnv("PATH")).ok() ? 0 : 1;
 }
 

@@ -46,7 +46,9 @@ absl::Status OuterParts::Tell(const wire::HelperResponse& response, bool finishe
                      absl::StrJoin(directory, runtime_directories_.end(), ":")));
     *tracked.mutable_inner_part() = inner_;
     tracked.mutable_inner_part()->set_finished(finished);
-    status.Update(Attach(*directory, attachment));
+    const absl::Status told = Attach(*directory, attachment);
+    // An agent's keeper outlives the outer job, so a change of account need not stop the inner one.
+    if (request_.standalone() || told.message() != kAnotherUsersPart) status.Update(told);
   }
   return Annotate(status, "the job around this one");
 }

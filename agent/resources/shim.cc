@@ -113,7 +113,14 @@ int RunShim(Argv argv) {
   if (call.launch_id == 0) return become_real();
   wire::Attachment returned;
   returned.set_returned_launch(call.launch_id);
-  StandInFor(become_real, [&] { TellAll(call, returned); });
+  const auto in_child = [&] {
+    // The polite signal is passed on to it, so the keepers must not send a second one.
+    wire::Attachment spare;
+    spare.set_spare_caller(true);
+    TellAll(call, spare);
+    return become_real();
+  };
+  StandInFor(in_child, [&] { TellAll(call, returned); });
   return cannot_run();
 }
 

@@ -72,7 +72,8 @@ absl::Status AwaitOuterHeads(const std::string& runtime_directory) {
   attachment.set_await_head(true);
   for (const std::string& outer :
        EnclosingParts(runtime_directory, GetEnv(kRuntimeDirectoriesVariable))) {
-    RETURN_IF_ERROR(Attach(outer, attachment));
+    const absl::Status told = Attach(outer, attachment);
+    if (told.message() != kAnotherUsersPart) RETURN_IF_ERROR(told);
   }
   return absl::OkStatus();
 }

@@ -17,6 +17,9 @@ inline constexpr char kRuntimeDirectoriesVariable[] = "ALLSTOP_DOORS";
 // Keeps the job's own BASH_ENV, while that names the script that restores a login shell's PATH.
 inline constexpr char kOwnBashEnvVariable[] = "ALLSTOP_BASH_ENV";
 
+// A keeper's refusal of a caller who is neither of the part's account nor in its tree.
+inline constexpr char kAnotherUsersPart[] = "the part is another user's";
+
 // The runtime directories in this process's own environment.
 std::vector<std::string> OwnRuntimeDirectories();
 
@@ -34,6 +37,7 @@ inline absl::Status Attach(const std::string& runtime_directory,
 
 // For a part that this process has given resources. Returns once the heads of the parts around it
 // know if those now reach beyond the node.
+// Another user's part knows nothing of them.
 absl::Status AwaitOuterHeads(const std::string& runtime_directory);
 
 // Leaves out the largest variables if it would not fit a packet otherwise.

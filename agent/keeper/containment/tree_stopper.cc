@@ -56,10 +56,12 @@ void KillAndHelpToFree(const ProcessId& id) {
   if (started) absl::SleepFor(absl::Microseconds(500));
 }
 
-// Reading a command line waits for a lock that a process in uninterruptible sleep may hold.
-wire::Launch LaunchOf(pid_t pid, const ProcessStat& stat) {
+// Reading a command line waits for a lock that a thread in uninterruptible sleep may hold.
+wire::Launch LaunchOf(pid_t pid) {
   wire::Launch launch;
-  if (stat.state == 'D') return launch;
+  for (const pid_t thread : ListProc(pid, "task").value_or(std::vector<int>())) {
+    if (ReadProcessStat(thread).value_or(ProcessStat()).state == 'D') return launch;
+  }
   const std::string line = ReadProc(pid, "cmdline").substr(0, kLongestCommandLine);
   for (const absl::string_view word :
        absl::StrSplit(absl::StripSuffix(line, absl::string_view("", 1)), '\0')) {
@@ -97,7 +99,7 @@ ProcessReport TreeStopper::Do(ProcessTask::Action action, const v1::StopPolicy& 
       break;
     case Action::kKill:
     case Action::kListAndKill:
-      Kill(action == Action::kListAndKill ? &report : nullptr);
+      Kill(action == Action::kListAndKill, report);
       break;
     case Action::kLook:
       report.evidence = Look();
@@ -122,11 +124,13 @@ void TreeStopper::OnCameThroughShim(const ProcessId& id, bool spare) {
 
 void TreeStopper::NoteForSuccessor(wire::KeeperStatus& status) const {
   Store(spared_, *status.mutable_spared());
+  Store(through_shims_, *status.mutable_through_shims());
 }
 
 void TreeStopper::TakeOver(const wire::KeeperStatus& last) {
   for (const auto& spared : last.spared()) spared_.insert({spared.first, spared.second});
   through_shims_ = spared_;
+  for (const auto& one : last.through_shims()) through_shims_.insert({one.first, one.second});
 }
 
 // Beside a fork storm the keeper gets little of the processor. Without a cgroup to kill at one
@@ -139,7 +143,7 @@ void TreeStopper::Halt() {
 
 // A tree can be large, so one read of each process serves all purposes.
 void TreeStopper::Prepare(ProcessReport& report) {
-  const std::set<ProcessId> followed = WithDescendants(through_shims_);
+  through_shims_ = WithDescendants(through_shims_);
   std::vector<pid_t> services;
   for (const pid_t pid : tree_.cgroup() ? tree_.Members() : tree_.Pids()) {
     const ProcessStat stat = ReadProcessStat(pid).value_or(ProcessStat());
@@ -147,13 +151,30 @@ void TreeStopper::Prepare(ProcessReport& report) {
     if (stat.resident_bytes >= kLargeProcess && large_.size() < kMostHelped) {
       large_.push_back({pid, stat.start_ticks});
     }
-    if (KindWithShim(stat.name) != nullptr && !followed.contains({pid, stat.start_ticks}) &&
-        stat.state != 'Z' && !IdentifySharedService(pid, false)) {
-      *report.past_shims[stat.name].Add() = LaunchOf(pid, stat);
-    }
+    NoteIfPastShim(pid, stat, report);
     if (MayBeSharedService(stat.name)) services.push_back(pid);
   }
   HandOverSharedServices(services);
+}
+
+void TreeStopper::NoteIfPastShim(pid_t pid, const ProcessStat& stat, ProcessReport& report) const {
+  if (KindWithShim(stat.name) == nullptr || through_shims_.contains({pid, stat.start_ticks}) ||
+      IdentifySharedService(pid, false)) {
+    return;
+  }
+  wire::Launch launch = LaunchOf(pid);
+  // One that has exited meanwhile has lost its command line.
+  if (!IsDead(pid)) *report.past_shims[stat.name].Add() = std::move(launch);
+}
+
+// The job may have started launchers and services since it was prepared.
+void TreeStopper::ReviewGrace(ProcessReport& report) {
+  through_shims_ = WithDescendants(through_shims_);
+  const std::vector<pid_t> pids = tree_.cgroup() ? tree_.Members() : tree_.Pids();
+  for (const pid_t pid : pids) {
+    NoteIfPastShim(pid, ReadProcessStat(pid).value_or(ProcessStat()), report);
+  }
+  HandOverSharedServices(pids);
 }
 
 int TreeStopper::Signal(const v1::StopPolicy& policy) {
@@ -198,14 +219,13 @@ int TreeStopper::Signal(const v1::StopPolicy& policy) {
   return only_leader ? reached : others;
 }
 
-void TreeStopper::Kill(ProcessReport* victims) {
+void TreeStopper::Kill(bool list_victims, ProcessReport& report) {
   const std::optional<Cgroup>& cgroup = tree_.cgroup();
   const bool first = !std::exchange(killed_, true);
   if (first) Halt();
-  if (first && signalled_) HandOverSharedServices(cgroup ? tree_.Members() : tree_.Pids());
+  if (first && signalled_) ReviewGrace(report);
   const std::vector<pid_t> members = tree_.Members();
-  if (victims != nullptr)
-    List(cgroup ? members : tree_.Pids(), /*with_wait_channel=*/false, *victims);
+  if (list_victims) List(cgroup ? members : tree_.Pids(), /*with_wait_channel=*/false, report);
   // Without a subreaper, escapees have to be found while they have their parents. With one, the
   // walk is slow beside a thousand dying processes, so the first kill leaves it to the next look.
   if (!first || !cgroup || tree_.SubreaperIsLost()) KillEscapees(members);

@@ -26,7 +26,7 @@ class TreeStopper {
   void OnCameThroughShim(const ProcessId& id, bool spare);
   void SpareAllNamed(const std::string& name) { spared_names_.insert(name); }
 
-  // A later keeper spares the same processes.
+  // A later keeper spares the same processes, and knows which came through shims.
   void NoteForSuccessor(wire::KeeperStatus& status) const;
   void TakeOver(const wire::KeeperStatus& last);
 
@@ -34,7 +34,9 @@ class TreeStopper {
   void Halt();
   void Prepare(ProcessReport& report);
   int Signal(const v1::StopPolicy& policy);
-  void Kill(ProcessReport* victims);
+  void ReviewGrace(ProcessReport& report);
+  void NoteIfPastShim(pid_t pid, const ProcessStat& stat, ProcessReport& report) const;
+  void Kill(bool list_victims, ProcessReport& report);
   void KillEscapees(const std::vector<pid_t>& members);
   ProcessEvidence Look();
   void ListSurvivors(ProcessReport& report);

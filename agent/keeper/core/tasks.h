@@ -53,7 +53,8 @@ struct ProcessTask {
 struct ProcessReport {
   // For kPrepare.
   int64_t resident_bytes = 0;
-  // By name, the programs that have shims and were found running without having come through them.
+  // For kPrepare and the first kill: by name, the programs that have shims and were found running
+  // without having come through them.
   std::map<std::string, Repeated<wire::Launch>> past_shims;
 
   // For kSignal, kListAndKill and kListSurvivors: how many there were, and the first few.

@@ -71,7 +71,7 @@ void JobSocket::Accept(Fd socket) {
   if (connections_.size() >= std::min(kMostConnections, DescriptorLimit() / 8)) return;
   absl::StatusOr<Peer> peer = Peer::Pin(socket);
   if (!peer.ok()) return Send(socket, peer.status());
-  if (!MayConnect(*peer)) return Send(socket, Refused("the part is another user's"));
+  if (!MayConnect(*peer)) return Send(socket, Refused(kAnotherUsersPart));
   Connection& connection = connections_[++last_connection_];
   connection.socket = std::move(socket);
   connection.peer = *std::move(peer);
@@ -127,7 +127,7 @@ absl::Status JobSocket::Handle(ConnectionId id, Connection& connection,
   } else if (core_.awaited() != StartGate::Awaited::kReaper && !processes_.tree.has_reaper()) {
     return Refused("the part is not one of `allstop exec`");
   } else if (connection.peer.uid() != core_.job().account().uid()) {
-    return Refused("the part is another user's");
+    return Refused(kAnotherUsersPart);
   } else if (request.has_greet()) {
     OnGreeting(connection, request.greet());
     return absl::OkStatus();
@@ -155,7 +155,7 @@ absl::Status JobSocket::OnAttachment(Connection& connection, wire::Attachment& a
                       .mount_namespace = helpers_.mount_namespaces().Pin(peer.process.pid)};
   RETURN_IF_ERROR(core_.OnAttachment(sender, attachment));
   const auto& shims = attachment.shims();
-  if (!shims.empty()) RETURN_IF_ERROR(guard_.Make(ShimmedAmong({shims.begin(), shims.end()})));
+  guard_.MakeSoon(ShimmedAmong({shims.begin(), shims.end()}));
   if (!attachment.claims().empty() && !peer.caller.confined()) {
     connection.publication = helpers_.Publish(attachment, peer.caller.account());
   }

@@ -1,6 +1,8 @@
 #include "agent/keeper/driver/runtime_guard.h"
 
+#include <algorithm>
 #include <filesystem>
+#include <utility>
 
 #include "common/os/files.h"
 #include "common/os/packet_socket.h"
@@ -24,6 +26,13 @@ absl::Status RuntimeGuard::Make(const std::set<std::string>& more_shims) {
   ASSIGN_OR_RETURN(RuntimeFiles files, RuntimeFiles::Make(directory, Spare(), shims_, is_open()));
   Use(std::move(files));
   return absl::OkStatus();
+}
+
+void RuntimeGuard::MakeSoon(const std::set<std::string>& more_shims) {
+  if (due_ == kNever || std::ranges::includes(shims_, more_shims)) return;
+  shims_.insert(more_shims.begin(), more_shims.end());
+  has_new_shims_ = true;
+  due_ = {};
 }
 
 // A shell remembers where it has found a program, so the safer place comes first.
@@ -66,14 +75,14 @@ void RuntimeGuard::Tend() {
     if (!quiet && Exists(directory)) return nullptr;
     return std::make_shared<Made::element_type>(RuntimeFiles::Make(directory, spare, shims, true));
   };
-  writer_.Run(make, [this](const Made& made) {
+  writer_.Run(make, [this, has_new = std::exchange(has_new_shims_, false)](const Made& made) {
     under_way_ = false;
     if (made == nullptr) {
       due_ = BootNow() + kLookAgain;
       timer_ = loop_.At(due_, [] {});
       return;
     }
-    lost_shims_ = lost_shims_ || (made->ok() && (*made)->made_shims);
+    lost_shims_ = lost_shims_ || (!has_new && made->ok() && (*made)->made_shims);
     // Without an agent, the part's own directory is in the runtime directory.
     if (made->ok() && (*made)->listener.valid() && setup_.standalone()) {
       writer_.SaveAgain(setup_.directory());

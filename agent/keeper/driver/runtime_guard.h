@@ -23,6 +23,8 @@ class RuntimeGuard {
 
   // For before the job starts, since it may block. Shims that an earlier keeper made are kept.
   absl::Status Make(const std::set<std::string>& more_shims);
+  // For once the job runs, when the loop must not wait for a disk.
+  void MakeSoon(const std::set<std::string>& more_shims);
 
   bool is_open() const { return listener_.valid(); }
   // What goes to the front of the job's PATH.
@@ -58,6 +60,7 @@ class RuntimeGuard {
   BootTime quiet_at_ = -kNever;
   bool has_spare_ = false;
   bool under_way_ = false;
+  bool has_new_shims_ = false;
   bool lost_shims_ = false;
 };
 

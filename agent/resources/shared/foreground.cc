@@ -7,6 +7,8 @@
 
 #include <csignal>
 
+#include "common/os/system.h"
+
 namespace allstop::resources {
 namespace {
 
@@ -29,8 +31,9 @@ void StandInFor(const std::function<int()>& program, const std::function<void()>
   sigset_t awaited;
   sigset_t callers_mask;
   sigemptyset(&awaited);
-  for (const int one : {SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM}) {
-    sigaddset(&awaited, one);
+  sigaddset(&awaited, SIGCHLD);
+  for (const int one : {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM}) {
+    if (!IsIgnored(one)) sigaddset(&awaited, one);
   }
   sigprocmask(SIG_BLOCK, &awaited, &callers_mask);
   const auto on_child = signal(SIGCHLD, SIG_DFL);
@@ -55,7 +58,8 @@ void StandInFor(const std::function<int()>& program, const std::function<void()>
     // What comes from the terminal reaches the child too.
     if (info.si_code != SI_KERNEL) kill(child, info.si_signo);
   }
-  if (WIFEXITED(status) && !disturbed) on_return();
+  // By convention, a higher status tells of a signal that was caught, or of a lost connection.
+  if (WIFEXITED(status) && WEXITSTATUS(status) < 128 && !disturbed) on_return();
   EndLike(status);
 }
 

@@ -12,6 +12,7 @@
 #include "common/os/files.h"
 #include "common/os/system.h"
 #include "common/part/enclosing_parts.h"
+#include "common/part/files.h"
 #include "common/part/job_socket.h"
 
 namespace allstop::resources {
@@ -91,10 +92,10 @@ void TakeShimsOffPath() {
 void HideShims() {
   TakeShimsOffPath();
   unsetenv(kRuntimeDirectoriesVariable);
-  if (const char* own = getenv(kOwnBashEnvVariable)) {
-    *own == '\0' ? unsetenv("BASH_ENV") : setenv("BASH_ENV", own, 1);
-    unsetenv(kOwnBashEnvVariable);
-  }
+  const std::string own = GetEnv(kOwnBashEnvVariable);
+  unsetenv(kOwnBashEnvVariable);
+  if (!GetEnv("BASH_ENV").ends_with(BashEnvPath(""))) return;
+  own.empty() ? unsetenv("BASH_ENV") : setenv("BASH_ENV", own.c_str(), 1);
 }
 
 }  // namespace allstop::resources

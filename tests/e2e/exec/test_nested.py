@@ -127,6 +127,15 @@ def test_the_outer_job_is_not_gone_before_the_hooks_of_a_job_of_the_agents(up, s
     assert outcomes(cluster.cancel("job")) == {"node1": "VERIFIED"} and not device.held()
 
 
+def test_a_job_of_the_agents_may_have_another_account(up, nobody):
+    cluster = up(1)
+    cluster.open_to_all()
+    become = f"cd /; setpriv --reuid={nobody.ID} --regid={nobody.ID} --clear-groups"
+    script = f"{become} {nobody.programs}/allstop exec --check-hook=true -- true"
+    cluster.shell("job", script, env="=".join(*cluster.socket("node1").items()))
+    assert cluster.ended("job")["state"] == "SUCCEEDED"
+
+
 def test_the_same_hooks_in_two_directories_are_both_taken_over(up, tmp_path):
     cluster = up(1)
     attach = f"{BIN}/allstop attach --kill-hook='touch killed' --check-hook='test -e killed'"

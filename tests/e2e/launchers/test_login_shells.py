@@ -41,3 +41,9 @@ def test_the_jobs_own_bash_env_is_still_read_once_and_ours_is_not_traced(home, t
     handed_over(command, tmp_path, home | {"BASH_ENV": "$HOME/own"})
     assert (tmp_path / "log").read_text() == "read\nread\n"
     assert (tmp_path / "trace").read_text().splitlines() == [f"+ . {tmp_path}/own", "+ :"]
+
+
+def test_a_script_can_still_tell_that_it_is_not_sourced(home, tmp_path):
+    (tmp_path / "script").write_text('#!/bin/bash\n[[ $_ == "$0" ]]\n')
+    (tmp_path / "script").chmod(0o755)
+    handed_over(["bash", "-c", "./script"], tmp_path, home)

@@ -102,6 +102,30 @@ def test_it_is_a_doubt_when_a_scheduler_kills_launcher_and_exec_together(path, t
     assert doubts(inner.end(125)["receipt"]) == ["unfollowed:kubectl exec"]
 
 
+def test_a_launcher_gets_the_polite_signal_once(path, tmp_path):
+    counts = 'trap "echo TERM >>got" TERM; touch up; while :; do sleep 0.05; done'
+    run = standalone(f"kubectl exec pod -- '{counts}'; true", tmp_path, path, "--grace=1s")
+    until((tmp_path / "up").exists)
+    run.terminate()
+    run.end(125)
+    assert (tmp_path / "got").read_text() == "TERM\n"
+
+
+def test_a_launcher_that_tells_of_a_lost_connection_is_a_doubt(path, tmp_path):
+    end = standalone("kubectl exec pod -- 'exit 255'; true", tmp_path, path).end(125)
+    assert doubts(end["receipt"]) == ["unfollowed:kubectl exec"]
+
+
+def test_one_that_goes_past_its_shim_during_the_grace_is_met_by_the_kill(path, tmp_path):
+    script = f'trap "bin/kubectl {WAITS}" TERM; touch up; sleep 600 & wait'
+    run = standalone(script, tmp_path, path, "--grace=10m")
+    until((tmp_path / "up").exists)
+    run.terminate()
+    launcher_pid(tmp_path)
+    run.send_signal(signal.SIGINT)
+    assert doubts(run.end(125)["receipt"]) == ["unfollowed:kubectl past its shim"]
+
+
 def test_a_program_past_its_shim_that_starts_nothing_is_no_doubt(path, tmp_path):
     run = standalone("bin/kubectl logs --follow 'sleep 600 & wait'; true", tmp_path, path)
     launcher_pid(tmp_path)
