@@ -13,10 +13,10 @@ namespace allstop::sim {
 namespace {
 
 constexpr char kUsage[] =
-    "usage: simulate                       the regressions and a fixed range\n"
-    "       simulate --seeds A-B           a range of seeds\n"
-    "       simulate --first-failure A-B   the same, until one fails\n"
-    "       simulate --seed N              one seed, with its trace\n";
+    "usage: simulate                   the regressions and a fixed range\n"
+    "       simulate --first-failure   the same, until a run fails\n"
+    "       simulate --seeds A-B       a range of seeds\n"
+    "       simulate --seed N          one seed, with its trace\n";
 
 struct Range {
   uint64_t first = 1;
@@ -68,7 +68,10 @@ constexpr const char* kOutcomes[] = {"additions to a set",
 
 class Campaign {
  public:
+  explicit Campaign(bool until_failure) : until_failure_(until_failure) {}
+
   void Run(Plan plan, uint64_t seed, bool trace = false, const std::string& note = "") {
+    if (until_failure_ && failed_ > 0) return;
     const std::string failure = Simulate(std::move(plan), seed, trace, tally_);
     ++(failure.empty() ? passed_ : failed_);
     if (failure.empty()) return;
@@ -76,11 +79,9 @@ class Campaign {
     (void)std::fflush(stdout);
   }
 
-  void Run(Range range, bool until_failure = false) {
-    for (uint64_t seed = range.first;; ++seed) {
-      Run(DrawPlan(seed), seed);
-      if (seed == range.last || (until_failure && failed_ > 0)) return;
-    }
+  void Run(Range range) {
+    for (uint64_t seed = range.first; seed < range.last; ++seed) Run(DrawPlan(seed), seed);
+    Run(DrawPlan(range.last), range.last);
   }
 
   void Require(const char* what) {
@@ -97,6 +98,7 @@ class Campaign {
   }
 
  private:
+  const bool until_failure_;
   Tally tally_;
   int64_t passed_ = 0;
   int64_t failed_ = 0;
@@ -113,8 +115,9 @@ std::optional<Range> ParseRange(const std::string& text) {
 int Main(const std::vector<std::string>& arguments) {
   const std::string flag = arguments.size() == 2 ? arguments[0] : "";
   const std::string value = arguments.size() == 2 ? arguments[1] : "";
-  Campaign campaign;
-  if (arguments.empty()) {
+  const bool until_failure = arguments.size() == 1 && arguments[0] == "--first-failure";
+  Campaign campaign(until_failure);
+  if (arguments.empty() || until_failure) {
     for (const Regression& regression : Regressions()) {
       campaign.Run(regression.plan, regression.seed, /*trace=*/false,
                    absl::StrCat(" (regression: ", regression.rule, ")"));
@@ -122,9 +125,8 @@ int Main(const std::vector<std::string>& arguments) {
     campaign.Run(Range());
     for (const char* fault : kFaultNames) campaign.Require(fault);
     for (const char* outcome : kOutcomes) campaign.Require(outcome);
-  } else if (const std::optional<Range> range = ParseRange(value);
-             range && (flag == "--seeds" || flag == "--first-failure")) {
-    campaign.Run(*range, /*until_failure=*/flag != "--seeds");
+  } else if (const std::optional<Range> range = ParseRange(value); range && flag == "--seeds") {
+    campaign.Run(*range);
   } else if (uint64_t seed = 0; flag == "--seed" && absl::SimpleAtoi(value, &seed)) {
     campaign.Run(DrawPlan(seed), seed, /*trace=*/true);
   } else {

@@ -65,6 +65,38 @@ Plan AttestationOvertakesReport() {
   return plan;
 }
 
+// The head's store goes back to before the `exec` on a1, which is then cut off. The `exec` on a2
+// makes the job anew.
+Plan JobThatAnOldStoreLacks() {
+  Plan plan = TwoNodes(/*continues=*/false);
+  JobPlan& job = plan.jobs[0];
+  job.origin = Origin::kExec;
+  job.at = Milliseconds(2000);
+  job.programs["a2"].caller_delay = Milliseconds(1000);
+  plan.faults = {{Fault::kPartition, Milliseconds(2150), "a1", Milliseconds(3000)},
+                 {Fault::kOldHeadStore, Milliseconds(2200), "a1", Milliseconds(100)}};
+  plan.cancels = {{.at = Milliseconds(3500), .job = "job1"}};
+  return plan;
+}
+
+// The node a3 is added to the set, and asks for a part, while `cut_off` cannot hear of that. A
+// cancel then goes through that node, and the job's last node has yet to ask.
+Plan MemberThatAnAgentLacks(const std::string& cut_off) {
+  Plan plan = TwoNodes(/*continues=*/false);
+  plan.sets[0].nodes = {"a1", "a2", "a3", "a4"};
+  JobPlan& job = plan.jobs[0];
+  job.origin = Origin::kExec;
+  job.at = Milliseconds(600);
+  job.grace = Milliseconds(900);
+  job.programs = {{"a1", {}},
+                  {"a3", {.leader = Temper::kDeaf, .caller_delay = Milliseconds(1000)}},
+                  {"a4", {.caller_delay = Milliseconds(5000)}}};
+  plan.faults = {{Fault::kRemovedNode, Milliseconds(250), "a3", Milliseconds(750)},
+                 {Fault::kPartition, Milliseconds(800), cut_off, Milliseconds(3000)}};
+  plan.cancels = {{.at = Milliseconds(2000), .job = "job1", .via = cut_off}};
+  return plan;
+}
+
 }  // namespace
 
 std::vector<Regression> Regressions() {
@@ -76,6 +108,11 @@ std::vector<Regression> Regressions() {
   for (uint64_t seed = 1; seed <= 16; ++seed) {
     all.push_back({"peers hear only of promises that are stored", ForgottenPromise(), seed});
     all.push_back({"the agent's kill is not the command's failure", KillForAHungKeeper(), seed});
+    all.push_back(
+        {"a job waits for nodes that the head has not heard", JobThatAnOldStoreLacks(), seed});
+    all.push_back(
+        {"a new member joins only parts that know of it", MemberThatAnAgentLacks("a1"), seed});
+    all.push_back({"a relay goes by its peers' rosters too", MemberThatAnAgentLacks("a2"), seed});
   }
   return all;
 }

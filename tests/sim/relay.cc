@@ -23,7 +23,8 @@ class Relay : public std::enable_shared_from_this<Relay> {
   void AskAll(int rounds_left) {
     const agent::State& state = origin_.state();
     const agent::Part* own = Find(state.parts, job_);
-    const bool knows_nodes = own != nullptr && own->report().has_job();
+    const bool knows_nodes = own != nullptr && own->report().has_job() &&
+                             agent::SetNodesFor(own->report(), *state.roster).empty();
     for (const std::string& node : origin_.machine().set->nodes) {
       const bool itself = node == state.settings.node;
       if (!itself && knows_nodes && !world_.JobNamed(job_).programs.contains(node)) continue;
