@@ -14,6 +14,7 @@
 #include "agent/daemon/driver/log_reader.h"
 #include "agent/daemon/driver/log_trimmer.h"
 #include "agent/daemon/driver/preemption_watcher.h"
+#include "agent/daemon/driver/stray_census.h"
 #include "agent/daemon/driver/sweeper.h"
 #include "agent/daemon/driver/trace_finder.h"
 #include "common/base/version.h"
@@ -101,6 +102,7 @@ absl::Status Run(EventLoop& loop, const DaemonFlags& flags) {
   LogReader logs(driver);
   LogTrimmer trimmer(driver);
   HolderFinder holders(driver);
+  StrayCensus strays(driver, holders);
   PreemptionWatcher preemption(driver);
   ASSIGN_OR_RETURN(const Subscription metrics, ServeMetrics(driver, preemption));
   UserNames names(loop);

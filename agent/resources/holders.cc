@@ -6,6 +6,7 @@
 #include "agent/resources/claims/process_walk.h"
 #include "agent/resources/devices/holders.h"
 #include "agent/resources/gpus/holders.h"
+#include "agent/resources/gpus/node_strays.h"
 #include "agent/resources/modes.h"
 #include "common/base/printable.h"
 
@@ -22,7 +23,11 @@ int ListHolders() {
       listing.add_errors(error);
     }
   };
-  if (search.device_paths().empty()) note(ListGpuHolders(search.parts(), listing));
+  if (search.strays_only()) {
+    note(ListStrays(search, listing));
+  } else if (search.device_paths().empty()) {
+    note(ListGpuHolders(search.parts(), listing));
+  }
   for (const std::string& path : search.device_paths()) {
     note(ListFileHolders(path, search.parts(), listing));
   }

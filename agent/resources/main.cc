@@ -1,10 +1,13 @@
 // allstop-helper deals with a job's resources. A keeper must not do that in its own process,
 // because it can hang, and has to be done as the job's user or in its place.
+#include <unistd.h>
+
 #include <cstdio>
 #include <cstdlib>
 #include <string>
 
 #include "absl/strings/match.h"
+#include "agent/resources/gpu_watcher/watcher.h"
 #include "agent/resources/modes.h"
 #include "common/base/version.h"
 #include "common/os/system.h"
@@ -21,12 +24,13 @@ int main(int argc, char** argv) {
   if (mode == "--version") {
     return std::printf("allstop-helper %s\n", allstop::ReleaseName()) < 0 ? 1 : 0;
   }
-  if (mode != "drive" && mode != "holders") {
+  if (mode != "drive" && mode != "holders" && mode != "watch") {
     (void)std::fputs("allstop-helper is started by Allstop's other programs, not by hand\n",
                      stderr);
     return 2;
   }
   allstop::HideEnvironment();
+  if (mode == "watch") resources::WatchGpus(allstop::Fd(STDIN_FILENO));
   // Destructors are skipped, since a driver's library may hang in its own.
   std::_Exit(mode == "drive" ? resources::Drive() : resources::ListHolders());
 }

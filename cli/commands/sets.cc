@@ -1,9 +1,11 @@
+#include "absl/strings/str_join.h"
 #include "cli/client/session.h"
 #include "cli/commands/commands.h"
 #include "cli/output/terminal.h"
 #include "common/base/duration.h"
 #include "common/model/host_range.h"
 #include "common/model/names.h"
+#include "common/model/policy.h"
 
 namespace allstop::cli {
 namespace {
@@ -17,6 +19,13 @@ std::vector<std::string> NamesOf(const v1::NodeSet& set) {
 std::string Fallback(const v1::FallbackPolicy& policy) {
   return absl::StrCat(ChoiceName(v1::FallbackPolicy::Action_Name(policy.action())), " (",
                       ChoiceName(v1::FallbackPolicy::Scope_Name(policy.scope())), ")");
+}
+
+std::string Strays(const v1::FallbackPolicy& policy) {
+  const auto rule = Override(DefaultFallbackPolicy(), policy).strays();
+  const auto& allowed = policy.allowed_strays();
+  return absl::StrCat(ChoiceName(v1::FallbackPolicy::Strays_Name(rule)),
+                      allowed.empty() ? "" : ", but allow ", absl::StrJoin(allowed, ", "));
 }
 
 std::string Condition(const v1::NodeSet& set) {
@@ -43,7 +52,8 @@ Result Show(const Context& context, const absl::StatusOr<Response>& response) {
                            {"lease:", ShowDuration(FromProto(policy.lease()))},
                            {"ack timeout:", ShowDuration(FromProto(policy.ack_timeout()))},
                            {"kill timeout:", ShowDuration(FromProto(policy.kill_timeout()))},
-                           {"fence delay:", ShowDuration(FromProto(policy.fence_delay()))}};
+                           {"fence delay:", ShowDuration(FromProto(policy.fence_delay()))},
+                           {"strays:", Strays(policy)}};
   for (const v1::Member& member : set.members()) {
     if (member.instance_id() == member.name()) continue;
     rows.push_back({"instance:", absl::StrCat(member.name(), "=", member.instance_id())});

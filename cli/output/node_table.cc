@@ -1,8 +1,10 @@
 #include "cli/output/node_table.h"
 
 #include <map>
+#include <utility>
 
 #include "absl/strings/str_join.h"
+#include "cli/output/stray_rows.h"
 #include "cli/output/terminal.h"
 #include "common/base/printable.h"
 #include "common/model/host_range.h"
@@ -40,7 +42,13 @@ std::string NodeTable(const Repeated<v1::Node>& nodes) {
     Row& row = rows.emplace_back(facts);
     row.insert(row.begin(), FormatHosts(names));
   }
-  return Table(rows);
+  std::vector<v1::Holder> strays;
+  for (const v1::Node& node : nodes) {
+    strays.insert(strays.end(), node.strays().begin(), node.strays().end());
+  }
+  std::vector<Row> facts;
+  AddStrayRows(std::move(strays), facts);
+  return Table(rows) + Table(facts, "  ");
 }
 
 }  // namespace allstop::cli

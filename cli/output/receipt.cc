@@ -4,9 +4,11 @@
 #include <map>
 #include <set>
 #include <tuple>
+#include <utility>
 #include <vector>
 
 #include "absl/strings/str_join.h"
+#include "cli/output/stray_rows.h"
 #include "cli/output/terminal.h"
 #include "common/base/duration.h"
 #include "common/base/printable.h"
@@ -180,6 +182,16 @@ void AddSurvivors(const v1::Job& job, std::vector<Row>& rows) {
   if (total > shown) rows.push_back({"survivor:", absl::StrCat("and ", total - shown, " more")});
 }
 
+void AddStrays(const v1::Job& job, std::vector<Row>& rows) {
+  std::vector<v1::Holder> strays;
+  for (const v1::Part& part : job.parts()) {
+    for (const v1::Holder& stray : part.receipt().strays()) {
+      strays.emplace_back(stray).set_node(part.node());
+    }
+  }
+  AddStrayRows(std::move(strays), rows);
+}
+
 void AddNodeFacts(const v1::Job& job, std::vector<Row>& rows) {
   std::map<std::string, Parts> facts;
   for (const v1::Part& part : job.parts()) {
@@ -283,6 +295,7 @@ std::string Headline(const v1::Job& job) {
 std::string Receipt(const v1::Job& job) {
   std::vector<Row> facts;
   AddSurvivors(job, facts);
+  AddStrays(job, facts);
   AddWarnings(job, facts);
   AddOffNodeFacts(job, facts);
   if (job.has_cause()) facts.push_back({"cause:", DescribeCause(job.cause())});
@@ -299,6 +312,7 @@ std::string PartReceipt(const v1::Part& part) {
   *job.add_parts() = part;
   std::vector<Row> facts;
   AddSurvivors(job, facts);
+  AddStrays(job, facts);
   AddWarnings(job, facts);
   return absl::StrCat(Table(OutcomeRows(job), "  "), Table(facts, "  "));
 }

@@ -29,7 +29,17 @@ void DeclareFallback(Command& command, v1::FallbackPolicy* policy) {
       .Duration("--kill-timeout", "From the kill to STUCK [60s]",
                 into(&Policy::mutable_kill_timeout))
       .Duration("--fence-delay", "How long a cause must last before a power-off [30s]",
-                into(&Policy::mutable_fence_delay));
+                into(&Policy::mutable_fence_delay))
+      .Choice("--strays", "What to do about processes of no job that hold a GPU [hold]",
+              Policy::Strays_descriptor(),
+              [policy](int rule) { policy->set_strays(static_cast<Policy::Strays>(rule)); })
+      .Values("--allow-stray NAME",
+              "A program that may do so. The names replace the last ones; '' leaves none",
+              [policy](const std::string& name) {
+                if (!IsUtf8(name)) return Invalid(Quote(name), " is not the name of a process");
+                policy->add_allowed_strays(name);
+                return absl::OkStatus();
+              });
 }
 
 void DeclareContainment(Command& command, const std::string& help, std::string* target) {

@@ -1,9 +1,10 @@
-// What head, agent and CLI agree on about ListHolders.
+// What head, agent and CLI agree on about the holders of devices.
 #pragma once
 
 #include <set>
 #include <string>
 
+#include "absl/strings/str_cat.h"
 #include "allstop/v1/node_service.pb.h"
 #include "common/model/host_range.h"
 #include "common/model/resources.h"
@@ -12,6 +13,17 @@ namespace allstop {
 
 // How long an agent looks. A driver without persistence mode takes a second or so for each GPU.
 inline constexpr absl::Duration kHolderSearchTime = absl::Seconds(20);
+
+// For a receipt, and for a node.
+inline constexpr int kMostNamedStrays = 16;
+
+// Such as "pid 4711 (python3) of alice on gpu0".
+inline std::string ShowHolder(const v1::Holder& holder) {
+  std::string text = absl::StrCat("pid ", holder.pid());
+  if (!holder.process_name().empty()) absl::StrAppend(&text, " (", holder.process_name(), ")");
+  if (!holder.user().empty()) absl::StrAppend(&text, " of ", holder.user());
+  return absl::StrCat(text, " on ", holder.device());
+}
 
 // Checks all but the paging, and returns the nodes that the request names.
 inline absl::StatusOr<std::set<std::string>> CheckHolderRequest(

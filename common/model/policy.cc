@@ -1,11 +1,35 @@
 #include "common/model/policy.h"
 
+#include <algorithm>
+
+#include "absl/strings/match.h"
+#include "common/base/printable.h"
 #include "common/model/signals.h"
 
 namespace allstop {
 namespace {
 
 constexpr absl::Duration kLongest = absl::Hours(24);
+// The policy is part of every renewal of a lease.
+constexpr int kMostAllowedStrays = 32;
+constexpr size_t kLongestProgramName = 64;
+constexpr size_t kLongestProcessName = 15;
+
+absl::Status CheckStrays(const v1::FallbackPolicy& policy) {
+  if (!v1::FallbackPolicy::Strays_IsValid(policy.strays())) {
+    return Invalid("the rule for strays has the unknown value ", policy.strays());
+  }
+  if (policy.allowed_strays_size() > kMostAllowedStrays) {
+    return Invalid("at most ", kMostAllowedStrays, " strays can be allowed");
+  }
+  for (const std::string& name : policy.allowed_strays()) {
+    if (name.size() > kLongestProgramName || Printable(name) != name ||
+        absl::StrContains(name, "/")) {
+      return Invalid(Quote(name), " is not the name of a process; give it as `allstop who` does");
+    }
+  }
+  return absl::OkStatus();
+}
 
 }  // namespace
 
@@ -31,7 +55,10 @@ v1::FallbackPolicy Override(v1::FallbackPolicy base, const v1::FallbackPolicy& o
   if (overrides.has_ack_timeout()) base.clear_ack_timeout();
   if (overrides.has_kill_timeout()) base.clear_kill_timeout();
   if (overrides.has_fence_delay()) base.clear_fence_delay();
+  if (!overrides.allowed_strays().empty()) base.clear_allowed_strays();
   base.MergeFrom(overrides);
+  Repeated<std::string>& names = *base.mutable_allowed_strays();
+  names.erase(std::remove(names.begin(), names.end(), ""), names.end());
   return base;
 }
 
@@ -51,6 +78,7 @@ v1::FallbackPolicy DefaultFallbackPolicy() {
   policy.mutable_ack_timeout()->set_seconds(30);
   policy.mutable_kill_timeout()->set_seconds(60);
   policy.mutable_fence_delay()->set_seconds(30);
+  policy.set_strays(v1::FallbackPolicy::HOLD);
   return policy;
 }
 
@@ -61,6 +89,7 @@ absl::Status CheckFallbackPolicy(const v1::FallbackPolicy& policy) {
   if (!v1::FallbackPolicy::Scope_IsValid(policy.scope())) {
     return Invalid("the scope has the unknown value ", policy.scope());
   }
+  RETURN_IF_ERROR(CheckStrays(policy));
   const absl::Duration tenth = absl::Milliseconds(100);
   RETURN_IF_ERROR(CheckDuration(policy.lease(), "lease", 5 * tenth, kLongest).status());
   RETURN_IF_ERROR(CheckDuration(policy.ack_timeout(), "ack timeout", tenth, kLongest).status());
@@ -77,6 +106,12 @@ absl::StatusOr<absl::Duration> CheckDuration(const google::protobuf::Duration& d
   if (well_formed && value >= min && value <= max) return value;
   return Invalid("the ", name, " must be from ", absl::FormatDuration(min), " to ",
                  absl::FormatDuration(max), ", not ", absl::FormatDuration(value));
+}
+
+bool IsAllowedStray(const Repeated<std::string>& allowed, const std::string& process_name) {
+  return std::ranges::any_of(allowed, [&](const std::string& name) {
+    return name.substr(0, kLongestProcessName) == process_name;
+  });
 }
 
 absl::Duration LeaseWithSlack(const v1::FallbackPolicy& policy) {

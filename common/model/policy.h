@@ -1,8 +1,11 @@
 // Defaults and limits of the two policies, and the times that follow from them.
 #pragma once
 
+#include <string>
+
 #include "allstop/v1/job.pb.h"
 #include "allstop/v1/node.pb.h"
+#include "common/base/protos.h"
 #include "common/base/status.h"
 #include "common/base/time.h"
 
@@ -11,7 +14,8 @@ namespace allstop {
 // Checks a policy from a request and makes its signal canonical. Unset fields stay unset.
 absl::StatusOr<v1::StopPolicy> CheckStopPolicy(v1::StopPolicy policy);
 
-// `base`, with every field that `overrides` sets replaced.
+// `base`, with every field that `overrides` sets replaced. An empty name among the allowed strays
+// is dropped, so that a list of just that one clears them.
 v1::StopPolicy Override(v1::StopPolicy base, const v1::StopPolicy& overrides);
 v1::FallbackPolicy Override(v1::FallbackPolicy base, const v1::FallbackPolicy& overrides);
 
@@ -35,6 +39,9 @@ inline bool PowersOff(const v1::FallbackPolicy& policy) {
 inline bool FencesWholeSet(const v1::FallbackPolicy& policy) {
   return PowersOff(policy) && policy.scope() == v1::FallbackPolicy::NODE_SET;
 }
+
+// `process_name` is the kernel's short name, which has only the start of a long one.
+bool IsAllowedStray(const Repeated<std::string>& allowed, const std::string& process_name);
 
 absl::Duration LeaseWithSlack(const v1::FallbackPolicy& policy);
 

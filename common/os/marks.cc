@@ -2,7 +2,9 @@
 
 #include <sys/resource.h>
 
+#include <cstdlib>
 #include <set>
+#include <string_view>
 
 #include "absl/strings/match.h"
 #include "common/os/proc.h"
@@ -12,6 +14,9 @@ namespace allstop {
 namespace {
 
 constexpr int kMostPasses = 16;
+// The highest bit of every mark.
+constexpr int kMarkBit = 56;
+constexpr std::string_view kLimitName = "Max file locks";
 
 // Unlike prlimit, this file is open to every user.
 std::string LimitsOf(pid_t pid) { return ReadProc(pid, "limits"); }
@@ -24,7 +29,14 @@ bool Shows(const std::string& limits, Mark mark) {
 
 bool HasMark(pid_t pid, Mark mark) { return Shows(LimitsOf(pid), mark); }
 
-Mark NewMark() { return Mark{1} << 56 | std::stoull(RandomHex(7), nullptr, 16); }
+bool HasSomeMark(pid_t pid) {
+  const std::string limits = LimitsOf(pid);
+  const size_t line = limits.find(kLimitName);
+  return line != std::string::npos &&
+         std::strtoull(limits.c_str() + line + kLimitName.size(), nullptr, 10) >> kMarkBit == 1;
+}
+
+Mark NewMark() { return Mark{1} << kMarkBit | std::stoull(RandomHex(7), nullptr, 16); }
 
 bool SetMark(pid_t pid, Mark mark) {
   rlimit limit{};

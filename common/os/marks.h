@@ -21,6 +21,7 @@ using Mark = uint64_t;
 Mark NewMark();
 
 bool HasMark(pid_t pid, Mark mark);
+bool HasSomeMark(pid_t pid);
 
 // Zero takes a mark off. Pid 0 is this process, and then it is safe after a fork. False if the
 // process may not be changed, or its hard limit is too low.

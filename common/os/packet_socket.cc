@@ -15,12 +15,19 @@ namespace {
 // A packet starts with this, so that an empty message is not taken for the end of the stream.
 constexpr char kMarker = 'A';
 
+bool IsAbstract(const std::string& path) { return path.starts_with('@'); }
+
 absl::StatusOr<Fd> Attach(const std::string& path, absl::string_view verb,
                           int (*attach)(int, const sockaddr*, socklen_t)) {
-  ASSIGN_OR_RETURN(const Fd directory, Open(DirectoryOf(path), O_PATH | O_DIRECTORY));
   sockaddr_un address{.sun_family = AF_UNIX};
-  absl::StrCat("/proc/self/fd/", directory.get(), "/", path.substr(path.rfind('/') + 1))
-      .copy(address.sun_path, sizeof address.sun_path - 1);
+  Fd directory;
+  if (IsAbstract(path)) {
+    path.copy(address.sun_path + 1, sizeof address.sun_path - 1, 1);
+  } else {
+    ASSIGN_OR_RETURN(directory, Open(DirectoryOf(path), O_PATH | O_DIRECTORY));
+    absl::StrCat("/proc/self/fd/", directory.get(), "/", path.substr(path.rfind('/') + 1))
+        .copy(address.sun_path, sizeof address.sun_path - 1);
+  }
   Fd fd(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
   if (!fd.valid() || attach(fd.get(), reinterpret_cast<sockaddr*>(&address), sizeof address) != 0) {
     return ErrnoError(absl::StrCat(verb, " ", path));
@@ -38,7 +45,7 @@ ssize_t Receive(const Fd& socket, char* buffer, size_t size, int flags) {
 }  // namespace
 
 absl::StatusOr<Fd> ListenForPackets(const std::string& path) {
-  unlink(path.c_str());
+  if (!IsAbstract(path)) unlink(path.c_str());
   ASSIGN_OR_RETURN(Fd fd, Attach(path, "bind", bind));
   if (listen(fd.get(), SOMAXCONN) != 0) return ErrnoError(absl::StrCat("listen on ", path));
   return fd;

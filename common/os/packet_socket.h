@@ -1,5 +1,5 @@
 // Unix sockets that carry one protobuf message to a packet and never block. A path may be longer
-// than sockaddr_un allows.
+// than sockaddr_un allows. One that starts with '@' names an abstract socket.
 #pragma once
 
 #include <sys/socket.h>
@@ -15,7 +15,7 @@
 
 namespace allstop {
 
-// Replaces whatever is at `path`.
+// Replaces whatever file is at `path`.
 absl::StatusOr<Fd> ListenForPackets(const std::string& path);
 absl::StatusOr<Fd> ConnectForPackets(const std::string& path);
 

@@ -62,6 +62,13 @@ groups:
         annotations:
           summary: "Something is stuck on nodes of {{ $labels.node_set }}. See allstop nodes."
 
+      - alert: AllstopStraysOnGpus
+        expr: allstop_head_nodes_with_strays > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Processes of no job hold GPUs of {{ $labels.node_set }}. See allstop nodes."
+
       - alert: AllstopNodesDisconnected
         expr: allstop_head_nodes - allstop_head_nodes_connected - allstop_head_nodes_off > 0
         for: 10m

@@ -29,6 +29,16 @@ tests:
         eval_time: 1m
         exp_samples: [{labels: '{alertname="AllstopLeaseRunningOut", node_set="short"}', value: 1}]
 
+  - name: a stray that passes is quiet, and one that stays is not
+    interval: 1m
+    input_series:
+      - {series: 'allstop_head_nodes_with_strays{node_set="passes"}', values: 1x5 0x15}
+      - {series: 'allstop_head_nodes_with_strays{node_set="stays"}', values: 1x20}
+    promql_expr_test:
+      - expr: count by (alertname, node_set) (ALERTS{alertstate="firing"})
+        eval_time: 11m
+        exp_samples: [{labels: '{alertname="AllstopStraysOnGpus", node_set="stays"}', value: 1}]
+
   - name: the first fence alerts, and the alert passes
     interval: 1m
     input_series:

@@ -7,6 +7,7 @@
 #include "common/model/outcome.h"
 #include "common/model/power.h"
 #include "head/core/jobs/placement.h"
+#include "head/core/jobs/strays.h"
 #include "head/core/shared/nodes.h"
 #include "head/core/state.h"
 #include "head/core/views.h"
@@ -174,6 +175,8 @@ void WriteSets(const State& state, Page& page) {
         [&](const Node& node) { return IsLive(state, node); });
   nodes("allstop_head_nodes_quarantined", "Nodes that take no jobs because something is stuck.",
         [&](const Node& node) { return IsQuarantined(state, node); });
+  nodes("allstop_head_nodes_with_strays", "Nodes where a process of no job holds a GPU.",
+        [&](const Node& node) { return !StraysOn(state, node).empty(); });
   nodes("allstop_head_nodes_fencing", "Nodes whose power-off is decided and not yet confirmed.",
         [](const Node& node) { return node.record->has_fence(); });
   nodes("allstop_head_nodes_off", "Nodes that are known to be stopped or terminated.",

@@ -27,7 +27,9 @@ struct Definition {
 };
 
 Definition DefinitionOf(const State& state, const NodeSet& set) {
-  Definition definition{set.name(), set.record->provider(), set.policy()};
+  // A stored policy lacks the fields that its release did not have.
+  Definition definition{set.name(), set.record->provider(),
+                        Override(DefaultFallbackPolicy(), set.policy())};
   for (const std::string& name : set.nodes) {
     definition.members[name] = state.nodes.at(name).record->instance_id();
   }

@@ -7,6 +7,7 @@
 #include "head/core/fencing/trouble.h"
 #include "head/core/jobs/job.h"
 #include "head/core/jobs/placement.h"
+#include "head/core/jobs/strays.h"
 #include "head/core/shared/blind_spots.h"
 #include "head/core/shared/nodes.h"
 #include "head/core/types/paginate.h"
@@ -14,8 +15,8 @@
 namespace allstop::head {
 namespace {
 
-// Of the ids of unfinished jobs, in one answer about nodes.
-constexpr size_t kJobIdBytes = size_t{3} << 20;
+// Of the strays and the ids of unfinished jobs, in one answer about nodes.
+constexpr size_t kListBytes = size_t{3} << 20;
 
 // Looks at each set once.
 class Outlooks {
@@ -65,6 +66,10 @@ std::string ProblemOf(const State& state, const Node& node) {
   if (node.heartbeat.preempted()) return "the cloud has announced a preemption";
   if (IsQuarantined(state, node)) return "quarantined until what is stuck there is gone";
   if (!node.heartbeat.store_error().empty()) return StoreProblem(node);
+  if (const std::string* id = FindJobHeldByStray(state, node)) {
+    return absl::StrCat("not reusable until the stray is gone, or `allstop confirm-gone ", *id,
+                        "`");
+  }
   return watch.check_error.empty() ? "" : "the provider check failed: " + watch.check_error;
 }
 
@@ -125,7 +130,7 @@ v1::NodeSet ViewSet(const State& state, const NodeSet& set) {
 Repeated<v1::Node> ViewNodes(const State& state, const std::vector<std::string>& names) {
   Repeated<v1::Node> views;
   Outlooks outlooks(state);
-  size_t id_bytes = 0;
+  size_t list_bytes = 0;
   for (const std::string& name : names) {
     v1::Node& view = *views.Add();
     view.set_name(name);
@@ -140,9 +145,14 @@ Repeated<v1::Node> ViewNodes(const State& state, const std::vector<std::string>&
     view.set_fence_pending(IsFencePending(state, *node, outlooks.For(*node)));
     view.set_problem(ProblemOf(state, *node));
     for (const std::string& id : node->open_jobs) {
-      id_bytes += id.size() + 3;  // With its tag and length.
-      if (id_bytes > kJobIdBytes && !view.job_ids().empty()) break;
+      list_bytes += id.size() + 3;  // With its tag and length.
+      if (list_bytes > kListBytes && !view.job_ids().empty()) break;
       view.add_job_ids(id);
+    }
+    for (const v1::Holder& stray : StraysOn(state, *node)) {
+      list_bytes += stray.ByteSizeLong() + 3;
+      if (list_bytes > kListBytes && !view.strays().empty()) break;
+      *view.add_strays() = stray;
     }
     view.set_agent_address(node->record->address());
     view.set_agent_version(node->release);

@@ -6,12 +6,12 @@ from collections import defaultdict
 
 from support.harness import is_confined
 
-from . import fleet, footprint, latency, long_history, report
+from . import fleet, footprint, gpus, latency, long_history, report
 
 PARTS = {
     part.__name__.replace("_", "-"): part
     for part in (
-        *(latency.slurm, latency.one_node, latency.real_agents, latency.kills),
+        *(latency.slurm, latency.one_node, latency.real_agents, latency.kills, gpus.slow_driver),
         *(fleet.floor, fleet.fleet, fleet.restart),
         *(footprint.idle, footprint.neighbours, footprint.history, footprint.cycles),
         *(long_history.history_sqlite, long_history.history_etcd),

@@ -7,6 +7,8 @@
 //   contexts/*  DEVICE LIST PID BYTES. It is listed for as long as the file is locked, so a forked
 //               child keeps it listed under its parent's pid.
 //   slow        While it exists, contexts stay listed.
+//   start_ms    How long nvmlInit takes in a process that has not called it yet.
+//   starts      If it exists, each such call adds a line with its pid.
 //   long        If it exists, entries have the extra field of some R535 drivers.
 //   dev/        The device files.
 #define _GNU_SOURCE
@@ -135,8 +137,22 @@ const char* nvmlErrorString(nvmlReturn_t result) {
   return result == NVML_ERROR_GPU_IS_LOST ? "GPU is lost" : "as scripted";
 }
 
+static void Start(void) {
+  const int starts = open(Beside(".", "starts"), O_WRONLY | O_APPEND | O_CLOEXEC);
+  if (starts >= 0) {
+    dprintf(starts, "%d\n", getpid());
+    close(starts);
+  }
+  FILE* file = fopen(Beside(".", "start_ms"), "re");
+  if (!file) return;
+  unsigned milliseconds = 0;
+  if (fscanf(file, "%u", &milliseconds) == 1) usleep(milliseconds * 1000);
+  fclose(file);
+}
+
 nvmlReturn_t nvmlInit_v2(void) {
   Load();
+  if (!initialised) Start();
   initialised = 1;
   const nvmlReturn_t code = Scripted(__func__, NULL);
   initialised = code == NVML_SUCCESS;

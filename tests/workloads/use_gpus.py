@@ -3,14 +3,40 @@
 import ctypes
 import json
 import os
+import signal
 import sys
 import threading
 import time
 from pathlib import Path
 
 
-def use_gpus(dir, name, uses, fork=False, thread=False, listed_as=None, title=None, stay=True):
+def note(path):
+    with open(path, "a") as file:
+        file.write("TERM\n")
+
+
+def use_gpus(
+    dir,
+    name,
+    uses,
+    fork=False,
+    thread=False,
+    listed_as=None,
+    title=None,
+    stay=600,
+    account=None,
+    on_request=False,
+    note_term=None,
+):
     library = ctypes.CDLL(f"{dir}/libnvidia-ml.so.1")
+    if note_term:
+        signal.signal(signal.SIGTERM, lambda *_: note(note_term))
+    if on_request:
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
+        Path(f"{dir}/{name}.pid").write_text(str(os.getpid()))
+        signal.sigwait([signal.SIGUSR1])
+    if account:
+        os.setresuid(account, 0, 0)  # It still has root's rights to the stand-in's files.
     parent = os.getpid()
     pid = listed_as or parent
     if title:
@@ -27,7 +53,7 @@ def use_gpus(dir, name, uses, fork=False, thread=False, listed_as=None, title=No
         while os.getppid() == parent:
             time.sleep(0.02)
     Path(f"{dir}/{name}.pid").write_text(str(os.getpid()))
-    time.sleep(600 if stay else 0)
+    time.sleep(stay)
 
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@
 #include "agent/daemon/core/parts.h"
 #include "agent/daemon/core/records.h"
 #include "agent/daemon/core/recovery.h"
+#include "agent/daemon/core/strays.h"
 
 namespace allstop::agent {
 namespace {
@@ -107,6 +108,8 @@ void Core::ProbeStore() { EditAgentRecord(state_); }
 void Core::OnPreemptionNotice(std::optional<absl::Duration> time_left) {
   agent::OnPreemptionNotice(state_, time_left);
 }
+
+void Core::OnStrays(const Repeated<v1::Holder>& strays) { agent::OnStrays(state_, strays); }
 
 void Core::CancelWithoutHead(const std::string& job_id, const wire::Cancel& cancel) {
   agent::CancelWithoutHead(state_, job_id, cancel);

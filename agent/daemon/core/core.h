@@ -10,7 +10,7 @@
 //   recovery, history
 //   parts
 //   keepers
-//   records, views
+//   records, strays, views
 //   state, effects, traces
 #pragma once
 
@@ -57,6 +57,9 @@ class Core {
 
   // How long the cloud will leave the machine running, or unset once it has no such plans.
   void OnPreemptionNotice(std::optional<absl::Duration> time_left);
+
+  // A search of the GPUs has found these holders to belong to no job.
+  void OnStrays(const Repeated<v1::Holder>& strays);
 
   // A cancel from a client or a peer. The caller pins the id, and answers when the look-up has
   // ended and the journal has settled after that.

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "agent/daemon/core/records.h"
+#include "agent/daemon/core/strays.h"
 #include "agent/daemon/core/views.h"
 #include "common/model/policy.h"
 
@@ -30,6 +31,7 @@ wire::KeeperOrder MakeOrder(const State& state, const Part& part) {
     *order.mutable_cause() = part.report().cancel().cause();
   }
   order.set_off_node_noted(part.off_node_noted);
+  order.set_turn(part.keeper->turn);
   if (!state.lease.may_power_off()) return order;
   absl::Duration others_grace;
   for (const std::string& id : state.active) {
@@ -57,12 +59,14 @@ wire::KeeperSetup& Ask(State& state, Part& part, Kind kind) {
   keeper.attached = true;
   keeper.order_owed = false;
   keeper.last_order = state.clock.now();
+  keeper.turn = TurnOf(state, part);
   if (!keeper.asked_at) keeper.asked_at = state.clock.now();
   wire::KeeperSetup& setup = Command(state, part, kind);
   *setup.mutable_order() = MakeOrder(state, part);
   if (kind == Kind::kOrder) return setup;
   *setup.mutable_stop_policy() = StopPolicyOf(part);
   *setup.mutable_no_follow() = part.report().job().spec().no_follow();
+  setup.set_gpu_watcher(GpuWatcherName(state));
   setup.set_resource_count(part.report().receipt().resources_size());
   setup.set_resources_never_seen(part.record->resources_never_seen());
   (*setup.mutable_job_environment())["ALLSTOP_JOB_ID"] = part.id();
@@ -143,6 +147,7 @@ void Supervise(State& state, Part& part) {
   KeeperWatch& keeper = *part.keeper;
   const AwakeTime now = state.clock.now();
   const bool stopping = part.report().has_cancel() && !part.gone();
+  if (!part.gone() && TurnOf(state, part) != keeper.turn) keeper.order_owed = true;
 
   if (stopping && state.now.boot >= keeper.backstop_at) {
     Command(state, part, Kind::kKillGroup);

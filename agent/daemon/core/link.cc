@@ -38,6 +38,7 @@ wire::Heartbeat MakeHeartbeat(const State& state) {
   heartbeat.set_terms_version(state.link.terms_version);
   heartbeat.set_preempted(state.preempted);
   heartbeat.set_store_error(MessageOf(state.journal.error()));
+  *heartbeat.mutable_strays() = state.strays;
   return heartbeat;
 }
 

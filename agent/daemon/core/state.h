@@ -64,6 +64,9 @@ struct KeeperWatch {
   // The head has released the part. A restarted agent does not look for the keeper of a released
   // part, so this goes into the record only once the keeper is dismissed.
   bool released = false;
+  // As in the last status, and in the last order.
+  bool reached_strays = false;
+  wire::KeeperOrder::Turn turn = wire::KeeperOrder::TURN_UNSPECIFIED;
 };
 
 struct Part {
@@ -146,6 +149,8 @@ struct State {
   AwakeTime lease_settles_at;
   Link link;
   bool preempted = false;
+  // As the last search found them.
+  Repeated<v1::Holder> strays;
 
   Journal journal;
   LookUps look_ups;

@@ -18,6 +18,9 @@ std::optional<std::string> JobOfCgroup(const std::string& name);
 // No other part on any node has the same.
 std::string PartTag(const State& state, const std::string& job_id);
 
+// As in KeeperSetup. No two agents on a machine have the same.
+inline const std::string& GpuWatcherName(const State& state) { return state.record->state_id(); }
+
 // The cancel's policy if there is one, and otherwise the job's.
 v1::StopPolicy StopPolicyOf(const Part& part);
 

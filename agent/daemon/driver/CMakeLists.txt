@@ -1,2 +1,3 @@
 allstop_library(
-  USES agent/daemon/core agent/daemon/preemption agent/logs agent/power_off common/rpc common/store)
+  USES agent/daemon/core agent/daemon/preemption agent/gpu_presence agent/logs agent/power_off
+       common/rpc common/store)

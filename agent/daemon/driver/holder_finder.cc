@@ -3,6 +3,7 @@
 #include <csignal>
 
 #include "absl/strings/str_join.h"
+#include "agent/daemon/core/views.h"
 #include "common/model/finding.h"
 #include "common/model/holders.h"
 #include "common/model/requests.h"
@@ -23,6 +24,7 @@ wire::HolderSearch MakeSearch(const State& state, const Repeated<std::string>& d
     if (part.gone()) continue;
     wire::HolderSearch::Part& shown = *search.add_parts();
     shown.set_job_id(id);
+    search.set_gpu_watcher(GpuWatcherName(state));
     if (part.record->boot_id() != state.settings.boot_id) continue;
     shown.set_cgroup(part.record->cgroup());
     shown.set_subreaper_pid(part.record->subreaper().pid());
@@ -71,24 +73,36 @@ Subscription HolderFinder::Answer(const v1::ListHoldersRequest& request,
 }
 
 Subscription HolderFinder::Diagnose(std::function<void(const std::optional<v1::Finding>&)> done) {
-  return Look({}, kHolderSearchTime, [done = std::move(done)](const auto& listing) {
-    const std::string doubts = DoubtsOf(listing);
-    if (!listing.ok() || !listing->errors().empty()) {
-      return done(MakeFinding("gpu", Refused(doubts), ""));
-    }
-    if (!doubts.empty()) return done(MakeWarning("gpu", doubts));
-    if (!listing->has_gpu_count()) return done(std::nullopt);
-    const std::string detail =
-        "the driver lists the users of " + Count(listing->gpu_count(), "GPU");
-    done(listing->in_pid_namespace()
-             ? MakeWarning("gpu", detail + ", but the agent cannot see beyond its PID namespace")
-             : MakeFinding("gpu", absl::OkStatus(), detail));
-  });
+  return Look(
+      MakeSearch(driver_.state(), {}), kHolderSearchTime,
+      [done = std::move(done)](const auto& listing) {
+        const std::string doubts = DoubtsOf(listing);
+        if (!listing.ok() || !listing->errors().empty()) {
+          return done(MakeFinding("gpu", Refused(doubts), ""));
+        }
+        if (!doubts.empty()) return done(MakeWarning("gpu", doubts));
+        if (!listing->has_gpu_count()) return done(std::nullopt);
+        const std::string detail =
+            "the driver lists the users of " + Count(listing->gpu_count(), "GPU");
+        done(
+            listing->in_pid_namespace()
+                ? MakeWarning("gpu", detail + ", but the agent cannot see beyond its PID namespace")
+                : MakeFinding("gpu", absl::OkStatus(), detail));
+      });
+}
+
+Subscription HolderFinder::FindStrays(Done done) {
+  const State& state = driver_.state();
+  wire::HolderSearch search = MakeSearch(state, {});
+  search.set_strays_only(true);
+  // With a watcher's name the driver is asked in any case. Only it can say that a leak has drained.
+  if (!state.strays.empty()) search.set_gpu_watcher(GpuWatcherName(state));
+  return Look(std::move(search), kHolderSearchTime, std::move(done));
 }
 
 Subscription HolderFinder::List(const v1::ListHoldersRequest& request, absl::Duration timeout,
                                 std::function<void(const v1::ListHoldersResponse&)> done) {
-  return Look(request.device_paths(), timeout,
+  return Look(MakeSearch(driver_.state(), request.device_paths()), timeout,
               [node = driver_.config().name, done = std::move(done)](const auto& listing) {
                 v1::ListHoldersResponse response;
                 if (listing.ok()) *response.mutable_holders() = listing->holders();
@@ -100,11 +114,10 @@ Subscription HolderFinder::List(const v1::ListHoldersRequest& request, absl::Dur
               });
 }
 
-Subscription HolderFinder::Look(const Repeated<std::string>& device_paths, absl::Duration timeout,
-                                Done done) {
+Subscription HolderFinder::Look(wire::HolderSearch request, absl::Duration timeout, Done done) {
   const uint64_t id = next_id_++;
   Search& search = searches_[id];
-  search.request = MakeSearch(driver_.state(), device_paths);
+  search.request = std::move(request);
   search.done = std::move(done);
   search.timer = driver_.loop().After(timeout, [this, id] {
     Finish(id, Refused(searches_.at(id).started ? "the search hangs in a driver or on a process"

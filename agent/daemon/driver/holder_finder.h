@@ -24,9 +24,11 @@ class HolderFinder {
   // What `allstop doctor` says about the GPUs: nothing, on a machine without any.
   Subscription Diagnose(std::function<void(const std::optional<v1::Finding>&)> done);
 
- private:
+  // `done` runs later, at most once, and not after the subscription has ended.
   using Done = std::function<void(const absl::StatusOr<wire::HolderListing>&)>;
+  Subscription FindStrays(Done done);
 
+ private:
   struct Search {
     wire::HolderSearch request;
     Done done;
@@ -40,8 +42,7 @@ class HolderFinder {
     Subscription exit_watch;
   };
 
-  // `done` runs later, at most once, and not after the subscription has ended.
-  Subscription Look(const Repeated<std::string>& device_paths, absl::Duration timeout, Done done);
+  Subscription Look(wire::HolderSearch request, absl::Duration timeout, Done done);
   Subscription List(const v1::ListHoldersRequest& request, absl::Duration timeout,
                     std::function<void(const v1::ListHoldersResponse&)> done);
 

@@ -40,6 +40,7 @@ KeeperCore::KeeperCore(BootTime now, const wire::KeeperSetup& setup,
       helpers_(setup, most_helpers, resources_, leftovers_, tasks_),
       teardown_(status_, resources_, leftovers_, helpers_, tasks_),
       gate_(now, setup, resources_),
+      strays_(setup, status_),
       policy_(setup.stop_policy()),
       command_ended_(status_.receipt().has_exit_code()) {
   if (status_.has_lease()) lease_.Resume(status_.lease());
@@ -113,6 +114,7 @@ void KeeperCore::OnOrder(const wire::KeeperOrder& order) {
   if (order.has_cause() && !cause_) cause_ = order.cause();
   others_grace_ = FromProto(order.others_grace());
   off_node_noted_ |= order.off_node_noted();
+  strays_.OnOrder(order);
   dismissed_ = order.dismissed();
 }
 
@@ -170,7 +172,8 @@ void KeeperCore::OnProcessTaskDone(const ProcessTask& task, const ProcessReport&
 }
 
 void KeeperCore::OnHelperAnswer(BootTime now, RunId run,
-                                const absl::StatusOr<wire::HelperResponse>& answer) {
+                                absl::StatusOr<wire::HelperResponse> answer) {
+  if (answer.ok() && !verified()) strays_.Judge(now, lease_.policy(), *answer);
   helpers_.OnAnswer(now, run, answer, *status_.mutable_receipt());
 }
 
@@ -209,6 +212,10 @@ std::optional<KeeperTask> KeeperCore::NextTask(BootTime now) {
   }
   KeeperTask task = std::move(tasks_.front());
   tasks_.pop_front();
+  if (auto* start = std::get_if<StartHelper>(&task); start && start->request.unclaimed()) {
+    *start->request.mutable_strays() =
+        strays_.MakeOrder(lease_.policy(), stop_order_.value_or(policy_));
+  }
   return task;
 }
 

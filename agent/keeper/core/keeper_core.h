@@ -13,6 +13,7 @@
 #include "agent/keeper/core/leftovers.h"
 #include "agent/keeper/core/resource_list.h"
 #include "agent/keeper/core/start_gate.h"
+#include "agent/keeper/core/stray_rules.h"
 #include "agent/keeper/core/tasks.h"
 #include "agent/keeper/core/teardown.h"
 #include "allstop/internal/v1/caller.pb.h"
@@ -82,7 +83,7 @@ class KeeperCore {
   void OnProcessTaskDone(const ProcessTask& task, const ProcessReport& report);
   // The helper is still running, but has begun to write its answer.
   void OnHelperAnswering(RunId run) { helpers_.OnAnswering(run); }
-  void OnHelperAnswer(BootTime now, RunId run, const absl::StatusOr<wire::HelperResponse>& answer);
+  void OnHelperAnswer(BootTime now, RunId run, absl::StatusOr<wire::HelperResponse> answer);
 
   // A round.
 
@@ -144,6 +145,7 @@ class KeeperCore {
   Teardown teardown_;
   StartGate gate_;
   DeferredAnswers answers_;
+  StrayRules strays_;
   LeaseWatch lease_;
 
   // The job's own, until an order brings another before the ladder has begun.

@@ -23,6 +23,8 @@ void HelperPool::Start(StartHelper task) {
     pids_.AddTo(request);
   }
   request.set_start_ticks(processes_.tree.leader().start_ticks);
+  request.set_subreaper_pid(processes_.tree.subreaper().pid);
+  if (gpu_watcher_) request.set_gpu_watcher(gpu_watcher_->name());
   const HelperRun::Place place{task.contained ? processes_.leftovers.Open() : "",
                                mount_namespaces_.Get(context.mount_namespace())};
   const auto started = runs_.try_emplace(task.run, loop_, request, traits.run_timeout, place).first;
@@ -52,6 +54,13 @@ std::unique_ptr<HelperRun> HelperPool::Publish(const wire::Attachment& attachmen
       std::make_unique<HelperRun>(loop_, request, ResourceTraits().run_timeout, HelperRun::Place());
   processes_.exempt.Add(run->pid());
   return run;
+}
+
+// Standalone keepers share no watcher, since each may be shown other GPUs, by a cgroup of Slurm's
+// or by a container.
+void HelperPool::HoldGpuWatcher() {
+  const std::string& shared = setup_.gpu_watcher();
+  gpu_watcher_.emplace(loop_, shared.empty() ? RandomHex(8) : shared, processes_.exempt);
 }
 
 // A helper that is told to be among the job's mounts, and finds that it is not, fails its check.

@@ -2,9 +2,11 @@
 
 #include <map>
 #include <memory>
+#include <optional>
 
 #include "agent/keeper/containment/part_processes.h"
 #include "agent/keeper/core/keeper_core.h"
+#include "agent/keeper/driver/gpu_watcher_link.h"
 #include "agent/keeper/driver/helper_run.h"
 #include "agent/keeper/driver/mount_namespaces.h"
 #include "agent/keeper/driver/pid_history.h"
@@ -28,6 +30,10 @@ class HelperPool {
   std::unique_ptr<HelperRun> Publish(const wire::Attachment& attachment,
                                      const wire::Account& account);
 
+  // The helpers that check GPUs ask a watcher, which needs a head start to open the drivers.
+  void HoldGpuWatcher();
+  void ReleaseGpuWatcher() { gpu_watcher_.reset(); }
+
   MountNamespaces& mount_namespaces() { return mount_namespaces_; }
   PidHistory& pids() { return pids_; }
 
@@ -40,6 +46,7 @@ class HelperPool {
   PartProcesses& processes_;
   MountNamespaces mount_namespaces_;
   PidHistory pids_;
+  std::optional<GpuWatcherLink> gpu_watcher_;
   std::map<RunId, HelperRun> runs_;
 };
 

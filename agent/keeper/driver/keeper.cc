@@ -77,6 +77,7 @@ Keeper::Keeper(EventLoop& loop, wire::KeeperSetup setup, Fd agent, Fd directory_
       has_unclaimed_ = true;
     }
   }
+  if (has_unclaimed_) helpers_.HoldGpuWatcher();
   if (!setup_.has_command()) {
     TakeOver();
     return;
@@ -196,6 +197,7 @@ void Keeper::RunRound() {
   }
   if (core_.awaited() != Awaited::kRecord) plan_.reset();
   helpers_.mount_namespaces().KeepOnly(core_.NeededMountNamespaces());
+  if (core_.verified()) helpers_.ReleaseGpuWatcher();
   if (!core_.winding_up()) {
     Publish();
     job_socket_.Answer(writer_.saved());

@@ -1,5 +1,9 @@
 #include "agent/resources/claims/suspects.h"
 
+#include <sys/stat.h>
+#include <sys/xattr.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <array>
 #include <csignal>
@@ -25,35 +29,34 @@ bool IsPartOfALogin(const std::string& name) {
   return std::find(names.begin(), names.end(), name) != names.end();
 }
 
-// Docker, Podman, containerd and CRI-O all put a container's id in the name of its cgroup, as in
-// "docker/ID" or "libpod-ID.scope".
-std::string ContainerIn(const std::string& groups) {
-  std::string id;
-  for (const absl::string_view name : absl::StrSplit(groups, absl::ByAnyChar("/\n"))) {
-    if (absl::StrContains(name, "-conmon-")) continue;
-    for (const absl::string_view word : absl::StrSplit(name, absl::ByAnyChar("-.:"))) {
-      if (word.size() == 64 && std::all_of(word.begin(), word.end(), absl::ascii_isxdigit)) {
-        id = std::string(word);
-      }
-    }
-  }
-  return id;
+// A root helper cannot try the account's rights out, so it takes any access list for a yes.
+bool MayWrite(const wire::Account& account, const char* path) {
+  if (account.uid() == 0 || account.uid() == getuid()) return access(path, W_OK) == 0;
+  struct stat file {};
+  if (stat(path, &file) != 0) return false;
+  const bool in_group =
+      account.gid() == file.st_gid || std::ranges::count(account.groups(), file.st_gid) > 0;
+  return file.st_uid == account.uid() || (file.st_mode & (in_group ? S_IWGRP : S_IWOTH)) != 0 ||
+         getxattr(path, "system.posix_acl_access", nullptr, 0) > 0;
 }
 
 // These two compare a process's cgroups with this one's.
 
-bool IsAnotherSchedulers(const std::string& groups, const std::string& own) {
+bool IsScheduledApart(const std::string& groups, const std::string& own) {
   const bool scheduled =
       absl::StrContains(groups, "kubepods") ||
       (absl::StrContains(groups, "/slurm") && absl::StrContains(groups, "/job_"));
   return scheduled && groups != own;
 }
 
-bool IsFromAnOpenEngine(const std::string& groups, const std::string& own) {
+bool IsFromAnOpenEngine(const std::string& groups, const std::string& own,
+                        const wire::Account& account) {
   const std::string container = ContainerIn(groups);
-  return !container.empty() && container != ContainerIn(own) &&
-         std::ranges::any_of(kEngineSockets, [](const EngineSocket& engine) {
-           return access(engine.path, W_OK) == 0;
+  if (container.empty() || container == ContainerIn(own)) return false;
+  // A rootless engine's containers are in its user's slice, though they may run under other ids.
+  return absl::StrContains(groups, absl::StrCat("/user-", account.uid(), ".slice/")) ||
+         std::ranges::any_of(kEngineSockets, [&](const EngineSocket& engine) {
+           return MayWrite(account, engine.path);
          });
 }
 
@@ -63,7 +66,8 @@ Suspects::Suspects(const wire::HelperRequest& request, uint64_t start_ticks)
     : own_(request.pids().begin(), request.pids().end()),
       job_id_(request.job_id()),
       start_ticks_(start_ticks),
-      uid_(request.tracked().has_account() ? request.tracked().account().uid() : getuid()) {}
+      account_(request.tracked().has_account() ? request.tracked().account()
+                                               : MakeAccount(getuid(), getgid())) {}
 
 bool Suspects::Include(pid_t pid) const {
   if (own_.contains(pid)) return true;
@@ -73,10 +77,18 @@ bool Suspects::Include(pid_t pid) const {
   if (const std::string job = JobInEnvironment(pid); !job.empty()) return job == job_id_;
   const std::string groups = ReadProc(pid, "cgroup");
   const std::string own_groups = ReadProc(getpid(), "cgroup");
-  if (IsAnotherSchedulers(groups, own_groups)) return false;
+  if (IsScheduledApart(groups, own_groups)) return false;
   const std::optional<wire::Account> owner = AccountOfProcess(pid);
   // Root can become any account.
-  return uid_ == 0 || (owner && owner->uid() == uid_) || IsFromAnOpenEngine(groups, own_groups);
+  return account_.uid() == 0 || (owner && owner->uid() == account_.uid()) ||
+         IsFromAnOpenEngine(groups, own_groups, account_);
+}
+
+bool Suspects::MayHaveStarted(const wire::ProcessFacts& facts) const {
+  const std::string own_groups = ReadProc(getpid(), "cgroup");
+  if (WatchesGpus(facts.name()) || IsScheduledApart(facts.cgroups(), own_groups)) return false;
+  return (facts.has_uid() && facts.uid() == account_.uid()) ||
+         IsFromAnOpenEngine(facts.cgroups(), own_groups, account_);
 }
 
 absl::StatusOr<std::vector<pid_t>> Suspects::Hidden() const {
@@ -96,8 +108,9 @@ absl::StatusOr<std::vector<pid_t>> Suspects::Hidden() const {
     if (!IsHidden(pid) || (others.contains(pid) && !own_.contains(pid))) continue;
     // Signal 0 is never sent. It only asks whether the process is this account's.
     const bool same_account = kill(pid, 0) == 0;
-    if (own_.contains(pid) || (!IsAnotherSchedulers(groups, own_groups) &&
-                               (same_account || IsFromAnOpenEngine(groups, own_groups)))) {
+    if (own_.contains(pid) ||
+        (!IsScheduledApart(groups, own_groups) &&
+         (same_account || IsFromAnOpenEngine(groups, own_groups, account_)))) {
       hidden.push_back(pid);
     }
   }
@@ -120,6 +133,25 @@ bool WatchesGpus(const std::string& name) {
 }
 
 std::string ContainerOf(pid_t pid) { return ContainerIn(ReadProc(pid, "cgroup")); }
+
+// Docker, Podman, containerd and CRI-O all put a container's id in the name of its cgroup, as in
+// "docker/ID" or "libpod-ID.scope".
+std::string ContainerIn(const std::string& cgroups) {
+  std::string id;
+  for (const absl::string_view name : absl::StrSplit(cgroups, absl::ByAnyChar("/\n"))) {
+    if (absl::StrContains(name, "-conmon-")) continue;
+    for (const absl::string_view word : absl::StrSplit(name, absl::ByAnyChar("-.:"))) {
+      if (word.size() == 64 && std::all_of(word.begin(), word.end(), absl::ascii_isxdigit)) {
+        id = std::string(word);
+      }
+    }
+  }
+  return id;
+}
+
+bool IsAnotherSchedulers(const std::string& cgroups) {
+  return IsScheduledApart(cgroups, ReadProc(getpid(), "cgroup"));
+}
 
 std::string JobInEnvironment(pid_t pid) {
   const std::string environment = ReadProc(pid, "environ");

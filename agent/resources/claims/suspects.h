@@ -12,6 +12,7 @@
 #include <string>
 #include <vector>
 
+#include "allstop/internal/v1/devices.pb.h"
 #include "allstop/internal/v1/helper.pb.h"
 #include "common/base/protos.h"
 #include "common/base/status.h"
@@ -27,6 +28,10 @@ class Suspects {
   // under its account or from a container engine that is open to it, and is in no other job or pod.
   bool Include(pid_t pid) const;
 
+  // Whether the part could have had this process started, whenever that was: it runs under the
+  // part's account, or in a container of an engine that is open to that account.
+  bool MayHaveStarted(const wire::ProcessFacts& facts) const;
+
   // The processes that /proc leaves out (see ProcHidesProcesses) and that may be the part's work.
   // Their names and ages cannot be read, so those are not taken into account.
   absl::StatusOr<std::vector<pid_t>> Hidden() const;
@@ -38,7 +43,7 @@ class Suspects {
   const std::set<pid_t> own_;
   const std::string job_id_;
   const uint64_t start_ticks_;
-  const uid_t uid_;
+  const wire::Account account_;
 };
 
 // Whether a process of that name opens GPUs only to serve or watch their users.
@@ -46,6 +51,10 @@ bool WatchesGpus(const std::string& name);
 
 // The id of the container that a process is in, or empty.
 std::string ContainerOf(pid_t pid);
+std::string ContainerIn(const std::string& cgroups);
+
+// Whether a process with these cgroups is in a Slurm job or a pod that this one is not in.
+bool IsAnotherSchedulers(const std::string& cgroups);
 
 // The process's ALLSTOP_JOB_ID. Empty if it has none, or may not be inspected.
 std::string JobInEnvironment(pid_t pid);

@@ -2,6 +2,7 @@
 
 #include "agent/resources/claims/open_files.h"
 #include "agent/resources/claims/outer_containers.h"
+#include "agent/resources/claims/process_walk.h"
 #include "agent/resources/claims/suspects.h"
 #include "agent/resources/shared/driver.h"
 #include "agent/resources/shared/kind.h"
@@ -65,7 +66,8 @@ absl::Status DriveDeviceClaim(const wire::HelperRequest& request, wire::HelperRe
     const bool earlier = watch.baseline().contains(pid) && watch.baseline().at(pid) == ticks;
     // A newcomer that outlives the part's processes has only taken over one of their pids.
     const bool is_own = own.contains(pid) && (earlier || !request.settled());
-    if (earlier && !is_own) continue;
+    // The watcher of GPUs has their device files open for as long as the part lasts.
+    if (!is_own && (earlier || NameOf(pid) == "allstop-helper")) continue;
     all_strangers = all_strangers && !is_own;
     if (++count <= kMostSurvivors)
       *response.add_survivors() = Survivor(pid, ShowResource(resource));

@@ -6,6 +6,7 @@
 #include "absl/strings/strip.h"
 #include "agent/resources/claims/process_walk.h"
 #include "agent/resources/claims/suspects.h"
+#include "common/os/descendants.h"
 #include "common/os/files.h"
 
 namespace allstop::resources {
@@ -53,6 +54,19 @@ absl::StatusOr<FileHolders> FindGpuHolders(const std::set<int>& but, const PidFi
   return FindHoldersAmong(matter, is_wanted);
 }
 
+std::optional<std::set<pid_t>> PossibleDriverUsers() {
+  const absl::StatusOr<std::vector<pid_t>> pids = OtherPids();
+  if (!pids.ok() || ProcHidesProcesses()) return std::nullopt;
+  std::set<pid_t> users;
+  for (const pid_t pid : *pids) {
+    const auto note = [&](const OpenFile& file) {
+      if (NvidiaSuffix(file)) users.insert(pid);
+    };
+    if (VisitFiles(pid, note, /*enough=*/true) == Sight::kHidden) users.insert(pid);
+  }
+  return users;
+}
+
 const GpuFiles::Look* GpuFiles::Of(pid_t pid) {
   const auto [entry, added] = looks_.try_emplace(pid);
   if (added) entry->second = LookAt(pid);
@@ -60,6 +74,7 @@ const GpuFiles::Look* GpuFiles::Of(pid_t pid) {
 }
 
 bool GpuFiles::AreEvidence() {
+  if (evidence_) return true;
   const Look* self = Of(getpid());
   return (self != nullptr && self->uses_driver) || Exists("/dev/nvidiactl");
 }
@@ -70,6 +85,11 @@ const GpuFiles::Look* GpuFiles::Behind(pid_t listed_pid) {
   // It may have opened the GPU since.
   const std::optional<Look> again = LookAt(listed_pid);
   return again && again->inspected && !again->uses_driver ? nullptr : look;
+}
+
+const GpuFiles::Look* GpuFiles::Behind(const Gpu& gpu, const GpuUser& user) {
+  if (user.foreign) return nullptr;
+  return gpu.source == Gpu::Source::kNvml ? Behind(user.pid) : Of(user.pid);
 }
 
 bool GpuFiles::IsHeir(pid_t pid, const std::set<pid_t>& listed) {

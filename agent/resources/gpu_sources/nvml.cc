@@ -65,8 +65,10 @@ class Nvml {
  public:
   explicit Nvml(void* library) : library_(library) {}
 
+  // This is what takes seconds. It lasts until the process exits.
+  absl::Status Open() const { return Call("nvmlInit_v2"); }
+
   absl::StatusOr<std::vector<Gpu>> List() const {
-    RETURN_IF_ERROR(Call("nvmlInit_v2"));
     unsigned count = 0;
     RETURN_IF_ERROR(Call("nvmlDeviceGetCount_v2", &count));
     std::vector<Gpu> gpus;
@@ -200,9 +202,14 @@ class Nvml {
 };
 
 absl::StatusOr<std::vector<Gpu>> LoadAndList() {
-  void* library = dlopen("libnvidia-ml.so.1", RTLD_NOW);
-  if (library == nullptr) return absl::UnavailableError(absl::StrCat("no NVML: ", dlerror()));
-  return Nvml(library).List();
+  static void* opened = nullptr;
+  if (opened == nullptr) {
+    void* library = dlopen("libnvidia-ml.so.1", RTLD_NOW);
+    if (library == nullptr) return absl::UnavailableError(absl::StrCat("no NVML: ", dlerror()));
+    RETURN_IF_ERROR(Nvml(library).Open());
+    opened = library;
+  }
+  return Nvml(opened).List();
 }
 
 }  // namespace

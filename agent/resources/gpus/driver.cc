@@ -4,9 +4,11 @@
 
 #include "agent/resources/claims/outer_containers.h"
 #include "agent/resources/gpus/observer.h"
+#include "agent/resources/gpus/part_strays.h"
 #include "agent/resources/gpus/verdict.h"
 #include "agent/resources/shared/driver.h"
 #include "agent/resources/shared/kind.h"
+#include "common/base/printable.h"
 
 namespace allstop::resources {
 namespace {
@@ -43,16 +45,24 @@ absl::Status Look(const wire::HelperRequest& request, GpuObserver& observer, wir
     ASSIGN_OR_RETURN(*watch.mutable_outer_containers(), ListOuterContainers());
     return absl::OkStatus();
   }
-  // This comes first, since the polite signal does not wait for a driver that is slow to start.
+  // This comes first, since the driver may never answer.
   observer.NoteOpenedGpus();
   if (observer.WasSeen()) SayThatItWasSeen(watch);
   GpuVerdict verdict(request, observer, watch, response);
-  if (const absl::Status error = observer.AskDriver(); !error.ok()) {
-    return verdict.JudgeWithoutDriver(error);
+  const absl::Status error = observer.AskDriver();
+  if (error.ok()) {
+    RETURN_IF_ERROR(observer.FollowEntries());
+    WarnOfMps(observer, watch, response);
   }
-  RETURN_IF_ERROR(observer.FollowEntries());
-  WarnOfMps(observer, watch, response);
-  return verdict.Judge();
+  absl::Status status = error.ok() ? verdict.Judge() : verdict.JudgeWithoutDriver(error);
+  // Until all else of the part's is gone, some of it may look like a stray.
+  if (!request.has_strays() || !request.settled()) return status;
+  PartStrays(request, observer, watch, response).Report();
+  if (status.ok()) {
+    const absl::Status doubt = verdict.CheckNoSuspectIsUnlisted(error);
+    response.mutable_strays()->set_doubt(Printable(doubt.message()));
+  }
+  return status;
 }
 
 absl::Status DriveGpuClaim(const wire::HelperRequest& request, wire::HelperResponse& response) {

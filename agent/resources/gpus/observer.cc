@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "agent/resources/claims/process_walk.h"
-#include "agent/resources/gpu_sources/listing.h"
+#include "agent/resources/gpu_watcher/client.h"
 #include "common/base/printable.h"
 #include "common/os/descendants.h"
 
@@ -46,7 +46,7 @@ GpuObserver::GpuObserver(const wire::HelperRequest& request, wire::GpuWatch& wat
       watch_(watch) {}
 
 absl::Status GpuObserver::TakeBaseline() {
-  ASSIGN_OR_RETURN(gpus_, ListGpus());
+  ASSIGN_OR_RETURN(gpus_, LookAtGpus(request_.gpu_watcher(), files_));
   RETURN_IF_ERROR(ResolveClaim());
   for (const Entry& entry : CurrentEntries()) {
     if (IsClaimed(entry.uuid(), entry.gpu_uuid())) *watch_.add_baseline() = entry;
@@ -63,7 +63,9 @@ void GpuObserver::NoteOpenedGpus() {
 }
 
 absl::Status GpuObserver::AskDriver() {
-  const absl::StatusOr<std::vector<Gpu>> gpus = ListGpus();
+  // The polite signal waits for the survey, so the survey must not wait for the driver.
+  const auto look = request_.rung() == wire::HelperRequest::SURVEY ? GlanceAtGpus : LookAtGpus;
+  const absl::StatusOr<std::vector<Gpu>> gpus = look(request_.gpu_watcher(), files_);
   if (gpus.ok()) gpus_ = *gpus;
   current_ = CurrentEntries();
   NoteOpenFiles();
@@ -173,10 +175,10 @@ std::vector<Entry> GpuObserver::CurrentEntries() {
       entry.set_listed_pid(user.pid);
       if (user.bytes) entry.set_bytes(*user.bytes);
       entry.set_mps_client(user.mps_client);
-      const GpuFiles::Look* look = files_.Behind(user.pid);
+      const GpuFiles::Look* look = files_.Behind(gpu, user);
       if (look == nullptr) {
-        if (IsHidden(user.pid)) entry.set_pid(user.pid);
-        entry.set_foreign(files_.Of(user.pid) != nullptr && InPidNamespace());
+        if (!user.foreign && IsHidden(user.pid)) entry.set_pid(user.pid);
+        entry.set_foreign(user.foreign || (files_.Of(user.pid) != nullptr && InPidNamespace()));
         continue;
       }
       entry.set_pid(look->process.pid);

@@ -62,7 +62,7 @@ class GpuObserver {
   // Whether a process of the part's had the GPU open without being listed.
   bool HadOpenUnlisted(int minor_number) const;
 
-  bool FilesAreEvidence() { return files_.AreEvidence(); }
+  GpuFiles& files() { return files_; }
   const std::vector<Gpu>& gpus() const { return gpus_; }
 
   // No later than the part's start. Zero if that is not known.

@@ -77,6 +77,14 @@ absl::Status GpuVerdict::JudgeWithoutDriver(const absl::Status& error) {
   return Irrelevant();
 }
 
+absl::Status GpuVerdict::CheckNoSuspectIsUnlisted(const absl::Status& error) {
+  absl::Status failure = MeansNoDriver(error) ? absl::OkStatus() : error;
+  for (const Gpu& gpu : observer_.gpus()) {
+    if (!gpu.only_by_mig) failure.Update(Annotate(gpu.status, gpu.name()));
+  }
+  return failure.ok() || !KernelCanTell() ? failure : AskTheKernel(failure);
+}
+
 GpuVerdict::Owner GpuVerdict::OwnerOf(const Entry& entry) {
   const bool alive = IsAlive(entry);
   // A newcomer that outlives the part's processes has only taken over one of their pids.
@@ -115,12 +123,15 @@ absl::StatusOr<std::vector<ProcessId>> GpuVerdict::SuspectsOnGpus(const std::set
   return holders.found;
 }
 
+bool GpuVerdict::KernelCanTell() {
+  return request_.settled() && observer_.start_ticks() != 0 && observer_.files().AreEvidence();
+}
+
 // For GPUs on which the part was never seen, and about which the driver gave `error`. The driver
 // frees memory when the last descriptor closes, so the part has none there once its processes are
 // gone and no process that may be its work has such a GPU open.
 absl::Status GpuVerdict::AskTheKernel(const absl::Status& error) {
-  if (!request_.settled() || observer_.start_ticks() == 0 || !observer_.FilesAreEvidence())
-    return Failed(error);
+  if (!KernelCanTell()) return Failed(error);
   std::set<int> answered;
   for (const Gpu& gpu : observer_.gpus()) answered.insert(gpu.minor_number);
   for (const Gpu& gpu : observer_.gpus()) {

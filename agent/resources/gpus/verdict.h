@@ -1,4 +1,16 @@
-// docs/guides/gpus.md gives the rules by which a line of the driver's lists is held against a part.
+// Which lines of the driver's lists are held against a part.
+//
+//   alive     A live or dead process of the part's, on any GPU. The keeper remembers those that it
+//             saw at a heartbeat in the last ten minutes.
+//   alive     Anything new on a claimed GPU, except an MPS server.
+//   unknown   Without a claim, a pid that has no process, on a GPU that the part may have had open.
+//
+// Such a pid is someone else's if it is older than the part, which its number shows until half of
+// pid_max further pids have been used, or if it outlasts the drain time and strangers account for
+// it. The other lines are of other jobs or of strays, and the keeper weighs the strays.
+//
+// An error of the driver's makes the check unknown, unless the kernel shows that it cannot matter:
+// the GPU is not claimed, the part was not seen on it, and no suspect has it open.
 #pragma once
 
 #include <set>
@@ -26,6 +38,10 @@ class GpuVerdict {
   // For when the driver has given `error` instead.
   absl::Status JudgeWithoutDriver(const absl::Status& error);
 
+  // Fails if a suspect stray may be on a GPU about which the driver has not answered. `error` is
+  // the driver's, if it has answered about none.
+  absl::Status CheckNoSuspectIsUnlisted(const absl::Status& error);
+
  private:
   using Entry = wire::GpuWatch::Entry;
 
@@ -43,6 +59,7 @@ class GpuVerdict {
   Owner OwnerOf(const Entry& entry);
   absl::Status Failed(const absl::Status& error);
   absl::StatusOr<std::vector<ProcessId>> SuspectsOnGpus(const std::set<int>& but) const;
+  bool KernelCanTell();
   absl::Status AskTheKernel(const absl::Status& error);
   absl::Status CheckAllListed();
   bool IsAStrangersLeak(const Entry& entry);

@@ -6,6 +6,7 @@
 #include "common/model/policy.h"
 #include "common/model/power.h"
 #include "head/core/jobs/placement.h"
+#include "head/core/jobs/strays.h"
 #include "head/core/shared/blind_spots.h"
 #include "head/core/shared/nodes.h"
 
@@ -88,6 +89,7 @@ bool IsFencePending(const JobState& state, const Node& node, const SetOutlook& o
 
 bool IsReusable(const JobState& state, const Node& node, const SetOutlook& outlook) {
   return IsLive(state, node) && !IsFencePending(state, node, outlook) &&
+         FindJobHeldByStray(state, node) == nullptr &&
          CheckTakeJob(state, *SetOf(state, node), node, outlook.fencing).ok();
 }
 

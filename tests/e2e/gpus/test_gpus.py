@@ -14,21 +14,18 @@ from support.gpus import (
     NOT_AVAILABLE,
     UNKNOWN_ERROR,
     WITH_MIG,
+    checks,
+    receipt_of,
     start,
 )
 from support.harness import Exec, allstop, kill, stays, until
 
+# The watcher starts the library only once.
+EVERY_CALL = "nvml"
+
 
 def released(receipt):
     return {gpu["uuid"]: int(gpu.get("bytes", -1)) for gpu in receipt["gpuMemoryReleased"]}
-
-
-def receipt_of(job):
-    return job["parts"][0].get("receipt", {})
-
-
-def checks(receipt, kind):
-    return [check for check in receipt.get("checks", []) if check["resource"].startswith(kind)]
 
 
 def held_up(cluster, id, result, detail, kind="gpu"):
@@ -158,7 +155,7 @@ class TestALibraryThatKeepsFailing:
 
     def test_a_cpu_job_keeps_its_exit_code_and_its_neighbour(self, driver, cluster):
         neighbour = start(cluster, driver, "train", (0, "compute", GIB))
-        driver.fail("Init", UNKNOWN_ERROR)
+        driver.fail(EVERY_CALL, UNKNOWN_ERROR)
         Exec("--", "true", env=cluster.socket("node1")).end(0)
         Exec("--standalone", "--kill-timeout", "500ms", "--", "sh", "-c", "exit 3").end(3)
         cluster("run", "--nodes", "node1", "--", "true")
@@ -167,7 +164,7 @@ class TestALibraryThatKeepsFailing:
 
     def test_a_claim_that_was_never_used_powers_nothing_off(self, driver, cluster):
         cluster.start("idle", gpus="0")
-        driver.fail("Init", UNKNOWN_ERROR)
+        driver.fail(EVERY_CALL, UNKNOWN_ERROR)
         [check] = checks(receipt_of(cluster.cancel("idle", code=4)), "gpu:")
         assert check["neverSeen"]
         stays(lambda: cluster.power() == ["on"] and cluster.node("node1")["reusable"], 1)
@@ -175,7 +172,7 @@ class TestALibraryThatKeepsFailing:
     @pytest.mark.parametrize("code", [UNKNOWN_ERROR, CRASH])
     def test_a_job_that_was_seen_on_the_gpu_gets_its_node_fenced(self, driver, cluster, code):
         start(cluster, driver, "train", (0, "compute", GIB))
-        driver.fail("Init", code)
+        driver.fail(EVERY_CALL, code)
         cluster("cancel", "train", "--detach")
         assert cluster.ended("train")["parts"][0]["outcome"] == "FENCED"
 
@@ -212,7 +209,7 @@ class TestClaims:
     def test_a_latecomer_is_named_and_left_alone(self, driver, cluster):
         driver.devices(*WITH_MIG)
         start(cluster, driver, "train", (2, "compute", GIB), gpus="MIG-x")
-        driver.stranger("neighbour", (3, "compute", GIB))
+        start(cluster, driver, "neighbour", (3, "compute", GIB))
         late = driver.stranger("late", (2, "compute", 3 * GIB))
         receipt = held_up(cluster, "train", "ALIVE", f"lists pid {late} on gpu1")
         assert late in [survivor["pid"] for survivor in receipt["survivors"]]

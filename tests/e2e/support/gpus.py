@@ -1,11 +1,13 @@
 """A scripted NVIDIA driver, on tests/workloads/nvidia_stand_in.c."""
 
 import contextlib
+import fcntl
 import json
 import os
 import shlex
 import shutil
 import signal
+import struct
 import subprocess
 import sys
 
@@ -48,6 +50,25 @@ class Driver:
     def set(self, flag):
         (self.dir / flag).touch()
 
+    def start_slowly(self, seconds):
+        """From now on, starts() knows who has opened the driver."""
+        self._write("start_ms", [int(seconds * 1000)])
+        self.set("starts")
+
+    def starts(self):
+        return [int(pid) for pid in (self.dir / "starts").read_text().split()]
+
+    def holders(self):
+        """The pids under which memory is held, by the kernel's locks."""
+        pids = set()
+        for path in (self.dir / "contexts").iterdir():
+            with contextlib.suppress(FileNotFoundError), path.open() as context:
+                question = struct.pack("hhqqi4x", fcntl.F_WRLCK, 0, 0, 0, 0)
+                [kind] = struct.unpack_from("h", fcntl.fcntl(context, fcntl.F_OFD_GETLK, question))
+                if kind != fcntl.F_UNLCK:
+                    pids.add(int(path.name.rpartition("-")[2]))
+        return pids
+
     def recover(self):
         for name in ("errors", "slow"):
             (self.dir / name).unlink(missing_ok=True)
@@ -86,6 +107,14 @@ class Driver:
                 signal.pidfd_send_signal(pidfd, signal.SIGKILL)
             os.close(pidfd)
             process.wait()
+
+
+def receipt_of(job):
+    return job["parts"][0].get("receipt", {})
+
+
+def checks(receipt, kind):
+    return [check for check in receipt.get("checks", []) if check["resource"].startswith(kind)]
 
 
 def start(cluster, driver, id, *uses, fork=False, **flags):

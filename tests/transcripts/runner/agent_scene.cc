@@ -27,6 +27,7 @@ struct FakeKeeper {
   wire::PartReport part;
   agent::LeaseWatch lease;
   bool hung = false;
+  bool reached_strays = false;
 };
 
 std::string ShowReport(const wire::PartReport& report) {
@@ -77,7 +78,11 @@ class AgentScene : public Scene {
     } else if (verb == "keeper") {
       const std::string id = command.Word();
       keepers_[id].hung = command.Flag("hangs");
-      if (!keepers_[id].hung) ReadOutcome(command, now_.wall, keepers_[id].part);
+      if (command.Flag("reaches-strays")) {
+        keepers_[id].reached_strays = true;
+      } else if (!keepers_[id].hung) {
+        ReadOutcome(command, now_.wall, keepers_[id].part);
+      }
       SendStatus(id);
     } else if (verb == "preempt") {
       Core().OnPreemptionNotice(command.Duration());
@@ -203,6 +208,10 @@ class AgentScene : public Scene {
     const std::string armed =
         keepers_[id].lease.lease().value_or(wire::Lease()).armed() ? "armed" : "not armed";
     if (IsNews("armed " + id, armed) && Watches("terms")) say(armed);
+    const std::string turn = order.turn() == wire::KeeperOrder::TURN_UNSPECIFIED
+                                 ? ""
+                                 : ChoiceName(wire::KeeperOrder::Turn_Name(order.turn()));
+    if (IsNews("turn " + id, turn)) say("for strays: " + (turn.empty() ? "wait" : turn));
     if (order.has_stop()) {
       const std::string grace = ShowDuration(FromProto(order.stop().grace()));
       if (IsNews("grace " + id, grace)) say("stop, with a grace of " + grace);
@@ -218,6 +227,7 @@ class AgentScene : public Scene {
     wire::KeeperStatus status;
     if (keeper->lease.lease()) *status.mutable_lease() = *keeper->lease.lease();
     status.set_outcome(keeper->part.outcome());
+    status.set_reached_strays(keeper->reached_strays);
     *status.mutable_receipt() = keeper->part.receipt();
     if (status.outcome() == v1::Part::STUCK) status.mutable_receipt()->mutable_kill_time();
     Core().OnKeeperStatus(id, status);

@@ -84,6 +84,7 @@ v1::FallbackPolicy Command::Policy() {
   v1::FallbackPolicy policy;
   policy.set_action(action);
   policy.set_scope(scope);
+  if (Option("strays", "hold") == "kill") policy.set_strays(v1::FallbackPolicy::KILL);
   if (const absl::Duration lease = Duration("lease", kNever); lease != kNever) {
     *policy.mutable_lease() = ToProto(lease);
   }

@@ -1,0 +1,57 @@
+#include "agent/daemon/core/strays.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "common/model/holders.h"
+#include "common/model/policy.h"
+
+namespace allstop::agent {
+
+// A part is the last once all others have nothing left to do but wait for the strays, so that no
+// other part's work can be taken for one. If two parts could each leave the strays to the other,
+// neither would end them. So a part may leave them only once it has itself got that far.
+wire::KeeperOrder::Turn TurnOf(const State& state, const Part& part) {
+  using Order = wire::KeeperOrder;
+  if (state.lease.policy().strays() != v1::FallbackPolicy::KILL || part.gone()) {
+    return Order::TURN_UNSPECIFIED;
+  }
+  const auto unless_busy = [&](Order::Turn turn) {
+    return part.keeper->reached_strays ? turn : Order::TURN_UNSPECIFIED;
+  };
+  // The process that is about to be adopted still looks like a stray.
+  for (const auto& [id, admission] : state.admissions) {
+    if (!state.parts.contains(id)) return unless_busy(Order::OTHERS_STAY);
+  }
+  bool others_ending = false;
+  bool taken = false;
+  for (const std::string& id : state.active) {
+    const Part& other = state.parts.at(id);
+    if (&other == &part || other.gone()) continue;
+    if (other.keeper && other.keeper->reached_strays) {
+      taken = taken || other.keeper->turn == Order::LAST;
+    } else if (other.report().outcome() == v1::Part::PENDING && part.keeper->reached_strays) {
+      others_ending = true;
+    } else {
+      return unless_busy(Order::OTHERS_STAY);
+    }
+  }
+  if (others_ending) return Order::OTHERS_ENDING;
+  // Two keepers would each send the polite signal.
+  return taken ? Order::TURN_UNSPECIFIED : Order::LAST;
+}
+
+void OnStrays(State& state, const Repeated<v1::Holder>& found) {
+  Repeated<v1::Holder> strays;
+  for (const v1::Holder& holder : found) {
+    const bool allowed =
+        IsAllowedStray(state.lease.policy().allowed_strays(), holder.process_name());
+    if (!allowed && strays.size() < kMostNamedStrays) *strays.Add() = holder;
+  }
+  if (!std::ranges::equal(strays, state.strays, {}, &v1::Holder::pid, &v1::Holder::pid)) {
+    state.link.HeartbeatSoon();
+  }
+  state.strays = std::move(strays);
+}
+
+}  // namespace allstop::agent

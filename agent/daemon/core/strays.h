@@ -1,0 +1,15 @@
+// The agent's share in dealing with strays. It knows which of the node's parts is the last, and it
+// tells the head which strays there are.
+#pragma once
+
+#include "agent/daemon/core/state.h"
+
+namespace allstop::agent {
+
+// For a part that has a keeper.
+wire::KeeperOrder::Turn TurnOf(const State& state, const Part& part);
+
+// A search has found these to be the node's strays.
+void OnStrays(State& state, const Repeated<v1::Holder>& found);
+
+}  // namespace allstop::agent

@@ -1,0 +1,111 @@
+#include "agent/keeper/core/stray_rules.h"
+
+#include <algorithm>
+#include <string>
+
+#include "common/model/holders.h"
+#include "common/model/outcome.h"
+
+namespace allstop::agent {
+namespace {
+
+using Policy = v1::FallbackPolicy;
+using Order = wire::KeeperOrder;
+using Stray = wire::StrayReport::Stray;
+
+// Work that a daemon runs for a job often ends by itself once the job has gone.
+constexpr absl::Duration kTimeToFollow = absl::Seconds(1);
+
+v1::Check AboutAStray(v1::Check::Result result, const std::string& detail) {
+  v1::Check check;
+  check.set_result(result);
+  check.set_detail(detail);
+  check.set_stranger(true);
+  return check;
+}
+
+template <typename Test>
+const Stray* FirstStray(const wire::StrayReport& report, Test test) {
+  const auto found = std::ranges::find_if(report.strays(), test);
+  return found == report.strays().end() ? nullptr : &*found;
+}
+
+}  // namespace
+
+StrayRules::StrayRules(const wire::KeeperSetup& setup, wire::KeeperStatus& status)
+    : setup_(setup), status_(status) {}
+
+void StrayRules::OnOrder(const Order& order) {
+  turn_ = order.turn();
+  const v1::Cause& cause = order.cause();
+  cancelled_ = cancelled_ || cause.kind() == v1::Cause::REQUESTED || IsAboutANode(cause);
+}
+
+wire::StrayOrder StrayRules::MakeOrder(const Policy& policy, const v1::StopPolicy& stop) const {
+  wire::StrayOrder order;
+  *order.mutable_allowed() = policy.allowed_strays();
+  order.set_containers_handed_over(std::ranges::count(setup_.no_follow(), "containers") > 0);
+  if (RuleOf(policy) == Policy::KILL && turn_ == Order::LAST) *order.mutable_end() = stop;
+  return order;
+}
+
+void StrayRules::Judge(BootTime now, const Policy& policy, wire::HelperResponse& answer) {
+  if (!answer.has_strays()) return;
+  status_.set_reached_strays(true);
+  first_report_ = std::min(first_report_, now);
+
+  Repeated<v1::Holder>& named = *status_.mutable_receipt()->mutable_strays();
+  named.Clear();
+  for (const bool suspect : {true, false}) {
+    for (const Stray& stray : answer.strays().strays()) {
+      if (stray.holder().suspect() != suspect || named.size() == kMostNamedStrays) continue;
+      *named.Add() = stray.holder();
+    }
+  }
+
+  // What is left of the part itself comes first.
+  if (answer.check().result() != v1::Check::GONE) return;
+  const bool had_time = now - first_report_ >= kTimeToFollow;
+  if (const std::optional<v1::Check> check = Objection(answer.strays(), RuleOf(policy), had_time)) {
+    *answer.mutable_check() = *check;
+    answer.set_irrelevant(false);
+  }
+}
+
+Policy::Strays StrayRules::RuleOf(const Policy& policy) const {
+  return setup_.standalone() ? Policy::NAME : policy.strays();
+}
+
+std::optional<v1::Check> StrayRules::Objection(const wire::StrayReport& report, Policy::Strays rule,
+                                               bool had_time) const {
+  const bool kills = rule == Policy::KILL;
+  if (const Stray* stray = FirstStray(report, &Stray::endable); stray != nullptr && kills) {
+    const std::string who = "the stray " + ShowHolder(stray->holder());
+    if (turn_ == Order::LAST) return AboutAStray(v1::Check::ALIVE, who + " is being ended");
+    const bool awaited = turn_ == Order::TURN_UNSPECIFIED;
+    if (awaited) return AboutAStray(v1::Check::UNKNOWN, who + " awaits the node's last part");
+  }
+  // Such memory may be the part's own, whatever the policy, and may yet drain.
+  const auto is_leak = [](const Stray& one) { return one.dead() && one.holder().suspect(); };
+  if (const Stray* leak = FirstStray(report, is_leak)) {
+    return AboutAStray(v1::Check::UNKNOWN, "the driver still lists " + ShowHolder(leak->holder()) +
+                                               ", which came during the job; see `allstop who`");
+  }
+  // A command that returns by itself has not waited for such work, and so has handed it over.
+  // But a rank often dies of its peers' cancel just before its own arrives.
+  const bool handed_over = status_.receipt().ended_by_itself() && !cancelled_;
+  if (rule == Policy::NAME || handed_over) return std::nullopt;
+  const auto is_suspect = [](const Stray& one) { return one.holder().suspect(); };
+  if (const Stray* suspect = FirstStray(report, is_suspect)) {
+    v1::Check check = AboutAStray(
+        v1::Check::UNKNOWN,
+        ShowHolder(suspect->holder()) + " came during the job, and may be its work; end it if so");
+    const bool will_be_ended = kills && suspect->endable() && turn_ == Order::OTHERS_ENDING;
+    check.set_permanent(had_time && !will_be_ended);
+    return check;
+  }
+  if (!report.doubt().empty()) return AboutAStray(v1::Check::UNKNOWN, report.doubt());
+  return std::nullopt;
+}
+
+}  // namespace allstop::agent

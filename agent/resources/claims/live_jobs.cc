@@ -1,0 +1,149 @@
+#include "agent/resources/claims/live_jobs.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "absl/strings/match.h"
+#include "agent/resources/claims/process_walk.h"
+#include "agent/resources/claims/suspects.h"
+#include "common/os/marks.h"
+#include "common/os/proc.h"
+#include "common/os/users.h"
+#include "common/part/files.h"
+
+namespace allstop::resources {
+namespace {
+
+// Reapers have this name too.
+constexpr char kKeeperName[] = "allstop-keeper";
+
+bool IsKeeper(pid_t pid) { return NameOf(pid) == kKeeperName; }
+
+// The nearest comes first. When an ancestor dies, its children get another parent, so a walk that
+// meets a dead one starts over.
+std::vector<pid_t> AncestorsOf(pid_t pid) {
+  std::vector<pid_t> ancestors;
+  for (std::optional<ProcessStat> child = ReadProcessStat(pid); child && child->parent > 0;) {
+    const std::optional<ProcessStat> parent = ReadProcessStat(child->parent);
+    const std::optional<ProcessStat> again =
+        ReadProcessStat(ancestors.empty() ? pid : ancestors.back());
+    if (!again || again->start_ticks != child->start_ticks || again->parent != child->parent) {
+      return AncestorsOf(pid);
+    }
+    ancestors.push_back(child->parent);
+    child = parent;
+  }
+  return ancestors;
+}
+
+// A program that sets its title writes over its environment, as Ray's and vLLM's workers do. In a
+// container, the processes above it were given the same one.
+std::string JobNamedBy(pid_t pid, const std::vector<pid_t>& ancestors) {
+  std::string job = JobInEnvironment(pid);
+  const std::string container = ContainerOf(pid);
+  for (const pid_t ancestor : ancestors) {
+    if (!job.empty() || container.empty() || ContainerOf(ancestor) != container) break;
+    job = JobInEnvironment(ancestor);
+  }
+  return job;
+}
+
+bool IsInCgroupOfAPart(const wire::ProcessFacts& facts) {
+  const absl::string_view groups = facts.cgroups();
+  const size_t agents = groups.find("/allstop-");
+  return absl::StrContains(groups, absl::StrCat("/", kAdmittedCgroupPrefix)) ||
+         (agents != absl::string_view::npos && absl::StrContains(groups.substr(agents), "/job-"));
+}
+
+// A keeper's standard input stays the file in memory that it was set up from. A reaper's is the
+// user's own, and must not be read.
+wire::KeeperSetup SetupOf(pid_t keeper) {
+  wire::KeeperSetup setup;
+  if (!ReadProcLink(keeper, "fd/0").starts_with("/memfd:allstop ") ||
+      !setup.ParseFromString(ReadProc(keeper, "fd/0"))) {
+    setup.Clear();
+  }
+  return setup;
+}
+
+}  // namespace
+
+std::optional<wire::ProcessFacts> FactsOf(const ProcessId& process) {
+  const pid_t pid = process.pid;
+  wire::ProcessFacts facts;
+  facts.set_pid(pid);
+  facts.set_start_ticks(process.start_ticks);
+  facts.set_name(NameOf(pid));
+  if (const std::optional<wire::Account> owner = AccountOfProcess(pid)) facts.set_uid(owner->uid());
+  facts.set_cgroups(ReadProc(pid, "cgroup"));
+  facts.set_marked(HasSomeMark(pid));
+  const std::vector<pid_t> ancestors = AncestorsOf(pid);
+  for (const pid_t ancestor : ancestors) {
+    if (IsKeeper(ancestor)) facts.add_keeper_pids(ancestor);
+  }
+  // Once its first thread has exited, only the others show a process's environment.
+  if (facts.keeper_pids().empty()) {
+    facts.set_job_in_environment(JobNamedBy(LiveThread(pid).value_or(pid), ancestors));
+  }
+  return IsAlive(process) ? std::optional(facts) : std::nullopt;
+}
+
+LiveJobs::LiveJobs(const wire::HelperRequest& request)
+    : own_job_(request.job_id()),
+      own_watcher_(request.gpu_watcher()),
+      own_keeper_(getppid()),
+      own_subreaper_(request.subreaper_pid()) {}
+
+LiveJobs::Standing LiveJobs::StandingOf(const wire::ProcessFacts& facts) {
+  if (IsOwn(facts)) return Standing::kNone;
+  if (std::ranges::any_of(facts.keeper_pids(), IsKeeper)) return Standing::kInJob;
+  const std::string& job = facts.job_in_environment();
+  const auto is_named = [&](const Keeper& keeper) { return keeper.setup.job_id() == job; };
+  if (!job.empty() && std::ranges::any_of(keepers(), is_named)) return Standing::kInJob;
+  if (IsInCgroupOf(facts, /*own_keeper=*/false)) return Standing::kInJob;
+  const bool has_traces =
+      !job.empty() || !facts.keeper_pids().empty() || facts.marked() || IsInCgroupOfAPart(facts);
+  return has_traces ? Standing::kTraces : Standing::kNone;
+}
+
+bool LiveJobs::IsOwn(const wire::ProcessFacts& facts) {
+  if (own_keeper_ == 0) return false;
+  if (std::ranges::count(facts.keeper_pids(), own_subreaper_) > 0) return true;
+  // The cgroup counts for more than the environment, which a process may only have inherited.
+  if (IsInCgroupOfAPart(facts)) return IsInCgroupOf(facts, /*own_keeper=*/true);
+  return !own_job_.empty() && facts.job_in_environment() == own_job_;
+}
+
+bool LiveJobs::HasUnforeseenJob() {
+  const uint64_t own_start = IdOf(getpid()).value_or(ProcessId()).start_ticks;
+  return std::ranges::any_of(keepers(), [&](const Keeper& keeper) {
+    const wire::KeeperSetup& setup = keeper.setup;
+    return !setup.job_id().empty() && setup.job_id() != own_job_ &&
+           (setup.gpu_watcher() != own_watcher_ || keeper.process.start_ticks >= own_start);
+  });
+}
+
+const std::vector<LiveJobs::Keeper>& LiveJobs::keepers() {
+  if (keepers_) return *keepers_;
+  std::vector<Keeper>& found = keepers_.emplace();
+  for (const pid_t pid : OtherPids().value_or(std::vector<pid_t>())) {
+    if (IsKeeper(pid)) found.push_back({IdOf(pid).value_or(ProcessId()), SetupOf(pid)});
+  }
+  return found;
+}
+
+bool LiveJobs::IsInCgroupOf(const wire::ProcessFacts& facts, bool own_keeper) {
+  return IsInCgroupOfAPart(facts) && std::ranges::any_of(keepers(), [&](const Keeper& keeper) {
+           // The setup has the path in the file system, and the facts have it in the hierarchy.
+           const std::string& path = keeper.setup.cgroup();
+           const size_t start = path.rfind("/allstop");
+           if ((keeper.process.pid == own_keeper_) != own_keeper || start == std::string::npos) {
+             return false;
+           }
+           return absl::StrContains(facts.cgroups(), path.substr(start) + "\n") ||
+                  absl::StrContains(facts.cgroups(), path.substr(start) + "/");
+         });
+}
+
+}  // namespace allstop::resources

@@ -1,0 +1,66 @@
+// Whose a process is, by what the kernel shows. No agent is asked, since an agent knows neither the
+// standalone jobs of its node nor a job that is only just starting.
+#pragma once
+
+#include <sys/types.h>
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "allstop/internal/v1/devices.pb.h"
+#include "allstop/internal/v1/helper.pb.h"
+#include "allstop/internal/v1/keeper.pb.h"
+#include "common/base/protos.h"
+#include "common/os/process.h"
+
+namespace allstop::resources {
+
+// Unset if the process has exited. One that is stuck with its memory lock held makes this hang,
+// unless it is below a keeper.
+std::optional<wire::ProcessFacts> FactsOf(const ProcessId& process);
+
+// The jobs that have a keeper on this machine.
+class LiveJobs {
+ public:
+  enum class Standing {
+    // Nothing ties the process to a job.
+    kNone,
+    // Its cgroup, mark or environment names a job whose keeper cannot be found. That job may have
+    // ended, or be on another node, or be about to get a new keeper.
+    kTraces,
+    // A keeper answers for it.
+    kInJob,
+  };
+
+  LiveJobs() = default;
+  // For a keeper's helper. The part that it works for is left out.
+  explicit LiveJobs(const wire::HelperRequest& request);
+
+  // The process may have died since the facts were read.
+  Standing StandingOf(const wire::ProcessFacts& facts);
+
+  // Whether the process shows itself to be of the part that is left out.
+  bool IsOwn(const wire::ProcessFacts& facts);
+
+  // Whether another job has a keeper that the part's agent did not know of when it gave its order.
+  bool HasUnforeseenJob();
+
+ private:
+  struct Keeper {
+    ProcessId process;
+    // Empty if this account may not read it.
+    wire::KeeperSetup setup;
+  };
+
+  const std::vector<Keeper>& keepers();
+  bool IsInCgroupOf(const wire::ProcessFacts& facts, bool own_keeper);
+
+  std::string own_job_;
+  std::string own_watcher_;
+  pid_t own_keeper_ = 0;
+  pid_t own_subreaper_ = 0;
+  std::optional<std::vector<Keeper>> keepers_;
+};
+
+}  // namespace allstop::resources

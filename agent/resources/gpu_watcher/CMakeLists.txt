@@ -1,0 +1,1 @@
+allstop_library(USES agent/gpu_presence agent/resources/gpu_sources)

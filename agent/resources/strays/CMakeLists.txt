@@ -1,0 +1,1 @@
+allstop_library(USES agent/resources/gpu_sources)

@@ -1,0 +1,17 @@
+// What the head knows of the processes that hold a node's GPUs and belong to no job.
+#pragma once
+
+#include <string>
+
+#include "head/core/jobs/state.h"
+
+namespace allstop::head {
+
+// The first few. Those that a stuck part suspects come first.
+Repeated<v1::Holder> StraysOn(const JobState& state, const Node& node);
+
+// The id of a job that a suspect stray on the node keeps from being gone, or null. The node goes on
+// taking jobs, but is not reusable.
+const std::string* FindJobHeldByStray(const JobState& state, const Node& node);
+
+}  // namespace allstop::head

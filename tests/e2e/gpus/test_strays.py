@@ -1,0 +1,215 @@
+"""Holders of GPUs that belong to no job, under each value of --strays."""
+
+import contextlib
+import os
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+from support.claims import in_a_container
+from support.gpus import GIB, GPU_IS_LOST, checks, receipt_of, start
+from support.harness import Exec, Nobody, allstop, kill, outcomes, until
+
+ON_GPU0, ON_GPU1 = (0, "compute", GIB), (1, "compute", GIB)
+
+
+def strays(where):
+    return {stray["pid"]: stray["suspect"] for stray in where["strays"]}
+
+
+@contextlib.contextmanager
+def in_a_slurm_job(pid):
+    (group := Path("/sys/fs/cgroup/slurmstepd.scope/job_7")).mkdir(parents=True)
+    (group / "cgroup.procs").write_text(str(pid))
+    try:
+        yield
+    finally:
+        kill(pid)
+        until(lambda: not (group / "cgroup.procs").read_text())
+        group.rmdir()
+        group.parent.rmdir()
+
+
+def test_the_policy_is_set_shown_and_checked(up):
+    cluster = up(1)
+
+    def update(*flags):
+        return cluster("set", "update", "local", *flags).stdout.splitlines()[-1].split(None, 1)
+
+    assert cluster("set", "show", "local").stdout.split()[-2:] == ["strays:", "hold"]
+    flags = ["--strays", "kill", "--allow-stray", "Xorg", "--allow-stray", "ollama"]
+    assert update(*flags) == ["strays:", "kill, but allow Xorg, ollama"]
+    assert update("--lease", "2m") == ["strays:", "kill, but allow Xorg, ollama"]
+    assert update("--allow-stray", "Xorg") == ["strays:", "kill, but allow Xorg"]
+    assert update("--allow-stray", "") == ["strays:", "kill"]
+    policy = cluster.json("set", "create", "more", "--nodes", "n9", *flags)["nodeSet"]["policy"]
+    assert (policy["strays"], policy["allowedStrays"]) == ("KILL", ["Xorg", "ollama"])
+    cluster("set", "update", "local", "--strays", "maim", code=2)
+    said = cluster("set", "update", "local", "--allow-stray", "/usr/bin/Xorg", code=2).stderr
+    assert "is not the name of a process" in said
+
+
+def test_an_idle_node_names_its_strays_but_not_jobs_or_allowed_programs(driver, up):
+    stray = driver.stranger("stray", ON_GPU0)
+    driver.stranger("screen", ON_GPU1, title="a-display-server-with-a-long-name")
+    job = Exec("--standalone", "--", "sh", "-c", driver.command("job", ON_GPU1))
+    driver.pid("job")
+    cluster = up(1, allow_stray="a-display-server-with-a-long-name")
+    until(lambda: strays(cluster.node("node1")) == {stray: False})
+    assert f"node1 pid {stray} (python3) of root on gpu0, 1.0 GiB" in cluster("nodes").stdout
+    assert cluster.node("node1")["reusable"]
+    driver.reap(stray)
+    until(lambda: not cluster.node("node1")["strays"])
+    job.terminate()
+    job.end(143)
+
+
+class TestHold:
+    def test_what_the_job_cannot_have_started_is_only_named(self, driver, up):
+        older = driver.stranger("older", ON_GPU0)
+        cluster = up(1, allow_stray="Xorg")
+        start(cluster, driver, "train", ON_GPU0)
+        neighbour = start(cluster, driver, "neighbour", ON_GPU0)
+        other = driver.stranger("other", ON_GPU0, account=Nobody.ID)
+        allowed = driver.stranger("allowed", ON_GPU0, title="Xorg")
+        scheduled = driver.stranger("scheduled", ON_GPU0)
+        with in_a_slurm_job(scheduled):
+            receipt = receipt_of(cluster.cancel("train"))
+            assert strays(receipt) == {older: False, other: False, scheduled: False}
+            assert driver.holders() == {older, neighbour, other, allowed, scheduled}
+
+    @pytest.mark.parametrize("cold", [False, True], ids=["later", "while-the-driver-starts"])
+    def test_an_older_process_that_takes_a_gpu_during_the_job_is_suspect(self, driver, up, cold):
+        worker = driver.stranger("worker", ON_GPU0, on_request=True)
+        cluster = up(1)
+        driver.start_slowly(2 if cold else 0)
+        cluster.start("train")
+        until(driver.starts)
+        if not cold:
+            cluster("who", code=None)  # The watcher has answered.
+        os.kill(worker, signal.SIGUSR1)
+        until(lambda: driver.holders() == {worker})
+        assert strays(receipt_of(cluster.cancel("train", code=4))) == {worker: True}
+        cluster("confirm-gone", "train", "--reason", "that is my notebook")
+        until(lambda: cluster.node("node1")["reusable"])
+        assert driver.holders() == {worker}
+
+    def test_a_container_is_suspect_if_the_account_may_use_its_engine(self, driver, up):
+        cluster = up(1)
+        cluster.start("train")
+        cluster.start("other", no_follow="containers")
+        boxed = driver.stranger("boxed", ON_GPU0, account=Nobody.ID)
+        with in_a_container(boxed):
+            assert strays(receipt_of(cluster.cancel("other"))) == {boxed: False}
+            assert strays(receipt_of(cluster.cancel("train", code=4))) == {boxed: True}
+
+    def test_a_gpu_that_does_not_answer_hides_no_suspect(self, driver, up):
+        cluster = up(1, kill_timeout="500ms")
+        cluster.start("train")
+        stray = driver.stranger("stray", ON_GPU1)
+        driver.fail("ComputeRunning", GPU_IS_LOST, 1)
+        [check] = checks(receipt_of(cluster.cancel("train", code=4)), "gpus")
+        assert f"pid {stray} " in check["detail"] and not cluster.node("node1")["quarantined"]
+        driver.reap(stray)
+        assert outcomes(cluster.ended("train")) == {"node1": "VERIFIED"}
+
+
+class TestName:
+    def test_a_suspect_is_named_and_left_alone(self, driver, up):
+        cluster = up(1, strays="name")
+        cluster.start("train")
+        alone = Exec("--standalone", "--", "sh", "-c", driver.command("alone", ON_GPU1))
+        driver.pid("alone")
+        stray = driver.stranger("stray", ON_GPU0)
+        assert strays(receipt_of(cluster.cancel("train"))) == {stray: True}
+        alone.terminate()
+        assert strays(alone.end(143)["receipt"]) == {stray: True}
+        assert driver.holders() == {stray}
+
+    @pytest.mark.parametrize("seen", [False, True], ids=["never-seen", "seen-alive"])
+    def test_a_dead_pid_that_came_during_the_job_is_not_gone(self, driver, up, seen):
+        cluster = up(1, strays="name", kill_timeout="500ms")
+        cluster.start("train")
+        driver.set("slow")
+        pid = driver.stranger("leak", ON_GPU1)
+        if seen:
+            cluster("who", code=None)
+        driver.reap(pid)
+        receipt = receipt_of(cluster.cancel("train", code=4))
+        assert strays(receipt) == {pid: True} and receipt["strays"][0]["remark"].startswith("dead")
+        assert not cluster.node("node1")["quarantined"]
+        driver.recover()
+        assert outcomes(cluster.ended("train")) == {"node1": "VERIFIED"}
+
+    def test_but_a_neighbours_is_for_the_neighbour_to_wait_for(self, driver, up):
+        cluster = up(1, kill_timeout="500ms")
+        cluster.start("train")
+        start(cluster, driver, "neighbour", ON_GPU1)
+        driver.set("slow")
+        cluster("cancel", "neighbour", code=5)
+        assert strays(receipt_of(cluster.cancel("train"))) == {}
+
+
+class TestKill:
+    def test_strays_get_the_ladder_when_the_last_part_ends(self, driver, up, tmp_path):
+        cluster = up(1, strays="kill")
+        deaf = driver.stranger("deaf", ON_GPU0, note_term=str(tmp_path / "terms"))
+        heir = driver.stranger("heir", ON_GPU1, fork=True)
+        monitor = subprocess.Popen(["sleep", "600"], stdin=(driver.dir / "dev/nvidia14").open())
+        for job in ("first", "second", "third"):
+            cluster.start(job, "plain", grace="1s")
+        assert deaf in strays(receipt_of(cluster.cancel("first")))
+        assert not (tmp_path / "terms").exists()
+
+        jobs = cluster.json("cancel", "second", "third")["jobs"]
+        assert driver.holders() == set() and (tmp_path / "terms").read_text() == "TERM\n"
+        warnings = " ".join(warning for job in jobs for warning in receipt_of(job)["warnings"])
+        assert f"pid {deaf} " in warnings and f"pid {heir} " in warnings
+        assert monitor.poll() is None
+        monitor.kill()
+        monitor.wait()
+
+    def test_also_after_a_job_that_ends_by_itself_and_their_memory_is_waited_for(self, driver, up):
+        stray = driver.stranger("stray", ON_GPU0)
+        cluster = up(1, strays="kill", kill_timeout="500ms", fallback="stop", fence_delay=0)
+        driver.set("slow")
+        cluster.shell("job", "true", grace="200ms")
+        until(lambda: outcomes(cluster.job("job")) == {"node1": "STUCK"})
+        assert strays(receipt_of(cluster.job("job"))) == {stray: False}
+        driver.recover()
+        assert cluster.ended("job")["state"] == "SUCCEEDED" and cluster.power() == ["on"]
+
+    def test_no_process_of_another_job_is_signalled(self, driver, up):
+        cluster = up(2, strays="kill")
+        on_node2 = start(cluster, driver, "on-node2", ON_GPU0, nodes="node2")
+        script = f"(env -i setsid {driver.command('alone', ON_GPU0)} &); sleep 600"
+        alone = Exec("--standalone", "--job", "alone", "--", "sh", "-c", script)
+        adopted = driver.stranger("adopted", ON_GPU0)
+        cluster("adopt", "--job", "adopted", "--node", "node2", "--pid", adopted)
+        step = driver.stranger("step", ON_GPU0, env={"ALLSTOP_JOB_ID": "launched-elsewhere"})
+        boxed, scheduled = driver.stranger("boxed", ON_GPU0), driver.stranger("slurm", ON_GPU0)
+        spared = {on_node2, driver.pid("alone"), adopted, step, boxed, scheduled}
+        driver.stranger("stray", ON_GPU1)
+        with in_a_container(boxed), in_a_slurm_job(scheduled):
+            job = cluster.json("run", "--nodes", "node1", "--", "true")["job"]
+            assert driver.holders() == spared
+        assert set(strays(receipt_of(job))) == {step, boxed, scheduled}
+        assert all("spared, since" in stray["remark"] for stray in receipt_of(job)["strays"])
+        alone.terminate()
+        alone.end(143)
+
+    def test_a_standalone_job_ends_none(self, driver, up):
+        up(1, strays="kill")
+        stray = driver.stranger("stray", ON_GPU0)
+        allstop("exec", "--standalone", "--", "true")
+        assert driver.holders() == {stray}
+
+    def test_jobs_that_keep_starting_are_never_hit(self, driver, up):
+        cluster = up(1, strays="kill")
+        driver.stranger("stray", ON_GPU0, note_term="/dev/null")
+        cluster.shell("last", "true", grace="10m")  # Its keeper goes on looking for strays.
+        until(lambda: receipt_of(cluster.job("last")).get("warnings"))
+        command = driver.command("job", ON_GPU1, stay=0.3)
+        for way in (["--standalone"], []) * 2:
+            Exec(*way, "--grace", 0, "--", "sh", "-c", command, env=cluster.socket("node1")).end(0)

@@ -1,0 +1,61 @@
+"""Work that a tmux server from before the job starts for it. Only the GPU shows that work."""
+
+import shlex
+import subprocess
+
+import pytest
+from support.gpus import GIB, checks, receipt_of
+from support.harness import until
+
+
+@pytest.fixture
+def tmux(driver, tmp_path):
+    """The command line of a server that is running, and has a neighbour's session on gpu1."""
+    words = ["tmux", "-S", str(tmp_path / "tmux"), "-f", "/dev/null"]
+    neighbour = driver.command("neighbour", (1, "compute", GIB), title="notebook")
+    subprocess.run([*words, "new-session", "-d", neighbour], check=True)
+    driver.pid("neighbour")
+    yield words
+    subprocess.run([*words, "kill-server"], check=True)
+
+
+def launch(cluster, driver, tmux):
+    line = shlex.join([*tmux, "new-session", "-d", driver.command("train", (0, "compute", GIB))])
+    cluster.shell("train", f"{line}; sleep 600")
+    return driver.pid("train")
+
+
+@pytest.mark.launcher(
+    "`tmux new-session -d CMD`, on a server that was running",
+    "If the command holds a GPU, the job is unconfirmed and names it. `--strays kill` ends it.",
+)
+def test_the_cancel_is_unconfirmed_and_names_the_holder(driver, tmux, up):
+    cluster = up(1, fallback="stop", fence_delay="0s", kill_timeout="10m")
+    pid = launch(cluster, driver, tmux)
+    said = cluster("cancel", "train", code=4).stdout
+    assert f"pid {pid} (python3) of root on gpu0, 1.0 GiB, suspect" in said
+    assert driver.holders() == {pid, driver.pid("neighbour")}
+    receipt = receipt_of(cluster.job("train"))
+    assert [(stray["pid"], stray["suspect"]) for stray in receipt["strays"]] == [
+        (pid, True),
+        (driver.pid("neighbour"), False),
+    ]
+    assert [check["stranger"] for check in checks(receipt, "gpus")] == [True]
+
+    node = cluster.node("node1")
+    assert not (node["reusable"] or node["quarantined"] or node["fencePending"])
+    assert f"node1 pid {pid} (python3)" in cluster("nodes").stdout
+    cluster("run", "--nodes", "node1", "--", "true")
+
+    subprocess.run([*tmux, "kill-session", "-t", "1"], check=True)
+    assert cluster.ended("train")["parts"][0]["outcome"] == "VERIFIED"
+    until(lambda: cluster.node("node1")["reusable"])
+    assert cluster.power() == ["on"]
+
+
+def test_under_kill_the_gpu_is_free_when_the_cancel_returns(driver, tmux, up):
+    cluster = up(1, strays="kill", allow_stray="notebook")
+    pid = launch(cluster, driver, tmux)
+    said = cluster("cancel", "train").stdout
+    assert driver.holders() == {driver.pid("neighbour")}
+    assert f"signalled the stray pid {pid} (python3)" in said
