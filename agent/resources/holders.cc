@@ -26,7 +26,7 @@ int ListHolders() {
   if (search.strays_only()) {
     note(ListStrays(search, listing));
   } else if (search.device_paths().empty()) {
-    note(ListGpuHolders(search.parts(), listing));
+    note(ListGpuHolders(search, listing));
   }
   for (const std::string& path : search.device_paths()) {
     note(ListFileHolders(path, search.parts(), listing));

@@ -95,7 +95,7 @@ absl::Status CommandProxy::StartReaper(const StringMap& environment, const sigse
     fcntl(theirs.get(), F_SETFD, 0);
     fcntl(argv.get(), F_SETFD, 0);
     sigprocmask(SIG_SETMASK, &mask, nullptr);
-    execl(program.c_str(), "allstop-reaper", kReaperOption, runtime_directory_.c_str(),
+    execl(program.c_str(), kReaperName, kReaperOption, runtime_directory_.c_str(),
           absl::StrCat(theirs.get()).c_str(), absl::StrCat(argv.get()).c_str(),
           control_.starts_in_foreground() ? kInForeground : "background", nullptr);
     _exit(1);

@@ -10,6 +10,7 @@
 namespace allstop {
 
 inline constexpr char kReaperOption[] = "--reap";
+inline constexpr char kReaperName[] = "allstop-reaper";
 
 // The PLACE of a command that takes the terminal. Any other word leaves that alone.
 inline constexpr char kInForeground[] = "foreground";

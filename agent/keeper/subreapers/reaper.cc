@@ -197,7 +197,7 @@ class Reaper {
 
 int RunReaper(const Argv& arguments) {
   // Under a name of its own, it is not ended along with the keepers.
-  prctl(PR_SET_NAME, "allstop-reaper");
+  prctl(PR_SET_NAME, kReaperName);
   HideEnvironment();
   int news = -1;
   int words = -1;

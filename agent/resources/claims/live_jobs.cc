@@ -4,21 +4,25 @@
 
 #include <algorithm>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 #include "agent/resources/claims/process_walk.h"
 #include "agent/resources/claims/suspects.h"
 #include "common/os/marks.h"
 #include "common/os/proc.h"
 #include "common/os/users.h"
 #include "common/part/files.h"
+#include "common/part/reaper.h"
 
 namespace allstop::resources {
 namespace {
 
-// Reapers have this name too.
-constexpr char kKeeperName[] = "allstop-keeper";
+bool IsKeeper(pid_t pid) { return NameOf(pid) == "allstop-keeper"; }
 
-bool IsKeeper(pid_t pid) { return NameOf(pid) == kKeeperName; }
+// All of a part's processes are below one of these.
+bool IsKeeperOrReaper(pid_t pid) { return IsKeeper(pid) || NameOf(pid) == kReaperName; }
 
 // The nearest comes first. When an ancestor dies, its children get another parent, so a walk that
 // meets a dead one starts over.
@@ -50,14 +54,19 @@ std::string JobNamedBy(pid_t pid, const std::vector<pid_t>& ancestors) {
 }
 
 bool IsInCgroupOfAPart(const wire::ProcessFacts& facts) {
-  const absl::string_view groups = facts.cgroups();
-  const size_t agents = groups.find("/allstop-");
-  return absl::StrContains(groups, absl::StrCat("/", kAdmittedCgroupPrefix)) ||
-         (agents != absl::string_view::npos && absl::StrContains(groups.substr(agents), "/job-"));
+  bool below_an_agents = false;
+  for (absl::string_view name : absl::StrSplit(facts.cgroups(), absl::ByAnyChar("/\n"))) {
+    if (absl::StartsWith(name, kAdmittedCgroupPrefix)) return true;
+    if (below_an_agents && absl::StartsWith(name, "job-")) return true;
+    // An agent's own group starts like that of a standalone part, but goes on with a node's name.
+    below_an_agents = absl::ConsumePrefix(&name, kStandaloneTagPrefix);
+    if (below_an_agents && std::ranges::all_of(name, absl::ascii_isxdigit)) return true;
+  }
+  return false;
 }
 
-// A keeper's standard input stays the file in memory that it was set up from. A reaper's is the
-// user's own, and must not be read.
+// A keeper's standard input stays the file in memory that it was set up from. But a reaper has a
+// keeper's name for a moment, and its input is the user's own, which must not be read.
 wire::KeeperSetup SetupOf(pid_t keeper) {
   wire::KeeperSetup setup;
   if (!ReadProcLink(keeper, "fd/0").starts_with("/memfd:allstop ") ||
@@ -80,7 +89,7 @@ std::optional<wire::ProcessFacts> FactsOf(const ProcessId& process) {
   facts.set_marked(HasSomeMark(pid));
   const std::vector<pid_t> ancestors = AncestorsOf(pid);
   for (const pid_t ancestor : ancestors) {
-    if (IsKeeper(ancestor)) facts.add_keeper_pids(ancestor);
+    if (IsKeeperOrReaper(ancestor)) facts.add_keeper_pids(ancestor);
   }
   // Once its first thread has exited, only the others show a process's environment.
   if (facts.keeper_pids().empty()) {
@@ -97,7 +106,7 @@ LiveJobs::LiveJobs(const wire::HelperRequest& request)
 
 LiveJobs::Standing LiveJobs::StandingOf(const wire::ProcessFacts& facts) {
   if (IsOwn(facts)) return Standing::kNone;
-  if (std::ranges::any_of(facts.keeper_pids(), IsKeeper)) return Standing::kInJob;
+  if (std::ranges::any_of(facts.keeper_pids(), IsKeeperOrReaper)) return Standing::kInJob;
   const std::string& job = facts.job_in_environment();
   const auto is_named = [&](const Keeper& keeper) { return keeper.setup.job_id() == job; };
   if (!job.empty() && std::ranges::any_of(keepers(), is_named)) return Standing::kInJob;

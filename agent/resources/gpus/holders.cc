@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "agent/resources/gpu_sources/device_files.h"
-#include "agent/resources/gpu_sources/listing.h"
 #include "agent/resources/gpu_sources/nvml.h"
+#include "agent/resources/gpu_watcher/client.h"
 #include "agent/resources/gpus/census.h"
 #include "common/base/printable.h"
 
@@ -41,8 +41,10 @@ void NoteBlindSpots(const absl::StatusOr<std::vector<Gpu>>& gpus, wire::HolderLi
 
 }  // namespace
 
-absl::Status ListGpuHolders(const SearchedParts& parts, wire::HolderListing& listing) {
-  const absl::StatusOr<std::vector<Gpu>> gpus = ListGpus();
+absl::Status ListGpuHolders(const wire::HolderSearch& search, wire::HolderListing& listing) {
+  const SearchedParts& parts = search.parts();
+  GpuFiles files;
+  const absl::StatusOr<std::vector<Gpu>> gpus = LookAtGpus(search.gpu_watcher(), files);
   NoteBlindSpots(gpus, listing);
   if (MeansNoDriver(gpus.status())) return absl::OkStatus();
   listing.set_gpu_count(0);
@@ -52,7 +54,6 @@ absl::Status ListGpuHolders(const SearchedParts& parts, wire::HolderListing& lis
     holder.set_uuid(Printable(gpu.uuid));
     *listing.add_holders() = std::move(holder);
   };
-  GpuFiles files;
   std::set<pid_t> listed;
   std::map<int, const Gpu*> with_orphans;
   for (const Gpu& gpu : *gpus) {

@@ -6,6 +6,6 @@
 namespace allstop::resources {
 
 // Adds the users of NVIDIA's GPUs to `listing`, and the GPUs whose users cannot be seen.
-absl::Status ListGpuHolders(const SearchedParts& parts, wire::HolderListing& listing);
+absl::Status ListGpuHolders(const wire::HolderSearch& search, wire::HolderListing& listing);
 
 }  // namespace allstop::resources

@@ -4,13 +4,11 @@ import json
 import os
 import resource
 import signal
-import socket
-import struct
 import subprocess
 from pathlib import Path
 
 import pytest
-from support.harness import STUBBORN, Device, Exec, allstop, kill, until
+from support.harness import STUBBORN, Device, Exec, allstop, keeper_at, kill, until
 
 
 def children(pid):
@@ -164,16 +162,6 @@ def test_an_agent_sees_a_job_through_whose_whole_cgroup_is_killed(up, scope, tmp
     assert not device.held()
     assert (tmp_path / "cleaned").exists()
     run.communicate()
-
-
-def keeper_at(runtime_directory):
-    with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as job_socket:
-        directory = os.open(runtime_directory, os.O_PATH)
-        job_socket.connect(f"/proc/self/fd/{directory}/door.sock")
-        os.close(directory)
-        return struct.unpack(
-            "3i", job_socket.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
-        )[0]
 
 
 def test_a_keeper_that_is_killed_costs_neither_the_proof_nor_the_status(way, tmp_path):

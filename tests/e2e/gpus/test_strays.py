@@ -9,7 +9,18 @@ from pathlib import Path
 import pytest
 from support.claims import in_a_container
 from support.gpus import GIB, GPU_IS_LOST, checks, receipt_of, start
-from support.harness import Exec, Nobody, allstop, kill, outcomes, until
+from support.harness import (
+    PATIENCE,
+    Exec,
+    Nobody,
+    allstop,
+    keeper_at,
+    kill,
+    outcomes,
+    pause,
+    resume,
+    until,
+)
 
 ON_GPU0, ON_GPU1 = (0, "compute", GIB), (1, "compute", GIB)
 
@@ -180,11 +191,12 @@ class TestKill:
         driver.recover()
         assert cluster.ended("job")["state"] == "SUCCEEDED" and cluster.power() == ["on"]
 
-    def test_no_process_of_another_job_is_signalled(self, driver, up):
+    @pytest.mark.parametrize("containment", ["cgroup", "subreaper"])
+    def test_no_process_of_another_job_is_signalled(self, driver, up, containment):
         cluster = up(2, strays="kill")
         on_node2 = start(cluster, driver, "on-node2", ON_GPU0, nodes="node2")
         script = f"(env -i setsid {driver.command('alone', ON_GPU0)} &); sleep 600"
-        alone = Exec("--standalone", "--job", "alone", "--", "sh", "-c", script)
+        alone = Exec("--standalone", "--containment", containment, "--", "sh", "-c", script)
         adopted = driver.stranger("adopted", ON_GPU0)
         cluster("adopt", "--job", "adopted", "--node", "node2", "--pid", adopted)
         step = driver.stranger("step", ON_GPU0, env={"ALLSTOP_JOB_ID": "launched-elsewhere"})
@@ -198,6 +210,21 @@ class TestKill:
         assert all("spared, since" in stray["remark"] for stray in receipt_of(job)["strays"])
         alone.terminate()
         alone.end(143)
+
+    def test_nor_is_one_whose_reaper_and_keeper_are_dead(self, driver, up):
+        cluster = up(1, strays="kill")
+        script = f"echo $PPID $ALLSTOP_DOORS; env -i {driver.command('alone', ON_GPU0)}; true"
+        alone = Exec("--standalone", "--", "sh", "-c", script, stdout=subprocess.PIPE)
+        reaper, runtime_directory = alone.stdout.readline().split()
+        pid = driver.pid("alone")
+        pause(alone.pid)  # It would start another keeper.
+        kill(keeper_at(runtime_directory))
+        kill(int(reaper))
+        job = cluster.json("run", "--nodes", "node1", "--", "true")["job"]
+        assert driver.holders() == {pid} and strays(receipt_of(job)) == {pid: False}
+        resume(alone.pid)
+        alone.communicate(timeout=PATIENCE)
+        assert driver.holders() == set()
 
     def test_a_standalone_job_ends_none(self, driver, up):
         up(1, strays="kill")

@@ -7,6 +7,7 @@ import os
 import select
 import signal
 import socket
+import struct
 import subprocess
 import time
 from pathlib import Path
@@ -190,6 +191,16 @@ class Exec(subprocess.Popen):
         said = (self.stderr.buffer.read() or b"").decode()
         assert self.returncode == code, said
         return json.loads(said.splitlines()[-1])
+
+
+def keeper_at(runtime_directory):
+    with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as job_socket:
+        directory = os.open(runtime_directory, os.O_PATH)
+        job_socket.connect(f"/proc/self/fd/{directory}/door.sock")
+        os.close(directory)
+        return struct.unpack(
+            "3i", job_socket.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+        )[0]
 
 
 def flags(options):
