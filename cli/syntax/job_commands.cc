@@ -64,7 +64,7 @@ void DeclareResources(Command& command, Repeated<v1::Resource>* resources) {
     };
   };
   command
-      .Values("--resource KIND:NAME", "docker:NAME, podman:NAME, slurm-step:ID or k8s-job:NS/NAME",
+      .Values("--resource KIND:NAME", "docker:NAME, podman:NAME, slurm-step:ID or k8s-TYPE:NS/NAME",
               parse(""))
       .Value("--gpus IDS", "GPUs that have to be free: 0,1, UUIDs, or all", parse("gpu:"))
       .Values("--device PATH", "A device file that has to be free", parse("device:"))
@@ -195,7 +195,7 @@ void DeclareAttach(Invocation& line, Command& root) {
                 return absl::OkStatus();
               })
       .Texts("--nodes RANGE", "Only the parts on these nodes", request.mutable_nodes())
-      .Flag("--create", "If the id is new, make a job without nodes, for Kubernetes Jobs",
+      .Flag("--create", "If the id is new, make a job without nodes, for Kubernetes workloads",
             [&] { request.set_create(true); })
       .Pairs("-l,--label K=V", "With --create: a label", request.mutable_labels())
       .Duration("--grace", "With --create: from the signal to the kill [30s]",

@@ -6,6 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "common/base/printable.h"
 #include "common/base/utf8.h"
+#include "common/model/resources.h"
 
 namespace allstop {
 namespace {
@@ -74,10 +75,9 @@ bool IsFinalOrStalled(const v1::Job& job) {
   const bool alone = std::all_of(job.parts().begin(), job.parts().end(),
                                  [](const v1::Part& part) { return IsGone(part.outcome()); });
   for (const v1::OffNodePart& part : job.off_node_parts()) {
-    // One that is named without a uid cannot be verified before the parts on nodes are.
     const auto& checks = part.receipt().checks();
-    const bool waits = !alone && part.resource().kubernetes_job().uid().empty() &&
-                       !checks.empty() && checks[0].result() == v1::Check::GONE;
+    const bool waits = !alone && TraitsOf(part.resource()).awaits_parts && !checks.empty() &&
+                       checks[0].result() == v1::Check::GONE;
     if (!IsGone(part.outcome()) && part.outcome() != v1::Part::STUCK && !waits) return false;
   }
   return std::all_of(job.parts().begin(), job.parts().end(), [](const v1::Part& part) {

@@ -123,9 +123,10 @@ absl::Status Parse(absl::string_view prefix, absl::string_view rest, v1::Resourc
   const std::string quoted = Quote(absl::StrCat(prefix, ":", rest));
   const std::vector<std::string> names = absl::StrSplit(rest, '/');
   if (names.size() != 2 && names.size() != 3) {
-    return Invalid(quoted, " is not k8s-job:[CLUSTER/]NAMESPACE/NAME[@UID]");
+    return Invalid(quoted, " is not k8s-TYPE:[CLUSTER/]NAMESPACE/NAME[@UID]");
   }
   v1::KubernetesJob& job = *resource.mutable_kubernetes_job();
+  if (prefix != "k8s-job") job.set_type(std::string(absl::StripPrefix(prefix, "k8s-")));
   if (names.size() == 3) job.set_cluster(names[0]);
   job.set_namespace_(names[names.size() - 2]);
   const std::vector<std::string> last = absl::StrSplit(names.back(), absl::MaxSplits('@', 1));
@@ -137,8 +138,8 @@ absl::Status Parse(absl::string_view prefix, absl::string_view rest, v1::Resourc
 
 std::string Show(const v1::Resource& resource) {
   const v1::KubernetesJob& job = resource.kubernetes_job();
-  return absl::StrCat("k8s-job:", job.cluster(), job.cluster().empty() ? "" : "/", job.namespace_(),
-                      "/", job.name());
+  return absl::StrCat("k8s-", job.type().empty() ? "job" : job.type(), ":", job.cluster(),
+                      job.cluster().empty() ? "" : "/", job.namespace_(), "/", job.name());
 }
 
 absl::Status Check(const v1::Resource& resource) {
@@ -146,10 +147,13 @@ absl::Status Check(const v1::Resource& resource) {
   if (!job.cluster().empty()) RETURN_IF_ERROR(CheckWord(job.cluster(), "._-", "a cluster's name"));
   RETURN_IF_ERROR(CheckWord(job.namespace_(), "-", "a Kubernetes namespace"));
   if (!job.uid().empty()) RETURN_IF_ERROR(CheckWord(job.uid(), "-", "a Kubernetes uid"));
-  return CheckWord(job.name(), ".-", "the name of a Kubernetes Job");
+  if (!job.type().empty()) RETURN_IF_ERROR(CheckWord(job.type(), ".-", "a Kubernetes type"));
+  return CheckWord(job.name(), ".-", "the name of a Kubernetes object");
 }
 
-ResourceTraits Traits(const v1::Resource& /*resource*/) { return {.role = Role::kDrivenByHead}; }
+ResourceTraits Traits(const v1::Resource& resource) {
+  return {.role = Role::kDrivenByHead, .awaits_parts = resource.kubernetes_job().uid().empty()};
+}
 
 }  // namespace kubernetes
 
@@ -278,7 +282,7 @@ const std::vector<ResourceKind>& ResourceKinds() {
        .traits = OffNodeWork,
        .shims = {"sbatch", "srun"}},
       {.id = v1::Resource::kKubernetesJob,
-       .prefixes = {"k8s-job"},
+       .prefixes = {"k8s-job", "k8s-TYPE"},
        .parse = kubernetes::Parse,
        .show = kubernetes::Show,
        .check = kubernetes::Check,

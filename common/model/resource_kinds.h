@@ -46,6 +46,8 @@ struct ResourceTraits {
   Role role = Role::kWork;
   // It may outlast a power-off of its node.
   bool off_node = true;
+  // The job's commands may yet make it, so it cannot be verified before the parts on nodes are.
+  bool awaits_parts = false;
   Mounts mounts = Mounts::kKeepers;
   // A run of the helper that takes longer counts as a failed check.
   absl::Duration run_timeout = absl::Seconds(30);
@@ -67,7 +69,7 @@ struct ResourceKind {
 
   v1::Resource::KindCase id;
   // A person writes a resource as PREFIX:REST. A kind without a prefix needs no `parse`, and the
-  // result of `parse` need not pass `check`.
+  // result of `parse` need not pass `check`. A prefix that ends in TYPE takes any word there.
   std::vector<absl::string_view> prefixes;
   absl::Status (*parse)(absl::string_view prefix, absl::string_view rest, v1::Resource& resource);
   // Names the resource in receipts.

@@ -6,9 +6,18 @@
 
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 #include "common/base/printable.h"
 
 namespace allstop {
+namespace {
+
+bool FitsPrefix(absl::string_view prefix, absl::string_view written) {
+  if (!absl::ConsumeSuffix(&prefix, "TYPE")) return written == prefix;
+  return absl::ConsumePrefix(&written, prefix) && !written.empty();
+}
+
+}  // namespace
 
 absl::StatusOr<v1::Resource> ParseResource(absl::string_view text) {
   const std::pair<absl::string_view, absl::string_view> halves =
@@ -17,9 +26,9 @@ absl::StatusOr<v1::Resource> ParseResource(absl::string_view text) {
   for (const ResourceKind& kind : ResourceKinds()) {
     for (const absl::string_view prefix : kind.prefixes) {
       others.push_back(prefix);
-      if (prefix != halves.first) continue;
+      if (!FitsPrefix(prefix, halves.first)) continue;
       v1::Resource resource;
-      RETURN_IF_ERROR(kind.parse(prefix, halves.second, resource));
+      RETURN_IF_ERROR(kind.parse(halves.first, halves.second, resource));
       RETURN_IF_ERROR(kind.check(resource));
       return resource;
     }

@@ -1,6 +1,6 @@
-# An account for Allstop's head, with all that it needs to cancel Jobs in any namespace. To limit it,
-# replace the ClusterRoleBinding allstop-head with a RoleBinding in each namespace, and list those as
-# `namespaces` in the head's config file.
+# An account for Allstop's head, with all that it needs to cancel workloads in any namespace. To
+# limit it, replace the ClusterRoleBinding allstop-head with a RoleBinding in each namespace, and
+# list those as `namespaces` in the head's config file.
 apiVersion: v1
 kind: Namespace
 metadata:
@@ -18,14 +18,35 @@ kind: ClusterRole
 metadata:
   name: allstop-head
 rules:
-  # get and patch are for the finalizer that lets pods have a longer grace than their own.
-  - apiGroups: [batch]
-    resources: [jobs]
-    verbs: [list, delete, get, patch]
-  # watch shows the last state of a pod whose record has gone.
+  # watch shows the last state of an object whose record has gone.
   - apiGroups: [""]
     resources: [pods]
-    verbs: [list, watch, deletecollection]
+    verbs: [list, watch, delete, deletecollection]
+  # The workloads that can be attached, and the objects between them and their pods. Add your own.
+  # get and patch are for the finalizer that lets pods have a longer grace than their own.
+  - apiGroups: [batch]
+    resources: [jobs, cronjobs]
+    verbs: [list, watch, delete, get, patch]
+  - apiGroups: [apps]
+    resources: [deployments, replicasets, statefulsets]
+    verbs: [list, watch, delete, get, patch]
+  - apiGroups: [jobset.x-k8s.io]
+    resources: [jobsets]
+    verbs: [list, watch, delete, get, patch]
+  - apiGroups: [kubeflow.org, trainer.kubeflow.org]
+    resources: [pytorchjobs, mpijobs, tfjobs, trainjobs]
+    verbs: [list, watch, delete, get, patch]
+  - apiGroups: [ray.io]
+    resources: [rayjobs, rayclusters]
+    verbs: [list, watch, delete, get, patch]
+  # Whatever else owns pods in the same namespaces. Unless the workload is a Job, the head has to
+  # read a pod's owner to know that the pod is not the workload's.
+  - apiGroups: [apps]
+    resources: [daemonsets]
+    verbs: [list, watch]
+  - apiGroups: [kubeflow.org, ray.io, argoproj.io, batch.volcano.sh, leaderworkerset.x-k8s.io]
+    resources: [notebooks, rayservices, workflows, rollouts, jobs, leaderworkersets]
+    verbs: [list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -40,8 +61,8 @@ subjects:
     name: allstop-head
     namespace: allstop
 ---
-# A pod that vanishes from a node that is not ready may still run. Nodes are in no namespace, so this
-# binding stays as it is.
+# A pod that vanishes from a node that is not ready may still run, and the uid of kube-system tells
+# one cluster from another. These are in no namespace, so this binding stays as it is.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -50,6 +71,10 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [list]
+  - apiGroups: [""]
+    resources: [namespaces]
+    resourceNames: [kube-system]
+    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -4,6 +4,7 @@
 #include "common/model/policy.h"
 #include "common/os/system.h"
 #include "head/api/api.h"
+#include "head/kubernetes/account.h"
 
 namespace allstop::head {
 namespace {
@@ -98,12 +99,14 @@ class Diagnosis : public std::enable_shared_from_this<Diagnosis> {
   void AskCluster(const std::string& name, const std::shared_ptr<const Kubectl>& cluster) {
     ++pending_;
     InBackground(
-        driver_.loop(),
-        [cluster] { return std::pair(cluster->CheckRights(), cluster->CredentialExpiry()); },
-        [self = shared_from_this(), name](const std::pair<absl::Status, absl::Time>& found) {
-          const auto& [verdict, expiry] = found;
+        driver_.loop(), [cluster] { return InspectAccount(*cluster); },
+        [self = shared_from_this(), name](const ClusterAccount& account) {
+          const auto& [verdict, for_workloads, expiry] = account;
           self->Add(MakeFinding("kubernetes", Annotate(verdict, name),
                                 name + ": the head can delete Jobs and their pods"));
+          if (!for_workloads.ok()) {
+            self->Add(MakeWarning("kubernetes", MessageOf(Annotate(for_workloads, name))));
+          }
           if (const absl::Time now = Now().wall; expiry < now + kExpiryNotice) {
             self->Add(MakeWarning(
                 "kubernetes",

@@ -131,7 +131,7 @@ void Core::OnChecked(const PowerCall& call, const std::vector<absl::Status>& res
   state_->power.OnChecked(call, results);
 }
 
-void Core::OnLooked(const KubernetesCall& call, absl::StatusOr<JobSnapshot> snapshot) {
+void Core::OnLooked(const KubernetesCall& call, absl::StatusOr<WorkloadSnapshot> snapshot) {
   state_->kubernetes.OnLooked(call, std::move(snapshot));
 }
 
@@ -194,7 +194,7 @@ absl::StatusOr<AttachPlan> Core::PlanAttach(const v1::AttachResourcesRequest& re
 }
 
 absl::StatusOr<PinnedJob> Core::Pin(const std::string& job_id, const v1::KubernetesJob& target,
-                                    const JobSnapshot& seen) const {
+                                    const WorkloadSnapshot& seen) const {
   ASSIGN_OR_RETURN(v1::KubernetesJob pinned, head::Pin(*state_, job_id, target, seen));
   return PinnedJob{std::move(pinned), seen};
 }
@@ -206,6 +206,11 @@ absl::Status Core::AttachPinned(const std::string& actor, const v1::AttachResour
     state_->kubernetes.NoteFirstSnapshot(request.job_id(), target, seen);
   }
   return absl::OkStatus();
+}
+
+std::vector<std::string> Core::WitnessesOf(const std::string& job_id) const {
+  const Job* job = Find(state_->jobs.open(), job_id);
+  return job == nullptr ? std::vector<std::string>() : head::WitnessesOf(*state_, *job);
 }
 
 void Core::NoteAttached(const std::string& actor, const std::string& job_id,

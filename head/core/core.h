@@ -76,7 +76,7 @@ class Core {
                    const std::vector<absl::StatusOr<power::Instance>>& results);
   void OnPowerOffRequested(const PowerCall& call, const std::vector<absl::Status>& results);
   void OnChecked(const PowerCall& call, const std::vector<absl::Status>& results);
-  void OnLooked(const KubernetesCall& call, absl::StatusOr<JobSnapshot> snapshot);
+  void OnLooked(const KubernetesCall& call, absl::StatusOr<WorkloadSnapshot> snapshot);
   void OnDeleted(const KubernetesCall& call, const absl::Status& status);
 
   // Agents' streams. `caller` is the name in the agent's certificate.
@@ -118,9 +118,11 @@ class Core {
 
   absl::StatusOr<AttachPlan> PlanAttach(const v1::AttachResourcesRequest& request) const;
   absl::StatusOr<PinnedJob> Pin(const std::string& job_id, const v1::KubernetesJob& target,
-                                const JobSnapshot& seen) const;
+                                const WorkloadSnapshot& seen) const;
   absl::Status AttachPinned(const std::string& actor, const v1::AttachResourcesRequest& request,
                             const std::vector<PinnedJob>& pinned);
+  // The nodes whose agents have to know of what the head holds for the job.
+  std::vector<std::string> WitnessesOf(const std::string& job_id) const;
   void NoteAttached(const std::string& actor, const std::string& job_id,
                     const Repeated<v1::Resource>& resources, const std::vector<std::string>& nodes);
 

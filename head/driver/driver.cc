@@ -4,6 +4,8 @@
 #include "common/model/names.h"
 #include "common/os/log.h"
 #include "common/os/system.h"
+#include "head/kubernetes/deletion.h"
+#include "head/kubernetes/look.h"
 
 namespace allstop::head {
 namespace {
@@ -261,11 +263,12 @@ void Driver::StartKubernetesCall(const KubernetesCall& call) {
   const std::shared_ptr<const Kubectl>& cluster = *found;
   if (call.doomed) {
     return InBackground(
-        loop_, [=] { return cluster->Delete(call.target, *call.doomed, call.grace_seconds); },
+        loop_,
+        [=] { return DeleteWorkload(*cluster, call.target, *call.doomed, call.grace_seconds); },
         [this, call](const absl::Status& status) { core().OnDeleted(call, status); });
   }
   InBackground(
-      loop_, [=] { return cluster->Look(call.target, call.known, call.urgent); },
+      loop_, [=] { return LookAtWorkload(*cluster, call.target, call.known, call.urgent); },
       [this, call](const auto& snapshot) { core().OnLooked(call, snapshot); });
 }
 

@@ -112,15 +112,17 @@ Verdict SrunLines(absl::string_view input) {
 
 Verdict OtherLines(absl::string_view input) {
   bool warned = false;
-  for (const auto& [program, warning_for] : {std::pair("ssh", &resources::SshWarning),
-                                             {"kubectl", &resources::KubectlWarning},
-                                             {"sbatch", &resources::SbatchWarning}}) {
+  for (const auto& [program, warning_for] :
+       {std::pair("ssh", &resources::SshWarning), {"sbatch", &resources::SbatchWarning}}) {
     const std::string warning = warning_for(Arguments(input));
     MUST_HOLD(warning.empty() || absl::StartsWith(warning, absl::StrCat("the job ran ", program)));
     MUST_HOLD(Printable(warning) == warning);
     warned = warned || !warning.empty();
   }
   MUST_HOLD(!absl::StrContains(resources::RemoteHost(input), '@'));
+  const resources::KubectlLine line = resources::ReadKubectlLine(Arguments(input));
+  MUST_HOLD(Printable(line.verb) == line.verb &&
+            line.verb.empty() != (line.hands_over || line.waits));
   return warned;
 }
 

@@ -1,5 +1,7 @@
+#include <map>
 #include <random>
 
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "agent/resources/containers/command_line.h"
@@ -147,10 +149,33 @@ TEST(SrunLine, FindsTheAllocation) {
   EXPECT_FALSE(ReadSrunLine(Words("--version"), {}).launches);
 }
 
+TEST(KubectlLine, TellsWhatIsHandedOverFromWhatIsWaitedFor) {
+  for (const auto& [words, expected] : std::map<std::string, std::string>{
+           {"-n get apply -f f", "hands over"},
+           {"create -f f --dry-run=none", "hands over"},
+           {"create job j --image i -- app --help", "hands over"},
+           {"run p --image i", "hands over"},
+           {"run p -i --attach=false", "hands over"},
+           {"run p --image i -- app -i", "hands over"},
+           {"run --rm -it p --image i", "waits"},
+           {"run p --image i --attach", "waits"},
+           {"exec p -c c -- ls -h", "waits"},
+           {"debug node/n -it --image i", "waits"},
+           {"-n apply get pods", ""},
+           {"create --dry-run=client job j", ""},
+           {"create secret generic s", ""},
+           {"rollout status deploy/d", ""},
+           {"logs -f exec", ""},
+           {"exec --help", ""},
+       }) {
+    const KubectlLine line = ReadKubectlLine(Words(words));
+    EXPECT_EQ(absl::StrCat(line.hands_over ? "hands over" : "", line.waits ? "waits" : ""),
+              expected)
+        << words;
+  }
+}
+
 TEST(Warnings, AreForCommandsThatStartSomething) {
-  EXPECT_THAT(KubectlWarning(Words("-n get apply -f f")), HasSubstr("allstop attach"));
-  EXPECT_EQ(KubectlWarning(Words("-n apply get pods")), "");
-  EXPECT_EQ(KubectlWarning(Words("create --dry-run=client job j")), "");
   EXPECT_EQ(SshWarning(Words("a x")), SshWarning(Words("-p 2 b ls -V")));
   EXPECT_NE(SshWarning(Words("a x")), "");
   EXPECT_EQ(SshWarning(Words("-G a")), "");
@@ -169,7 +194,8 @@ TEST(CommandLines, SurviveAnyArguments) {
     for (std::string& argument : arguments) argument = words[random() % words.size()];
     EXPECT_LE(ReadEngineLine(i % 2 == 0, arguments, "/").after_verb, arguments.size());
     EXPECT_GT(NameSteps(arguments, {}, "@T").arguments.size(), arguments.size());
-    for (const auto warning : {KubectlWarning, SbatchWarning, SshWarning}) warning(arguments);
+    for (const auto warning : {SbatchWarning, SshWarning}) warning(arguments);
+    ReadKubectlLine(arguments);
   }
 }
 

@@ -14,7 +14,8 @@ using ::testing::HasSubstr;
 TEST(Resource, IsShownAsItIsWritten) {
   for (const char* text :
        {"docker:web", "podman:label=app=web", "slurm-step:1234.0", "slurm-step:36_3.0", "gpu:0,1",
-        "gpu:all", "gpu:MIG-a1", "device:/dev/kfd", "k8s-job:ml/train", "k8s-job:main/ml/train"}) {
+        "gpu:all", "gpu:MIG-a1", "device:/dev/kfd", "k8s-job:ml/train", "k8s-job:main/ml/train",
+        "k8s-pod:ml/train-0", "k8s-rayjobs.ray.io:ml/train"}) {
     const absl::StatusOr<v1::Resource> resource = ParseResource(text);
     ASSERT_TRUE(resource.ok()) << resource.status();
     EXPECT_EQ(ShowResource(*resource), text);
@@ -39,6 +40,8 @@ TEST(Resource, NamesWhatIsWrong) {
            {"k8s-job:train", "NAMESPACE/NAME"},
            {"k8s-job:../train", "not a Kubernetes namespace"},
            {"k8s-job:ml/train@", "no uid"},
+           {"k8s-:ml/train", "k8s-job:, k8s-TYPE:"},
+           {"k8s-pods,secrets:ml/train", "not a Kubernetes type"},
        }) {
     EXPECT_THAT(MessageOf(ParseResource(text).status()), HasSubstr(message)) << text;
   }

@@ -66,15 +66,38 @@ class Attaching : public std::enable_shared_from_this<Attaching> {
   Subscription observer_;
 };
 
+// The head asks with no resources in order to learn that what it has sent before, such as a job's
+// header, would survive a restart.
+Subscription AnswerOnceStored(Driver& driver, const std::string& job_id,
+                              const Driver::Reply& reply) {
+  struct Wait {
+    PinnedParts part;
+    std::optional<Revision> revision;
+    bool answered = false;
+  };
+  const std::shared_ptr<Wait> wait(new Wait{.part = {driver, {job_id}}});
+  return driver.Observe([&driver, wait, reply] {
+    // An order for a finished part is in the journal only once that has been looked up.
+    std::optional<absl::Status> status = wait->part.Result();
+    if (!status || wait->answered) return;
+    const Journal& journal = driver.state().journal;
+    if (!wait->revision) wait->revision = journal.latest();
+    if (!journal.Settled(*wait->revision)) return;
+    if (!journal.Stored(*wait->revision)) status = journal.error();
+    wait->answered = true;
+    wire::Answer answer;
+    if (!status->ok()) answer.set_error(MessageOf(*status));
+    const Driver::Reply last = reply;  // An answer ends the subscription that holds `reply`.
+    last(answer);
+  });
+}
+
 }  // namespace
 
 Subscription AttachToPart(Driver& driver, const v1::AttachResourcesRequest& request,
                           const Driver::Reply& reply) {
-  if (!request.resources().empty()) {
-    return Owning(std::make_shared<Attaching>(driver, request, reply));
-  }
-  reply({});
-  return {};
+  if (request.resources().empty()) return AnswerOnceStored(driver, request.job_id(), reply);
+  return Owning(std::make_shared<Attaching>(driver, request, reply));
 }
 
 }  // namespace allstop::agent

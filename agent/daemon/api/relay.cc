@@ -240,7 +240,10 @@ v1::CancelJobsResponse Relay::Summarize() {
     }
   }
   for (const std::string& id : response.not_found_job_ids()) {
-    if (std::ranges::count(state.roster->left_behind(), id) > 0) unsearched.insert(kTheHead);
+    const wire::Roster& roster = *state.roster;
+    if (roster.head_has_clusters() || std::ranges::count(roster.left_behind(), id) > 0) {
+      unsearched.insert(kTheHead);
+    }
   }
   for (const auto& [id, nodes] : headerless_) {
     const bool may_be_meant = !request_.label_selector.empty() ||

@@ -1,41 +1,62 @@
 #include "agent/resources/kubernetes/shim.h"
 
+#include <algorithm>
+#include <map>
+
 #include "agent/resources/shared/kind.h"
 #include "agent/resources/shared/options.h"
 
 namespace allstop::resources {
 namespace {
 
-constexpr Syntax kKubectl = {"h",
-                             "disable-compression help insecure-skip-tls-verify "
-                             "match-server-version warnings-as-errors"};
+constexpr Syntax kKubectl = {"hiqRt",
+                             "attach command disable-compression dry-run expose help "
+                             "insecure-skip-tls-verify match-server-version privileged quiet rm "
+                             "stdin tty warnings-as-errors"};
 
 absl::Status Shim(ShimCall& call) {
-  if (AnyIn(call.arguments, "exec")) {
-    call.Unfollowed("exec");
-  } else if (!KubectlWarning(call.arguments).empty()) {
-    call.HandOver("apply");
-  }
+  const KubectlLine line = ReadKubectlLine(call.arguments);
+  if (line.hands_over) call.HandOver(line.verb);
+  if (line.waits) call.Unfollowed(line.verb);
   return absl::OkStatus();
+}
+
+bool StartsWork(const std::string& /*program*/, const Argv& arguments) {
+  return ReadKubectlLine(arguments).waits;
 }
 
 const KindRegistration kRegistration({.id = v1::Resource::kKubernetesJob,
                                       .shim = Shim,
-                                      .starts_work = [](const std::string&, const Argv& a) {
-                                        return AnyIn(a, "exec");
-                                      }});
+                                      .starts_work = StartsWork});
 
 }  // namespace
 
-std::string KubectlWarning(const Argv& arguments) {
-  size_t at = 0;
-  const Options options(kKubectl, arguments, at);
-  if (at == arguments.size() ||
-      AnyIn(arguments, "-h --help --dry-run --dry-run=client --dry-run=server") ||
-      !In(arguments[at], "apply autoscale create debug edit exec patch replace run scale set")) {
-    return "";
+KubectlLine ReadKubectlLine(const Argv& arguments) {
+  // Options can stand anywhere before the two dashes that begin the remote command.
+  const Argv own(arguments.begin(), std::ranges::find(arguments, "--"));
+  std::map<std::string, std::string> values;
+  Argv operands;
+  for (size_t at = 0; at < own.size();) {
+    const Options options(kKubectl, own, at);
+    for (const Option& option : options.all()) values[option.name] = option.value;
+    if (at < own.size()) operands.push_back(own[at++]);
   }
-  return "the job ran kubectl; what it started is not followed unless given to `allstop attach`";
+  const auto on = [&](const std::string& name) {
+    return values.contains(name) && !In(values.at(name), "false none");
+  };
+  if (operands.empty() || on("h") || on("help") || on("dry-run")) return {};
+
+  const std::string& verb = operands[0];
+  const std::string object = operands.size() > 1 ? operands[1] : "";
+  const bool attaches = values.contains("attach") ? on("attach") : on("i") || on("stdin");
+  if (verb == "exec") return {.verb = verb, .waits = true};
+  if (verb == "run") return {.verb = verb, .hands_over = !attaches, .waits = attaches};
+  if (verb == "debug") return {.verb = verb, .hands_over = !attaches, .waits = true};
+  const bool starts =
+      In(verb, "apply autoscale edit patch replace scale set") ||
+      (verb == "create" && (object.empty() || In(object, "cj cronjob deploy deployment job"))) ||
+      (verb == "rollout" && In(object, "restart resume undo"));
+  return starts ? KubectlLine{.verb = verb, .hands_over = true} : KubectlLine();
 }
 
 }  // namespace allstop::resources

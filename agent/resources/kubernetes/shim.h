@@ -1,5 +1,5 @@
-// The head drives a Kubernetes Job, in head/core. All that a node does is to notice that a job has
-// run kubectl.
+// The head drives a Kubernetes workload, in head/core. All that a node does is to notice what a job
+// starts with kubectl.
 #pragma once
 
 #include <string>
@@ -8,7 +8,15 @@
 
 namespace allstop::resources {
 
-// What the receipt has to say. Empty if the arguments start nothing.
-std::string KubectlWarning(const Argv& arguments);
+struct KubectlLine {
+  // Such as "apply". Receipts show nothing else, since the other arguments can hold secrets.
+  std::string verb;
+  // It gives the cluster work, and returns.
+  bool hands_over = false;
+  // It runs a command in the cluster, which a signal to kubectl does not end.
+  bool waits = false;
+};
+
+KubectlLine ReadKubectlLine(const Argv& arguments);
 
 }  // namespace allstop::resources

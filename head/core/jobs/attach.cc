@@ -1,5 +1,6 @@
 #include "head/core/jobs/attach.h"
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
 #include "common/base/find.h"
 #include "common/model/host_range.h"
@@ -11,17 +12,23 @@
 #include "head/core/jobs/life_cycle.h"
 #include "head/core/jobs/off_node.h"
 #include "head/core/jobs/orders.h"
+#include "head/core/shared/messages.h"
 
 namespace allstop::head {
 namespace {
 
-std::string Show(const v1::KubernetesJob& target) {
+v1::Resource AsResource(const v1::KubernetesJob& target) {
   v1::Resource resource;
   *resource.mutable_kubernetes_job() = target;
-  return ShowResource(resource);
+  return resource;
 }
 
+std::string Show(const v1::KubernetesJob& target) { return ShowResource(AsResource(target)); }
+
 absl::StatusOr<v1::KubernetesJob> WithCluster(const JobState& state, v1::KubernetesJob target) {
+  for (const char* alias : {"job", "jobs", "job.batch", "jobs.batch"}) {
+    if (absl::EqualsIgnoreCase(target.type(), alias)) target.clear_type();
+  }
   const auto& clusters = state.settings.clusters;
   if (clusters.empty()) return Refused("the head's config file has no [kubernetes.NAME]");
   if (target.cluster().empty() && clusters.size() == 1) target.set_cluster(clusters.begin()->first);
@@ -38,16 +45,17 @@ absl::StatusOr<v1::KubernetesJob> WithCluster(const JobState& state, v1::Kuberne
   return target;
 }
 
-// A job that holds a bare name deletes whatever has it, so it cannot share that name.
+// A job that holds a bare name deletes whatever has it, so it cannot share that name. Only the
+// cluster knows which spellings mean one type, so types are not compared.
 absl::Status CheckNameIsFree(const JobState& state, const std::string& job_id,
                              const v1::KubernetesJob& target) {
   for (const auto& [id, job] : state.jobs.open()) {
     for (const v1::OffNodePart& part : job.record->job().off_node_parts()) {
-      if (id == job_id || !part.resource().has_kubernetes_job() || IsGone(part.outcome())) continue;
+      if (id == job_id || !IsDrivenByHead(part.resource()) || IsGone(part.outcome())) continue;
       const v1::KubernetesJob& known = part.resource().kubernetes_job();
       if ((known.uid().empty() || target.uid().empty()) && known.name() == target.name() &&
-          Show(known) == Show(target)) {
-        return Refused("the unfinished job ", id, " holds ", Show(target),
+          known.namespace_() == target.namespace_() && known.cluster() == target.cluster()) {
+        return Refused("the unfinished job ", id, " holds ", Show(known),
                        "; cancel that first, or use another name");
       }
     }
@@ -103,13 +111,13 @@ absl::StatusOr<std::vector<std::string>> ChooseParts(const Job& job,
   return nodes;
 }
 
-// What the name can stand for. Finished pods that an earlier Job has left do not confuse it.
-std::set<std::string> UidsIn(const JobSnapshot& seen) {
+// What the name can stand for. Finished pods that an earlier workload has left do not confuse it.
+std::set<std::string> UidsIn(const WorkloadSnapshot& seen) {
   std::set<std::string> live;
   std::set<std::string> finished;
-  if (seen.job) live.insert(seen.job->uid);
-  for (const JobSnapshot::Pod& pod : seen.pods)
-    (pod.finished() ? finished : live).insert(pod.job_uid);
+  if (seen.object) live.insert(seen.object->uid);
+  for (const WorkloadSnapshot::Pod& pod : seen.pods)
+    (pod.finished() ? finished : live).insert(pod.root_uid);
   return live.empty() ? finished : live;
 }
 
@@ -121,7 +129,7 @@ absl::StatusOr<Repeated<v1::Resource>> CheckCommandResources(const JobState& sta
   RETURN_IF_ERROR(CheckResources(command.resources()));
   Repeated<v1::Resource> attached;
   for (const v1::Resource& resource : command.resources()) {
-    if (!resource.has_kubernetes_job()) continue;
+    if (!IsDrivenByHead(resource)) continue;
     v1::KubernetesJob& target = *attached.Add()->mutable_kubernetes_job();
     ASSIGN_OR_RETURN(target, WithCluster(state, resource.kubernetes_job()));
     RETURN_IF_ERROR(CheckNameIsFree(state, job_id, target));
@@ -141,12 +149,12 @@ absl::StatusOr<AttachPlan> PlanAttach(const JobState& state,
 
   AttachPlan plan;
   for (const v1::Resource& resource : request.resources()) {
-    if (resource.has_kubernetes_job()) {
+    if (IsDrivenByHead(resource)) {
       ASSIGN_OR_RETURN(plan.kubernetes_jobs.emplace_back(),
                        WithCluster(state, resource.kubernetes_job()));
     } else if (job == nullptr || job->parts.empty()) {
       return Invalid(ShowResource(resource), " needs a node, and a job without nodes takes only ",
-                     "Kubernetes Jobs");
+                     "Kubernetes workloads");
     } else {
       *plan.for_parts.Add() = resource;
     }
@@ -154,13 +162,13 @@ absl::StatusOr<AttachPlan> PlanAttach(const JobState& state,
   if (!plan.for_parts.empty()) {
     ASSIGN_OR_RETURN(plan.nodes, ChooseParts(*job, request.nodes()));
   } else if (!request.nodes().empty()) {
-    return Invalid("a Kubernetes Job belongs to no node, so give none");
+    return Invalid("a Kubernetes workload belongs to no node, so give none");
   }
   return plan;
 }
 
 absl::StatusOr<v1::KubernetesJob> Pin(const JobState& state, const std::string& job_id,
-                                      v1::KubernetesJob target, const JobSnapshot& seen) {
+                                      v1::KubernetesJob target, const WorkloadSnapshot& seen) {
   std::set<std::string> uids = UidsIn(seen);
   // What the job holds already is no candidate, and is what a repeat means.
   std::optional<v1::KubernetesJob> attached;
@@ -175,15 +183,12 @@ absl::StatusOr<v1::KubernetesJob> Pin(const JobState& state, const std::string& 
   if (uids.empty() && attached) return *attached;
   if (uids.empty()) {
     return Refused(Show(target), " matches nothing: the namespace ", target.namespace_(),
-                   " has no such Job, and no pod that one has left");
+                   " has no such object, and no pod that one has left");
   }
   if (uids.size() > 1) {
-    return Refused("several Jobs named ", target.name(),
+    return Refused("several objects named ", target.name(),
                    " are there or have left pods; choose with ", Show(target), "@UID, from ",
                    absl::StrJoin(uids, ", "));
-  }
-  if (seen.job && !seen.job->labelled) {
-    return Refused(Show(target), " has a selector of its own, so its pods cannot be found");
   }
   target.set_uid(*uids.begin());
   return target;
@@ -196,10 +201,12 @@ absl::Status AttachPinned(JobState& state, const std::string& actor,
   if (pinned.empty()) return absl::OkStatus();
   ASSIGN_OR_RETURN(const v1::JobSpec spec, SpecWithoutNodes(request));
   int count = known == nullptr ? 0 : HeaderOf(*known).head_resources_size();
+  Repeated<v1::Resource> resources;
   for (const auto& [target, seen] : pinned) {
     RETURN_IF_ERROR(CheckNameIsFree(state, request.job_id(), target));
+    *resources.Add() = AsResource(target);
     if (++count > kMostResources) {
-      return Refused("a job takes at most ", kMostResources, " Kubernetes Jobs");
+      return Refused("a job takes at most ", kMostResources, " Kubernetes workloads");
     }
   }
   RETURN_IF_ERROR(CheckStoreWorks(state));
@@ -213,12 +220,12 @@ absl::Status AttachPinned(JobState& state, const std::string& actor,
                 {.kind = v1::Event::JOB_CREATED, .actor = actor});
   }
   Job& job = state.jobs.at(request.job_id());
-  Repeated<v1::Resource> added;
-  for (const auto& [target, seen] : pinned) {
-    if (AddKubernetesJob(state, job, target)) *added.Add()->mutable_kubernetes_job() = target;
-  }
-  NoteAttached(state, job, actor, added, {});
+  NoteAttached(state, job, actor, AddHeadResources(state, job, resources), {});
   SendHeaders(state, job);
+  if (const NodeSet* set = Find(state.sets, job.record->job().node_set())) {
+    NoteJobsBeyondAgents(state);
+    SendRenewals(state, *set);
+  }
   return absl::OkStatus();
 }
 

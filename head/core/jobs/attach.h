@@ -14,7 +14,7 @@
 
 namespace allstop::head {
 
-// Checks the resources of a command, and returns its Kubernetes Jobs with their clusters filled in.
+// Checks the resources of a command, and returns its workloads with their clusters filled in.
 absl::StatusOr<Repeated<v1::Resource>> CheckCommandResources(const JobState& state,
                                                              const std::string& job_id,
                                                              const v1::Command& command);
@@ -22,9 +22,9 @@ absl::StatusOr<Repeated<v1::Resource>> CheckCommandResources(const JobState& sta
 absl::StatusOr<AttachPlan> PlanAttach(const JobState& state,
                                       const v1::AttachResourcesRequest& request);
 
-// Fills in the uid of what a look has found. Fails unless it is exactly one Job, or what one left.
+// Fills in the uid of what a look has found. Fails unless it is one workload, or what one left.
 absl::StatusOr<v1::KubernetesJob> Pin(const JobState& state, const std::string& job_id,
-                                      v1::KubernetesJob target, const JobSnapshot& seen);
+                                      v1::KubernetesJob target, const WorkloadSnapshot& seen);
 
 // Does the head's own share of the request, and makes the job if need be.
 absl::Status AttachPinned(JobState& state, const std::string& actor,

@@ -1,5 +1,7 @@
 #include "head/core/jobs/off_node.h"
 
+#include <algorithm>
+
 #include "common/base/find.h"
 #include "common/model/outcome.h"
 #include "common/model/resources.h"
@@ -69,25 +71,26 @@ void UpdateOffNodePart(JobState& state, Job& job, int index, const v1::OffNodePa
   if (IsGone(next.outcome()) || job.parts.empty()) Review(state, job);
 }
 
-bool AddKubernetesJob(JobState& state, Job& job, const v1::KubernetesJob& target) {
-  for (const v1::OffNodePart& part : job.record->job().off_node_parts()) {
-    if (Same(part.resource().kubernetes_job(), target)) return false;
-  }
-  v1::Job& stored = *job.record.Edit(state.journal).mutable_job();
-  *stored.add_off_node_parts()->mutable_resource()->mutable_kubernetes_job() = target;
-  return true;
-}
-
-void AddKubernetesJobs(JobState& state, Job& job, const Repeated<v1::Resource>& resources) {
-  if (IsFinal(job.record->job().state())) return;
+Repeated<v1::Resource> AddHeadResources(JobState& state, Job& job,
+                                        const Repeated<v1::Resource>& resources) {
+  Repeated<v1::Resource> added;
+  if (IsFinal(job.record->job().state())) return added;
   for (const v1::Resource& resource : resources) {
-    if (!resource.has_kubernetes_job() || !CheckResource(resource).ok()) continue;
+    if (!IsDrivenByHead(resource) || !CheckResource(resource).ok()) continue;
     const v1::KubernetesJob& target = resource.kubernetes_job();
     const ClusterTerms* terms = Find(state.settings.clusters, target.cluster());
-    if (terms == nullptr || terms->Allows(target.namespace_())) {
-      AddKubernetesJob(state, job, target);
+    const auto is_same = [&](const v1::OffNodePart& part) {
+      return Same(part.resource(), resource);
+    };
+    if ((terms != nullptr && !terms->Allows(target.namespace_())) ||
+        std::ranges::any_of(job.record->job().off_node_parts(), is_same)) {
+      continue;
     }
+    *job.record.Edit(state.journal).mutable_job()->add_off_node_parts()->mutable_resource() =
+        resource;
+    *added.Add() = resource;
   }
+  return added;
 }
 
 bool LeaveBehind(JobState& state, Job& job, const Part& part) {

@@ -1,4 +1,4 @@
-// What a job has on none of its nodes: Kubernetes Jobs, and what a lost node has left behind.
+// What a job has on none of its nodes: Kubernetes workloads, and what a lost node has left behind.
 #pragma once
 
 #include <string>
@@ -17,11 +17,10 @@ void SetCheck(v1::OffNodePart& part, v1::Check::Result result, const std::string
 // Stores a new version of one of the job's off-node parts, and ends the job if that was the last.
 void UpdateOffNodePart(JobState& state, Job& job, int index, const v1::OffNodePart& next);
 
-// Gives the job an off-node part for the Kubernetes Job, unless it has one. Returns whether it did.
-bool AddKubernetesJob(JobState& state, Job& job, const v1::KubernetesJob& target);
-
-// The same for each Kubernetes Job among the resources.
-void AddKubernetesJobs(JobState& state, Job& job, const Repeated<v1::Resource>& resources);
+// Gives the job an off-node part for each resource that the head drives, unless it has one or the
+// config file forbids it. Returns the new ones.
+Repeated<v1::Resource> AddHeadResources(JobState& state, Job& job,
+                                        const Repeated<v1::Resource>& resources);
 
 // The part is about to count as gone with its node. What it holds beyond the node does not.
 // Returns whether it holds any such thing.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "common/base/find.h"
 #include "common/model/outcome.h"
 #include "head/core/shared/blind_spots.h"
 #include "head/core/shared/messages.h"
@@ -33,6 +34,15 @@ bool IsKnownToAgents(const JobState& state, const Job& job) {
     const Part& part = named.second;
     return !IsGone(part.status().outcome()) && IsAskedFor(job, part) && !IsForgotten(state, part);
   });
+}
+
+// No agent has an open part that could take a new header, and yet the job may go on. So only the
+// set's roster can tell agents of what is attached to it.
+bool IsOnlyOnRoster(const JobState& state, const Job& job) {
+  const auto is_of_a_node = [](const v1::OffNodePart& part) { return !part.former_node().empty(); };
+  return !IsKnownToAgents(state, job) &&
+         (AwaitsNodes(job.spec(), job.parts.size()) ||
+          std::ranges::any_of(job.record->job().off_node_parts(), is_of_a_node));
 }
 
 bool HeaderHasGrown(const Job& job) {
@@ -121,6 +131,21 @@ void SendHeaders(JobState& state, const Job& job) {
   for (const auto& [node, part] : job.parts) SendOrder(state, job, part);
 }
 
+std::vector<std::string> WitnessesOf(const JobState& state, const Job& job) {
+  std::vector<std::string> nodes;
+  const NodeSet* set = Find(state.sets, job.record->job().node_set());
+  if (set != nullptr && IsOnlyOnRoster(state, job)) {
+    for (const std::string& name : set->nodes) {
+      if (state.nodes.at(name).record->has_incarnation()) nodes.push_back(name);
+    }
+    return nodes;
+  }
+  for (const auto& [name, part] : job.parts) {
+    if (!IsGone(part.status().outcome()) && IsAskedFor(job, part)) nodes.push_back(name);
+  }
+  return nodes;
+}
+
 // A welcome has to name every part that may have started in an earlier life of the agent. But
 // commands and headers can follow it, since the agent starts nothing until a later renewal.
 void SendWelcome(JobState& state, const Node& node, wire::Welcome welcome) {
@@ -152,12 +177,10 @@ void NoteJobsBeyondAgents(JobState& state) {
   for (const auto& [id, job] : state.jobs.open()) {
     const v1::Job& stored = job.record->job();
     if (IsFinal(stored.state())) continue;
-    const bool known = IsKnownToAgents(state, job);
-    if (!known) with_unknown_job.insert(stored.node_set());
-    // Until its next node is admitted, no agent hears of what is attached to such a job.
-    const bool between_parts = !known && AwaitsNodes(job.spec(), job.parts.size());
+    if (!IsKnownToAgents(state, job)) with_unknown_job.insert(stored.node_set());
+    const bool only_on_roster = !stored.off_node_parts().empty() && IsOnlyOnRoster(state, job);
     const auto is_left_behind = [&](const v1::OffNodePart& part) {
-      return !IsGone(part.outcome()) && (between_parts || !part.former_node().empty());
+      return !IsGone(part.outcome()) && (only_on_roster || !part.former_node().empty());
     };
     if (std::ranges::any_of(stored.off_node_parts(), is_left_behind)) {
       left_behind[stored.node_set()].push_back(id);

@@ -4,6 +4,7 @@
 
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "allstop/internal/v1/link.pb.h"
 #include "allstop/internal/v1/part.pb.h"
@@ -29,6 +30,10 @@ wire::JobHeader HeaderOf(const Job& job);
 
 // Tells every open part of a header that has grown.
 void SendHeaders(JobState& state, const Job& job);
+
+// The nodes whose agents could call the job gone without the head, unless they have stored what the
+// head last sent them of it.
+std::vector<std::string> WitnessesOf(const JobState& state, const Job& job);
 
 // Adds an order for each open part on the node, and sends the welcome.
 void SendWelcome(JobState& state, const Node& node, wire::Welcome welcome);

@@ -130,8 +130,9 @@ void OnPartReport(JobState& state, Node& node, const wire::PartReport& report) {
   Job* job = state.jobs.Find(report.job_id());
   if (job == nullptr && report.has_job()) job = Recover(state, node, report);
   if (job != nullptr && report.has_job()) RecoverAdmission(state, *job, node);
-  if (job != nullptr && job->parts.contains(node.name())) {
-    AddKubernetesJobs(state, *job, report.job().head_resources());
+  if (job != nullptr && job->parts.contains(node.name()) &&
+      !AddHeadResources(state, *job, report.job().head_resources()).empty()) {
+    SendHeaders(state, *job);  // Those that this head has sent before lacked the resources.
   }
   if (job == nullptr) {
     if (report.has_cancel()) state.tombstones.Add(state.journal, report.job_id(), report.cancel());

@@ -200,9 +200,9 @@ absl::StatusOr<const Job*> RunJob(JobState& state, const std::string& actor,
                          !CheckReach(job->record->job(), actor, reach).ok())) {
     return Taken(job->id());
   }
-  Repeated<v1::Resource> kubernetes_jobs;
+  Repeated<v1::Resource> head_resources;
   if (job == nullptr || !job->record->job().has_command()) {
-    ASSIGN_OR_RETURN(kubernetes_jobs,
+    ASSIGN_OR_RETURN(head_resources,
                      CheckCommandResources(state, request.job_id(), request.command()));
   }
   ASSIGN_OR_RETURN(const CheckedSpec checked,
@@ -235,7 +235,7 @@ absl::StatusOr<const Job*> RunJob(JobState& state, const std::string& actor,
   }
   *job->record.Edit(state.journal).mutable_job()->mutable_command() = request.command();
   job->record.Edit(state.journal).set_run_request_id(request.request_id());
-  AddKubernetesJobs(state, *job, kubernetes_jobs);
+  AddHeadResources(state, *job, head_resources);
   DeferStart(state, *job);
   return job;
 }

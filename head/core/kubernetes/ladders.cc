@@ -20,6 +20,8 @@ constexpr absl::Duration kFirstBackoff = absl::Milliseconds(100);
 constexpr absl::Duration kLongestPoll = absl::Seconds(2);
 // How long the look that decides between gone and STUCK is waited for.
 constexpr absl::Duration kLastLook = absl::Seconds(10);
+// By a later first look, a command may have made a workload and removed every trace of it.
+constexpr absl::Duration kLatestFirstLook = absl::Minutes(1);
 
 bool IsOpen(const JobState& state, const OffNodeId& id) {
   const Job* job = Find(state.jobs.open(), id.job_id);
@@ -75,9 +77,12 @@ int64_t GraceSeconds(const JobState& state, const KubernetesWatch& watch) {
   return absl::ToInt64Seconds(absl::Ceil(watch.kill_at - *watch.stop_time, absl::Seconds(1)));
 }
 
-bool NeedsDeletion(const JobSnapshot& seen, int64_t grace) {
-  return (seen.job && (!seen.job->deleted || seen.job->has_finalizer)) ||
-         std::any_of(seen.pods.begin(), seen.pods.end(), [&](const JobSnapshot::Pod& pod) {
+bool NeedsDeletion(const WorkloadSnapshot& seen, int64_t grace) {
+  const auto is_released = [](const WorkloadSnapshot::Object& object) {
+    return object.deleted && !object.has_finalizer();
+  };
+  return !seen.AllObjects(is_released) ||
+         std::any_of(seen.pods.begin(), seen.pods.end(), [&](const WorkloadSnapshot::Pod& pod) {
            return !pod.deletion_grace || *pod.deletion_grace > grace;
          });
 }
@@ -103,11 +108,9 @@ void ShowLadder(JobState& state, const OffNodeId& id, KubernetesWatch& watch) {
 }  // namespace
 
 void KubernetesLadders::NoteFirstSnapshot(const std::string& job_id,
-                                          const v1::KubernetesJob& target, JobSnapshot seen) {
+                                          const v1::KubernetesJob& target, WorkloadSnapshot seen) {
   Job& job = state_.jobs.at(job_id);
-  if (seen.job && seen.job->uid != target.uid()) seen.job.reset();
-  std::erase_if(seen.pods,
-                [&](const JobSnapshot::Pod& pod) { return pod.job_uid != target.uid(); });
+  LeaveOutRoots(seen, {}, [&](const std::string& uid) { return uid != target.uid(); });
   const auto& parts = job.record->job().off_node_parts();
   for (int i = 0; i < parts.size(); ++i) {
     const KubernetesWatch* watch = Find(watches_, {job_id, i});
@@ -116,7 +119,7 @@ void KubernetesLadders::NoteFirstSnapshot(const std::string& job_id,
       continue;
     }
     AccountForPods((*job.record.Edit(state_.journal).mutable_pods_seen())[i], seen,
-                   /*overdue=*/false);
+                   /*pinned=*/true);
   }
 }
 
@@ -134,16 +137,20 @@ void KubernetesLadders::Tick() {
   for (const auto& [idle, since, id] : due) LookIfDue(id, watches_.at(id));
 }
 
-void KubernetesLadders::OnLooked(const KubernetesCall& call, absl::StatusOr<JobSnapshot> snapshot) {
+void KubernetesLadders::OnLooked(const KubernetesCall& call,
+                                 absl::StatusOr<WorkloadSnapshot> snapshot) {
   --calls_[call.target.cluster()];
   if (!IsOpen(state_, call.part)) return;
   const int index = call.part.index;
   Subject subject(state_, call.part, watches_.at(call.part));
   const AwakeTime asked_at = EndCall(state_, subject);
   const bool overdue = state_.now() >= subject.stuck_at();
+  if (snapshot.ok() && subject.target().uid().empty() && subject.pods.version().empty()) {
+    snapshot->history_lost = state_.wall - subject.watch.given_at > kLatestFirstLook;
+  }
   if (snapshot.ok() && LeaveOutNamesakes(subject, *snapshot, asked_at))
     SavePods(state_, subject, index);
-  if (snapshot.ok() && (AccountForPods(subject.pods, *snapshot, overdue && subject.deleted()) ||
+  if (snapshot.ok() && (AccountForPods(subject.pods, *snapshot, !subject.target().uid().empty()) ||
                         ++subject.watch.unsaved_looks >= kMostUnsavedLooks)) {
     subject.watch.unsaved_looks = 0;
     SavePods(state_, subject, index);
@@ -182,10 +189,15 @@ void KubernetesLadders::UpdateWatches() {
     const auto& parts = job.record->job().off_node_parts();
     for (int i = 0; i < parts.size(); ++i) {
       if (parts[i].resource().has_kubernetes_job() && !IsGone(parts[i].outcome())) {
-        watches_.try_emplace({id, i}, KubernetesWatch{.next_call = state_.now()});
+        watches_.try_emplace(
+            {id, i},
+            KubernetesWatch{
+                .given_at = has_ticked_ ? state_.wall : FromProto(job.record->job().create_time()),
+                .next_call = state_.now()});
       }
     }
   }
+  has_ticked_ = true;
 }
 
 void KubernetesLadders::LookIfDue(const OffNodeId& id, KubernetesWatch& watch) {
@@ -204,8 +216,8 @@ void KubernetesLadders::StartCall(KubernetesWatch& watch, KubernetesCall call) {
   state_.effects.kubernetes_calls.push_back(std::move(call));
 }
 
-void KubernetesLadders::Judge(Subject& subject, const KubernetesCall& call, const JobSnapshot& seen,
-                              AwakeTime asked_at) {
+void KubernetesLadders::Judge(Subject& subject, const KubernetesCall& call,
+                              const WorkloadSnapshot& seen, AwakeTime asked_at) {
   KubernetesWatch& watch = subject.watch;
   if (IsQuiet(subject, seen)) return NoteQuiet(state_, subject, seen, asked_at);
   watch.quiet_since.reset();

@@ -1,87 +1,133 @@
 #include "head/core/kubernetes/pods.h"
 
 #include <algorithm>
+#include <map>
+#include <set>
 
 namespace allstop::head {
 namespace {
 
-using Node = JobSnapshot::Vanished::Node;
+using Node = WorkloadSnapshot::Vanished::Node;
 
 // These return why the pod may still run, or nothing.
 
-std::string DoubtAboutFinished(const JobSnapshot::Pod& pod) {
+std::string DoubtAboutFinished(const WorkloadSnapshot::Pod& pod) {
   if (pod.collected) return "was given up after its node had been removed";
   return pod.has_running ? "was called finished, but not by its kubelet" : "";
 }
 
-std::string DoubtAboutVanished(const JobSnapshot::Vanished& vanished, bool suspect) {
-  const JobSnapshot::Pod& pod = vanished.pod;
-  if (pod.kubelet_saw_end()) return "";
-  if (pod.node.empty())
-    return vanished.in_history ? "" : "vanished unseen, and may have got a node";
+std::string DoubtAboutVanished(const WorkloadSnapshot::Vanished& vanished) {
+  const WorkloadSnapshot::Pod& pod = vanished.pod;
+  if (!vanished.in_history) return "vanished unseen, before the API server's history begins";
+  if (pod.kubelet_saw_end() || pod.node.empty()) return "";
   if (vanished.node == Node::kNotReady) return "vanished while its node was not ready";
   // What is left of these never had a container, such as a pod that its kubelet turned down.
   if (pod.finished()) return DoubtAboutFinished(pod);
   if (vanished.node != Node::kReady) return "vanished, and its node has been removed";
   // A kubelet before Kubernetes 1.27 reports the containers' end, but leaves the phase as it was.
-  if (vanished.in_history) return pod.has_ended && !pod.has_running ? "" : "was deleted by force";
-  return suspect ? "vanished unseen, after a forced deletion or a kill that did not work" : "";
+  return pod.has_ended && !pod.has_running ? "" : "was deleted by force";
 }
 
-void NoteDoubt(wire::PodsSeen& known, const JobSnapshot::Pod& pod, const std::string& doubt) {
-  if (doubt.empty() || !known.doubt().empty()) return;
-  known.set_doubt(absl::StrCat("the pod ", pod.name, pod.node.empty() ? "" : " on ", pod.node, " ",
-                               doubt, ", so it may still run"));
+void NoteDoubt(wire::PodsSeen& known, const std::string& doubt) {
+  if (known.doubt().empty()) known.set_doubt(doubt);
 }
 
-// Without the history, only the Job's own count can tell of a pod that no look has listed. A pod
-// that vanishes while it runs is counted as failed, from the moment that its deletion begins.
-void CountFailures(wire::PodsSeen& known, const JobSnapshot& seen) {
-  if (!seen.job) return;
-  const auto is_counted = [](const JobSnapshot::Pod& pod) {
-    return pod.phase == "Failed" || (pod.deletion_grace && !pod.finished());
-  };
-  const int64_t unlisted =
-      std::max<int64_t>(seen.job->failed_pods - std::ranges::count_if(seen.pods, is_counted), 0);
-  if (seen.history_lost && known.doubt().empty() &&
-      unlisted > known.unlisted_failures() + std::ssize(*seen.vanished)) {
-    known.set_doubt("a pod failed and vanished while the head was away, so it may still run");
+void NoteDoubt(wire::PodsSeen& known, const WorkloadSnapshot::Pod& pod, const std::string& doubt) {
+  if (doubt.empty()) return;
+  NoteDoubt(known, absl::StrCat("the pod ", pod.name, pod.node.empty() ? "" : " on ", pod.node, " ",
+                                doubt, ", so it may still run"));
+}
+
+// How many more pods the workload's Jobs count as failed than the look has found. A pod that
+// vanishes while it runs is counted as failed, from the moment that its deletion begins.
+int64_t MissingFailures(const WorkloadSnapshot& seen, bool with_vanished) {
+  std::map<std::string, std::set<std::string>> found;
+  for (const WorkloadSnapshot::Pod& pod : seen.pods) {
+    if (pod.phase == "Failed" || (pod.deletion_grace && !pod.finished())) {
+      found[pod.owner_uid].insert(pod.uid);
+    }
   }
-  known.set_unlisted_failures(unlisted);
+  if (with_vanished && seen.vanished.ok()) {
+    for (const WorkloadSnapshot::Vanished& one : *seen.vanished) {
+      if (one.pod.phase != "Succeeded") found[one.pod.owner_uid].insert(one.pod.uid);
+    }
+  }
+  const auto missing_from = [&](const WorkloadSnapshot::Object& job) {
+    return std::max<int64_t>(job.failed_pods - std::ssize(found[job.uid]), 0);
+  };
+  int64_t missing = seen.object ? missing_from(*seen.object) : 0;
+  for (const WorkloadSnapshot::Object& owner : seen.owners) missing += missing_from(owner);
+  return missing;
+}
+
+// A controller notes in its object that pods come and go, but only a Job says how they ended.
+bool MayHaveHadUnseenPods(const wire::PodsSeen& known, const WorkloadSnapshot& seen, bool pinned) {
+  if (known.closed()) return false;
+  if (!seen.object || (!pinned && seen.object->uid != known.object_uid())) return true;
+  return seen.object->sort == WorkloadSnapshot::Object::Sort::kOther &&
+         seen.object->version != known.object_version();
+}
+
+// Doubts the pods that came and went at a time that neither a look nor the history covers.
+void NoteUnseenPods(wire::PodsSeen& known, const WorkloadSnapshot& seen, bool pinned) {
+  const bool first = known.version().empty();
+  if (!first && !seen.history_lost) return;
+  if (MissingFailures(seen, /*with_vanished=*/true) > known.unlisted_failures()) {
+    NoteDoubt(known,
+              absl::StrCat("a pod failed and vanished ",
+                           first ? "before the head first looked" : "while the head was away",
+                           ", so it may still run"));
+  }
+  if (!seen.vanished.ok()) return;
+  // A uid shows that the workload has existed, as when a head learns of it from an agent.
+  const bool traceless = pinned && !seen.object && seen.pods.empty() && seen.vanished->empty();
+  if (seen.history_lost ? MayHaveHadUnseenPods(known, seen, pinned) : traceless) {
+    NoteDoubt(known,
+              "it may have had pods while the head was away, and the API server's history no "
+              "longer shows how they ended");
+  }
+}
+
+// The next look's history begins here.
+void NoteVersions(wire::PodsSeen& known, const WorkloadSnapshot& seen) {
+  known.set_version(seen.version);
+  known.set_object_uid(seen.object ? seen.object->uid : "");
+  known.set_object_version(seen.object ? seen.object->version : "");
 }
 
 }  // namespace
 
-bool AccountForPods(wire::PodsSeen& known, const JobSnapshot& seen, bool overdue) {
+bool AccountForPods(wire::PodsSeen& known, const WorkloadSnapshot& seen, bool pinned) {
   wire::PodsSeen before = known;
-  if (seen.job && !seen.job->labelled) {
-    if (known.unlabelled_uid().empty()) known.set_unlabelled_uid(seen.job->uid);
-    const bool finished = seen.job->complete || seen.job->failed;
-    if (finished && known.unlabelled_uid() == seen.job->uid) known.clear_unlabelled_uid();
-  }
   if (seen.vanished.ok()) {
-    for (const JobSnapshot::Vanished& vanished : *seen.vanished) {
-      NoteDoubt(known, vanished.pod, DoubtAboutVanished(vanished, known.suspect()));
-      known.mutable_nodes()->erase(vanished.pod.name);
+    for (const WorkloadSnapshot::Vanished& vanished : *seen.vanished) {
+      NoteDoubt(known, vanished.pod, DoubtAboutVanished(vanished));
+      known.mutable_nodes()->erase(vanished.pod.key);
     }
-    CountFailures(known, seen);
-    // The version changes with every look, and is no reason by itself to save each.
-    known.set_version(seen.version);
-    before.set_version(seen.version);
   }
-  for (const JobSnapshot::Pod& pod : seen.pods) {
-    if (pod.finished()) {
-      NoteDoubt(known, pod, DoubtAboutFinished(pod));
-    } else if (overdue || pod.deletion_grace == 0) {
-      known.set_suspect(true);
-    }
+  NoteUnseenPods(known, seen, pinned);
+  if (seen.vanished.ok()) {
+    known.set_unlisted_failures(MissingFailures(seen, /*with_vanished=*/false));
+    known.set_closed(seen.makes_no_pods() && (pinned || known.uids_complete()));
+    NoteVersions(known, seen);
+    // Versions change with every look, and only the first are a reason by themselves to save.
+    if (!before.version().empty()) NoteVersions(before, seen);
+  }
+  for (const WorkloadSnapshot::Pod& pod : seen.taken) {
+    NoteDoubt(known, pod, pod.kubelet_saw_end() ? "" : "has left the workload and is not touched");
+    known.mutable_nodes()->erase(pod.key);
+  }
+  for (const WorkloadSnapshot::Pod& pod : seen.pods) {
+    if (pod.finished()) NoteDoubt(known, pod, DoubtAboutFinished(pod));
     // One that has no node yet may get one before the next look.
     if (pod.kubelet_saw_end()) {
-      known.mutable_nodes()->erase(pod.name);
+      known.mutable_nodes()->erase(pod.key);
     } else {
-      (*known.mutable_nodes())[pod.name] = pod.node;
+      (*known.mutable_nodes())[pod.key] = pod.node;
     }
   }
+  *known.mutable_family() = seen.family;
+  if (known.cluster_uid().empty()) known.set_cluster_uid(seen.cluster_uid);
   return !Same(known, before);
 }
 

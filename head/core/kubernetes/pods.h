@@ -1,5 +1,6 @@
-// Accounts for each pod of a Kubernetes Job. A pod's record also goes when its deletion is forced
-// or its node is given up, and neither stops anything, so an empty list is not evidence by itself.
+// Accounts for each pod of a Kubernetes workload. A pod's record also goes when its deletion is
+// forced or its node is given up, and neither stops anything, so an empty list is not evidence by
+// itself.
 #pragma once
 
 #include "allstop/internal/v1/head_store.pb.h"
@@ -8,8 +9,8 @@
 
 namespace allstop::head {
 
-// Adds the pods that are listed, and either strikes off or doubts those that have ended. `overdue`
-// says that the kill should have worked by now. Returns whether there is anything new to store.
-bool AccountForPods(wire::PodsSeen& known, const JobSnapshot& seen, bool overdue);
+// Adds the pods that are listed, and either strikes off or doubts those that have ended. `pinned`
+// says that the workload is given with its uid. Returns whether there is anything new to store.
+bool AccountForPods(wire::PodsSeen& known, const WorkloadSnapshot& seen, bool pinned);
 
 }  // namespace allstop::head

@@ -11,7 +11,6 @@ namespace allstop::head {
 namespace {
 
 constexpr int kMostSurvivors = 16;
-constexpr char kUnlabelled[] = "the Job has a selector of its own, so its pods cannot be found";
 
 wire::PodsSeen& PodsOf(const Job& job, int index, KubernetesWatch& watch) {
   if (watch.pods) return *watch.pods;
@@ -30,12 +29,16 @@ bool MayStay(const Subject& subject) {
                                 job.cause().kind() == v1::Cause::PART_FAILED);
 }
 
-std::string DescribeQuiet(const Subject& subject, const JobSnapshot& seen) {
+std::string NounFor(const Subject& subject) {
+  return subject.target().type().empty() ? "the Job" : "the " + subject.target().type();
+}
+
+std::string DescribeQuiet(const Subject& subject, const WorkloadSnapshot& seen) {
   if (subject.deleted()) return "the API server lists none of its pods";
-  if (seen.job && seen.job->complete) return "it has completed";
-  if (seen.job && seen.job->failed) return "it has failed";
-  return seen.pods.empty() ? "the API server has neither the Job nor a pod of it"
-                           : "the Job has been deleted, and its pods have finished";
+  if (seen.object && seen.object->complete) return "it has completed";
+  if (seen.object && seen.object->failed) return "it has failed";
+  return seen.pods.empty() ? "the API server has neither " + NounFor(subject) + " nor a pod of it"
+                           : NounFor(subject) + " has been deleted, and its pods have finished";
 }
 
 }  // namespace
@@ -48,21 +51,30 @@ Subject::Subject(JobState& state, const OffNodeId& id, KubernetesWatch& its_watc
   if (const ClusterTerms* found = Find(state.settings.clusters, target().cluster())) terms = *found;
 }
 
-bool IsQuiet(const Subject& subject, const JobSnapshot& seen) {
-  if (seen.job && seen.job->has_finalizer) return false;
-  return MayStay(subject) ? seen.idle() : seen.pods.empty() && (!seen.job || seen.job->deleted);
+bool IsQuiet(const Subject& subject, const WorkloadSnapshot& seen) {
+  const bool may_stay = MayStay(subject);
+  return seen.idle() && (may_stay || seen.pods.empty()) &&
+         seen.AllObjects([&](const WorkloadSnapshot::Object& object) {
+           return !object.has_finalizer() && (may_stay || object.deleted);
+         });
 }
 
-void NoteAlive(Subject& subject, const JobSnapshot& seen) {
+void NoteAlive(Subject& subject, const WorkloadSnapshot& seen) {
   std::string detail = Count(seen.pods.size(), "pod");
-  if (seen.job && !seen.job->deleted) detail = "the Job, with " + detail;
+  if (seen.object && seen.object->sort != WorkloadSnapshot::Object::Sort::kPod &&
+      !(seen.object->deleted && seen.object->over())) {
+    detail = absl::StrCat(NounFor(subject), seen.object->deleted ? ", which a finalizer keeps" : "",
+                          ", with ", detail);
+  } else if (!seen.makes_no_pods() && !seen.owners.empty()) {
+    absl::StrAppend(&detail, ", and ", Count(seen.owners.size(), "object"), " that can make more");
+  }
   if (!subject.watch.delete_error.empty()) {
     absl::StrAppend(&detail, "; cannot delete: ", subject.watch.delete_error);
   }
   SetCheck(subject, v1::Check::ALIVE, detail);
   if (subject.part.outcome() != v1::Part::STUCK) return;
   subject.receipt().set_survivor_count(static_cast<int>(seen.pods.size()));
-  for (const JobSnapshot::Pod& pod : seen.pods) {
+  for (const WorkloadSnapshot::Pod& pod : seen.pods) {
     if (subject.receipt().survivors_size() == kMostSurvivors) break;
     v1::Process& survivor = *subject.receipt().add_survivors();
     survivor.set_name(pod.name);
@@ -77,13 +89,11 @@ void NoteUnknown(Subject& subject, const absl::Status& why) {
   SetCheck(subject, v1::Check::UNKNOWN, MessageOf(why));
 }
 
-void NoteQuiet(const JobState& state, Subject& subject, const JobSnapshot& seen,
+void NoteQuiet(const JobState& state, Subject& subject, const WorkloadSnapshot& seen,
                AwakeTime asked_at) {
   KubernetesWatch& watch = subject.watch;
   v1::Receipt& receipt = subject.receipt();
-  const bool unlabelled = !subject.pods.unlabelled_uid().empty() ||
-                          std::ranges::count(receipt.warnings(), kUnlabelled) > 0;
-  const std::string doubt = unlabelled ? kUnlabelled : subject.pods.doubt();
+  const std::string& doubt = subject.pods.doubt();
   if (!doubt.empty()) {
     SetCheck(subject, v1::Check::UNKNOWN,
              absl::StrCat(doubt, "; once you know better, run `allstop confirm-gone ",
@@ -95,7 +105,7 @@ void NoteQuiet(const JobState& state, Subject& subject, const JobSnapshot& seen,
     if (watch.stop_time) subject.part.set_outcome(v1::Part::PENDING);
   }
 
-  // The job's processes could still make a Job of the name.
+  // The job's processes could still make a workload of the name.
   if (subject.target().uid().empty() && asked_at < watch.alone_since.value_or(kNever)) {
     return watch.quiet_since.reset();
   }
@@ -105,8 +115,8 @@ void NoteQuiet(const JobState& state, Subject& subject, const JobSnapshot& seen,
     return;
   }
   receipt.set_ended_by_itself(!subject.deleted());
-  if (receipt.ended_by_itself() && seen.job && (seen.job->complete || seen.job->failed)) {
-    receipt.set_exit_code(seen.job->failed ? 1 : 0);
+  if (receipt.ended_by_itself() && seen.object && (seen.object->complete || seen.object->failed)) {
+    receipt.set_exit_code(seen.object->failed ? 1 : 0);
   }
   if (doubt.empty()) {
     subject.part.set_outcome(v1::Part::VERIFIED);
@@ -117,7 +127,7 @@ void NoteQuiet(const JobState& state, Subject& subject, const JobSnapshot& seen,
   }
 }
 
-void NoteRung(const JobState& state, Subject& subject, const JobSnapshot& seen) {
+void NoteRung(const JobState& state, Subject& subject, const WorkloadSnapshot& seen) {
   v1::Receipt& receipt = subject.receipt();
   const int pods = static_cast<int>(seen.pods.size());
   if (state.now() >= subject.watch.kill_at) {
@@ -127,31 +137,42 @@ void NoteRung(const JobState& state, Subject& subject, const JobSnapshot& seen) 
     if (!receipt.has_signal_time()) *receipt.mutable_signal_time() = ToProto(state.wall);
     receipt.set_signalled_count(std::max(receipt.signalled_count(), pods));
   }
-  if (seen.job && !seen.job->labelled) AddWarning(receipt, kUnlabelled);
 }
 
-bool LeaveOutNamesakes(Subject& subject, JobSnapshot& seen, AwakeTime asked_at) {
+void LeaveOutRoots(WorkloadSnapshot& seen, const wire::PodsSeen& known,
+                   const std::function<bool(const std::string& uid)>& is_other) {
+  const auto is_below_other = [&](const auto& one) { return is_other(one.root_uid); };
+  const auto is_unknown = [&](const WorkloadSnapshot::Pod& pod) {
+    return !known.nodes().contains(pod.key) && is_other(pod.root_uid);
+  };
+  if (seen.object && is_other(seen.object->uid)) seen.object.reset();
+  std::erase_if(seen.owners, is_below_other);
+  std::erase_if(seen.pods, is_below_other);
+  std::erase_if(seen.taken, is_unknown);
+  if (!seen.vanished.ok()) return;
+  std::erase_if(*seen.vanished,
+                [&](const WorkloadSnapshot::Vanished& one) { return is_unknown(one.pod); });
+}
+
+bool LeaveOutNamesakes(Subject& subject, WorkloadSnapshot& seen, AwakeTime asked_at) {
   if (!subject.target().uid().empty() || !subject.watch.stop_time) return false;
   wire::PodsSeen& known = subject.pods;
   const auto is_new = [&](const std::string& uid) {
     return !uid.empty() && std::ranges::count(known.job_uids(), uid) == 0;
   };
   if (known.uids_complete()) {
-    if (seen.job && is_new(seen.job->uid)) seen.job.reset();
-    std::erase_if(seen.pods, [&](const JobSnapshot::Pod& pod) { return is_new(pod.job_uid); });
-    if (seen.vanished.ok()) {
-      std::erase_if(*seen.vanished, [&](const JobSnapshot::Vanished& one) {
-        return !known.nodes().contains(one.pod.name) && is_new(one.pod.job_uid);
-      });
-    }
+    LeaveOutRoots(seen, known, is_new);
     return false;
   }
   const int before = known.job_uids_size();
-  if (seen.job && is_new(seen.job->uid)) known.add_job_uids(seen.job->uid);
-  for (const JobSnapshot::Pod& pod : seen.pods) {
-    if (is_new(pod.job_uid)) known.add_job_uids(pod.job_uid);
+  if (seen.object && is_new(seen.object->uid)) known.add_job_uids(seen.object->uid);
+  for (const WorkloadSnapshot::Pod& pod : seen.pods) {
+    if (is_new(pod.root_uid)) known.add_job_uids(pod.root_uid);
   }
-  // A request to make the Job may have been on its way as the last command ended.
+  for (const WorkloadSnapshot::Object& owner : seen.owners) {
+    if (is_new(owner.root_uid)) known.add_job_uids(owner.root_uid);
+  }
+  // A request to make the workload may have been on its way as the last command ended.
   known.set_uids_complete(asked_at >= subject.watch.alone_since.value_or(kNever) + kSettling);
   return known.uids_complete() || known.job_uids_size() != before;
 }

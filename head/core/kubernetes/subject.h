@@ -1,7 +1,8 @@
-// One Kubernetes Job, and what a look at it means for its receipt.
+// One Kubernetes workload, and what a look at it means for its receipt.
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 
@@ -17,6 +18,8 @@
 namespace allstop::head {
 
 struct KubernetesWatch {
+  // No command can have made the workload before then.
+  absl::Time given_at;
   // When the call that is under way began.
   std::optional<AwakeTime> call_time;
   AwakeTime next_call;
@@ -38,10 +41,10 @@ struct KubernetesWatch {
   std::string delete_error;
 };
 
-// The controller works from a cache, so it can make a pod just after its Job was deleted.
+// A controller works from a cache, so it can make a pod just after its object was deleted.
 inline constexpr absl::Duration kSettling = absl::Milliseconds(500);
 
-// One Kubernetes Job, and a copy of its part to change.
+// One Kubernetes workload, and a copy of its part to change.
 struct Subject {
   Subject(JobState& state, const OffNodeId& id, KubernetesWatch& its_watch);
 
@@ -59,21 +62,26 @@ struct Subject {
   ClusterTerms terms;
 };
 
-// Whether nothing of the Job is left that would have to be deleted or waited for.
-bool IsQuiet(const Subject& subject, const JobSnapshot& seen);
+// Whether nothing of the workload is left that would have to be deleted or waited for.
+bool IsQuiet(const Subject& subject, const WorkloadSnapshot& seen);
 
 // Each of these puts the result of a look into the subject's part.
-void NoteAlive(Subject& subject, const JobSnapshot& seen);
+void NoteAlive(Subject& subject, const WorkloadSnapshot& seen);
 void NoteUnknown(Subject& subject, const absl::Status& why);
-void NoteQuiet(const JobState& state, Subject& subject, const JobSnapshot& seen,
+void NoteQuiet(const JobState& state, Subject& subject, const WorkloadSnapshot& seen,
                AwakeTime asked_at);
 
 // For a deletion that is about to begin. Its rung is on record before its result is, which a crash
 // may lose.
-void NoteRung(const JobState& state, Subject& subject, const JobSnapshot& seen);
+void NoteRung(const JobState& state, Subject& subject, const WorkloadSnapshot& seen);
 
-// A name stands for whatever has it for as long as the job's commands can make a Job. One that
+// Takes out of `seen` all that is below a root whose uid `is_other`, but for the vanished pods
+// among those `known`.
+void LeaveOutRoots(WorkloadSnapshot& seen, const wire::PodsSeen& known,
+                   const std::function<bool(const std::string& uid)>& is_other);
+
+// A name stands for whatever has it for as long as the job's commands can make a workload. One that
 // comes later is a retry's, and is taken out of `seen`. Returns whether `subject.pods` has changed.
-bool LeaveOutNamesakes(Subject& subject, JobSnapshot& seen, AwakeTime asked_at);
+bool LeaveOutNamesakes(Subject& subject, WorkloadSnapshot& seen, AwakeTime asked_at);
 
 }  // namespace allstop::head

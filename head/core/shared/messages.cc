@@ -15,6 +15,7 @@ constexpr size_t kLargestRoster = 2000;
 wire::Roster MakeRoster(const SharedState& state, const NodeSet& set) {
   wire::Roster roster;
   roster.set_node_set(set.name());
+  roster.set_head_has_clusters(!state.settings.clusters.empty());
   roster.set_withheld(set.nodes.size() > kLargestRoster);
   for (auto keys = state.key_records.lower_bound("client/");
        keys != state.key_records.end() && keys->first.starts_with("client/"); ++keys) {

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <compare>
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -15,6 +16,9 @@
 
 namespace allstop::head {
 
+// Keeps the garbage collector from an object's pods until they have been given the job's grace.
+inline constexpr char kGraceFinalizer[] = "allstop.internal/grace";
+
 // An entry of a job's off_node_parts, which only grows.
 struct OffNodeId {
   std::string job_id;
@@ -24,19 +28,31 @@ struct OffNodeId {
   auto operator<=>(const OffNodeId&) const = default;
 };
 
-// One look at a Job object, and then at its pods.
-struct JobSnapshot {
-  struct JobObject {
+// One look at a workload's own object, and then at its pods and at the objects in between. The
+// object is the *root* of all these. A name without a uid may have had several roots.
+struct WorkloadSnapshot {
+  struct Object {
+    enum class Sort { kJob, kPod, kOther };
+
+    // It makes no more pods. An unknown controller may go on until its object has gone.
+    bool over() const { return complete || failed || (deleted && sort != Sort::kOther); }
+    bool has_finalizer() const { return std::ranges::count(finalizers, kGraceFinalizer) > 0; }
+
+    Sort sort = Sort::kOther;
+    // As kubectl takes it.
+    std::string type;
+    std::string name;
+    // In the API.
+    std::string path;
     std::string uid;
-    // Its pods get the labels by which they are found.
-    bool labelled = false;
-    // It is being deleted, so the controller makes no more pods.
+    std::string root_uid;
+    std::string version;
+    std::vector<std::string> finalizers;
+    // Its deletion has begun.
     bool deleted = false;
-    // Allstop's own finalizer, that is.
-    bool has_finalizer = false;
     bool complete = false;
     bool failed = false;
-    // Its controller's count, which includes pods that were deleted.
+    // A Job's own count, which includes pods that were deleted.
     int64_t failed_pods = 0;
   };
 
@@ -46,7 +62,13 @@ struct JobSnapshot {
     bool kubelet_saw_end() const { return finished() && has_ended && !has_running && !collected; }
 
     std::string name;
-    std::string job_uid;
+    // In PodsSeen.nodes.
+    std::string key;
+    std::string uid;
+    std::string owner_uid;
+    std::string root_uid;
+    // Its root is a Job whose labels select its own pods and no others.
+    bool labelled = false;
     // Empty until it is scheduled.
     std::string node;
     std::string phase;
@@ -64,26 +86,36 @@ struct JobSnapshot {
   struct Vanished {
     enum class Node { kNotAsked, kReady, kNotReady, kRemoved };
 
-    // As it was at its end. Only its name and node if the API server's history is too short.
+    // As it was at its end. Only its name, key and node if the API server's history is too short.
     Pod pod;
     bool in_history = false;
     // Asked for unless the kubelet saw the pod end.
     Node node = Node::kNotAsked;
   };
 
-  // Nothing runs, and nothing more will be started.
-  bool idle() const {
-    return (!job || job->complete || job->failed || job->deleted) &&
-           std::all_of(pods.begin(), pods.end(), [](const Pod& pod) { return pod.finished(); });
+  // Whether the root, if it is there, and all the owners pass the test.
+  template <typename Test>
+  bool AllObjects(Test test) const {
+    return (!object || test(*object)) && std::ranges::all_of(owners, test);
   }
+  bool makes_no_pods() const { return AllObjects(std::mem_fn(&Object::over)); }
+  bool idle() const { return makes_no_pods() && std::ranges::all_of(pods, &Pod::finished); }
 
-  std::optional<JobObject> job;
+  std::optional<Object> object;
+  // The objects between the root and its pods, each after its own owner.
+  std::vector<Object> owners;
   std::vector<Pod> pods;
-  // A resource version from just before the pods were listed.
+  // These were the workload's, and now are another's or nobody's.
+  std::vector<Pod> taken;
+  // To be given to the next look.
+  wire::Family family;
+  std::string cluster_uid;
+  // The resource version of the list of pods.
   std::string version;
-  // The API server no longer has all events since the last look, so `vanished` has only known pods.
+  // The API server no longer has all events since the last look.
   bool history_lost = false;
-  // A failure to find this out must not keep the other pods from being deleted.
+  // Or why the pods cannot all be accounted for, which must not keep those that were found from
+  // being deleted.
   absl::StatusOr<std::vector<Vanished>> vanished = std::vector<Vanished>();
 };
 
@@ -91,7 +123,7 @@ struct KubernetesCall {
   OffNodeId part;
   v1::KubernetesJob target;
   // What to delete. Without it, the call only looks.
-  std::optional<JobSnapshot> doomed;
+  std::optional<WorkloadSnapshot> doomed;
   // At least 1, since 0 would remove a pod's record without waiting for its end.
   int64_t grace_seconds = 0;
   // For a look.

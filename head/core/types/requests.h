@@ -52,7 +52,7 @@ struct AttachPlan {
 // A Kubernetes Job with its uid filled in, and the look that found it.
 struct PinnedJob {
   v1::KubernetesJob target;
-  JobSnapshot seen;
+  WorkloadSnapshot seen;
 };
 
 struct Held {

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 from support.harness import allstop, outcomes, stays, until
-from support.kube_scenes import doubt_about, held, off_node
+from support.kube_scenes import held, off_node
 
 
 def test_kbatch_job_deletion_not_working_properly(connect, space):
@@ -162,7 +162,25 @@ def test_agents_do_not_say_that_no_job_has_the_labels(connect, space):
     cluster("set", "hold", "local", "--for", "10m")  # Once node1 confirms, it has had a renewal.
     cluster.kill("head")
     assert cluster.json("cancel", "-l", "run=7", "-y", code=4)["unsearchedNodes"] == ["the head"]
+    assert "the head" in cluster("cancel", "job", code=4).stderr
     assert pod.held()
+
+
+def test_nothing_is_attached_behind_the_back_of_an_agent(connect, space):
+    cluster = connect(2)
+    _, [pod] = space.launch("train")
+    cluster.start("job")
+    cluster.kill("node2")
+    refusal = cluster("attach", "job", space.ref("train"), code=1).stderr
+    assert "node2: " in refusal and "nothing was attached" in refusal
+    assert off_node(cluster.job("job")) == []
+
+    cluster.restart("node2")
+    until(lambda: cluster("attach", "job", space.ref("train"), code=None).returncode == 0)
+    for daemon in ("node2", "head", "node1"):
+        cluster.kill(daemon)
+    cluster.restart("node2")
+    assert off_node(cluster.cancel("job", "--timeout=1s", code=4)) == ["STUCK"] and pod.held()
 
 
 def test_agents_do_not_vouch_for_what_was_attached_between_two_parts(connect, space):
@@ -171,8 +189,6 @@ def test_agents_do_not_vouch_for_what_was_attached_between_two_parts(connect, sp
     until(lambda: outcomes(cluster.job("job")) == {"node1": "VERIFIED"})
     _, [pod] = space.launch("train")
     cluster("attach", "job", space.ref("train"))
-    stays(pod.held, 2)  # The head has had a tick meanwhile.
-    cluster("set", "hold", "local", "--for", "10m")  # Once they confirm, they have had a renewal.
     cluster.kill("head")
     cluster("cancel", "job", "--timeout=5s", code=4)
     assert pod.held()
@@ -200,7 +216,7 @@ def test_a_restored_head_waits_to_be_told_of_what_was_attached_since(connect, sp
 
 
 @pytest.mark.parametrize("namesake", [False, True])
-def test_a_job_whose_pods_cannot_be_found_is_not_gone_when_its_maker_deletes_it(
+def test_pods_without_the_usual_labels_are_found_after_their_maker_has_deleted_their_job(
     connect, space, namesake
 ):
     cluster = connect()
@@ -215,7 +231,7 @@ def test_a_job_whose_pods_cannot_be_found_is_not_gone_when_its_maker_deletes_it(
         space.api("POST", space.jobs_path, {"metadata": {"name": "manual"}, "spec": spec})
         until(lambda: space.job("manual")["status"].get("completionTime"))
         stays(pod.held, 2)  # The head has seen that one complete.
-    assert "selector of its own" in doubt_about(cluster, "maker") and pod.held()
+    assert off_node(cluster.cancel("maker")) == ["VERIFIED"] and not pod.held()
 
 
 def test_what_cannot_be_attached_is_refused(connect, space):
@@ -227,13 +243,13 @@ def test_what_cannot_be_attached_is_refused(connect, space):
     old, [orphan] = space.launch("twice")
     space.orphan("twice")
     new, [namesake] = space.launch("twice")
-    labels = {"app": "mine"}
-    selector = {"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}}}
-    space.launch("manual", manualSelector=True, **selector)
 
     assert "no such job" in refusal(space.ref("twice"), code=3)
     assert "matches nothing" in refusal(space.ref("typo"), "--create")
-    assert "selector of its own" in refusal(space.ref("manual"), "--create")
+    assert "matches nothing" in refusal(space.ref("twice", "deployment"), "--create")
+    assert "no type gadget" in refusal(space.ref("twice", "gadget"), "--create")
+    assert "in no namespace" in refusal(space.ref(space.node, "node"), "--create")
+    assert "forbidden" in refusal(space.ref("twice", "widget"), "--create")
     assert "limits the cluster" in refusal("k8s-job:kube-system/x", "--create")
     assert "clusters: main" in refusal("k8s-job:other/default/x", "--create", code=2)
     assert "needs a node" in refusal("docker:web", "--create", code=2)

@@ -7,6 +7,7 @@ from datetime import datetime
 
 import pytest
 from support.harness import Device, outcomes, stays, until
+from support.kube import ControlPlane
 from support.kube_scenes import doubt_about, held, off_node
 from support.stores import records
 
@@ -128,26 +129,87 @@ def test_a_short_outage_loses_no_history_however_long_nothing_had_changed(connec
     assert "deleted by force" in doubt_about(cluster, "job") and pod.held()
 
 
-def test_without_history_it_takes_a_ready_node_and_a_kill_that_was_not_outlasted(connect, space):
+def test_a_pod_that_was_forced_before_the_attach_is_in_doubt(connect, space):
+    cluster = connect()
+    _, [lost] = space.launch("train")
+    _, [evicted] = space.launch("evicted", mode="plain")
+    space.launch("retried", mode="plain")
+    space.reachable = False
+    space.force(lost)
+    space.reachable = True
+    space.api("DELETE", f"{space.pods_path}/{evicted.path.name}")
+    [failed] = [name for name in space.processes if name.startswith("retried")]
+    space.finish(Device(space.dir / failed), "Failed")
+    names = ("train", "evicted", "retried")
+    until(lambda: all(space.job(name)["status"].get("failed") for name in names))
+    until(lambda: not space.api("GET", f"{space.pods_path}/{evicted.path.name}"))
+    cluster("attach", "early", *map(space.ref, names), "--create", "--grace", 0)
+    with space.cut_off():
+        space.api.forget_history()
+    cluster("attach", "late", *map(space.ref, names), "--create", "--grace", 0)
+
+    early, late = cluster.json("cancel", "early", "late", code=4)["jobs"]
+    assert off_node(early) == ["STUCK", "VERIFIED", "VERIFIED"] and lost.held()
+    assert off_node(late) == ["STUCK", "STUCK", "VERIFIED"]
+    assert lost.path.name in early["offNodeParts"][0]["receipt"]["checks"][0]["detail"]
+    assert "before the head first" in late["offNodeParts"][0]["receipt"]["checks"][0]["detail"]
+
+
+def test_a_gap_in_the_history_leaves_in_doubt_what_may_have_ended_in_it(connect, space):
     cluster = connect(kill_timeout="500ms")
     _, [stubborn] = space.launch("stubborn")
-    _, [ordinary] = space.launch("ordinary", mode="plain")
-    for name in ("stubborn", "ordinary"):
+    _, [forced] = space.launch("forced")
+    _, [steady] = space.launch("steady", mode="plain")
+    _, [done] = space.launch("done")
+    space.create("Job", "brief", spec={"suspend": True, "template": {"spec": space.pod_spec()}})
+    for name in ("stubborn", "forced", "steady", "done", "brief"):
         cluster("attach", name, space.ref(name), "--create", "--grace", 0)
+    still = space.run_pod("still", space.create("PyTorchJob", "still"))
+    changed = space.create("PyTorchJob", "changed")
+    for name in ("still", "changed"):
+        cluster("attach", name, space.ref(name, "pytorchjob"), "--create", "--grace", 0)
     space.reachable = False
     cluster("cancel", "stubborn", code=5)
     cluster.kill("head")
     space.force(stubborn)
     space.reachable = True
-    space.api("DELETE", f"{space.jobs_path}/ordinary", {"propagationPolicy": "Background"})
-    until(lambda: not space.pods())
-    space.reachable = False
-    space.api.forget_history()
+    resume = {"spec": {"suspend": False}}
+    _, [brief] = space.started(1, lambda: space.api("PATCH", space.path("Job", "brief"), resume))
+    worker = space.run_pod("worker", changed)
+    space.api("PATCH", space.path("PyTorchJob", "changed"), {"status": {"active": 1}})
+    space.finish(done, "Succeeded")
+    with space.cut_off():
+        for name in ("forced", "brief"):
+            space.api("DELETE", space.path("Job", name), {"propagationPolicy": "Background"})
+        for pod in (forced, brief, worker):
+            space.force(pod)
+        until(lambda: space.job("done")["status"].get("completionTime"))
+        space.api.forget_history()
+    config = cluster.config("head")
+    config.write_text(config.read_text().replace('kill_timeout = "500ms"\n', ""))
     cluster.restart("head")
 
-    assert off_node(cluster.ended("ordinary")) == ["VERIFIED"] and not ordinary.held()
     until(lambda: cluster.job("stubborn")["offNodeParts"][0]["receipt"]["checks"][0]["permanent"])
-    assert "vanished unseen" in doubt_about(cluster, "stubborn") and stubborn.held()
+    for name in ("stubborn", "forced"):
+        assert "vanished unseen" in doubt_about(cluster, name)
+    for name in ("brief", "changed"):
+        assert "may have had pods" in doubt_about(cluster, name)
+    assert all(held([stubborn, forced, brief, worker]))
+    cluster("wait", "done")
+    cluster("cancel", "steady", "still")
+    assert not any(held([steady, still]))
+
+
+def test_another_cluster_is_no_witness(connect, space, tmp_path):
+    cluster = connect(kill_timeout="500ms")
+    space.create("Job", "train", spec={"suspend": True, "template": {"spec": space.pod_spec()}})
+    cluster("attach", "job", space.ref("train"), "--create", "--grace", 0)
+    (tmp_path / "other").mkdir()
+    with ControlPlane(tmp_path / "other") as other:
+        other.write_config(cluster.kubeconfig, other.head_token)
+        assert "another cluster" in cluster("cancel", "job", code=4).stdout
+    space.api.write_config(cluster.kubeconfig, space.api.head_token)
+    assert off_node(cluster.ended("job")) == ["VERIFIED"] and not space.job("train")
 
 
 def test_an_account_that_cannot_see_how_pods_ended_still_kills_them(connect, space):

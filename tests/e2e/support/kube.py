@@ -1,6 +1,7 @@
 """A real Kubernetes control plane on loopback, and a stand-in for the kubelet that it lacks."""
 
 import base64
+import contextlib
 import json
 import secrets
 import shutil
@@ -16,10 +17,27 @@ import pytest
 from support.harness import ROOT, STUBBORN, Device, free_ports, until
 
 TOOLS = ROOT / ".tools/kube-apiserver/bin"
+# The API of each kind that tests make. They play the operators of the custom ones themselves.
+CUSTOM_KINDS = {
+    "JobSet": "jobset.x-k8s.io/v1alpha2",
+    "PyTorchJob": "kubeflow.org/v1",
+    "RayJob": "ray.io/v1",
+    "RayCluster": "ray.io/v1",
+    "Widget": "example.com/v1",  # The manifest gives no right to it.
+}
+KINDS = CUSTOM_KINDS | {"Job": "batch/v1", "Deployment": "apps/v1", "Pod": "v1"}
+
+
+def references(owner):
+    """The ownerReferences of an object that has this controller, or None."""
+    if owner is None:
+        return []
+    names = {key: owner["metadata"][key] for key in ("name", "uid")}
+    return [{"apiVersion": owner["apiVersion"], "kind": owner["kind"], "controller": True} | names]
 
 
 class ControlPlane:
-    """A context manager that runs etcd, the API server under RBAC, and the controllers of Jobs."""
+    """A context manager that runs etcd, the API server under RBAC, and the controllers of pods."""
 
     def __init__(self, directory):
         if not (TOOLS / "kube-apiserver").exists() or not shutil.which("etcd"):
@@ -59,11 +77,13 @@ class ControlPlane:
             "--service-account-signing-key-file=sa.key",
         )
         until(self._ready, timeout=120)
+        for kind in CUSTOM_KINDS:  # The garbage collector is slow to notice later ones.
+            self._define(kind)
         admin = self.write_config(self.dir / "admin.json", self._admin)
         self._start(
             TOOLS / "kube-controller-manager",
             f"--kubeconfig={admin}",
-            "--controllers=job,garbagecollector,serviceaccount-token",
+            "--controllers=job,deployment,replicaset,garbagecollector,serviceaccount-token",
             "--service-account-private-key-file=sa.key",
             "--leader-elect=false",
             "--secure-port=0",
@@ -84,6 +104,21 @@ class ControlPlane:
     def _start(self, *command):
         with open(self.dir / "servers.log", "a") as log:
             self._processes.append(subprocess.Popen(command, cwd=self.dir, stdout=log, stderr=log))
+
+    def _define(self, kind):
+        group, version = KINDS[kind].split("/")
+        plural = f"{kind.lower()}s"
+        schema = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
+        served = {"name": version, "served": True, "storage": True}
+        spec = {
+            "group": group,
+            "scope": "Namespaced",
+            "names": {"kind": kind, "plural": plural},
+            "versions": [served | {"schema": {"openAPIV3Schema": schema}}],
+        }
+        definition = {"metadata": {"name": f"{plural}.{group}"}, "spec": spec}
+        self("POST", "/apis/apiextensions.k8s.io/v1/customresourcedefinitions", definition)
+        until(lambda: self("GET", f"/apis/{KINDS[kind]}/{plural}"))
 
     def _ready(self):
         for process in self._processes:
@@ -125,6 +160,12 @@ class ControlPlane:
         self._start(*old.args)
         self._processes.insert(1, self._processes.pop())
         until(self._ready, timeout=120)
+        # It answers its admin before it has read the roles.
+        head = "system:serviceaccount:allstop:allstop-head"
+        right = {"verb": "list", "resource": "pods"}
+        review = {"spec": {"user": head, "resourceAttributes": right}}
+        path = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
+        until(lambda: self("POST", path, review)["status"]["allowed"])
 
     def kubectl(self):
         return [str(TOOLS / "kubectl"), f"--cache-dir={self.dir}/cache"]
@@ -150,7 +191,7 @@ class ControlPlane:
 
 
 class Namespace:
-    """A context manager for one test's Jobs. Each pod is a stubborn process that holds a Device.
+    """A context manager for one test's workloads. Each pod is a stubborn process with a Device.
 
     Like a kubelet, it removes a deleted pod's record only once the process has ended.
     """
@@ -167,6 +208,7 @@ class Namespace:
         self.processes = {}
         self._signalled = {}
         self._closing = threading.Event()
+        self._round = threading.Lock()
         self._thread = threading.Thread(target=self._run)
 
     def __enter__(self):
@@ -183,29 +225,58 @@ class Namespace:
             process.kill()
             process.wait()
 
-    def ref(self, name):
-        return f"k8s-job:{self.name}/{name}"
+    def ref(self, name, kind="job"):
+        return f"k8s-{kind}:{self.name}/{name}"
 
-    def launch(self, name, pods=1, mode="deaf", own_grace=300, **spec):
-        """Creates a Job, and returns its uid and the devices of its pods once they run."""
-        pod = {
+    def path(self, kind, name=""):
+        root = "/api" if kind == "Pod" else "/apis"
+        return f"{root}/{KINDS[kind]}/namespaces/{self.name}/{kind.lower()}s/{name}".rstrip("/")
+
+    def create(self, kind, name, owner=None, metadata=None, **fields):
+        """Creates an object, whose controller is `owner`, and returns it."""
+        metadata = {"name": name, "ownerReferences": references(owner)} | (metadata or {})
+        body = {"apiVersion": KINDS[kind], "kind": kind, "metadata": metadata} | fields
+        return self.api("POST", self.path(kind), body)
+
+    def pod_spec(self, mode="deaf", own_grace=300, restart="Never"):
+        return {
             "nodeName": self.node,
-            "restartPolicy": "Never",
+            "restartPolicy": restart,
             "terminationGracePeriodSeconds": own_grace,
             "containers": [{"name": "main", "image": mode}],
         }
-        spec = {"parallelism": pods, "completions": pods} | spec
-        spec["template"] = spec.get("template", {}) | {"spec": pod}
+
+    def started(self, count, make):
+        """Calls `make`, and returns its result and the devices of the new pods once they run."""
         before = {pod["metadata"]["name"] for pod in self.pods()}
-        job = self.api("POST", self.jobs_path, {"metadata": {"name": name}, "spec": spec})
+        made = make()
 
         def running():
             now = {p["metadata"]["name"] for p in self.pods() if p["status"]["phase"] == "Running"}
-            return len(now - before) == pods and now - before
+            return len(now - before) == count and now - before
 
         devices = [Device(self.dir / pod) for pod in until(running)]
         until(lambda: all(device.lines("ready") for device in devices))
+        return made, devices
+
+    def launch(self, name, pods=1, mode="deaf", own_grace=300, owner=None, **spec):
+        """Creates a Job, and returns its uid and the devices of its pods once they run."""
+        spec = {"parallelism": pods, "completions": pods} | spec
+        spec["template"] = spec.get("template", {}) | {"spec": self.pod_spec(mode, own_grace)}
+        job, devices = self.started(pods, lambda: self.create("Job", name, owner, spec=spec))
         return job["metadata"]["uid"], devices
+
+    def deploy(self, name, pods=1, **keys):
+        """Creates a Deployment, and returns the devices of its pods once they run."""
+        labels = {"app": name}
+        pod = {"metadata": {"labels": labels}, "spec": self.pod_spec(restart="Always", **keys)}
+        spec = {"replicas": pods, "selector": {"matchLabels": labels}, "template": pod}
+        return self.started(pods, lambda: self.create("Deployment", name, spec=spec))[1]
+
+    def run_pod(self, name, owner=None, labels=None, **keys):
+        """Creates a pod, and returns its device once it runs."""
+        fields = {"metadata": {"labels": labels}, "spec": self.pod_spec(**keys)}
+        return self.started(1, lambda: self.create("Pod", name, owner, **fields))[1][0]
 
     def job(self, name):
         return self.api("GET", f"{self.jobs_path}/{name}")
@@ -220,6 +291,12 @@ class Namespace:
         """Deletes a Job as kbatch did: through the API, with no propagation policy."""
         self.api("DELETE", f"{self.jobs_path}/{name}")
         until(lambda: self.job(name) is None)
+
+    @contextlib.contextmanager
+    def cut_off(self):
+        """Meanwhile the kubelet makes no call, not even one that it had been about to make."""
+        with self._round:
+            yield
 
     def set_ready(self, status):
         conditions = [{"type": "Ready", "status": status}]
@@ -251,8 +328,9 @@ class Namespace:
 
     def _run(self):
         while not self._closing.wait(0.1):
-            for pod in self.pods() if self.reachable else []:
-                self._tend(pod["metadata"]["name"], pod)
+            with self._round:
+                for pod in self.pods() if self.reachable else []:
+                    self._tend(pod["metadata"]["name"], pod)
 
     def _tend(self, name, pod):
         grace = pod["metadata"].get("deletionGracePeriodSeconds")

@@ -1,0 +1,1 @@
+from support.kube_scenes import api, space  # noqa: F401
