@@ -28,6 +28,10 @@ install(FILES completion/allstop.bash RENAME allstop
 install(FILES completion/allstop.zsh RENAME _allstop
         DESTINATION "${CMAKE_INSTALL_DATADIR}/zsh/site-functions")
 install(FILES profile/zz-allstop.sh DESTINATION "${CMAKE_INSTALL_DATADIR}/allstop")
+foreach(script IN ITEMS epilog health-check)
+  install(PROGRAMS slurm/${script} RENAME slurm-${script}
+          DESTINATION "${CMAKE_INSTALL_LIBEXECDIR}/allstop")
+endforeach()
 install(FILES ../README.md ../CHANGELOG.md DESTINATION "${CMAKE_INSTALL_DOCDIR}")
 install(DIRECTORY ../docs DESTINATION "${CMAKE_INSTALL_DOCDIR}")
 

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "absl/strings/match.h"
+#include "agent/gpu_presence/kernel_gpus.h"
 #include "common/os/files.h"
 
 namespace allstop::agent {
@@ -39,6 +40,6 @@ bool MayHaveLibrary(const std::string& name) {
 
 }  // namespace
 
-bool MayHaveGpus() { return MayHaveLibrary("libnvidia-ml.so.1"); }
+bool MayHaveGpus() { return MayHaveLibrary("libnvidia-ml.so.1") || !FindKernelGpus().empty(); }
 
 }  // namespace allstop::agent

@@ -2,8 +2,8 @@
 
 namespace allstop::agent {
 
-// Whether there may be GPUs for allstop-helper to look at. It only looks for files, and so takes no
-// longer than a failed look-up of a library.
+// Whether there may be GPUs for allstop-helper to look at. It only looks at files, and opens
+// neither a library nor a device.
 bool MayHaveGpus();
 
 }  // namespace allstop::agent

@@ -24,7 +24,7 @@ int main(int argc, char** argv) {
   if (mode == "--version") {
     return std::printf("allstop-helper %s\n", allstop::ReleaseName()) < 0 ? 1 : 0;
   }
-  if (mode != "drive" && mode != "holders" && mode != "watch") {
+  if (mode != "drive" && mode != "holders" && mode != "watch" && mode != "check") {
     (void)std::fputs("allstop-helper is started by Allstop's other programs, not by hand\n",
                      stderr);
     return 2;
@@ -32,5 +32,6 @@ int main(int argc, char** argv) {
   allstop::HideEnvironment();
   if (mode == "watch") resources::WatchGpus(allstop::Fd(STDIN_FILENO));
   // Destructors are skipped, since a driver's library may hang in its own.
+  if (mode == "check") std::_Exit(resources::CheckNode());
   std::_Exit(mode == "drive" ? resources::Drive() : resources::ListHolders());
 }

@@ -13,6 +13,9 @@ int Drive();
 // `allstop-helper holders` takes a HolderSearch on standard input, and prints a HolderListing.
 int ListHolders();
 
+// `allstop-helper check` takes a NodeCheck on standard input, and prints a NodeCheckReport.
+int CheckNode();
+
 // As kLoginPathProgram, it prints its PATH with the shims of the caller's part in front.
 int PrintLoginPath();
 

@@ -1,5 +1,6 @@
 #include "cli/client/agent_finder.h"
 #include "cli/commands/commands.h"
+#include "cli/output/holder_cells.h"
 #include "cli/output/terminal.h"
 #include "common/model/holders.h"
 #include "common/os/system.h"
@@ -78,18 +79,17 @@ absl::StatusOr<v1::ListHoldersResponse> AskAgents(const Context& context, const 
 }
 
 std::string HolderTable(const Repeated<v1::Holder>& holders) {
-  const auto or_dash = [](const std::string& text) { return text.empty() ? "-" : text; };
-  std::vector<Row> rows = {{"NODE", "DEVICE", "PID", "NAME", "USER", "MEMORY", "CONTAINER", "JOB"}};
+  std::vector<Row> rows;
+  const auto add = [&](const std::string& node, Row cells, const std::string& job) {
+    cells.insert(cells.begin(), node);
+    rows.emplace_back(std::move(cells)).push_back(job);
+  };
+  add("NODE", HolderHeadings(), "JOB");
   for (const v1::Holder& holder : holders) {
-    const bool mig = holder.uuid().starts_with("MIG-");
     std::string job = holder.job_id();
     if (job.empty()) job = holder.user().empty() ? "unknown" : "unmanaged";
-    rows.push_back({holder.node(), holder.device() + (mig ? "/" + holder.uuid().substr(0, 12) : ""),
-                    absl::StrCat(holder.pid()), or_dash(holder.process_name()),
-                    or_dash(holder.user()),
-                    holder.has_memory_bytes() ? ShowBytes(holder.memory_bytes()) : "-",
-                    or_dash(holder.container().substr(0, 12)),
-                    holder.remark().empty() ? job : job + " (" + holder.remark() + ")"});
+    add(holder.node(), HolderCells(holder),
+        holder.remark().empty() ? job : job + " (" + holder.remark() + ")");
   }
   return Table(rows);
 }

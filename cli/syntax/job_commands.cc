@@ -81,14 +81,28 @@ void DeclareResources(Command& command, Repeated<v1::Resource>* resources) {
                 });
 }
 
+constexpr char kRequireIdleHelp[] = "Do not start if one of the --gpus has a holder";
+
+absl::Status RequireIdleGpus(Repeated<v1::Resource>& resources) {
+  absl::Status status = Invalid("--require-idle needs --gpus");
+  for (v1::Resource& resource : resources) {
+    if (!resource.has_gpu_claim()) continue;
+    resource.mutable_gpu_claim()->set_require_idle(true);
+    status = absl::OkStatus();
+  }
+  return status;
+}
+
 void DeclareRun(Invocation& line, Command& root) {
   auto& options = line.New<RunOptions>();
   v1::JobSpec& spec = *options.request.mutable_spec();
   v1::Command& command = *options.request.mutable_command();
+  auto& require_idle = line.New<bool>(false);
   const auto action = [&](const Context& context) -> Result {
     if (line.command().empty())
       return Invalid("give the command after --, as in `allstop run --nodes node1 -- hostname`");
     if (spec.nodes().empty()) return Invalid("give the nodes with --nodes or --hostfile");
+    if (require_idle) RETURN_IF_ERROR(RequireIdleGpus(*command.mutable_resources()));
     command.mutable_argv()->Assign(line.command().begin(), line.command().end());
     const bool chosen = !command.working_directory().empty();
     command.set_working_directory(AbsolutePath(chosen ? command.working_directory() : "."));
@@ -117,11 +131,14 @@ void DeclareRun(Invocation& line, Command& root) {
   DeclareReach(run, &spec);
   DeclareStopPolicy(run, spec.mutable_stop_policy(), /*overriding=*/false);
   DeclareResources(run, command.mutable_resources());
+  run.Flag("--require-idle", kRequireIdleHelp, require_idle);
 }
 
 void DeclareExec(Invocation& line, Command& root) {
   auto& options = line.New<ExecOptions>();
-  const auto action = [&] {
+  auto& require_idle = line.New<bool>(false);
+  const auto action = [&]() -> Result {
+    if (require_idle) RETURN_IF_ERROR(RequireIdleGpus(options.resources));
     options.command = line.command();
     return Exec(options, line.json());
   };
@@ -143,6 +160,7 @@ void DeclareExec(Invocation& line, Command& root) {
   DeclareReach(exec, &options.spec);
   DeclareStopPolicy(exec, options.spec.mutable_stop_policy(), /*overriding=*/false);
   DeclareResources(exec, &options.resources);
+  exec.Flag("--require-idle", kRequireIdleHelp, require_idle);
 }
 
 void DeclareAdopt(Invocation& line, Command& root) {

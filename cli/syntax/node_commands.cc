@@ -1,9 +1,34 @@
 #include "cli/commands/check_config.h"
+#include "cli/commands/check_node.h"
 #include "cli/syntax/invocation.h"
 #include "cli/syntax/shared_flags.h"
+#include "common/model/signals.h"
 
 namespace allstop::cli {
 namespace {
+
+void DeclareCheck(Invocation& line, Command& root) {
+  auto& options = line.New<CheckNodeOptions>();
+  v1::StopPolicy& policy = options.stop_policy;
+  root.Sub("check", "Check, with no head or agent, that only jobs hold this machine's GPUs",
+           line.Alone([&] { return CheckNode(options, line.json()); }))
+      .Texts("--allow PROGRAM", "A program that may hold a GPU outside any job", &options.allowed)
+      .Duration("--timeout", "How long a driver has to answer [45s]",
+                [&](absl::Duration timeout) { options.timeout = timeout; })
+      .Flag("--kill", "As root: end the other holders, and verify that", options.kill)
+      .Value("--signal S", "With --kill: the polite signal [TERM]",
+             [&](const std::string& name) {
+               ASSIGN_OR_RETURN(*policy.mutable_signal(), CanonicalSignal(name));
+               return absl::OkStatus();
+             })
+      .Duration("--grace", "With --kill: from the signal to the kill [30s]",
+                [&](absl::Duration grace) { *policy.mutable_grace() = ToProto(grace); })
+      .Duration("--kill-timeout", "With --kill: from the kill to giving up [60s]",
+                [&](absl::Duration timeout) { options.kill_timeout = timeout; })
+      .Footer(
+          "Running jobs of Allstop's or Slurm's, and pods, may hold GPUs and are never signalled.\n"
+          "Exit codes: 0 nothing else holds a GPU, 4 cannot tell, 5 something does.");
+}
 
 void DeclareNodes(Invocation& line, Command& root) {
   auto& who = line.New<WhoOptions>();
@@ -18,11 +43,12 @@ void DeclareNodes(Invocation& line, Command& root) {
            line.Connected([&](const Context& c) { return Who(c, who); }))
       .Texts("--nodes RANGE", "Only these nodes", who.request.mutable_nodes())
       .Text("--set NAME", "Only nodes of this set", who.request.mutable_node_set())
-      .Texts("--device PATH", "Look at this device file instead of the NVIDIA GPUs",
+      .Texts("--device PATH", "Look at this device file instead of the GPUs",
              who.request.mutable_device_paths())
       .Duration("--timeout", "How long a node has to answer [30s]",
                 [&](absl::Duration timeout) { who.timeout = timeout; })
       .Footer("Exits with 4 if a node's list may be incomplete.");
+  DeclareCheck(line, root);
   Command node = root.Sub("node", "Settle what the head cannot know about a node");
   node.Sub("confirm-off", "Record that a node no longer exists, which makes its parts ATTESTED",
            line.Connected([&](const Context& c) { return ConfirmOff(c, confirm); }))

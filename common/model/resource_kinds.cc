@@ -212,8 +212,9 @@ absl::Status Check(const v1::Resource& resource) {
   for (const std::string& id : claim.ids()) {
     const bool uuid = (absl::StartsWith(id, "GPU-") || absl::StartsWith(id, "MIG-")) &&
                       CheckWord(id, "-/", "").ok();
-    if (!uuid && !IsNumber(id) && (id != "all" || claim.ids_size() > 1)) {
-      return Invalid(Quote(id), " is not a GPU's index or UUID");
+    const bool address = absl::StrContains(id, ':') && CheckWord(id, ":.", "").ok();
+    if (!uuid && !address && !IsNumber(id) && (id != "all" || claim.ids_size() > 1)) {
+      return Invalid(Quote(id), " is not a GPU's index, UUID or PCI address");
     }
   }
   return absl::OkStatus();

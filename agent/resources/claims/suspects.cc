@@ -43,10 +43,7 @@ bool MayWrite(const wire::Account& account, const char* path) {
 // These two compare a process's cgroups with this one's.
 
 bool IsScheduledApart(const std::string& groups, const std::string& own) {
-  const bool scheduled =
-      absl::StrContains(groups, "kubepods") ||
-      (absl::StrContains(groups, "/slurm") && absl::StrContains(groups, "/job_"));
-  return scheduled && groups != own;
+  return (IsPodCgroup(groups) || IsSlurmJobCgroup(groups)) && groups != own;
 }
 
 bool IsFromAnOpenEngine(const std::string& groups, const std::string& own,
@@ -130,6 +127,20 @@ bool WatchesGpus(const std::string& name) {
   const std::array stems = {"nvidia-", "nv-", "dcgm", "allstop-"};
   return std::any_of(stems.begin(), stems.end(),
                      [&](const char* stem) { return absl::StartsWith(name, stem); });
+}
+
+bool IsDisplayServer(const std::string& name) {
+  const std::array names = {"X", "Xorg", "Xwayland", "gnome-shell", "kwin_x11", "kwin_wayland"};
+  return std::find(names.begin(), names.end(), name) != names.end();
+}
+
+bool IsPodCgroup(const std::string& groups) { return absl::StrContains(groups, "kubepods"); }
+
+// Since 26.05, the group of a job is named with an opaque id that starts with "s".
+bool IsSlurmJobCgroup(const std::string& groups) {
+  return ((absl::StrContains(groups, "/slurm") || absl::StrContains(groups, "slurmstepd.scope/")) &&
+          absl::StrContains(groups, "/job_")) ||
+         (absl::StrContains(groups, "slurmstepd.scope/s") && absl::StrContains(groups, "/step_"));
 }
 
 std::string ContainerOf(pid_t pid) { return ContainerIn(ReadProc(pid, "cgroup")); }

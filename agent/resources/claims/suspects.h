@@ -49,6 +49,13 @@ class Suspects {
 // Whether a process of that name opens GPUs only to serve or watch their users.
 bool WatchesGpus(const std::string& name);
 
+// Such a process stays on NVIDIA's GPUs even where no monitor is plugged in.
+bool IsDisplayServer(const std::string& name);
+
+// `groups` is as in /proc/PID/cgroup.
+bool IsPodCgroup(const std::string& groups);
+bool IsSlurmJobCgroup(const std::string& groups);
+
 // The id of the container that a process is in, or empty.
 std::string ContainerOf(pid_t pid);
 std::string ContainerIn(const std::string& cgroups);

@@ -1,1 +1,1 @@
-allstop_library(USES agent/resources/claims LINKS ${CMAKE_DL_LIBS})
+allstop_library(USES agent/gpu_presence agent/resources/claims LINKS ${CMAKE_DL_LIBS})

@@ -1,51 +1,23 @@
 #include "agent/resources/gpus/holders.h"
 
-#include <algorithm>
 #include <map>
 #include <set>
 #include <utility>
 #include <vector>
 
+#include "agent/resources/gpu_sources/blind_spots.h"
 #include "agent/resources/gpu_sources/device_files.h"
 #include "agent/resources/gpu_sources/nvml.h"
 #include "agent/resources/gpu_watcher/client.h"
-#include "agent/resources/gpus/census.h"
 #include "common/base/printable.h"
 
 namespace allstop::resources {
-namespace {
-
-// `gpus` is what NVIDIA's library gave.
-void NoteBlindSpots(const absl::StatusOr<std::vector<Gpu>>& gpus, wire::HolderListing& listing) {
-  const GpuCensus census = CountGpus();
-  if (!census.others.empty()) {
-    listing.add_blind_spots(absl::StrCat("the users of another maker's GPU (",
-                                         Printable(census.others[0]),
-                                         ") are not listed; give its device file with --device"));
-  }
-  if (census.nvidia == 0) return;
-  if (MeansNoDriver(gpus.status())) {
-    listing.add_blind_spots("there are NVIDIA GPUs, but no driver to ask: " +
-                            Printable(gpus.status().message()));
-  }
-  if (!gpus.ok()) return;
-  const auto is_whole = [](const Gpu& gpu) { return !gpu.is_mig(); };
-  if (const auto listed = std::count_if(gpus->begin(), gpus->end(), is_whole);
-      listed < census.nvidia) {
-    listing.add_blind_spots(absl::StrCat("the driver shows the agent ", listed, " of ",
-                                         Count(census.nvidia, "NVIDIA GPU")));
-  }
-  // The kernel's driver leaves out of its lists the processes that the asker cannot see.
-  if (listing.in_pid_namespace()) listing.add_blind_spots(kInPidNamespace);
-}
-
-}  // namespace
 
 absl::Status ListGpuHolders(const wire::HolderSearch& search, wire::HolderListing& listing) {
   const SearchedParts& parts = search.parts();
   GpuFiles files;
   const absl::StatusOr<std::vector<Gpu>> gpus = LookAtGpus(search.gpu_watcher(), files);
-  NoteBlindSpots(gpus, listing);
+  for (const std::string& spot : BlindSpots(gpus)) listing.add_blind_spots(spot);
   if (MeansNoDriver(gpus.status())) return absl::OkStatus();
   listing.set_gpu_count(0);
   RETURN_IF_ERROR(gpus.status());
@@ -61,7 +33,7 @@ absl::Status ListGpuHolders(const wire::HolderSearch& search, wire::HolderListin
     if (!gpu.status.ok()) listing.add_errors(Printable(gpu.name() + ": " + MessageOf(gpu.status)));
     for (const GpuUser& user : gpu.users) {
       v1::Holder holder;
-      if (const GpuFiles::Look* look = files.Behind(user.pid)) {
+      if (const GpuFiles::Look* look = files.Behind(gpu, user)) {
         listed.insert(look->process.pid);
         holder = DescribeHolder(look->process.pid, parts);
         if (user.mps_client) holder.set_remark("MPS client");

@@ -5,7 +5,7 @@
 
 namespace allstop::resources {
 
-// Adds the users of NVIDIA's GPUs to `listing`, and the GPUs whose users cannot be seen.
+// Adds the users of all GPUs to `listing`, and the GPUs whose users cannot be seen.
 absl::Status ListGpuHolders(const wire::HolderSearch& search, wire::HolderListing& listing);
 
 }  // namespace allstop::resources

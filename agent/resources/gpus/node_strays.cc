@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <vector>
 
+#include "agent/gpu_presence/census.h"
 #include "agent/resources/claims/process_walk.h"
 #include "agent/resources/claims/suspects.h"
 #include "agent/resources/gpu_sources/nvml.h"
 #include "agent/resources/gpu_watcher/client.h"
-#include "agent/resources/gpus/census.h"
 #include "agent/resources/strays/strays.h"
 
 namespace allstop::resources {
@@ -16,7 +16,7 @@ namespace {
 bool NobodyUsesAGpu() {
   const auto users = PossibleDriverUsers();
   const auto only_watches = [](pid_t pid) { return WatchesGpus(NameOf(pid)); };
-  return users && std::ranges::all_of(*users, only_watches) && CountGpus().others.empty();
+  return users && std::ranges::all_of(*users, only_watches) && agent::CountGpus().others.empty();
 }
 
 }  // namespace

@@ -4,6 +4,8 @@
 #include <utility>
 
 #include "agent/resources/claims/process_walk.h"
+#include "agent/resources/claims/suspects.h"
+#include "agent/resources/gpu_sources/blind_spots.h"
 #include "agent/resources/gpu_watcher/client.h"
 #include "common/base/printable.h"
 #include "common/os/descendants.h"
@@ -50,6 +52,23 @@ absl::Status GpuObserver::TakeBaseline() {
   RETURN_IF_ERROR(ResolveClaim());
   for (const Entry& entry : CurrentEntries()) {
     if (IsClaimed(entry.uuid(), entry.gpu_uuid())) *watch_.add_baseline() = entry;
+  }
+  return request_.tracked().resource().gpu_claim().require_idle() ? CheckIdle() : absl::OkStatus();
+}
+
+absl::Status GpuObserver::CheckIdle() const {
+  for (const Entry& entry : watch_.baseline()) {
+    const std::string name = NameOf(entry.pid());
+    if (IsUnderOwnPid(entry) || entry.mps_server() || IsDisplayServer(name)) continue;
+    return Refused("gpu", entry.index(), " is not idle: pid ", entry.listed_pid(),
+                   name.empty() ? "" : " (" + name + ")", " holds it; see `allstop who`");
+  }
+  for (const Gpu& gpu : gpus_) {
+    if (!IsClaimed(gpu.uuid, gpu.gpu_uuid)) continue;
+    RETURN_IF_ERROR(Annotate(gpu.status, gpu.name()));
+    if (!HasDriversList(gpu) && !MayInspectAll()) {
+      return Refused("only root can tell whether ", gpu.name(), " is idle");
+    }
   }
   return absl::OkStatus();
 }

@@ -70,6 +70,7 @@ class GpuObserver {
 
  private:
   absl::Status ResolveClaim();
+  absl::Status CheckIdle() const;
   const Gpu* FindGpu(const std::string& uuid) const;
   std::vector<Entry> CurrentEntries();
   void NoteOpenFiles();

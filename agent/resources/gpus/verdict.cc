@@ -9,6 +9,7 @@
 #include "absl/strings/str_join.h"
 #include "agent/resources/claims/outer_containers.h"
 #include "agent/resources/claims/process_walk.h"
+#include "agent/resources/gpu_sources/blind_spots.h"
 #include "agent/resources/shared/driver.h"
 #include "agent/resources/shared/stamps.h"
 #include "common/os/pid_counter.h"
@@ -57,6 +58,7 @@ absl::Status GpuVerdict::Judge() {
   if (!request_.unclaimed() && request_.settled()) {
     RETURN_IF_ERROR(
         CheckNoOuterContainerIsNew(watch_.outer_containers(), *response_.mutable_check()));
+    RETURN_IF_ERROR(CheckNoClientIsHidden());
   }
   ReportReleased();
   if (!request_.unclaimed()) {
@@ -135,6 +137,7 @@ absl::Status GpuVerdict::AskTheKernel(const absl::Status& error) {
   std::set<int> answered;
   for (const Gpu& gpu : observer_.gpus()) answered.insert(gpu.minor_number);
   for (const Gpu& gpu : observer_.gpus()) {
+    if (!gpu.status.ok() && gpu.source != Gpu::Source::kNvml) return Failed(error);
     if (!gpu.status.ok() && !gpu.only_by_mig) answered.erase(gpu.minor_number);
   }
   const absl::StatusOr<std::vector<ProcessId>> holders = SuspectsOnGpus(answered);
@@ -168,6 +171,14 @@ absl::Status GpuVerdict::CheckAllListed() {
   }
   if (!status.ok()) return Failed(status);
   return elsewhere.ok() ? elsewhere : AskTheKernel(elsewhere);
+}
+
+// Where a driver keeps no list, a process that may not be inspected can be on a claimed GPU unseen.
+absl::Status GpuVerdict::CheckNoClientIsHidden() const {
+  const bool unlisted = std::ranges::any_of(observer_.gpus(), [&](const Gpu& gpu) {
+    return observer_.IsClaimed(gpu.uuid, gpu.gpu_uuid) && !HasDriversList(gpu);
+  });
+  return unlisted ? SuspectsOnGpus({}).status() : absl::OkStatus();
 }
 
 // For a line without a process that has outlasted the drain time. No process that may be the
@@ -221,10 +232,21 @@ absl::Status GpuVerdict::Alive(const std::vector<Entry>& held) {
   return Found(response_, v1::Check::ALIVE, detail);
 }
 
+// The kernel's accounts pass a dying process's memory on to a forked child, as a new line.
+bool GpuVerdict::IsInherited(const Entry& entry) const {
+  const auto gpu = std::ranges::find(observer_.gpus(), entry.uuid(), &Gpu::uuid);
+  if (entry.surveyed() || gpu == observer_.gpus().end() || gpu->source != Gpu::Source::kKernel) {
+    return false;
+  }
+  return std::any_of(watch_.entries().begin(), watch_.entries().end(), [&](const Entry& other) {
+    return other.surveyed() && other.uuid() == entry.uuid() && observer_.IsUnderOwnPid(other);
+  });
+}
+
 void GpuVerdict::ReportReleased() {
   std::map<std::pair<int, std::string>, std::optional<int64_t>> sums;
   for (const Entry& entry : watch_.entries()) {
-    if (!entry.released()) continue;
+    if (!entry.released() || IsInherited(entry)) continue;
     const Owner owner = OwnerOf(entry);
     // A latecomer that had a process of its own was somebody else's.
     if (owner != Owner::kPart && owner != Owner::kLikelyPart &&

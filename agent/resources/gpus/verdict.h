@@ -62,9 +62,11 @@ class GpuVerdict {
   bool KernelCanTell();
   absl::Status AskTheKernel(const absl::Status& error);
   absl::Status CheckAllListed();
+  absl::Status CheckNoClientIsHidden() const;
   bool IsAStrangersLeak(const Entry& entry);
   bool HasHadTimeToDrain();
   absl::Status Alive(const std::vector<Entry>& held);
+  bool IsInherited(const Entry& entry) const;
   void ReportReleased();
   absl::Status Irrelevant();
 

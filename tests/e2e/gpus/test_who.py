@@ -41,7 +41,7 @@ class TestWhatItCannotSee:
     @pytest.mark.parametrize(
         "vendor, kind", [(0x1002, 0x038000), (0x1002, 0x120000), (0x8086, 0x030000)]
     )
-    def test_other_makers_gpus(self, driver, up, plug, vendor, kind):
+    def test_other_makers_gpus_without_a_driver(self, driver, up, plug, vendor, kind):
         cluster = up(1)
         pid = driver.stranger("loose", (0, "compute", GIB))
         plug("0000:29:00.0", vendor, kind)
@@ -87,6 +87,7 @@ class TestWho:
             "container": "",
             "jobId": "train",
             "remark": "",
+            "suspect": False,
         }
         assert by_pid[loose]["uuid"] == "MIG-y" and "memoryBytes" not in by_pid.pop(loose)
         assert by_pid[boxed]["container"] == "ab" * 32 and by_pid.pop(boxed)["jobId"] == "train"

@@ -19,8 +19,11 @@ ADDRESS = ["127.0.0.2/8", "dev", "lo"]
 class Slurm:
     """Call it with one of Slurm's commands. `pids` has the controller and the nodes."""
 
-    def __init__(self, nodes=NODES, cgroups=None):
-        """With `cgroups`, where a cgroup v1 freezer is mounted, that tracks the processes."""
+    def __init__(self, nodes=NODES, cgroups=None, lines=()):
+        """With `cgroups`, where a cgroup v1 freezer is mounted, that tracks the processes.
+
+        `lines` are added to the config.
+        """
         self._nodes = nodes
         self._cgroups = cgroups
         # Ordinary users have to reach it, which rules out pytest's directories.
@@ -29,7 +32,7 @@ class Slurm:
         self.env = {"SLURM_CONF": str(self.dir / "slurm.conf")}
         self.daemons = {}
         subprocess.run(["ip", "address", "replace", *ADDRESS], check=True)
-        self._configure()
+        self._configure(lines)
         key = self.dir / "munge.key"
         key.touch(0o600)
         key.write_bytes(os.urandom(128))
@@ -53,7 +56,7 @@ class Slurm:
             self.daemons[name].kill()
             self.daemons[name].wait()
 
-    def _configure(self):
+    def _configure(self, more):
         host = socket.gethostname()
         lines = [
             "ClusterName=test",
@@ -73,6 +76,7 @@ class Slurm:
             "SlurmdParameters=config_overrides",
             "PartitionName=all Nodes=ALL Default=YES State=UP",
             "PartitionName=closed Nodes=ALL State=DOWN",
+            *more,
         ]
         for port, node in enumerate(self._nodes, 17001):
             lines.append(

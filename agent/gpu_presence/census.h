@@ -1,11 +1,11 @@
-// The GPUs that the kernel shows, whatever NVIDIA's library says. That library's list of users
-// proves a node free only if it covers all of them.
+// The GPUs on the machine's bus, whatever their drivers say. A list of users proves a node free
+// only if it covers all of them.
 #pragma once
 
 #include <string>
 #include <vector>
 
-namespace allstop::resources {
+namespace allstop::agent {
 
 struct GpuCensus {
   int nvidia = 0;
@@ -16,4 +16,7 @@ struct GpuCensus {
 // Leaves out what only drives a console: a server's or a VM's display, and Intel's built-in one.
 GpuCensus CountGpus();
 
-}  // namespace allstop::resources
+// Whether the PCI device at `address` is among the census's `others`.
+bool IsAnotherMakersGpu(const std::string& address);
+
+}  // namespace allstop::agent

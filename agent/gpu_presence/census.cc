@@ -1,4 +1,4 @@
-#include "agent/resources/gpus/census.h"
+#include "agent/gpu_presence/census.h"
 
 #include <algorithm>
 
@@ -8,7 +8,7 @@
 #include "common/os/files.h"
 #include "common/os/input_file.h"
 
-namespace allstop::resources {
+namespace allstop::agent {
 namespace {
 
 constexpr char kBus[] = "/sys/bus/pci/devices/";
@@ -38,21 +38,31 @@ bool IsNvidiaGpuFile(absl::string_view name) {
   return absl::ConsumePrefix(&name, "nvidia") && absl::SimpleAtoi(name, &number);
 }
 
+enum class PciKind { kNoGpu, kNvidias, kAnothers };
+
+PciKind KindAt(const std::string& address) {
+  const uint32_t kind = Attribute(address, "class") >> 8;
+  const bool display = kind >> 8 == kDisplayBaseClass;
+  if (!display && kind != kProcessingAccelerator) return PciKind::kNoGpu;
+  const uint32_t vendor = Attribute(address, "vendor");
+  if (vendor == kNvidia) return PciKind::kNvidias;
+  const bool computes = !display || kind == k3dController || vendor == kAmd ||
+                        (vendor == kIntel && address != kIntelBuiltIn);
+  return computes ? PciKind::kAnothers : PciKind::kNoGpu;
+}
+
 }  // namespace
+
+bool IsAnotherMakersGpu(const std::string& address) {
+  return KindAt(address) == PciKind::kAnothers;
+}
 
 GpuCensus CountGpus() {
   GpuCensus census;
   for (const std::string& address : NamesIn(kBus)) {
-    const uint32_t kind = Attribute(address, "class") >> 8;
-    const bool display = kind >> 8 == kDisplayBaseClass;
-    if (!display && kind != kProcessingAccelerator) continue;
-    const uint32_t vendor = Attribute(address, "vendor");
-    if (vendor == kNvidia) {
-      ++census.nvidia;
-    } else if (!display || kind == k3dController || vendor == kAmd ||
-               (vendor == kIntel && address != kIntelBuiltIn)) {
-      census.others.push_back(address);
-    }
+    const PciKind kind = KindAt(address);
+    if (kind == PciKind::kNvidias) ++census.nvidia;
+    if (kind == PciKind::kAnothers) census.others.push_back(address);
   }
   // A sandbox may show the device files without the bus. They can outlast their GPUs, so their
   // number means nothing.
@@ -66,4 +76,4 @@ GpuCensus CountGpus() {
   return census;
 }
 
-}  // namespace allstop::resources
+}  // namespace allstop::agent

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "agent/resources/gpu_sources/gpu.h"
+
+namespace allstop::resources {
+
+// The GPUs, and the users of GPUs, that this process has no means to see, though nothing has
+// failed. `gpus` is what ListGpus gave.
+std::vector<std::string> BlindSpots(const absl::StatusOr<std::vector<Gpu>>& gpus);
+
+// Whether all who work on the GPU are in a list that its driver keeps. Otherwise its users are only
+// those of the processes that this account may inspect.
+bool HasDriversList(const Gpu& gpu);
+
+// Whether this account may inspect the processes of all others.
+bool MayInspectAll();
+
+}  // namespace allstop::resources

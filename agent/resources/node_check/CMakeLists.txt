@@ -1,0 +1,1 @@
+allstop_library(USES agent/resources/stray_ladder agent/resources/strays)

@@ -1,0 +1,151 @@
+#include "agent/resources/node_check/node_check.h"
+
+#include <algorithm>
+#include <map>
+#include <memory>
+#include <optional>
+#include <set>
+#include <utility>
+
+#include "absl/time/clock.h"
+#include "agent/resources/node_check/surveyor.h"
+#include "agent/resources/stray_ladder/stray_ladder.h"
+#include "common/base/duration.h"
+#include "common/base/printable.h"
+#include "common/os/background.h"
+#include "common/os/system.h"
+
+namespace allstop::resources {
+namespace {
+
+constexpr absl::Duration kBetweenLooks = absl::Milliseconds(100);
+// A driver frees a dead process's memory late, and an agent takes a moment to replace a keeper.
+// Neither may get a node drained or a job killed.
+constexpr absl::Duration kSettlingTime = absl::Seconds(3);
+
+class NodeChecker {
+ public:
+  explicit NodeChecker(const wire::NodeCheck& check)
+      : check_(check), surveyor_(std::make_shared<Surveyor>(check.allowed_strays())) {}
+
+  wire::NodeCheckReport Run() {
+    Look();
+    Settle();
+    if (check_.has_kill() && !survey_.strays.empty()) EndStrays();
+    return Report();
+  }
+
+ private:
+  void Look() {
+    std::optional<Survey> survey;
+    if (!hangs_) {
+      survey = RunWithin(FromProto(check_.timeout()),
+                         [surveyor = surveyor_] { return surveyor->Look(); });
+    }
+    hangs_ = !survey;
+    if (hangs_) {
+      survey.emplace().errors = {"a driver or a process has not answered within " +
+                                 ShowDuration(FromProto(check_.timeout()))};
+    }
+    // A stray stays one while it lives and its GPU does not answer.
+    for (const Stray& stray : survey_.strays) {
+      if (!survey->answered.contains(stray.holder.uuid()) && !stray.dead &&
+          IsAlive(stray.process()) && !Lists(*survey, stray.holder)) {
+        survey->strays.push_back(stray);
+      }
+    }
+    survey_ = *std::move(survey);
+    for (const Stray& stray : survey_.strays) first_seen_.try_emplace(stray.process(), BootNow());
+  }
+
+  void LookAgain() {
+    absl::SleepFor(kBetweenLooks);
+    Look();
+  }
+
+  static bool Lists(const Survey& survey, const v1::Holder& holder) {
+    const auto is_it = [&](const v1::Holder& other) {
+      return other.pid() == holder.pid() && other.uuid() == holder.uuid();
+    };
+    return std::ranges::any_of(survey.strays, is_it, &Stray::holder) ||
+           std::ranges::any_of(survey.others, is_it);
+  }
+
+  bool MayGetAKeeper(const Stray& stray) const {
+    return stray.has_traces && BootNow() - first_seen_.at(stray.process()) < kSettlingTime;
+  }
+
+  // Waits for as long as the result may still change by itself.
+  void Settle() {
+    const BootTime end = BootNow() + kSettlingTime;
+    const auto is_traced = [](const Stray& stray) { return stray.has_traces; };
+    const auto may_pass = [](const Stray& stray) { return stray.dead || stray.has_traces; };
+    while (BootNow() < end && !hangs_) {
+      const std::vector<Stray>& strays = survey_.strays;
+      if (strays.empty()      ? !survey_.unsettled
+          : check_.has_kill() ? std::ranges::none_of(strays, is_traced)
+                              : !std::ranges::all_of(strays, may_pass)) {
+        return;
+      }
+      LookAgain();
+    }
+  }
+
+  void EndStrays() {
+    const absl::Duration kill_timeout = FromProto(check_.kill_timeout());
+    BootTime give_up = BootNow() + kSettlingTime + FromProto(check_.kill().grace()) + kill_timeout;
+    for (wire::StrayLadder ladder; !survey_.strays.empty() && BootNow() < give_up; LookAgain()) {
+      std::set<ProcessId> processes;
+      for (const Stray& stray : survey_.strays) {
+        if (stray.dead || MayGetAKeeper(stray)) continue;
+        processes.insert(stray.process());
+        signalled_.try_emplace({stray.holder.uuid(), stray.holder.pid()}, stray.holder);
+      }
+      const StrayStep step =
+          StepStrayLadder({processes.begin(), processes.end()}, check_.kill(), ladder);
+      refusal_.Update(step.status);
+      if (step.killed_count > 0 || std::ranges::all_of(survey_.strays, &Stray::dead)) {
+        give_up = std::min(give_up, BootNow() + kill_timeout);
+      }
+    }
+    if (survey_.strays.empty()) Settle();
+  }
+
+  wire::NodeCheckReport Report() const {
+    wire::NodeCheckReport report;
+    for (const Stray& stray : survey_.strays) *report.add_strays() = stray.holder;
+    report.mutable_others()->Assign(survey_.others.begin(), survey_.others.end());
+    for (const auto& [line, holder] : signalled_) {
+      if (survey_.answered.contains(holder.uuid()) && !Lists(survey_, holder)) {
+        *report.add_ended() = holder;
+      }
+    }
+    for (const std::string& error : survey_.errors) report.add_errors(Printable(error));
+    if (!survey_.strays.empty()) {
+      if (!refusal_.ok()) report.add_errors(Printable(refusal_.message()));
+      report.set_result(wire::NodeCheckReport::HELD);
+    } else {
+      report.set_result(survey_.errors.empty() ? wire::NodeCheckReport::FREE
+                                               : wire::NodeCheckReport::UNKNOWN);
+    }
+    return report;
+  }
+
+  const wire::NodeCheck& check_;
+  // Once a look `hangs_`, its thread has this to itself.
+  const std::shared_ptr<Surveyor> surveyor_;
+  bool hangs_ = false;
+  Survey survey_;
+  std::map<ProcessId, BootTime> first_seen_;
+  // By UUID and pid.
+  std::map<std::pair<std::string, pid_t>, v1::Holder> signalled_;
+  absl::Status refusal_;
+};
+
+}  // namespace
+
+wire::NodeCheckReport RunNodeCheck(const wire::NodeCheck& check) {
+  return NodeChecker(check).Run();
+}
+
+}  // namespace allstop::resources

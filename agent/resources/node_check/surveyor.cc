@@ -1,0 +1,141 @@
+#include "agent/resources/node_check/surveyor.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/strings/match.h"
+#include "agent/resources/claims/holder.h"
+#include "agent/resources/claims/process_walk.h"
+#include "agent/resources/claims/suspects.h"
+#include "agent/resources/gpu_sources/blind_spots.h"
+#include "agent/resources/gpu_sources/listing.h"
+#include "agent/resources/gpu_sources/nvml.h"
+#include "common/base/printable.h"
+#include "common/model/policy.h"
+
+namespace allstop::resources {
+namespace {
+
+constexpr char kServesOthers[] = "serves the GPU's users";
+
+// An error as `owner` makes it a doubt.
+void AddOther(v1::Holder holder, const absl::StatusOr<std::string>& owner, Survey& survey) {
+  if (!owner.ok()) {
+    survey.errors.push_back(absl::StrCat("pid ", holder.pid(), " holds ", holder.device(), ", but ",
+                                         owner.status().message()));
+  }
+  holder.set_remark(owner.value_or("in doubt"));
+  survey.others.push_back(std::move(holder));
+}
+
+// Adds the live holders that FindStrays has left out, and returns the pids of all live ones.
+std::set<pid_t> AddLeftOut(const std::vector<Gpu>& gpus, const std::vector<Stray>& found,
+                           GpuFiles& files, Survey& survey) {
+  std::set<pid_t> listed;
+  for (const Gpu& gpu : gpus) {
+    for (const GpuUser& user : gpu.users) {
+      const GpuFiles::Look* look = files.Behind(gpu, user);
+      if (look == nullptr) continue;
+      listed.insert(look->process.pid);
+      const auto is_it = [&](const Stray& stray) {
+        return stray.holder.pid() == look->process.pid;
+      };
+      if (std::ranges::any_of(found, is_it)) continue;
+      v1::Holder holder = DescribeHolder(look->process.pid, {});
+      holder.set_device(gpu.name());
+      holder.set_uuid(Printable(gpu.uuid));
+      if (user.bytes) holder.set_memory_bytes(*user.bytes);
+      const bool serves = holder.process_name() == kMpsServerName;
+      AddOther(std::move(holder), serves ? kServesOthers : "in a job of Allstop's", survey);
+    }
+  }
+  return listed;
+}
+
+}  // namespace
+
+Survey Surveyor::Look() {
+  const absl::StatusOr<std::vector<Gpu>> gpus = ListGpus();
+  Survey survey{.errors = BlindSpots(gpus)};
+  if (!gpus.ok()) {
+    if (!MeansNoDriver(gpus.status())) survey.errors.push_back(MessageOf(gpus.status()));
+    return survey;
+  }
+  GpuFiles files;
+  LiveJobs jobs;
+  SlurmOwners slurm;
+  std::vector<Stray> found = FindStrays(*gpus, files, jobs);
+  const std::set<pid_t> listed = AddLeftOut(*gpus, found, files, survey);
+  std::map<std::string, std::vector<Stray>> dead_by_uuid;
+  for (Stray& stray : found) {
+    if (stray.dead) {
+      dead_by_uuid[stray.holder.uuid()].push_back(std::move(stray));
+    } else if (const auto owner = OwnerOf(stray, slurm); owner.ok() && owner->empty()) {
+      survey.strays.push_back(std::move(stray));
+    } else {
+      AddOther(stray.holder, owner, survey);
+    }
+  }
+  for (const Gpu& gpu : *gpus) {
+    if (const auto dead = dead_by_uuid.extract(Printable(gpu.uuid))) {
+      SortDead(gpu, dead.mapped(), files.HeirsOf(gpu.minor_number, listed), survey);
+    }
+    if (gpu.status.ok()) {
+      survey.answered.insert(Printable(gpu.uuid));
+    } else {
+      survey.errors.push_back(MessageOf(Annotate(gpu.status, gpu.name())));
+      survey.unsettled |= gpu.source == Gpu::Source::kKernel;  // Processes may have been too quick.
+    }
+  }
+  for (const Stray& stray : survey.strays) stray_pids_.insert(stray.holder.pid());
+  return survey;
+}
+
+absl::StatusOr<std::string> Surveyor::OwnerOf(const Stray& stray, SlurmOwners& slurm) {
+  const std::string& name = stray.facts.name();
+  const std::string& groups = stray.facts.cgroups();
+  if (stray.facts.start_ticks() == 0) return Refused("/proc hides it from this account");
+  if (IsAllowedStray(allowed_, name)) return "allowed";
+  if (IsDisplayServer(name)) return kServesOthers;
+  if (IsPodCgroup(groups)) return "in a pod";
+  auto known = slurm_owners_.find(stray.process());
+  if (known == slurm_owners_.end()) {
+    known = slurm_owners_.emplace(stray.process(), slurm.Of(stray.process())).first;
+  }
+  if (!known->second.ok() || !known->second->empty()) return known->second;
+  // The path then lacks its start, which is what tells a pod or a job.
+  if (absl::StrContains(groups, "0::/..")) return Refused("it is outside this cgroup namespace");
+  if ((stray.has_traces || !stray.holder.container().empty()) && !MayInspectAll()) {
+    return Refused("only root can tell whether it is in a job of Allstop's");
+  }
+  return "";
+}
+
+// The memory of a dead pid is freed late, or kept by forked children. The children that one process
+// has left behind share its session, and keep one line.
+void Surveyor::SortDead(const Gpu& gpu, std::vector<Stray> dead, const std::vector<pid_t>& heirs,
+                        Survey& survey) {
+  std::set<pid_t> sessions;
+  bool has_stray_heir = false;
+  for (const pid_t heir : heirs) {
+    const std::optional<ProcessStat> stat = ReadProcessStat(heir);
+    if (stat && stat->forked_without_exec) sessions.insert(stat->session);
+    has_stray_heir |= std::ranges::any_of(survey.strays, [&](const Stray& stray) {
+      return stray.holder.pid() == heir && stray.holder.device() == gpu.name();
+    });
+  }
+  const bool all_kept = !has_stray_heir && sessions.size() >= dead.size();
+  for (Stray& stray : dead) {
+    if (stray_pids_.contains(stray.holder.pid()) || has_stray_heir ||
+        (!all_kept && !InPidNamespace())) {
+      survey.strays.push_back(std::move(stray));
+    } else if (all_kept) {
+      AddOther(stray.holder, "dead, and kept by a child that is no stray", survey);
+    } else {
+      AddOther(stray.holder, Refused("it is dead, or of another PID namespace"), survey);
+      survey.unsettled = true;
+    }
+  }
+}
+
+}  // namespace allstop::resources

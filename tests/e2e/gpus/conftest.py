@@ -1,0 +1,1 @@
+from support.kernel_gpus import kernel  # noqa: F401
