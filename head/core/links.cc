@@ -109,6 +109,9 @@ void OnHello(State& state, LinkId link, const std::string& caller, const wire::H
   if (MayLeaveOtherStore(node)) welcome.set_replaces_store_id(hello.store_id());
   *welcome.mutable_renewal() = MakeRenewal(state, *set, node);
   SendWelcome(state, node, std::move(welcome));
+  // This tells the agent that it has had every earlier start, so that a cancel by label that it has
+  // kept meets no later one.
+  *Send(state, link).mutable_renewal() = MakeRenewal(state, *set, node);
   state.inbox.OnHello(node, hello);
 }
 

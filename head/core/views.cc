@@ -6,6 +6,7 @@
 #include "head/core/fencing/power_watch.h"
 #include "head/core/fencing/trouble.h"
 #include "head/core/jobs/job.h"
+#include "head/core/jobs/life_cycle.h"
 #include "head/core/jobs/placement.h"
 #include "head/core/jobs/strays.h"
 #include "head/core/shared/blind_spots.h"
@@ -73,6 +74,25 @@ std::string ProblemOf(const State& state, const Node& node) {
   return watch.check_error.empty() ? "" : "the provider check failed: " + watch.check_error;
 }
 
+// A job that waits only for such nodes shows them as parts, so that its answer says what is
+// missing.
+void AddUnheardNodes(const State& state, const Job& job, v1::Job& view) {
+  if (!view.has_cause() || !state.awaiting_nodes_since.contains(job.id())) return;
+  // They have been silent since the head's start.
+  const bool overdue =
+      state.now() >= FromProto(state.sets.at(view.node_set()).policy().ack_timeout());
+  for (const Node* node : NodesThatMayHaveUnknownParts(state, job)) {
+    v1::Part& shown = *view.add_parts();
+    shown.set_node(node->name());
+    shown.set_rank(view.parts_size() - 1);
+    shown.set_outcome(overdue ? v1::Part::UNREACHABLE : v1::Part::PENDING);
+    shown.set_power(PowerOf(state, *node));
+    shown.set_agent_address(node->record->address());
+    shown.set_node_problem(
+        "it may have joined the job unseen; start its agent, or see `allstop node confirm-off`");
+  }
+}
+
 }  // namespace
 
 v1::Part::Outcome OutcomeOf(const Part& part) {
@@ -98,6 +118,7 @@ v1::Job ViewJob(const State& state, const Job& job) {
     shown.set_agent_address(node->record->address());
     shown.set_node_problem(ProblemOf(state, *node));
   }
+  AddUnheardNodes(state, job, view);
   return view;
 }
 

@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "agent/daemon/core/core.h"
+#include "agent/daemon/core/views.h"
 #include "common/base/version.h"
 #include "gmock/gmock.h"
 #include "tests/sim/select.h"
@@ -132,6 +133,7 @@ class AgentCore : public testing::Test {
     }
   }
 
+  Settings settings_ = {.node = "node1", .boot_id = "boot", .cgroup_parent = "/cgroup"};
   std::optional<Core> core_;
   BootTime now_ = absl::Seconds(100);
   Records store_;
@@ -163,7 +165,6 @@ class AgentCore : public testing::Test {
     }
   }
 
-  const Settings settings_ = {.node = "node1", .boot_id = "boot", .cgroup_parent = "/cgroup"};
   std::deque<std::function<void()>> disk_;
 };
 
@@ -213,6 +214,17 @@ TEST_F(AgentCore, ACancelThatWaitsForALookUpStillPrecedesTheStart) {
   Pass(absl::Seconds(1));
   EXPECT_THAT(commands_, IsEmpty());
   EXPECT_EQ(state().parts.at("job").report().outcome(), v1::Part::VERIFIED);
+}
+
+TEST_F(AgentCore, AfterABootItTakesAHeadToSayThatAJobNeverStarted) {
+  Welcome();
+  settings_.boot_id = "next boot";
+  Restart();
+  core_->CancelWithoutHead("job", Requested());
+  Settle();
+  EXPECT_EQ(OutcomeWithoutHead(state(), state().parts.at("job")), v1::Part::PENDING);
+  Welcome();
+  EXPECT_EQ(OutcomeWithoutHead(state(), state().parts.at("job")), v1::Part::VERIFIED);
 }
 
 TEST_F(AgentCore, ALookUpThatHangsDelaysNoKill) {

@@ -227,6 +227,13 @@ TEST_F(HeadHistory, AHungStoreDelaysNeitherARenewalNorTheEndOfAnOpenJob) {
   EXPECT_THAT(Heartbeat(), ElementsAre("renewal"));
 }
 
+// By this an agent knows that a start which follows is newer than any cancel by label that it kept.
+TEST_F(HeadHistory, AWelcomeIsFollowedByARenewal) {
+  Heartbeat();
+  Hello({});
+  EXPECT_THAT(Sent(), ElementsAre("renewal", "renewal"));
+}
+
 TEST_F(HeadHistory, ANodeWithUnreadPartsIsNeitherSearchedNorReusable) {
   hangs_ = true;
   Hello({Report("unknown", v1::Part::OUTCOME_UNSPECIFIED)});

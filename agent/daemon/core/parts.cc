@@ -10,6 +10,7 @@
 #include "common/model/names.h"
 #include "common/model/outcome.h"
 #include "common/model/policy.h"
+#include "common/model/start_check.h"
 
 namespace allstop::agent {
 
@@ -78,7 +79,7 @@ void DeclareGone(State& state, Part& part, const std::string& resource,
 void DeclareNeverStarted(State& state, Part& part) {
   Edit(state, part).clear_cgroup();
   Edit(state, part).clear_uncontained();
-  DeclareGone(state, part, "start", "the part never started, and now never will");
+  DeclareGone(state, part, kStartCheck, "the part never started, and now never will");
 }
 
 wire::Cancel AboutThisNode(const State& state, v1::Cause::Kind kind, const std::string& reason) {

@@ -4,6 +4,7 @@
 #include "agent/daemon/core/recovery.h"
 #include "common/base/time.h"
 #include "common/model/outcome.h"
+#include "common/model/start_check.h"
 
 namespace allstop::agent {
 
@@ -47,7 +48,7 @@ std::optional<wire::PartReport> ReportWithoutHistory(const State& state,
   } else {
     if (!order.has_cancel())
       receipt = FailedStart("the agent cannot record it: " + MessageOf(error));
-    AddCheck(receipt, "start", v1::Check::GONE, "the part does not run, and now never will");
+    AddCheck(receipt, kStartCheck, v1::Check::GONE, "the part does not run, and now never will");
   }
   if (order.has_start()) *report.mutable_job() = order.start().job();
   report.set_outcome(v1::Part::VERIFIED);

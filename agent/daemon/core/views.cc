@@ -43,9 +43,14 @@ bool IsFinished(const State& state, const Part& part) {
 }
 
 v1::Part::Outcome OutcomeWithoutHead(const State& state, const Part& part) {
-  const bool unkept = part.gone() && !part.may_have_started() && !part.record->released() &&
-                      !state.journal.Stored(part.record.revision());
-  return unkept ? v1::Part::PENDING : part.report().outcome();
+  if (!part.gone() || part.may_have_started() || part.record->released()) {
+    return part.report().outcome();
+  }
+  // A machine may have booted from an old snapshot of its disk. Until a head has told it of its
+  // parts, having had no record of a job proves nothing.
+  const bool unchecked = !state.lease.lease() && !part.report().has_job();
+  return unchecked || !state.journal.Stored(part.record.revision()) ? v1::Part::PENDING
+                                                                    : v1::Part::VERIFIED;
 }
 
 wire::PartReport ReportWithoutHead(const State& state, const Part& part) {

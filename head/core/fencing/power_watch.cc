@@ -35,6 +35,19 @@ Node* SubjectOf(JobState& state, const PowerCall& call, size_t index) {
   return same ? node : nullptr;
 }
 
+// Returns whether there was a request for the node among `calls`.
+bool WithdrawPowerOff(std::vector<PowerCall>& calls, const std::string& node) {
+  for (auto call = calls.begin(); call != calls.end(); ++call) {
+    const auto name = std::ranges::find(call->nodes, node);
+    if (call->kind != PowerCall::Kind::kPowerOff || name == call->nodes.end()) continue;
+    call->instance_ids.erase(call->instance_ids.begin() + (name - call->nodes.begin()));
+    call->nodes.erase(name);
+    if (call->nodes.empty()) calls.erase(call);
+    return true;
+  }
+  return false;
+}
+
 void SetPower(JobState& state, Node& node, v1::Node::Power power) {
   if (node.record->power() == power) return;
   node.record.Edit(state.journal).set_power(power);
@@ -116,6 +129,8 @@ void PowerWatch::StartFences(NodeSet& set, const std::vector<std::string>& nodes
 }
 
 void PowerWatch::DropFence(Node& node, const std::string& why) {
+  // An earlier event of this round may have made a request that has yet to leave.
+  if (WithdrawPowerOff(state_.effects.power_calls, node.name())) Watch(node).call_time.reset();
   node.record.Edit(state_.journal).clear_fence();
   Watch(node).request_error.clear();
   node.ForgetTrouble();  // Any new fence has to wait out a delay of its own.

@@ -83,15 +83,6 @@ Provenance ProvenanceOf(const Job& job, const NodeSet& set) {
                                                                         : Provenance::kMadeHere;
 }
 
-// Whether the job may have a part that this store has never heard of, as after a restore.
-bool MayHaveUnknownParts(const JobState& state, const Job& job) {
-  const NodeSet* set = Find(state.sets, job.record->job().node_set());
-  if (set == nullptr || !AwaitsNodes(job.spec(), job.parts.size())) return false;
-  return std::ranges::any_of(state.nodes, [&](const auto& named) {
-    return MayBeAdmittedUnseen(named.second, *set, ProvenanceOf(job, *set));
-  });
-}
-
 void EndJob(JobState& state, Job& job) {
   v1::Job& stored = *job.record.Edit(state.journal).mutable_job();
   ALLSTOP_CHECK(stored.has_cause());
@@ -213,6 +204,18 @@ void TimeLadderFromNow(const JobState& state, const Job& job, Part& part) {
                          part.kill_timeout + FromProto(policy.ack_timeout());
 }
 
+std::vector<const Node*> NodesThatMayHaveUnknownParts(const JobState& state, const Job& job) {
+  std::vector<const Node*> nodes;
+  const NodeSet* set = Find(state.sets, job.record->job().node_set());
+  if (set == nullptr || !AwaitsNodes(job.spec(), job.parts.size())) return nodes;
+  for (const auto& [name, node] : state.nodes) {
+    if (MayBeAdmittedUnseen(node, *set, ProvenanceOf(job, *set)) && !job.parts.contains(name)) {
+      nodes.push_back(&node);
+    }
+  }
+  return nodes;
+}
+
 void Review(JobState& state, Job& job) {
   if (AwaitsNodes(job.spec(), job.parts.size()) && !job.record->job().has_cause()) {
     if (job.open_parts == 0) state.awaiting_nodes_since.try_emplace(job.id(), state.now());
@@ -220,7 +223,7 @@ void Review(JobState& state, Job& job) {
   }
   NoteNaturalEnd(state, job);
   if (job.open_parts > 0 || !OffNodePartsAreGone(job.record->job()) || job.ended()) return;
-  if (MayHaveUnknownParts(state, job)) {
+  if (!NodesThatMayHaveUnknownParts(state, job).empty()) {
     state.awaiting_nodes_since.try_emplace(job.id(), state.now());
   } else {
     EndJob(state, job);

@@ -4,6 +4,7 @@
 
 #include <functional>
 #include <string>
+#include <vector>
 
 #include "allstop/internal/v1/head_store.pb.h"
 #include "allstop/internal/v1/part.pb.h"
@@ -42,6 +43,10 @@ void LosePart(JobState& state, Job& job, Part& part, const v1::Cause& cause,
 
 // Sets the deadline of a part that has a cancel, as if its agent had just begun the ladder.
 void TimeLadderFromNow(const JobState& state, const Job& job, Part& part);
+
+// The nodes that may have a part of which this store has never heard, as after a restore. The job
+// does not end while there are any.
+std::vector<const Node*> NodesThatMayHaveUnknownParts(const JobState& state, const Job& job);
 
 // Gives the job its cause and its final state, if it is time.
 void Review(JobState& state, Job& job);

@@ -5,6 +5,7 @@
 #include "common/base/find.h"
 #include "common/model/outcome.h"
 #include "common/model/resources.h"
+#include "common/model/start_check.h"
 #include "head/core/jobs/life_cycle.h"
 
 namespace allstop::head {
@@ -125,8 +126,10 @@ void OnLateReport(JobState& state, Job& job, const Node& node, const wire::PartR
     v1::OffNodePart next = job.record->job().off_node_parts(index);
     const v1::Check* check = CheckOf(report.receipt(), next.resource());
     // An agent that has lost its state calls a part gone without knowing what it held.
-    const bool remembers = job.parts.at(node.name()).record->incarnation().state_id() ==
-                           node.record->incarnation().state_id();
+    const Part& part = job.parts.at(node.name());
+    const bool remembers =
+        part.record->incarnation().state_id() == node.record->incarnation().state_id() &&
+        !DeniesStart(report.receipt(), part.status().receipt());
     if (report.outcome() != v1::Part::VERIFIED) {
       if (check == nullptr || check->result() == v1::Check::RESULT_UNSPECIFIED) continue;
       SetCheck(next, check->result(), check->detail());

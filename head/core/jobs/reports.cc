@@ -8,6 +8,7 @@
 #include "common/model/natural_end.h"
 #include "common/model/outcome.h"
 #include "common/model/resources.h"
+#include "common/model/start_check.h"
 #include "head/core/jobs/admissions.h"
 #include "head/core/jobs/life_cycle.h"
 #include "head/core/jobs/off_node.h"
@@ -68,6 +69,18 @@ void ApplyReport(JobState& state, Job& job, Part& part, const wire::PartReport& 
     TimeLadderFromNow(state, job, part);
     part.overdue = false;
   }
+}
+
+// What the report of an agent that denies a start is worth.
+wire::PartReport AsLostRecord(const Job& job, const Part& part, wire::PartReport report) {
+  report.set_outcome(v1::Part::STUCK);
+  report.clear_receipt();
+  AddCheck(*report.mutable_receipt(), kBootCheck, v1::Check::UNKNOWN,
+           "the part had started, but the agent has no record of that");
+  v1::Check& check = *report.mutable_receipt()->mutable_checks(0);
+  check.set_permanent(true);
+  check.set_never_seen(!job.record->admitted() && part.status().receipt().resources().empty());
+  return report;
 }
 
 // Takes on a job that only its agents know, as after a restore from an old backup.
@@ -140,7 +153,12 @@ void OnPartReport(JobState& state, Node& node, const wire::PartReport& report) {
       StopLeftover(state, node, report, "of a job with nodes outside its set");
     }
   } else if (node.open_jobs.contains(job->id())) {
-    ApplyReport(state, *job, job->parts.at(node.name()), report);
+    Part& part = job->parts.at(node.name());
+    if (DeniesStart(report.receipt(), part.status().receipt())) {
+      ApplyReport(state, *job, part, AsLostRecord(*job, part, report));
+    } else {
+      ApplyReport(state, *job, part, report);
+    }
     Review(state, *job);
   } else {
     if (!gone) StopLeftover(state, node, report, "that counted as gone");

@@ -8,6 +8,7 @@
 #include "common/model/host_range.h"
 #include "common/model/names.h"
 #include "common/model/outcome.h"
+#include "common/model/start_check.h"
 
 namespace allstop::transcripts {
 
@@ -88,9 +89,13 @@ void ReadOutcome(Command& command, absl::Time time, wire::PartReport& report) {
   v1::Receipt& receipt = *report.mutable_receipt();
   receipt.clear_checks();
   const std::string what =
-      command.OneOf({"gone", "alive", "unchecked", "uses-slurm", "not-started"});
+      command.OneOf({"gone", "alive", "unchecked", "uses-slurm", "not-started", "never-started"});
   if (what == "not-started") {
     receipt.clear_start_time();
+  } else if (what == "never-started") {
+    report.set_outcome(v1::Part::VERIFIED);
+    receipt.Clear();
+    AddCheck(receipt, kStartCheck, v1::Check::GONE, "there is no record");
   } else if (what == "uses-slurm") {
     receipt.add_resources()->mutable_slurm_steps()->set_id("7.0");
   } else if (what == "gone") {
