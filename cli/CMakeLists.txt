@@ -1,1 +1,1 @@
-allstop_program(allstop USES cli/syntax LINKS allstop_static_runtime)
+allstop_program(allstop USES cli/ssh cli/syntax LINKS allstop_static_runtime)

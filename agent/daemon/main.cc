@@ -106,7 +106,7 @@ absl::Status Run(EventLoop& loop, const DaemonFlags& flags) {
   PreemptionWatcher preemption(driver);
   ASSIGN_OR_RETURN(const Subscription metrics, ServeMetrics(driver, preemption));
   UserNames names(loop);
-  ExecServer execs(driver, names);
+  ExecServer execs(driver, names, peers);
   RETURN_IF_ERROR(execs.Listen());
   Sweeper sweeper(driver);
   rpc::Server server(loop, config.limits, std::bind_front(Vet, std::ref(driver)));

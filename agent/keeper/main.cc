@@ -55,8 +55,7 @@ int main(int argc, char** argv) {
   allstop::HideEnvironment();
   allstop::RaiseDescriptorLimit();
   allstop::EventLoop loop;
-  agent::Keeper keeper(loop, std::move(setup), Fd(allstop::kAgentSocketFd),
-                       Fd(allstop::kDirectoryLockFd));
+  agent::Keeper keeper(loop, setup, Fd(allstop::kAgentSocketFd), Fd(allstop::kDirectoryLockFd));
   [[maybe_unused]] const allstop::Subscription stalls = allstop::WatchForStalls(loop);
   loop.Run();
   allstop::FlushLog();

@@ -20,7 +20,7 @@ OuterParts::OuterParts(wire::HelperRequest& request)
     std::erase_if(runtime_directories_, [&](const auto& directory) {
       return directory == request.runtime_directory() || !Exists(directory);
     });
-  } else if (IsNamedByHand(tracked) && !IsClaim(tracked.resource())) {
+  } else if (NeedsFirstLook(tracked) && !IsClaim(tracked.resource())) {
     inner_.set_job_id(request.job_id());
     inner_.set_runtime_directory(request.runtime_directory());
     inner_.set_key(std::hash<std::string>()(absl::StrCat(

@@ -3,15 +3,14 @@
 #include <cstring>
 
 #include "absl/strings/str_join.h"
+#include "cli/exec/start_reaper.h"
 #include "common/base/printable.h"
 #include "common/model/resources.h"
-#include "common/os/files.h"
 #include "common/os/packet_socket.h"
 #include "common/os/system.h"
 #include "common/part/enclosing_parts.h"
 #include "common/part/files.h"
 #include "common/part/job_socket.h"
-#include "common/part/reaper.h"
 
 namespace allstop::cli {
 namespace {
@@ -44,7 +43,12 @@ absl::StatusOr<wire::PartProgress> CommandProxy::Run() {
       loop_.OnSignals({SIGTERM, SIGINT, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2, SIGALRM, SIGWINCH,
                        SIGTSTP, SIGCONT, SIGTTOU, SIGPIPE},
                       [this](int signal) { OnSignal(signal); });
-  RETURN_IF_ERROR(StartReaper(environment, callers_mask));
+  ASSIGN_OR_RETURN(news_, StartReaper({.runtime_directory = runtime_directory_,
+                                       .program = options_.command[0],
+                                       .argv = options_.command,
+                                       .environment = environment,
+                                       .mask = callers_mask},
+                                      control_));
   keeper_watch_ = loop_.WhenReadable(keeper_.get(), [this] { ReadKeeper(); });
   news_watch_ = loop_.WhenReadable(news_.get(), [this] { ReadNews(); });
   loop_.BeforeSleep([this] {
@@ -64,9 +68,7 @@ absl::StatusOr<StringMap> CommandProxy::Greet() {
   const std::vector<std::string> outer =
       EnclosingParts(runtime_directory_, GetEnv(kRuntimeDirectoriesVariable));
   if (!outer.empty()) environment[kRuntimeDirectoriesVariable] = absl::StrJoin(outer, ":");
-  *request.mutable_greet()->mutable_exec_context() =
-      MakeExecContext(environment, AbsolutePath("."));
-  for (const std::string& shim : ShimsFor(environment)) request.mutable_greet()->add_shims(shim);
+  *request.mutable_greet() = MakeGreeting(environment);
   SendPacket(keeper_, request);
   wire::JobSocketResponse response;
   if (AwaitPacket(keeper_, response, kGreetingTime) != Received::kMessage) {
@@ -74,32 +76,6 @@ absl::StatusOr<StringMap> CommandProxy::Greet() {
   }
   if (!response.error().empty()) return Refused(response.error());
   return response.environment();
-}
-
-absl::Status CommandProxy::StartReaper(const StringMap& environment, const sigset_t& mask) {
-  ASSIGN_OR_RETURN(const std::string program, FindProgram(SiblingProgram("allstop-keeper")));
-  std::string words;
-  for (const std::string& word : options_.command) words.append(word).push_back('\0');
-  ASSIGN_OR_RETURN(const Fd argv, MemoryFile(words));
-  ASSIGN_OR_RETURN(auto sockets, PacketSocketPair());
-  news_ = std::move(sockets.first);
-  const Fd& theirs = sockets.second;
-  return InShortLivedChild([&] {
-    const pid_t reaper = fork();
-    if (reaper != 0) return reaper < 0 ? ErrnoError("fork") : absl::OkStatus();
-    // The command can keep a controlling terminal only within the caller's session.
-    control_.has_terminal() ? setpgid(0, 0) : setsid();
-    for (const auto& variable : environment) {
-      setenv(variable.first.c_str(), variable.second.c_str(), /*replace=*/1);
-    }
-    fcntl(theirs.get(), F_SETFD, 0);
-    fcntl(argv.get(), F_SETFD, 0);
-    sigprocmask(SIG_SETMASK, &mask, nullptr);
-    execl(program.c_str(), kReaperName, kReaperOption, runtime_directory_.c_str(),
-          absl::StrCat(theirs.get()).c_str(), absl::StrCat(argv.get()).c_str(),
-          control_.starts_in_foreground() ? kInForeground : "background", nullptr);
-    _exit(1);
-  });
 }
 
 void CommandProxy::OnSignal(int signal) {

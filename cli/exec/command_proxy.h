@@ -22,7 +22,6 @@ class CommandProxy {
 
  private:
   absl::StatusOr<StringMap> Greet();
-  absl::Status StartReaper(const StringMap& environment, const sigset_t& mask);
   void OnSignal(int signal);
   void ReadKeeper();
   void ReadNews();

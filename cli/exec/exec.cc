@@ -78,8 +78,12 @@ Result Exec(ExecOptions options, bool json) {
   ASSIGN_OR_RETURN(const std::string runtime_directory, host->Start(options));
   ASSIGN_OR_RETURN(const wire::PartProgress end,
                    CommandProxy(options, *host, runtime_directory).Run());
+  const bool gone = end.outcome() == v1::Part::VERIFIED;
+  const absl::Status elsewhere =
+      gone && end.has_ssh_nodes() ? host->AwaitSshNodes() : absl::OkStatus();
+  if (!elsewhere.ok()) Note(elsewhere.message());
   Report(options, end, json);
-  if (end.outcome() != v1::Part::VERIFIED) return kOwnFailure;
+  if (!gone || !elsewhere.ok()) return kOwnFailure;
   const v1::Receipt& receipt = end.receipt();
   return receipt.ended_by_itself() || receipt.exit_code() != 0 ? receipt.exit_code() : kTerminated;
 }

@@ -1,23 +1,20 @@
 #include "cli/exec/host.h"
 
 #include <sys/stat.h>
-#include <sys/wait.h>
+#include <unistd.h>
 
-#include <filesystem>
+#include <algorithm>
 
 #include "absl/strings/match.h"
-#include "allstop/internal/v1/keeper.pb.h"
+#include "absl/time/clock.h"
+#include "cli/exec/standalone_keeper.h"
 #include "cli/output/terminal.h"
 #include "common/base/printable.h"
-#include "common/model/policy.h"
 #include "common/os/cgroup.h"
 #include "common/os/files.h"
 #include "common/os/packet_socket.h"
-#include "common/os/process.h"
 #include "common/os/system.h"
 #include "common/part/files.h"
-#include "common/part/socket_peer.h"
-#include "common/part/start_keeper.h"
 
 namespace allstop::cli {
 namespace {
@@ -25,6 +22,8 @@ namespace {
 // The agent's own limit is its lease.
 constexpr absl::Duration kAgentPatience = absl::Minutes(10);
 constexpr absl::Duration kFirstWord = absl::Seconds(30);
+// An agent that restarts is back by then.
+constexpr absl::Duration kSilencePatience = absl::Seconds(10);
 constexpr size_t kMostShownBytes = 16 << 10;
 
 class AgentHost : public Host {
@@ -58,94 +57,74 @@ class AgentHost : public Host {
 
   // The agent replaces the keeper, which may be done before it is called.
   std::optional<wire::PartProgress> OnKeeperLost(const wire::PartProgress& /*last*/) override {
-    request_.set_inquiry(true);
-    const absl::StatusOr<Fd> agent = ConnectForPackets(path_);
-    wire::ExecResponse response;
-    if (!agent.ok() || !SendPacket(*agent, request_) ||
-        AwaitPacket(*agent, response, absl::Seconds(1)) != Received::kMessage) {
-      return std::nullopt;
+    const wire::PartProgress progress = Inquire(absl::Seconds(1));
+    return progress.outcome() == v1::Part::VERIFIED ? std::optional(progress) : std::nullopt;
+  }
+
+  absl::Status AwaitSshNodes() override {
+    request_.set_about_ssh_nodes(true);
+    BootTime last_progress = BootNow();
+    for (absl::Duration pause = absl::Milliseconds(5);; absl::SleepFor(pause)) {
+      const v1::Part::Outcome outcome = Inquire(kFirstWord).outcome();
+      if (outcome == v1::Part::VERIFIED) return absl::OkStatus();
+      if (outcome == v1::Part::PENDING) last_progress = BootNow();
+      if (outcome == v1::Part::STUCK || BootNow() - last_progress > kSilencePatience) {
+        return Refused("what the job ran over ssh is NOT known to be gone; see `allstop status ",
+                       request_.job_id(), "`");
+      }
+      pause = std::min(pause * 3 / 2, absl::Milliseconds(500));
     }
-    const bool gone = response.progress().outcome() == v1::Part::VERIFIED;
-    return gone ? std::optional(response.progress()) : std::nullopt;
   }
 
  private:
-  static std::string SocketPath() {
-    const std::string given = GetEnv("ALLSTOP_AGENT_SOCKET");
-    return given.empty() ? kUsualAgentSocket : given;
+  // Empty without an answer.
+  wire::PartProgress Inquire(absl::Duration patience) {
+    request_.set_inquiry(true);
+    const absl::StatusOr<Fd> agent = ConnectForPackets(path_);
+    wire::ExecResponse response;
+    if (agent.ok() && SendPacket(*agent, request_)) AwaitPacket(*agent, response, patience);
+    return response.progress();
   }
 
-  const std::string path_ = SocketPath();
+  const std::string path_ = AgentSocketPath();
   wire::ExecRequest request_;
 };
 
 class StandaloneHost : public Host {
  public:
   absl::StatusOr<std::string> Start(const ExecOptions& options) override {
-    std::error_code ignored;
-    if (std::filesystem::read_symlink("/proc/self", ignored) != absl::StrCat(getpid())) {
-      return Refused("/proc does not show this PID namespace; mount one that does, ",
-                     "as `unshare --mount-proc` would");
-    }
     const std::string tag = kStandaloneTagPrefix + RandomHex(8);
+    std::string cgroup;
     if (options.containment != "subreaper") {
       const absl::StatusOr<Cgroup> own = Cgroup::Own();
       if (own.ok() && own->IsWritable()) {
-        setup_.set_cgroup(own->Child(tag).path());
+        cgroup = own->Child(tag).path();
       } else if (options.containment == "cgroup") {
         return Refused("this process's cgroup is not writable; try --containment subreaper");
       }
     }
-    ASSIGN_OR_RETURN(*setup_.mutable_runtime_directory(), MakeDirectory(tag));
-    setup_.set_directory(setup_.runtime_directory() + "/state");
-    RETURN_IF_ERROR(MakeDirectories(setup_.directory()));
-    setup_.set_job_id(options.job_id);
-    setup_.set_standalone(true);
-    *setup_.mutable_stop_policy() = Override(DefaultStopPolicy(), options.spec.stop_policy());
-    *setup_.mutable_no_follow() = options.spec.no_follow();
-    *setup_.mutable_job_environment() = JobEnvironment(options.job_id);
-
-    // A lease that never ends, for the sake of its kill timeout.
-    wire::Lease& lease = *setup_.mutable_order()->mutable_lease();
-    *lease.mutable_deadline() = ToProto(BootNow() + absl::Hours(24 * 365 * 100));
-    *lease.mutable_policy() = DefaultFallbackPolicy();
+    ASSIGN_OR_RETURN(const std::string directory, MakeDirectory(tag));
+    setup_ = StandaloneSetup(options.job_id, options.spec, directory);
+    setup_.set_cgroup(cgroup);
+    (*setup_.mutable_job_environment())["ALLSTOP_NODE_RANK"] = "0";
+    (*setup_.mutable_job_environment())["ALLSTOP_NUM_NODES"] = "1";
     if (options.kill_timeout) {
-      *lease.mutable_policy()->mutable_kill_timeout() = ToProto(*options.kill_timeout);
+      v1::FallbackPolicy& policy = *setup_.mutable_order()->mutable_lease()->mutable_policy();
+      *policy.mutable_kill_timeout() = ToProto(*options.kill_timeout);
     }
-
-    ASSIGN_OR_RETURN(auto sockets, PacketSocketPair());
-    wire::KeeperSetup first = setup_;
-    first.mutable_command();
-    ASSIGN_OR_RETURN(const Peer self, Peer::Pin(sockets.first));
-    *first.mutable_caller() = self.caller;
-    RETURN_IF_ERROR(Spawn(first, sockets.second));
-    sockets.second.Close();
-    wire::KeeperStatus status;
-    if (AwaitPacket(sockets.first, status, kFirstWord) != Received::kMessage) {
-      return absl::UnavailableError("allstop-keeper did not start");
-    }
-    if (!status.receipt().error().empty()) return Refused(status.receipt().error());
-    return setup_.runtime_directory();
+    const absl::Status started = StartStandaloneKeeper(setup_);
+    if (started.ok()) return directory;
+    rmdir(directory.c_str());
+    return started;
   }
 
   std::optional<wire::PartProgress> OnKeeperLost(const wire::PartProgress& last) override {
     setup_.set_resource_count(last.receipt().resources_size());
-    if (const auto sockets = PacketSocketPair(); sockets.ok()) {
-      Spawn(setup_, sockets->second).IgnoreError();  // One that is starting has the lock.
-    }
+    ReplaceStandaloneKeeper(setup_);
     return std::nullopt;
   }
 
  private:
-  static StringMap JobEnvironment(const std::string& job_id) {
-    StringMap environment;
-    environment["ALLSTOP_JOB_ID"] = job_id;
-    environment["ALLSTOP_NODE"] = Printable(HostName());
-    environment["ALLSTOP_NODE_RANK"] = "0";
-    environment["ALLSTOP_NUM_NODES"] = "1";
-    return environment;
-  }
-
   // Not in $XDG_RUNTIME_DIR, which goes at logout. Jobs and schedulers clear out $TMPDIR.
   static absl::StatusOr<std::string> MakeDirectory(const std::string& name) {
     absl::Status status;
@@ -160,12 +139,6 @@ class StandaloneHost : public Host {
     return status;
   }
 
-  static absl::Status Spawn(const wire::KeeperSetup& setup, const Fd& socket) {
-    RETURN_IF_ERROR(CheckKeeperIsInstalled());
-    ASSIGN_OR_RETURN(const Fd lock, LockPartDirectory(setup.directory()));
-    return InShortLivedChild([&] { return StartKeeper(setup, socket, lock).status(); });
-  }
-
   // For a keeper that replaces a dead one.
   wire::KeeperSetup setup_;
 };
@@ -176,16 +149,9 @@ std::unique_ptr<Host> MakeAgentHost() { return std::make_unique<AgentHost>(); }
 
 std::unique_ptr<Host> MakeStandaloneHost() { return std::make_unique<StandaloneHost>(); }
 
-absl::Status InShortLivedChild(const std::function<absl::Status()>& start) {
-  ASSIGN_OR_RETURN(const Fd error, MemoryFile(""));
-  const pid_t child = fork();
-  if (child < 0) return ErrnoError("fork");
-  if (child == 0) _exit(WriteAll(error.get(), start().message()).ok() ? 0 : 1);
-  // Under an ignored SIGCHLD this fails, but likewise only once the child has exited.
-  TEMP_FAILURE_RETRY(waitpid(child, nullptr, 0));
-  lseek(error.get(), 0, SEEK_SET);
-  ASSIGN_OR_RETURN(const std::string message, ReadAll(error.get()));
-  return message.empty() ? absl::OkStatus() : Refused(message);
+std::string AgentSocketPath() {
+  const std::string given = GetEnv("ALLSTOP_AGENT_SOCKET");
+  return given.empty() ? kUsualAgentSocket : given;
 }
 
 }  // namespace allstop::cli

@@ -21,13 +21,15 @@ class Host {
   // Called again and again while no keeper answers on the job socket. Returns the part's end, if
   // that is known without one. `last` is what a keeper last said.
   virtual std::optional<wire::PartProgress> OnKeeperLost(const wire::PartProgress& last) = 0;
+
+  // For a part that is gone, and has sent commands to the parts of other nodes. If the job is
+  // ending, it waits for those, and fails unless they are gone too.
+  virtual absl::Status AwaitSshNodes() { return absl::OkStatus(); }
 };
 
 std::unique_ptr<Host> MakeAgentHost();
 std::unique_ptr<Host> MakeStandaloneHost();
 
-// Runs `start` in a process that exits right away, so that what it starts is no descendant of this
-// one: schedulers kill by walking the tree.
-absl::Status InShortLivedChild(const std::function<absl::Status()>& start);
+std::string AgentSocketPath();
 
 }  // namespace allstop::cli

@@ -63,6 +63,7 @@ std::string Remarks(const v1::Part& part) {
     if (plain || (own && !receipt.error().empty())) continue;
     remarks.push_back(own ? check.detail() : DescribeCheck(check));
   }
+  if (part.through_ssh()) remarks.emplace_back("through ssh");
   if (receipt.adopted()) remarks.emplace_back("adopted");
   if (part.has_lost()) remarks.push_back("lost: " + part.lost().reason());
   if (!IsGone(part.outcome()) && !part.node_problem().empty())

@@ -11,9 +11,9 @@
 
 namespace allstop {
 
-// The part has neither completed nor been lost.
+// The part has a command of the job's own, and has neither completed nor been lost.
 inline bool IsWorking(const v1::Part& part) {
-  return !part.has_lost() && !Completed(part.receipt());
+  return !part.through_ssh() && !part.has_lost() && !Completed(part.receipt());
 }
 
 // With no part left working, a job has completed, unless all of its parts were lost. Unset while

@@ -32,6 +32,11 @@ void AddLine(Repeated<std::string>& lines, absl::string_view line) {
 
 }  // namespace
 
+void SetCommandsEnd(v1::Receipt& receipt, bool through_ssh) {
+  receipt.set_ended_by_itself(!through_ssh);
+  through_ssh ? receipt.clear_exit_code() : receipt.set_exit_code(0);
+}
+
 bool HasSurvivors(v1::Part::Outcome outcome, const v1::Receipt& receipt) {
   const auto& checks = receipt.checks();
   return outcome == v1::Part::STUCK &&

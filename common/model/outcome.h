@@ -34,6 +34,10 @@ inline bool Completed(const v1::Receipt& receipt) {
   return receipt.ended_by_itself() && receipt.has_exit_code() && receipt.exit_code() == 0;
 }
 
+// A part with only remote commands has no say in how its job ends. If its node is among the job's
+// own, it has taken the place of a part that had completed, and keeps that result.
+void SetCommandsEnd(v1::Receipt& receipt, bool through_ssh);
+
 // The exit code of a cancelled job whose command exited with 0: that of a death by SIGTERM.
 inline constexpr int kTerminated = 143;
 

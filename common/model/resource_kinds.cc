@@ -54,6 +54,25 @@ absl::Status Check(const v1::Resource& /*resource*/) {
 
 }  // namespace unknown
 
+namespace ssh {
+
+std::string Show(const v1::Resource& resource) {
+  return "ssh:" + resource.ssh_commands().destination();
+}
+
+absl::Status Check(const v1::Resource& resource) {
+  const std::string& destination = resource.ssh_commands().destination();
+  if (destination.size() <= 1024 && Printable(destination) == destination) return absl::OkStatus();
+  return Invalid(Quote(destination), " is not a destination of ssh");
+}
+
+// The socket of its connection is in the job's /tmp.
+ResourceTraits Traits(const v1::Resource& /*resource*/) {
+  return {.mounts = Mounts::kJobsIfPossible, .for_innermost_part = true};
+}
+
+}  // namespace ssh
+
 namespace containers {
 
 absl::Status Parse(absl::string_view prefix, absl::string_view rest, v1::Resource& resource) {
@@ -263,7 +282,11 @@ const std::vector<ResourceKind>& ResourceKinds() {
       {.id = v1::Resource::KIND_NOT_SET,
        .show = unknown::Show,
        .check = unknown::Check,
-       .traits = OffNodeWork,
+       .traits = OffNodeWork},
+      {.id = v1::Resource::kSshCommands,
+       .show = ssh::Show,
+       .check = ssh::Check,
+       .traits = ssh::Traits,
        .shims = {"ssh"},
        .no_follow_name = "ssh"},
       {.id = v1::Resource::kContainers,

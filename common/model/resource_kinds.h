@@ -56,6 +56,8 @@ struct ResourceTraits {
   const char* supervisor = nullptr;
   // Its tools start services in the job's tree that other jobs go on to use.
   bool starts_shared_services = false;
+  // Its shim tells only the innermost part, whose first look tells those around it.
+  bool for_innermost_part = false;
 };
 
 struct ResourceKind {

@@ -6,6 +6,7 @@
 
 #include "allstop/internal/v1/helper.pb.h"
 #include "common/base/protos.h"
+#include "common/model/resources.h"
 
 namespace allstop {
 
@@ -22,6 +23,12 @@ inline bool IsMadeByHook(const wire::TrackedResource& tracked) {
 // already tried whether it can be reached.
 inline bool IsNamedByHand(const wire::TrackedResource& tracked) {
   return tracked.program().empty() && !tracked.has_inner_part();
+}
+
+// Whether a helper has to accept it, and to tell the parts around this one, before it counts.
+inline bool NeedsFirstLook(const wire::TrackedResource& tracked) {
+  return IsNamedByHand(tracked) ||
+         (TraitsOf(tracked.resource()).for_innermost_part && !tracked.has_inner_part());
 }
 
 }  // namespace allstop

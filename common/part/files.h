@@ -41,6 +41,11 @@ inline constexpr absl::string_view kAdmittedCgroupPrefix = "allstop.part-";
 // The group of what a part's hooks start, beside the part's own. No job id has a plus.
 inline std::string HooksCgroupOf(const std::string& part_cgroup) { return part_cgroup + "+hooks"; }
 
+// The group of a command that has come over ssh, below that of its login.
+inline std::string RemoteCgroupName(const std::string& tag, int reaper_pid) {
+  return std::string(kAdmittedCgroupPrefix) + tag + "+ssh-" + std::to_string(reaper_pid);
+}
+
 // Marks what a part makes in other systems. No two parts have the same, and it has only the
 // characters of a job id.
 inline std::string TagOf(const std::string& runtime_directory) {

@@ -14,7 +14,6 @@
 namespace allstop {
 namespace {
 
-constexpr absl::Duration kReplacementTime = absl::Seconds(5);
 // Longer than a keeper gives the helper for a first look.
 constexpr absl::Duration kAnswerTime = absl::Seconds(40);
 constexpr size_t kLargestEnvironment = 128 << 10;
@@ -55,16 +54,22 @@ std::vector<std::string> ShimsFor(const Environment& environment) {
   return found;
 }
 
-absl::StatusOr<wire::JobSocketResponse> AskKeeper(const std::string& runtime_directory,
-                                                  const wire::Attachment& attachment) {
-  wire::JobSocketRequest request;
-  *request.mutable_attach() = attachment;
-  for (const BootTime give_up = BootNow() + kReplacementTime;;) {
+absl::StatusOr<wire::JobSocketResponse> CallKeeper(const std::string& runtime_directory,
+                                                   const wire::JobSocketRequest& request,
+                                                   absl::Duration patience) {
+  for (const BootTime give_up = BootNow() + patience;;) {
     absl::StatusOr<wire::JobSocketResponse> answer = Call(runtime_directory, request);
     if (!absl::IsUnavailable(answer.status())) return answer;
     if (BootNow() >= give_up) return Annotate(answer.status(), "cannot reach the part's keeper");
     absl::SleepFor(absl::Milliseconds(50));
   }
+}
+
+absl::StatusOr<wire::JobSocketResponse> AskKeeper(const std::string& runtime_directory,
+                                                  const wire::Attachment& attachment) {
+  wire::JobSocketRequest request;
+  *request.mutable_attach() = attachment;
+  return CallKeeper(runtime_directory, request);
 }
 
 absl::Status AwaitOuterHeads(const std::string& runtime_directory) {

@@ -6,6 +6,7 @@
 
 #include "allstop/internal/v1/caller.pb.h"
 #include "common/base/protos.h"
+#include "common/base/time.h"
 #include "common/os/subprocess.h"
 
 namespace allstop {
@@ -26,8 +27,13 @@ std::vector<std::string> OwnRuntimeDirectories();
 // The shimmed programs that the environment's PATH has.
 std::vector<std::string> ShimsFor(const Environment& environment);
 
-// Returns once the keeper has the attachment on record, and if need be the head. It blocks, and
-// waits a few seconds for a keeper that is being replaced.
+// It blocks. UNAVAILABLE means that no keeper has been there for `patience`, which by default is
+// enough for one that is being replaced.
+absl::StatusOr<wire::JobSocketResponse> CallKeeper(const std::string& runtime_directory,
+                                                   const wire::JobSocketRequest& request,
+                                                   absl::Duration patience = absl::Seconds(5));
+
+// Returns once the keeper has the attachment on record, and if need be the head.
 absl::StatusOr<wire::JobSocketResponse> AskKeeper(const std::string& runtime_directory,
                                                   const wire::Attachment& attachment);
 inline absl::Status Attach(const std::string& runtime_directory,

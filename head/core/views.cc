@@ -82,9 +82,13 @@ void AddUnheardNodes(const State& state, const Job& job, v1::Job& view) {
   const bool overdue =
       state.now() >= FromProto(state.sets.at(view.node_set()).policy().ack_timeout());
   for (const Node* node : NodesThatMayHaveUnknownParts(state, job)) {
-    v1::Part& shown = *view.add_parts();
+    // A part that is gone may have been followed by one for remote commands.
+    const Part* earlier = Find(job.parts, node->name());
+    const int rank = earlier != nullptr ? earlier->status().rank() : view.parts_size();
+    v1::Part& shown = earlier != nullptr ? *view.mutable_parts(rank) : *view.add_parts();
     shown.set_node(node->name());
-    shown.set_rank(view.parts_size() - 1);
+    shown.set_rank(rank);
+    shown.set_reusable(false);
     shown.set_outcome(overdue ? v1::Part::UNREACHABLE : v1::Part::PENDING);
     shown.set_power(PowerOf(state, *node));
     shown.set_agent_address(node->record->address());

@@ -17,6 +17,7 @@ from support.gpus import STAND_IN, Driver  # noqa: E402
 from support.harness import BIN, ROOT, STUBBORN, Cluster, Nobody, is_confined  # noqa: E402
 from support.scenes import engine, scene, started_engines  # noqa: E402, F401
 from support.sites import Site  # noqa: E402
+from support.ssh import Hosts  # noqa: E402
 
 os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
 
@@ -195,3 +196,11 @@ def opener(background):
         return background(*command, path)
 
     return start
+
+
+@pytest.fixture
+def hosts(confined_root, tmp_path, public_programs):
+    """Hosts that ssh reaches by their names."""
+    hosts = Hosts(tmp_path, public_programs)
+    yield hosts
+    hosts.close()

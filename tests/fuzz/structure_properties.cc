@@ -9,7 +9,7 @@
 #include "agent/resources/containers/command_line.h"
 #include "agent/resources/kubernetes/shim.h"
 #include "agent/resources/slurm/command_line.h"
-#include "agent/resources/unknown/shim.h"
+#include "agent/resources/ssh/command_line.h"
 #include "common/config/config.h"
 #include "common/model/names.h"
 #include "common/model/resources.h"
@@ -112,8 +112,7 @@ Verdict SrunLines(absl::string_view input) {
 
 Verdict OtherLines(absl::string_view input) {
   bool warned = false;
-  for (const auto& [program, warning_for] :
-       {std::pair("ssh", &resources::SshWarning), {"sbatch", &resources::SbatchWarning}}) {
+  for (const auto& [program, warning_for] : {std::pair("sbatch", &resources::SbatchWarning)}) {
     const std::string warning = warning_for(Arguments(input));
     MUST_HOLD(warning.empty() || absl::StartsWith(warning, absl::StrCat("the job ran ", program)));
     MUST_HOLD(Printable(warning) == warning);
@@ -123,7 +122,9 @@ Verdict OtherLines(absl::string_view input) {
   const resources::KubectlLine line = resources::ReadKubectlLine(Arguments(input));
   MUST_HOLD(Printable(line.verb) == line.verb &&
             line.verb.empty() != (line.hands_over || line.waits));
-  return warned;
+  const resources::SshLine ssh = resources::ReadSshLine(Arguments(input));
+  MUST_HOLD(ssh.command_at <= Arguments(input).size());
+  return warned || ssh.starts_work;
 }
 
 // Asks every getter, and returns all that they gave. `verdict` gets the file's error.

@@ -56,6 +56,9 @@ void RunExec(World& world, const JobPlan& job, Machine& machine) {
 }  // namespace
 
 void RequestPart(World& world, const JobPlan& job, Machine& machine) {
+  if (IsAlive(machine.agent) && machine.agent->IsAskedFor(job.id)) {
+    return world.scheduler.After(absl::Milliseconds(5), [&] { RequestPart(world, job, machine); });
+  }
   const bool execs = job.origin == Origin::kExec;
   world.Trace(kUser, execs ? "execs " : "adopts a process as ", job.id, " on ", machine.name);
   world.oracle.OnSubmitted(job.id);

@@ -192,6 +192,9 @@ void Agent::Execute(agent::KeeperCommand& command) {
     case Kind::kAttach:
     case Kind::kFind:
       if (Keeper* keeper = ListeningKeeper(job)) {
+        if (command.kind == Kind::kLaunch && command.setup.only_remote_commands()) {
+          return core().OnLaunchFailed(job, Refused("an earlier keeper has the directory"));
+        }
         if (command.kind == Kind::kLaunch) world_.Fail("sticky: ", job, " is launched twice");
         connections_[job] = keeper;
         keeper->Send(*this, std::move(*command.setup.mutable_order()));

@@ -34,6 +34,8 @@ class Agent : public Daemon {
   void Admit(const agent::PendingAdmission& admission,
              std::function<void(const absl::Status&)> done);
 
+  bool IsAskedFor(const std::string& job) const { return callers_.contains(job); }
+
   // Calls `then` once the look-up of a pinned job has ended, one way or the other.
   void WhenLookedUp(const std::string& job, Task then);
 

@@ -39,19 +39,36 @@ Keeper::Keeper(World& world, Agent& agent, std::string job, const wire::KeeperSe
   directory_->keeper = this;
   machine_.keepers.push_back(this);
   if (setup.has_command()) {
-    world.oracle.OnLaunch(machine_, job_);
+    if (!setup.only_remote_commands()) world.oracle.OnLaunch(machine_, job_);
     wire::TrackedResources account;
     account.mutable_account();
     core_.OnPrepared(account);
     if (setup.has_adoptee()) Do(agent::StartCommand());
+    if (setup.only_remote_commands()) {
+      world.Count(world.JobNamed(job_).programs.contains(machine_.name)
+                      ? "parts for ssh after a node's own"
+                      : "parts through ssh");
+      core_.OnStarted(machine_.Now(), 0, 0);
+    }
     DoTasks();
   } else {
     world.Trace(machine_.name, "a new keeper takes over ", job_);
     world.Count("keepers replaced");
     has_reaper_ = core_.status().has_reaper();
+    if (!setup.rebooted()) TakeOverRemoteCommands();
     if (!core_.verified()) core_.TakeOver(directory_->resources, /*leftovers_cgroup_exists=*/false);
   }
   Post([] {}, world.random.Millis(0, 5));
+}
+
+void Keeper::TakeOverRemoteCommands() {
+  for (const wire::KeeperStatus& command : directory_->status.remote_commands()) {
+    if (command.leader_pid() == 0) remote_lost_ = true;
+    if (command.leader_pid() != 0) remote_.push_back(&machine_.processes[command.leader_pid() - 1]);
+  }
+  if (setup_.has_remote_commands() && directory_->status.ByteSizeLong() == 0) remote_lost_ = true;
+  if (remote_lost_) machine_.lost_resource_records.insert(job_);
+  core_.OnRemoteCommands(remote_.size() + (remote_lost_ ? 1 : 0));
 }
 
 void Keeper::Send(Agent& agent, wire::KeeperOrder order) {
@@ -60,16 +77,35 @@ void Keeper::Send(Agent& agent, wire::KeeperOrder order) {
   Post([] {});
 }
 
-void Keeper::Attach(const v1::Resource& resource, Answer answer) {
+void Keeper::Attach(const wire::Attachment& attachment, Answer answer) {
   shims_[++last_connection_] = std::move(answer);
-  Post([this, resource, connection = last_connection_] {
+  Post([this, attachment, connection = last_connection_] {
     wire::JobSocketRequest request;
-    wire::TrackedResource& tracked = *request.mutable_attach()->add_tracked();
-    *tracked.mutable_resource() = resource;
-    tracked.add_program("cli");
+    *request.mutable_attach() = attachment;
     const absl::Status accepted = core_.OnAttachment({}, *request.mutable_attach());
     accepted.ok() ? core_.Defer(connection, request)
                   : shims_.extract(connection).mapped()(accepted);
+  });
+}
+
+void Keeper::Join(int ssh, const Task& too_late) {
+  Post([this, ssh, too_late] {
+    if (!core_.CheckRemoteSender({}).ok()) return;
+    if (core_.ending()) return too_late();
+    Process& command = machine_.ForkRemote(job_, ssh);
+    remote_.push_back(&command);
+    core_.OnRemoteCommands(remote_.size());
+    shims_[++last_connection_] = [this, ssh, too_late, &command](const absl::Status& answer) {
+      if (!answer.ok() || !command.runs()) {
+        machine_.Exit(command, kOwnFailure);
+        return too_late();
+      }
+      world_.oracle.OnRemoteStart(machine_, job_, told_to_stop_);
+      machine_.StartRemote(command, ssh, directory_);
+    };
+    wire::JobSocketRequest request;
+    request.mutable_reaper()->set_remote(true);
+    core_.Defer(last_connection_, request);
   });
 }
 
@@ -105,15 +141,19 @@ void Keeper::OnDeath() {
 
 void Keeper::Observe() {
   const int pid = core_.status().leader_pid();
+  const bool has_own = !core_.status().only_remote_commands();
+  if (!core_.ending()) std::erase_if(remote_, [](const Process* one) { return !one->alive; });
+  core_.OnRemoteCommands(remote_.size() + (remote_lost_ ? 1 : 0));
   if (pid == 0) {
-    if (!setup_.has_command() && machine_.Population(setup_.cgroup(), Reach::kTree) == 0) {
+    if (has_own && !setup_.has_command() &&
+        machine_.Population(setup_.cgroup(), Reach::kTree) == 0) {
       core_.OnCommandEnded(std::nullopt);
     }
   } else if (const Process& leader = machine_.processes[pid - 1]; !leader.alive && !has_reaper_) {
     const bool is_parent = setup_.has_command() && !setup_.has_adoptee();
     core_.OnCommandEnded(is_parent ? std::optional(leader.exit_code) : std::nullopt);
   }
-  if (directory_->exec) ServeReaper(*directory_->exec);
+  if (has_own && directory_->exec) ServeReaper(*directory_->exec);
   for (const wire::KeeperOrder& order : std::exchange(unread_, {})) {
     core_.OnOrder(order);
     told_to_stop_ = told_to_stop_ || order.has_stop();
@@ -178,24 +218,29 @@ void Keeper::Do(const agent::ProcessTask& task) {
                        .escapee_cgroups_removed = true};
     return core_.OnProcessTaskDone(task, report);
   }
-  report.count = machine_.Population(setup_.cgroup(), Reach::kTree);
-  report.resident_bytes = report.count * 4096;
+  std::vector<std::string> cgroups = {setup_.cgroup()};
+  for (const Process* command : remote_) cgroups.push_back(command->cgroup);
   if (task.action == Action::kLook) report.evidence = Look();
-  if (task.action == Action::kSignal) machine_.Signal(setup_.cgroup());
-  if (task.action == Action::kKill || task.action == Action::kListAndKill) {
-    machine_.Kill(setup_.cgroup(), Reach::kTree);
+  for (const std::string& cgroup : cgroups) {
+    report.count += machine_.Population(cgroup, Reach::kTree);
+    if (task.action == Action::kSignal) machine_.Signal(cgroup);
+    if (task.action == Action::kKill || task.action == Action::kListAndKill) {
+      machine_.Kill(cgroup, Reach::kTree);
+    }
   }
+  report.resident_bytes = report.count * 4096;
   core_.OnProcessTaskDone(task, report);
 }
 
 // Every question has its answer, and the core has to know which of them it needs.
 agent::ProcessEvidence Keeper::Look() const {
   using Subreaper = agent::ProcessEvidence::Subreaper;
-  const int members = machine_.Population(setup_.cgroup(), Reach::kCgroup);
-  const int all = machine_.Population(setup_.cgroup(), Reach::kTree);
+  const int remote = std::ranges::count_if(remote_, &Process::alive);
+  const int members = remote + machine_.Population(setup_.cgroup(), Reach::kCgroup);
+  const int all = remote + machine_.Population(setup_.cgroup(), Reach::kTree);
   const bool has_subreaper = has_reaper_ || (setup_.has_command() && !setup_.has_caller());
   const Subreaper subreaper = all > 0 ? Subreaper::kHasChildren : Subreaper::kChildless;
-  return {.has_cgroup = true,
+  return {.has_cgroup = all > 0 || !remote_lost_,
           .begun = true,
           .keeper_replaced = !setup_.has_command(),
           .cgroup_populated = members > 0,
@@ -228,7 +273,9 @@ void Keeper::Publish() {
   const wire::KeeperStatus& status = core_.status();
   // The status without its lease, which changes all the time.
   std::string essence = status.receipt().SerializeAsString();
-  absl::StrAppend(&essence, status.outcome(), status.kill_at().SerializeAsString());
+  absl::StrAppend(&essence, status.outcome(), status.kill_at().SerializeAsString(),
+                  status.ssh_nodes_size());
+  for (const Process* command : remote_) absl::StrAppend(&essence, " ", command->pid);
   const bool changed = essence != published_;
   published_ = std::move(essence);
   if (std::exchange(answer_owed_, false) || changed) {
@@ -237,6 +284,10 @@ void Keeper::Publish() {
   if (!changed) return;
   unsaved_status_ = status;
   unsaved_status_->set_has_reaper(has_reaper_);
+  for (const Process* command : remote_) {
+    unsaved_status_->add_remote_commands()->set_leader_pid(command->pid);
+  }
+  if (remote_lost_) unsaved_status_->add_remote_commands();
   unsaved_status_->set_boot_id(machine_.boot_id());
   unsaved_status_->set_cgroup(setup_.cgroup());
   *unsaved_status_->mutable_stop_policy() = setup_.stop_policy();

@@ -26,13 +26,17 @@ class Keeper : public Daemon {
   void Send(Agent& agent, wire::KeeperOrder order);
 
   // A shim's call at the job socket. The answer is UNAVAILABLE if the keeper dies first.
-  void Attach(const v1::Resource& resource, Answer answer);
+  void Attach(const wire::Attachment& attachment, Answer answer);
+
+  // The job's remote command of that index has arrived. `too_late` is for a part that is ending.
+  void Join(int ssh, const Task& too_late);
 
  private:
   void Flush() override;
   void OnDeath() override;
 
   void Observe();
+  void TakeOverRemoteCommands();
   void ServeReaper(Exec& exec);
   void OnReaperAnswered(Exec& exec, const absl::Status& answer);
   void DoTasks();
@@ -55,6 +59,9 @@ class Keeper : public Daemon {
   const std::shared_ptr<PartDirectory> directory_;
   agent::KeeperCore core_;
   bool has_reaper_ = false;
+  // The remote commands that are not known to be gone.
+  std::vector<const Process*> remote_;
+  bool remote_lost_ = false;
   bool powering_off_ = false;
 
   std::vector<wire::KeeperOrder> unread_;

@@ -4,6 +4,7 @@
 #include "tests/sim/head.h"
 #include "tests/sim/keeper.h"
 #include "tests/sim/select.h"
+#include "tests/sim/ssh.h"
 #include "tests/sim/works.h"
 #include "tests/sim/world.h"
 
@@ -144,6 +145,7 @@ void Machine::Start(Process& leader, const std::shared_ptr<PartDirectory>& direc
     child.waiting = false;
   }
   MakeWorks(world_, *this, leader, directory);
+  CallSsh(world_, *this, leader, kOwnCommand, directory);
   if (program.lifetime == kNever) return;
   world_.scheduler.After(program.lifetime, [this, &leader, code = program.exit_code] {
     if (!leader.runs()) return;
@@ -152,11 +154,32 @@ void Machine::Start(Process& leader, const std::shared_ptr<PartDirectory>& direc
   });
 }
 
+Process& Machine::ForkRemote(const std::string& job, int ssh) {
+  const SshPlan& plan = world_.JobNamed(job).ssh[ssh];
+  const int pid = static_cast<int>(processes.size()) + 1;
+  return processes.emplace_back(Process{.pid = pid,
+                                        .job = job,
+                                        .cgroup = "/logins/" + std::to_string(pid),
+                                        .temper = plan.temper,
+                                        .delay = plan.delay,
+                                        .waiting = true,
+                                        .remote = true});
+}
+
+void Machine::StartRemote(Process& command, int ssh,
+                          const std::shared_ptr<PartDirectory>& directory) {
+  world_.Trace(name, "starts pid ", command.pid, " of ", command.job, " for ssh");
+  command.waiting = false;
+  CallSsh(world_, *this, command, ssh, directory);
+  const absl::Duration lifetime = world_.JobNamed(command.job).ssh[ssh].lifetime;
+  if (lifetime != kNever) ExitAfter(lifetime, command, 1);
+}
+
 void Machine::Signal(const std::string& cgroup) {
   for (Process& process : processes) {
     if (!IsReached(process, cgroup, Reach::kTree) || process.waiting) continue;
     world_.Trace(name, "signals pid ", process.pid, " of ", process.job);
-    world_.oracle.OnSignal(*this, process.job);
+    world_.oracle.OnSignal(*this, process.job, process.remote);
     process.signalled = true;
     if (process.temper == Temper::kObedient) ExitAfter(world_.random.Millis(0, 5), process, 143);
     if (process.temper == Temper::kCheckpointing) ExitAfter(process.delay / 3, process, 0);
@@ -167,7 +190,7 @@ void Machine::Kill(const std::string& cgroup, Reach reach) {
   for (Process& process : processes) {
     if (!IsReached(process, cgroup, reach) || !process.runs()) continue;
     world_.Trace(name, "kills pid ", process.pid, " of ", process.job);
-    world_.oracle.OnSignal(*this, process.job);
+    world_.oracle.OnSignal(*this, process.job, process.remote);
     process.killed_at = world_.now();
     const bool stuck = process.temper == Temper::kUnkillable;
     ExitAfter(stuck ? 2 * process.delay : world_.random.Millis(0, 20), process, 137);

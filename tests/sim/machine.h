@@ -56,6 +56,8 @@ struct Process {
   bool escaped = false;
   // It has been forked, but has yet to become the command. Until then it blocks the polite signal.
   bool waiting = false;
+  // It has come over ssh.
+  bool remote = false;
   bool signalled = false;
   bool alive = true;
   int exit_code = 0;
@@ -123,6 +125,9 @@ class Machine {
   // Makes a leader that waits, and has it become its job's program.
   Process& Fork(const std::string& job, const std::string& cgroup);
   void Start(Process& leader, const std::shared_ptr<PartDirectory>& directory);
+  // The same for the job's remote command of that index. Each has a cgroup of its own.
+  Process& ForkRemote(const std::string& job, int ssh);
+  void StartRemote(Process& command, int ssh, const std::shared_ptr<PartDirectory>& directory);
   void Exit(Process& process, int code);
 
   void Signal(const std::string& cgroup);
@@ -149,7 +154,8 @@ class Machine {
   // When the cloud has said that it will take the machine away.
   Time preempted_at = kNever;
   Time checks_fail_until;
-  // The jobs of which a keeper has died before it could save their resources.
+  // The jobs of which a keeper has died before it could save their resources or their remote
+  // commands.
   std::set<std::string> lost_resource_records;
   // Its agent has lost records, by a wipe or a rollback.
   bool ever_wiped = false;

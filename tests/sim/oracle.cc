@@ -45,6 +45,8 @@ Oracle::Oracle(World& world) : world_(world) {
     job.plan = &plan;
     job.longest_grace = plan.grace;
     for (const auto& [node, program] : plan.programs) job.parts[node];
+    for (const SshPlan& call : plan.ssh)
+      job.parts.try_emplace(call.to, PartFacts{.through_ssh = true});
   }
 }
 
@@ -82,7 +84,7 @@ void Oracle::OnAnswer(const v1::Job& view, bool relayed) {
   for (auto& [node, part] : job.parts) {
     const auto result = std::ranges::find(view.parts(), node, &v1::Part::node);
     // The nodes of `allstop exec` are known only once they have been admitted.
-    if (result == view.parts().end() && job.plan->origin == Origin::kRun) {
+    if (result == view.parts().end() && job.plan->origin == Origin::kRun && !part.through_ssh) {
       return world_.Fail("answered: ", view.id(), " has no result for ", node);
     }
     const auto outcome = (result == view.parts().end() ? v1::Part() : *result).outcome();
@@ -90,7 +92,7 @@ void Oracle::OnAnswer(const v1::Job& view, bool relayed) {
     CheckGone(view.id(), node, outcome, final, relayed ? "a relaying agent" : "the head");
     if (relayed) part.called_gone_by_peer = true;
   }
-  if (job.plan->origin == Origin::kRun && view.parts().size() != std::ssize(job.parts)) {
+  if (job.plan->origin == Origin::kRun && view.parts().size() > std::ssize(job.parts)) {
     world_.Fail("answered: an answer about ", view.id(), " has a node too many");
   }
 }
@@ -203,6 +205,15 @@ void Oracle::OnStart(const Machine& machine, const std::string& job, bool keeper
   CheckMayStart(machine, job);
 }
 
+// A remote command goes to the keeper alone, so only the keeper can hold it back.
+void Oracle::OnRemoteStart(const Machine& machine, const std::string& job,
+                           bool keeper_told_to_stop) {
+  world_.Count("remote commands started");
+  if (!keeper_told_to_stop) return;
+  world_.Fail("sticky: a remote command of ", job, " starts on ", machine.name,
+              " after its keeper has been told to stop");
+}
+
 void Oracle::CheckMayStart(const Machine& machine, const std::string& job) {
   const JobFacts& facts = jobs_.at(job);
   const PartFacts& part = facts.parts.at(machine.name);
@@ -229,7 +240,7 @@ void Oracle::OnHeadStoreLost() {
   // Exempt: a part that has yet to start may have lost its command with the store.
   for (auto& [id, job] : jobs_) {
     for (const auto& [node, part] : job.parts) {
-      if (job.submitted && !part.started) job.failed = true;
+      if (job.submitted && !part.started && !part.through_ssh) job.failed = true;
     }
   }
 }
@@ -248,7 +259,11 @@ void Oracle::CountOutcomes() {
 void Oracle::CheckGone(const std::string& job, const std::string& node, v1::Part::Outcome outcome,
                        bool job_is_final, const char* who) {
   const Machine& machine = world_.machines.at(node);
-  if (machine.Runs(job)) {
+  // Exempt: a head whose store is old knows only of a part that a later one has followed. The job
+  // must still wait for that.
+  const bool outdated = !job_is_final && head_store_lost_at_ > -kNever &&
+                        std::ranges::count(jobs_.at(job).plan->ssh, node, &SshPlan::to) > 0;
+  if (machine.Runs(job) && !outdated) {
     world_.Fail("honest: ", job, " has a live process or container on ", node, ", and ", who,
                 " calls it gone");
   }

@@ -35,7 +35,8 @@ class Oracle {
   // A keeper is started for the part, and later the part's command.
   void OnLaunch(const Machine& machine, const std::string& job);
   void OnStart(const Machine& machine, const std::string& job, bool keeper_told_to_stop);
-  void OnSignal(const Machine& machine, const std::string& job);
+  void OnRemoteStart(const Machine& machine, const std::string& job, bool keeper_told_to_stop);
+  void OnSignal(const Machine& machine, const std::string& job, bool remote = false);
   void OnPowerOffCall(const head::PowerCall& call);
   void OnOwnPowerOff(const Machine& machine, v1::FallbackPolicy::Action action, const char* kind);
 
@@ -66,6 +67,8 @@ class Oracle {
 
  private:
   struct PartFacts {
+    // The node is not among the job's own, and has a part only if an ssh gets there.
+    bool through_ssh = false;
     bool known_to_head = false;
     // Only a lost store knew of it, and the head does not count its node among the set.
     bool out_of_sight = false;
@@ -143,7 +146,7 @@ class Oracle {
   void CheckFence(const head::State& state, const Machine& machine);
   bool CheckMayPowerOff(const Machine& machine, bool by_policy);
   bool IsHeld(const Machine& machine);
-  bool HasCause(const JobFacts& job, const std::string& node) const;
+  bool HasCause(const JobFacts& job, const std::string& node, bool remote) const;
 
   // oracle_progress.cc: bounded and answered.
   void CheckBounded(const Machine& machine, const Process& process);

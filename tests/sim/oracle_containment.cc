@@ -77,7 +77,7 @@ void Oracle::OnAgentDeath(const Machine& machine, bool all_stored) {
   for (auto& [id, job] : jobs_) {
     const PartFacts* part = Find(job.parts, machine.name);
     const bool recorded = machine.up() && machine.disk.records.contains("part/" + id);
-    if (part != nullptr && recorded && !part->started) job.failed = true;
+    if (part != nullptr && recorded && !part->started && !part->through_ssh) job.failed = true;
   }
   // Exempt: the next agent ends jobs by the last lease that reached the disk.
   if (const std::optional<wire::Lease> lease = StoredLease(machine); lease && !all_stored) {
@@ -92,10 +92,10 @@ void Oracle::OnNewIncarnation(const Machine& machine) {
   Observe(machine);
 }
 
-void Oracle::OnSignal(const Machine& machine, const std::string& job) {
+void Oracle::OnSignal(const Machine& machine, const std::string& job, bool remote) {
   const JobFacts& facts = jobs_.at(job);
   for (const auto& [node, part] : facts.parts) Observe(world_.machines.at(node));
-  if (!HasCause(facts, machine.name)) {
+  if (!HasCause(facts, machine.name, remote)) {
     world_.Fail("contained: ", job, " is signalled on ", machine.name, " without a cause");
   }
 }
@@ -164,8 +164,9 @@ void Oracle::ObservePart(const Machine& machine, JobFacts& job, PartFacts& part)
   const bool unrecorded = !part.started && machine.disk.ever_faulty;
   const bool checks_fail = now < machine.checks_fail_until && !job.plan->works.empty();
   // Exempt: a command does not start with a resource that cannot be checked.
-  if (checks_fail && !part.started) job.failed = true;
-  if (unrecorded || (!part.started && world_.head_disk.ever_faulty)) job.failed = true;
+  const bool awaits_start = !part.started && !part.through_ssh;
+  if (awaits_start && (checks_fail || unrecorded || world_.head_disk.ever_faulty))
+    job.failed = true;
 
   // An acknowledgement can be late by the sum of a delay each way, neither of which is long.
   const bool late = now - node.renewed_at >= FromProto(policy.ack_timeout()) / 3;
@@ -234,8 +235,14 @@ bool Oracle::IsHeld(const Machine& machine) {
          IsAlive(hold.agent);
 }
 
-bool Oracle::HasCause(const JobFacts& job, const std::string& node) const {
-  if (job.cancel_requested || job.failed || job.parts.at(node).exited) return true;
+bool Oracle::HasCause(const JobFacts& job, const std::string& node, bool remote) const {
+  if (job.cancel_requested || job.failed || (!remote && job.parts.at(node).exited)) return true;
+  // Remote commands last until each of the job's own has ended or been lost.
+  const auto is_over = [&](const auto& entry) {
+    const PartFacts& part = entry.second;
+    return part.through_ssh || part.exited || (part.lost && !world_.plan.gentle);
+  };
+  if (std::ranges::all_of(job.parts, is_over)) return true;
   return std::any_of(job.parts.begin(), job.parts.end(), [&](const auto& entry) {
     const auto& [name, part] = entry;
     // Exempt: only the keeper that started a command can learn that it exited with 0.

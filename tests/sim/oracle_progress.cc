@@ -48,7 +48,8 @@ void Oracle::CheckBounded(const Machine& machine, const Process& process) {
   absl::Duration grace = jobs_.at(process.job).longest_grace;
   if (machine.ever_wiped) {
     grace = FromProto(DefaultStopPolicy().grace());
-  } else if (IsRunning(machine.agent) && !process.escaped) {  // An agent kills only the cgroup.
+  } else if (IsRunning(machine.agent) && !process.escaped && !process.remote) {
+    // An agent kills only the part's own cgroup.
     const Time noticed = std::max(lease_end, machine.agent->running_since() + kNewAgentsPatience);
     ladder_start = std::min(ladder_start, noticed + kAgentsPatience);
   }

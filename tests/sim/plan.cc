@@ -66,6 +66,9 @@ class Planner {
     }
     for (int left = random_.Between(1, 3); left > 0; --left) AddJob();
     plan_.gentle ? AddOutages() : AddFaults();
+    for (JobPlan& job : plan_.jobs) {
+      if (job.origin != Origin::kAdopt && random_.Percent(30)) AddSsh(job);
+    }
     return std::move(plan_);
   }
 
@@ -166,6 +169,31 @@ class Planner {
                            .making_time = random_.Millis(0, random_.OneOf({20, 1000})),
                            .deaf = random_.Percent(50)});
       Note(job.at + job.works.back().after);
+    }
+  }
+
+  void AddSsh(JobPlan& job) {
+    std::vector<std::string> own;
+    for (const auto& [node, program] : job.programs) own.push_back(node);
+    const SetPlan& set = plan_.sets[own[0].starts_with("a") ? 0 : 1];
+    for (int count = random_.Between(1, 4), i = 0; i < count; ++i) {
+      SshPlan call{.from = random_.Pick(own), .to = random_.Pick(set.nodes)};
+      if (i > 0 && random_.Percent(35)) {
+        call.caller = random_.Between(0, i - 1);
+        call.from = job.ssh[call.caller].to;
+      }
+      call.after = random_.Millis(0, random_.OneOf({20, 300, 2000}));
+      call.login_time = random_.Millis(1, random_.OneOf({20, 1000}));
+      call.temper = DrawTemper();
+      call.delay = random_.Millis(10, 3000);
+      if (random_.Percent(25)) call.lifetime = random_.Millis(0, 1000);
+      // As under mpirun, the far node's own command may have nothing to do.
+      if (call.to != call.from && job.programs.contains(call.to) && !plan_.gentle &&
+          random_.Percent(40)) {
+        job.programs[call.to].lifetime = random_.Millis(0, 300);
+        job.programs[call.to].exit_code = 0;
+      }
+      job.ssh.push_back(call);
     }
   }
 

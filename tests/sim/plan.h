@@ -62,11 +62,27 @@ struct WorkPlan {
   bool deaf = false;
 };
 
+inline constexpr int kOwnCommand = -1;
+
+// A command that a job runs over ssh. It is one process, which outlives its ssh.
+struct SshPlan {
+  // The index of the remote command that runs it, on the node `from`.
+  int caller = kOwnCommand;
+  std::string from;
+  std::string to;
+  // From its caller's start until the call, and from the opening of its part until it arrives.
+  absl::Duration after;
+  absl::Duration login_time;
+  Temper temper = Temper::kObedient;
+  absl::Duration delay;
+  absl::Duration lifetime = kNever;
+};
+
 enum class Origin { kRun, kExec, kAdopt };
 
 struct JobPlan {
   // Whether a cgroup in the agent's own hierarchy holds all of each part.
-  bool plain() const { return origin == Origin::kRun && works.empty(); }
+  bool plain() const { return origin == Origin::kRun && works.empty() && ssh.empty(); }
 
   std::string id;
   Time at;
@@ -78,6 +94,7 @@ struct JobPlan {
   std::optional<absl::Duration> reservation;
   Origin origin = Origin::kRun;
   std::vector<WorkPlan> works;
+  std::vector<SshPlan> ssh;
 };
 
 // Without the job's nodes.

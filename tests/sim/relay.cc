@@ -27,7 +27,9 @@ class Relay : public std::enable_shared_from_this<Relay> {
                              agent::SetNodesFor(own->report(), *state.roster).empty();
     for (const std::string& node : origin_.machine().set->nodes) {
       const bool itself = node == state.settings.node;
-      if (!itself && knows_nodes && !world_.JobNamed(job_).programs.contains(node)) continue;
+      const bool named =
+          world_.JobNamed(job_).programs.contains(node) || known_.ssh_nodes.contains(node);
+      if (!itself && knows_nodes && !named) continue;
       silent_.insert(node);
       const std::string* address = Find(state.roster->addresses(), node);
       if (itself || (address != nullptr && !address->empty())) Ask(world_.machines.at(node));
@@ -71,7 +73,7 @@ class Relay : public std::enable_shared_from_this<Relay> {
     origin_.Post(
         [self = shared_from_this(), &machine, report, set_nodes] {
           self->silent_.erase(machine.name);
-          if (report) self->known_.reports[machine.name] = *report;
+          if (report) self->known_.Add(machine.name, *report);
           self->known_.AddCandidates(set_nodes);
         },
         world_.random.Millis(0, 4));

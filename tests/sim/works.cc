@@ -22,7 +22,10 @@ struct Making {
       world.scheduler.After(kRedial, [*this, give_up] { CallKeeper(give_up); });
     };
     if (!IsAlive(directory->keeper)) return retry();
-    directory->keeper->Attach(plan.resource, [*this, retry](const absl::Status& answer) {
+    wire::Attachment attachment;
+    *attachment.add_tracked()->mutable_resource() = plan.resource;
+    attachment.mutable_tracked(0)->add_program("cli");
+    directory->keeper->Attach(attachment, [*this, retry](const absl::Status& answer) {
       if (answer.ok()) Make();
       if (absl::IsUnavailable(answer)) retry();
     });

@@ -7,7 +7,7 @@
 #include "agent/resources/containers/command_line.h"
 #include "agent/resources/kubernetes/shim.h"
 #include "agent/resources/slurm/command_line.h"
-#include "agent/resources/unknown/shim.h"
+#include "agent/resources/ssh/command_line.h"
 #include "gmock/gmock.h"
 
 namespace allstop::resources {
@@ -176,12 +176,42 @@ TEST(KubectlLine, TellsWhatIsHandedOverFromWhatIsWaitedFor) {
 }
 
 TEST(Warnings, AreForCommandsThatStartSomething) {
-  EXPECT_EQ(SshWarning(Words("a x")), SshWarning(Words("-p 2 b ls -V")));
-  EXPECT_NE(SshWarning(Words("a x")), "");
-  EXPECT_EQ(SshWarning(Words("-G a")), "");
-  EXPECT_EQ(SshWarning(Words("-- a docker system dial-stdio")), "");
   EXPECT_NE(SbatchWarning({}), "");
   EXPECT_EQ(SbatchWarning({"--version"}), "");
+}
+
+TEST(SshLine, HasOptionsOnBothSidesOfTheDestination) {
+  const SshLine line = ReadSshLine(Words("-tp 2 -L 1:a:2 me@b -oUser=x -q ls -V"));
+  EXPECT_EQ(line.destination, "me@b");
+  EXPECT_EQ(line.command, "ls -V");
+  EXPECT_EQ(line.command_at, 7);
+  const std::vector<Option> login = LoginOptions(line);
+  ASSERT_EQ(login.size(), 2);
+  EXPECT_EQ(login[0].name + login[0].value + login[1].name + login[1].value, "p2oUser=x");
+  EXPECT_EQ(ReadSshLine(Words("-- b -V x")).command, "-V x");
+  EXPECT_EQ(ReadSshLine(Words("b -- -V x")).command, "-V x");
+}
+
+TEST(SshLine, StartsWorkUnlessItIsAQueryATunnelOrATransfer) {
+  for (const char* line : {"a x", "a", "-f a x", "-p 2 b ls -V", "a rsync -a x y", "a scp x y"}) {
+    EXPECT_TRUE(ReadSshLine(Words(line)).starts_work) << line;
+  }
+  for (const char* line : {"-V", "-G a", "a -N -L 1:b:2", "-W b:22 a", "-O exit a", "-s -- a sftp",
+                           "a scp -t x", "a git-upload-pack 'r'", "a sudo rsync --server -e.x . y",
+                           "-- a docker system dial-stdio", "-f a exec allstop far-side Cg"}) {
+    EXPECT_FALSE(ReadSshLine(Words(line)).starts_work) << line;
+  }
+}
+
+TEST(SshLine, DetachesWhereTheCommandShowsIt) {
+  for (const char* command : {"nohup x >log 2>&1 &", "x& y", "(x &)", "sh -c 'x &'", "wait; x &",
+                              "setsid x", "tmux new -d x", "screen -dmS a x"}) {
+    EXPECT_TRUE(Detaches(command)) << command;
+  }
+  for (const char* command : {"", "x && y", "x >& log", "x &>log", "x 2>&1 |& y", "x & y & wait",
+                              "curl 'h?a&b'", "tmux ls"}) {
+    EXPECT_FALSE(Detaches(command)) << command;
+  }
 }
 
 TEST(CommandLines, SurviveAnyArguments) {
@@ -194,8 +224,9 @@ TEST(CommandLines, SurviveAnyArguments) {
     for (std::string& argument : arguments) argument = words[random() % words.size()];
     EXPECT_LE(ReadEngineLine(i % 2 == 0, arguments, "/").after_verb, arguments.size());
     EXPECT_GT(NameSteps(arguments, {}, "@T").arguments.size(), arguments.size());
-    for (const auto warning : {SbatchWarning, SshWarning}) warning(arguments);
+    SbatchWarning(arguments);
     ReadKubectlLine(arguments);
+    EXPECT_LE(ReadSshLine(arguments).command_at, arguments.size());
   }
 }
 

@@ -3,9 +3,12 @@
 #include <sys/stat.h>
 
 #include "agent/daemon/api/admission.h"
+#include "agent/daemon/api/relay.h"
+#include "agent/daemon/core/views.h"
 #include "agent/daemon/driver/pinned_parts.h"
 #include "common/base/printable.h"
 #include "common/model/names.h"
+#include "common/model/outcome.h"
 #include "common/os/files.h"
 #include "common/os/log.h"
 #include "common/os/packet_socket.h"
@@ -19,6 +22,7 @@ namespace {
 constexpr int kMostCallersPerUser = 512;
 constexpr absl::Duration kRequestTime = absl::Seconds(10);
 constexpr absl::Duration kQuietWait = absl::Seconds(2);
+constexpr absl::Duration kBehindSsh = absl::Milliseconds(5);
 // For each account. Every job is a keeper here, and records and events at the head.
 constexpr int kJobsPerSecond = 20;
 constexpr absl::Duration kBurst = absl::Seconds(5);
@@ -26,6 +30,23 @@ constexpr absl::Duration kLongestTurnWait = absl::Seconds(30);
 
 absl::Status MakeReachable(const std::string& directory) {
   return Exists(directory) ? absl::OkStatus() : MakeSharedDirectory(directory, 0755);
+}
+
+// Remote commands last as long as their job, so there is nothing to wait for while that runs on.
+v1::Part::Outcome OutcomeOfSshNodes(const v1::Job& job, const Part& own) {
+  if (!own.gone()) return v1::Part::PENDING;
+  if (job.state() == v1::Job::RUNNING) return v1::Part::VERIFIED;
+  v1::Part::Outcome outcome = v1::Part::VERIFIED;
+  for (const v1::Part& part : job.parts()) {
+    const bool reached =
+        part.through_ssh() || std::ranges::count(own.report().ssh_nodes(), part.node()) > 0;
+    if (!reached || IsGone(part.outcome())) continue;
+    if (part.outcome() != v1::Part::STUCK && part.outcome() != v1::Part::UNREACHABLE) {
+      return v1::Part::PENDING;
+    }
+    outcome = part.outcome();
+  }
+  return outcome;
 }
 
 }  // namespace
@@ -77,6 +98,10 @@ void ExecServer::Read(Callers::iterator caller) {
   if (received == Received::kNothing) return;
   if (received == Received::kClosed || caller->work) {
     callers_.erase(caller);
+  } else if (request.has_through_ssh()) {
+    PlaceRemoteCommand(caller, request);
+  } else if (request.inquiry() && request.about_ssh_nodes()) {
+    InquireAboutSshNodes(caller, request.job_id());
   } else if (request.inquiry()) {
     Inquire(caller, request.job_id());
   } else {
@@ -96,12 +121,54 @@ void ExecServer::Inquire(Callers::iterator caller, const std::string& job_id) {
     wire::ExecResponse response;
     wire::PartProgress& progress = *response.mutable_progress();
     progress.set_outcome(part->report().outcome());
+    progress.set_has_ssh_nodes(!part->report().ssh_nodes().empty());
     // Anyone may ask, so the answer has no more than `allstop exec` needs for its exit code.
     const v1::Receipt& receipt = part->report().receipt();
     progress.mutable_receipt()->set_ended_by_itself(receipt.ended_by_itself());
     progress.mutable_receipt()->set_exit_code(receipt.exit_code());
     Finish(caller, absl::OkStatus(), response);
   });
+}
+
+// The other nodes are asked directly, so that the answer does not depend on the head.
+void ExecServer::InquireAboutSshNodes(Callers::iterator caller, const std::string& job_id) {
+  const absl::Status unknown = Refused("the agent knows no such part");
+  if (!CheckJobId(job_id).ok()) return Finish(caller, unknown, {});
+  const auto pinned = std::make_shared<PinnedParts>(driver_, std::vector{job_id});
+  const auto done = [this, caller, job_id, unknown, pinned](const v1::CancelJobsResponse& result) {
+    const Part* own = Find(driver_.state().parts, job_id);
+    const bool known = own != nullptr && !result.jobs().empty();
+    wire::ExecResponse response;
+    if (known) response.mutable_progress()->set_outcome(OutcomeOfSshNodes(result.jobs(0), *own));
+    // A relay must outlast its own callback.
+    caller->timer = driver_.loop().After({}, [this, caller, known, unknown, response] {
+      Finish(caller, known ? absl::OkStatus() : unknown, response);
+    });
+  };
+  caller->work =
+      Owning(std::make_shared<Relay>(driver_, peers_, Relay::Request{.job_ids = {job_id}}, done));
+}
+
+void ExecServer::PlaceRemoteCommand(Callers::iterator caller, wire::ExecRequest request) {
+  const State& state = driver_.state();
+  const wire::JobOrigin& origin = request.through_ssh();
+  const std::string& id = origin.job_id();
+  if (origin.store_id() != state.record->store_id() ||
+      origin.node_set() != state.roster->node_set()) {
+    return Finish(caller, Refused("the job is of another cluster or node set"), {});
+  }
+  if (caller->peer.caller.confined()) {
+    return Finish(caller, Refused("the login is in another PID or user namespace"), {});
+  }
+  // The part's keeper decides whether the account may join it.
+  if (const std::optional<absl::Status> place = PlaceForRemoteCommand(state, id)) {
+    return Finish(caller, *place, place->ok() ? PlaceOf(id) : wire::ExecResponse());
+  }
+  if (state.admissions.contains(id)) {
+    return Finish(caller, absl::AbortedError("the node is asking for a part already"), {});
+  }
+  request.set_job_id(id);
+  AdmitInTurn(caller, request);
 }
 
 void ExecServer::AdmitInTurn(Callers::iterator caller, const wire::ExecRequest& request) {
@@ -134,6 +201,16 @@ absl::Status ExecServer::RequestPart(Callers::iterator caller, const wire::ExecR
   const pid_t pid = caller->peer.process.pid;
   if (pid == 0) return Refused("the agent cannot see into the caller's PID namespace");
   const std::string& id = request.job_id();
+  const bool through_ssh = request.has_through_ssh();
+  // While the job lacks nodes, the head is about to refuse a part for remote commands.
+  const PendingAdmission* other = Find(driver_.state().admissions, id);
+  if (other != nullptr && other->request.through_ssh() && !through_ssh) {
+    caller->timer = driver_.loop().After(kBehindSsh, [this, caller, request, user] {
+      const absl::Status status = RequestPart(caller, request, user);
+      if (!status.ok()) Finish(caller, status, {});
+    });
+    return absl::OkStatus();
+  }
   PendingAdmission pending;
   *pending.setup.mutable_caller() = caller->peer.caller;
   const absl::StatusOr<std::string> cgroup = CgroupBelow(pid, driver_.state(), id);
@@ -142,21 +219,20 @@ absl::Status ExecServer::RequestPart(Callers::iterator caller, const wire::ExecR
   if (driver_.config().containment == "cgroup" || !absl::IsFailedPrecondition(cgroup.status())) {
     RETURN_IF_ERROR(cgroup.status());
   }
-  pending.setup.set_cgroup(cgroup.value_or(""));
+  if (!through_ssh) pending.setup.set_cgroup(cgroup.value_or(""));
   wire::AdmissionRequest& admission = pending.request;
   admission.set_job_id(id);
   admission.set_admission_id(RandomHex(8));
   *admission.mutable_spec() = request.spec();
   *admission.mutable_command()->mutable_argv() = request.argv();
   admission.mutable_command()->set_user(user);
+  admission.set_through_ssh(through_ssh);
+  admission.set_by_agents_account(through_ssh && caller->peer.uid() == geteuid());
 
-  ASSIGN_OR_RETURN(
-      caller->work,
-      Admit(driver_, std::move(pending), [this, caller, id](const absl::Status& status) {
-        wire::ExecResponse response;
-        response.set_runtime_directory(driver_.config().RuntimeDirectory(driver_.state(), id));
-        Finish(caller, status, response);
-      }));
+  ASSIGN_OR_RETURN(caller->work, Admit(driver_, std::move(pending),
+                                       [this, caller, id](const absl::Status& status) {
+                                         Finish(caller, status, PlaceOf(id));
+                                       }));
   caller->timer = driver_.loop().After(kQuietWait, [this, caller] {
     if (driver_.state().link.up()) return;
     wire::ExecResponse response;
@@ -166,9 +242,17 @@ absl::Status ExecServer::RequestPart(Callers::iterator caller, const wire::ExecR
   return absl::OkStatus();
 }
 
+wire::ExecResponse ExecServer::PlaceOf(const std::string& job_id) const {
+  wire::ExecResponse response;
+  response.set_runtime_directory(driver_.config().RuntimeDirectory(driver_.state(), job_id));
+  response.set_node(driver_.config().name);
+  return response;
+}
+
 void ExecServer::Finish(Callers::iterator caller, const absl::Status& status,
                         wire::ExecResponse response) {
   response.set_error(Printable(status.message()));
+  response.set_code(static_cast<int>(status.code()));
   SendPacket(caller->socket, response);
   callers_.erase(caller);
 }

@@ -5,6 +5,7 @@
 #include <list>
 #include <map>
 
+#include "agent/daemon/api/peers.h"
 #include "agent/daemon/api/user_names.h"
 #include "agent/daemon/driver/driver.h"
 #include "allstop/internal/v1/caller.pb.h"
@@ -12,11 +13,12 @@
 
 namespace allstop::agent {
 
-// Serves `allstop exec` on the agent's Unix socket. It only gets a caller a part and a keeper: the
-// caller starts the command itself, so the agent runs nothing on its behalf.
+// Serves `allstop exec` and the far side of ssh on the agent's Unix socket. It only gets a caller a
+// part and a keeper: the caller starts the command itself, so the agent runs nothing on its behalf.
 class ExecServer {
  public:
-  ExecServer(Driver& driver, UserNames& names) : driver_(driver), names_(names) {}
+  ExecServer(Driver& driver, UserNames& names, Peers& peers)
+      : driver_(driver), names_(names), peers_(peers) {}
 
   absl::Status Listen();
 
@@ -35,13 +37,17 @@ class ExecServer {
   void Accept();
   void Read(Callers::iterator caller);
   void Inquire(Callers::iterator caller, const std::string& job_id);
+  void InquireAboutSshNodes(Callers::iterator caller, const std::string& job_id);
+  void PlaceRemoteCommand(Callers::iterator caller, wire::ExecRequest request);
   void AdmitInTurn(Callers::iterator caller, const wire::ExecRequest& request);
   absl::Status RequestPart(Callers::iterator caller, const wire::ExecRequest& request,
                            const std::string& user);
+  wire::ExecResponse PlaceOf(const std::string& job_id) const;
   void Finish(Callers::iterator caller, const absl::Status& status, wire::ExecResponse response);
 
   Driver& driver_;
   UserNames& names_;
+  Peers& peers_;
   Fd listener_;
   Subscription listener_watch_;
   Callers callers_;

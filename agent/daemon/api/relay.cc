@@ -152,12 +152,13 @@ void Relay::Ask(const std::string& node, bool wait) {
 void Relay::OnAnswer(const std::string& node, const absl::StatusOr<wire::RelayResponse>& response) {
   if (response.ok() && !MayKeep(node, *response)) return;
   awaited_.erase(node);
+  std::set<std::string> again;
   if (response.ok()) {
     silent_.erase(node);
     NoteHeaderless(node, *response);
     if (node == driver_.config().name) store_error_ = response->store_error();
     for (const wire::PartReport& report : response->reports()) {
-      jobs_[report.job_id()].reports[node] = report;
+      for (const std::string& other : jobs_[report.job_id()].Add(node, report)) again.insert(other);
       if (report.job().spec().num_nodes() > 1) {
         jobs_[report.job_id()].AddCandidates(response->set_nodes());
       }
@@ -173,6 +174,10 @@ void Relay::OnAnswer(const std::string& node, const absl::StatusOr<wire::RelayRe
     calls_[node] = driver_.loop().After(response.ok() ? absl::ZeroDuration() : kRetryDelay,
                                         [this, node, ok = response.ok()] { Ask(node, ok); });
   }
+  for (const std::string& other : again) {
+    awaited_.insert(other);
+    Ask(other, /*wait=*/false);
+  }
   // One review serves all the answers of a round.
   review_ = driver_.loop().After({}, [this] { Review(); });
 }
@@ -182,7 +187,9 @@ bool Relay::Concerns(const std::string& node) const {
     const RelayedJob* job = Find(jobs_, id);
     const wire::PartReport* report = job == nullptr ? nullptr : Find(job->reports, node);
     const std::set<std::string>* nodes = Find(nodes_of_, id);
-    return (nodes == nullptr || nodes->contains(node)) &&
+    const bool through_ssh = report != nullptr && report->generation() > 0;
+    return (nodes == nullptr || nodes->contains(node) || through_ssh ||
+            (job != nullptr && job->ssh_nodes.contains(node))) &&
            (report == nullptr || !IsGone(report->outcome()));
   });
 }

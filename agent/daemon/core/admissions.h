@@ -1,5 +1,5 @@
-// Parts that begin on this node: those of `allstop exec`, and adopted processes. The head has to
-// grant each, and it then starts like any other.
+// Parts that begin on this node: those of `allstop exec` and of ssh, and adopted processes. The
+// head has to grant each, and it then starts like any other.
 #pragma once
 
 #include <string>

@@ -1,5 +1,8 @@
 #include "agent/daemon/core/keeper_status.h"
 
+#include <algorithm>
+#include <string>
+
 #include "agent/daemon/core/parts.h"
 #include "agent/daemon/core/records.h"
 
@@ -10,7 +13,24 @@ void OnCallerCancel(State& state, Part& part, wire::Cancel cancel) {
   cancel.mutable_cause()->set_node(state.settings.node);
   cancel.mutable_cause()->set_actor(part.record->user());
   CancelPart(state, part, cancel);
-  if (part.report().job().spec().num_nodes() != 1) RelayUnlessTheHeadDoes(state, part);
+  if (part.report().job().spec().num_nodes() != 1 || !part.report().ssh_nodes().empty()) {
+    RelayUnlessTheHeadDoes(state, part);
+  }
+}
+
+// A keeper that has lost its status knows less than the agent, so both facts only grow.
+void NoteRemoteCommands(State& state, Part& part, const wire::KeeperStatus& status) {
+  part.keeper->remote_commands = status.remote_commands();
+  if (status.has_remote_commands() && !part.report().has_remote_commands()) {
+    Edit(state, part).mutable_report()->set_has_remote_commands(true);
+    Announce(state, part);
+  }
+  if (std::ranges::equal(status.ssh_nodes(), part.report().ssh_nodes())) return;
+  for (const std::string& node : status.ssh_nodes()) {
+    if (std::ranges::count(part.report().ssh_nodes(), node) > 0) continue;
+    Edit(state, part).mutable_report()->add_ssh_nodes(node);
+    Announce(state, part);
+  }
 }
 
 // A keeper repeats its status to a restarted agent, so mere progress is not worth a write of its
@@ -51,6 +71,7 @@ void OnKeeperStatus(State& state, const std::string& job_id, const wire::KeeperS
   }
   if (part->gone()) return;
 
+  NoteRemoteCommands(state, *part, status);
   if (status.lease_expired() && !part->report().has_cancel())
     CancelPart(state, *part, HeadLost(state));
   if (status.has_caller_cancel() && !part->report().has_cancel()) {

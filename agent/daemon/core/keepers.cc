@@ -67,6 +67,11 @@ wire::KeeperSetup& Ask(State& state, Part& part, Kind kind) {
   *setup.mutable_stop_policy() = StopPolicyOf(part);
   *setup.mutable_no_follow() = part.report().job().spec().no_follow();
   setup.set_gpu_watcher(GpuWatcherName(state));
+  setup.set_store_id(state.record->store_id());
+  setup.set_node_set(part.report().job().node_set());
+  setup.set_only_remote_commands(part.report().generation() > 0);
+  setup.set_has_remote_commands(part.report().has_remote_commands());
+  setup.set_remote_cgroups(!CgroupRoot(state).empty());
   setup.set_resource_count(part.report().receipt().resources_size());
   setup.set_resources_never_seen(part.record->resources_never_seen());
   (*setup.mutable_job_environment())["ALLSTOP_JOB_ID"] = part.id();
@@ -93,9 +98,11 @@ void Launch(State& state, Part& part, const wire::PartStart& start) {
   wire::KeeperSetup& setup = Ask(state, part, Kind::kLaunch);
   *setup.mutable_command() = start.command();
   if (!start.admission_id().empty()) setup.MergeFrom(state.admissions.at(part.id()).setup);
-  StringMap& environment = *setup.mutable_job_environment();
-  environment["ALLSTOP_NODE_RANK"] = absl::StrCat(start.rank());
-  environment["ALLSTOP_NUM_NODES"] = absl::StrCat(start.num_nodes());
+  if (!setup.only_remote_commands()) {
+    StringMap& environment = *setup.mutable_job_environment();
+    environment["ALLSTOP_NODE_RANK"] = absl::StrCat(start.rank());
+    environment["ALLSTOP_NUM_NODES"] = absl::StrCat(start.num_nodes());
+  }
   state.effects.log_lines.push_back({"starting the job", part.id()});
   ForwardLease(state);  // The other keepers have this part's grace to allow for.
 }

@@ -89,9 +89,27 @@ void OnOrderWithoutRecord(State& state, const wire::PartOrder& order) {
   }
 }
 
+// Leaves of a part that is gone only what holds for the next generation too: its cancel, and where
+// it has sent commands.
+void BeginGeneration(State& state, Part& part, wire::PartOrder order) {
+  if (part.report().has_cancel()) *order.mutable_cancel() = part.report().cancel();
+  wire::AgentPartRecord next;
+  next.set_boot_id(state.settings.boot_id);
+  next.mutable_report()->set_job_id(part.id());
+  *next.mutable_report()->mutable_ssh_nodes() = part.report().ssh_nodes();
+  Edit(state, part) = std::move(next);
+  part.keeper.reset();
+  part.off_node_noted = false;
+  OnOrderWithoutRecord(state, order);
+}
+
 // The two kinds of event, for a job that is in memory or else has no record at all.
 void Apply(State& state, const std::string& job_id, const wire::PartOrder& order) {
-  if (Part* part = Find(state.parts, job_id)) {
+  Part* part = Find(state.parts, job_id);
+  const bool later = order.generation() > (part == nullptr ? 0 : part->report().generation());
+  if (part != nullptr && part->gone() && later) {
+    BeginGeneration(state, *part, order);
+  } else if (part != nullptr) {
     if (order.has_cancel()) {
       part->relay_at = kNever;
       if (part->keeper && !part->report().has_cancel()) {
@@ -108,6 +126,10 @@ void Apply(State& state, const std::string& job_id, const wire::PartOrder& order
   } else {
     OnOrderWithoutRecord(state, order);
   }
+  // The head begins a generation only once the one before is gone. So a part that is not gone is of
+  // this one, even if its record, after a loss, says otherwise.
+  if (later)
+    Edit(state, state.parts.at(job_id)).mutable_report()->set_generation(order.generation());
 }
 
 void Apply(State& state, const std::string& job_id, const wire::Cancel& cancel) {

@@ -28,6 +28,8 @@ void RebuildRecord(State& state, const std::string& job_id, const PartTrace& tra
   if (status.has_subreaper()) *record.mutable_subreaper() = status.subreaper();
   wire::PartReport& report = *record.mutable_report();
   *report.mutable_receipt() = status.receipt();
+  *report.mutable_ssh_nodes() = status.ssh_nodes();
+  report.set_has_remote_commands(status.has_remote_commands());
   report.set_outcome(gone ? v1::Part::VERIFIED : v1::Part::PENDING);
   if (!gone) {
     wire::Cancel cancel =

@@ -1,5 +1,8 @@
 #include "agent/daemon/core/relayed_job.h"
 
+#include <algorithm>
+#include <iterator>
+
 #include "common/base/find.h"
 #include "common/model/host_range.h"
 #include "common/model/natural_end.h"
@@ -18,7 +21,8 @@ std::optional<v1::Cause> CauseOf(const v1::Job& job, const std::vector<const v1:
   }
   std::optional<v1::Cause> cancelled;
   for (const auto& [node, report] : reports) {
-    if (std::optional<v1::Cause> failure = FailureIn(report, node, now)) return failure;
+    std::optional<v1::Cause> failure = FailureIn(report, node, now);
+    if (failure && report.generation() == 0) return failure;
     const v1::Cause& cause = report.cancel().cause();
     if (!report.has_cancel() || EndsOnlyOnePart(cause, job.spec())) continue;
     if (!cancelled || FromProto(cause.time()) < FromProto(cancelled->time())) cancelled = cause;
@@ -33,9 +37,21 @@ std::vector<std::string> NodesSoFar(const wire::JobHeader& header,
       ExpandHosts(header.spec().nodes()).value_or(std::vector<std::string>());
   const std::set<std::string> listed(nodes.begin(), nodes.end());
   for (const auto& [node, report] : reports) {
-    if (report.has_job() && !listed.contains(node)) nodes.push_back(node);
+    if (report.has_job() && report.generation() == 0 && !listed.contains(node))
+      nodes.push_back(node);
   }
   return nodes;
+}
+
+std::set<std::string> NodesThroughSsh(const std::vector<std::string>& own,
+                                      const std::map<std::string, wire::PartReport>& reports,
+                                      std::set<std::string> named) {
+  for (const auto& [node, report] : reports) {
+    if (report.generation() > 0) named.insert(node);
+    named.insert(report.ssh_nodes().begin(), report.ssh_nodes().end());
+  }
+  for (const std::string& node : own) named.erase(node);
+  return named;
 }
 
 // An agent that has taken an admin's word calls the part VERIFIED, to be done with it.
@@ -66,10 +82,28 @@ void AddHeadResources(v1::Job& job, const std::map<std::string, wire::PartReport
 }  // namespace
 
 const wire::JobHeader* RelayedJob::header() const {
+  const wire::JobHeader* found = nullptr;
   for (const auto& [node, report] : reports) {
-    if (report.has_job()) return &report.job();
+    // A part with only remote commands begins when the job has all of its own nodes.
+    if (report.has_job() && (found == nullptr || report.generation() > 0)) found = &report.job();
   }
-  return nullptr;
+  return found;
+}
+
+std::vector<std::string> RelayedJob::Add(const std::string& node, const wire::PartReport& report) {
+  reports[node] = report;
+  const bool ends = IsGone(report.outcome()) && ended.emplace(node, report.generation()).second;
+  std::vector<std::string> to_ask;
+  for (const std::string& other : report.ssh_nodes()) {
+    const bool is_new = ssh_nodes.insert(other).second;
+    const wire::PartReport* known = Find(reports, other);
+    if (other == node || (known != nullptr && known->has_cancel()) || !(is_new || ends)) continue;
+    // Without a cancel, a node whose part was gone can get another. So its word counts only if it
+    // was given after the end of each part that has sent commands there.
+    if (known != nullptr && IsGone(known->outcome()) && report.has_job()) reports.erase(other);
+    to_ask.push_back(other);
+  }
+  return to_ask;
 }
 
 void RelayedJob::AddCandidates(const std::string& ranges) {
@@ -108,21 +142,27 @@ v1::Job RelayedJob::View(const std::string& id, const std::set<std::string>& sil
     }
   }
 
+  const size_t own_nodes = nodes.size();
+  std::ranges::copy(NodesThroughSsh(nodes, reports, ssh_nodes), std::back_inserter(nodes));
+
   std::vector<const v1::Part*> parts;
   for (const std::string& node : nodes) {
     v1::Part& part = *job.add_parts();
     parts.push_back(&part);
     part.set_node(node);
     part.set_rank(job.parts_size() - 1);
+    part.set_through_ssh(parts.size() > own_nodes);
     if (const std::string* address = Find(roster.addresses(), node))
       part.set_agent_address(*address);
     if (const wire::PartReport* report = Find(reports, node)) {
       part.set_outcome(OutcomeIn(*report));
       *part.mutable_receipt() = report->receipt();
+      if (report->generation() > 0) SetCommandsEnd(*part.mutable_receipt(), part.through_ssh());
       part.set_power(v1::Node::ON);
       if (report->has_cancel() && EndsOnlyOnePart(report->cancel().cause(), known.spec())) {
         *part.mutable_lost() = report->cancel().cause();
-      } else if (report->has_cancel() && report->has_job()) {
+      } else if (report->has_cancel() && report->has_job() &&
+                 report->cancel().cause().kind() != v1::Cause::COMPLETED) {
         *job.mutable_cancel_policy() = report->cancel().policy();
       }
     }

@@ -4,6 +4,8 @@
 #include <optional>
 #include <set>
 #include <string>
+#include <utility>
+#include <vector>
 
 #include "allstop/internal/v1/link.pb.h"
 #include "common/base/protos.h"
@@ -18,6 +20,10 @@ struct RelayedJob {
   // The first report that names the job's nodes, or null: without one, the job is not known.
   const wire::JobHeader* header() const;
 
+  // Keeps a node's report. Returns the nodes that have to be asked because of it, even if they have
+  // been before.
+  std::vector<std::string> Add(const std::string& node, const wire::PartReport& report);
+
   // `silent` are the nodes that could not be asked.
   v1::Job View(const std::string& id, const std::set<std::string>& silent,
                const wire::Roster& roster, absl::Time now) const;
@@ -30,6 +36,10 @@ struct RelayedJob {
   std::set<std::string> candidates;
   // By node.
   std::map<std::string, wire::PartReport> reports;
+  // The nodes that any report has named as having remote commands from its part.
+  std::set<std::string> ssh_nodes;
+  // The parts that have been reported gone, by node and generation.
+  std::set<std::pair<std::string, int>> ended;
 };
 
 // The `set_nodes` that go with a report to a peer. Empty unless the job still lacks nodes.

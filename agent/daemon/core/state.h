@@ -13,6 +13,7 @@
 #include "allstop/internal/v1/agent_store.pb.h"
 #include "allstop/internal/v1/link.pb.h"
 #include "common/base/find.h"
+#include "common/base/protos.h"
 #include "common/model/history.h"
 #include "common/model/lease_watch.h"
 #include "common/model/stored.h"
@@ -36,12 +37,12 @@ struct PendingStart {
   BootTime ordered_at;
 };
 
-// A request for a part by `allstop exec` or `allstop adopt`, which the head has to grant.
+// A request for a part by `allstop exec`, `allstop adopt` or ssh, which the head has to grant.
 struct PendingAdmission {
   wire::AdmissionRequest request;
   // With only `caller`, `adoptee` and `cgroup`.
   wire::KeeperSetup setup;
-  // Neither memory nor the history has an earlier part of the job.
+  // Neither memory nor the history has a part of the job that is in the way.
   bool id_is_free = false;
   // On the current stream.
   bool sent = false;
@@ -67,6 +68,8 @@ struct KeeperWatch {
   // As in the last status, and in the last order.
   bool reached_strays = false;
   wire::KeeperOrder::Turn turn = wire::KeeperOrder::TURN_UNSPECIFIED;
+  // Where the processes of the part's remote commands are.
+  Repeated<wire::KeeperStatus> remote_commands;
 };
 
 struct Part {

@@ -33,6 +33,7 @@ std::optional<wire::PartReport> ReportWithoutHistory(const State& state,
 
   wire::PartReport report;
   report.set_job_id(order.job_id());
+  report.set_generation(order.generation());
   if (order.has_cancel()) *report.mutable_cancel() = order.cancel();
   v1::Receipt& receipt = *report.mutable_receipt();
   if (!IsEvidentlyGone(kind)) {

@@ -93,14 +93,46 @@ std::vector<std::string> HeaderlessJobs(const State& state) {
   return ids;
 }
 
-std::optional<absl::Status> AdmissionResult(const State& state, const std::string& job_id) {
+std::optional<absl::Status> PlaceForRemoteCommand(const State& state, const std::string& job_id) {
   const Part* part = Find(state.parts, job_id);
+  if (part == nullptr) return std::nullopt;
+  const wire::PartReport& report = part->report();
+  if (report.has_cancel()) {
+    if (EndsOnlyOnePart(report.cancel().cause(), report.job().spec())) {
+      return Refused("the job has lost this node");
+    }
+    return absl::CancelledError(absl::StrCat("the job ", job_id, " is being ended, or has been"));
+  }
+  if (part->gone() && !part->keeper) return std::nullopt;
+  if (report.outcome() == v1::Part::STUCK) return Refused("the job's part there is stuck");
+  if (report.outcome() == v1::Part::OUTCOME_UNSPECIFIED && report.receipt().has_start_time()) {
+    return absl::OkStatus();
+  }
+  return absl::AbortedError("the job's part there is starting or finishing");
+}
+
+const Part* GrantedPart(const State& state, const std::string& job_id) {
+  const Part* part = Find(state.parts, job_id);
+  const wire::AdmissionRequest& request = state.admissions.at(job_id).request;
+  const bool earlier = part != nullptr && request.through_ssh() &&
+                       part->report().generation() <= request.generation();
+  return earlier ? nullptr : part;
+}
+
+std::optional<absl::Status> AdmissionResult(const State& state, const std::string& job_id) {
+  const Part* part = GrantedPart(state, job_id);
   const PendingAdmission& admission = state.admissions.at(job_id);
   if (part == nullptr || !admission.id_is_free) {
     return admission.refusal.ok() ? std::nullopt : std::optional(admission.refusal);
   }
   const v1::Receipt& receipt = part->report().receipt();
   if (receipt.has_start_time()) return absl::OkStatus();
+  if (admission.request.through_ssh()) {
+    // The keeper of the part before it may still have had the directory, so it is worth another
+    // try.
+    if (!part->gone() && !part->report().has_cancel()) return std::nullopt;
+    return PlaceForRemoteCommand(state, job_id).value_or(absl::AbortedError(receipt.error()));
+  }
   if (!receipt.error().empty()) return Refused(receipt.error());
   if (part->report().has_cancel()) return Refused("the job ", job_id, " has been cancelled");
   if (part->keeper && part->keeper->heard) return absl::OkStatus();

@@ -45,4 +45,11 @@ std::vector<std::string> HeaderlessJobs(const State& state);
 // will.
 std::optional<absl::Status> AdmissionResult(const State& state, const std::string& job_id);
 
+// For a pending admission: the part that has come of it, or null.
+const Part* GrantedPart(const State& state, const std::string& job_id);
+
+// OK if the job's part takes a command that has come over ssh. Unset if the head has to grant a
+// part first. The codes of the refusals are as in ExecRequest.
+std::optional<absl::Status> PlaceForRemoteCommand(const State& state, const std::string& job_id);
+
 }  // namespace allstop::agent

@@ -29,6 +29,14 @@ wire::HolderSearch MakeSearch(const State& state, const Repeated<std::string>& d
     shown.set_cgroup(part.record->cgroup());
     shown.set_subreaper_pid(part.record->subreaper().pid());
     shown.set_subreaper_start_ticks(part.record->subreaper().start_ticks());
+    if (!part.keeper) continue;
+    for (const wire::KeeperStatus& command : part.keeper->remote_commands) {
+      wire::HolderSearch::Part& remote = *search.add_parts();
+      remote.set_job_id(id);
+      remote.set_cgroup(command.cgroup());
+      remote.set_subreaper_pid(command.subreaper().pid());
+      remote.set_subreaper_start_ticks(command.subreaper().start_ticks());
+    }
   }
   return search;
 }

@@ -1,10 +1,12 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "agent/keeper/containment/exempt_processes.h"
 #include "agent/keeper/containment/leftover_processes.h"
 #include "agent/keeper/containment/process_tree.h"
+#include "agent/keeper/containment/remote_commands.h"
 #include "agent/keeper/containment/tree_stopper.h"
 
 namespace allstop::agent {
@@ -15,9 +17,16 @@ struct PartProcesses {
   explicit PartProcesses(const std::string& cgroup) : tree(cgroup, exempt) {}
   PartProcesses(const PartProcesses&) = delete;
 
+  // Those of `tree` and `remote`, sorted.
+  std::vector<pid_t> Pids();
+
+  // `policy` is for the polite signal.
+  ProcessReport Do(const ProcessTask& task, const v1::StopPolicy& policy);
+
   ExemptProcesses exempt;
   ProcessTree tree;
   TreeStopper stopper{tree, exempt};
+  RemoteCommands remote{exempt};
   LeftoverProcesses leftovers{tree, exempt};
 };
 

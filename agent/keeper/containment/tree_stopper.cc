@@ -122,6 +122,12 @@ void TreeStopper::OnCameThroughShim(const ProcessId& id, bool spare) {
   if (spare) spared_.insert(id);
 }
 
+void TreeStopper::KnowShimsOf(const TreeStopper& other) {
+  through_shims_ = other.through_shims_;
+  spared_ = other.spared_;
+  spared_names_ = other.spared_names_;
+}
+
 void TreeStopper::NoteForSuccessor(wire::KeeperStatus& status) const {
   Store(spared_, *status.mutable_spared());
   Store(through_shims_, *status.mutable_through_shims());

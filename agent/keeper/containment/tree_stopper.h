@@ -25,6 +25,8 @@ class TreeStopper {
   // A process that is spared gets the kill but not the polite signal, and so do its descendants.
   void OnCameThroughShim(const ProcessId& id, bool spare);
   void SpareAllNamed(const std::string& name) { spared_names_.insert(name); }
+  // Takes over what these two have told the stopper of another tree.
+  void KnowShimsOf(const TreeStopper& other);
 
   // A later keeper spares the same processes, and knows which came through shims.
   void NoteForSuccessor(wire::KeeperStatus& status) const;

@@ -37,7 +37,8 @@ std::optional<absl::Status> DeferredAnswers::Decide(BootTime now, const Situatio
   std::optional<absl::Status> admitted = part.resources.Admitted(request.attach().tracked());
   if (!admitted || !admitted->ok()) return admitted;
   if (request.has_reaper() && part.ending) return Refused("the part has been ended");
-  const bool only_warns = request.has_attach() && request.attach().tracked().empty();
+  const bool only_warns = request.has_attach() && request.attach().tracked().empty() &&
+                          request.attach().ssh_node().empty();
   if (part.on_disk || only_warns) {
     waiting.disk_deadline = kNever;
     return DecideOffNode(now, part, waiting);

@@ -149,7 +149,10 @@ std::optional<Rung> HelperSchedule::DueRung(BootTime now, ResourceEntry& entry) 
   } else if (entry.tracked.watched()) {
     if (!entry.next_watch) entry.next_watch = now + kLongestPause;
     if (now >= *entry.next_watch) {
-      entry.watch_pause = std::clamp(entry.watch_pause * 2, kLongestPause, kLongestWatchPause);
+      const absl::Duration longest = entry.tracked.has_watch_interval()
+                                         ? FromProto(entry.tracked.watch_interval())
+                                         : kLongestWatchPause;
+      entry.watch_pause = std::max(std::min(entry.watch_pause * 2, longest), kLongestPause);
       entry.next_watch = now + entry.watch_pause;
       return Request::WATCH;
     }

@@ -5,6 +5,7 @@
 
 #include "agent/keeper/core/invariants.h"
 #include "common/base/printable.h"
+#include "common/model/names.h"
 #include "common/model/outcome.h"
 #include "common/model/policy.h"
 #include "common/model/resources.h"
@@ -21,11 +22,13 @@ constexpr absl::Duration kWindUpPatience = absl::Seconds(30);
 constexpr absl::Duration kWindUpInterval = absl::Milliseconds(100);
 // Of what a caller may have put into the status.
 constexpr size_t kLongestText = 512;
+constexpr int kMostSshNodes = 2048;
 
 wire::KeeperStatus StillValid(const wire::KeeperSetup& setup, const wire::KeeperStatus& earlier) {
   if (!setup.rebooted()) return earlier;
   wire::KeeperStatus status;  // Pids and times mean nothing after a reboot.
   *status.mutable_receipt() = earlier.receipt();
+  *status.mutable_ssh_nodes() = earlier.ssh_nodes();
   return status;
 }
 
@@ -43,6 +46,8 @@ KeeperCore::KeeperCore(BootTime now, const wire::KeeperSetup& setup,
       strays_(setup, status_),
       policy_(setup.stop_policy()),
       command_ended_(status_.receipt().has_exit_code()) {
+  status_.clear_remote_commands();  // The driver keeps them.
+  if (setup.only_remote_commands()) status_.set_only_remote_commands(true);
   if (status_.has_lease()) lease_.Resume(status_.lease());
   if (status_.has_caller_cancel()) {
     stop_order_ = status_.caller_cancel().policy();
@@ -133,7 +138,14 @@ void KeeperCore::OnCallerCancel(const Instant& now, const std::string& reason,
 
 absl::Status KeeperCore::OnAttachment(const Sender& sender, wire::Attachment& attachment) {
   if (verified()) return Refused("the part is already gone");
+  if (attachment.unless_ending() && ending()) return Refused("the job is being ended");
   RETURN_IF_ERROR(Screen(sender, resources_.job(), attachment));
+  if (const std::string& node = attachment.ssh_node();
+      !node.empty() && std::ranges::count(status_.ssh_nodes(), node) == 0) {
+    RETURN_IF_ERROR(CheckNodeName(node));
+    if (status_.ssh_nodes_size() >= kMostSshNodes) return Refused("it has reached too many nodes");
+    status_.add_ssh_nodes(node);
+  }
   RETURN_IF_ERROR(resources_.Add(attachment.tracked()));
   if (attachment.returned_launch() != 0) resources_.OnReturned(attachment.returned_launch());
   for (const std::string& warning : attachment.warnings()) OnWarning(warning);
@@ -157,6 +169,32 @@ void KeeperCore::Defer(ConnectionId connection, const wire::JobSocketRequest& re
 
 void KeeperCore::OnWarning(const std::string& warning) {
   AddWarning(*status_.mutable_receipt(), warning);
+}
+
+absl::Status KeeperCore::CheckRemoteSender(const wire::Caller& sender) const {
+  if (!job().has_account() || sender.account().uid() != job().account().uid()) {
+    return Refused("the part is another user's");
+  }
+  if (sender.confined()) return Refused("the login is in another PID or user namespace");
+  if (setup_.standalone() && !status_.only_remote_commands()) {
+    return Refused("the part takes no remote commands");
+  }
+  return absl::OkStatus();
+}
+
+void KeeperCore::OnRemoteCommands(size_t count) {
+  remote_commands_ = count;
+  if (count > 0) status_.set_has_remote_commands(true);
+}
+
+// What has come over ssh belongs to the whole job, and so outlasts the node's own command if that
+// succeeds. It may have left containers or steps, which cannot be told from the command's own.
+bool KeeperCore::HasRunItsCourse() const {
+  if (!status_.has_remote_commands() || !Completed(status_.receipt())) return command_ended_;
+  return remote_commands_ == 0 &&
+         std::ranges::all_of(resources_.entries(), [](const ResourceEntry& entry) {
+           return entry.tracked.program().empty();
+         });
 }
 
 void KeeperCore::OnProcessTaskDone(const ProcessTask& task, const ProcessReport& report) {
@@ -227,8 +265,8 @@ void KeeperCore::Climb() {
     if (first) policy_ = *stop_order_;
     teardown_.Begin(now.boot, FromProto(stop_order_->grace()));
   } else if (first) {
-    status_.set_lease_expired(!command_ended_);
-    if (!command_ended_)
+    status_.set_lease_expired(!HasRunItsCourse());
+    if (status_.lease_expired())
       cause_ = MakeCause(v1::Cause::HEAD_LOST, "", "the lease ran out", now.wall);
     teardown_.Begin(now.boot, FromProto(policy_.grace()));
   }
@@ -297,7 +335,20 @@ wire::PartProgress KeeperCore::Progress() const {
   progress.set_outcome(status_.outcome());
   *progress.mutable_receipt() = status_.receipt();
   if (cause_) *progress.mutable_cause() = *cause_;
+  progress.set_has_ssh_nodes(!status_.ssh_nodes().empty());
   return progress;
+}
+
+wire::JobOrigin KeeperCore::Origin() const {
+  wire::JobOrigin origin;
+  origin.set_job_id(setup_.job_id());
+  origin.set_store_id(setup_.store_id());
+  origin.set_node_set(setup_.node_set());
+  *origin.mutable_stop_policy() = setup_.stop_policy();
+  *origin.mutable_no_follow() = setup_.no_follow();
+  *origin.mutable_lease() = lease_.policy().lease();
+  *origin.mutable_kill_timeout() = lease_.policy().kill_timeout();
+  return origin;
 }
 
 std::set<uint64_t> KeeperCore::NeededMountNamespaces() const {

@@ -77,6 +77,10 @@ class KeeperCore {
   void Defer(ConnectionId connection, const wire::JobSocketRequest& request);
   void OnHangUp(ConnectionId connection) { answers_.Drop(connection); }
   void OnWarning(const std::string& warning);
+  // Whether this sender may run a command in the part, as long as that is not ending.
+  absl::Status CheckRemoteSender(const wire::Caller& sender) const;
+  // How many remote commands are not known to be gone.
+  void OnRemoteCommands(size_t count);
 
   // The results of tasks.
 
@@ -107,6 +111,7 @@ class KeeperCore {
 
   const wire::KeeperStatus& status() const { return status_; }
   wire::PartProgress Progress() const;
+  wire::JobOrigin Origin() const;
   const LeaseWatch& lease() const { return lease_; }
   // The job's own account and exec context.
   const wire::TrackedResources& job() const { return resources_.job(); }
@@ -117,7 +122,7 @@ class KeeperCore {
   StartGate::Awaited awaited() const { return gate_.awaited(); }
   // Something has called for the ladder.
   bool ending() const {
-    return teardown_.begun() || stop_order_ || command_ended_ || lease_.expired();
+    return teardown_.begun() || stop_order_ || HasRunItsCourse() || lease_.expired();
   }
   bool processes_gone() const { return teardown_.processes_gone(); }
   bool verified() const { return status_.outcome() == v1::Part::VERIFIED; }
@@ -130,6 +135,7 @@ class KeeperCore {
   absl::Status CheckInvariants() const;
 
  private:
+  bool HasRunItsCourse() const;
   void Climb();
   BootTime PowerOffTime() const;
   bool power_off_due() const { return round_began_.boot >= PowerOffTime(); }
@@ -155,6 +161,7 @@ class KeeperCore {
   absl::Duration others_grace_;
   bool off_node_noted_ = false;
   bool command_ended_ = false;
+  size_t remote_commands_ = 0;
   bool dismissed_ = false;
   bool asked_to_exit_ = false;
   BootTime give_up_at_ = kNever;

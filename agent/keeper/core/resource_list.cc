@@ -15,6 +15,8 @@ using Stage = ResourceEntry::Stage;
 
 // A status lists the resources, and has to fit a packet.
 constexpr size_t kMostListedBytes = 48 << 10;
+// A launcher such as pdsh makes one for each machine.
+constexpr int kMostWithShims = 256;
 constexpr size_t kMostLaunchBytes = 256 << 10;
 
 Stage StageOf(const wire::TrackedResource& tracked) {
@@ -81,9 +83,9 @@ absl::Status ResourceList::Add(const Repeated<wire::TrackedResource>& batch) {
                      ShowResource(tracked.resource()), "`");
     }
     if (Find(tracked) != nullptr) continue;
-    if (++count > kMostResources ||
-        (bytes += tracked.resource().ByteSizeLong()) > kMostListedBytes) {
-      return Refused("a part can have at most ", kMostResources, " resources, of 48 KiB in all");
+    const int most = IsNamedByHand(tracked) ? kMostResources : kMostWithShims;
+    if (++count > most || (bytes += tracked.resource().ByteSizeLong()) > kMostListedBytes) {
+      return Refused("a part can have at most ", most, " resources, of 48 KiB in all");
     }
   }
   if (count > count_before && incomplete_) {
@@ -97,7 +99,7 @@ absl::Status ResourceList::Add(const Repeated<wire::TrackedResource>& batch) {
     ResourceEntry& entry = Insert(tracked);
     entry.batch = batches_;
     // A resource that cannot be checked would leave the part STUCK, so it is tried out now.
-    if (IsNamedByHand(tracked)) entry.look = Request::ATTACH;
+    if (NeedsFirstLook(tracked)) entry.look = Request::ATTACH;
     rejections_.erase(ShowResource(tracked.resource()));
   }
   ListInReceipt();
@@ -185,7 +187,7 @@ std::optional<absl::Status> ResourceList::Admitted(
   }
   for (const wire::TrackedResource& tracked : batch) {
     const auto why = rejections_.find(ShowResource(tracked.resource()));
-    if (why != rejections_.end() && IsNamedByHand(tracked)) return why->second;
+    if (why != rejections_.end() && NeedsFirstLook(tracked)) return why->second;
   }
   return absl::OkStatus();
 }

@@ -15,7 +15,7 @@ constexpr absl::Duration kReaperPatience = absl::Seconds(45);
 
 StartGate::StartGate(BootTime now, const wire::KeeperSetup& setup, ResourceList& resources)
     : setup_(setup), resources_(resources) {
-  if (setup.has_caller() && !setup.has_adoptee()) {
+  if (setup.has_caller() && !setup.has_adoptee() && !setup.only_remote_commands()) {
     awaited_ = Awaited::kReaper;
     deadline_ = now + kReaperPatience;
   } else if (setup.has_command() && !setup.has_caller()) {

@@ -18,7 +18,7 @@ namespace allstop::agent {
 class HelperPool {
  public:
   HelperPool(EventLoop& loop, const wire::KeeperSetup& setup, PartProcesses& processes)
-      : loop_(loop), setup_(setup), processes_(processes), pids_(processes.tree) {}
+      : loop_(loop), setup_(setup), processes_(processes), pids_(processes) {}
 
   void Start(StartHelper task);
   void End(RunId run) { runs_.erase(run); }

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <csignal>
 #include <set>
 
 #include "absl/strings/str_join.h"
@@ -13,12 +14,16 @@
 #include "common/model/resources.h"
 #include "common/os/packet_socket.h"
 #include "common/os/system.h"
+#include "common/part/files.h"
 #include "common/part/job_socket.h"
 
 namespace allstop::agent {
 namespace {
 
-constexpr size_t kMostConnections = 256;
+constexpr size_t kMostConnections = 512;
+
+// Each connection takes two descriptors, and a job must not be able to use up those of its kill.
+size_t MostConnections() { return std::min(kMostConnections, DescriptorLimit() / 8); }
 
 // Anything else that a caller names is left out.
 std::set<std::string> ShimmedAmong(const std::vector<std::string>& programs) {
@@ -30,13 +35,18 @@ std::set<std::string> ShimmedAmong(const std::vector<std::string>& programs) {
 }  // namespace
 
 // No answer means that it is still to come.
-void JobSocket::Send(const Fd& socket, const std::optional<absl::Status>& answer) const {
+wire::JobSocketResponse JobSocket::ResponseWith(const std::optional<absl::Status>& answer) const {
   wire::JobSocketResponse response;
   response.set_delayed(!answer);
   if (answer) response.set_error(Printable(answer->message()));
   *response.mutable_no_follow() = setup_.no_follow();
   response.set_shim_path(guard_.ShimPath());
-  SendPacket(socket, response);
+  response.set_ending(core_.ending());
+  return response;
+}
+
+void JobSocket::Send(const Fd& socket, const std::optional<absl::Status>& answer) const {
+  SendPacket(socket, ResponseWith(answer));
 }
 
 absl::Status JobSocket::Open() {
@@ -67,8 +77,7 @@ Environment JobSocket::InstallShims(const Environment& environment,
 }
 
 void JobSocket::Accept(Fd socket) {
-  // Each connection takes two descriptors, and a job must not be able to use up those of its kill.
-  if (connections_.size() >= std::min(kMostConnections, DescriptorLimit() / 8)) return;
+  if (connections_.size() >= MostConnections()) return;
   absl::StatusOr<Peer> peer = Peer::Pin(socket);
   if (!peer.ok()) return Send(socket, peer.status());
   if (!MayConnect(*peer)) return Send(socket, Refused(kAnotherUsersPart));
@@ -83,7 +92,7 @@ bool JobSocket::MayConnect(const Peer& peer) {
   if (peer.uid() == 0 || peer.uid() == geteuid()) return true;
   if (job.has_account() && peer.uid() == job.account().uid()) return true;
   // A job may have switched to another user. Only root can run the helper as that one.
-  return geteuid() == 0 && std::ranges::binary_search(processes_.tree.Pids(), peer.process.pid) &&
+  return geteuid() == 0 && std::ranges::binary_search(processes_.Pids(), peer.process.pid) &&
          peer.CheckIsThere().ok();
 }
 
@@ -124,6 +133,12 @@ absl::Status JobSocket::Handle(ConnectionId id, Connection& connection,
                                wire::JobSocketRequest& request) {
   if (request.has_attach()) {
     RETURN_IF_ERROR(OnAttachment(connection, *request.mutable_attach()));
+  } else if (request.has_remote_greeting()) {
+    return OnRemoteGreeting(connection, request.remote_greeting());
+  } else if (request.reaper().remote()) {
+    RETURN_IF_ERROR(OnRemoteReport(connection, request.reaper()));
+  } else if (request.has_order()) {
+    return OnOrder(connection, request.order());
   } else if (core_.awaited() != StartGate::Awaited::kReaper && !processes_.tree.has_reaper()) {
     return Refused("the part is not one of `allstop exec`");
   } else if (connection.peer.uid() != core_.job().account().uid()) {
@@ -198,6 +213,52 @@ absl::Status JobSocket::OnReaperReport(const Peer& reaper, const wire::ReaperRep
   return absl::OkStatus();
 }
 
+absl::Status JobSocket::OnRemoteGreeting(const Connection& connection,
+                                         const wire::Greeting& greeting) {
+  RETURN_IF_ERROR(core_.CheckRemoteSender(connection.peer.caller));
+  Environment additions;
+  if (greeting.has_exec_context() && !core_.ending()) {
+    additions = InstallShims(EnvironmentOf(greeting.exec_context()),
+                             {greeting.shims().begin(), greeting.shims().end()});
+  }
+  wire::JobSocketResponse response = ResponseWith(absl::OkStatus());
+  response.mutable_environment()->insert(additions.begin(), additions.end());
+  SendPacket(connection.socket, response);
+  return absl::OkStatus();
+}
+
+absl::Status JobSocket::OnRemoteReport(Connection& connection, const wire::ReaperReport& report) {
+  const Peer& reaper = connection.peer;
+  RemoteCommands& commands = processes_.remote;
+  RETURN_IF_ERROR(core_.CheckRemoteSender(reaper.caller));
+  if (!commands.Has(reaper.process) && !report.has_exit_code()) {
+    if (core_.ending()) return Refused("the part has been ended");
+    // Each keeps a connection, and shims have to find some left.
+    if (commands.size() >= MostConnections() / 2) {
+      return Refused("the job has ", commands.size(), " remote commands there, which is the limit");
+    }
+    RETURN_IF_ERROR(reaper.CheckIsThere());
+    const std::string tag = setup_.remote_cgroups() ? TagOf(setup_.runtime_directory()) : "";
+    RETURN_IF_ERROR(commands.Add(reaper.process, reaper.uid(), tag));
+  }
+  // The reaper is the witness, so it has to stay until no record names its command any more. Once
+  // the part is ending, an answer does not wait for the record.
+  if (commands.Has(reaper.process)) commands.OnReport(reaper.process, report, !core_.ending());
+  connection.done = report.empty() && !commands.Has(reaper.process);
+  core_.OnRemoteCommands(commands.size());
+  return absl::OkStatus();
+}
+
+absl::Status JobSocket::OnOrder(const Connection& connection, const wire::KeeperOrder& order) {
+  if (!setup_.standalone()) return Refused("the part takes orders only from its agent");
+  RETURN_IF_ERROR(core_.CheckRemoteSender(connection.peer.caller));
+  core_.OnOrder(order);
+  wire::JobSocketResponse response = ResponseWith(absl::OkStatus());
+  *response.mutable_progress() = core_.Progress();
+  SendPacket(connection.socket, response);
+  return absl::OkStatus();
+}
+
 void JobSocket::WatchReaper() {
   if (!reaper_) {
     reaper_ = OpenProcess(processes_.tree.subreaper());
@@ -210,7 +271,14 @@ void JobSocket::WatchReaper() {
 
 void JobSocket::Answer(bool on_disk) {
   for (const Reply& reply : core_.TakeReplies(BootNow(), on_disk)) {
-    Send(connections_.at(reply.connection).socket, reply.answer);
+    const Connection& connection = connections_.at(reply.connection);
+    wire::JobSocketResponse response = ResponseWith(reply.answer);
+    // Nothing is run for a confined caller, so nobody would renew a part that it opens elsewhere.
+    if (!connection.peer.caller.confined()) *response.mutable_origin() = core_.Origin();
+    SendPacket(connection.socket, response);
+    if (connection.done && reply.answer == absl::OkStatus()) {
+      SendSignal(connection.peer.pidfd, SIGKILL);
+    }
   }
   for (auto& [id, connection] : connections_) {
     if (connection.told) SendProgress(connection);

@@ -16,8 +16,9 @@
 
 namespace allstop::agent {
 
-// Serves the job's own side: shims and `allstop attach`, which add resources, and `allstop exec`
-// with its reaper. It finds out who is calling, and leaves it to the core when and what to answer.
+// Serves the job's own side: shims and `allstop attach`, which add resources, `allstop exec`
+// and the far side of ssh, with their reapers. It finds out who is calling, and leaves it to the
+// core when and what to answer.
 class JobSocket {
  public:
   JobSocket(EventLoop& loop, const wire::KeeperSetup& setup, KeeperCore& core,
@@ -49,9 +50,12 @@ class JobSocket {
     wire::JobSocketRequest request;
     // Set for `allstop exec`: the progress that it was last sent.
     std::optional<wire::PartProgress> told;
+    // It is the reaper of a remote command, and is needed no longer once it has been answered.
+    bool done = false;
   };
 
   void Accept(Fd socket);
+  wire::JobSocketResponse ResponseWith(const std::optional<absl::Status>& answer) const;
   void Send(const Fd& socket, const std::optional<absl::Status>& answer) const;
   bool MayConnect(const Peer& peer);
   // Returns false if the caller has hung up.
@@ -60,6 +64,9 @@ class JobSocket {
   absl::Status OnAttachment(Connection& connection, wire::Attachment& attachment);
   void OnGreeting(Connection& connection, const wire::Greeting& greeting);
   absl::Status OnReaperReport(const Peer& reaper, const wire::ReaperReport& report);
+  absl::Status OnRemoteGreeting(const Connection& connection, const wire::Greeting& greeting);
+  absl::Status OnRemoteReport(Connection& connection, const wire::ReaperReport& report);
+  absl::Status OnOrder(const Connection& connection, const wire::KeeperOrder& order);
   void WatchReaper();
   void SendProgress(Connection& connection);
 

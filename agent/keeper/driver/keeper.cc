@@ -18,6 +18,7 @@
 #include "common/os/proc.h"
 #include "common/os/process.h"
 #include "common/os/system.h"
+#include "common/part/far_side.h"
 #include "common/part/files.h"
 #include "common/part/job_socket.h"
 #include "common/part/process_ids.h"
@@ -48,14 +49,18 @@ wire::KeeperStatus EarlierStatus(const wire::KeeperSetup& setup) {
 
 }  // namespace
 
-Keeper::Keeper(EventLoop& loop, wire::KeeperSetup setup, Fd agent, Fd directory_lock)
+Keeper::Keeper(EventLoop& loop, const wire::KeeperSetup& setup, Fd agent, Fd directory_lock)
+    : Keeper(loop, setup, EarlierStatus(setup), std::move(agent), std::move(directory_lock)) {}
+
+Keeper::Keeper(EventLoop& loop, wire::KeeperSetup setup, const wire::KeeperStatus& earlier,
+               Fd agent, Fd directory_lock)
     : loop_(loop),
       setup_(std::move(setup)),
       writer_(loop),
       abandonment_(loop, writer_, setup_.directory(), std::move(directory_lock)),
       processes_(setup_.cgroup()),
       helpers_(loop, setup_, processes_),
-      core_(BootNow(), setup_, EarlierStatus(setup_), MostHelpers()),
+      core_(BootNow(), setup_, earlier, MostHelpers()),
       agent_(loop, std::move(agent), setup_.directory()),
       job_socket_(loop, setup_, core_, processes_, helpers_, writer_),
       power_(loop, setup_.stop_programs(), setup_.terminate_programs()) {
@@ -79,11 +84,11 @@ Keeper::Keeper(EventLoop& loop, wire::KeeperSetup setup, Fd agent, Fd directory_
   }
   if (has_unclaimed_) helpers_.HoldGpuWatcher();
   if (!setup_.has_command()) {
-    TakeOver();
+    TakeOver(earlier);
     return;
   }
-  const absl::Status status =
-      core_.awaited() == Awaited::kReaper && !opened.ok() ? opened : Prepare();
+  const bool needs_socket = core_.awaited() == Awaited::kReaper || setup_.only_remote_commands();
+  const absl::Status status = needs_socket && !opened.ok() ? opened : Prepare();
   if (!status.ok()) core_.OnCommandEnded(kOwnFailure, MessageOf(status));
 }
 
@@ -101,6 +106,7 @@ absl::Status Keeper::Prepare() {
     job.mutable_exec_context()->set_mount_namespace(helpers_.mount_namespaces().Pin(adoptee));
   }
   core_.OnPrepared(std::move(job));
+  if (setup_.only_remote_commands()) core_.OnStarted(Now(), 0, 0);
   return setup_.has_adoptee() ? Adopt() : absl::OkStatus();
 }
 
@@ -133,12 +139,17 @@ absl::Status Keeper::Adopt() {
   return absl::OkStatus();
 }
 
-void Keeper::TakeOver() {
+void Keeper::TakeOver(const wire::KeeperStatus& earlier) {
   ProcessTree& tree = processes_.tree;
-  tree.TakeOver(core_.status(), setup_.rebooted());
+  if (!core_.status().only_remote_commands()) tree.TakeOver(core_.status(), setup_.rebooted());
   processes_.stopper.TakeOver(core_.status());
+  if (!setup_.rebooted()) {
+    processes_.remote.TakeOver(earlier,
+                               setup_.has_remote_commands() && earlier.ByteSizeLong() == 0);
+  }
+  core_.OnRemoteCommands(processes_.remote.size());
   // Listed before the leftovers are left out, since they too may keep a mount namespace alive.
-  std::vector<pid_t> pids = tree.Pids();
+  std::vector<pid_t> pids = processes_.Pids();
   const auto stored = ReadRecord<wire::TrackedResources>(TrackedResourcesPath(setup_.directory()));
   if (stored.ok()) NoteTraits(*stored);
   core_.TakeOver(stored, processes_.leftovers.TakeOver());
@@ -149,7 +160,8 @@ void Keeper::TakeOver() {
     helpers_.mount_namespaces().KeepOnly(core_.NeededMountNamespaces());
   }
   if (setup_.rebooted()) return InstallShimsForHooks();
-  if (tree.has_reaper()) return;  // It reports to each new keeper.
+  // Reapers report to each new keeper.
+  if (tree.has_reaper() || core_.status().only_remote_commands()) return;
   for (LogWriter& log : OpenLogs(setup_).value_or(std::vector<LogWriter>())) {
     writer_.Copy(std::move(log));
   }
@@ -227,7 +239,8 @@ void Keeper::Observe() {
     }
   }
   // Without a leader to watch, the command has ended when everything has.
-  if (!setup_.has_command() && tree.leader().pid == 0 && tree.Pids().empty()) {
+  if (!setup_.has_command() && !core_.status().only_remote_commands() && tree.leader().pid == 0 &&
+      tree.Pids().empty()) {
     core_.OnCommandEnded(std::nullopt);
   }
   if (const auto directory = tree.LaunchDirectory();
@@ -255,10 +268,7 @@ void Keeper::Do(StartCommand /*task*/) {
 }
 
 void Keeper::Do(ProcessTask task) {
-  const v1::StopPolicy& policy = core_.signal_policy();
-  core_.OnProcessTaskDone(task, task.tree == ProcessTask::Tree::kPart
-                                    ? processes_.stopper.Do(task.action, policy)
-                                    : processes_.leftovers.Do(task.action, policy));
+  core_.OnProcessTaskDone(task, processes_.Do(task, core_.signal_policy()));
 }
 
 void Keeper::Do(StartHelper task) { helpers_.Start(std::move(task)); }
@@ -283,6 +293,7 @@ void Keeper::Publish() {
   status.set_runtime_directory(setup_.runtime_directory());
   *status.mutable_stop_policy() = setup_.stop_policy();
   processes_.tree.NoteForSuccessor(/*census=*/heartbeat && !core_.verified(), status);
+  processes_.remote.NoteForSuccessor(/*census=*/heartbeat && !core_.verified(), status);
   processes_.stopper.NoteForSuccessor(status);
   *published_.mutable_lease() = *status.mutable_lease();  // A renewal is no reason to write.
   const bool changed = !Same(status, published_);
@@ -290,6 +301,11 @@ void Keeper::Publish() {
   if (changed || heartbeat) {
     wire::KeeperStatus told = core_.status();
     if (status.has_subreaper()) *told.mutable_subreaper() = status.subreaper();
+    for (const wire::KeeperStatus& command : status.remote_commands()) {
+      wire::KeeperStatus& place = *told.add_remote_commands();
+      place.set_cgroup(command.cgroup());
+      *place.mutable_subreaper() = command.subreaper();
+    }
     agent_.Send(told);
   }
   if (!changed) return;
@@ -300,7 +316,18 @@ void Keeper::Publish() {
 }
 
 void Keeper::Leave() {
-  if (core_.processes_gone()) processes_.tree.DismissReaper();
+  if (core_.processes_gone()) {
+    processes_.tree.DismissReaper();
+    processes_.remote.DismissReapers();
+  }
+  if (setup_.standalone() && setup_.only_remote_commands()) {
+    writer_.Run(
+        [path = setup_.runtime_directory() + kLastProgressSuffix,
+         bytes = core_.Progress().SerializeAsString()] {
+          return ReplaceFile(path, bytes, 0600, Durability::kUntilReboot);
+        },
+        [](const absl::Status&) {});
+  }
   if (core_.dismissed()) {
     // The record has the job's environment, which may hold secrets.
     writer_.Run([path = TrackedResourcesPath(setup_.directory())] { return unlink(path.c_str()); },

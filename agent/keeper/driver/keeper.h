@@ -22,15 +22,18 @@ class Keeper {
  public:
   // It has to last until the process exits, and SIGCHLD, SIGTERM and SIGIO have to be blocked
   // already.
-  Keeper(EventLoop& loop, wire::KeeperSetup setup, Fd agent, Fd directory_lock);
+  Keeper(EventLoop& loop, const wire::KeeperSetup& setup, Fd agent, Fd directory_lock);
 
  private:
+  Keeper(EventLoop& loop, wire::KeeperSetup setup, const wire::KeeperStatus& earlier, Fd agent,
+         Fd directory_lock);
+
   // The ways in which a keeper gets its part.
   absl::Status Prepare();
   absl::Status PrepareLaunch();
   void OnPlanned(absl::StatusOr<LaunchPlan> plan);
   absl::Status Adopt();
-  void TakeOver();
+  void TakeOver(const wire::KeeperStatus& earlier);
 
   void InstallShimsForHooks();
   void NoteTraits(const wire::TrackedResources& record);

@@ -17,7 +17,7 @@ void PidHistory::Sample() {
   const BootTime now = BootNow();
   if (now < next_sample_) return;
   std::erase_if(last_seen_, [&](const auto& seen) { return now - seen.second > kSampleLife; });
-  for (const pid_t pid : tree_.Pids()) {
+  for (const pid_t pid : processes_.Pids()) {
     if (last_seen_.size() < kMostPids / 2) last_seen_[pid] = now;
   }
   next_sample_ = now + (BootNow() - now) * 20;  // A twentieth of a core at most.
@@ -33,9 +33,9 @@ void PidHistory::AddTo(wire::HelperRequest& request) {
     if (!IdOf(pid)) pids_.insert(pid);
   }
   if (!request.settled() && pids_.size() < kMostPids) {
-    for (const pid_t pid : tree_.Pids()) pids_.insert(pid);
+    for (const pid_t pid : processes_.Pids()) pids_.insert(pid);
   }
-  if (tree_.leader().pid != 0) pids_.insert(tree_.leader().pid);
+  if (const pid_t leader = processes_.tree.leader().pid; leader != 0) pids_.insert(leader);
   request.mutable_pids()->Add(pids_.begin(), pids_.end());
 }
 

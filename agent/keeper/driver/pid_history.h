@@ -5,7 +5,7 @@
 #include <map>
 #include <set>
 
-#include "agent/keeper/containment/process_tree.h"
+#include "agent/keeper/containment/part_processes.h"
 #include "allstop/internal/v1/helper.pb.h"
 #include "common/base/protos.h"
 #include "common/base/time.h"
@@ -16,7 +16,7 @@ namespace allstop::agent {
 // after its death, and only by these can the check of a claim tell that it was the part's.
 class PidHistory {
  public:
-  explicit PidHistory(ProcessTree& tree) : tree_(tree) {}
+  explicit PidHistory(PartProcesses& processes) : processes_(processes) {}
 
   // For each heartbeat until the part is ending.
   void Sample();
@@ -27,7 +27,7 @@ class PidHistory {
   void AddTo(wire::HelperRequest& request);
 
  private:
-  ProcessTree& tree_;
+  PartProcesses& processes_;
   std::set<pid_t> pids_;
   // When each of the part's recent processes was last in a sample.
   std::map<pid_t, BootTime> last_seen_;

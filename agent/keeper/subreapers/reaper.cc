@@ -36,12 +36,13 @@ struct Leader {
 };
 
 // Blocking every signal, unlike ignoring it, leaves the caller's dispositions for the command.
-absl::StatusOr<Leader> ForkLeader(const Argv& command, bool foreground) {
+absl::StatusOr<Leader> ForkLeader(const std::string& program, const Argv& command,
+                                  bool foreground) {
   std::array<int, 2> ends{};
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
     return ErrnoError("socketpair");
   }
-  Leader leader{.program = command[0], .gate = Fd(ends[0])};
+  Leader leader{.program = program, .gate = Fd(ends[0])};
   const Fd gate(ends[1]);
   sigset_t all;
   sigset_t callers_mask;
@@ -61,7 +62,7 @@ absl::StatusOr<Leader> ForkLeader(const Argv& command, bool foreground) {
   sigprocmask(SIG_SETMASK, &callers_mask, nullptr);
   std::vector<char*> argv(command.size() + 1);
   for (size_t i = 0; i < command.size(); ++i) argv[i] = const_cast<char*>(command[i].c_str());
-  execvp(command[0].c_str(), argv.data());
+  execvp(program.c_str(), argv.data());
   const int error = errno;
   send(gate.get(), &error, sizeof error, MSG_NOSIGNAL);
   _exit(error == ENOENT ? 127 : 126);
@@ -81,10 +82,12 @@ void LetGoOfAllBut(const std::vector<int>& kept) {
 
 class Reaper {
  public:
-  Reaper(const std::string& runtime_directory, Fd news, Leader leader)
+  Reaper(const std::string& runtime_directory, Fd news, Leader leader, bool remote)
       : keeper_path_(JobSocketPath(runtime_directory)),
         news_(std::move(news)),
-        leader_(std::move(leader)) {}
+        leader_(std::move(leader)) {
+    report_.set_remote(remote);
+  }
 
   void Run() {
     const Subscription children = loop_.OnSignals({SIGCHLD}, [](int) {});
@@ -112,6 +115,8 @@ class Reaper {
         SendPacket(news_, news);
         continue;
       }
+      news.set_wait_status(status);
+      SendPacket(news_, news);
       report_.set_exit_code(ShellExitCode(status));
       if (int error = 0; recv(leader_.gate.get(), &error, sizeof error, MSG_DONTWAIT) > 0) {
         report_.set_error(
@@ -143,11 +148,13 @@ class Reaper {
   // The keeper's first answer says whether the command starts.
   void Decide(const std::string& refusal) {
     if (std::exchange(decided_, true)) return;
+    wire::ReaperNews news;
     if (!refusal.empty() || report_.caller_gone()) {
       report_.set_error(refusal);
+      news.set_refusal(refusal);
+      SendPacket(news_, news);
       return leader_.gate.Close();
     }
-    wire::ReaperNews news;
     news.set_leader_pid(leader_.pid);
     SendPacket(news_, news);
     send(leader_.gate.get(), "!", 1, MSG_NOSIGNAL);
@@ -201,21 +208,22 @@ int RunReaper(const Argv& arguments) {
   HideEnvironment();
   int news = -1;
   int words = -1;
-  if (arguments.size() != 4 || !absl::SimpleAtoi(arguments[1], &news) ||
+  if (arguments.size() != 5 || !absl::SimpleAtoi(arguments[1], &news) ||
       !absl::SimpleAtoi(arguments[2], &words) || fcntl(news, F_SETFD, FD_CLOEXEC) != 0) {
     return 2;
   }
   Argv command = absl::StrSplit(ReadAll(Fd(words).get()).value_or(""), absl::ByChar('\0'));
   command.pop_back();
-  if (command.empty()) return 2;
-  absl::StatusOr<Leader> leader = ForkLeader(command, arguments[3] == kInForeground);
+  if (command.size() < 2) return 2;
+  absl::StatusOr<Leader> leader =
+      ForkLeader(command[0], {command.begin() + 1, command.end()}, arguments[3] == kInForeground);
   if (!leader.ok()) {
     WriteAll(STDERR_FILENO, absl::StrCat("allstop: ", leader.status().message(), "\n"))
         .IgnoreError();
     return kOwnFailure;
   }
   LetGoOfAllBut({news, leader->gate.get()});
-  Reaper(arguments[0], Fd(news), *std::move(leader)).Run();
+  Reaper(arguments[0], Fd(news), *std::move(leader), arguments[4] == kRemote).Run();
   return 0;
 }
 

@@ -6,8 +6,8 @@
 
 namespace allstop::agent {
 
-// Starts the command of `allstop exec`, and reports on it to the part's keeper. The arguments are
-// described in common/part/reaper.h.
+// Starts the command of `allstop exec`, or one that has come over ssh, and reports on it to the
+// part's keeper. The arguments are described in common/part/reaper.h.
 int RunReaper(const Argv& arguments);
 
 // Runs a daemon of a local cluster that has no cgroup, until the daemon and all that it started are

@@ -10,6 +10,7 @@
 #include "head/core/jobs/life_cycle.h"
 #include "head/core/jobs/orders.h"
 #include "head/core/jobs/placement.h"
+#include "head/core/jobs/ssh_parts.h"
 #include "head/core/jobs/starts.h"
 #include "head/core/shared/messages.h"
 #include "head/core/shared/nodes.h"
@@ -19,8 +20,9 @@
 namespace allstop::head {
 namespace {
 
-Part& Grow(JobState& state, Job& job, const Node& node, const wire::Incarnation* incarnation) {
-  Part& part = AddPart(state, job, node.name(), incarnation);
+Part& Grow(JobState& state, Job& job, const std::string& node,
+           const wire::Incarnation* incarnation) {
+  Part& part = AddPart(state, job, node, incarnation);
   std::vector<std::string> by_rank(job.parts.size());
   for (const auto& [name, one] : job.parts) by_rank.at(one.status().rank()) = name;
   job.record.Edit(state.journal).mutable_job()->mutable_spec()->set_nodes(0, FoldHosts(by_rank));
@@ -95,7 +97,7 @@ absl::Status CheckAdmissible(const JobState& state, const Job& job, const Node& 
     return Refused("the job ", job.id(), " is in the set ", stored.node_set(), ", and ",
                    node.name(), " is not");
   }
-  const int num_nodes = std::max(job.spec().num_nodes(), static_cast<int>(job.parts.size()));
+  const int num_nodes = NumNodesOf(job);
   if (request.spec().num_nodes() != 0 && request.spec().num_nodes() != num_nodes) {
     return Invalid("the job ", job.id(), " has ", Count(num_nodes, "node"), ", not ",
                    request.spec().num_nodes());
@@ -114,12 +116,13 @@ absl::Status Admit(JobState& state, const Node& node, const wire::AdmissionReque
       !IsGone(part->status().outcome())) {
     return absl::OkStatus();
   }
+  if (request.through_ssh()) return AdmitThroughSsh(state, node, request);
   if (job == nullptr) {
     ASSIGN_OR_RETURN(job, Create(state, node, request));
     part = &job->parts.at(node.name());
   } else {
     RETURN_IF_ERROR(CheckAdmissible(state, *job, node, request));
-    if (part == nullptr) part = &Grow(state, *job, node, nullptr);
+    if (part == nullptr) part = &Grow(state, *job, node.name(), nullptr);
   }
 
   *part->record.Edit(state.journal).mutable_incarnation() = node.record->incarnation();
@@ -155,13 +158,25 @@ void RefuseAdmission(JobState& state, LinkId link, const wire::AdmissionRequest&
   refusal.set_message(MessageOf(status));
 }
 
-void RecoverAdmission(JobState& state, Job& job, const Node& node) {
-  if (!AwaitsNodes(job.spec(), job.parts.size()) || job.parts.contains(node.name()) ||
-      IsFinal(job.record->job().state()) ||
+void RecoverAdmission(JobState& state, Job& job, const Node& node, const wire::PartReport& report) {
+  if (!AwaitsNodes(job.spec(), job.parts.size()) || IsFinal(job.record->job().state()) ||
       job.record->job().node_set() != node.record->node_set()) {
     return;
   }
-  SendOrder(state, job, Grow(state, job, node, &node.record->incarnation()));
+  std::vector<std::string> names = {node.name()};
+  // A part with only remote commands began when the job had all of its own nodes, and names them.
+  if (report.generation() > 0) {
+    names = ExpandHosts(report.job().spec().nodes()).value_or(std::vector<std::string>());
+  }
+  for (const std::string& name : names) {
+    const Node* member = Find(state.nodes, name);
+    if (job.parts.contains(name) || member == nullptr ||
+        member->record->node_set() != node.record->node_set()) {
+      continue;
+    }
+    Part& part = Grow(state, job, name, member == &node ? &node.record->incarnation() : nullptr);
+    OrderStop(state, job, part);
+  }
 }
 
 void GiveUpOnMissingNodes(JobState& state) {

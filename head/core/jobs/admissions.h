@@ -20,7 +20,7 @@ void RefuseAdmission(JobState& state, LinkId link, const wire::AdmissionRequest&
                      const absl::Status& status);
 
 // The node has a part of the job. A head that lacks it, after a restore, takes it on.
-void RecoverAdmission(JobState& state, Job& job, const Node& node);
+void RecoverAdmission(JobState& state, Job& job, const Node& node, const wire::PartReport& report);
 
 // Fails the jobs whose parts have all ended, and that have long waited for the rest.
 void GiveUpOnMissingNodes(JobState& state);

@@ -96,7 +96,8 @@ absl::StatusOr<std::vector<std::string>> ChooseParts(const Job& job,
     if (IsGone(part->status().outcome())) return Refused("the part on ", name, " is gone");
   }
   for (const auto& [name, part] : job.parts) {
-    if (ranges.empty() && !IsGone(part.status().outcome())) nodes.push_back(name);
+    const bool own = part.record->generation() == 0;
+    if (ranges.empty() && own && !IsGone(part.status().outcome())) nodes.push_back(name);
   }
   if (nodes.empty()) return Refused("the job ", job.id(), " has no part left on any node");
   if (!job.record->job().has_command() && !job.record->recovered()) {

@@ -1,5 +1,9 @@
 #include "head/core/jobs/deferred.h"
 
+#include <algorithm>
+#include <string>
+#include <utility>
+
 #include "common/base/find.h"
 #include "common/model/outcome.h"
 #include "head/core/jobs/life_cycle.h"
@@ -13,6 +17,16 @@ namespace {
 // cancel behind them is not held up.
 constexpr size_t kReleasesPerHeartbeat = 1000;
 
+bool HasSshParts(const Job& job) {
+  return std::ranges::any_of(
+      job.parts, [](const auto& named) { return named.second.record->generation() > 0; });
+}
+
+bool AwaitsOwnStart(const std::pair<const std::string, Part>& named) {
+  const Part& part = named.second;
+  return part.record->generation() == 0 && !part.status().receipt().has_start_time();
+}
+
 void SendDeferredStarts(JobState& state) {
   for (; !state.deferred_starts.empty(); state.deferred_starts.pop_front()) {
     // A job that failed for want of a store may have ended, and have left memory, meanwhile.
@@ -20,11 +34,13 @@ void SendDeferredStarts(JobState& state) {
     Job& job = state.jobs.at(state.deferred_starts.front());
     if (!state.journal.Settled(job.start_revision)) return;
     if (!state.journal.Stored(job.start_revision)) {
+      // A job whose own parts all run does not depend on a part for remote commands.
+      if (HasSshParts(job) && std::ranges::none_of(job.parts, AwaitsOwnStart)) continue;
       const std::string why = "the job could not be stored: " + MessageOf(state.journal.error());
       StopJob(state, job, MakeCause(v1::Cause::PART_FAILED, "", why, state.wall), {});
     } else if (!job.record->job().has_cause()) {
       // The parts that run already are told of the others once, when all have been admitted.
-      const bool complete = !AwaitsNodes(job.spec(), job.parts.size());
+      const bool complete = !AwaitsNodes(job.spec(), job.parts.size()) && !HasSshParts(job);
       for (const auto& [name, part] : job.parts) {
         if (complete || !part.status().receipt().has_start_time()) SendOrder(state, job, part);
       }

@@ -1,6 +1,7 @@
 // A job and its parts. Only members named `record` are stored.
 #pragma once
 
+#include <algorithm>
 #include <map>
 #include <optional>
 #include <set>
@@ -61,6 +62,8 @@ struct Job {
   int open_parts = 0;
   // Parts that have neither completed nor been lost.
   int working_parts = 0;
+  // Parts on nodes that are not among its own.
+  int ssh_parts = 0;
   // When this head made the job, and under which terms of its set. Zero for one that it has loaded.
   AwakeTime added_at;
   int64_t terms_version = 0;
@@ -73,5 +76,10 @@ struct Job {
   // How many events of a kind each actor has caused.
   std::map<std::pair<v1::Event::Kind, std::string>, int> event_counts;
 };
+
+// How many nodes of its own the job has, or is to have.
+inline int NumNodesOf(const Job& job) {
+  return std::max(job.spec().num_nodes(), static_cast<int>(job.parts.size()) - job.ssh_parts);
+}
 
 }  // namespace allstop::head

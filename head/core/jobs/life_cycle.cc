@@ -1,6 +1,7 @@
 #include "head/core/jobs/life_cycle.h"
 
 #include <algorithm>
+#include <set>
 
 #include "common/base/find.h"
 #include "common/model/names.h"
@@ -36,11 +37,6 @@ void SetCause(JobState& state, Job& job, const v1::Cause& cause) {
   stored.set_state(v1::Job::CANCELLING);
 }
 
-void OrderStop(JobState& state, const Job& job, Part& part) {
-  if (!part.stop_time) part.stop_time = state.now();
-  SendOrder(state, job, part);
-}
-
 std::vector<const v1::Part*> PartsByRank(const Job& job) {
   std::vector<const v1::Part*> parts(job.parts.size());
   for (const auto& [node, part] : job.parts) parts.at(part.status().rank()) = &part.status();
@@ -70,6 +66,9 @@ void NoteNaturalEnd(JobState& state, Job& job) {
     // The count spares a look at every part after each report.
     if (job.working_parts > 0) return;
     SetCause(state, job, CauseOfNaturalEnd(PartsByRank(job), state.wall).value());
+    for (auto& [node, part] : job.parts) {
+      if (part.record->has_remote_commands()) OrderStop(state, job, part);
+    }
   } else if (std::ranges::all_of(stored.off_node_parts(), is_over)) {
     SetCause(state, job, CauseWithoutNodes(state, job));
   }
@@ -122,10 +121,11 @@ Job& AddJob(JobState& state, NodeSet* set, const std::string& id, const wire::Jo
 Part& AttachPart(JobState& state, Job& job, const wire::PartRecord& record) {
   Part& part = job.parts.try_emplace(record.part().node(), record).first->second;
   if (IsWorking(record.part())) ++job.working_parts;
+  if (record.part().through_ssh()) ++job.ssh_parts;
   if (!IsGone(record.part().outcome())) {
     ++job.open_parts;
     NodeNamed(state, part.node()).open_jobs.insert(job.id());
-    if (CancelFor(job, part)) part.stop_time = state.now();
+    if (IsCancelled(job, part)) part.stop_time = state.now();
   }
   return part;
 }
@@ -157,6 +157,9 @@ void ChangePart(JobState& state, Job& job, Part& part,
     Node& node = state.nodes.at(part.node());
     node.open_jobs.erase(job.id());
     if (node.open_jobs.empty()) node.ForgetTrouble();
+  } else if (was_gone && !IsGone(stored.outcome())) {
+    ++job.open_parts;
+    state.nodes.at(part.node()).open_jobs.insert(job.id());
   }
   if (stored.outcome() == v1::Part::PENDING && !stored.has_lost() &&
       stored.receipt().resources_size() == resources) {
@@ -183,15 +186,23 @@ bool StopJob(JobState& state, Job& job, const v1::Cause& cause, const v1::StopPo
   return true;
 }
 
+void OrderStop(JobState& state, const Job& job, Part& part) {
+  // A job may well end during a short outage, which must harm nothing. So only a cancel has
+  // deadlines, and any other end is left to the lease.
+  if (!part.stop_time && IsCancelled(job, part)) part.stop_time = state.now();
+  SendOrder(state, job, part);
+}
+
 void LosePart(JobState& state, Job& job, Part& part, const v1::Cause& cause,
               const v1::StopPolicy& overrides) {
   // Work that was already done is not lost, so the job goes on and only the evidence is awaited.
-  const bool alone = EndsOnlyOnePart(cause, job.spec()) || Completed(part.status().receipt());
+  const bool alone = EndsOnlyOnePart(cause, job.spec()) ||
+                     (Completed(part.status().receipt()) && !part.record->has_remote_commands());
   if (!alone) {
     StopJob(state, job, cause, overrides);
     return;
   }
-  if (CancelFor(job, part)) return;
+  if (IsCancelled(job, part)) return;
   ChangePart(state, job, part, [&](v1::Part& stored) { *stored.mutable_lost() = cause; });
   AddCauseEvent(state, job, v1::Event::PART_LOST, cause);
   OrderStop(state, job, part);
@@ -207,9 +218,16 @@ void TimeLadderFromNow(const JobState& state, const Job& job, Part& part) {
 std::vector<const Node*> NodesThatMayHaveUnknownParts(const JobState& state, const Job& job) {
   std::vector<const Node*> nodes;
   const NodeSet* set = Find(state.sets, job.record->job().node_set());
-  if (set == nullptr || !AwaitsNodes(job.spec(), job.parts.size())) return nodes;
+  std::set<std::string> reached_by_ssh;
+  for (const auto& [name, part] : job.parts) {
+    reached_by_ssh.insert(part.record->ssh_nodes().begin(), part.record->ssh_nodes().end());
+  }
+  const bool awaits_nodes = AwaitsNodes(job.spec(), job.parts.size());
+  if (set == nullptr || (!awaits_nodes && reached_by_ssh.empty())) return nodes;
   for (const auto& [name, node] : state.nodes) {
-    if (MayBeAdmittedUnseen(node, *set, ProvenanceOf(job, *set)) && !job.parts.contains(name)) {
+    const bool may_have_one = awaits_nodes && !job.parts.contains(name);
+    if ((may_have_one || reached_by_ssh.contains(name)) &&
+        MayBeAdmittedUnseen(node, *set, ProvenanceOf(job, *set))) {
       nodes.push_back(&node);
     }
   }

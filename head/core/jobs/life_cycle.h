@@ -37,6 +37,9 @@ void ChangePart(JobState& state, Job& job, Part& part,
 // Returns whether anything changed.
 bool StopJob(JobState& state, Job& job, const v1::Cause& cause, const v1::StopPolicy& overrides);
 
+// Sends the part its order, and starts the deadlines of one that is cancelled.
+void OrderStop(JobState& state, const Job& job, Part& part);
+
 // Applies a cause that concerns the part's node: it stops the job, or only this part.
 void LosePart(JobState& state, Job& job, Part& part, const v1::Cause& cause,
               const v1::StopPolicy& overrides = {});

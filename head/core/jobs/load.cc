@@ -1,5 +1,7 @@
 #include "head/core/jobs/load.h"
 
+#include <algorithm>
+
 #include "common/base/find.h"
 #include "common/model/outcome.h"
 #include "head/core/jobs/job.h"
@@ -10,7 +12,11 @@ namespace {
 
 // False if the job's set is missing.
 bool ResumeJob(JobState& state, Job& job) {
-  if (job.open_parts == 0 && AwaitsNodes(job.spec(), job.parts.size())) {
+  const auto has_used_ssh = [](const auto& named) {
+    return !named.second.record->ssh_nodes().empty();
+  };
+  if (job.open_parts == 0 &&
+      (AwaitsNodes(job.spec(), job.parts.size()) || std::ranges::any_of(job.parts, has_used_ssh))) {
     state.awaiting_nodes_since[job.id()] = state.now();
   }
   if (job.record->job().node_set().empty()) return true;

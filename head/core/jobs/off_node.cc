@@ -100,7 +100,8 @@ bool LeaveBehind(JobState& state, Job& job, const Part& part) {
   const int before = stored.off_node_parts_size();
   // The part may have started without a report having got through.
   const Repeated<v1::Resource> resources =
-      receipt.resources().empty() ? stored.command().resources() : receipt.resources();
+      receipt.resources().empty() && part.record->generation() == 0 ? stored.command().resources()
+                                                                    : receipt.resources();
   for (const v1::Resource& resource : resources) {
     if (!IsOffNode(resource) || IsDrivenByHead(resource) || IsCheckedGone(receipt, resource)) {
       continue;

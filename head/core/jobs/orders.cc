@@ -14,9 +14,15 @@ namespace {
 // An agent takes messages of up to 64 MiB, and one that cannot be welcomed loses all of its jobs.
 constexpr size_t kWelcomeBytes = size_t{16} << 20;
 
+// The head has learnt of the part from an agent, and so must not order its start.
+bool IsRecovered(const Job& job, const Part& part) {
+  return job.record->recovered() ||
+         (part.record->generation() > 0 && part.record->admission_id().empty());
+}
+
 // Until it is asked for, a part is only reserved, and its agent knows nothing of it.
 bool IsAskedFor(const Job& job, const Part& part) {
-  if (job.record->recovered()) return true;
+  if (IsRecovered(job, part)) return true;
   return job.record->admitted() ? !part.record->admission_id().empty()
                                 : job.record->job().has_command();
 }
@@ -52,9 +58,10 @@ bool HeaderHasGrown(const Job& job) {
 wire::PartStart MakeStart(const Job& job, const Part& part) {
   wire::PartStart start;
   *start.mutable_job() = HeaderOf(job);
-  *start.mutable_command() = job.record->job().command();
+  // What the command names, and its secrets, are not for a part with only remote commands.
+  if (part.record->generation() == 0) *start.mutable_command() = job.record->job().command();
   start.set_rank(part.status().rank());
-  start.set_num_nodes(std::max(job.spec().num_nodes(), static_cast<int>(job.parts.size())));
+  start.set_num_nodes(NumNodesOf(job));
   start.set_admission_id(part.record->admission_id());
   return start;
 }
@@ -68,6 +75,10 @@ std::optional<wire::Cancel> CancelFor(const Job& job, const Part& part) {
     *cancel.mutable_policy() = job.record->job().cancel_policy();
   } else if (part.status().has_lost()) {
     *cancel.mutable_cause() = part.status().lost();
+    *cancel.mutable_policy() = job.spec().stop_policy();
+  } else if (job.record->job().has_cause() && part.record->has_remote_commands()) {
+    // Remote commands last until the job's own have all ended.
+    *cancel.mutable_cause() = job.record->job().cause();
     *cancel.mutable_policy() = job.spec().stop_policy();
   } else {
     return std::nullopt;
@@ -86,11 +97,13 @@ std::optional<wire::PartOrder> OrderFor(const JobState& state, const Job& job, c
   }
   if (HeaderHasGrown(job)) *order.mutable_job() = HeaderOf(job);
   order.set_started(part.status().receipt().has_start_time());
-  order.set_beyond_cgroup(job.record->admitted() || job.spec().num_nodes() > 0 ||
+  order.set_generation(part.record->generation());
+  order.set_beyond_cgroup(job.record->admitted() || part.record->has_remote_commands() ||
+                          job.spec().num_nodes() > 0 ||
                           !part.status().receipt().resources().empty());
   if (const std::optional<wire::Cancel> cancel = CancelFor(job, part)) {
     *order.mutable_cancel() = *cancel;
-  } else if (!job.record->recovered() && !part.status().receipt().has_start_time()) {
+  } else if (!IsRecovered(job, part) && !part.status().receipt().has_start_time()) {
     if (!IsAskedFor(job, part) || !state.journal.Stored(job.start_revision)) return std::nullopt;
     *order.mutable_start() = MakeStart(job, part);
   }

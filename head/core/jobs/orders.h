@@ -14,7 +14,13 @@
 
 namespace allstop::head {
 
-// The cancel that applies to a part, if any.
+// Whether the job, or this part of it, has been stopped before its time.
+inline bool IsCancelled(const Job& job, const Part& part) {
+  return job.record->job().has_cancel_policy() || part.status().has_lost();
+}
+
+// The cancel that applies to a part, if any. Remote commands get one at their job's natural end
+// too.
 std::optional<wire::Cancel> CancelFor(const Job& job, const Part& part);
 
 // Unset while there is nothing to say: the job has no command yet, or is not stored yet.

@@ -13,6 +13,7 @@
 #include "head/core/jobs/life_cycle.h"
 #include "head/core/jobs/off_node.h"
 #include "head/core/jobs/orders.h"
+#include "head/core/jobs/ssh_parts.h"
 #include "head/core/shared/messages.h"
 #include "head/core/shared/nodes.h"
 
@@ -23,7 +24,8 @@ namespace {
 void MergeCancel(JobState& state, Job& job, Part& part, const wire::Cancel& cancel) {
   if (IsAboutANode(cancel.cause()) && cancel.cause().node() == part.node()) {
     LosePart(state, job, part, cancel.cause(), cancel.policy());
-  } else if (!EndsOnlyOnePart(cancel.cause(), job.spec())) {
+  } else if (!EndsOnlyOnePart(cancel.cause(), job.spec()) &&
+             cancel.cause().kind() != v1::Cause::COMPLETED) {
     StopJob(state, job, cancel.cause(), cancel.policy());
   }
 }
@@ -36,7 +38,11 @@ std::string DescribeStuck(const v1::Receipt& receipt) {
   return absl::StrJoin(details, "; ");
 }
 
-void ApplyReport(JobState& state, Job& job, Part& part, const wire::PartReport& report) {
+void ApplyReport(JobState& state, Job& job, Part& part, wire::PartReport report) {
+  if (report.generation() > 0) {
+    SetCommandsEnd(*report.mutable_receipt(), part.status().through_ssh());
+  }
+  NoteRemoteCommands(state, job, part, report);
   if (report.outcome() == v1::Part::STUCK && part.status().outcome() != v1::Part::STUCK) {
     AddJobEvent(state, job,
                 {.kind = v1::Event::PART_STUCK,
@@ -142,7 +148,8 @@ void OnPartReport(JobState& state, Node& node, const wire::PartReport& report) {
 
   Job* job = state.jobs.Find(report.job_id());
   if (job == nullptr && report.has_job()) job = Recover(state, node, report);
-  if (job != nullptr && report.has_job()) RecoverAdmission(state, *job, node);
+  if (job != nullptr && report.has_job()) RecoverAdmission(state, *job, node, report);
+  if (job != nullptr) RecoverGeneration(state, *job, node, report);
   if (job != nullptr && job->parts.contains(node.name()) &&
       !AddHeadResources(state, *job, report.job().head_resources()).empty()) {
     SendHeaders(state, *job);  // Those that this head has sent before lacked the resources.
@@ -154,6 +161,8 @@ void OnPartReport(JobState& state, Node& node, const wire::PartReport& report) {
     }
   } else if (node.open_jobs.contains(job->id())) {
     Part& part = job->parts.at(node.name());
+    // The agent reports again when it has the order for the present generation.
+    if (report.generation() < part.record->generation()) return;
     if (DeniesStart(report.receipt(), part.status().receipt())) {
       ApplyReport(state, *job, part, AsLostRecord(*job, part, report));
     } else {

@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support.harness import STUBBORN, Device, Exec, free_ports, outcomes, until
+from support.harness import BIN, STUBBORN, Device, Exec, free_ports, outcomes, until
 
 
 @pytest.fixture
@@ -24,7 +24,7 @@ def ssh(confined_root, tmp_path):
     sockets.mkdir()
     (tmp_path / "sshd_config").write_text(
         f"ListenAddress 127.0.0.1:{port}\nHostKey {tmp_path}/host\nPidFile none\nStrictModes no\n"
-        f"AuthorizedKeysFile {tmp_path}/user.pub\n"
+        f"AuthorizedKeysFile {tmp_path}/user.pub\nSetEnv PATH={BIN}:/usr/bin:/bin\n"
     )
     (tmp_path / "ssh_config").write_text(
         f"Host far\nProxyJump jump\nHost jump\nControlPath none\nHost *\nHostName 127.0.0.1\n"

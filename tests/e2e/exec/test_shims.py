@@ -139,7 +139,7 @@ def test_any_wrapper_may_hand_the_call_back(path, tmp_path, call):
 def test_a_program_may_call_itself_through_the_shim(path, tmp_path):
     (tmp_path / "bin/ssh").write_text(PROGRAM + '[ "$1" != -J ] || exec ssh -W "$3:22" "$2"\n')
     receipt_of("ssh -J gate host", tmp_path, path)
-    assert calls(tmp_path) == ["ssh -J gate host", "ssh -W host:22 gate"]
+    assert calls(tmp_path) == ["ssh -G -J gate host", "ssh -J gate host", "ssh -W host:22 gate"]
 
 
 def test_what_a_hook_starts_is_a_resource_of_its_own(path, tmp_path):

@@ -40,9 +40,13 @@ wire::LinkRequest FakeAgent::Report(const std::string& job_id) {
 }
 
 std::optional<wire::LinkRequest> FakeAgent::Obey(const wire::PartOrder& order, absl::Time time) {
+  if (parts.contains(order.job_id()) && parts[order.job_id()].generation() < order.generation()) {
+    parts.erase(order.job_id());
+  }
   const bool known = parts.contains(order.job_id());
   if (!known && !order.has_start() && !order.has_cancel()) return std::nullopt;
   wire::PartReport& part = parts[order.job_id()];
+  if (!known) part.set_generation(order.generation());
   if (order.has_cancel()) {
     Stop(order.job_id(), order.cancel().cause());
     *part.mutable_cancel()->mutable_policy() = order.cancel().policy();

@@ -199,10 +199,11 @@ bool HeadScene::DoForAgents(const std::string& verb, Command& command) {
       }
       Send(agent, agent.Report(id));
     });
-  } else if (verb == "exec") {
+  } else if (verb == "exec" || verb == "ssh") {
     for_each([&](FakeAgent& agent) {
       const std::string id = command.Word();
-      Exec(agent, id, command.Number("nodes", 1), command.Option("user", "ann"));
+      Exec(agent, id, command.Number("nodes", 1), command.Option("user", "ann"),
+           /*through_ssh=*/verb == "ssh");
     });
   } else {
     return false;
@@ -222,7 +223,7 @@ void HeadScene::Disconnect(FakeAgent& agent) {
 }
 
 void HeadScene::Exec(FakeAgent& agent, const std::string& job_id, int num_nodes,
-                     const std::string& user) {
+                     const std::string& user, bool through_ssh) {
   job_ids_.insert(job_id);
   wire::LinkRequest message;
   wire::AdmissionRequest& request = *message.mutable_admission_request();
@@ -231,6 +232,7 @@ void HeadScene::Exec(FakeAgent& agent, const std::string& job_id, int num_nodes,
   request.mutable_spec()->set_num_nodes(num_nodes);
   request.mutable_command()->add_argv("work");
   request.mutable_command()->set_user(user);
+  request.set_through_ssh(through_ssh);
   Send(agent, message);
 }
 

@@ -32,7 +32,8 @@ class HeadScene : public Scene {
   void Start(Command& command);
   void Connect(FakeAgent& agent);
   void Disconnect(FakeAgent& agent);
-  void Exec(FakeAgent& agent, const std::string& job_id, int num_nodes, const std::string& user);
+  void Exec(FakeAgent& agent, const std::string& job_id, int num_nodes, const std::string& user,
+            bool through_ssh);
   void WithJob(const std::string& job_id, std::function<absl::Status()> serve);
 
   void Tick() override;
