@@ -28,6 +28,7 @@ int PrintLoginPath() {
       absl::SleepFor(absl::Milliseconds(1));
     }
   }
+  if (GetEnv("PATH").starts_with(answer->shim_path() + ":")) return 1;
   return WriteAll(STDOUT_FILENO, answer->shim_path() + ":" + GetEnv("PATH")).ok() ? 0 : 1;
 }
 

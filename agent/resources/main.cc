@@ -9,6 +9,7 @@
 #include "absl/strings/match.h"
 #include "agent/resources/gpu_watcher/watcher.h"
 #include "agent/resources/modes.h"
+#include "agent/resources/ray/probe.h"
 #include "common/base/version.h"
 #include "common/os/system.h"
 #include "common/part/files.h"
@@ -24,6 +25,7 @@ int main(int argc, char** argv) {
   if (mode == "--version") {
     return std::printf("allstop-helper %s\n", allstop::ReleaseName()) < 0 ? 1 : 0;
   }
+  if (mode == "ray-probe" && argc == 3) return resources::RunProbe(argv[2]);
   if (mode != "drive" && mode != "holders" && mode != "watch" && mode != "check") {
     (void)std::fputs("allstop-helper is started by Allstop's other programs, not by hand\n",
                      stderr);

@@ -64,8 +64,10 @@ void DeclareResources(Command& command, Repeated<v1::Resource>* resources) {
     };
   };
   command
-      .Values("--resource KIND:NAME", "docker:NAME, podman:NAME, slurm-step:ID or k8s-TYPE:NS/NAME",
-              parse(""))
+      .Values(
+          "--resource KIND:NAME",
+          "docker:NAME, podman:NAME, slurm-step:ID, slurm-job:ID, ray-job:ID or k8s-TYPE:NS/NAME",
+          parse(""))
       .Value("--gpus IDS", "GPUs that have to be free: 0,1, UUIDs, or all", parse("gpu:"))
       .Values("--device PATH", "A device file that has to be free", parse("device:"))
       .Value("--stop-hook CMD", "A shell command for the polite signal",

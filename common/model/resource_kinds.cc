@@ -136,6 +136,48 @@ absl::Status Check(const v1::Resource& resource) {
 
 }  // namespace slurm
 
+namespace slurm_jobs {
+
+absl::Status Parse(absl::string_view /*prefix*/, absl::string_view rest, v1::Resource& resource) {
+  resource.mutable_slurm_jobs()->set_id(std::string(rest));
+  return absl::OkStatus();
+}
+
+std::string Show(const v1::Resource& resource) {
+  const v1::SlurmJobs& jobs = resource.slurm_jobs();
+  return absl::StrCat("slurm-job:", jobs.has_tag() ? "*@" : "", jobs.tag(), jobs.id());
+}
+
+absl::Status Check(const v1::Resource& resource) {
+  const v1::SlurmJobs& jobs = resource.slurm_jobs();
+  if (jobs.has_tag()) return CheckWord(jobs.tag(), "._-", "a tag");
+  const std::vector<absl::string_view> job = absl::StrSplit(jobs.id(), absl::MaxSplits('_', 1));
+  if (IsNumber(job[0]) && IsNumber(job.back())) return absl::OkStatus();
+  return Invalid(Quote(jobs.id()), " is not a Slurm job, such as 1234 or 1234_5");
+}
+
+}  // namespace slurm_jobs
+
+namespace ray_jobs {
+
+absl::Status Parse(absl::string_view /*prefix*/, absl::string_view rest, v1::Resource& resource) {
+  resource.mutable_ray_jobs()->set_id(std::string(rest));
+  return absl::OkStatus();
+}
+
+std::string Show(const v1::Resource& resource) {
+  const v1::RayJobs& jobs = resource.ray_jobs();
+  return absl::StrCat("ray-job:", jobs.has_tag() ? "*@" : "", jobs.tag(), jobs.id());
+}
+
+absl::Status Check(const v1::Resource& resource) {
+  const v1::RayJobs& jobs = resource.ray_jobs();
+  if (jobs.has_tag()) return CheckWord(jobs.tag(), "._-", "a tag");
+  return CheckWord(jobs.id(), "._-:=+@", "a Ray job's submission id");
+}
+
+}  // namespace ray_jobs
+
 namespace kubernetes {
 
 absl::Status Parse(absl::string_view prefix, absl::string_view rest, v1::Resource& resource) {
@@ -304,7 +346,21 @@ const std::vector<ResourceKind>& ResourceKinds() {
        .show = slurm::Show,
        .check = slurm::Check,
        .traits = OffNodeWork,
-       .shims = {"sbatch", "srun"}},
+       .shims = {"srun"}},
+      {.id = v1::Resource::kSlurmJobs,
+       .prefixes = {"slurm-job"},
+       .parse = slurm_jobs::Parse,
+       .show = slurm_jobs::Show,
+       .check = slurm_jobs::Check,
+       .traits = OffNodeWork,
+       .shims = {"salloc", "sbatch"}},
+      {.id = v1::Resource::kRayJobs,
+       .prefixes = {"ray-job"},
+       .parse = ray_jobs::Parse,
+       .show = ray_jobs::Show,
+       .check = ray_jobs::Check,
+       .traits = OffNodeWork,
+       .shims = {"ray"}},
       {.id = v1::Resource::kKubernetesJob,
        .prefixes = {"k8s-job", "k8s-TYPE"},
        .parse = kubernetes::Parse,

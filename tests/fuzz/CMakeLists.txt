@@ -1,6 +1,6 @@
 add_library(parser_properties STATIC structure_properties.cc text_properties.cc)
 target_link_libraries(parser_properties PUBLIC
-  agent_resources_containers agent_resources_kubernetes agent_resources_slurm
+  agent_resources_containers agent_resources_kubernetes agent_resources_ray agent_resources_slurm
   agent_resources_ssh cli_syntax common_power)
 allstop_use_precompiled_headers(parser_properties)
 

@@ -111,13 +111,9 @@ Verdict SrunLines(absl::string_view input) {
 }
 
 Verdict OtherLines(absl::string_view input) {
-  bool warned = false;
-  for (const auto& [program, warning_for] : {std::pair("sbatch", &resources::SbatchWarning)}) {
-    const std::string warning = warning_for(Arguments(input));
-    MUST_HOLD(warning.empty() || absl::StartsWith(warning, absl::StrCat("the job ran ", program)));
-    MUST_HOLD(Printable(warning) == warning);
-    warned = warned || !warning.empty();
-  }
+  const resources::JobLine job = resources::ReadJobLine("sbatch", Arguments(input), {}, input);
+  MUST_HOLD(job.comment_place <= Arguments(input).size());
+  MUST_HOLD(std::none_of(job.comment.begin(), job.comment.end(), absl::ascii_iscntrl));
   MUST_HOLD(!absl::StrContains(resources::RemoteHost(input), '@'));
   const resources::KubectlLine line = resources::ReadKubectlLine(Arguments(input));
   MUST_HOLD(Printable(line.verb) == line.verb &&

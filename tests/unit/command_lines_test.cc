@@ -6,6 +6,7 @@
 #include "absl/strings/str_split.h"
 #include "agent/resources/containers/command_line.h"
 #include "agent/resources/kubernetes/shim.h"
+#include "agent/resources/ray/command_line.h"
 #include "agent/resources/slurm/command_line.h"
 #include "agent/resources/ssh/command_line.h"
 #include "gmock/gmock.h"
@@ -175,9 +176,53 @@ TEST(KubectlLine, TellsWhatIsHandedOverFromWhatIsWaitedFor) {
   }
 }
 
-TEST(Warnings, AreForCommandsThatStartSomething) {
-  EXPECT_NE(SbatchWarning({}), "");
-  EXPECT_EQ(SbatchWarning({"--version"}), "");
+JobLine Sbatch(absl::string_view text, absl::string_view script = "",
+               const Environment& environment = {}) {
+  return ReadJobLine("sbatch", Words(text), environment, script);
+}
+
+TEST(JobLine, KnowsWhetherTheProgramWaits) {
+  for (const char* text : {"--wait f", "-W f", "-QWn1 f", "-n1 : --wait -n2 f", "--nice --wait"}) {
+    EXPECT_TRUE(Sbatch(text).waits) << text;
+  }
+  for (const char* text : {"f --wait", "--wait-all-nodes 1 f", "-JW f", "--wrap=-W"}) {
+    EXPECT_FALSE(Sbatch(text).waits) << text;
+  }
+  EXPECT_TRUE(Sbatch("f", "#!/bin/sh\n\n  # why\n#SBATCH -n1 --wait # now\nwork").waits);
+  EXPECT_FALSE(Sbatch("f", "#!/bin/sh\n#SBATCH -n1 # --wait\nwork\n#SBATCH --wait").waits);
+  EXPECT_TRUE(Sbatch("f", "", {{"SBATCH_WAIT", ""}}).waits);
+  EXPECT_FALSE(Sbatch("f", "", {{"SBATCH_WAIT", "0"}}).waits);
+  EXPECT_TRUE(ReadJobLine("salloc", Words("-n1 app --no-shell"), {}).waits);
+  EXPECT_FALSE(ReadJobLine("salloc", Words("-n1 --no-shell"), {}).waits);
+  EXPECT_FALSE(Sbatch("--wait --test-only f").submits);
+}
+
+TEST(JobLine, FindsTheScriptTheCommentAndTheCluster) {
+  EXPECT_EQ(Sbatch("--wait f a").script, "f");
+  EXPECT_EQ(Sbatch("--wait").script, "/dev/stdin");
+  EXPECT_EQ(Sbatch("--wrap app").script, "");
+  const char* script = "#!/bin/sh\n#SBATCH --comment='a #b' -Mc\n#SBATCH hetjob\n#SBATCH --comm=x";
+  EXPECT_EQ(Sbatch("f", script).comment, "a #b");
+  EXPECT_EQ(Sbatch("-n1 --comment d f", script).comment, "d");
+  EXPECT_EQ(Sbatch("-n1 --comment d f", script).comment_place, 3);
+  EXPECT_EQ(Sbatch("f", script).clusters, "c");
+  EXPECT_EQ(Sbatch("f", script, {{"SBATCH_CLUSTERS", "e"}}).clusters, "e");
+}
+
+std::string Marked(absl::string_view text) {
+  const std::optional<RaySubmission> line = RaySubmission::Read(Words(text));
+  return line ? absl::StrJoin(line->Marked("M"), " ") : "";
+}
+
+TEST(RaySubmission, AddsToTheUsersMetadata) {
+  EXPECT_EQ(Marked("job submit --working-dir . -- a --metadata-json {}"),
+            "job submit --metadata-json={M} --working-dir . -- a --metadata-json {}");
+  EXPECT_EQ(Marked("job submit --runtime-env=f a --metadata-json {U} b"),
+            "job submit --runtime-env=f a --metadata-json {U} --metadata-json={M,U} b");
+  EXPECT_THAT(Marked("--logging-level info job submit a"), HasSubstr(" --runtime-env-json={"));
+  for (const char* text : {"job", "job stop a", "submit a", "job submit a --help"}) {
+    EXPECT_EQ(Marked(text), "") << text;
+  }
 }
 
 TEST(SshLine, HasOptionsOnBothSidesOfTheDestination) {
@@ -224,9 +269,9 @@ TEST(CommandLines, SurviveAnyArguments) {
     for (std::string& argument : arguments) argument = words[random() % words.size()];
     EXPECT_LE(ReadEngineLine(i % 2 == 0, arguments, "/").after_verb, arguments.size());
     EXPECT_GT(NameSteps(arguments, {}, "@T").arguments.size(), arguments.size());
-    SbatchWarning(arguments);
     ReadKubectlLine(arguments);
     EXPECT_LE(ReadSshLine(arguments).command_at, arguments.size());
+    EXPECT_LE(ReadJobLine("sbatch", arguments, {}).comment_place, arguments.size());
   }
 }
 

@@ -13,9 +13,10 @@ using ::testing::HasSubstr;
 
 TEST(Resource, IsShownAsItIsWritten) {
   for (const char* text :
-       {"docker:web", "podman:label=app=web", "slurm-step:1234.0", "slurm-step:36_3.0", "gpu:0,1",
-        "gpu:all", "gpu:MIG-a1", "device:/dev/kfd", "k8s-job:ml/train", "k8s-job:main/ml/train",
-        "k8s-pod:ml/train-0", "k8s-rayjobs.ray.io:ml/train"}) {
+       {"docker:web", "podman:label=app=web", "slurm-step:1234.0", "slurm-step:36_3.0",
+        "slurm-job:36_3", "ray-job:raysubmit_1", "gpu:0,1", "gpu:all", "gpu:MIG-a1",
+        "device:/dev/kfd", "k8s-job:ml/train", "k8s-job:main/ml/train", "k8s-pod:ml/train-0",
+        "k8s-rayjobs.ray.io:ml/train"}) {
     const absl::StatusOr<v1::Resource> resource = ParseResource(text);
     ASSERT_TRUE(resource.ok()) << resource.status();
     EXPECT_EQ(ShowResource(*resource), text);
@@ -29,6 +30,8 @@ TEST(Resource, NamesWhatIsWrong) {
            {"docker:", "not a container's name"},
            {"docker:--all", "'--all' is not a container's name"},
            {"docker:label=", "not a container label"},
+           {"slurm-job:1234.0", "such as 1234 or"},
+           {"ray-job:a\"b", "not a Ray job's submission id"},
            {"slurm-step:1234", "such as 1234.0"},
            {"slurm-step:36_.0", "such as 1234.0"},
            {"slurm-step:36_3_1.0", "such as 1234.0"},

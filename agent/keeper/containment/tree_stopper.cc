@@ -70,6 +70,15 @@ wire::Launch LaunchOf(pid_t pid) {
   return launch;
 }
 
+// A Python script goes by its own name only if its first line names the interpreter, which pip and
+// conda do not always arrange. A large process is no launcher, and may be hanging in a GPU's
+// driver.
+std::string ProgramOf(pid_t pid, const ProcessStat& stat) {
+  if (!stat.name.starts_with("python") || stat.resident_bytes >= kLargeProcess) return stat.name;
+  const wire::Launch launch = LaunchOf(pid);
+  return launch.argv_size() < 2 ? stat.name : launch.argv(1).substr(launch.argv(1).rfind('/') + 1);
+}
+
 void ForgetTheReaped(std::set<ProcessId>& ids) {
   std::erase_if(ids, [](const ProcessId& id) { return IdOf(id.pid) != id; });
 }
@@ -164,13 +173,14 @@ void TreeStopper::Prepare(ProcessReport& report) {
 }
 
 void TreeStopper::NoteIfPastShim(pid_t pid, const ProcessStat& stat, ProcessReport& report) const {
-  if (KindWithShim(stat.name) == nullptr || through_shims_.contains({pid, stat.start_ticks}) ||
+  const std::string program = ProgramOf(pid, stat);
+  if (KindWithShim(program) == nullptr || through_shims_.contains({pid, stat.start_ticks}) ||
       IdentifySharedService(pid, false)) {
     return;
   }
   wire::Launch launch = LaunchOf(pid);
   // One that has exited meanwhile has lost its command line.
-  if (!IsDead(pid)) *report.past_shims[stat.name].Add() = std::move(launch);
+  if (!IsDead(pid)) *report.past_shims[program].Add() = std::move(launch);
 }
 
 // The job may have started launchers and services since it was prepared.

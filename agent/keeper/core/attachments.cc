@@ -17,7 +17,9 @@ wire::TrackedResource AsUnfollowed(const wire::TrackedResource& tracked) {
   const std::string& path = tracked.program(0);
   wire::TrackedResource work = UnfollowedWork(path.substr(path.rfind('/') + 1), kConfined);
   *work.mutable_account() = tracked.account();
-  *work.mutable_launches() = tracked.launches();
+  for (const wire::Launch& launch : tracked.launches()) {
+    if (launch.submit_time() == 0) *work.add_launches() = launch;
+  }
   if (work.launches().empty()) work.add_launches();
   return work;
 }

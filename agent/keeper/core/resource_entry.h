@@ -21,7 +21,7 @@ struct ResourceEntry {
   v1::Check::Result last_result() const { return last.check().result(); }
   // No further run of the helper could tell more.
   bool finished() const {
-    const bool unfollowed = !tracked.launches().empty() && last.check().permanent();
+    const bool unfollowed = resource().has_unfollowed() && last.check().permanent();
     return gone || unfollowed || (moot && look != wire::HelperRequest::FORGO);
   }
 

@@ -34,13 +34,16 @@ absl::StatusOr<Fd> Guard(const std::string& path) {
 
 // Bash reads the file that BASH_ENV names after a login shell's profiles, which set PATH afresh.
 // Like bash itself, it expands the job's own value of that variable. The last line restores $_, by
-// which scripts tell whether they are sourced.
+// which scripts tell whether they are sourced. Activating a virtual or conda environment puts its
+// programs before the shims, and ends with `hash -r`.
 constexpr char kBashEnv[] = R"({
   ALLSTOP_LAST_WORD=$_
   [[ -z ${ALLSTOP_BASH_ENV-} ]] || eval "ALLSTOP_SCRIPT=\"$ALLSTOP_BASH_ENV\""
-  if shopt -q login_shell; then
-    PATH=$("${BASH_SOURCE%/*}/login-path" || printf %s "$PATH")
-  fi
+  hash() {
+    { [[ $* != -r ]] || PATH=$("${BASH_SOURCE%/*}/login-path" || printf %s "$PATH"); } 2>/dev/null
+    builtin hash "$@"
+  }
+  ! shopt -q login_shell || hash -r
 } 2>/dev/null
 { [[ ! -r ${ALLSTOP_SCRIPT-} ]]; } 2>/dev/null || . "$ALLSTOP_SCRIPT"
 { : "$ALLSTOP_LAST_WORD"; } 2>/dev/null

@@ -57,7 +57,8 @@ bool Options::ReadLong(const Syntax& syntax, absl::string_view word) {
     return false;
   }
   if (!syntax.abbreviations) return !In(halves.first, syntax.words);
-  if (halves.first == "wait") return true;  // An option of its own, not short for another.
+  // This is an option of its own, and not short for another.
+  if (halves.first == "wait") return !In("wait", syntax.words);
   return !absl::StrContains(absl::StrCat(" ", syntax.words), " " + halves.first);
 }
 

@@ -41,10 +41,12 @@ void ShimCall::Unfollowed(const std::string& words, bool waits) {
   if (!GetEnv(kHookVariable).empty()) {
     tracked.mutable_exec_context()->add_environment(absl::StrCat(kHookVariable, "=1"));
   }
-  if (waits && launch_id == 0) launch_id = std::stoull(RandomHex(8), nullptr, 16) | 1;
+  if (waits && launch_id == 0) launch_id = NewLaunchId();
   tracked.add_launches()->set_id(waits ? launch_id : 0);
   for (Part& part : parts) *part.attachment.add_tracked() = tracked;
 }
+
+uint64_t NewLaunchId() { return std::stoull(RandomHex(8), nullptr, 16) | 1; }
 
 Environment PickVariables(absl::string_view names, absl::string_view paths) {
   Environment picked;

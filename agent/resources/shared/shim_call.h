@@ -52,6 +52,8 @@ struct ShimCall {
   uint64_t launch_id = 0;
 };
 
+uint64_t NewLaunchId();
+
 // The variables with which a CLI finds its server again: `names`, and those that any program needs.
 // With all of the environment, no two calls would be equal. The values of those among `paths` are
 // made absolute. Both lists have spaces between their words.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstdlib>
 #include <map>
 #include <set>
 #include <utility>
@@ -11,6 +12,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 #include "common/base/find.h"
 
 namespace allstop::resources {
@@ -25,9 +27,17 @@ constexpr Syntax kSrun = {
     "stepmgr test-only unbuffered usage use-min-nodes verbose version wait-for-children whole x11",
     "IkK", true};
 
-// An option of srun that takes a value. getopt takes any prefix of a long option that no other
-// shares.
-struct SrunOption {
+// Of sbatch and salloc.
+constexpr Syntax kJob = {
+    "hHOQsvVW",
+    "bell consolidate-segments contiguous exclusive get-user-env help hold ignore-pbs immediate "
+    "kill-command nice no-bell no-kill no-requeue no-shell oom-kill-step overcommit oversubscribe "
+    "parsable propagate quiet reboot requeue resv-ports spread-job spread-segments stepmgr "
+    "test-only usage use-min-nodes verbose version wait x11",
+    "IkK", true};
+
+// getopt takes any prefix of a long option that no other shares.
+struct SlurmOption {
   absl::string_view letter;
   absl::string_view shortest;
   absl::string_view name;
@@ -68,9 +78,14 @@ struct SrunOption {
   }
 };
 
-constexpr SrunOption kJobId = {"", "jobi", "jobid"};
-constexpr SrunOption kJobName = {"J", "job-", "job-name", "SLURM_JOB_NAME"};
-constexpr std::array<SrunOption, 3> kFiles = {
+constexpr SlurmOption kClusters = {"M", "cluster", "clusters"};
+constexpr SlurmOption kComment = {"", "comm", "comment"};
+constexpr SlurmOption kNoAllocate = {"Z", "no-a", "no-allocate"};
+constexpr SlurmOption kNoShell = {"", "no-s", "no-shell"};
+constexpr SlurmOption kWrap = {"", "wr", "wrap"};
+constexpr SlurmOption kJobId = {"", "jobi", "jobid"};
+constexpr SlurmOption kJobName = {"J", "job-", "job-name", "SLURM_JOB_NAME"};
+constexpr std::array<SlurmOption, 3> kFiles = {
     {{"e", "er", "error", "SLURM_STDERRMODE SRUN_ERROR"},
      {"i", "inp", "input", "SLURM_STDINMODE SRUN_INPUT"},
      {"o", "ou", "output", "SLURM_STDOUTMODE SRUN_OUTPUT"}}};
@@ -108,6 +123,67 @@ std::vector<Argv> Components(const Argv& arguments) {
   return components;
 }
 
+// Splits as sbatch does, which knows quotes, backslashes and comments.
+void AddWords(absl::string_view text, Argv& words) {
+  char quote = 0;
+  bool in_word = false;
+  for (size_t at = 0; at < text.size() && (quote != 0 || text[at] != '#'); ++at) {
+    if (quote == 0 && absl::ascii_isspace(text[at])) {
+      in_word = false;
+      continue;
+    }
+    if (!std::exchange(in_word, true)) words.emplace_back();
+    if (text[at] == '\\' && at + 1 < text.size()) {
+      words.back() += text[++at];
+    } else if (quote == 0 ? text[at] == '"' || text[at] == '\'' : text[at] == quote) {
+      quote = quote == 0 ? text[at] : '\0';
+    } else {
+      words.back() += text[at];
+    }
+  }
+}
+
+// The options in a script's #SBATCH lines, as a command line would have them.
+Argv Directives(absl::string_view script) {
+  Argv words;
+  for (absl::string_view line : absl::StrSplit(script, '\n', absl::SkipWhitespace())) {
+    if (absl::ConsumePrefix(&line, "#SBATCH") || absl::ConsumePrefix(&line, "#SLURM")) {
+      AddWords(line, words);
+    } else if (absl::StripLeadingAsciiWhitespace(line)[0] != '#') {
+      break;
+    }
+  }
+  for (std::string& word : words) {
+    if (In(absl::AsciiStrToLower(word), "hetjob packjob")) word = ":";
+  }
+  return words;
+}
+
+// Lays the options of all components over `line`, and returns the index of the first operand.
+size_t ReadJobOptions(const Argv& arguments, const IsSwitch& is_switch, JobLine& line) {
+  for (size_t at = 0;; ++at) {
+    const bool first = at == 0;
+    const Options options(kJob, arguments, at, is_switch);
+    if (options.On("h help usage V version test-only")) line.submits = false;
+    if (options.On("W wait")) line.waits = true;
+    for (const Option& option : options.all()) {
+      if (kNoShell.Is(option)) line.waits = false;
+      if (kWrap.Is(option)) line.script.clear();
+      if (kClusters.Is(option)) line.clusters = option.value;
+      if (kComment.Is(option) && first) line.comment = option.value;
+    }
+    if (first) line.comment_place = kComment.Place(options);
+    if (at == arguments.size() || arguments[at] != ":") return at;
+  }
+}
+
+// Slurm takes an empty value for "yes".
+bool IsSwitchedOn(const Environment& environment, const std::string& name) {
+  const std::string* value = Find(environment, name);
+  return value != nullptr && (value->empty() || absl::EqualsIgnoreCase(*value, "yes") ||
+                              std::strtol(value->c_str(), nullptr, 10) != 0);
+}
+
 }  // namespace
 
 SrunLine ReadSrunLine(const Argv& arguments, const Environment& environment,
@@ -120,13 +196,12 @@ SrunLine ReadSrunLine(const Argv& arguments, const Environment& environment,
     size_t at = 0;
     const Options options(kSrun, component, at, is_switch);
     if (options.On("h help usage V version test-only")) line.launches = false;
-    if (options.On("Z no-allocate")) line.unfollowed = "--no-allocate";
+    if (!kNoAllocate.Given(options).empty()) line.unfollowed = "--no-allocate";
     if (std::string id = kJobId.Given(options); !id.empty()) line.job_id = id;
-    if (options.On("M cluster clusters")) line.clusters = options.Value("M cluster clusters");
+    if (std::string clusters = kClusters.Given(options); !clusters.empty())
+      line.clusters = clusters;
   }
-  // Ids are unique only within a cluster.
-  if (line.clusters == "all" || absl::StrContains(line.clusters, ','))
-    line.unfollowed = "--clusters";
+  if (AreSeveral(line.clusters)) line.unfollowed = "--clusters";
   return line;
 }
 
@@ -151,7 +226,7 @@ NamedSteps NameSteps(const Argv& arguments, const Environment& environment,
     std::multimap<size_t, std::string, std::greater<>> additions;
     additions.emplace(kJobName.Place(options), absl::StrCat("--job-name=", name, suffix));
     // In an allocation, %x is the variable's value as srun found it, whatever the option says.
-    for (const SrunOption& file : kFiles) {
+    for (const SlurmOption& file : kFiles) {
       const std::string pattern = allocates ? file.Value(options, environment) : "";
       const std::string filled = WithJobName(pattern, chosen.empty() ? command : chosen);
       if (filled == pattern) continue;
@@ -166,11 +241,26 @@ NamedSteps NameSteps(const Argv& arguments, const Environment& environment,
   return {std::move(named), job_names.size() == 1 ? *job_names.begin() : ""};
 }
 
-std::string SbatchWarning(const Argv& arguments) {
-  if (!arguments.empty() && In(arguments[0], "-h --help --usage -V --version --test-only")) {
-    return "";
+JobLine ReadJobLine(absl::string_view program, const Argv& arguments,
+                    const Environment& environment, absl::string_view script,
+                    const IsSwitch& is_switch) {
+  const bool batch = program == "sbatch";
+  JobLine line{.waits = !batch || IsSwitchedOn(environment, "SBATCH_WAIT")};
+  // The environment overrides the script, and the command line overrides both.
+  ReadJobOptions(Directives(script), is_switch, line);
+  for (const char* name : {batch ? "SBATCH_CLUSTERS" : "SALLOC_CLUSTERS", "SLURM_CLUSTERS"}) {
+    if (const std::string* clusters = Find(environment, name)) line.clusters = *clusters;
   }
-  return "the job ran sbatch; what it submitted is not followed";
+  if (batch) line.script = "/dev/stdin";
+  const size_t operand = ReadJobOptions(arguments, is_switch, line);
+  if (!line.script.empty() && operand < arguments.size()) line.script = arguments[operand];
+  // The comment has to stay on its line in what Slurm prints.
+  std::ranges::replace_if(line.comment, absl::ascii_iscntrl, '_');
+  return line;
+}
+
+bool AreSeveral(absl::string_view clusters) {
+  return absl::EqualsIgnoreCase(clusters, "all") || absl::StrContains(clusters, ',');
 }
 
 }  // namespace allstop::resources

@@ -1,4 +1,4 @@
-// What the shim makes of the arguments of srun and sbatch. Nothing here does I/O.
+// What the shim makes of the arguments of srun, sbatch and salloc. Nothing here does I/O.
 #pragma once
 
 #include <string>
@@ -32,7 +32,26 @@ struct NamedSteps {
 NamedSteps NameSteps(const Argv& arguments, const Environment& environment,
                      absl::string_view suffix, const IsSwitch& is_switch = nullptr);
 
-// What the receipt has to say. Empty if nothing is submitted.
-std::string SbatchWarning(const Argv& arguments);
+// The arguments of sbatch or salloc.
+struct JobLine {
+  // False if it only prints something.
+  bool submits = true;
+  // The program stays for as long as the job does.
+  bool waits = false;
+  std::string clusters;
+  std::string comment;
+  // Where a comment that overrides the user's has to go among the arguments.
+  size_t comment_place = 0;
+  // The file that sbatch takes its script from, which may be /dev/stdin. Empty if there is none.
+  std::string script;
+};
+
+// `script` is what that file holds, if it has been read.
+JobLine ReadJobLine(absl::string_view program, const Argv& arguments,
+                    const Environment& environment, absl::string_view script = "",
+                    const IsSwitch& is_switch = nullptr);
+
+// Ids are unique only within a cluster, so a job that may go to any of several cannot be followed.
+bool AreSeveral(absl::string_view clusters);
 
 }  // namespace allstop::resources

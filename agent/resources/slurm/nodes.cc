@@ -1,9 +1,11 @@
 #include "agent/resources/slurm/nodes.h"
 
 #include <algorithm>
+#include <set>
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
+#include "absl/time/clock.h"
 #include "agent/resources/shared/stamps.h"
 #include "common/base/printable.h"
 
@@ -11,6 +13,9 @@ namespace allstop::resources {
 namespace {
 
 using Allocation = wire::StepsMemory::Allocation;
+
+// MUNGE refuses the messages of a machine whose clock is further off than this.
+constexpr absl::Duration kLargestSkew = absl::Minutes(5);
 
 // The reason's date is that of the node's first such task, so it cannot rule out a later one.
 bool HasUnkillableTask(const SlurmNode& node) {
@@ -29,15 +34,30 @@ bool MayHaveLostNode(const SlurmJob& job, const std::string& first_nodes) {
          (!first_nodes.empty() && job.nodes != first_nodes);
 }
 
-// A job that is ended from outside stays whole even if a node fails to answer, and is marked down.
-bool WasCutShort(const SlurmJob& job) { return job.IsOver() && job.state != "COMPLETED"; }
-
 }  // namespace
 
 void SlurmNodes::Remember(const std::string& ranges) {
   if (!ranges.empty() && std::ranges::count(memory_.nodes(), ranges) == 0) {
     memory_.add_nodes(Printable(ranges));
   }
+}
+
+absl::Status SlurmNodes::RememberThoseLostWithin(absl::Duration time) {
+  const auto nodes = slurm_.NodesOutSince(absl::Now() - time - kLargestSkew);
+  if (absl::IsPermissionDenied(nodes.status())) {
+    memory_.set_doubt("Slurm may have purged a job before Allstop saw it");
+    return absl::OkStatus();
+  }
+  RETURN_IF_ERROR(nodes.status());
+  for (const SlurmNode& node : *nodes) {
+    if (IsLost(node)) Remember(node.name);
+  }
+  return absl::OkStatus();
+}
+
+bool SlurmNodes::EndedWell(const SlurmJob& job) const {
+  const auto known = std::ranges::find(memory_.allocations(), job.id, &Allocation::job_id);
+  return known != memory_.allocations().end() && known->ended_well();
 }
 
 std::string SlurmNodes::FirstNodesOf(const SlurmJob& job, const std::string& otherwise) const {
@@ -48,7 +68,11 @@ std::string SlurmNodes::FirstNodesOf(const SlurmJob& job, const std::string& oth
 void SlurmNodes::FollowOwnJobs(const std::vector<SlurmJob>& jobs, bool judge) {
   for (const SlurmJob& job : jobs) {
     // A job that is completing lists only the nodes that it still waits for.
-    if (job.nodes.empty() || job.state == "COMPLETING" || !FirstNodesOf(job, "").empty()) continue;
+    if (job.nodes.empty() || job.state == "COMPLETING") continue;
+    if (const std::string first = FirstNodesOf(job); !first.empty()) {
+      if (first != job.nodes) Remember(job.nodes);  // It has been requeued, or has shrunk.
+      continue;
+    }
     Allocation& added = *memory_.add_allocations();
     added.set_job_id(Printable(job.id));
     added.set_nodes(Printable(job.nodes));
@@ -69,9 +93,9 @@ void SlurmNodes::FollowOwnJobs(const std::vector<SlurmJob>& jobs, bool judge) {
     }
   }
   if (judge) {
-    const absl::Status status = CheckWholeJobs(unjudged);
-    for (Allocation* one : over)
-      one->set_ended_well(status.ok() || absl::IsPermissionDenied(status));
+    absl::Status status = CheckWholeJobs(unjudged);
+    if (absl::IsPermissionDenied(status)) status = CheckInService(unjudged);
+    for (Allocation* one : over) one->set_ended_well(status.ok());
   }
   memory_.mutable_allocations()->Swap(&listed);
 }
@@ -94,9 +118,12 @@ absl::Status SlurmNodes::Check(const std::vector<SlurmJob>& jobs, const std::str
     }
   }
   absl::Status status = CheckNoneIs(IsLost, {memory_.nodes().begin(), memory_.nodes().end()});
-  if (absl::IsPermissionDenied(status)) return CheckPrivateNodes(jobs, purged);
   if (status.ok()) status = CheckWholeJobs(whole);
-  return status.ok() || absl::IsPermissionDenied(status) ? unnamed : status;
+  // A doubt that names no node at all can only have come from sinfo's refusal.
+  if (absl::IsPermissionDenied(status) || (memory_.nodes().empty() && !memory_.doubt().empty())) {
+    return CheckPrivateNodes(jobs, purged);
+  }
+  return status.ok() ? unnamed : status;
 }
 
 // Slurm may have given up on a task or a node of a job that it lists with all of its nodes.
@@ -104,26 +131,38 @@ absl::Status SlurmNodes::CheckWholeJobs(const std::vector<SlurmJob>& jobs) const
   Argv cut_short;
   Argv others;
   for (const SlurmJob& job : jobs) {
-    const auto known = std::ranges::find(memory_.allocations(), job.id, &Allocation::job_id);
-    const bool judged = known != memory_.allocations().end() && known->ended_well();
-    (WasCutShort(job) && !judged ? cut_short : others).push_back(job.nodes);
+    // A job that ends before its tasks stays whole even if a node fails to answer, and is marked
+    // down.
+    const bool waited = made_by_srun_ && job.state == "COMPLETED";
+    (job.IsOver() && !waited && !EndedWell(job) ? cut_short : others).push_back(job.nodes);
   }
   RETURN_IF_ERROR(CheckNoneIs(IsLost, cut_short));
   return CheckNoneIs(HasUnkillableTask, others);
 }
 
+absl::Status SlurmNodes::CheckInService(const std::vector<SlurmJob>& jobs) const {
+  std::set<std::string> asked;
+  for (const SlurmJob& job : jobs) {
+    if (job.nodes.empty() || EndedWell(job) || !asked.insert(job.nodes).second) continue;
+    RETURN_IF_ERROR(slurm_.CheckInService(job));
+  }
+  return absl::OkStatus();
+}
+
 absl::Status SlurmNodes::CheckNoneIs(bool (*given_up)(const SlurmNode&), const Argv& ranges) const {
   if (ranges.empty()) return absl::OkStatus();
-  ASSIGN_OR_RETURN(const std::vector<SlurmNode> nodes, slurm_.Nodes(absl::StrJoin(ranges, ",")));
+  const std::set<std::string> distinct(ranges.begin(), ranges.end());
+  ASSIGN_OR_RETURN(const std::vector<SlurmNode> nodes, slurm_.Nodes(absl::StrJoin(distinct, ",")));
   const auto node = std::ranges::find_if(nodes, given_up);
   if (node == nodes.end()) return absl::OkStatus();
-  return Refused("Slurm has given up on ", node->name, ", where the step may still run: it is ",
+  return Refused("Slurm has given up on ", node->name, ", where tasks may still run: it is ",
                  node->state, " (", node->reason, ")");
 }
 
 // A user who may not see the nodes can still see what giving up on one does. A node that goes down
 // fails its jobs, requeues them, or is taken out of them. A task that outlives SIGKILL keeps its
-// step listed for the whole of UnkillableStepTimeout.
+// step listed for the whole of UnkillableStepTimeout. Either may also have happened where nobody
+// saw it, but then the node is out of service.
 absl::Status SlurmNodes::CheckPrivateNodes(const std::vector<SlurmJob>& jobs, bool purged) {
   if (!memory_.doubt().empty()) return Doubt(memory_.doubt());
   if (purged) return Doubt("Slurm has forgotten how the allocation ended");
@@ -146,17 +185,21 @@ absl::Status SlurmNodes::CheckPrivateNodes(const std::vector<SlurmJob>& jobs, bo
       if (std::ranges::count(has, node) == 0) return Doubt("the allocation has lost " + node);
     }
   }
-  if (memory_.dying_time() == 0) return absl::OkStatus();
-  ASSIGN_OR_RETURN(const absl::Duration patience, slurm_.UnkillableStepTimeout());
-  // The node's clock started a little before the look that set `dying_time`.
-  if (Since(memory_.dying_time()) < patience * 0.8) return absl::OkStatus();
-  return Doubt("the step took so long to end that Slurm may have given up on a task");
+  if (memory_.dying_time() != 0) {
+    ASSIGN_OR_RETURN(const absl::Duration patience, slurm_.Setting("UnkillableStepTimeout"));
+    // The node's clock started a little before the look that set `dying_time`.
+    if (Since(memory_.dying_time()) >= patience * 0.8) {
+      return Doubt("the step took so long to end that Slurm may have given up on a task");
+    }
+  }
+  const absl::Status status = CheckInService(jobs);
+  return absl::IsDataLoss(status) ? Doubt(MessageOf(status)) : status;
 }
 
 absl::Status SlurmNodes::Doubt(const std::string& why) {
   memory_.set_doubt(Printable(why));
-  return absl::DataLossError(
-      why + ", so the step may still run, and this user may not see Slurm's nodes");
+  return absl::DataLossError(why +
+                             ", so tasks may still run, and this user may not see Slurm's nodes");
 }
 
 }  // namespace allstop::resources

@@ -13,28 +13,38 @@ namespace allstop::resources {
 
 class SlurmNodes {
  public:
-  SlurmNodes(const Slurm& slurm, wire::StepsMemory& memory) : slurm_(slurm), memory_(memory) {}
+  // With `made_by_srun`, a job is COMPLETED only if all of its tasks were seen to exit.
+  SlurmNodes(const Slurm& slurm, wire::StepsMemory& memory, bool made_by_srun)
+      : slurm_(slurm), memory_(memory), made_by_srun_(made_by_srun) {}
 
   // Takes a host range on which a step was seen, or may have been.
   void Remember(const std::string& ranges);
 
-  // Notes the nodes of the jobs that srun has made for itself, since the controller purges a job
+  // For a job that may have run anywhere within that time, and that Slurm has since purged.
+  absl::Status RememberThoseLostWithin(absl::Duration time);
+
+  // Empty until the job has been seen with all of its nodes.
+  std::string FirstNodesOf(const SlurmJob& job, const std::string& otherwise = "") const;
+
+  // Notes the nodes of the jobs that end with the part, since the controller purges a job
   // some minutes after its end. With `judge`, it finds out which of those that are over ended well.
   void FollowOwnJobs(const std::vector<SlurmJob>& jobs, bool judge);
 
   // Fails if a step may still run, with DATA_LOSS if no later look can tell. `allocated` has the
-  // nodes of a job that srun did not make, from before the step began.
+  // nodes of a job that outlasts the part, from before the step began.
   absl::Status Check(const std::vector<SlurmJob>& jobs, const std::string& allocated);
 
  private:
-  std::string FirstNodesOf(const SlurmJob& job, const std::string& otherwise) const;
+  bool EndedWell(const SlurmJob& job) const;
   absl::Status CheckWholeJobs(const std::vector<SlurmJob>& jobs) const;
+  absl::Status CheckInService(const std::vector<SlurmJob>& jobs) const;
   absl::Status CheckNoneIs(bool (*given_up)(const SlurmNode&), const Argv& ranges) const;
   absl::Status CheckPrivateNodes(const std::vector<SlurmJob>& jobs, bool purged);
   absl::Status Doubt(const std::string& why);
 
   const Slurm& slurm_;
   wire::StepsMemory& memory_;
+  const bool made_by_srun_;
 };
 
 }  // namespace allstop::resources

@@ -1,12 +1,19 @@
 #include "agent/resources/slurm/shim.h"
 
+#include <unistd.h>
+
 #include <cstdlib>
+#include <filesystem>
 #include <map>
+#include <optional>
 #include <string>
 #include <utility>
 
 #include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/strip.h"
 #include "agent/resources/shared/search_path.h"
+#include "agent/resources/shared/stamps.h"
 #include "agent/resources/slurm/command_line.h"
 #include "agent/resources/slurm/slurm.h"
 #include "common/os/system.h"
@@ -15,54 +22,78 @@
 namespace allstop::resources {
 namespace {
 
+// Slurm's commands exit at --version. If an option swallows that, they exit at --usage instead.
+IsSwitch AskingTheProgram(const ShimCall& call) {
+  return [&call, answers = std::map<std::string, bool>()](const std::string& option) mutable {
+    if (!answers.contains(option)) {
+      const auto said = Cli({call.real}).Ask({"--" + option, "--version", "--usage"});
+      answers[option] = absl::StartsWith(said.value_or(""), "slurm");
+    }
+    return answers[option];
+  };
+}
+
+// The program, with the option that chooses its cluster. Unset if a check could never run.
+std::optional<Argv> FollowedProgram(ShimCall& call, const std::string& clusters) {
+  Argv program = {call.real};
+  // This needs a config, but asks the controller nothing.
+  for (const std::string command : {"squeue", "scontrol"}) {
+    const absl::Status probe = SlurmCli(program, command).Ask({"--version"}).status();
+    if (probe.ok() || absl::IsDeadlineExceeded(probe)) continue;
+    call.Unfollowed("where " + command + " fails");
+    return std::nullopt;
+  }
+  if (!clusters.empty()) program.push_back("--clusters=" + clusters);
+  return program;
+}
+
+// Gives each part the resource under a tag of its own, and returns all tags as a label has them.
+template <typename SetTag>
+std::string Track(ShimCall& call, wire::TrackedResource tracked, bool submits, SetTag set_tag) {
+  const std::string fingerprint = Fingerprint(tracked);
+  if (submits) {
+    tracked.set_watched(true);
+    wire::Launch& submission = *tracked.add_launches();
+    submission.set_id(NewLaunchId());
+    submission.set_submit_time(Stamp());
+  }
+  if (call.launch_id != 0) tracked.add_launches()->set_id(call.launch_id);
+  std::string tags;
+  for (auto& [runtime_directory, attachment] : call.parts) {
+    const std::string tag = TagOf(runtime_directory) + "." + fingerprint;
+    set_tag(*tracked.mutable_resource(), tag);
+    *attachment.add_tracked() = tracked;
+    tags += "@" + tag;
+  }
+  return tags;
+}
+
 void TagSteps(ShimCall& call) {
   // On SIGTERM srun kills its step, which would get no grace. So one whose step is followed is
   // spared.
   call.spare = call.again;
   if (call.again) return;
-  // srun runs nothing without a command, and prints its version unless that option is swallowed.
-  std::map<std::string, bool> answers;
-  const IsSwitch is_switch = [&](const std::string& option) {
-    if (!answers.contains(option)) {
-      const auto said = Cli({call.real}).Ask({"--" + option, "--version"});
-      answers[option] = absl::StartsWith(said.value_or(""), "slurm");
-    }
-    return answers[option];
-  };
+  const IsSwitch is_switch = AskingTheProgram(call);
   const SrunLine line = ReadSrunLine(call.arguments, OwnEnvironment(), is_switch);
   if (!line.launches) return;
-  call.WarnUnfollowed(line.unfollowed);
-  if (!line.unfollowed.empty()) return;
-  Argv program = {call.real};
-  // Without these or a config, the check could never run. This asks the controller nothing.
-  for (const std::string command : {"squeue", "scontrol"}) {
-    const absl::Status probe = SlurmCli(program, command).Ask({"--version"}).status();
-    if (!probe.ok() && !absl::IsDeadlineExceeded(probe)) {
-      return call.WarnUnfollowed("where " + command + " fails");
-    }
-  }
+  if (!line.unfollowed.empty()) return call.Unfollowed(line.unfollowed);
+  const std::optional<Argv> program = FollowedProgram(call, line.clusters);
+  if (!program) return;
 
-  if (!line.clusters.empty()) program.push_back("--clusters=" + line.clusters);
   Environment environment = PickVariables(kSlurmVariables, "SLURM_CONF");
   if (!line.job_id.empty()) environment["SLURM_JOB_ID"] = line.job_id;
   // A job that has lost a node no longer lists it, so its nodes are noted now.
   if (line.job_id == GetEnv("SLURM_JOB_ID")) {
     environment.merge(PickVariables("SLURM_JOB_NODELIST"));
   } else if (!line.job_id.empty()) {
-    environment["SLURM_JOB_NODELIST"] = NodesOfSlurmJob(program, line.job_id);
+    environment["SLURM_JOB_NODELIST"] = NodesOfSlurmJob(*program, line.job_id);
   }
-  wire::TrackedResource tracked = TrackedThrough(program, environment);
-  const std::string fingerprint = Fingerprint(tracked);
-  tracked.set_watched(line.job_id.empty());
-  std::string suffix;
-  for (auto& [runtime_directory, attachment] : call.parts) {
-    const std::string tag = TagOf(runtime_directory) + "." + fingerprint;
-    tracked.mutable_resource()->mutable_slurm_steps()->set_tag(tag);
-    *attachment.add_tracked() = tracked;
-    suffix += "@" + tag;
-  }
+  const std::string tags = Track(call, TrackedThrough(*program, environment), line.job_id.empty(),
+                                 [](v1::Resource& resource, const std::string& tag) {
+                                   resource.mutable_slurm_steps()->set_tag(tag);
+                                 });
   call.spare = true;
-  NamedSteps named = NameSteps(call.arguments, OwnEnvironment(), suffix, is_switch);
+  NamedSteps named = NameSteps(call.arguments, OwnEnvironment(), tags, is_switch);
   call.arguments = std::move(named.arguments);
   if (named.job_name.empty()) return;
   // srun sets SLURM_JOB_NAME to the tagged name with setenv, which replaces the first of two such
@@ -71,17 +102,86 @@ void TagSteps(ShimCall& call) {
   call.last_variable = "SLURM_JOB_NAME=" + named.job_name;
 }
 
+// Reads the script so that sbatch still can. Empty if there is none, which sbatch will say.
+absl::StatusOr<std::string> PeekAtScript(const std::string& path) {
+  absl::string_view number = path == "/dev/stdin" ? "/dev/fd/0" : absl::string_view(path);
+  int descriptor = 0;
+  if ((absl::ConsumePrefix(&number, "/dev/fd/") ||
+       absl::ConsumePrefix(&number, "/proc/self/fd/")) &&
+      absl::SimpleAtoi(number, &descriptor)) {
+    ASSIGN_OR_RETURN(std::string script, ReadAll(descriptor));
+    ASSIGN_OR_RETURN(const Fd copy, MemoryFile(script));
+    if (dup2(copy.get(), descriptor) < 0) return ErrnoError("dup2");
+    return script;
+  }
+  Argv places = Candidates(path, OwnEnvironment());
+  places.insert(places.begin(), path);
+  for (const std::string& place : places) {
+    std::error_code ignored;
+    if (std::filesystem::is_regular_file(place, ignored)) return ReadFile(place).value_or("");
+    if (std::filesystem::is_other(place, ignored)) return Refused("it can be read only once");
+  }
+  return std::string();
+}
+
+void TagJob(ShimCall& call) {
+  if (call.again) return;
+  const IsSwitch is_switch = AskingTheProgram(call);
+  JobLine line = ReadJobLine(call.name, call.arguments, OwnEnvironment(), "", is_switch);
+  if (line.submits && !line.script.empty()) {
+    const absl::StatusOr<std::string> script = PeekAtScript(line.script);
+    if (!script.ok()) return call.Unfollowed("with a script that cannot be read ahead");
+    line = ReadJobLine(call.name, call.arguments, OwnEnvironment(), *script, is_switch);
+  }
+  if (!line.submits) return;
+  if (!line.waits) {
+    return call.HandOver(call.name == "salloc" ? "--no-shell"
+                         : line.script.empty() ? "--wrap"
+                                               : line.script);
+  }
+  if (AreSeveral(line.clusters)) return call.Unfollowed("--clusters");
+  const std::optional<Argv> program = FollowedProgram(call, line.clusters);
+  if (!program) return;
+
+  // salloc may take over the terminal, so no shim stays in front of it.
+  if (call.name == "sbatch") call.launch_id = NewLaunchId();
+  std::string comment =
+      Track(call, TrackedThrough(*program, PickVariables(kSlurmVariables, "SLURM_CONF")),
+            /*submits=*/true, [](v1::Resource& resource, const std::string& tag) {
+              resource.mutable_slurm_jobs()->set_tag(tag);
+            });
+  if (!line.comment.empty()) comment = line.comment + " " + comment;
+  if (call.launch_id != 0) comment += LaunchMark(call.launch_id);
+  call.arguments.insert(call.arguments.begin() + static_cast<int>(line.comment_place),
+                        "--comment=" + comment);
+}
+
 }  // namespace
 
-absl::Status ShimSlurm(ShimCall& call) {
-  if (call.name == "srun") {
-    TagSteps(call);
-  } else {
-    call.Warn(SbatchWarning(call.arguments));
-  }
-  // The tasks inherit the environment, on nodes that have no job socket, or after it has closed.
+// Tasks and scripts inherit the environment, on nodes that have no job socket, or after it has
+// closed. So they get no shims, unlike the command of salloc, which runs here.
+
+absl::Status ShimSrun(ShimCall& call) {
+  TagSteps(call);
   HideShims();
   return absl::OkStatus();
+}
+
+absl::Status ShimSbatchOrSalloc(ShimCall& call) {
+  TagJob(call);
+  if (call.name == "sbatch") HideShims();
+  return absl::OkStatus();
+}
+
+// A tag ends with a dot and a fingerprint.
+bool IsTaggedName(const std::string& argument) {
+  const size_t dot = argument.find_last_not_of("0123456789abcdef");
+  return argument.starts_with("--job-name=") && absl::StrContains(argument, '@') &&
+         argument[dot] == '.' && argument.size() == dot + 1 + Fingerprint({}).size();
+}
+
+std::string LaunchMark(uint64_t launch_id) {
+  return absl::StrCat(" #", absl::Hex(launch_id & 0xffffffff, absl::kZeroPad8));
 }
 
 }  // namespace allstop::resources

@@ -1,12 +1,15 @@
 #include "agent/resources/slurm/slurm.h"
 
 #include <algorithm>
+#include <cstdlib>
+#include <utility>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "agent/resources/shared/options.h"
 #include "common/base/printable.h"
 
 namespace allstop::resources {
@@ -29,9 +32,11 @@ std::string FirstWord(absl::string_view text) {
   return std::string(text.substr(0, text.find(' ')));
 }
 
-Argv ShowSteps(const SlurmJob& job) { return {"--all", "--oneliner", "show", "step", job.id}; }
+Argv Show(const std::string& what, const std::string& job_id) {
+  return {"--all", "--oneliner", "show", what, job_id};
+}
 
-absl::StatusOr<std::vector<SlurmStep>> ParseSteps(absl::string_view output, const SlurmJob& job) {
+absl::StatusOr<std::vector<SlurmStep>> ParseSteps(absl::string_view output) {
   std::vector<SlurmStep> steps;
   for (absl::string_view line : absl::StrSplit(output, '\n', absl::SkipEmpty())) {
     if (absl::ConsumePrefix(&line, "StepId=")) {
@@ -43,10 +48,6 @@ absl::StatusOr<std::vector<SlurmStep>> ParseSteps(absl::string_view output, cons
       absl::StrAppend(&steps.back().name_onwards, "\n", line);
     }
   }
-  // Asked about the task that has its array's id, the controller lists the steps of every task.
-  std::erase_if(steps, [&](const SlurmStep& step) {
-    return !absl::StartsWith(step.id, job.id + ".") && !absl::StartsWith(step.id, job.alias + ".");
-  });
   return steps;
 }
 
@@ -81,6 +82,21 @@ std::string SlurmStep::Number() const {
   return std::string(rest.substr(0, rest.find('+')));
 }
 
+bool SlurmStep::IsNumbered() const { return absl::ascii_isdigit(Number()[0]); }
+
+bool SlurmStep::IsOf(const SlurmJob& job) const {
+  return id.starts_with(job.id + ".") || id.starts_with(job.alias + ".");
+}
+
+void UnsetSlurmVariables(std::initializer_list<const char*> prefixes) {
+  for (const auto& [name, value] : OwnEnvironment()) {
+    if (In(name, kSlurmVariables) || name == "SLURM_CLUSTERS") continue;
+    for (const char* prefix : prefixes) {
+      if (name.starts_with(prefix)) unsetenv(name.c_str());
+    }
+  }
+}
+
 std::string NodesOfSlurmJob(const Argv& srun, const std::string& id) {
   Environment filters = OwnEnvironment();
   std::erase_if(filters, [](const auto& one) { return !one.first.starts_with("SQUEUE_"); });
@@ -101,6 +117,9 @@ absl::StatusOr<std::vector<Argv>> Slurm::Table(const std::string& command, Argv 
   const absl::StatusOr<std::string> output = Ask(command, arguments);
   std::vector<Argv> rows;
   if (IsPurged(output.status())) return rows;
+  if (absl::StrContains(output.status().message(), "Access/permission denied")) {
+    return absl::PermissionDeniedError(output.status().message());
+  }
   RETURN_IF_ERROR(output.status());
   for (const absl::string_view line : absl::StrSplit(*output, '\n')) {
     Argv fields = absl::StrSplit(line, absl::MaxSplits('|', static_cast<int>(columns) - 1));
@@ -118,7 +137,8 @@ absl::StatusOr<std::vector<Argv>> Slurm::Table(const std::string& command, Argv 
 }
 
 absl::StatusOr<std::vector<SlurmJob>> Slurm::Jobs(Argv filters) const {
-  filters.insert(filters.end(), {"--states=all", "--format=%A|%i|%T|%r|%N|%j"});
+  filters.insert(filters.end(), {"--states=all", std::string("--format=%A|%i|%T|%r|%N|%") +
+                                                     static_cast<char>(label_)});
   ASSIGN_OR_RETURN(const std::vector<Argv> rows, Table("squeue", std::move(filters), 6));
   std::vector<SlurmJob> jobs;
   jobs.reserve(rows.size());
@@ -142,25 +162,28 @@ absl::StatusOr<std::vector<SlurmJob>> Slurm::Job(const std::string& id, bool com
   return jobs;
 }
 
+absl::StatusOr<std::vector<SlurmJob>> Slurm::Named(const std::string& id) const {
+  return Jobs({"--jobs=" + id});
+}
+
 absl::StatusOr<std::vector<SlurmJob>> Slurm::OwnJobs() const {
-  // Root's srun may make a job as someone else.
+  // Root may submit a job as someone else.
   return Jobs(getuid() == 0 ? Argv() : Argv{absl::StrCat("--user=", getuid())});
 }
 
-absl::StatusOr<std::vector<SlurmStep>> Slurm::Steps(const SlurmJob& job) const {
+absl::StatusOr<std::vector<SlurmStep>> Slurm::Steps(const std::string& job_id) const {
   ASSIGN_OR_RETURN(const RunResult result,
-                   SlurmCli(srun_, "scontrol", deadline_).Run(ShowSteps(job)));
-  if (result.exit_code == 0) return ParseSteps(result.output, job);
+                   SlurmCli(srun_, "scontrol", deadline_).Run(Show("step", job_id)));
+  if (result.exit_code == 0) return ParseSteps(result.output);
   const absl::Status error = result.AsError("scontrol");
-  const bool none = absl::StartsWith(result.output, "Job step " + job.id) &&
+  const bool none = absl::StartsWith(result.output, "Job step " + job_id) &&
                     absl::EndsWith(result.output, " not found\n");
   if (none || IsPurged(error)) return std::vector<SlurmStep>();
   return error;
 }
 
 absl::StatusOr<bool> Slurm::HasStepManager(const SlurmJob& job) const {
-  ASSIGN_OR_RETURN(const std::string said,
-                   Ask("scontrol", {"--all", "--oneliner", "show", "job", job.id}));
+  ASSIGN_OR_RETURN(const std::string said, Ask("scontrol", Show("job", job.id)));
   if (!absl::StrContains(said, "JobId=")) return Refused("scontrol does not show job ", job.alias);
   return absl::StrContains(said, " StepMgrEnabled=Yes");
 }
@@ -169,12 +192,13 @@ absl::StatusOr<std::vector<SlurmStep>> Slurm::WitnessedSteps(const SlurmJob& job
   Argv srun = {"--jobid=" + job.id, "--overlap",  "--nodes=1",
                "--ntasks=1",        "--mpi=none", "--quiet",
                "--export=ALL",      "--chdir=/",  absl::StrCat("--job-name=", kWitnessName)};
-  const Argv scontrol = SlurmCli(srun_, "scontrol").Command(ShowSteps(job));
+  const Argv scontrol = SlurmCli(srun_, "scontrol").Command(Show("step", job.id));
   srun.insert(srun.end(), scontrol.begin(), scontrol.end());
   ASSIGN_OR_RETURN(const std::string output, Ask("srun", srun));
   // A site's task prolog may print something first.
   ASSIGN_OR_RETURN(std::vector<SlurmStep> steps,
-                   ParseSteps(output.substr(std::min(output.find("StepId="), output.size())), job));
+                   ParseSteps(output.substr(std::min(output.find("StepId="), output.size()))));
+  std::erase_if(steps, [&](const SlurmStep& step) { return !step.IsOf(job); });
   const auto is_witness = [](const SlurmStep& step) {
     return FirstWord(step.name_onwards) == kWitnessName;
   };
@@ -183,15 +207,53 @@ absl::StatusOr<std::vector<SlurmStep>> Slurm::WitnessedSteps(const SlurmJob& job
 }
 
 absl::StatusOr<std::vector<SlurmNode>> Slurm::Nodes(const std::string& ranges) const {
-  const absl::StatusOr<std::vector<Argv>> rows =
-      Table("sinfo", {"--Node", "--nodes=" + ranges, "--format=%N|%T|%E"}, 3);
-  if (absl::StrContains(rows.status().message(), "Access/permission denied")) {
-    return absl::PermissionDeniedError(rows.status().message());
-  }
-  RETURN_IF_ERROR(rows.status());
+  ASSIGN_OR_RETURN(const std::vector<Argv> rows,
+                   Table("sinfo", {"--Node", "--nodes=" + ranges, "--format=%N|%T|%E"}, 3));
   std::vector<SlurmNode> nodes;
-  for (const Argv& row : *rows) nodes.push_back({row[0], row[1], row[2]});
+  nodes.reserve(rows.size());
+  for (const Argv& row : rows) nodes.push_back({row[0], row[1], row[2]});
   return nodes;
+}
+
+absl::StatusOr<std::vector<SlurmNode>> Slurm::NodesOutSince(absl::Time time) const {
+  setenv("SLURM_TIME_FORMAT", "%s", /*replace=*/1);
+  ASSIGN_OR_RETURN(const std::vector<Argv> rows,
+                   Table("sinfo", {"--Node", "--states=down,drain", "--format=%N|%T|%H|%E"}, 4));
+  std::vector<SlurmNode> nodes;
+  for (const Argv& row : rows) {
+    int64_t seconds = 0;
+    if (!absl::SimpleAtoi(row[2], &seconds) || absl::FromUnixSeconds(seconds) >= time) {
+      nodes.push_back({row[0], row[1], row[3]});
+    }
+  }
+  return nodes;
+}
+
+absl::Status Slurm::CheckInService(const SlurmJob& job) const {
+  const absl::StatusOr<std::string> shown = Ask("scontrol", Show("job", job.id));
+  if (!IsPurged(shown.status())) RETURN_IF_ERROR(shown.status());
+  // Sites refuse jobs that lack some of these.
+  Argv test = {"--test-only", "--nodelist=" + job.nodes, "--time=1", "--wrap=true"};
+  for (const auto& [field, option] : {std::pair(" Partition=", "--partition="),
+                                      {" Account=", "--account="},
+                                      {" QOS=", "--qos="},
+                                      {" Reservation=", "--reservation="},
+                                      {" TresPerNode=gres:", "--gres="},
+                                      {" TresPerNode=gres/", "--gres="}}) {
+    const std::string value =
+        shown.ok() ? FirstWord(After(absl::StripTrailingAsciiWhitespace(*shown), field)) : "";
+    if (!value.empty() && value != "(null)") test.push_back(option + value);
+  }
+  UnsetSlurmVariables({"SBATCH_", "SLURM_"});
+  absl::Status status = Ask("sbatch", test).status();
+  const absl::string_view refusal = After(status.message(), "allocation failure: ");
+  // That is also how sbatch reports a controller that it cannot reach.
+  if (refusal.empty() || absl::StrContains(refusal, "Unable to contact") ||
+      absl::StrContains(refusal, "timed out")) {
+    return status;
+  }
+  return absl::DataLossError(
+      absl::StrCat("Slurm would not start a job on ", job.nodes, " (", refusal, ")"));
 }
 
 absl::StatusOr<std::vector<std::string>> Slurm::HostNames(const std::string& ranges) const {
@@ -203,12 +265,11 @@ absl::StatusOr<std::vector<std::string>> Slurm::HostNames(const std::string& ran
   return names;
 }
 
-absl::StatusOr<absl::Duration> Slurm::UnkillableStepTimeout() const {
+absl::StatusOr<absl::Duration> Slurm::Setting(const std::string& name) const {
   ASSIGN_OR_RETURN(const std::string config, Ask("scontrol", {"show", "config"}));
   int seconds = 0;
-  if (!absl::SimpleAtoi(FirstWord(After(After(config, "\nUnkillableStepTimeout"), "= ")),
-                        &seconds)) {
-    return Refused("scontrol does not show the cluster's UnkillableStepTimeout");
+  if (!absl::SimpleAtoi(FirstWord(After(After(config, "\n" + name + " "), "= ")), &seconds)) {
+    return Refused("scontrol does not show the cluster's ", name);
   }
   return absl::Seconds(seconds);
 }

@@ -2,6 +2,7 @@
 // since only then does the controller refer to a step manager, or spare itself listing them all.
 #pragma once
 
+#include <initializer_list>
 #include <string>
 #include <vector>
 
@@ -19,6 +20,9 @@ Cli SlurmCli(Argv srun, const std::string& command, BootTime deadline = Cli::Dea
 // The id of a job or step as Slurm prints it, which is without leading zeros.
 std::string PlainSlurmId(absl::string_view id);
 
+// Takes the job's own settings for Slurm's commands out of the environment.
+void UnsetSlurmVariables(std::initializer_list<const char*> prefixes);
+
 // As a host range, whatever default filters the user has set. Empty if that cannot be found out.
 std::string NodesOfSlurmJob(const Argv& srun, const std::string& id);
 
@@ -30,9 +34,12 @@ struct SlurmJob {
   std::string state;
   std::string reason;
   std::string nodes;
-  std::string name;
+  // Its name or its comment, whichever the shim has put tags into.
+  std::string label;
 
   bool IsOver() const;
+  // The id that it shares with the rest of its array or heterogeneous job.
+  std::string Family() const { return alias.substr(0, alias.find_first_of("_+")); }
 };
 
 struct SlurmStep {
@@ -44,6 +51,9 @@ struct SlurmStep {
 
   // Such as "0" or "extern", without a heterogeneous step's component.
   std::string Number() const;
+  // Whether srun has made it, and not Slurm itself.
+  bool IsNumbered() const;
+  bool IsOf(const SlurmJob& job) const;
 };
 
 struct SlurmNode {
@@ -55,7 +65,10 @@ struct SlurmNode {
 
 class Slurm {
  public:
-  explicit Slurm(Argv srun) : srun_(std::move(srun)) {}
+  // The field of squeue that a job's `label` is read from.
+  enum class Label : char { kName = 'j', kComment = 'k' };
+
+  explicit Slurm(Argv srun, Label label = Label::kName) : srun_(std::move(srun)), label_(label) {}
 
   absl::StatusOr<std::string> Ask(const std::string& command, const Argv& arguments) const;
 
@@ -63,11 +76,15 @@ class Slurm {
   // the controller has purged it.
   absl::StatusOr<std::vector<SlurmJob>> Job(const std::string& id, bool components) const;
 
-  // Those that this account's srun can have made.
+  // What scancel takes the id for: all of an array or a heterogeneous job, if it is theirs.
+  absl::StatusOr<std::vector<SlurmJob>> Named(const std::string& id) const;
+
+  // Those that this account can have submitted.
   absl::StatusOr<std::vector<SlurmJob>> OwnJobs() const;
 
-  // If the job has a step manager that cannot be reached, its steps are left out without a word.
-  absl::StatusOr<std::vector<SlurmStep>> Steps(const SlurmJob& job) const;
+  // For the id of an array, those of all its tasks. If a job has a step manager that cannot be
+  // reached, its steps are left out without a word.
+  absl::StatusOr<std::vector<SlurmStep>> Steps(const std::string& job_id) const;
 
   absl::StatusOr<bool> HasStepManager(const SlurmJob& job) const;
 
@@ -78,8 +95,15 @@ class Slurm {
   absl::StatusOr<std::vector<SlurmNode>> Nodes(const std::string& ranges) const;
   absl::StatusOr<std::vector<std::string>> HostNames(const std::string& ranges) const;
 
-  // How long a node waits for killed tasks to exit, before it reports their step ended regardless.
-  absl::StatusOr<absl::Duration> UnkillableStepTimeout() const;
+  // Those of the whole cluster that are out of service, unless they were so before `time`.
+  absl::StatusOr<std::vector<SlurmNode>> NodesOutSince(absl::Time time) const;
+
+  // Asks whether a job like this one could be given the same nodes again, which Slurm tells even
+  // where it keeps its nodes private. DATA_LOSS if it says no.
+  absl::Status CheckInService(const SlurmJob& job) const;
+
+  // One that is in seconds, such as "MinJobAge".
+  absl::StatusOr<absl::Duration> Setting(const std::string& name) const;
 
  private:
   absl::StatusOr<std::vector<SlurmJob>> Jobs(Argv filters) const;
@@ -87,6 +111,7 @@ class Slurm {
                                           size_t columns) const;
 
   const Argv srun_;
+  const Label label_;
   const BootTime deadline_ = Cli::Deadline();
 };
 

@@ -290,3 +290,111 @@ def test_private_nodes_do_not_hide_that_slurm_has_given_up(up, slurm, scene, los
         until(lambda: loss in str(cluster.job("job")), timeout=20)
         check = step_check(cluster.job("job")["parts"][0]["receipt"])
         assert (check["result"], check["permanent"]) == ("UNKNOWN", True)
+
+
+@pytest.mark.parametrize(
+    ("command", "broken"),
+    [
+        (["srun", "-N1"], "squeue"),
+        (["srun", "-N1"], "scontrol"),
+        (["srun", "--no-allocate"], None),
+        (["srun", "--clusters=a,b"], None),
+        (["sbatch", "--wait", "-M", "all", "--wrap"], None),
+    ],
+)
+def test_what_cannot_be_followed_is_unconfirmed_unless_it_has_returned(scene, command, broken):
+    waits = 'case $* in *--version*) exec $real "$@";; *forever) touch up; exec sleep 600;; esac'
+    scene.wrap(**{command[0]: waits} | ({broken: "exit 1"} if broken else {}))
+    arguments = ["--standalone", "--", *command]
+    assert Exec(*arguments, "true", env=scene.env, user=scene.user).end(0)["outcome"] == "VERIFIED"
+    run = Exec(*arguments, "forever", env=scene.env, user=scene.user)
+    until((scene.user.home / "up").exists)
+    run.terminate()
+    assert step_check(run.end(125)["receipt"], "unfollowed:")["result"] == "UNKNOWN"
+
+
+@pytest.mark.parametrize(
+    ("listed", "sinfo", "code"),
+    [
+        pytest.param(False, 'echo "n2|down*|$(date +%s)|x"', 125, id="failed meanwhile"),
+        pytest.param(False, "echo 'n2|down*|1000|x'", 0, id="failed long before"),
+        pytest.param(False, "echo 'Access/permission denied' >&2; exit 1", 125, id="private"),
+        pytest.param(True, 'echo "n2|down*|$(date +%s)|x"', 0, id="seen to end well"),
+    ],
+)
+def test_a_job_that_was_purged_unseen_may_have_been_on_any_node(scene, listed, sinfo, code):
+    row = 'echo "7|7|COMPLETED|None|n1|a$(head -1 tag)"' if listed else ""
+    scene.wrap(
+        srun='echo "$*" | grep -o "@[^ ]*" >tag',
+        squeue=f"[ $1 != --version ] || exit 0; {row}",
+        scontrol="echo; echo 'MinJobAge = 1 sec'",
+        sinfo=f"case $* in *%H*) {sinfo};; *=n2*) echo 'n2|down*|x';; *=n1*) ;; *) exit 1;; esac",
+    )
+    flags = ["--standalone", "--kill-timeout", "1s", "--grace", 0]
+    run = Exec(*flags, "--", "sh", "-c", "srun true; sleep 1.2", env=scene.env, user=scene.user)
+    detail = step_check(run.end(code)["receipt"])["detail"]
+    assert ("tasks may still run" in detail) == bool(code)
+
+
+@pytest.mark.parametrize(
+    "inherited",
+    [True, False],
+    ids=["unkillable while srun ran", "failed while completing"],
+)
+def test_a_private_node_that_slurm_gave_up_on_unseen_is_noticed(slurm, scene, inherited):
+    if inherited:
+        scene.allocate()
+    scene.wrap(sinfo="echo 'Access/permission denied' >&2; exit 1")
+    flags = ["--standalone", "--grace", 0]
+    command = ["srun", "-N2", "-n2", "sh", "-c", "echo; read line"]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    run = Exec(*flags, "--", *command, env=scene.env, user=scene.user, **pipes)
+    assert run.stdout.readline()
+    try:
+        if inherited:
+            slurm("scontrol", "update", "nodename=n2", "state=drain", "reason=Kill task failed")
+            print(file=run.stdin, flush=True)
+        else:
+            pause(slurm.daemons["n2"].pid)
+            slurm("scancel", *slurm.jobs())
+            until(lambda: slurm("squeue", "-h", "-o", "%T %N") == "COMPLETING n2")
+            slurm("scontrol", "update", "nodename=n2", "state=down", "reason=test")
+            run.terminate()
+        check = step_check(run.end(125)["receipt"])
+        assert "would not start a job on n[1-2]" in check["detail"] and check["permanent"]
+    finally:
+        resume(slurm.daemons["n2"].pid)
+        slurm("scontrol", "update", "nodename=n2", "state=resume")
+
+
+def test_an_sbatch_whose_job_was_never_listed_is_not_gone(slurm, scene):
+    """The wrapper drops the comment, as a site's plugin may."""
+    scene.wrap(sbatch='shift; exec $real "$@"')
+    command = ["sbatch", "--wait", "-pclosed", "--wrap=true"]
+    run = Exec("--standalone", "--", *command, env=scene.env, user=scene.user)
+    until(slurm.jobs)
+    run.terminate()
+    check = step_check(run.end(125)["receipt"], "slurm-job:")
+    assert (check["result"], check["permanent"]) == ("UNKNOWN", True)
+
+
+def test_a_batch_job_that_has_lost_a_node_is_not_gone(up, slurm, scene):
+    cluster = up(1)
+    cluster.open_to_all()
+    srun, devices = scene.srun("plain")
+    command = ["sbatch", "--wait", "-N2", "--no-requeue", "--wrap", shlex.join(srun)]
+    env = scene.env | cluster.socket("node1")
+    Exec("--job", "job", "--grace", 0, "--", *command, env=env, user=scene.user)
+    until(lambda: all(devices.lines("ready")))
+    pause(slurm.daemons["n2"].pid)
+    try:
+        cluster("cancel", "job", "--detach")
+        until(lambda: "is COMPLETING" in str(cluster.job("job")))
+        slurm("scontrol", "update", "nodename=n2", "state=down", "reason=test")
+        until(lambda: "given up on n2" in str(cluster.job("job")))
+        assert "n2" in devices.held()
+    finally:
+        resume(slurm.daemons["n2"].pid)
+        slurm("scontrol", "update", "nodename=n2", "state=resume")
+    devices.wait_free()
+    assert outcomes(cluster.ended("job")) == {"node1": "VERIFIED"}

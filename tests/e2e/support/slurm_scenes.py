@@ -66,7 +66,7 @@ class Scene:
         """Puts shell scripts in place of Slurm's commands. In each, $real is the command."""
         site = self.user.home / "site"
         site.mkdir()
-        for name in ("srun", "squeue", "scontrol", "scancel", "sinfo"):
+        for name in ("srun", "sbatch", "squeue", "scontrol", "scancel", "sinfo"):
             real = shutil.which(name)
             if name not in scripts:
                 (site / name).symlink_to(real)
@@ -89,6 +89,6 @@ def scene(slurm, nobody):
     return Scene(slurm, nobody)
 
 
-def step_check(receipt):
-    [check] = [c for c in receipt["checks"] if c["resource"].startswith("slurm-step:")]
+def step_check(receipt, kind="slurm-step:"):
+    [check] = [c for c in receipt["checks"] if c["resource"].startswith(kind)]
     return check

@@ -1,0 +1,346 @@
+// Ray calls a job STOPPED, and an actor DEAD, while their processes live. So its word counts only
+// for two things: that the job will start nothing more, and which nodes there are. The job is gone
+// when a look on each of those nodes, made after that, has found nothing of it.
+#include <algorithm>
+#include <set>
+#include <vector>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_join.h"
+#include "agent/resources/ray/command_line.h"
+#include "agent/resources/ray/probe.h"
+#include "agent/resources/ray/processes.h"
+#include "agent/resources/ray/shim.h"
+#include "agent/resources/ray/workers.h"
+#include "agent/resources/shared/kind.h"
+#include "agent/resources/shared/search_path.h"
+#include "agent/resources/shared/stamps.h"
+#include "common/base/printable.h"
+
+namespace allstop::resources {
+namespace {
+
+using Request = wire::HelperRequest;
+
+// The dashboard goes on with a submission whose client has died.
+constexpr absl::Duration kSubmissionTime = absl::Seconds(3);
+
+template <typename List, typename Item>
+void AddOnce(List& list, Item item) {
+  if (std::ranges::count(list, item) == 0) list.Add(std::move(item));
+}
+
+class RayDriver {
+ public:
+  RayDriver(const Request& request, wire::RayMemory& memory, wire::HelperResponse& response)
+      : request_(request),
+        which_(request.tracked().resource().ray_jobs()),
+        memory_(memory),
+        response_(response),
+        ray_(memory.server()) {}
+
+  // Fills in `listed_` and `jobs_`.
+  absl::Status FindJobs() {
+    ASSIGN_OR_RETURN(const std::string session, ray_.SessionName());
+    if (session != memory_.server().session_name()) {
+      return Refused("another Ray cluster has taken the place of the job's");
+    }
+    reached_ = true;
+    ASSIGN_OR_RETURN(listed_, ray_.Jobs());
+    std::ranges::copy_if(listed_, std::back_inserter(jobs_),
+                         [&](const wire::RayJob& job) { return IsOurs(job); });
+    for (const wire::RayJob& job : jobs_) Note(job);
+    memory_.set_running(!std::ranges::all_of(jobs_, HasEnded));
+    return absl::OkStatus();
+  }
+
+  absl::Status Advance() {
+    if (request_.settled() && memory_.settled_time() == 0) memory_.set_settled_time(Stamp());
+    const absl::Status asked = AskRay();
+    if (!asked.ok()) {
+      // Without Ray's lists, any of the workers may be serving a detached actor.
+      workers_ = {};
+      *workers_.everywhere.mutable_shared_ids() = memory_.own_ids();
+      // A job may have taken the cluster down, or closed its tunnel, when it was done with it.
+      if (reached_ || HasRayletOf(memory_.server().session_name())) {
+        doubts_.push_back(MessageOf(asked));
+      } else {
+        blind_ = absl::StrCat("Allstop cannot look on Ray's nodes (", asked.message(), ")");
+      }
+    }
+    bool looked_here = false;
+    for (const wire::RayNode& node : nodes_) {
+      if (node.state() != "ALIVE") {
+        NoteDeadNode(node);
+      } else if (FindRaylet(node.node_id())) {
+        LookHere(node.node_id());
+        looked_here = true;
+      } else if (memory_.start_time() != 0) {
+        LookThroughProbe(node);
+      }
+    }
+    if (!looked_here) LookHere("");
+    if (asked.ok()) Attribute(unknown_ids_);
+    StopThroughRay();
+    return Judge();
+  }
+
+ private:
+  bool killing() const { return request_.rung() == Request::KILL; }
+
+  bool IsOurs(const wire::RayJob& job) const {
+    if (which_.has_tag()) return job.metadata().fields().contains(RayMarkName(which_.tag()));
+    return job.submission_id() == which_.id() && !IsRetry(job);
+  }
+
+  // Once a job has been deleted, another can have its id.
+  bool IsRetry(const wire::RayJob& job) const {
+    return job.submission_id() == which_.id() && memory_.pinned_start_time() != 0 &&
+           job.start_time() != memory_.pinned_start_time();
+  }
+
+  void Note(const wire::RayJob& job) {
+    if (memory_.start_time() == 0 || job.start_time() < memory_.start_time()) {
+      memory_.set_start_time(job.start_time());
+    }
+    if (!job.job_id().empty()) AddOnce(*memory_.mutable_own_ids(), job.job_id());
+    if (job.runtime_env().fields().empty()) memory_.set_took_idle_workers(true);
+    for (const wire::Launch& launch : request_.tracked().launches()) {
+      const auto& mark = job.metadata().fields().at(RayMarkName(which_.tag()));
+      if (mark.string_value() == RayMarkValue(launch.id())) {
+        AddOnce(*memory_.mutable_launches(), launch.id());
+      }
+    }
+  }
+
+  absl::Status AskRay() {
+    RETURN_IF_ERROR(FindJobs());
+    if (memory_.running()) memory_.set_stopped(true);
+    if (which_.has_id() && !jobs_.empty()) memory_.set_pinned_start_time(jobs_[0].start_time());
+    const auto is_unlisted = [&](const wire::Launch& launch) {
+      return std::ranges::count(memory_.launches(), launch.id()) == 0;
+    };
+    final_ = request_.settled() && !memory_.running() &&
+             (std::ranges::none_of(request_.tracked().launches(), is_unlisted) ||
+              Since(memory_.settled_time()) >= kSubmissionTime);
+    // That is mostly the job of the entrypoints' supervisors. Knowing it saves a round of probes.
+    if (!jobs_.empty() && memory_.other_ids().empty()) Attribute({"01000000"});
+    ASSIGN_OR_RETURN(workers_, ListRayWorkers(ray_, memory_));
+    for (const std::string& name : workers_.detached) {
+      response_.add_warnings(Printable("the Ray job has left a detached actor, " + name));
+    }
+    ASSIGN_OR_RETURN(nodes_, ray_.Nodes());
+    return absl::OkStatus();
+  }
+
+  wire::RayOrder OrderFor(const std::string& node_id, const wire::RayTrail& trail) {
+    wire::RayOrder order = workers_.everywhere;
+    order.MergeFrom(workers_.on_node[node_id]);
+    order.set_node_id(node_id);
+    order.set_driver_mark(which_.has_id() ? R"("job_submission_id": ")" + which_.id() + "\""
+                                          : "\"" + RayMarkName(which_.tag()) + "\"");
+    if (std::ranges::any_of(listed_, [&](const auto& job) { return IsRetry(job); })) {
+      order.clear_driver_mark();
+    }
+    order.set_mark_is_unique(which_.has_tag());
+    order.set_start_time(memory_.start_time());
+    *order.mutable_other_ids() = memory_.other_ids();
+    for (const wire::RayJob& job : listed_) {
+      const bool meanwhile = job.end_time() <= 0 || job.end_time() >= memory_.start_time();
+      if (meanwhile && !job.job_id().empty() && !IsOurs(job)) order.add_other_ids(job.job_id());
+    }
+    order.set_took_idle_workers(memory_.took_idle_workers());
+    *order.mutable_policy() = request_.policy();
+    // Once the leader has ended, the signal is for all that it has left.
+    if (!memory_.running()) order.mutable_policy()->clear_signal_to();
+    order.set_kill(killing());
+    *order.mutable_trail() = trail;
+    return order;
+  }
+
+  void LookHere(const std::string& node_id) {
+    wire::RayOrder order = OrderFor(node_id, memory_.trail());
+    // With no job listed, only the mark can tie a process to one.
+    if (memory_.start_time() == 0) order.clear_node_id();
+    const wire::RayReport report = CarryOut(order);
+    *memory_.mutable_trail() = report.trail();
+    for (const auto& [pid, process] : report.trail().processes()) response_.add_pids(pid);
+    Count(report);
+    Weigh(report, "");
+  }
+
+  void LookThroughProbe(const wire::RayNode& node) {
+    wire::RayMemory::FarNode& far = (*memory_.mutable_far_nodes())[node.node_id()];
+    if (!final_) far.set_final(false);
+    const auto probe = std::ranges::find(listed_, far.probe(), &wire::RayJob::submission_id);
+    if (!far.probe().empty() && (probe == listed_.end() || HasEnded(*probe))) {
+      const auto report = probe == listed_.end() ? std::nullopt : FinishProbe(ray_, *probe);
+      // Ray brings a job back as FAILED if it is deleted right after its end, so the last one
+      // stays.
+      if (!far.last_probe().empty()) ray_.Delete(far.last_probe()).IgnoreError();
+      far.set_last_probe(far.probe());
+      far.clear_probe();
+      if (report) {
+        Count(*far.mutable_report() = *report);
+      } else {
+        far.set_final(false);
+      }
+    }
+    if (!far.report().error().empty()) {
+      blind_nodes_.insert(node.node_id());
+      return CannotLook(node, far.report().error());
+    }
+    const bool clear = far.probe().empty() && far.has_report() && IsClear(far.report());
+    if (clear && far.final()) return;
+    Weigh(far.report(), " on " + node.node_ip());
+    doubts_.push_back("the check on " + node.node_ip() + " has yet to answer");
+    // Until the job has ended, a node that had nothing of it is left in peace.
+    const bool has_driver =
+        std::ranges::count(jobs_, node.node_id(), &wire::RayJob::driver_node_id) > 0;
+    if (!far.probe().empty() || (clear && !final_ && !has_driver && far.kill() == killing()))
+      return;
+    const absl::StatusOr<std::string> started =
+        StartProbe(ray_, node, OrderFor(node.node_id(), far.report().trail()));
+    if (!started.ok()) {
+      blind_nodes_.insert(node.node_id());
+      doubts_.back() = MessageOf(started.status());
+      return;
+    }
+    far.set_probe(*started);
+    far.set_final(final_);
+    far.set_kill(killing());
+  }
+
+  // The autoscaler takes idle nodes away, together with their machines.
+  void NoteDeadNode(const wire::RayNode& node) {
+    if (memory_.start_time() != 0 && node.end_time_ms() >= memory_.start_time() &&
+        !absl::StrContains(absl::AsciiStrToLower(node.state_message()), "idle")) {
+      CannotLook(node, "Ray has lost that node");
+    }
+  }
+
+  // Ray lists only the last of a job's drivers, but it knows whose each of the others was. Its
+  // own jobs it does not show at all.
+  void Attribute(const std::set<std::string>& ids) {
+    for (const std::string& id : ids) {
+      const absl::StatusOr<wire::RayJob> job = ray_.JobOfDriver(id);
+      if (!job.ok() && !absl::IsNotFound(job.status())) continue;
+      AddOnce(job.ok() && IsOurs(*job) ? *memory_.mutable_own_ids() : *memory_.mutable_other_ids(),
+              id);
+    }
+  }
+
+  // Ray's own stop is SIGTERM, and SIGKILL 3 s later. So it comes only with the kill, or if the
+  // job's own signal cannot be sent.
+  void StopThroughRay() {
+    for (const wire::RayJob& job : jobs_) {
+      if (HasEnded(job)) continue;
+      std::string what = "job " + job.submission_id() + " is " + job.status();
+      if (killing() || job.status() == "PENDING" || blind_nodes_.contains(job.driver_node_id())) {
+        const absl::Status stopped = ray_.Stop(job.submission_id());
+        if (!stopped.ok()) absl::StrAppend(&what, "; ", stopped.message());
+      }
+      if (response_.survivors().empty()) response_.add_survivors()->set_name(Printable(what));
+      alive_.push_back(what);
+    }
+  }
+
+  void Count(const wire::RayReport& report) {
+    response_.set_signalled_count(response_.signalled_count() + report.signalled_count());
+    response_.set_killed_count(response_.killed_count() + report.killed_count());
+  }
+
+  // `where` is empty for this machine.
+  void Weigh(const wire::RayReport& report, const std::string& where) {
+    unknown_ids_.insert(report.unknown_ids().begin(), report.unknown_ids().end());
+    if (!report.doubt().empty()) doubts_.push_back(report.doubt() + where);
+    if (!report.survivors().empty()) alive_.push_back("it has processes" + where);
+    for (v1::Process survivor : report.survivors()) {
+      if (!where.empty()) {
+        survivor.set_name(
+            Printable(absl::StrCat(survivor.name(), ", pid ", survivor.pid(), where)));
+        survivor.clear_pid();
+      }
+      if (response_.survivors_size() < kMostSurvivors) *response_.add_survivors() = survivor;
+    }
+  }
+
+  void CannotLook(const wire::RayNode& node, const std::string& why) {
+    blind_ = absl::StrCat("Allstop cannot look on ", node.node_ip(), " (", why, ")");
+  }
+
+  // Where nobody can look, a job that has run to its own end is trusted as far as any launcher
+  // that returns by itself.
+  bool HasEndedByItself() const {
+    if (memory_.stopped()) return false;
+    return which_.has_tag() ? request_.tracked().launches().empty() || (final_ && !jobs_.empty())
+                            : memory_.start_time() != 0 && !memory_.running();
+  }
+
+  absl::Status Judge() {
+    if (!alive_.empty()) return Found(response_, v1::Check::ALIVE, absl::StrJoin(alive_, "; "));
+    if (!doubts_.empty()) return Refused(doubts_[0]);
+    if (!blind_.empty() && HasEndedByItself()) {
+      response_.add_warnings(Printable(blind_ + ", for what the Ray job may have left behind"));
+      return Found(response_, v1::Check::GONE, "it has ended by itself");
+    }
+    if (!blind_.empty()) {
+      response_.mutable_check()->set_permanent(reached_);
+      return Refused(blind_, ", and Ray calls a job ended while its processes live; check by hand",
+                     request_.standalone() ? ""
+                                           : absl::StrCat(", and then run `allstop confirm-gone ",
+                                                          request_.job_id(), "`"));
+    }
+    if (request_.settled() && !final_) return Refused("a submission may still be on its way");
+    return Found(response_, v1::Check::GONE, "Ray has ended it, and no node has a process of it");
+  }
+
+  const Request& request_;
+  const v1::RayJobs& which_;
+  wire::RayMemory& memory_;
+  wire::HelperResponse& response_;
+  const RayDashboard ray_;
+
+  // What Ray has said in this run.
+  bool reached_ = false;
+  Repeated<wire::RayJob> listed_;
+  std::vector<wire::RayJob> jobs_;
+  Repeated<wire::RayNode> nodes_;
+  RayWorkers workers_;
+  // Neither the part nor Ray can start anything more for the job.
+  bool final_ = false;
+
+  // What the looks have found.
+  std::vector<std::string> alive_;
+  std::vector<std::string> doubts_;
+  std::set<std::string> unknown_ids_;
+  std::set<std::string> blind_nodes_;
+  std::string blind_;
+};
+
+absl::Status DriveRayJobs(const Request& request, wire::HelperResponse& response) {
+  HideShims();
+  wire::RayMemory memory;
+  if (!memory.ParseFromString(response.memory()) || !memory.has_server()) {
+    ASSIGN_OR_RETURN(*memory.mutable_server(), FindRayServer("ray", {}));
+  }
+  RayDriver driver(request, memory, response);
+  const bool ladder = request.rung() == Request::SIGNAL || request.rung() == Request::KILL;
+  absl::Status status = ladder ? driver.Advance() : driver.FindJobs();
+  response.set_memory(memory.SerializeAsString());
+  return status;
+}
+
+bool SubmitsAndWaits(const std::string& /*program*/, const Argv& arguments) {
+  const std::optional<RaySubmission> line = RaySubmission::Read(arguments);
+  return line && line->Value("no-wait").empty();
+}
+
+const KindRegistration kRegistration({.id = v1::Resource::kRayJobs,
+                                      .drive = DriveRayJobs,
+                                      .shim = ShimRay,
+                                      .starts_work = SubmitsAndWaits});
+
+}  // namespace
+}  // namespace allstop::resources

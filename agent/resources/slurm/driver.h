@@ -1,0 +1,64 @@
+// What the drivers of steps and of whole jobs have in common. One object serves one run.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "agent/resources/shared/driver.h"
+#include "agent/resources/slurm/nodes.h"
+#include "agent/resources/slurm/slurm.h"
+#include "allstop/internal/v1/engine_memory.pb.h"
+
+namespace allstop::resources {
+
+class SlurmDriver {
+ public:
+  virtual ~SlurmDriver() = default;
+
+  absl::Status Drive();
+
+ protected:
+  SlurmDriver(const wire::HelperRequest& request, wire::HelperResponse& response,
+              Slurm::Label label, bool made_by_srun);
+
+  virtual absl::Status Attach() = 0;
+  // Fills in `jobs_`.
+  virtual absl::Status FindJobs() = 0;
+  // Takes the resource to the request's rung, and judges it.
+  virtual absl::Status Advance() = 0;
+
+  static bool HasTag(const std::string& label, const std::string& tag);
+
+  // These fill in `jobs_` with jobs that end with the part.
+  absl::Status FindTaggedJobs(const std::string& tag);
+  absl::Status FindNamedJobs(const std::string& id);
+
+  // Only the next look decides, so a failure is just kept for the detail.
+  void Cancel(Argv options, const Argv& ids);
+  // Kills them, or gives the polite signal to those that have not had it.
+  void Signal(const std::vector<SlurmStep>& steps);
+  bool WasSignalled(const SlurmStep& step) const;
+  void WithdrawPendingJobs();
+
+  void NameAlive(const std::string& resource, const std::string& what);
+  // The resource is gone unless something was named alive, or a node is in doubt. `allocated` is
+  // as for SlurmNodes::Check.
+  absl::Status Judge(const std::string& allocated, const std::string& evidence);
+
+  const wire::HelperRequest& request_;
+  const bool killing_;
+  wire::HelperResponse& response_;
+  const Slurm slurm_;
+  wire::StepsMemory memory_;
+  SlurmNodes nodes_;
+  std::vector<SlurmJob> jobs_;
+
+ private:
+  bool RepeatLastAnswer();
+  absl::Status FollowJobs(int64_t list_time);
+
+  std::vector<std::string> alive_;
+  std::string trouble_;
+};
+
+}  // namespace allstop::resources

@@ -1,0 +1,120 @@
+"""Jobs on a real Ray, beside another job. Root can look at its processes, and nobody cannot."""
+
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+from support.harness import Exec, Nobody, outcomes, until
+from support.ray import Ray
+
+SUBMIT = pytest.mark.launcher(
+    "`ray job submit`",
+    "Its driver, workers and their children get the signal, the grace and the kill.",
+)
+
+
+@pytest.fixture(scope="module")
+def started():
+    clusters = []
+    yield clusters
+    for cluster in clusters:
+        cluster.close()
+
+
+@pytest.fixture
+def ray(confined_root, started):
+    if not started:
+        started.append(Ray(shutil.which("ray") or pytest.skip("needs conda-forge's ray-default")))
+        started[0].submit("neighbour", "deaf")
+        started[0].ready("neighbour")
+    yield started[0]
+    assert started[0].ready("neighbour").all_held()
+    assert started[0].call("jobs/neighbour")["status"] == "RUNNING"
+
+
+def submit(ray, name, mode="", flags=("--standalone", "--grace", 0), **options):
+    command = ["ray", "job", "submit", "--", *ray.entrypoint(name, mode).split()]
+    return Exec(*flags, "--", *command, env=ray.env, stdout=subprocess.DEVNULL, **options)
+
+
+def ray_check(receipt):
+    [check] = [c for c in receipt["checks"] if "ray" in c["resource"]]
+    return check
+
+
+@SUBMIT
+def test_a_job_gets_signal_and_grace_also_from_an_activated_environment(up, ray, tmp_path):
+    cluster = up(1)
+    subprocess.run(["/usr/bin/python3", "-m", "venv", "--without-pip", tmp_path / "v"], check=True)
+    (tmp_path / "v/bin/ray").symlink_to(ray.program)
+    script = f"""source {tmp_path}/v/bin/activate
+        ray job submit --submission-id=a --metadata-json '{{"a": "b"}}' -- {ray.entrypoint("a")}"""
+    env = ray.env | cluster.socket("node1") | {"PATH": "/usr/bin:/bin"}
+    Exec(
+        "--job=job", "--grace=4s", "--", "bash", "-euc", script, env=env, stdout=subprocess.DEVNULL
+    )
+    devices = ray.ready("a")
+    assert outcomes(cluster.cancel("job")) == {"node1": "VERIFIED"}
+    assert devices.held() == []
+    assert devices["driver"].lines("checkpoint") == ["1"]
+    assert ray.call("jobs/a")["metadata"]["a"] == "b"
+
+
+@SUBMIT
+def test_a_probe_ends_what_this_account_cannot_reach(ray, nobody):
+    run = submit(ray, "far", user=nobody)
+    devices = ray.ready("far")
+    run.terminate()
+    assert run.end(137)["outcome"] == "VERIFIED"
+    assert devices.held() == []
+    probes = [job for job in ray.call("jobs/") if "allstop-check" in job["submission_id"]]
+    assert [job["status"] for job in probes] == ["SUCCEEDED"]
+
+
+def test_rays_word_is_no_evidence_where_nobody_can_look(ray, nobody):
+    with tempfile.TemporaryDirectory() as programs:
+        shutil.copytree(nobody.programs, programs, dirs_exist_ok=True, copy_function=os.link)
+        shutil.chown(programs, Nobody.ID)
+        Path(programs).chmod(0o700)
+        run = submit(ray, "blind", user=Nobody(Path(programs), nobody.home))
+        devices = ray.ready("blind")
+        run.terminate()
+        check = ray_check(run.end(125)["receipt"])
+    assert (check["result"], check["permanent"]) == ("UNKNOWN", True)
+    assert "not installed" in check["detail"] and devices.all_held()
+
+
+def test_a_named_job_leaves_its_detached_actor(ray):
+    ray.submit("named", "detached")
+    devices = ray.ready("named", "detached")
+    # Ray learns of tasks once a second.
+    until(lambda: "Actor.hold" in str(ray.call("v0/tasks")), interval=0.2)
+    flags = ["--standalone", "--grace", 0.5, "--resource", "ray-job:named"]
+    receipt = Exec(*flags, "--", "true", env=ray.env).end(0)["receipt"]
+    assert devices.held() == ["detached"]
+    assert "detached actor" in receipt["warnings"][0]
+
+
+def test_an_orphan_that_may_be_anyones_is_a_doubt_and_is_not_signalled(ray):
+    flags = ["--standalone", "--grace", 0, "--kill-timeout", 3]
+    run = submit(ray, "orphan", "clean-env", flags)
+    devices = ray.ready("orphan")
+    run.terminate()
+    assert "may be the job's" in ray_check(run.end(125)["receipt"])["detail"]
+    assert devices.held() == ["actor"]
+
+
+@pytest.mark.launcher("`ray job submit --no-wait`", "It is handed over, and left alone.")
+def test_only_a_submission_past_its_shim_that_waits_is_unconfirmed(ray):
+    script = f"""ray job submit --no-wait --submission-id=left -- sleep 600
+        {ray.program} job submit --submission-id=past -- sleep 600"""
+    run = Exec("--standalone", "--", "sh", "-c", script, env=ray.env, stdout=subprocess.DEVNULL)
+    until(lambda: "'past'" in str(ray.call("jobs/")), interval=0.2)
+    run.terminate()
+    receipt = run.end(125)["receipt"]
+    assert ray_check(receipt)["resource"] == "unfollowed:ray past its shim"
+    assert receipt["handedOver"] == ["ray job submit --no-wait"]
+    until(lambda: ray.call("jobs/left")["status"] == "RUNNING", interval=0.2)

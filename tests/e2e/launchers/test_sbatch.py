@@ -1,0 +1,138 @@
+"""Whole jobs on a real Slurm, beside another job of the same user."""
+
+import shlex
+import subprocess
+
+import pytest
+from support.harness import Device, Devices, Exec, outcomes, until
+from support.slurm_scenes import scene, slurm, started  # noqa: F401
+
+# ruff: noqa: F811
+
+WAITED = pytest.mark.launcher(
+    "`sbatch --wait`",
+    "The job's steps and then its script get the signal, the grace and the kill. Arrays too.",
+)
+
+
+def stubborn(scene, mode, name):
+    return f"exec {scene.user.programs}/stubborn {mode} {name} 1"
+
+
+def ready(scene, *names):
+    devices = Devices({name: Device(scene.user.home / name) for name in names})
+    until(lambda: all(devices.lines("ready")))
+    return devices
+
+
+def submit(scene, *options):
+    return scene.slurm("sbatch", "--parsable", "--mem=0", *options, **scene.user.identity)
+
+
+def start(scene, script, *flags, env=None, **options):
+    arguments = [*flags, "--", "bash", "-c", script]
+    return Exec(*arguments, env=scene.env | (env or {}), user=scene.user, **options)
+
+
+@pytest.fixture
+def neighbour(scene):
+    submit(scene, "--comment=mine", "--wrap", stubborn(scene, "plain", "other"))
+    yield
+    assert ready(scene, "other").all_held()
+
+
+@WAITED
+def test_an_array_is_killed_and_its_pending_tasks_never_start(up, slurm, scene, neighbour):
+    cluster = up(1)
+    cluster.open_to_all()
+    task = "trap '' TERM; srun " + stubborn(scene, "deaf", "task$SLURM_ARRAY_TASK_ID")[5:]
+    script = f"sbatch -W --mem=0 --array=0-5%2 --wrap {shlex.quote(task)}"
+    start(scene, script, "--job", "job", "--grace", "500ms", env=cluster.socket("node1"))
+    devices = ready(scene, "task0", "task1")
+    assert outcomes(cluster.cancel("job", "--timeout", "25s")) == {"node1": "VERIFIED"}
+    assert devices.held() == []
+    assert len(slurm.jobs()) == 1 and not (scene.user.home / "task2").exists()
+
+
+@WAITED
+def test_steps_get_their_grace_before_the_script_gets_the_signal(slurm, scene, neighbour):
+    srun, devices = scene.srun("checkpoint")
+    (scene.user.home / "batch").write_text(
+        f"""#!/bin/sh
+#SBATCH -N2 --mem=0 --comment="mine too" -o %x.out
+#SBATCH --wait
+trap 'echo "$SLURM_JOB_NAME"; exit' TERM
+{shlex.join(srun)}
+sleep 600 & wait
+"""
+    )
+    run = start(scene, "sbatch batch", "--standalone", "--grace", 50)
+    until(lambda: all(devices.lines("ready")))
+    assert "batch|mine too @" in slurm("squeue", "-h", "-o", "%j|%k")
+    run.terminate()
+    assert "killTime" not in run.end(143)["receipt"]
+    assert devices.lines("checkpoint") == [["1"], ["1"]] and devices.held() == []
+    assert (scene.user.home / "batch.out").read_text().splitlines()[-1] == "batch"
+
+
+@WAITED
+@pytest.mark.parametrize(
+    "line",
+    [
+        "SBATCH_WAIT=1 sbatch -pclosed --wrap true",
+        r"printf '#!/bin/sh\n#SBATCH -W\n' | sbatch -pclosed",
+        r"sbatch -pclosed <(printf '#!/bin/sh\n#SBATCH -W\n')",
+        "sbatch --wait -pclosed : -pclosed --wrap true",
+    ],
+)
+def test_a_pending_job_is_withdrawn(slurm, scene, line):
+    run = start(scene, line, "--standalone")
+    until(slurm.jobs)
+    run.terminate()
+    assert run.end(143)["outcome"] == "VERIFIED"
+    assert slurm.jobs() == {}
+
+
+def test_a_job_that_runs_to_its_end_keeps_its_output_and_exit_code(scene):
+    line = "sbatch --parsable --wait --mem=0 -o out --wrap 'env; exit 3'"
+    run = start(scene, line, "--standalone", stdout=subprocess.PIPE)
+    assert run.end(3)["outcome"] == "VERIFIED"
+    assert run.stdout.read().strip().isdigit()
+    assert "ALLSTOP_DOORS" not in (scene.user.home / "out").read_text()
+
+
+@pytest.mark.launcher("`sbatch`, `salloc --no-shell`", "It is handed over, and left alone.")
+def test_a_job_that_nobody_waits_for_is_handed_over(slurm, scene):
+    run = start(scene, "sbatch -pclosed --wrap true; salloc --no-shell", "--standalone")
+    receipt = run.end(0)["receipt"]
+    assert receipt["handedOver"] == ["sbatch --wrap", "salloc --no-shell"]
+    assert sorted(slurm.jobs().values()) == ["PENDING", "RUNNING"]
+
+
+@pytest.mark.launcher("`salloc CMD`", "Its steps are stopped, and the allocation is given back.")
+def test_an_allocation_is_given_back_although_salloc_is_killed(slurm, scene, neighbour):
+    srun, devices = scene.srun("deaf")
+    inside = shlex.quote(f"trap '' TERM; {shlex.join(srun)}")
+    run = start(scene, f"salloc -N2 --mem=0 sh -c {inside}", "--standalone", "--grace", 0.5)
+    until(lambda: all(devices.lines("ready")))
+    run.terminate()
+    assert run.end(137)["outcome"] == "VERIFIED"
+    assert devices.held() == [] and len(slurm.jobs()) == 1
+
+
+def test_a_named_task_of_an_array_is_not_its_siblings(slurm, scene):
+    task = stubborn(scene, "deaf", "task$SLURM_ARRAY_TASK_ID")
+    array = submit(scene, "--array=0-4%2", "--wrap", task)
+    devices = ready(scene, "task0", "task1")
+
+    def end(id, **options):
+        flags = ["--standalone", "--grace", 0.2, "--resource", f"slurm-job:{id}"]
+        return scene.user("exec", *flags, "--", "true", env=scene.env, **options)
+
+    end(f"{array}_3")
+    assert slurm("squeue", "-hr", "-tPD", "-o", "%K").split() == ["2", "4"]
+    end(f"{array}_1")
+    assert devices.held() == ["task0"]
+    end(array)
+    assert devices.held() == [] and slurm.jobs() == {}
+    assert "lists no such job" in end(99999, code=125).stderr

@@ -1,0 +1,77 @@
+"""A real Ray cluster on loopback, under an account of its own."""
+
+import contextlib
+import json
+import shutil
+import subprocess
+import tempfile
+import urllib.request
+from pathlib import Path
+
+from support.harness import PATIENCE, ROOT, STUBBORN, Device, Devices, until
+
+URL = "http://127.0.0.1:8265"
+ACCOUNT = 1
+
+
+class Ray:
+    def __init__(self, program):
+        self.program = Path(program).resolve()
+        self.dir = Path(tempfile.mkdtemp(prefix="ray-", dir="/run"))
+        self.dir.chmod(0o777)
+        for path in (STUBBORN, ROOT / "tests/workloads/ray_job.py"):
+            shutil.copy(path, self.dir)
+        # Without this file, a count of TPUs and these variables, Ray asks the clouds' metadata
+        # services where it is, and reports that it does not report.
+        (self.dir / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+        quiet = {
+            "RAY_USAGE_STATS_ENABLED": "0",
+            "RAY_USAGE_STATS_REPORT_URL": "",
+            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        }
+        self.env = quiet | {"PATH": f"{self.program.parent}:/usr/bin:/bin"}
+        flags = ["--head", "--block", "--disable-usage-stats", "--node-ip-address=127.0.0.1"]
+        flags += ["--num-cpus=1", "--num-gpus=0", '--resources={"TPU": 0}']
+        with open(self.dir / "log", "w") as log:
+            self.head = subprocess.Popen(
+                [self.program, "start", *flags, "--object-store-memory=80000000"],
+                env=self.env | {"HOME": str(self.dir), "RAY_TMPDIR": str(self.dir)},
+                **{"user": ACCOUNT, "group": ACCOUNT, "extra_groups": [], "cwd": self.dir},
+                **{"stdout": log, "stderr": log, "start_new_session": True},
+            )
+        # It forks nothing before it has imported Ray.
+        self.cgroup = Path("/sys/fs/cgroup") / self.dir.name
+        self.cgroup.mkdir()
+        (self.cgroup / "cgroup.procs").write_text(str(self.head.pid))
+        until(self._is_up, 3 * PATIENCE, 0.2)
+        self.env["RAY_ADDRESS"] = URL
+
+    def _is_up(self):
+        assert self.head.poll() is None, (self.dir / "log").read_text()
+        with contextlib.suppress(OSError):
+            return "ALIVE" in str(self.call("v0/nodes"))
+
+    def call(self, path, body=None):
+        data = None if body is None else json.dumps(body).encode()
+        with urllib.request.urlopen(f"{URL}/api/{path}", data, PATIENCE) as answer:
+            return json.load(answer)
+
+    def entrypoint(self, name, mode=""):
+        return f"python {self.dir}/ray_job.py {self.dir}/{name} {self.dir}/stubborn {mode}"
+
+    def submit(self, name, mode=""):
+        self.call("jobs/", {"submission_id": name, "entrypoint": self.entrypoint(name, mode)})
+
+    def ready(self, name, *more):
+        """Waits for a job of ray_job.py, and returns its devices."""
+        holders = ("driver", "actor", *more)
+        devices = Devices({one: Device(self.dir / f"{name}-{one}") for one in holders})
+        until(lambda: all(devices.lines("ready")))
+        return devices
+
+    def close(self):
+        (self.cgroup / "cgroup.kill").write_text("1")
+        self.head.wait()
+        until(lambda: "populated 0" in (self.cgroup / "cgroup.events").read_text())
+        self.cgroup.rmdir()
+        shutil.rmtree(self.dir)
