@@ -120,7 +120,9 @@ int RunShim(Argv argv) {
     TellAll(call, spare);
     return become_real();
   };
-  StandInFor(in_child, [&] { TellAll(call, returned); });
+  StandInFor(in_child, [&] {
+    if (!call.has_ended || call.has_ended()) TellAll(call, returned);
+  });
   return cannot_run();
 }
 

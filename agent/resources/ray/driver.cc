@@ -181,7 +181,8 @@ class RayDriver {
       if (!far.last_probe().empty()) ray_.Delete(far.last_probe()).IgnoreError();
       far.set_last_probe(far.probe());
       far.clear_probe();
-      if (report) {
+      // Where one probe has worked, the next one will.
+      if (report && (report->error().empty() || !far.has_report())) {
         Count(*far.mutable_report() = *report);
       } else {
         far.set_final(false);
@@ -203,7 +204,6 @@ class RayDriver {
     const absl::StatusOr<std::string> started =
         StartProbe(ray_, node, OrderFor(node.node_id(), far.report().trail()));
     if (!started.ok()) {
-      blind_nodes_.insert(node.node_id());
       doubts_.back() = MessageOf(started.status());
       return;
     }
@@ -271,7 +271,7 @@ class RayDriver {
   }
 
   // Where nobody can look, a job that has run to its own end is trusted as far as any launcher
-  // that returns by itself.
+  // that returns by itself. The shim withdraws a launch only if Ray then says that it has ended.
   bool HasEndedByItself() const {
     if (memory_.stopped()) return false;
     return which_.has_tag() ? request_.tracked().launches().empty() || (final_ && !jobs_.empty())

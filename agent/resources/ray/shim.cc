@@ -15,14 +15,21 @@
 namespace allstop::resources {
 namespace {
 
-// The environment of the raylet on the cluster's head. Empty unless that is on this machine.
-absl::StatusOr<std::string> EnvironmentOfHead(const wire::RayServer& server) {
-  ASSIGN_OR_RETURN(const Repeated<wire::RayNode> nodes, RayDashboard(server).Nodes());
-  for (const wire::RayNode& node : nodes) {
-    const auto raylet = node.is_head_node() ? FindRaylet(node.node_id()) : std::nullopt;
-    if (raylet) return ReadProc(raylet->pid, "environ");
-  }
-  return std::string();
+bool IsStartedBy(const ShimCall::Part& part, const wire::RayNode& node) {
+  const std::optional<ProcessId> raylet = FindRaylet(node.node_id());
+  return raylet && absl::StrContains(ReadProc(raylet->pid, "environ"), part.runtime_directory);
+}
+
+// ray also returns when it has lost its connection, and the job then runs on.
+bool NothingRunsFor(uint64_t launch_id, const wire::RayServer& server) {
+  const absl::StatusOr<Repeated<wire::RayJob>> jobs = RayDashboard(server).Jobs();
+  const auto is_mark = [&](const auto& member) {
+    return member.second.string_value() == RayMarkValue(launch_id);
+  };
+  return jobs.ok() && std::ranges::none_of(*jobs, [&](const wire::RayJob& job) {
+           const auto& members = job.metadata().fields();
+           return !HasEnded(job) && std::any_of(members.begin(), members.end(), is_mark);
+         });
 }
 
 absl::Status Follow(const RaySubmission& line, ShimCall& call) {
@@ -34,12 +41,23 @@ absl::Status Follow(const RaySubmission& line, ShimCall& call) {
   wire::RayMemory memory;
   ASSIGN_OR_RETURN(*memory.mutable_server(), FindRayServer(call.real, given));
 
-  // A cluster that the part has started is among its processes, and ends with them.
-  ASSIGN_OR_RETURN(const std::string head, EnvironmentOfHead(memory.server()));
+  // The nodes that a part has started are among its processes, and end with them. If the head is
+  // one of those, nobody will be left to ask about the others.
+  ASSIGN_OR_RETURN(const Repeated<wire::RayNode> nodes, RayDashboard(memory.server()).Nodes());
   std::erase_if(call.parts, [&](const ShimCall::Part& part) {
-    return absl::StrContains(head, part.runtime_directory);
+    return !nodes.empty() && std::ranges::all_of(nodes, [&](const wire::RayNode& node) {
+      return IsStartedBy(part, node);
+    });
   });
   if (call.parts.empty()) return absl::OkStatus();
+  for (const wire::RayNode& node : nodes) {
+    const auto has_started_it = [&](const ShimCall::Part& part) { return IsStartedBy(part, node); };
+    if (node.is_head_node() && std::ranges::any_of(call.parts, has_started_it)) {
+      call.Unfollowed(
+          "job submit, to a cluster whose head ends with the job before its other nodes");
+      return absl::OkStatus();
+    }
+  }
 
   wire::TrackedResource tracked = TrackedThrough(
       {call.real},
@@ -48,6 +66,9 @@ absl::Status Follow(const RaySubmission& line, ShimCall& call) {
   const std::string fingerprint = Fingerprint(tracked);
   tracked.set_watched(true);
   call.launch_id = NewLaunchId();
+  call.has_ended = [id = call.launch_id, server = memory.server()] {
+    return NothingRunsFor(id, server);
+  };
   tracked.add_launches()->set_id(call.launch_id);
   std::vector<std::string> members;
   for (auto& [runtime_directory, attachment] : call.parts) {

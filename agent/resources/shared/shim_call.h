@@ -4,6 +4,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -50,6 +51,8 @@ struct ShimCall {
   std::string last_variable;
   // The Launch that is withdrawn when the program returns by itself, or 0.
   uint64_t launch_id = 0;
+  // If set, it has to confirm then that the program's work has ended too.
+  std::function<bool()> has_ended;
 };
 
 uint64_t NewLaunchId();

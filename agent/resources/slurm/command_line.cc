@@ -78,6 +78,7 @@ struct SlurmOption {
   }
 };
 
+constexpr SlurmOption kChdir = {"D", "chd", "chdir"};
 constexpr SlurmOption kClusters = {"M", "cluster", "clusters"};
 constexpr SlurmOption kComment = {"", "comm", "comment"};
 constexpr SlurmOption kNoAllocate = {"Z", "no-a", "no-allocate"};
@@ -169,6 +170,7 @@ size_t ReadJobOptions(const Argv& arguments, const IsSwitch& is_switch, JobLine&
     for (const Option& option : options.all()) {
       if (kNoShell.Is(option)) line.waits = false;
       if (kWrap.Is(option)) line.script.clear();
+      if (kChdir.Is(option)) line.directory = option.value;
       if (kClusters.Is(option)) line.clusters = option.value;
       if (kComment.Is(option) && first) line.comment = option.value;
     }

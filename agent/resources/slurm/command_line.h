@@ -44,6 +44,8 @@ struct JobLine {
   size_t comment_place = 0;
   // The file that sbatch takes its script from, which may be /dev/stdin. Empty if there is none.
   std::string script;
+  // sbatch looks for that file here first. Empty means the working directory.
+  std::string directory;
 };
 
 // `script` is what that file holds, if it has been read.

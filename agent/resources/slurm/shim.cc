@@ -103,7 +103,7 @@ void TagSteps(ShimCall& call) {
 }
 
 // Reads the script so that sbatch still can. Empty if there is none, which sbatch will say.
-absl::StatusOr<std::string> PeekAtScript(const std::string& path) {
+absl::StatusOr<std::string> PeekAtScript(const std::string& path, const std::string& directory) {
   absl::string_view number = path == "/dev/stdin" ? "/dev/fd/0" : absl::string_view(path);
   int descriptor = 0;
   if ((absl::ConsumePrefix(&number, "/dev/fd/") ||
@@ -115,7 +115,7 @@ absl::StatusOr<std::string> PeekAtScript(const std::string& path) {
     return script;
   }
   Argv places = Candidates(path, OwnEnvironment());
-  places.insert(places.begin(), path);
+  places.insert(places.begin(), {AbsolutePath(path, directory), path});
   for (const std::string& place : places) {
     std::error_code ignored;
     if (std::filesystem::is_regular_file(place, ignored)) return ReadFile(place).value_or("");
@@ -129,7 +129,7 @@ void TagJob(ShimCall& call) {
   const IsSwitch is_switch = AskingTheProgram(call);
   JobLine line = ReadJobLine(call.name, call.arguments, OwnEnvironment(), "", is_switch);
   if (line.submits && !line.script.empty()) {
-    const absl::StatusOr<std::string> script = PeekAtScript(line.script);
+    const absl::StatusOr<std::string> script = PeekAtScript(line.script, line.directory);
     if (!script.ok()) return call.Unfollowed("with a script that cannot be read ahead");
     line = ReadJobLine(call.name, call.arguments, OwnEnvironment(), *script, is_switch);
   }

@@ -1,9 +1,13 @@
 """Jobs on a real Ray, beside another job. Root can look at its processes, and nobody cannot."""
 
 import os
+import select
 import shutil
+import socket
+import socketserver
 import subprocess
 import tempfile
+import threading
 from pathlib import Path
 
 import pytest
@@ -105,6 +109,29 @@ def test_an_orphan_that_may_be_anyones_is_a_doubt_and_is_not_signalled(ray):
     run.terminate()
     assert "may be the job's" in ray_check(run.end(125)["receipt"])["detail"]
     assert devices.held() == ["actor"]
+
+
+def test_a_ray_that_returns_for_a_lost_tunnel_leaves_the_job_unconfirmed(ray, nobody):
+    class Tunnel(socketserver.BaseRequestHandler):
+        def handle(self):
+            with socket.create_connection(("127.0.0.1", 8265)) as far:
+                other = {far: self.request, self.request: far}
+                while "'tunnel'" not in str(ray.call("jobs/")):
+                    for end in select.select(other, [], [], 0.1)[0]:
+                        if not (data := end.recv(1 << 16)):
+                            return
+                        other[end].sendall(data)
+
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Tunnel) as tunnel:
+        threading.Thread(target=tunnel.serve_forever, daemon=True).start()
+        env = ray.env | {"RAY_ADDRESS": f"http://127.0.0.1:{tunnel.server_address[1]}"}
+        command = ["ray", "job", "submit", "--submission-id=tunnel", "--", "sleep", 600]
+        flags = ["--standalone", "--grace", 0, "--kill-timeout", 1]
+        run = Exec(*flags, "--", *command, env=env, user=nobody, stdout=subprocess.DEVNULL)
+        receipt = run.end(125)["receipt"]
+        tunnel.shutdown()
+    assert receipt["exitCode"] == 1
+    assert "cannot look on Ray's nodes" in ray_check(receipt)["detail"]
 
 
 @pytest.mark.launcher("`ray job submit --no-wait`", "It is handed over, and left alone.")

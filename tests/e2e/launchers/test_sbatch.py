@@ -82,6 +82,7 @@ sleep 600 & wait
         "SBATCH_WAIT=1 sbatch -pclosed --wrap true",
         r"printf '#!/bin/sh\n#SBATCH -W\n' | sbatch -pclosed",
         r"sbatch -pclosed <(printf '#!/bin/sh\n#SBATCH -W\n')",
+        r"mkdir d; printf '#!/bin/sh\n#SBATCH -W\n' >d/batch; sbatch -pclosed -D d batch",
         "sbatch --wait -pclosed : -pclosed --wrap true",
     ],
 )
