@@ -1,5 +1,6 @@
-allstop_program(allstop-helper USES agent/resources/devices agent/resources/gpus
-                agent/resources/node_check agent/resources/ray LINKS allstop_static_runtime)
+allstop_program(allstop-helper USES agent/resources/containers agent/resources/devices
+                agent/resources/gpus agent/resources/node_check agent/resources/ray
+                LINKS allstop_static_runtime)
 
 # A kind registers itself, so nothing refers to its code, and the linker would leave a library of it
 # out. The helper therefore takes the objects of every folder below this one.

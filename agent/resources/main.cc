@@ -7,11 +7,13 @@
 #include <string>
 
 #include "absl/strings/match.h"
+#include "agent/resources/containers/part_socket.h"
 #include "agent/resources/gpu_watcher/watcher.h"
 #include "agent/resources/modes.h"
 #include "agent/resources/ray/probe.h"
 #include "common/base/version.h"
 #include "common/os/system.h"
+#include "common/part/engine_socket.h"
 #include "common/part/files.h"
 
 int main(int argc, char** argv) {
@@ -26,6 +28,10 @@ int main(int argc, char** argv) {
     return std::printf("allstop-helper %s\n", allstop::ReleaseName()) < 0 ? 1 : 0;
   }
   if (mode == "ray-probe" && argc == 3) return resources::RunProbe(argv[2]);
+  if (mode == allstop::kRelayMode && argc > 2) {
+    allstop::HideEnvironment();
+    std::_Exit(resources::RelayForPart(argv[2], /*confined=*/argc > 3));
+  }
   if (mode != "drive" && mode != "holders" && mode != "watch" && mode != "check") {
     (void)std::fputs("allstop-helper is started by Allstop's other programs, not by hand\n",
                      stderr);

@@ -47,10 +47,6 @@ absl::Status FindParts(const ResourceKind& row, ShimCall& call) {
   return reached;
 }
 
-void TellAll(const ShimCall& call, const wire::Attachment& news) {
-  for (const ShimCall::Part& part : call.parts) Attach(part.runtime_directory, news).IgnoreError();
-}
-
 // Returns once the real program may run.
 absl::Status Prepare(ShimCall& call) {
   const ResourceKind& row = *KindWithShim(call.name);
@@ -59,14 +55,7 @@ absl::Status Prepare(ShimCall& call) {
   const Kind kind = RegisteredKind(row.id);
   if (kind.shim == nullptr) return Refused("allstop-helper has no shim for it");
   RETURN_IF_ERROR(kind.shim(call));
-  for (auto& [runtime_directory, attachment] : call.parts) {
-    attachment.set_spare_caller(call.spare);
-    if (attachment.ByteSizeLong() == 0) continue;
-    RETURN_IF_ERROR(reached);
-    RETURN_IF_ERROR(Attach(runtime_directory, attachment));
-  }
-  if (call.afterwards.ByteSizeLong() > 0) TellAll(call, call.afterwards);
-  return absl::OkStatus();
+  return call.Register(reached);
 }
 
 int Fail(int code, const std::string& message) {
@@ -117,11 +106,11 @@ int RunShim(Argv argv) {
     // The polite signal is passed on to it, so the keepers must not send a second one.
     wire::Attachment spare;
     spare.set_spare_caller(true);
-    TellAll(call, spare);
+    call.TellAll(spare);
     return become_real();
   };
   StandInFor(in_child, [&] {
-    if (!call.has_ended || call.has_ended()) TellAll(call, returned);
+    if (!call.has_ended || call.has_ended()) call.TellAll(returned);
   });
   return cannot_run();
 }

@@ -84,6 +84,9 @@ struct ResourceKind {
 
   // The programs that get a shim on a job's PATH.
   std::vector<absl::string_view> shims;
+  // The last of them, if it only runs others. It gets a shim only if one of those does, and what it
+  // runs does not count as having come through a shim.
+  absl::string_view wrapper;
   // The word in JobSpec.no_follow with which a job hands over what those programs start.
   absl::string_view no_follow_name;
   // Clears the fields that a helper's first look fills in.

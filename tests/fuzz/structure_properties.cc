@@ -46,7 +46,7 @@ absl::Status CheckEngineLine(bool podman, const Argv& arguments,
   const std::string host = resources::RemoteHost(podman, line.options, {});
   MUST_HOLD(Printable(host) == host && Printable(line.unfollowed) == line.unfollowed);
   MUST_HOLD(line.containers.empty() ==
-            (line.action == Action::kNothing || line.action == Action::kCreate));
+            (line.action != Action::kStart && line.action != Action::kExec));
   for (const std::string& name : line.containers) {
     MUST_HOLD(name == "--latest" || std::count(arguments.begin(), arguments.end(), name) > 0);
   }

@@ -4,7 +4,9 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "agent/resources/containers/api_calls.h"
 #include "agent/resources/containers/command_line.h"
+#include "agent/resources/containers/sudo.h"
 #include "agent/resources/kubernetes/shim.h"
 #include "agent/resources/ray/command_line.h"
 #include "agent/resources/slurm/command_line.h"
@@ -60,8 +62,9 @@ TEST(EngineLine, NamesTheContainersThatAreStartedOrEntered) {
 }
 
 TEST(EngineLine, LeavesAloneWhatStartsNothing) {
-  for (const char* text : {"", "-v", "ps -a", "logs run", "run", "run --help", "start --help a",
-                           "-H", "compose ps", "compose up --help", "service ls", "image rm run"}) {
+  for (const char* text :
+       {"", "-v", "ps -a", "logs run", "run", "run --help", "start --help a", "-H", "buildx ls",
+        "compose ps", "compose up --help", "service ls", "image rm run"}) {
     const EngineLine line = Docker(text);
     EXPECT_EQ(line.action, Action::kNothing) << text;
     EXPECT_THAT(line.unfollowed, IsEmpty()) << text;
@@ -74,6 +77,65 @@ TEST(EngineLine, ReportsWhatCannotBeFollowed) {
         "play kube f", "start --all", "run --pod new:p x"}) {
     EXPECT_NE(Podman(text).unfollowed, "") << text;
   }
+}
+
+TEST(EngineLine, LeavesOutWhatARelayTakesThePlaceOf) {
+  EXPECT_EQ(Docker("--config c -H tcp://a --tlsverify -D run -H x").without_engine,
+            Words("--config c -D run -H x"));
+  const EngineLine compose = ReadComposeLine(Words("-f f --context far --verbose up"), "/");
+  EXPECT_EQ(compose.without_engine, Words("-f f --verbose up"));
+  EXPECT_THAT(compose.options, ElementsAre("--context=far"));
+}
+
+TEST(EngineLine, KnowsWhenTheWorkEndsWithTheClient) {
+  for (const char* text : {"run x", "exec c x", "start -a c", "compose up", "buildx build ."}) {
+    EXPECT_TRUE(Docker(text).waits) << text;
+  }
+  for (const char* text :
+       {"run -d x", "exec -d c x", "start c", "compose up -d", "compose start"}) {
+    EXPECT_FALSE(Docker(text).waits) << text;
+  }
+}
+
+TEST(SudoLine, FindsTheCommandAndHowToRunAnother) {
+  const SudoLine line =
+      ReadSudoLine(Words("-HEu ml A=1 DOCKER_HOST=unix:///s docker ps")).value_or(SudoLine());
+  EXPECT_EQ(line.command_at, 4);
+  EXPECT_EQ(line.same_way,
+            Words("--non-interactive --set-home --preserve-env --user=ml DOCKER_HOST=unix:///s"));
+  for (const char* text : {"", "-l docker run x", "-v", "A=1"})
+    EXPECT_FALSE(ReadSudoLine(Words(text))) << text;
+}
+
+TEST(ApiCall, IsReadAsTheEngineRoutesIt) {
+  using Api = ApiCall::Action;
+  EXPECT_EQ(ReadApiCall("POST", "/v1.41/containers/create?name=a").action, Api::kCreate);
+  EXPECT_EQ(ReadApiCall("POST", "http://d/containers/%63reate").action, Api::kCreate);
+  EXPECT_EQ(ReadApiCall("GET", "/containers/create").action, Api::kNothing);
+  EXPECT_EQ(ReadApiCall("POST", "/containers/create/start").container, "create");
+  EXPECT_EQ(ReadApiCall("POST", "/containers/--all/start").action, Api::kNothing);
+  EXPECT_EQ(ReadApiCall("POST", "/build?t=a&version=2").action, Api::kBuildKit);
+  EXPECT_EQ(ReadApiCall("POST", "/v4.0.0/libpod/pods/p/start").action, Api::kPod);
+  EXPECT_EQ(ReadApiCall("POST", "/").action, Api::kNothing);
+}
+
+TEST(ApiCall, GetsItsMarksAndKeepsTheRest) {
+  const auto marked = [](absl::string_view target, const std::string& body) {
+    const auto moved = [](const std::string& source) { return source == "/a" ? "/b" : source; };
+    return MarkBody(ReadApiCall("POST", target), body,
+                    {.labels = {std::pair("k", "v")}, .variables = {"J=1"}}, moved)
+        .value_or("");
+  };
+  EXPECT_EQ(
+      marked("/containers/create",
+             R"({"Env":["J=2"],"HostConfig":{"Binds":["/a:/a:ro"],"Mounts":[{"Source":"/a"}]},)"
+             R"("N":9007199254740993,"labels":null})"),
+      R"({"Env":["J=1","J=2"],"HostConfig":{"Binds":["/b:/a:ro"],"Mounts":[{"Source":"/b"}]},)"
+      R"("Labels":{"k":"v"},"N":9007199254740993})");
+  EXPECT_EQ(marked("/v4.0.0/libpod/containers/create", R"({"env":{"A":"b"},"labels":{}})"),
+            R"({"env":{"A":"b","J":"1"},"labels":{"k":"v"}})");
+  for (const char* body : {"", "[]", R"({"Labels":[]})"})
+    EXPECT_EQ(marked("/containers/create", body), "");
 }
 
 TEST(EngineLine, SaysWhereTheEngineMayBe) {

@@ -79,6 +79,11 @@ std::string ProgramOf(pid_t pid, const ProcessStat& stat) {
   return launch.argv_size() < 2 ? stat.name : launch.argv(1).substr(launch.argv(1).rfind('/') + 1);
 }
 
+bool IsLauncher(const std::string& name) {
+  const ResourceKind* kind = KindWithShim(name);
+  return kind != nullptr && kind->wrapper != name;
+}
+
 void ForgetTheReaped(std::set<ProcessId>& ids) {
   std::erase_if(ids, [](const ProcessId& id) { return IdOf(id.pid) != id; });
 }
@@ -158,7 +163,7 @@ void TreeStopper::Halt() {
 
 // A tree can be large, so one read of each process serves all purposes.
 void TreeStopper::Prepare(ProcessReport& report) {
-  through_shims_ = WithDescendants(through_shims_);
+  ExtendThroughShims();
   std::vector<pid_t> services;
   for (const pid_t pid : tree_.cgroup() ? tree_.Members() : tree_.Pids()) {
     const ProcessStat stat = ReadProcessStat(pid).value_or(ProcessStat());
@@ -172,9 +177,18 @@ void TreeStopper::Prepare(ProcessReport& report) {
   HandOverSharedServices(services);
 }
 
+// What a launcher runs has come through its shim too. A wrapper may run anything.
+void TreeStopper::ExtendThroughShims() {
+  std::erase_if(through_shims_, [&](const ProcessId& id) {
+    const std::string name = ReadProcessStat(id.pid).value_or(ProcessStat()).name;
+    return KindWithShim(name) != nullptr && !IsLauncher(name) && !spared_.contains(id);
+  });
+  through_shims_ = WithDescendants(through_shims_);
+}
+
 void TreeStopper::NoteIfPastShim(pid_t pid, const ProcessStat& stat, ProcessReport& report) const {
   const std::string program = ProgramOf(pid, stat);
-  if (KindWithShim(program) == nullptr || through_shims_.contains({pid, stat.start_ticks}) ||
+  if (!IsLauncher(program) || through_shims_.contains({pid, stat.start_ticks}) ||
       IdentifySharedService(pid, false)) {
     return;
   }
@@ -185,7 +199,7 @@ void TreeStopper::NoteIfPastShim(pid_t pid, const ProcessStat& stat, ProcessRepo
 
 // The job may have started launchers and services since it was prepared.
 void TreeStopper::ReviewGrace(ProcessReport& report) {
-  through_shims_ = WithDescendants(through_shims_);
+  ExtendThroughShims();
   const std::vector<pid_t> pids = tree_.cgroup() ? tree_.Members() : tree_.Pids();
   for (const pid_t pid : pids) {
     NoteIfPastShim(pid, ReadProcessStat(pid).value_or(ProcessStat()), report);

@@ -37,6 +37,7 @@ class TreeStopper {
   void Prepare(ProcessReport& report);
   int Signal(const v1::StopPolicy& policy);
   void ReviewGrace(ProcessReport& report);
+  void ExtendThroughShims();
   void NoteIfPastShim(pid_t pid, const ProcessStat& stat, ProcessReport& report) const;
   void Kill(bool list_victims, ProcessReport& report);
   void KillEscapees(const std::vector<pid_t>& members);

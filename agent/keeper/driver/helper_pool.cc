@@ -83,6 +83,9 @@ void HelperPool::AddShims(wire::ExecContext& context) const {
                                          environment[kRuntimeDirectoriesVariable]));
     context.add_environment(
         absl::StrCat("PATH=", ShimDirectory(directory), ":", SearchPath(environment)));
+    for (const auto& [name, value] : engine_variables_) {
+      context.add_environment(absl::StrCat(name, "=", value));
+    }
   }
   context.add_environment(absl::StrCat(kHookVariable, "=1"));
 }

@@ -3,6 +3,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <utility>
 
 #include "agent/keeper/containment/part_processes.h"
 #include "agent/keeper/core/keeper_core.h"
@@ -33,6 +34,8 @@ class HelperPool {
   // The helpers that check GPUs ask a watcher, which needs a head start to open the drivers.
   void HoldGpuWatcher();
   void ReleaseGpuWatcher() { gpu_watcher_.reset(); }
+  // What leads hooks to the part's engine socket.
+  void SetEngineVariables(Environment variables) { engine_variables_ = std::move(variables); }
 
   MountNamespaces& mount_namespaces() { return mount_namespaces_; }
   PidHistory& pids() { return pids_; }
@@ -44,6 +47,7 @@ class HelperPool {
   EventLoop& loop_;
   const wire::KeeperSetup& setup_;
   PartProcesses& processes_;
+  Environment engine_variables_;
   MountNamespaces mount_namespaces_;
   PidHistory pids_;
   std::optional<GpuWatcherLink> gpu_watcher_;

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <csignal>
 #include <set>
 
@@ -14,6 +15,7 @@
 #include "common/model/resources.h"
 #include "common/os/packet_socket.h"
 #include "common/os/system.h"
+#include "common/part/engine_socket.h"
 #include "common/part/files.h"
 #include "common/part/job_socket.h"
 
@@ -51,19 +53,25 @@ void JobSocket::Send(const Fd& socket, const std::optional<absl::Status>& answer
 
 absl::Status JobSocket::Open() {
   if (setup_.runtime_directory().empty()) return Refused("its agent gave it no directory");
-  return guard_.Make({});
+  RETURN_IF_ERROR(guard_.Make({}));
+  helpers_.SetEngineVariables(guard_.EngineVariables());
+  return absl::OkStatus();
 }
 
 Environment JobSocket::InstallShims(const Environment& environment,
                                     const std::vector<std::string>& shims) {
   Environment additions(setup_.job_environment().begin(), setup_.job_environment().end());
   const std::set<std::string> wanted = ShimmedAmong(shims);
+  const Environment origin = OriginIn(environment);
+  if (NeedsEngineSocket(origin, wanted)) guard_.WantEngineSocket(origin);
   if (!wanted.empty() && guard_.is_open() && guard_.Make(wanted).ok()) {
     additions["PATH"] = absl::StrCat(guard_.ShimPath(), ":", SearchPath(environment));
   } else if (!wanted.empty()) {
     core_.OnWarning("could not set up to follow " + absl::StrJoin(wanted, ", "));
   }
   if (!guard_.is_open()) return additions;
+  helpers_.SetEngineVariables(guard_.EngineVariables());
+  additions.merge(guard_.EngineVariables());
   const std::string* outer = Find(environment, kRuntimeDirectoriesVariable);
   additions[kRuntimeDirectoriesVariable] = setup_.runtime_directory();
   if (outer != nullptr) absl::StrAppend(&additions[kRuntimeDirectoriesVariable], ":", *outer);
@@ -74,6 +82,27 @@ Environment JobSocket::InstallShims(const Environment& environment,
   }
   additions["BASH_ENV"] = BashEnvPath(setup_.runtime_directory());
   return additions;
+}
+
+bool JobSocket::NeedsEngineSocket(const Environment& origin,
+                                  const std::set<std::string>& shims) const {
+  // A job in a container has an engine of its own, if any, and must not be given the node's.
+  if (core_.job().confined() || !IsFollowed(*KindWithShim("docker"), setup_.no_follow()))
+    return false;
+  // Containers are stopped through a CLI.
+  const std::string* host = Find(origin, "DOCKER_HOST");
+  const std::string socket = host == nullptr ? kUsualDockerSocket : SocketOfHost(*host);
+  if (!shims.contains("docker") &&
+      !(shims.contains("podman") && host != nullptr && !socket.empty())) {
+    return false;
+  }
+  // The job may get rights through sg or `sudo -E` that this keeper could not give a relay.
+  return access(socket.c_str(), W_OK) == 0 || errno != EACCES;
+}
+
+void JobSocket::AcceptEngineClient(const Fd& socket) {
+  const absl::StatusOr<Peer> peer = Peer::Pin(socket);
+  if (peer.ok() && MayConnect(*peer)) relays_.Start(socket, *peer, core_.job());
 }
 
 void JobSocket::Accept(Fd socket) {
@@ -89,7 +118,7 @@ void JobSocket::Accept(Fd socket) {
 
 bool JobSocket::MayConnect(const Peer& peer) {
   const wire::TrackedResources& job = core_.job();
-  if (peer.uid() == 0 || peer.uid() == geteuid()) return true;
+  if (peer.uid() == 0 || peer.uid() == geteuid() || relays_.Has(peer.process)) return true;
   if (job.has_account() && peer.uid() == job.account().uid()) return true;
   // A job may have switched to another user. Only root can run the helper as that one.
   return geteuid() == 0 && std::ranges::binary_search(processes_.Pids(), peer.process.pid) &&
@@ -174,7 +203,9 @@ absl::Status JobSocket::OnAttachment(Connection& connection, wire::Attachment& a
   if (!attachment.claims().empty() && !peer.caller.confined()) {
     connection.publication = helpers_.Publish(attachment, peer.caller.account());
   }
-  processes_.stopper.OnCameThroughShim(peer.process, attachment.spare_caller());
+  const ProcessId client{attachment.client_pid(), attachment.client_start_ticks()};
+  processes_.stopper.OnCameThroughShim(client.pid == 0 ? peer.process : client,
+                                       attachment.spare_caller());
   return absl::OkStatus();
 }
 

@@ -3,6 +3,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <utility>
 #include <vector>
@@ -10,6 +11,7 @@
 #include "agent/keeper/containment/part_processes.h"
 #include "agent/keeper/core/keeper_core.h"
 #include "agent/keeper/driver/helper_pool.h"
+#include "agent/keeper/driver/relay_pool.h"
 #include "agent/keeper/driver/runtime_guard.h"
 #include "allstop/internal/v1/caller.pb.h"
 #include "common/part/socket_peer.h"
@@ -28,7 +30,10 @@ class JobSocket {
         core_(core),
         processes_(processes),
         helpers_(helpers),
-        guard_(loop, setup, writer, [this](Fd socket) { Accept(std::move(socket)); }) {}
+        relays_(setup, processes.exempt, helpers.mount_namespaces()),
+        guard_(
+            loop, setup, writer, [this](Fd socket) { Accept(std::move(socket)); },
+            [this](const Fd& socket) { AcceptEngineClient(socket); }) {}
 
   absl::Status Open();
   RuntimeGuard& guard() { return guard_; }
@@ -54,7 +59,9 @@ class JobSocket {
     bool done = false;
   };
 
+  bool NeedsEngineSocket(const Environment& origin, const std::set<std::string>& shims) const;
   void Accept(Fd socket);
+  void AcceptEngineClient(const Fd& socket);
   wire::JobSocketResponse ResponseWith(const std::optional<absl::Status>& answer) const;
   void Send(const Fd& socket, const std::optional<absl::Status>& answer) const;
   bool MayConnect(const Peer& peer);
@@ -75,6 +82,7 @@ class JobSocket {
   KeeperCore& core_;
   PartProcesses& processes_;
   HelperPool& helpers_;
+  RelayPool relays_;
   RuntimeGuard guard_;
   std::map<ConnectionId, Connection> connections_;
   ConnectionId last_connection_ = 0;

@@ -2,11 +2,13 @@
 
 #include <fcntl.h>
 #include <sys/file.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 
 #include "common/os/files.h"
 #include "common/os/packet_socket.h"
 #include "common/os/system.h"
+#include "common/part/engine_socket.h"
 #include "common/part/files.h"
 
 namespace allstop::agent {
@@ -81,18 +83,35 @@ absl::Status Stock(const std::string& directory, const std::set<std::string>& sh
   return absl::OkStatus();
 }
 
+absl::Status StockEngineSocket(const std::string& directory, const RuntimeFiles::Engine& engine,
+                               RuntimeFiles& files) {
+  const std::string path = EngineSocketPath(directory);
+  if (DirectoryOf(path) != directory) RETURN_IF_ERROR(Stock(DirectoryOf(path), {}, files));
+  RETURN_IF_ERROR(WriteOrigin(path, *engine.origin));
+  if (engine.has_listener && Touch(path)) return absl::OkStatus();
+  ASSIGN_OR_RETURN(Fd listener, BindStream(path));
+  if (chmod(path.c_str(), 0666) != 0 || fcntl(listener.get(), F_SETFL, O_NONBLOCK) != 0 ||
+      listen(listener.get(), SOMAXCONN) != 0) {
+    return ErrnoError("listen on " + path);
+  }
+  files.engine_listener = std::move(listener);
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::StatusOr<RuntimeFiles> RuntimeFiles::Make(const std::string& directory,
                                                 const std::string& spare,
                                                 const std::set<std::string>& shims,
-                                                bool has_listener) {
+                                                bool has_listener, const Engine& engine) {
   RuntimeFiles files;
   RETURN_IF_ERROR(Stock(directory, shims, files));
   // A full disk must not keep a job from starting, and a bypassed shim is met by the ladder.
   StockForLoginShells(directory).IgnoreError();
   files.has_spare = !spare.empty() && !shims.empty() && Exists(DirectoryOf(spare)) &&
                     Stock(spare, shims, files).ok();
+  // A shim waits for the job socket, and then has to find the engine socket's origin.
+  if (engine.origin) StockEngineSocket(directory, engine, files).IgnoreError();
   const std::string path = JobSocketPath(directory);
   if (!has_listener || !Touch(path)) {
     ASSIGN_OR_RETURN(files.listener, ListenForPackets(path));

@@ -6,6 +6,7 @@
 
 #include "common/os/files.h"
 #include "common/os/packet_socket.h"
+#include "common/part/engine_socket.h"
 #include "common/part/files.h"
 
 namespace allstop::agent {
@@ -23,7 +24,9 @@ absl::Status RuntimeGuard::Make(const std::set<std::string>& more_shims) {
   for (auto& shim : ListDirectory(ShimDirectory(directory)).value_or(std::vector<std::string>())) {
     shims_.insert(std::move(shim));
   }
-  ASSIGN_OR_RETURN(RuntimeFiles files, RuntimeFiles::Make(directory, Spare(), shims_, is_open()));
+  if (!engine_.origin) engine_.origin = ReadOrigin(EngineSocketPath(directory));
+  ASSIGN_OR_RETURN(RuntimeFiles files,
+                   RuntimeFiles::Make(directory, Spare(), shims_, is_open(), engine_));
   Use(std::move(files));
   return absl::OkStatus();
 }
@@ -42,6 +45,11 @@ std::string RuntimeGuard::ShimPath() const {
   return has_spare_ ? absl::StrCat(ShimDirectory(Spare()), ":", own) : own;
 }
 
+Environment RuntimeGuard::EngineVariables() const {
+  if (!engine_.has_listener || !engine_.origin) return {};
+  return Redirection(EngineSocketPath(setup_.runtime_directory()), *engine_.origin);
+}
+
 std::string RuntimeGuard::Spare() const {
   return setup_.standalone() ? SpareOf(setup_.runtime_directory()) : "";
 }
@@ -50,6 +58,13 @@ void RuntimeGuard::Use(RuntimeFiles files) {
   has_spare_ = files.has_spare;
   directories_ = std::move(files.directories);
   if (due_ == kNever) due_ = BootNow() + kTendingInterval;
+  if (files.engine_listener.valid()) {
+    engine_.has_listener = true;
+    engine_watch_ = {};
+    engine_listener_ = std::move(files.engine_listener);
+    engine_watch_ = loop_.WhenReadable(
+        engine_listener_.get(), [this] { on_engine_client_(AcceptConnection(engine_listener_)); });
+  }
   if (!files.listener.valid()) return;
   listener_watch_ = {};
   listener_ = std::move(files.listener);
@@ -71,9 +86,10 @@ void RuntimeGuard::Tend() {
   due_ = BootNow() + kTendingInterval;
   using Made = std::shared_ptr<absl::StatusOr<RuntimeFiles>>;
   const auto make = [directory = setup_.runtime_directory(), spare = Spare(), shims = shims_,
-                     quiet = BootNow() >= quiet_at_]() -> Made {
+                     engine = engine_, quiet = BootNow() >= quiet_at_]() -> Made {
     if (!quiet && Exists(directory)) return nullptr;
-    return std::make_shared<Made::element_type>(RuntimeFiles::Make(directory, spare, shims, true));
+    return std::make_shared<Made::element_type>(
+        RuntimeFiles::Make(directory, spare, shims, true, engine));
   };
   writer_.Run(make, [this, has_new = std::exchange(has_new_shims_, false)](const Made& made) {
     under_way_ = false;
@@ -95,9 +111,11 @@ void RuntimeGuard::Remove() {
   due_ = kNever;
   if (!is_open()) return;
   writer_.Run(
-      [directory = setup_.runtime_directory(), spare = Spare()] {
+      [directory = setup_.runtime_directory(), spare = Spare(), has_engine = engine_.has_listener] {
         std::error_code ignored;
         std::filesystem::remove_all(spare, ignored);
+        if (has_engine)
+          std::filesystem::remove_all(DirectoryOf(EngineSocketPath(directory)), ignored);
         return std::filesystem::remove_all(directory, ignored);
       },
       [](auto) {});

@@ -16,15 +16,26 @@ namespace allstop::agent {
 
 class RuntimeGuard {
  public:
-  // `on_connection` gets each socket that is accepted.
+  // The functions get each connection that is accepted, of the job socket and of the engine socket.
   RuntimeGuard(EventLoop& loop, const wire::KeeperSetup& setup, AsyncWriter& writer,
-               std::function<void(Fd)> on_connection)
-      : loop_(loop), setup_(setup), writer_(writer), on_connection_(std::move(on_connection)) {}
+               std::function<void(Fd)> on_connection, std::function<void(Fd)> on_engine_client)
+      : loop_(loop),
+        setup_(setup),
+        writer_(writer),
+        on_connection_(std::move(on_connection)),
+        on_engine_client_(std::move(on_engine_client)) {}
 
   // For before the job starts, since it may block. Shims that an earlier keeper made are kept.
   absl::Status Make(const std::set<std::string>& more_shims);
   // For once the job runs, when the loop must not wait for a disk.
   void MakeSoon(const std::set<std::string>& more_shims);
+
+  // The next Make adds an engine socket, unless an earlier keeper has made one.
+  void WantEngineSocket(const Environment& origin) {
+    if (!engine_.origin) engine_.origin = origin;
+  }
+  // What leads the job to that socket. Empty if there is none.
+  Environment EngineVariables() const;
 
   bool is_open() const { return listener_.valid(); }
   // What goes to the front of the job's PATH.
@@ -50,10 +61,14 @@ class RuntimeGuard {
   const wire::KeeperSetup& setup_;
   AsyncWriter& writer_;
   const std::function<void(Fd)> on_connection_;
+  const std::function<void(Fd)> on_engine_client_;
   std::set<std::string> shims_;
   std::vector<Fd> directories_;
   Fd listener_;
   Subscription listener_watch_;
+  RuntimeFiles::Engine engine_;
+  Fd engine_listener_;
+  Subscription engine_watch_;
   Subscription timer_;
   BootTime due_ = kNever;
   // Set while something is removing the files, which it would fail to finish if they came back.

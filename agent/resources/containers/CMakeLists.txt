@@ -1,1 +1,1 @@
-allstop_library(USES agent/resources/shared)
+allstop_library(USES agent/resources/http agent/resources/shared LINKS nlohmann_json::nlohmann_json)

@@ -1,5 +1,6 @@
 #include "agent/resources/containers/command_line.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "absl/strings/match.h"
@@ -20,6 +21,12 @@ constexpr Syntax kRun = {
 constexpr Syntax kStart = {"ail", "all attach help interactive latest running sig-proxy"};
 constexpr Syntax kExec = {"dilt", "detach help interactive latest no-session privileged tty"};
 
+constexpr Syntax kCompose = {"hv",
+                             "all-resources compatibility dry-run help no-ansi skip-hostname-check "
+                             "tls tlsverify verbose version"};
+// Of docker and docker-compose.
+constexpr char kEngineChoices[] = "c context H host tls tlscacert tlscert tlskey tlsverify";
+
 Argv EngineOptions(bool podman, const Options& globals, const std::string& directory) {
   Argv kept;
   for (Option option : globals.all()) {
@@ -39,22 +46,39 @@ Argv EngineOptions(bool podman, const Options& globals, const std::string& direc
   return kept;
 }
 
-// Whether a command, given the words after it, starts containers that get no label.
-bool StartsUnlabelled(absl::string_view command, const Argv& rest) {
-  const auto has = [&](absl::string_view verbs) { return AnyIn(rest, verbs); };
-  if (has("--help")) return false;
-  if (command == "compose") return has("exec restart run scale start up watch");
-  if (command == "service") return has("create rollback scale update");
-  if (command == "stack") return has("deploy up");
-  if (command == "pod") return has("clone restart start");
-  if (command == "kube") return has("apply play");
-  if (command == "machine") return has("ssh start --now");
-  if (command == "clone") return has("--run");
-  return In(command, "auto-update play restore runlabel");
+Argv WithoutEngine(const Options& globals, const Argv& arguments) {
+  Argv kept;
+  auto from = arguments.begin();
+  for (const Option& option : globals.all()) {
+    const auto end = std::max(from, arguments.begin() + static_cast<int>(option.end));
+    if (!In(option.name, kEngineChoices)) kept.insert(kept.end(), from, end);
+    from = end;
+  }
+  kept.insert(kept.end(), from, arguments.end());
+  return kept;
+}
+
+// For the commands that name no container. `rest` has the words after the verb.
+void ReadOther(const Argv& rest, EngineLine& line) {
+  const auto has = [&](absl::string_view words) { return AnyIn(rest, words); };
+  const auto is = [&](absl::string_view verbs, absl::string_view words) {
+    return In(line.verb, verbs) && has(words);
+  };
+  if (has("--help")) return;
+  line.builds = line.verb == "build" || is("builder buildx image", "b bake build");
+  line.hands_over = is("service", "create rollback scale update") || is("stack", "deploy up") ||
+                    is("kube", "apply");
+  line.waits = line.builds || (is("compose", "build exec run up") && !has("-d --detach --wait"));
+  if (line.builds || line.hands_over ||
+      is("compose", "build exec restart run scale start up watch") ||
+      is("pod", "clone restart start") || is("kube", "play") || is("clone", "--run") ||
+      is("machine", "ssh start --now") || In(line.verb, "auto-update play restore runlabel")) {
+    line.action = EngineLine::Action::kOther;
+    line.unfollowed = line.verb;
+  }
 }
 
 void ReadStart(const Argv& arguments, size_t at, EngineLine& line) {
-  const std::string& verb = arguments[at - 1];
   // Options may come between the containers.
   for (; at < arguments.size(); ++at) {
     const Options options(kStart, arguments, at);
@@ -62,10 +86,12 @@ void ReadStart(const Argv& arguments, size_t at, EngineLine& line) {
       line = {};
       return;
     }
-    if (options.On("a attach i interactive")) line.proxies_signals = true;
-    if (options.On("all l latest f filter cidfile")) line.unfollowed = verb + " without a name";
+    if (options.On("a attach i interactive")) line.waits = line.proxies_signals = true;
+    if (options.On("all l latest f filter cidfile"))
+      line.unfollowed = line.verb + " without a name";
     if (at < arguments.size()) line.containers.push_back(arguments[at]);
   }
+  if (!line.unfollowed.empty()) line.action = EngineLine::Action::kOther;
   if (!line.containers.empty()) line.action = EngineLine::Action::kStart;
 }
 
@@ -78,18 +104,21 @@ EngineLine ReadEngineLine(bool podman, const Argv& arguments, const std::string&
   // Global options may also stand between the two words.
   const Options more(podman ? kPodman : kDocker, arguments, at);
   if (at == arguments.size() || globals.On("h help v version") || more.On("h help")) return {};
-  EngineLine line{.options = EngineOptions(podman, globals, directory)};
+  EngineLine line{.options = EngineOptions(podman, globals, directory),
+                  .without_engine = WithoutEngine(globals, arguments),
+                  .verb = arguments[at++]};
   for (std::string& option : EngineOptions(podman, more, directory)) {
     line.options.push_back(std::move(option));
   }
 
-  const std::string& verb = arguments[at++];
+  const std::string& verb = line.verb;
   if (In(verb, "create run")) {
     line.after_verb = at;
     const Options options(kRun, arguments, at);
     if (options.On("help") || line.after_verb == arguments.size()) return {};
     line.action = EngineLine::Action::kCreate;
-    line.proxies_signals = verb == "run" && !options.On("d detach") && !options.Off("sig-proxy");
+    line.waits = verb == "run" && !options.On("d detach");
+    line.proxies_signals = line.waits && !options.Off("sig-proxy");
     if (absl::StartsWith(options.Value("pod"), "new:")) line.unfollowed = verb + " --pod new:";
     // Podman takes these after the verb as well.
     for (std::string& option : EngineOptions(podman, options, directory)) {
@@ -101,16 +130,36 @@ EngineLine ReadEngineLine(bool podman, const Argv& arguments, const std::string&
   } else if (In(verb, "restart start")) {
     ReadStart(arguments, at, line);
   } else if (verb == "exec") {
+    line.after_verb = at;
     const Options options(kExec, arguments, at);
     if (options.On("help") || at == arguments.size()) return {};
     line.action = EngineLine::Action::kExec;
     line.containers = {options.On("l latest") ? "--latest" : arguments[at]};
+    line.user = options.Value("u user");
+    line.waits = line.proxies_signals = !options.On("d detach");
   } else if (verb == "attach") {
     line.proxies_signals = true;
-  } else if (StartsUnlabelled(verb, {arguments.begin() + static_cast<int>(at), arguments.end()})) {
-    line.unfollowed = verb;
+  } else {
+    ReadOther({arguments.begin() + static_cast<int>(at), arguments.end()}, line);
   }
   return line;
+}
+
+EngineLine ReadComposeLine(const Argv& arguments, const std::string& directory) {
+  size_t at = 0;
+  const Options globals(kCompose, arguments, at);
+  EngineLine line{.without_engine = WithoutEngine(globals, arguments), .verb = "compose"};
+  for (std::string& option : EngineOptions(false, globals, directory)) {
+    if (In(option.substr(2, option.find('=') - 2), kEngineChoices)) {
+      line.options.push_back(std::move(option));
+    }
+  }
+  ReadOther({arguments.begin() + static_cast<int>(at), arguments.end()}, line);
+  return line;
+}
+
+bool IsCallSocket(absl::string_view host) {
+  return absl::StartsWith(host, "unix:///proc/") && absl::StrContains(host, "/fd/");
 }
 
 std::string OptionValue(const Argv& options, absl::string_view name) {

@@ -14,23 +14,40 @@ struct EngineLine {
     kCreate,
     kStart,
     kExec,
+    // It starts something that the line does not name.
+    kOther,
   };
 
   Action action = Action::kNothing;
   // Those of the global options that choose the engine, as --NAME or --NAME=VALUE, with paths made
   // absolute.
   Argv options;
-  // For kCreate: the index at which options can be inserted.
+  // All other arguments.
+  Argv without_engine;
+  std::string verb;
+  // For kCreate and kExec: the index at which options can be inserted.
   size_t after_verb = 0;
   // For kStart and kExec.
   std::vector<std::string> containers;
-  // The client stays, and would pass a signal on to the container.
+  // For kExec.
+  std::string user;
+  // The client stays, and would pass a signal on to what it has started, or close its streams.
   bool proxies_signals = false;
-  // The words of a command that starts what cannot be followed, such as "compose".
+  // The client returns only when what it has started has ended.
+  bool waits = false;
+  bool builds = false;
+  // What it starts goes to another scheduler.
+  bool hands_over = false;
+  // The words of a command whose work cannot be marked on this line, such as "compose".
   std::string unfollowed;
 };
 
 EngineLine ReadEngineLine(bool podman, const Argv& arguments, const std::string& directory);
+// For docker-compose.
+EngineLine ReadComposeLine(const Argv& arguments, const std::string& directory);
+
+// Whether a value of --host is one that a shim has made for a call.
+bool IsCallSocket(absl::string_view host);
 
 // The value of the last of `options` with this name: "true" if it has none, and empty if it is
 // absent.

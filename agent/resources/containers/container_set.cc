@@ -5,12 +5,18 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
+#include "common/part/engine_socket.h"
 
 namespace allstop::resources {
 namespace {
 
 // Anything shorter is more likely the name of a container that is yet to come, such as "db".
 constexpr size_t kShortestPrefix = 4;
+
+// Docker 20.10 ignores the context if DOCKER_HOST is set, even to nothing.
+void Pin(const std::string& name, const std::string& value) {
+  value.empty() ? unsetenv(name.c_str()) : setenv(name.c_str(), value.c_str(), 1);
+}
 
 }  // namespace
 
@@ -24,10 +30,13 @@ ContainerSet::ContainerSet(const wire::HelperRequest& request, wire::HelperRespo
       response_(response) {}
 
 absl::Status ContainerSet::Attach() {
-  const EngineAddress address =
+  EngineAddress address =
       LocateEngine(which_.engine() == v1::Containers::PODMAN, engine_.Command({}));
+  // The job may have named it with the address of an engine socket, which can end before the part.
+  address.pins.merge(OriginIn(OwnEnvironment()));
+  address.pins.try_emplace("DOCKER_HOST", "");
   for (const auto& [name, value] : address.pins) {
-    setenv(name.c_str(), value.c_str(), 1);
+    Pin(name, value);
     memory_.add_pins(name + "=" + value);
   }
   *response_.mutable_resource() = request_.tracked().resource();
@@ -52,7 +61,7 @@ void ContainerSet::Recall() {
   if (!memory_.ParseFromString(response_.memory())) memory_.Clear();
   for (const std::string& pin : memory_.pins()) {
     const std::pair<std::string, std::string> halves = absl::StrSplit(pin, absl::MaxSplits('=', 1));
-    setenv(halves.first.c_str(), halves.second.c_str(), 1);
+    Pin(halves.first, halves.second);
   }
 }
 

@@ -35,6 +35,7 @@ class ContainerSet {
   std::map<std::string, ContainerProcesses> Processes() const;
 
   Record& RecordOf(const std::string& id) { return (*memory_.mutable_containers())[id]; }
+  wire::ContainersMemory::Entered& entered() { return *memory_.mutable_entered(); }
 
   // Such as "docker:web".
   std::string Show(const std::string& name) const { return engine_name_ + ":" + name; }

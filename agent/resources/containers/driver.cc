@@ -1,6 +1,8 @@
 #include <vector>
 
+#include "agent/resources/containers/build_steps.h"
 #include "agent/resources/containers/container_set.h"
+#include "agent/resources/containers/entered.h"
 #include "agent/resources/containers/owners.h"
 #include "agent/resources/containers/shim.h"
 #include "agent/resources/containers/stop.h"
@@ -40,6 +42,8 @@ absl::Status DriveContainers(const Request& request, wire::HelperResponse& respo
   ContainerSet set(request, response);
   if (request.rung() == Request::ATTACH) return set.Attach();
   set.Recall();
+  if (set.memory().has_entered()) return DriveEntered(set);
+  if (set.memory().has_builds_since_ticks()) return CheckBuildSteps(set);
   if (request.rung() == Request::SIGNAL || request.rung() == Request::KILL) {
     RETURN_IF_ERROR(StopAndCheck(set));
   }
@@ -51,7 +55,8 @@ absl::Status DriveContainers(const Request& request, wire::HelperResponse& respo
 const KindRegistration kRegistration({.id = v1::Resource::kContainers,
                                       .drive = DriveContainers,
                                       .forgo = DriveContainers,
-                                      .shim = ShimEngine});
+                                      .shim = ShimEngine,
+                                      .starts_work = StartsContainers});
 
 }  // namespace
 }  // namespace allstop::resources

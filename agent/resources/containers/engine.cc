@@ -11,6 +11,8 @@
 #include "agent/resources/containers/command_line.h"
 #include "common/base/printable.h"
 #include "common/model/signals.h"
+#include "common/part/engine_socket.h"
+#include "common/part/files.h"
 
 namespace allstop::resources {
 namespace {
@@ -22,30 +24,19 @@ constexpr char kInspectFormat[] =
     "--format={{.ID}}|{{.State.Status}}|{{.State.Pid}}|{{.State.StartedAt}}|"
     "{{with .HostConfig.RestartPolicy}}{{.Name}}{{end}}|{{.Config.StopSignal}}|"
     "{{.HostConfig.PidMode}}|{{.HostConfig.Init}}|{{.HostConfig.CapDrop}}|"
-    "{{.HostConfig.AutoRemove}}|{{.Name}}|{{.Image}}|{{json .Config.Labels}}";
-
-// The podman-docker package makes `docker` a script that runs podman, and some sites make it a
-// link.
-bool IsPodmanInDisguise(const std::string& program) {
-  std::error_code ignored;
-  const std::string path = FindProgram(program).value_or(program);
-  const Fd file = Open(path, O_RDONLY).value_or(Fd());
-  std::string start(4096, '\0');
-  const bool mentions = read(file.get(), start.data(), start.size()) > 0 &&
-                        absl::StartsWith(start, "#!") && absl::StrContains(start, "podman");
-  if (!mentions &&
-      !absl::StartsWith(std::filesystem::canonical(path, ignored).filename().string(), "podman")) {
-    return false;
-  }
-  return !absl::StartsWith(Cli({program}).Ask({"--version"}).value_or("Docker"), "Docker");
-}
+    "{{.HostConfig.AutoRemove}}|{{.Name}}|{{.Image}}|{{.HostConfig.ExtraHosts}}|"
+    "{{json .Config.Labels}}";
 
 EngineAddress LocateDocker(const Cli& docker, const Argv& options) {
   EngineAddress address{.remote_host = RemoteHost(false, options, OwnEnvironment())};
+  std::string host = OptionValue(options, "host");
+  if (host.empty()) host = GetEnv("DOCKER_HOST");
+  address.socket = host.empty() ? kUsualDockerSocket : SocketOfHost(host);
   std::string config = OptionValue(options, "config");
   if (config.empty()) config = GetEnv("DOCKER_CONFIG");
   if (config.empty()) config = GetEnv("HOME") + "/.docker";
-  std::string context = GetEnv("DOCKER_CONTEXT");
+  std::string context = OptionValue(options, "context");
+  if (context.empty()) context = GetEnv("DOCKER_CONTEXT");
   if (context.empty()) context = "default";
   // Without HOME, the CLI looks the directory up by the account.
   if (context != "default" || config == "/.docker" || Exists(config + "/contexts")) {
@@ -55,16 +46,25 @@ EngineAddress LocateDocker(const Cli& docker, const Argv& options) {
     if (words.size() != 2) return {.remote_host = "the current context"};
     context = words[0];
     address.remote_host = RemoteHost(words[1]);
+    address.socket = SocketOfHost(words[1]);
     // A job may remove the config that defines its context, and a socket needs none.
     if (GetEnv("DOCKER_HOST").empty() && words[1].starts_with("unix://")) {
       return {.pins = {{"DOCKER_HOST", words[1]},
                        {"DOCKER_CONTEXT", "default"},
                        {"DOCKER_TLS", ""},
-                       {"DOCKER_TLS_VERIFY", ""}}};
+                       {"DOCKER_TLS_VERIFY", ""}},
+              .socket = address.socket};
     }
   }
   if (GetEnv("DOCKER_HOST").empty()) address.pins["DOCKER_CONTEXT"] = context;
   return address;
+}
+
+// Its config, or the way that it was built, can make podman the client of a service. Only then does
+// it report a server.
+bool HasService(const Cli& podman) {
+  return absl::StrContains(
+      podman.Ask({"version", "--format={{if .Server}}client{{end}}"}).value_or("client"), "client");
 }
 
 EngineAddress LocatePodman(const Cli& podman, const Argv& options) {
@@ -74,13 +74,7 @@ EngineAddress LocatePodman(const Cli& podman, const Argv& options) {
       return {.remote_host = RemoteHost(true, options, OwnEnvironment())};
     }
   }
-  // Its config, or the way that it was built, can make podman the client of a service. Only then
-  // does it report a server.
-  if (podman.Ask({"version", "--format={{if .Server}}client{{end}}"})
-          .value_or("client")
-          .find("client") == std::string::npos) {
-    return {};
-  }
+  if (!HasService(podman)) return {.served = false};
   const absl::StatusOr<std::string> connections =
       podman.Ask({"system", "connection", "list", "--format={{.Default}} {{.URI}} {{.Name}}"});
   if (!connections.ok()) return {.remote_host = "the default connection"};
@@ -103,9 +97,9 @@ bool IsId(absl::string_view text) {
 }
 
 absl::StatusOr<Container> ParseContainer(absl::string_view line) {
-  const std::vector<std::string> fields = absl::StrSplit(line, absl::MaxSplits('|', 12));
+  const std::vector<std::string> fields = absl::StrSplit(line, absl::MaxSplits('|', 13));
   pid_t pid = 0;
-  if (fields.size() != 13 || !IsId(fields[0]) || !absl::SimpleAtoi(fields[2], &pid)) {
+  if (fields.size() != 14 || !IsId(fields[0]) || !absl::SimpleAtoi(fields[2], &pid)) {
     return Invalid("the engine describes a container as ", Quote(line));
   }
   return Container{
@@ -121,13 +115,19 @@ absl::StatusOr<Container> ParseContainer(absl::string_view line) {
       .auto_remove = fields[9] == "true",
       .name = Printable(absl::StripPrefix(fields[10], "/")),
       .image = fields[11],
-      .labels = fields[12]};
+      .extra_hosts = fields[12],
+      .labels = fields[13]};
 }
 
 absl::StatusOr<std::vector<Container>> ListOnce(const Cli& engine, const v1::Containers& which,
                                                 const Argv& known) {
   Argv ps = {"ps", "--all", "--no-trunc", "--format={{.ID}} {{.Names}}"};
-  if (which.has_label()) ps.push_back("--filter=label=" + which.label());
+  const std::string host = HostOfBuild(which);
+  if (!host.empty()) {
+    ps.insert(ps.end(), {"--filter=status=created", "--filter=status=running"});
+  } else if (which.has_label()) {
+    ps.push_back("--filter=label=" + which.label());
+  }
   ASSIGN_OR_RETURN(const std::string listed, engine.Ask(ps));
   Argv ids;
   for (const absl::string_view line : absl::StrSplit(listed, '\n', absl::SkipEmpty())) {
@@ -140,11 +140,44 @@ absl::StatusOr<std::vector<Container>> ListOnce(const Cli& engine, const v1::Con
   }
   if (ids.empty()) return std::vector<Container>();
   absl::StatusOr<std::vector<Container>> containers = Inspect(engine, ids);
+  if (containers.ok() && !host.empty()) {
+    std::erase_if(*containers,
+                  [&](const Container& one) { return !absl::StrContains(one.extra_hosts, host); });
+  }
   if (!absl::IsUnavailable(containers.status())) return containers;
   return absl::AbortedError(containers.status().message());
 }
 
 }  // namespace
+
+std::string PartLabel(const std::string& runtime_directory) {
+  return kPartLabelPrefix + TagOf(runtime_directory);
+}
+
+std::string HostOfBuild(const v1::Containers& which) {
+  if (!absl::StartsWith(which.label(), kPartLabelPrefix) ||
+      !absl::StrContains(which.label(), absl::StrCat("=", kClassicBuildPrefix))) {
+    return "";
+  }
+  // The name is on record for longer than one release's std::hash may last.
+  uint64_t digest = 0;
+  for (const char c : which.label()) digest = digest * 1099511628211U + static_cast<uint8_t>(c);
+  return absl::StrCat("allstop-", absl::Hex(digest), ".invalid");
+}
+
+bool IsPodmanInDisguise(const std::string& program) {
+  std::error_code ignored;
+  const std::string path = FindProgram(program).value_or(program);
+  const Fd file = Open(path, O_RDONLY).value_or(Fd());
+  std::string start(4096, '\0');
+  const bool mentions = read(file.get(), start.data(), start.size()) > 0 &&
+                        absl::StartsWith(start, "#!") && absl::StrContains(start, "podman");
+  if (!mentions &&
+      !absl::StartsWith(std::filesystem::canonical(path, ignored).filename().string(), "podman")) {
+    return false;
+  }
+  return !absl::StartsWith(Cli({program}).Ask({"--version"}).value_or("Docker"), "Docker");
+}
 
 EngineAddress LocateEngine(bool podman, const Argv& program) {
   const Argv options(program.begin() + 1, program.end());
@@ -155,6 +188,17 @@ EngineAddress LocateEngine(bool podman, const Argv& program) {
   const std::string host = OptionValue(options, "host");
   if (host.empty()) return LocatePodman(cli, options);
   return {.remote_host = RemoteHost(host)};
+}
+
+EngineAddress LocateThroughSudo(bool podman, const Argv& program, const Argv& options) {
+  const Cli cli(program);
+  if (!podman) {
+    const auto host = cli.Ask({"context", "inspect", "--format={{.Endpoints.docker.Host}}"});
+    if (host.ok()) return {.remote_host = RemoteHost(absl::StripAsciiWhitespace(*host))};
+  }
+  if (!HasService(cli)) return {.served = false};
+  const std::string url = OptionValue(options, "url");
+  return {.remote_host = url.empty() ? "the default connection" : RemoteHost(url)};
 }
 
 bool Container::HasLabel(absl::string_view label) const {

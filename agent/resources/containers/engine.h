@@ -10,23 +10,45 @@
 
 namespace allstop::resources {
 
-// The labels that a shim gives a container. The first is followed by a part's tag, the second holds
+// The labels of a job's container. The first is followed by a part's tag, the second holds
 // the job's id, and the third the parts' keepers, with '+' between.
 inline constexpr char kPartLabelPrefix[] = "allstop.part.";
 inline constexpr char kJobLabel[] = "allstop.job";
 inline constexpr char kKeepersLabel[] = "allstop.keepers";
 
+// The value of a part's label starts with one of these if it stands for builds. No container has
+// such a label, since an engine would give it to the image.
+inline constexpr char kClassicBuildPrefix[] = "build-";
+inline constexpr char kBuildStepsPrefix[] = "steps-";
+
 inline constexpr size_t kShortIdLength = 12;
+
+// The key of a part's label.
+std::string PartLabel(const std::string& runtime_directory);
+
+// The containers of a classic build have this name in their /etc/hosts instead of the label. Empty
+// for any other kind of containers.
+std::string HostOfBuild(const v1::Containers& which);
 
 struct EngineAddress {
   // Empty if the engine is on this machine.
   std::string remote_host;
   // Variables that keep the CLI on this engine when the user chooses another default.
   Environment pins;
+  // The path of Docker's socket, if that is known.
+  std::string socket;
+  // False for a Podman that has no service.
+  bool served = true;
 };
+
+// The podman-docker package makes `docker` a script that runs podman, and some sites make it a
+// link.
+bool IsPodmanInDisguise(const std::string& program);
 
 // `program` is the CLI with its global options. It runs with this process's environment.
 EngineAddress LocateEngine(bool podman, const Argv& program);
+// Here `program` begins with sudo, which passes no variable on, and ends with `options`.
+EngineAddress LocateThroughSudo(bool podman, const Argv& program, const Argv& options);
 
 // As the engine reports it.
 struct Container {
@@ -44,6 +66,7 @@ struct Container {
   bool auto_remove = false;
   std::string name;
   std::string image;
+  std::string extra_hosts;
   // A JSON object.
   std::string labels;
 

@@ -177,11 +177,11 @@ std::string KeeperAt(const std::string& runtime_directory) {
   return KeeperName(runtime_directory, PeerOf(socket).value_or(ucred{}).pid);
 }
 
-std::string MemoryOfKeeper(const std::string& keeper, const Container* found) {
+wire::ContainersMemory MemoryOfKeeper(const std::string& keeper, const Container* found) {
   wire::ContainersMemory memory;
   memory.add_keepers(keeper);
   if (found != nullptr) NoteFound(*found, *memory.mutable_found());
-  return memory.SerializeAsString();
+  return memory;
 }
 
 void Publish(wire::ContainerClaim claim) {
@@ -243,6 +243,10 @@ bool ContainerOwners::IsUs(const Keepers& keepers) const {
   const auto& chain = memory_.keepers();
   return HasPartOf(keepers, chain.empty() ? OwnKeeper() : chain[0]) ||
          (!keepers.empty() && HasPartOf(chain, keepers[0]));
+}
+
+bool ContainerOwners::IsOurs(const Container& container) const {
+  return OwnerOf(container, ReadClaims()).value_or(Owner::kNobody) == Owner::kUs;
 }
 
 bool ContainerOwners::MadeThroughShim(const Container& container) const {

@@ -24,7 +24,7 @@ std::string KeeperAt(const std::string& runtime_directory);
 
 // The first TrackedResource.memory of what a shim attaches. `found` is a container that exists
 // already.
-std::string MemoryOfKeeper(const std::string& keeper, const Container* found = nullptr);
+wire::ContainersMemory MemoryOfKeeper(const std::string& keeper, const Container* found = nullptr);
 
 // Dates the claim. If it cannot be written, other parts take the container for theirs.
 void Publish(wire::ContainerClaim claim);
@@ -51,6 +51,9 @@ class ContainerOwners {
   // The ids in memory that another part may have claimed since the last TakeOutOthers, or at all if
   // this run has had none.
   std::vector<std::string> NewlyClaimed() const;
+
+  // Whether this part has created, started or named it, and no other part has taken it since.
+  bool IsOurs(const Container& container) const;
 
   // Whether this part's own shim created it.
   bool MadeThroughShim(const Container& container) const;

@@ -1,32 +1,32 @@
 #include "agent/resources/containers/shim.h"
 
 #include <algorithm>
+#include <filesystem>
+#include <optional>
 #include <string>
 #include <utility>
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
+#include "absl/strings/str_split.h"
+#include "agent/resources/containers/api_relay.h"
+#include "agent/resources/containers/call_socket.h"
 #include "agent/resources/containers/command_line.h"
-#include "agent/resources/containers/engine.h"
-#include "agent/resources/containers/owners.h"
+#include "agent/resources/containers/sudo.h"
+#include "agent/resources/containers/tracking.h"
+#include "agent/resources/shared/options.h"
 #include "agent/resources/shared/search_path.h"
 #include "common/os/files.h"
 #include "common/os/system.h"
-#include "common/part/files.h"
+#include "common/part/engine_socket.h"
 
 namespace allstop::resources {
 namespace {
 
-constexpr char kEngineVariables[] =
-    "ALL_PROXY CONTAINERS_CONF CONTAINERS_CONF_OVERRIDE CONTAINERS_STORAGE_CONF "
-    "CONTAINER_CONNECTION CONTAINER_HOST CONTAINER_SSHKEY DBUS_SESSION_BUS_ADDRESS "
-    "DOCKER_API_VERSION DOCKER_CERT_PATH DOCKER_CONFIG DOCKER_CONTEXT DOCKER_CUSTOM_HEADERS "
-    "DOCKER_HOST DOCKER_TLS DOCKER_TLS_VERIFY HTTPS_PROXY HTTP_PROXY NO_PROXY "
-    "PODMAN_CONNECTIONS_CONF SSH_AUTH_SOCK STORAGE_DRIVER STORAGE_OPTS XDG_CONFIG_HOME "
-    "XDG_DATA_HOME XDG_RUNTIME_DIR http_proxy https_proxy no_proxy";
-constexpr char kPathVariables[] =
-    "CONTAINERS_CONF CONTAINERS_STORAGE_CONF DOCKER_CERT_PATH DOCKER_CONFIG "
-    "PODMAN_CONNECTIONS_CONF";
+using LineAction = EngineLine::Action;
+
+constexpr char kRestricted[] = "under rules that allow no more";
 
 bool IsScript(const std::string& path) {
   const Fd file = Open(path, O_RDONLY).value_or(Fd());
@@ -34,99 +34,249 @@ bool IsScript(const std::string& path) {
   return read(file.get(), start.data(), start.size()) == 2 && start == "#!";
 }
 
-wire::TrackedResource TrackedOnEngine(const ShimCall& call, const Argv& program) {
-  const bool podman = call.name == "podman";
-  Environment environment = PickVariables(kEngineVariables, kPathVariables);
-  const EngineAddress address = LocateEngine(podman, program);
-  for (const auto& [name, value] : address.pins) environment[name] = value;
-  wire::TrackedResource tracked = TrackedThrough(program, environment);
-  v1::Containers& containers = *tracked.mutable_resource()->mutable_containers();
-  containers.set_engine(podman ? v1::Containers::PODMAN : v1::Containers::DOCKER);
-  containers.set_remote_host(address.remote_host);
-  return tracked;
+// A call of an engine's client, with or without sudo.
+struct Client {
+  // "docker", "docker-compose" or "podman".
+  std::string name;
+  // Where its own arguments begin among the call's.
+  size_t first = 0;
+  std::optional<SudoLine> sudo;
+
+  static std::optional<Client> Of(const std::string& program, const Argv& arguments) {
+    if (program != "sudo") return Client{program};
+    std::optional<SudoLine> line = ReadSudoLine(arguments);
+    if (!line) return std::nullopt;
+    const std::string command = std::filesystem::path(arguments[line->command_at]).filename();
+    if (!In(command, "docker docker-compose podman")) return std::nullopt;
+    return Client{command, line->command_at + 1, std::move(line)};
+  }
+
+  EngineLine Read(const Argv& arguments) const {
+    const Argv own(arguments.begin() + static_cast<int>(first), arguments.end());
+    if (name == "docker-compose") return ReadComposeLine(own, AbsolutePath("."));
+    return ReadEngineLine(name == "podman", own, AbsolutePath("."));
+  }
+};
+
+// The call is about to get the engine that the job came with, and its arguments may have been made
+// from DOCKER_HOST.
+void LeaveEngineSocket(Argv& arguments) {
+  const std::string socket = SocketOfHost(GetEnv("DOCKER_HOST"));
+  if (!UndoRedirections()) return;
+  std::string host = GetEnv("DOCKER_HOST");
+  if (host.empty()) host = absl::StrCat("unix://", kUsualDockerSocket);
+  const std::string path = SocketOfHost(host).empty() ? kUsualDockerSocket : SocketOfHost(host);
+  for (std::string& word : arguments) {
+    absl::StrReplaceAll({{"unix://" + socket, host}, {socket, path}}, &word);
+  }
 }
 
-absl::Status Label(ShimCall& call, const Argv& program, const EngineLine& line) {
-  const std::string first = kPartLabelPrefix + TagOf(call.parts[0].runtime_directory) + "=";
-  const auto is_label = [&](const auto& word) {
-    return absl::StartsWith(word, "--label=" + first);
-  };
-  if (std::any_of(call.arguments.begin(), call.arguments.end(), is_label)) return absl::OkStatus();
-
-  wire::TrackedResource tracked = TrackedOnEngine(call, program);
-  const std::string fingerprint = Fingerprint(tracked);
-  // An engine that turns the user away could never be checked, and the part would never end.
-  const absl::Status probe =
-      Cli(program).Ask({"ps", "--quiet", "--filter=label=" + first}).status();
-  if (!absl::IsDeadlineExceeded(probe)) RETURN_IF_ERROR(probe);
-
-  Argv added;
-  Argv keepers;
-  for (auto& [runtime_directory, attachment] : call.parts) {
-    keepers.push_back(KeeperAt(runtime_directory));
-    tracked.set_memory(MemoryOfKeeper(keepers.back()));
-    const std::string label =
-        absl::StrCat(kPartLabelPrefix, TagOf(runtime_directory), "=", fingerprint);
-    tracked.mutable_resource()->mutable_containers()->set_label(label);
-    *attachment.add_tracked() = tracked;
-    added.push_back("--label=" + label);
+// Sudo gives a shell neither the shims nor DOCKER_HOST, so a client that its script names can only
+// be seen, and not followed.
+void DoubtScriptUnderSudo(ShimCall& call) {
+  const std::optional<SudoLine> sudo = ReadSudoLine(call.arguments);
+  if (!sudo) return;
+  const auto command = call.arguments.begin() + static_cast<int>(sudo->command_at);
+  const auto name_of = [](const std::string& word) { return word.substr(word.rfind('/') + 1); };
+  const bool keeps_socket = AnyIn(sudo->same_way, "--preserve-env");
+  if (!In(name_of(*command), "bash dash nice nohup sh su timeout zsh")) return;
+  const std::string script = absl::StrJoin(command, call.arguments.end(), " ");
+  for (const absl::string_view piece : absl::StrSplit(script, absl::ByAnyChar(";&|()`\n"))) {
+    const Argv words = absl::StrSplit(piece, absl::ByAnyChar(" \t'\""), absl::SkipEmpty());
+    const auto client = std::ranges::find_if(words, [&](const std::string& word) {
+      return name_of(word) == "podman" ||
+             (In(name_of(word), "docker docker-compose") &&
+              !(keeps_socket && ReadOrigin(SocketOfHost(GetEnv("DOCKER_HOST")))));
+    });
+    if (client == words.end()) continue;
+    const EngineLine line = Client{name_of(*client)}.Read({client + 1, words.end()});
+    if (line.action == LineAction::kNothing || line.hands_over || line.verb == "create") continue;
+    call.Unfollowed(absl::StrCat(name_of(*command), " with ", name_of(*client), " ", line.verb),
+                    line.waits && !sudo->background);
   }
-  added.push_back(absl::StrCat("--label=", kKeepersLabel, "=", absl::StrJoin(keepers, "+")));
-  if (const std::string job = GetEnv("ALLSTOP_JOB_ID"); !job.empty()) {
-    added.push_back(absl::StrCat("--label=", kJobLabel, "=", job));
-    added.push_back("--env=ALLSTOP_JOB_ID=" + job);
-  }
-  call.arguments.insert(call.arguments.begin() + static_cast<int>(line.after_verb), added.begin(),
-                        added.end());
-  return absl::OkStatus();
 }
 
-// For a container that exists, and so cannot be labelled.
-absl::Status Follow(ShimCall& call, const Argv& program, const EngineLine& line,
-                    const std::string& container) {
-  const auto found = Inspect(Cli(program), {container});
-  const bool starts = line.action == EngineLine::Action::kStart;
-  if (starts) RETURN_IF_ERROR(found.status());
-  const Container named = found.ok() ? found->front() : Container();
-  wire::ContainerClaim claim;
-  for (auto& [runtime_directory, attachment] : call.parts) {
-    const bool labelled = named.HasLabel(kPartLabelPrefix + TagOf(runtime_directory));
-    if (!starts && !labelled) {
-      attachment.add_warnings(absl::StrCat(
-          "the job ran ", call.name,
-          " exec in a container that it did not create; that lasts as long as the container"));
+class EngineShim {
+ public:
+  EngineShim(ShimCall& call, Client client)
+      : call_(call), client_(std::move(client)), line_(client_.Read(call.arguments)) {
+    if (client_.sudo) sudo_ = Cli({call.real}).Command(client_.sudo->same_way);
+    command_ = client_.sudo ? call.arguments[client_.first - 1] : call.real;
+    if (client_.sudo && absl::StrContains(command_, '/')) command_ = AbsolutePath(command_);
+  }
+
+  absl::Status Run() {
+    // A client that has a relay, such as Compose, passes its address on to the clients that it
+    // runs.
+    const std::string host = OptionValue(line_.options, "host");
+    if (IsCallSocket(host.empty() ? GetEnv("DOCKER_HOST") : host)) return absl::OkStatus();
+    const std::string path = client_.sudo ? RealProgram(command_) : command_;
+    std::error_code ignored;
+    const bool is_docker = client_.name == "docker" && !IsScript(path) &&
+                           std::filesystem::canonical(path, ignored).filename() == "docker";
+    // Any command may be a plugin that starts containers. These few do not, and say or store which
+    // engine they have reached.
+    const bool relays =
+        is_docker && !line_.verb.empty() && !In(line_.verb, "buildx context info version");
+    if (relays && !client_.sudo && Relay(/*probe=*/false).ok()) return absl::OkStatus();
+    if (line_.action == LineAction::kNothing) {
+      call_.spare = line_.proxies_signals;
+      return absl::OkStatus();
     }
-    if (!starts || named.Running()) continue;
-    const std::string keeper = KeeperAt(runtime_directory);
-    claim.add_keepers(keeper);
-    if (labelled) continue;
-    wire::TrackedResource& tracked = *attachment.add_tracked() = TrackedOnEngine(call, program);
-    tracked.mutable_resource()->mutable_containers()->set_name(named.id);
-    tracked.set_memory(MemoryOfKeeper(keeper, &named));
+
+    // podman-compose runs podman, which has a shim of its own.
+    if (client_.name == "docker-compose" && !client_.sudo &&
+        std::filesystem::canonical(path, ignored).filename() == "podman-compose") {
+      return absl::OkStatus();
+    }
+    // A wrapper would lead to another shim, which would attach the same containers again.
+    if (IsScript(call_.real)) TakeShimsOffPath();
+    const bool podman = client_.name == "podman" || IsPodmanInDisguise(path);
+    if (client_.sudo) {
+      line_.waits = line_.waits && !client_.sudo->background;
+      if (client_.sudo->background) return GiveUp("in the background");
+      ASSIGN_OR_RETURN(const bool allowed, MayCheckThroughSudo());
+      if (!allowed) return GiveUp(kRestricted);
+    }
+    const bool unreadable = line_.action == LineAction::kOther && line_.verb != "buildx";
+    if (!podman && (relays || unreadable) && Relay(/*probe=*/true).ok()) return absl::OkStatus();
+    return MarkLine(podman);
   }
-  if (claim.keepers().empty()) return absl::OkStatus();
-  claim.set_id(named.id);
-  // Another job leaves a claimed container alone, so the keepers have to know of it first.
-  *call.afterwards.add_claims() = std::move(claim);
-  return absl::OkStatus();
-}
+
+ private:
+  static std::string RealProgram(const std::string& command) {
+    return absl::StrContains(command, '/') ? command : FindNextProgram(command, {}).path;
+  }
+
+  // The CLI that checks the engine, as sudo gets it.
+  Argv Checker() const {
+    return Cli({client_.name == "docker-compose" ? "docker" : command_}).Command(line_.options);
+  }
+
+  Engine Locate() const {
+    const bool podman = client_.name == "podman";
+    if (client_.sudo) {
+      const Argv program = Cli(sudo_).Command(Checker());
+      return {program, podman, LocateThroughSudo(podman, program, line_.options)};
+    }
+    if (client_.name == "docker-compose") return EngineOfOtherClients(line_.options);
+    Engine engine{Checker(), podman, LocateEngine(podman, Checker())};
+    // Only the wrapper knows where it leads.
+    if (IsScript(command_)) engine.address.socket.clear();
+    return engine;
+  }
+
+  // Fails if sudo would let the check through, and the engine does not.
+  absl::StatusOr<bool> MayCheckThroughSudo() const {
+    const Cli checker(Checker());
+    for (const Argv& verb : {Argv{"stop", "-t", "0", "any"}, Argv{"container", "inspect", "any"}}) {
+      if (!SudoAllows(sudo_, checker.Command(verb))) return false;
+    }
+    const absl::StatusOr<RunResult> listed = Cli(sudo_).Run(checker.Command({"ps", "--quiet"}));
+    if (!listed.ok() || listed->exit_code == 0) return true;
+    // A rule may allow the command only with a password.
+    if (absl::StrContains(listed->errors, "sudo: ")) return false;
+    return listed->AsError(client_.name);
+  }
+
+  // Returns false, and changes nothing, if sudo would refuse the call then.
+  bool Rewrite(const Argv& own) {
+    if (client_.sudo && !SudoAllows(sudo_, Cli({command_}).Command(own))) return false;
+    call_.arguments.resize(client_.first);
+    call_.arguments.insert(call_.arguments.end(), own.begin(), own.end());
+    return true;
+  }
+
+  // Behind sudo or a wrapper, the client may be unable to reach the socket, which a `probe` shows.
+  absl::Status Relay(bool probe) {
+    if (line_.builds) call_.BeginLaunch();
+    ASSIGN_OR_RETURN(const std::string host, OpenCallSocket(call_, [this] { return Locate(); }));
+    if (probe && (client_.sudo || client_.name == "docker")) {
+      const Argv ps = {client_.name == "docker" ? command_ : "docker", "--host", host, "ps", "-q"};
+      if (client_.sudo && !SudoAllows(sudo_, ps)) return Refused("sudo allows no --host");
+      RETURN_IF_ERROR(Cli(Cli(sudo_).Command(ps)).Ask({}).status());
+    }
+    return Rewrite(Cli({"--host", host}).Command(line_.without_engine))
+               ? absl::OkStatus()
+               : Refused("sudo allows no --host");
+  }
+
+  absl::Status MarkLine(bool podman) {
+    call_.spare = line_.proxies_signals;
+    if (line_.builds) {
+      // Without a service, Podman's build stays in the job's process tree.
+      const Engine engine = Locate();
+      if (!podman || engine.address.served) TrackBuildSteps(call_, engine);
+      return absl::OkStatus();
+    }
+    Note();
+    if (line_.action == LineAction::kOther) return absl::OkStatus();
+    const Argv own(call_.arguments.begin() + static_cast<int>(client_.first),
+                   call_.arguments.end());
+    const std::string ours = "--label=" + PartLabel(call_.parts[0].runtime_directory) + "=";
+    if (std::ranges::any_of(own, [&](const auto& word) { return word.starts_with(ours); })) {
+      return absl::OkStatus();
+    }
+    ASSIGN_OR_RETURN(const Marks marks, Track(Locate()));
+    Argv added;
+    for (const auto& [key, value] : marks.labels) added.push_back("--label=" + key + "=" + value);
+    for (const std::string& variable : marks.variables) added.push_back("--env=" + variable);
+    Argv marked = own;
+    marked.insert(marked.begin() + static_cast<int>(line_.after_verb), added.begin(), added.end());
+    return Rewrite(marked) ? absl::OkStatus() : GiveUp(kRestricted);
+  }
+
+  absl::StatusOr<Marks> Track(const Engine& engine) {
+    if (line_.action == LineAction::kCreate) return TrackCreate(call_, engine);
+    if (line_.action == LineAction::kExec) {
+      return TrackExec(call_, engine, line_.containers[0], line_.user);
+    }
+    for (const std::string& container : line_.containers) {
+      RETURN_IF_ERROR(TrackStart(call_, engine, container));
+    }
+    return Marks();
+  }
+
+  std::string Words(const std::string& words) const {
+    return words.empty() || !client_.sudo ? words : absl::StrCat(client_.name, " ", words);
+  }
+
+  void Note() {
+    if (line_.hands_over) return call_.HandOver(Words(line_.verb));
+    call_.Unfollowed(Words(line_.unfollowed), line_.waits);
+  }
+
+  // The call runs as it was given, and its client gets the polite signal.
+  absl::Status GiveUp(const char* how) {
+    call_.spare = false;
+    if (!line_.hands_over && line_.verb != "create") {
+      line_.unfollowed = absl::StrCat(line_.verb, ", ", how);
+    }
+    Note();
+    return absl::OkStatus();
+  }
+
+  ShimCall& call_;
+  const Client client_;
+  EngineLine line_;
+  // The program with its options, or empty.
+  Argv sudo_;
+  std::string command_;
+};
 
 }  // namespace
 
 absl::Status ShimEngine(ShimCall& call) {
-  const EngineLine line = ReadEngineLine(call.name == "podman", call.arguments, AbsolutePath("."));
-  call.spare = line.proxies_signals;
-  call.WarnUnfollowed(line.unfollowed);
-  if (line.action == EngineLine::Action::kNothing || call.again) return absl::OkStatus();
-  // A wrapper would lead to another shim, which would attach the same containers again.
-  if (IsScript(call.real)) TakeShimsOffPath();
-  Argv program = line.options;
-  program.insert(program.begin(), call.real);
-  if (line.action == EngineLine::Action::kCreate) return Label(call, program, line);
-  for (const std::string& container : line.containers) {
-    RETURN_IF_ERROR(Follow(call, program, line, container));
-  }
-  return absl::OkStatus();
+  std::optional<Client> client = Client::Of(call.name, call.arguments);
+  if (!client) DoubtScriptUnderSudo(call);
+  if (!client || call.again) return absl::OkStatus();
+  LeaveEngineSocket(call.arguments);
+  return EngineShim(call, *std::move(client)).Run();
+}
+
+bool StartsContainers(const std::string& program, const Argv& arguments) {
+  const std::optional<Client> client = Client::Of(program, arguments);
+  return client && client->Read(arguments).action != LineAction::kNothing;
 }
 
 }  // namespace allstop::resources

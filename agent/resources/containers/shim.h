@@ -1,12 +1,18 @@
 #pragma once
 
+#include <string>
+
 #include "agent/resources/shared/shim_call.h"
 #include "common/base/status.h"
 
 namespace allstop::resources {
 
-// For docker and podman. It labels the containers that a call creates, and claims those that it
-// starts.
+// For docker, docker-compose and podman, and for sudo in front of them. It sends the call through a
+// relay. Podman needs no service, so there may be no API to relay, and a wrapper may call anything.
+// Their containers are marked on the command line instead.
 absl::Status ShimEngine(ShimCall& call);
+
+// As Kind::starts_work.
+bool StartsContainers(const std::string& program, const Argv& arguments);
 
 }  // namespace allstop::resources

@@ -12,6 +12,7 @@
 #include "common/os/files.h"
 #include "common/os/system.h"
 #include "common/part/enclosing_parts.h"
+#include "common/part/engine_socket.h"
 #include "common/part/files.h"
 #include "common/part/job_socket.h"
 
@@ -91,6 +92,7 @@ void TakeShimsOffPath() {
 
 void HideShims() {
   TakeShimsOffPath();
+  UndoRedirections();
   unsetenv(kRuntimeDirectoriesVariable);
   const std::string own = GetEnv(kOwnBashEnvVariable);
   unsetenv(kOwnBashEnvVariable);

@@ -24,11 +24,6 @@ void ShimCall::Warn(const std::string& warning) {
   for (Part& part : parts) part.attachment.add_warnings(warning);
 }
 
-void ShimCall::WarnUnfollowed(const std::string& words) {
-  if (words.empty()) return;
-  Warn(absl::StrCat("the job ran ", name, " ", words, "; what it started is not followed"));
-}
-
 void ShimCall::HandOver(const std::string& words) {
   if (words.empty()) return;
   for (Part& part : parts) part.attachment.add_handed_over(absl::StrCat(name, " ", words));
@@ -41,12 +36,31 @@ void ShimCall::Unfollowed(const std::string& words, bool waits) {
   if (!GetEnv(kHookVariable).empty()) {
     tracked.mutable_exec_context()->add_environment(absl::StrCat(kHookVariable, "=1"));
   }
-  if (waits && launch_id == 0) launch_id = NewLaunchId();
-  tracked.add_launches()->set_id(waits ? launch_id : 0);
+  tracked.add_launches()->set_id(waits ? BeginLaunch() : 0);
   for (Part& part : parts) *part.attachment.add_tracked() = tracked;
 }
 
 uint64_t NewLaunchId() { return std::stoull(RandomHex(8), nullptr, 16) | 1; }
+
+uint64_t ShimCall::BeginLaunch() {
+  if (launch_id == 0) launch_id = NewLaunchId();
+  return launch_id;
+}
+
+absl::Status ShimCall::Register(const absl::Status& reached) {
+  for (auto& [runtime_directory, attachment] : parts) {
+    attachment.set_spare_caller(spare);
+    if (attachment.ByteSizeLong() == 0) continue;
+    RETURN_IF_ERROR(reached);
+    RETURN_IF_ERROR(Attach(runtime_directory, attachment));
+  }
+  if (afterwards.ByteSizeLong() > 0) TellAll(afterwards);
+  return absl::OkStatus();
+}
+
+void ShimCall::TellAll(const wire::Attachment& news) const {
+  for (const Part& part : parts) Attach(part.runtime_directory, news).IgnoreError();
+}
 
 Environment PickVariables(absl::string_view names, absl::string_view paths) {
   Environment picked;

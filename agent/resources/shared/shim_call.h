@@ -10,6 +10,7 @@
 
 #include "allstop/internal/v1/caller.pb.h"
 #include "common/base/protos.h"
+#include "common/base/status.h"
 #include "common/os/subprocess.h"
 
 namespace allstop::resources {
@@ -25,12 +26,19 @@ struct ShimCall {
   // These add to the receipts of all parts, unless the text is empty. `words` follow the program's
   // name there, and say how it was run.
   void Warn(const std::string& warning);
-  void WarnUnfollowed(const std::string& words);
   // What the program starts is meant to outlive the job.
   void HandOver(const std::string& words);
   // The program starts work that cannot be followed, which keeps the parts from being verified.
   // If it waits for that work, the doubt ends when it returns without having been signalled.
   void Unfollowed(const std::string& words, bool waits = true);
+  // Returns `launch_id`, which it makes up if there is none yet.
+  uint64_t BeginLaunch();
+
+  // Returns once the keepers have the attachments on record. If there are any, it fails with
+  // `reached`, the result of an earlier call to them, rather than wait for them again.
+  absl::Status Register(const absl::Status& reached = absl::OkStatus());
+  // A failure to deliver is ignored.
+  void TellAll(const wire::Attachment& news) const;
 
   // Such as "docker".
   const std::string name;

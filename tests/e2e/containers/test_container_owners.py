@@ -45,22 +45,22 @@ def assert_only_the_retry_ends_it(scene, first, script, *flags):
 
 
 @pytest.mark.parametrize(
-    "engine, which, retry_through",
+    "engine, which, retry_unseen",
     [
-        (Docker, "task", ""),
-        (Podman, "label=app=web", ""),
-        (Docker, "task", "/usr/bin/"),
-        (Docker, "label=app=web", "/usr/bin/"),
+        (Docker, "task", False),
+        (Podman, "label=app=web", False),
+        (Docker, "task", True),
+        (Docker, "label=app=web", True),
     ],
     indirect=["engine"],
 )
-def test_a_retry_that_takes_the_name_keeps_its_container(engine, scene, which, retry_through):
+def test_a_retry_that_takes_the_name_keeps_its_container(engine, scene, which, retry_unseen):
     flags = ["--resource", f"{engine.cli}:{which}"]
     command = scene.command(POLITE, "--detach", "--label=app=web")
-    first = begin_grace(scene, "/usr/bin/" + command, *flags)
+    first = begin_grace(scene, engine.unseen + command, *flags)
     engine("rm", "task")
     assert_only_the_retry_ends_it(
-        scene, first, retry_through + command, *flags * bool(retry_through)
+        scene, first, engine.unseen * retry_unseen + command, *flags * retry_unseen
     )
 
 
@@ -72,7 +72,7 @@ def test_a_retry_that_starts_the_same_container_keeps_it(engine, scene, how):
     script, *flags = {
         "run": [scene.command(POLITE, "--detach")],
         "start": ["docker start task"],
-        "name": ["/usr/bin/docker start task", "--resource", "docker:task"],
+        "name": [f"{engine.unseen}docker start task", "--resource", "docker:task"],
     }[how]
     assert_only_the_retry_ends_it(scene, begin_grace(scene, script, *flags), "docker start task")
 
@@ -124,7 +124,7 @@ def test_jobs_with_private_mounts_leave_each_others_containers_alone(up, engine,
 
     by_name = f"--resource={engine.cli}:task"
     engine(*scene.container(DEAF, verb="create"))
-    flags, program = ([by_name], "/usr/bin/") if how == "name" else ([], "")
+    flags, program = ([by_name], engine.unseen) if how == "name" else ([], "")
     script = f"{program}{engine.cli} start task; sleep 600"
     owner = exec_privately("--job=owner", *flags, "--", "sh", "-c", script)
     until(lambda: scene.device.lines("ready"))
@@ -199,8 +199,9 @@ def test_the_label_of_a_job_on_another_machine(engine, scene, inherited):
         arguments[arguments.index(IMAGE)] = "committed"
     else:
         arguments[1:1] = [f"--label={key}={value}" for key, value in labels.items()]
-    script = shlex.join(["/usr/bin/docker", *arguments]) + "; sleep 600"
+    script = engine.unseen + shlex.join(["docker", *arguments]) + "; echo >up; sleep 600"
     run = scene.start(script, "--resource", "docker:task", grace=0)
+    until((scene.dir / "up").exists)
     run.terminate()
     run.end(137)
     assert scene.device.held() != inherited
@@ -286,7 +287,7 @@ def test_podman_without_a_service_is_on_the_node(engine, scene):
 @on(Docker)
 def test_a_retry_keeps_its_container_if_both_attempts_are_within_one_job(engine, scene):
     attempt = f"env --default-signal {BIN}/allstop exec --standalone"
-    first = shlex.quote("/usr/bin/" + scene.command(POLITE, "--detach") + LINGERS)
+    first = shlex.quote(engine.unseen + scene.command(POLITE, "--detach") + LINGERS)
     retry = shlex.quote(scene.command(DEAF, "--detach") + "; echo >retried; sleep 600")
     script = f"""
         {attempt} --grace 1m --resource docker:task -- sh -c {first} & first=$!

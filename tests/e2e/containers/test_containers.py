@@ -17,14 +17,9 @@ from support.harness import (
     stays,
     until,
 )
-from support.scenes import DEAF, Scene, containers_check, on
+from support.scenes import DEAF, SAVES, Scene, containers_check, on
 
 ALL = [Docker, Podman, PodmanApi]
-# Counts the signals of the container's first process, and of a worker that needs a second to save.
-SAVES = (
-    "trap 'echo >>first' TERM; stubborn checkpoint device 1 & "
-    "until [ -s device.checkpoint ]; do sleep 0.05; done"
-)
 
 
 @on(*ALL)
@@ -190,8 +185,8 @@ def test_a_container_is_the_jobs_if_the_job_starts_it(engine, scene):
     script = "{0} start bystander; {0} exec bystander true; {0} start --attach task; true"
     run = scene.start(script.format(engine.cli))
     run.terminate()
-    [warning] = run.end(143)["receipt"]["warnings"]
-    assert "exec in a container that it did not create" in warning
+    receipt = run.end(143)["receipt"]
+    assert "the job has nothing left in bystander" in [c["detail"] for c in receipt["checks"]]
     assert scene.signals() == (1, "1")
     assert other.held() and not other.lines("checkpoint")
 
@@ -229,8 +224,8 @@ def test_docker_may_be_a_wrapper_around_podman(engine, scene):
 @on(Docker)
 def test_a_name_also_means_a_container_that_is_made_anew_during_the_grace(scene):
     first = scene.command("trap exit TERM; stubborn plain device & wait", "--rm")
-    again = scene.command(DEAF, "--detach")
-    script = f"trap '' TERM; /usr/bin/{first}; until /usr/bin/{again}; do :; done; sleep 600"
+    again = scene.engine.unseen + scene.command(DEAF, "--detach")
+    script = f"trap '' TERM; /usr/bin/{first}; until {again}; do :; done; sleep 600"
     run = scene.start(script, "--resource", "docker:task")
     run.terminate()
     until(lambda: len(scene.device.lines("ready")) == 2)

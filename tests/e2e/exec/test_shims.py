@@ -79,8 +79,10 @@ def test_the_real_program_inherits_everything(path, tmp_path):
     )
     call = "env --ignore-signal=CHLD,INT --block-signal=USR1 "
     call += "sh -c 'exec {} run $$' 7</dev/null <&- >{}"
+    # Past the shim, the variable is there in any case, since it names the part's engine socket.
+    env = path | {"DOCKER_HOST": f"unix://{tmp_path}/engine"}
     receipt_of(
-        call.format("docker", "shim") + ";" + call.format("bin/docker", "real"), tmp_path, path
+        call.format("docker", "shim") + ";" + call.format("bin/docker", "real"), tmp_path, env
     )
     assert (tmp_path / "shim").read_text() == (tmp_path / "real").read_text() != ""
 

@@ -68,6 +68,11 @@ class Engine:
         assert done.returncode == 0 or not check, f"{arguments}: {done.stderr}"
         return None if done.returncode else done.stdout.strip()
 
+    @property
+    def unseen(self):
+        """What goes before the CLI in a job's script, for neither a shim nor a relay to see it."""
+        return f"DOCKER_HOST=unix://{self.socket} /usr/bin/"
+
     def inspect(self, name):
         return json.loads(self("container", "inspect", name))[0]
 

@@ -16,6 +16,11 @@ from support.harness import (
 
 # A shell that passes nothing on.
 DEAF = "stubborn deaf device; true"
+# Counts the signals of the container's first process, and of a worker that needs a second to save.
+SAVES = (
+    "trap 'echo >>first' TERM; stubborn checkpoint device 1 & "
+    "until [ -s device.checkpoint ]; do sleep 0.05; done"
+)
 
 
 def on(*kinds):

@@ -1,0 +1,193 @@
+#include "agent/resources/containers/entered.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_split.h"
+#include "agent/resources/shared/driver.h"
+#include "common/base/find.h"
+#include "common/base/printable.h"
+#include "common/os/descendants.h"
+
+namespace allstop::resources {
+namespace {
+
+using Entered = wire::ContainersMemory::Entered;
+
+// Both scripts use only what is built into a POSIX shell. This one takes the mark, and prints for
+// each process what its environment shows, its pid, and its stat from the state on. Engines set
+// HOSTNAME for every process, so one without it has hidden, cleared or overwritten its environment.
+// A process may fork and exit while it is being listed, so that goes on until no pid is new.
+constexpr char kListScript[] = R"(
+for round in 1 2 3 4 5 6 7 8 9 10; do
+  new=
+  for p in /proc/[0-9]*; do
+    case $seen in *"$p "*) continue ;; esac
+    seen="$seen$p " new=1 s= e=
+    while IFS= read -r l; do s=$s$l; done <$p/stat
+    while IFS= read -r l || [ -n "$l" ]; do e=$e$l; done <$p/environ
+    case $e in *"$1"*) e=marked ;; *HOSTNAME=*) e=other ;; *) e=hidden ;; esac
+    [ -z "$s" ] || echo "$e ${p#/proc/} ${s##*) }"
+  done 2>/dev/null
+  [ -n "$new" ] || { echo end; break; }
+done)";
+
+// This one takes a signal, and processes as PID:START_TICKS.
+constexpr char kSignalScript[] = R"(
+signal=$1; shift
+for p; do
+  read -r s </proc/${p%:*}/stat && case $s in *" ${p#*:} "*)
+    kill -$signal ${p%:*}; kill -CONT ${p%:*}
+  esac
+done 2>/dev/null
+:)";
+
+// With the pids of the container's own namespace.
+struct InnerProcess {
+  std::string shows;
+  pid_t parent = 0;
+  pid_t session = 0;
+  uint64_t start_ticks = 0;
+};
+using InnerProcesses = std::map<pid_t, InnerProcess>;
+
+absl::StatusOr<std::string> RunScript(const ContainerSet& set, const Container& container,
+                                      const std::string& user, const char* script,
+                                      const Argv& arguments) {
+  Argv exec = {"exec", container.id, "sh", "-c", script, "sh"};
+  if (!user.empty()) exec.insert(exec.begin() + 1, "--user=" + user);
+  exec.insert(exec.end(), arguments.begin(), arguments.end());
+  return set.engine().Ask(exec);
+}
+
+// Those that have a live thread.
+absl::StatusOr<InnerProcesses> ListInside(const ContainerSet& set, const Container& container) {
+  const Entered& entered = set.memory().entered();
+  ASSIGN_OR_RETURN(const std::string listed,
+                   RunScript(set, container, entered.user(), kListScript, {entered.mark()}));
+  InnerProcesses processes;
+  for (const absl::string_view line : absl::StrSplit(listed, '\n')) {
+    // The shell itself is there, unless the container has no /proc.
+    if (line == "end" && !processes.empty()) return processes;
+    // From the state on, field N of proc(5) is word N - 1.
+    const Argv words = absl::StrSplit(line, ' ');
+    pid_t pid = 0;
+    InnerProcess process{words[0]};
+    if (words.size() < 22 || !absl::SimpleAtoi(words[1], &pid) ||
+        !absl::SimpleAtoi(words[3], &process.parent) ||
+        !absl::SimpleAtoi(words[5], &process.session) ||
+        !absl::SimpleAtoi(words[21], &process.start_ticks)) {
+      break;
+    }
+    if (words[2] != "Z" || words[19] != "1") processes[pid] = process;
+  }
+  return Invalid("its shell cannot list its processes");
+}
+
+// Those with the mark, those that were the job's at an earlier look, and their descendants. Each
+// exec has a session of its own, which also leads to orphans that have lost the mark.
+std::set<pid_t> JobsAmong(const InnerProcesses& processes, const Entered& entered) {
+  std::set<pid_t> found;
+  std::set<pid_t> sessions;
+  for (bool grew = true; std::exchange(grew, false);) {
+    for (const auto& [pid, process] : processes) {
+      const uint64_t* known = Find(entered.processes(), pid);
+      if (process.shows != "marked" && (known == nullptr || *known != process.start_ticks) &&
+          !found.contains(process.parent) && !sessions.contains(process.session)) {
+        continue;
+      }
+      grew |= found.insert(pid).second;
+      if (process.session == pid ||
+          (process.session != 0 && !processes.contains(process.session))) {
+        grew |= sessions.insert(process.session).second;
+      }
+    }
+  }
+  return found;
+}
+
+void SignalInside(ContainerSet& set, const Container& container, const InnerProcesses& processes,
+                  const std::set<pid_t>& jobs) {
+  Entered& entered = set.entered();
+  const v1::StopPolicy& policy = set.request().policy();
+  const bool killing = set.request().rung() == wire::HelperRequest::KILL;
+  // In a container that the part has started or named, they get the signal along with the rest.
+  if (!killing && (entered.signalled() || set.owners().IsOurs(container))) return;
+  Argv arguments = {killing ? "KILL" : policy.signal()};
+  for (const pid_t pid : jobs) {
+    const InnerProcess& process = processes.at(pid);
+    if (killing || policy.signal_to() != v1::StopPolicy::LEADER || !jobs.contains(process.parent)) {
+      arguments.push_back(absl::StrCat(pid, ":", process.start_ticks));
+    }
+  }
+  const std::string user = container.may_kill ? "0" : entered.user();
+  if (!RunScript(set, container, user, kSignalScript, arguments).ok()) return;
+  const int count = static_cast<int>(arguments.size()) - 1;
+  if (!killing) set.response().set_signalled_count(count);
+  if (killing && !entered.killed()) set.response().set_killed_count(count);
+  entered.set_signalled(true);
+  entered.set_killed(killing);
+}
+
+// Whether the kernel shows that all of the container's processes are older than the job's first
+// exec. That needs no shell.
+bool HasNothingNew(const ContainerSet& set, const Container& container) {
+  const std::vector<ProcessId> members =
+      FindContainerProcesses({container.id})[container.id].members;
+  return !members.empty() && !ProcHidesProcesses() &&
+         std::ranges::all_of(members, [&](const ProcessId& member) {
+           return member.start_ticks < set.memory().entered().since_ticks();
+         });
+}
+
+absl::Status Judge(ContainerSet& set, const Container& container, const InnerProcesses& processes,
+                   const std::set<pid_t>& jobs) {
+  if (!jobs.empty()) {
+    set.response().mutable_check()->set_stranger(false);
+    return Found(set.response(), v1::Check::ALIVE,
+                 absl::StrCat("the job has ", Count(jobs.size(), "process", "processes"), " in ",
+                              container.name));
+  }
+  const bool local = set.request().tracked().resource().containers().remote_host().empty();
+  for (const auto& [pid, process] : processes) {
+    const bool is_exec = pid != 1 && process.parent == 0;
+    const bool older = local && process.start_ticks < set.memory().entered().since_ticks();
+    if (is_exec && !older && process.shows == "hidden") {
+      return Refused("pid ", pid, " in ", container.name,
+                     " may be the job's, but its environment does not tell");
+    }
+  }
+  return Found(set.response(), v1::Check::GONE, "the job has nothing left in " + container.name);
+}
+
+}  // namespace
+
+absl::Status DriveEntered(ContainerSet& set) {
+  // The container is not the job's, so no node is closed or powered off for a doubt about it.
+  set.response().mutable_check()->set_stranger(true);
+  const v1::Containers& which = set.request().tracked().resource().containers();
+  ASSIGN_OR_RETURN(const std::vector<Container> containers,
+                   ListContainers(set.engine(), which, {}));
+  if (containers.empty() || containers[0].Ended() || containers[0].Unstarted() ||
+      containers[0].status == "stopped") {
+    return Found(set.response(), v1::Check::GONE, "the container that the job entered has ended");
+  }
+  const Container& container = containers[0];
+  if (HasNothingNew(set, container)) return Judge(set, container, {}, {});
+  const absl::StatusOr<InnerProcesses> processes = ListInside(set, container);
+  RETURN_IF_ERROR(Annotate(processes.status(), "cannot look into " + container.name));
+  const std::set<pid_t> jobs = JobsAmong(*processes, set.memory().entered());
+  auto& known = *set.entered().mutable_processes();
+  known.clear();
+  for (const pid_t pid : jobs) known[pid] = processes->at(pid).start_ticks;
+  if (!jobs.empty()) SignalInside(set, container, *processes, jobs);
+  set.Remember();
+  return Judge(set, container, *processes, jobs);
+}
+
+}  // namespace allstop::resources

@@ -1,0 +1,219 @@
+"""Each client of a container engine, beside a container that is not the job's."""
+
+import os
+import shlex
+import shutil
+import signal
+import subprocess
+
+import pytest
+from support.engine_clients import (
+    python,
+    sdk_run,
+    sudo_rule,
+    tool,
+    with_plugin,
+    write_compose_file,
+)
+from support.engines import IMAGE, Docker, Podman, PodmanApi
+from support.harness import PATIENCE, Device, open_to_all, outcomes, until
+from support.scenes import DEAF, SAVES, Scene, on
+
+LADDER = "Its containers get the signal once, the grace and the kill, and are checked."
+
+
+def assert_saves_and_is_gone(scene, script, env=None):
+    other = scene.bystander()
+    run = scene.start(script + "; true", env=env)
+    run.terminate()
+    part = run.end(143)
+    assert not scene.device.held() and part["outcome"] == "VERIFIED"
+    assert scene.signals() == (1, "1") and "killTime" not in part["receipt"]
+    assert other.held() and not other.lines("checkpoint")
+
+
+@pytest.mark.launcher("`docker run`, by any path, and `podman run`", LADDER)
+@on(Docker, PodmanApi)
+def test_docker_by_its_full_path(scene):
+    assert_saves_and_is_gone(scene, "/usr/bin/" + scene.command(SAVES))
+
+
+@pytest.mark.launcher("`docker compose up`, `docker-compose up`", LADDER)
+@pytest.mark.parametrize(
+    "engine, command",
+    [
+        (Docker, "docker compose up"),
+        (Docker, "/usr/bin/docker compose up"),
+        (Docker, "/usr/bin/docker-compose up"),
+        (PodmanApi, "docker compose up"),
+        (PodmanApi, "docker-compose up"),
+    ],
+    indirect=["engine"],
+)
+def test_compose(scene, command):
+    write_compose_file(scene, SAVES)
+    assert_saves_and_is_gone(scene, command, with_plugin(scene, "compose"))
+
+
+@pytest.mark.launcher("Docker's SDKs, such as `docker.from_env()`", LADDER)
+@on(Docker, PodmanApi)
+def test_the_python_sdk(up, scene):
+    cluster = up(1)
+    other = scene.bystander()
+    script = python(sdk_run(scene, DEAF, detach=True, restart_policy={"Name": "always"}))
+    variables = [f"--env={name}={value}" for name, value in scene.engine.env.items()]
+    run = ["run", "--job=job", "--nodes=node1", "--detach", "--grace=200ms", *variables]
+    cluster(*run, "--", "sh", "-c", script + "; sleep 600")
+    until(lambda: scene.device.lines("ready"))
+    assert outcomes(cluster.cancel("job")) == {"node1": "VERIFIED"}
+    assert not scene.device.held()
+    assert other.held() and not other.lines("checkpoint")
+
+
+@pytest.mark.launcher(
+    "`sudo docker`, `sudo podman`",
+    "The same, through `sudo`. If its rules allow only certain arguments, the job is unconfirmed.",
+)
+@pytest.mark.parametrize(
+    "engine, client", [(Docker, "run"), (Docker, "compose"), (Podman, "run")], indirect=["engine"]
+)
+def test_sudo(engine, nobody, client):
+    scene = Scene(engine, nobody.home, nobody)
+    write_compose_file(scene, SAVES)
+    command = scene.command(SAVES) if client == "run" else "docker-compose up"
+    with sudo_rule(engine, f"/usr/bin/{engine.cli}, /usr/bin/docker-compose"):
+        assert_saves_and_is_gone(scene, f"sudo {command}", {"DOCKER_HOST": ""})
+
+
+@on(Docker)
+def test_a_sudo_rule_that_names_the_arguments_keeps_working_and_is_a_doubt(engine, nobody):
+    scene = Scene(engine, nobody.home, nobody)
+    env = {"DOCKER_HOST": ""}
+    with sudo_rule(engine, "/usr/bin/docker run *"):
+        script = "sudo " + scene.command("echo >ran", "--rm")
+        assert scene.start(script, env=env, ready=False).end(0)["outcome"] == "VERIFIED"
+        assert (scene.dir / "ran").exists()
+        script = "sudo " + scene.command(DEAF, "--detach")
+        checks = scene.start(script, env=env, ready=False).end(125)["receipt"]["checks"]
+    [doubt] = [check["resource"] for check in checks if check["result"] != "GONE"]
+    assert doubt.startswith("unfollowed:sudo docker run")
+
+
+@on(Docker)
+def test_a_client_that_another_command_of_sudo_runs_is_a_doubt(engine, nobody):
+    scene = Scene(engine, nobody.home, nobody)
+    with sudo_rule(engine, "ALL"):
+        script = "sudo sh -c " + shlex.quote(scene.command("true", "--detach", name="named"))
+        scene.start(script, env={"DOCKER_HOST": ""}, ready=False).end(125)
+        (scene.dir / "script").write_text(scene.command(SAVES) + "; true")
+        run = scene.start("sudo sh script", "--kill-timeout=1", env={"DOCKER_HOST": ""}, grace=0)
+        run.terminate()
+        checks = run.end(125)["receipt"]["checks"]
+        engine("kill", "task")
+    assert "unfollowed:docker past its shim" in [check["resource"] for check in checks]
+
+
+@pytest.mark.launcher(
+    "`docker exec` in a container that is not the job's",
+    "The command and what it started are ended and checked. The container is untouched.",
+)
+@pytest.mark.parametrize(
+    "engine, as_root", [(Docker, False), (Podman, True), (PodmanApi, True)], indirect=["engine"]
+)
+def test_exec_in_anothers_container(engine, nobody, as_root):
+    scene = Scene(engine, nobody.home, None if as_root else nobody)
+    other = scene.bystander()
+    engine("exec", "--detach", "bystander", "stubborn", "checkpoint", "guest", 1)
+    guest, daemon = Device(scene.dir / "guest"), Device(scene.dir / "daemon")
+    until(lambda: guest.lines("ready"))
+    script = f"{engine.cli} exec --detach bystander stubborn daemon daemon; "
+    script += f"{engine.cli} exec bystander sh -c {shlex.quote(SAVES)}; true"
+    run = scene.start(script, grace=4)
+    until(lambda: daemon.lines("ready"))
+    run.terminate()
+    assert run.end(143)["outcome"] == "VERIFIED"
+    assert not scene.device.held() and not daemon.held() and scene.signals() == (1, "1")
+    assert all(one.held() and not one.lines("checkpoint") for one in (other, guest))
+
+
+@pytest.mark.launcher(
+    "`docker build`, `docker buildx build`, `podman build`",
+    "The build ends with its client, and its steps are checked.",
+)
+@pytest.mark.parametrize(
+    "engine, command",
+    [
+        (Docker, "docker build"),
+        (Docker, "DOCKER_BUILDKIT=1 /usr/bin/docker build"),
+        (Docker, "docker buildx build"),
+        (Podman, "podman build"),
+    ],
+    indirect=["engine"],
+)
+def test_a_build(engine, scene, command):
+    def build(seconds):
+        (directory := scene.dir / f"for-{seconds}").mkdir()
+        (directory / "Dockerfile").write_text(f'FROM {IMAGE}\nRUN ["sleep", "{seconds}"]\n')
+        return f"{command} --network=none {directory}"
+
+    def runs(seconds):
+        return subprocess.run(["pgrep", "-fx", f"(/bin/)?sleep {seconds}"]).returncode == 0
+
+    env = with_plugin(scene, "buildx")
+    options = {"shell": True, "env": engine.env | env, "start_new_session": True}
+    with subprocess.Popen(build(601), **options) as neighbour:
+        try:
+            until(lambda: runs(601))
+            run = scene.start(build(602) + "; true", env=env, grace=2, ready=False)
+            until(lambda: runs(602))
+            run.terminate()
+            assert run.end(143)["outcome"] == "VERIFIED"
+            assert not runs(602) and runs(601)
+        finally:
+            os.killpg(neighbour.pid, signal.SIGTERM)
+    until(lambda: not runs(601))
+
+
+@pytest.mark.launcher(
+    "`docker service create`, `docker stack deploy`",
+    "Nothing: the swarm has it, and the receipt lists it as handed over.",
+)
+@on(Docker)
+def test_a_swarms_service_is_handed_over(engine, scene):
+    engine("swarm", "init", "--listen-addr=127.0.0.1", "--advertise-addr=127.0.0.1")
+    try:
+        script = f"docker service create --detach --name=web --network=host {IMAGE} sleep 600"
+        receipt = scene.start(script, ready=False).end(0)["receipt"]
+        assert receipt["handedOver"] == ["docker service, to a swarm"]
+        assert engine("service", "ls", "--format={{.Name}}") == "web"
+    finally:
+        engine("swarm", "leave", "--force")
+
+
+@pytest.mark.launcher("`apptainer exec`", "Its processes stay in the job's tree, and end with it.")
+@on(Docker)
+@pytest.mark.parametrize("verb", ["exec", "instance"])
+def test_apptainer(engine, nobody, verb):
+    """As an ordinary user, since for root it demands capabilities that a CI machine may lack."""
+    scene = Scene(engine, nobody.home, nobody)
+    apptainer = tool("apptainer")
+    open_to_all(apptainer.parent)
+    image = shutil.copytree(engine.dir / "image", scene.dir / "image", symlinks=True)
+    (image / "work").mkdir()
+    (image / ".singularity.d/actions").mkdir(parents=True)
+    (image / ".singularity.d/actions/start").symlink_to("/bin/sh")
+    options = f"--no-home --bind {scene.dir}:/work {image}"
+    start = {
+        "exec": f"apptainer exec --pid {options}",
+        "instance": f"apptainer instance start {options} {{0}} && apptainer exec instance://{{0}}",
+    }[verb] + " /bin/stubborn daemon /work/{0} || exit"
+    env = {"APPTAINER_CONFIGDIR": f"{scene.dir}/config", "PATH": f"{apptainer.parent}:/usr/bin"}
+    other = Device(scene.dir / "other")
+    neighbour = scene.start(start.format("other"), env=env, grace=0, ready=False)
+    run = scene.start(start.format("device"), env=env, grace=1)
+    until(lambda: other.lines("ready"))
+    run.terminate()
+    assert run.end(run.wait(PATIENCE))["outcome"] == "VERIFIED"
+    assert not scene.device.held() and other.held()
+    neighbour.terminate()
+    neighbour.wait(PATIENCE)
