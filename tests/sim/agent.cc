@@ -201,6 +201,7 @@ void Agent::Execute(agent::KeeperCommand& command) {
       } else if (command.kind == Kind::kFind) {
         core().OnKeeperLost(job);
       } else {
+        command.setup.set_job_id(job);
         connections_[job] = &world_.Start<Keeper>(*this, job, command.setup);
       }
       break;

@@ -38,6 +38,11 @@ Keeper::Keeper(World& world, Agent& agent, std::string job, const wire::KeeperSe
       last_connection_(kReaperConnection) {
   directory_->keeper = this;
   machine_.keepers.push_back(this);
+  if (world.plan.has_gpus && !setup.rebooted() && !core_.verified()) {
+    wire::TrackedResource gpus;
+    gpus.mutable_resource()->mutable_gpu_claim()->add_ids("all");
+    core_.AddUnclaimed(gpus);
+  }
   if (setup.has_command()) {
     if (!setup.only_remote_commands()) world.oracle.OnLaunch(machine_, job_);
     wire::TrackedResources account;
@@ -274,7 +279,7 @@ void Keeper::Publish() {
   // The status without its lease, which changes all the time.
   std::string essence = status.receipt().SerializeAsString();
   absl::StrAppend(&essence, status.outcome(), status.kill_at().SerializeAsString(),
-                  status.ssh_nodes_size());
+                  status.ssh_nodes_size(), status.reached_strays());
   for (const Process* command : remote_) absl::StrAppend(&essence, " ", command->pid);
   const bool changed = essence != published_;
   published_ = std::move(essence);

@@ -5,6 +5,7 @@
 #include "tests/sim/keeper.h"
 #include "tests/sim/select.h"
 #include "tests/sim/ssh.h"
+#include "tests/sim/strays.h"
 #include "tests/sim/works.h"
 #include "tests/sim/world.h"
 
@@ -73,6 +74,7 @@ void Machine::Boot() {
   ++boots_;
   booted_at_ = world_.now() - world_.random.Millis(1000, 9000);
   world_.Trace(name, "boots");
+  AddOldStrays(world_, *this);
   if (world_.head_machine == this) world_.StartHead();
   StartAgent();
 }
@@ -83,6 +85,7 @@ void Machine::Halt() {
   ever_halted = true;
   preempted_at = kNever;
   for (Process& process : processes) process.alive = false;
+  for (Stray& stray : strays) stray.alive = false;
   if (agent != nullptr) agent->Kill();
   for (Keeper* keeper : std::exchange(keepers, {})) keeper->Kill();
   if (world_.head_machine == this && world_.head != nullptr) world_.head->Kill();
@@ -131,7 +134,8 @@ Process& Machine::Fork(const std::string& job, const std::string& cgroup) {
                                         .cgroup = cgroup,
                                         .temper = program.leader,
                                         .delay = program.delay,
-                                        .waiting = true});
+                                        .waiting = true,
+                                        .born_at = world_.now()});
 }
 
 void Machine::Start(Process& leader, const std::shared_ptr<PartDirectory>& directory) {
@@ -146,6 +150,7 @@ void Machine::Start(Process& leader, const std::shared_ptr<PartDirectory>& direc
   }
   MakeWorks(world_, *this, leader, directory);
   CallSsh(world_, *this, leader, kOwnCommand, directory);
+  MakeStray(world_, *this, leader);
   if (program.lifetime == kNever) return;
   world_.scheduler.After(program.lifetime, [this, &leader, code = program.exit_code] {
     if (!leader.runs()) return;

@@ -62,6 +62,7 @@ struct Process {
   bool alive = true;
   int exit_code = 0;
   Time killed_at = kNever;
+  Time born_at;
 };
 
 // Which of a part's processes are meant: the members of its cgroup, or its escapees as well.
@@ -78,6 +79,17 @@ struct Work {
   // It had had the polite signal by then, on a node that would not be powered off.
   bool announced_in_grace;
   bool alive = true;
+};
+
+struct Stray {
+  int pid;
+  // The job whose work it is, if any.
+  std::string job;
+  const StrayPlan* plan;
+  Time came_at;
+  bool alive = true;
+  // By the job whose helper did it.
+  std::map<std::string, Time> signalled_at;
 };
 
 // An `allstop exec` that has been admitted, and its reaper.
@@ -148,6 +160,7 @@ class Machine {
   // The dead ones stay.
   std::deque<Process> processes;
   std::deque<Work> works;
+  std::deque<Stray> strays;
   Agent* agent = nullptr;
   std::vector<Keeper*> keepers;
   std::map<std::string, std::shared_ptr<PartDirectory>> directories;

@@ -67,7 +67,10 @@ constexpr const char* kOutcomes[] = {"additions to a set",
                                      "runs with only short outages",
                                      "sets deleted",
                                      "sets held",
-                                     "steps made"};
+                                     "steps made",
+                                     "strays killed",
+                                     "strays signalled",
+                                     "suspect strays reported"};
 
 class Campaign {
  public:

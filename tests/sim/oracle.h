@@ -37,6 +37,7 @@ class Oracle {
   void OnStart(const Machine& machine, const std::string& job, bool keeper_told_to_stop);
   void OnRemoteStart(const Machine& machine, const std::string& job, bool keeper_told_to_stop);
   void OnSignal(const Machine& machine, const std::string& job, bool remote = false);
+  void OnStraySignalled(const Machine& machine, const Stray& stray, const std::string& job);
   void OnPowerOffCall(const head::PowerCall& call);
   void OnOwnPowerOff(const Machine& machine, v1::FallbackPolicy::Action action, const char* kind);
 
@@ -63,6 +64,8 @@ class Oracle {
   // What is still to be done about the jobs that have a cause to end, or about everything.
   std::string Unsettled(bool everything) const;
 
+  // For the end of a run.
+  void CheckOldStraysAreEnded();
   void CountOutcomes();
 
  private:
@@ -147,6 +150,9 @@ class Oracle {
   bool CheckMayPowerOff(const Machine& machine, bool by_policy);
   bool IsHeld(const Machine& machine);
   bool HasCause(const JobFacts& job, const std::string& node, bool remote) const;
+
+  // oracle_strays.cc
+  void CheckNoStrayIsLeft(const Machine& machine, const std::string& job, const char* who);
 
   // oracle_progress.cc: bounded and answered.
   void CheckBounded(const Machine& machine, const Process& process);

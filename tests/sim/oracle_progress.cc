@@ -18,6 +18,8 @@ namespace {
 constexpr absl::Duration kAgentsPatience = absl::Milliseconds(1200);
 constexpr absl::Duration kNewAgentsPatience = absl::Seconds(1);
 constexpr absl::Duration kKeeperStartup = absl::Milliseconds(5);
+// On a node with GPUs, one run of a helper comes before the ladder.
+constexpr absl::Duration kSurvey = absl::Milliseconds(30);
 
 }  // namespace
 
@@ -53,6 +55,7 @@ void Oracle::CheckBounded(const Machine& machine, const Process& process) {
     const Time noticed = std::max(lease_end, machine.agent->running_since() + kNewAgentsPatience);
     ladder_start = std::min(ladder_start, noticed + kAgentsPatience);
   }
+  if (world_.plan.has_gpus) ladder_start += kSurvey;
   if (world_.now() > ladder_start + grace) {
     world_.Fail("bounded: ", process.job, " on ", machine.name, " outlives its lease and grace");
   }

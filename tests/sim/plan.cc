@@ -69,6 +69,7 @@ class Planner {
     for (JobPlan& job : plan_.jobs) {
       if (job.origin != Origin::kAdopt && random_.Percent(30)) AddSsh(job);
     }
+    if (random_.Percent(30)) AddGpus();
     return std::move(plan_);
   }
 
@@ -194,6 +195,29 @@ class Planner {
         job.programs[call.to].exit_code = 0;
       }
       job.ssh.push_back(call);
+    }
+  }
+
+  void AddGpus() {
+    plan_.has_gpus = true;
+    const auto choose = [this](Policy& policy) {
+      policy.set_strays(random_.OneOf({Policy::HOLD, Policy::KILL, Policy::KILL, Policy::NAME}));
+      policy.add_allowed_strays(kAllowedStray);
+    };
+    for (SetPlan& set : plan_.sets) choose(set.policy);
+    for (Fault& fault : plan_.faults) {
+      if (fault.kind == Fault::kNewPolicy) choose(fault.policy);
+    }
+    for (const char* name : {kAllowedStray, "forgotten"}) {
+      if (random_.Percent(60))
+        plan_.old_strays.push_back({.name = name, .deaf = random_.Percent(50)});
+    }
+    for (JobPlan& job : plan_.jobs) {
+      if (!random_.Percent(60)) continue;
+      job.stray = {.name = "train",
+                   .after = random_.Millis(0, random_.OneOf({20, 1000})),
+                   .lifetime = random_.Millis(0, 10000),
+                   .deaf = random_.Percent(50)};
     }
   }
 

@@ -17,6 +17,7 @@ namespace allstop::sim {
 inline constexpr char kHeadMachine[] = "head";
 // That of the second head, where there are two.
 inline constexpr char kStandbyMachine[] = "head2";
+inline constexpr char kAllowedStray[] = "Xorg";
 inline constexpr char kUser[] = "user";
 inline constexpr char kAdmin[] = "admin";
 inline constexpr absl::Duration kLeaderLease = absl::Seconds(1);
@@ -78,6 +79,15 @@ struct SshPlan {
   absl::Duration lifetime = kNever;
 };
 
+// A process of no job that holds a GPU.
+struct StrayPlan {
+  std::string name;
+  // For one that a job has a daemon start: from the leader's start.
+  absl::Duration after;
+  absl::Duration lifetime = kNever;
+  bool deaf = false;
+};
+
 enum class Origin { kRun, kExec, kAdopt };
 
 struct JobPlan {
@@ -95,6 +105,7 @@ struct JobPlan {
   Origin origin = Origin::kRun;
   std::vector<WorkPlan> works;
   std::vector<SshPlan> ssh;
+  std::optional<StrayPlan> stray;
 };
 
 // Without the job's nodes.
@@ -165,6 +176,9 @@ struct Plan {
   std::string head_machine = kHeadMachine;
   bool two_heads = false;
   bool provider_names_launches = true;
+  bool has_gpus = false;
+  // Each node has these from its boot.
+  std::vector<StrayPlan> old_strays;
   std::vector<JobPlan> jobs;
   std::vector<CancelPlan> cancels;
   std::vector<Fault> faults;

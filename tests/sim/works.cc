@@ -5,6 +5,7 @@
 #include "common/model/policy.h"
 #include "common/model/resources.h"
 #include "tests/sim/keeper.h"
+#include "tests/sim/strays.h"
 #include "tests/sim/world.h"
 
 namespace allstop::sim {
@@ -75,6 +76,7 @@ absl::StatusOr<wire::HelperResponse> RunHelper(World& world, Machine& machine,
     world.oracle.Observe(machine);
     return absl::UnavailableError("the engine does not answer");
   }
+  if (request.unclaimed()) return CheckGpus(world, machine, request);
   wire::HelperResponse response;
   response.mutable_check()->set_result(v1::Check::GONE);
   for (Work& work : machine.works) {

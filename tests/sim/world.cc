@@ -85,6 +85,7 @@ std::string Simulate(Plan plan, uint64_t seed, bool trace, Tally& tally) {
   // First without help, since another cancel would make up for one that was lost.
   Settle(world, /*everything=*/false);
   Settle(world, /*everything=*/true);
+  if (world.failure.empty()) world.oracle.CheckOldStraysAreEnded();
   world.oracle.CountOutcomes();
   return world.failure;
 }
