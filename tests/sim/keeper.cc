@@ -279,7 +279,7 @@ void Keeper::Publish() {
   // The status without its lease, which changes all the time.
   std::string essence = status.receipt().SerializeAsString();
   absl::StrAppend(&essence, status.outcome(), status.kill_at().SerializeAsString(),
-                  status.ssh_nodes_size(), status.reached_strays());
+                  status.ssh_nodes_size(), status.reached_strays(), status.passed_strays());
   for (const Process* command : remote_) absl::StrAppend(&essence, " ", command->pid);
   const bool changed = essence != published_;
   published_ = std::move(essence);

@@ -61,6 +61,7 @@ void OnKeeperStatus(State& state, const std::string& job_id, const wire::KeeperS
   if (part == nullptr || !part->keeper) return;
   part->keeper->heard = true;
   part->keeper->reached_strays = status.reached_strays();
+  part->keeper->passed_strays = status.passed_strays();
   part->keeper->asked_at.reset();
   part->keeper->attach_backoff = {};
   if (status.receipt().has_kill_time()) part->keeper->backstop_at = kNever;

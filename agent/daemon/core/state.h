@@ -67,6 +67,7 @@ struct KeeperWatch {
   bool released = false;
   // As in the last status, and in the last order.
   bool reached_strays = false;
+  bool passed_strays = false;
   wire::KeeperOrder::Turn turn = wire::KeeperOrder::TURN_UNSPECIFIED;
   // Where the processes of the part's remote commands are.
   Repeated<wire::KeeperStatus> remote_commands;

@@ -7,13 +7,21 @@
 #include "common/model/policy.h"
 
 namespace allstop::agent {
+namespace {
+
+// A part can be past its GPUs and yet stay for long, such as for work that cannot be followed.
+bool IsPastStrays(const Part& part) {
+  return part.gone() || (part.keeper && part.keeper->passed_strays);
+}
+
+}  // namespace
 
 // A part is the last once all others have nothing left to do but wait for the strays, so that no
 // other part's work can be taken for one. If two parts could each leave the strays to the other,
 // neither would end them. So a part may leave them only once it has itself got that far.
 wire::KeeperOrder::Turn TurnOf(const State& state, const Part& part) {
   using Order = wire::KeeperOrder;
-  if (state.lease.policy().strays() != v1::FallbackPolicy::KILL || part.gone()) {
+  if (state.lease.policy().strays() != v1::FallbackPolicy::KILL || IsPastStrays(part)) {
     return Order::TURN_UNSPECIFIED;
   }
   const auto unless_busy = [&](Order::Turn turn) {
@@ -27,7 +35,7 @@ wire::KeeperOrder::Turn TurnOf(const State& state, const Part& part) {
   bool taken = false;
   for (const std::string& id : state.active) {
     const Part& other = state.parts.at(id);
-    if (&other == &part || other.gone()) continue;
+    if (&other == &part || IsPastStrays(other)) continue;
     if (other.keeper && other.keeper->reached_strays) {
       taken = taken || other.keeper->turn == Order::LAST;
     } else if (other.report().outcome() == v1::Part::PENDING && part.keeper->reached_strays) {

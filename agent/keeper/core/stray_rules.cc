@@ -63,12 +63,15 @@ void StrayRules::Judge(BootTime now, const Policy& policy, wire::HelperResponse&
     }
   }
 
+  status_.set_passed_strays(false);
   // What is left of the part itself comes first.
   if (answer.check().result() != v1::Check::GONE) return;
   const bool had_time = now - first_report_ >= kTimeToFollow;
   if (const std::optional<v1::Check> check = Objection(answer.strays(), RuleOf(policy), had_time)) {
     *answer.mutable_check() = *check;
     answer.set_irrelevant(false);
+  } else {
+    status_.set_passed_strays(true);
   }
 }
 

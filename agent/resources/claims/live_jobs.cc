@@ -10,6 +10,9 @@
 #include "absl/strings/strip.h"
 #include "agent/resources/claims/process_walk.h"
 #include "agent/resources/claims/suspects.h"
+#include "allstop/internal/v1/engine_memory.pb.h"
+#include "common/os/background.h"
+#include "common/os/files.h"
 #include "common/os/marks.h"
 #include "common/os/proc.h"
 #include "common/os/users.h"
@@ -18,6 +21,9 @@
 
 namespace allstop::resources {
 namespace {
+
+// A stranger that is stuck, or the disk of another job, must not hang a part's check.
+constexpr absl::Duration kReadingTime = absl::Seconds(1);
 
 bool IsKeeper(pid_t pid) { return NameOf(pid) == "allstop-keeper"; }
 
@@ -76,6 +82,16 @@ wire::KeeperSetup SetupOf(pid_t keeper) {
   return setup;
 }
 
+bool Lists(const std::string& record_path, const std::string& container) {
+  wire::TrackedResources record;
+  if (!record.ParseFromString(ReadFile(record_path).value_or(""))) return false;
+  return std::ranges::any_of(record.tracked(), [&](const wire::TrackedResource& tracked) {
+    wire::ContainersMemory memory;
+    return tracked.resource().has_containers() && memory.ParseFromString(tracked.memory()) &&
+           memory.found().contains(container);
+  });
+}
+
 }  // namespace
 
 std::optional<wire::ProcessFacts> FactsOf(const ProcessId& process) {
@@ -93,9 +109,17 @@ std::optional<wire::ProcessFacts> FactsOf(const ProcessId& process) {
   }
   // Once its first thread has exited, only the others show a process's environment.
   if (facts.keeper_pids().empty()) {
-    facts.set_job_in_environment(JobNamedBy(LiveThread(pid).value_or(pid), ancestors));
+    const std::optional<std::string> job = RunWithin(kReadingTime, [pid, ancestors] {
+      return JobNamedBy(LiveThread(pid).value_or(pid), ancestors);
+    });
+    facts.set_job_in_environment(job.value_or(""));
+    facts.set_stuck(!job);
   }
   return IsAlive(process) ? std::optional(facts) : std::nullopt;
+}
+
+bool IsRayWorker(pid_t pid) {
+  return std::ranges::any_of(AncestorsOf(pid), [](pid_t one) { return NameOf(one) == "raylet"; });
 }
 
 LiveJobs::LiveJobs(const wire::HelperRequest& request)
@@ -110,7 +134,9 @@ LiveJobs::Standing LiveJobs::StandingOf(const wire::ProcessFacts& facts) {
   const std::string& job = facts.job_in_environment();
   const auto is_named = [&](const Keeper& keeper) { return keeper.setup.job_id() == job; };
   if (!job.empty() && std::ranges::any_of(keepers(), is_named)) return Standing::kInJob;
-  if (IsInCgroupOf(facts, /*own_keeper=*/false)) return Standing::kInJob;
+  if (IsInCgroupOf(facts, /*own_keeper=*/false) || IsInNamedContainer(facts)) {
+    return Standing::kInJob;
+  }
   const bool has_traces =
       !job.empty() || !facts.keeper_pids().empty() || facts.marked() || IsInCgroupOfAPart(facts);
   return has_traces ? Standing::kTraces : Standing::kNone;
@@ -140,6 +166,24 @@ const std::vector<LiveJobs::Keeper>& LiveJobs::keepers() {
     if (IsKeeper(pid)) found.push_back({IdOf(pid).value_or(ProcessId()), SetupOf(pid)});
   }
   return found;
+}
+
+// A container that existed before its job named it does not have the job's environment.
+bool LiveJobs::IsInNamedContainer(const wire::ProcessFacts& facts) {
+  const std::string container = ContainerIn(facts.cgroups());
+  if (container.empty()) return false;
+  std::vector<std::string> records;
+  for (const Keeper& keeper : keepers()) {
+    if (keeper.process.pid == own_keeper_ || keeper.setup.directory().empty()) continue;
+    // The keeper may be among other mounts.
+    const std::string path = TrackedResourcesPath(keeper.setup.directory());
+    records.push_back(ProcPath(keeper.process.pid, "root" + path));
+  }
+  const auto search = [container, records] {
+    return std::ranges::any_of(records,
+                               [&](const std::string& path) { return Lists(path, container); });
+  };
+  return RunWithin(kReadingTime, search).value_or(false);
 }
 
 bool LiveJobs::IsInCgroupOf(const wire::ProcessFacts& facts, bool own_keeper) {

@@ -16,9 +16,11 @@
 
 namespace allstop::resources {
 
-// Unset if the process has exited. One that is stuck with its memory lock held makes this hang,
-// unless it is below a keeper.
+// Unset if the process has exited.
 std::optional<wire::ProcessFacts> FactsOf(const ProcessId& process);
+
+// Whether it runs below a raylet, perhaps for a job that was submitted on another node.
+bool IsRayWorker(pid_t pid);
 
 // The jobs that have a keeper on this machine.
 class LiveJobs {
@@ -54,6 +56,7 @@ class LiveJobs {
   };
 
   const std::vector<Keeper>& keepers();
+  bool IsInNamedContainer(const wire::ProcessFacts& facts);
   bool IsInCgroupOf(const wire::ProcessFacts& facts, bool own_keeper);
 
   std::string own_job_;

@@ -83,7 +83,7 @@ bool Suspects::Include(pid_t pid) const {
 
 bool Suspects::MayHaveStarted(const wire::ProcessFacts& facts) const {
   const std::string own_groups = ReadProc(getpid(), "cgroup");
-  if (WatchesGpus(facts.name()) || IsScheduledApart(facts.cgroups(), own_groups)) return false;
+  if (IsScheduledApart(facts.cgroups(), own_groups)) return false;
   return (facts.has_uid() && facts.uid() == account_.uid()) ||
          IsFromAnOpenEngine(facts.cgroups(), own_groups, account_);
 }

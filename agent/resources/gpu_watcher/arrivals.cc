@@ -19,11 +19,12 @@ uint64_t TicksNow() { return BootNow() / (absl::Seconds(1) / sysconf(_SC_CLK_TCK
 
 wire::GpuListing Arrivals::List() {
   if (!std::exchange(begun_, true)) early_users_ = PossibleDriverUsers();
+  const uint64_t began_at = TicksNow();
   absl::StatusOr<std::vector<Gpu>> gpus = ListGpus();
   GpuFiles files;
   if (gpus.ok()) {
     for (Gpu& gpu : *gpus) {
-      for (GpuUser& user : gpu.users) user.arrival = ArrivalOf(gpu, user, files);
+      for (GpuUser& user : gpu.users) user.arrival = ArrivalOf(gpu, user, files, began_at);
       // A line that is missing from an incomplete list may still be there.
       if (gpu.status.ok()) {
         std::erase_if(lines_, [&](const auto& line) { return line.first.first == gpu.uuid; });
@@ -37,7 +38,10 @@ wire::GpuListing Arrivals::List() {
   return listing;
 }
 
-wire::GpuArrival Arrivals::ArrivalOf(const Gpu& gpu, const GpuUser& user, GpuFiles& files) const {
+// A keeper asks for a listing as its part starts. However long that takes, what it finds has to
+// count as older than the part, so a line is dated to when the listing `began_at`.
+wire::GpuArrival Arrivals::ArrivalOf(const Gpu& gpu, const GpuUser& user, GpuFiles& files,
+                                     uint64_t began_at) const {
   const wire::GpuArrival* known = Find(lines_, Line(gpu.uuid, user.pid));
   // This runs every second, so the open files of a process that is known are not read again.
   if (known != nullptr && IsAlive({known->process().pid(), known->process().start_ticks()})) {
@@ -49,7 +53,11 @@ wire::GpuArrival Arrivals::ArrivalOf(const Gpu& gpu, const GpuUser& user, GpuFil
   wire::GpuArrival arrival;
   const bool opened_since = look != nullptr && look->uses_driver && early_users_ &&
                             !early_users_->contains(look->process.pid);
-  if (known_devices_.contains(gpu.uuid) || opened_since) arrival.set_ticks(TicksNow());
+  if (known_devices_.contains(gpu.uuid)) {
+    arrival.set_ticks(began_at);
+  } else if (opened_since) {
+    arrival.set_ticks(TicksNow());
+  }
   if (look == nullptr) return arrival;
   if (const auto facts = FactsOf(look->process)) *arrival.mutable_process() = *facts;
   return arrival;

@@ -25,7 +25,8 @@ class Arrivals {
   // A device's UUID and a listed pid.
   using Line = std::pair<std::string, pid_t>;
 
-  wire::GpuArrival ArrivalOf(const Gpu& gpu, const GpuUser& user, GpuFiles& files) const;
+  wire::GpuArrival ArrivalOf(const Gpu& gpu, const GpuUser& user, GpuFiles& files,
+                             uint64_t began_at) const;
 
   std::map<Line, wire::GpuArrival> lines_;
   // The devices whose lists have once been complete. Only on those is a new line a newcomer.

@@ -15,7 +15,7 @@ namespace allstop::resources {
 namespace {
 
 // A keeper has the watcher look as its part starts. A line that this look finds was there before,
-// although it is noted a moment later.
+// although the look may begin a moment later.
 constexpr uint64_t kFirstLookTicks = 10;
 
 }  // namespace
@@ -69,10 +69,14 @@ bool PartStrays::IsEndable(const Stray& stray, v1::Holder& holder) {
   return reason.empty();
 }
 
-// A job can name a Slurm job, a pod or a container as its own, and their processes do not show it.
+// A job can name a Slurm or Ray job, a pod or a container as its own, and their processes do not
+// show it.
 std::string PartStrays::ReasonToSpare(const Stray& stray) {
   if (stray.has_traces) return "it may be of a job whose keeper is not here";
-  if (IsAnotherSchedulers(stray.facts.cgroups())) return "another scheduler answers for it";
+  if (stray.facts.stuck()) return "it is stuck in the kernel, and its job cannot be told";
+  if (IsAnotherSchedulers(stray.facts.cgroups()) || IsRayWorker(stray.facts.pid())) {
+    return "another scheduler answers for it";
+  }
   if (!stray.holder.container().empty() && !jobs_.IsOwn(stray.facts) && jobs_.HasUnforeseenJob()) {
     return "another job on this machine may have named its container";
   }

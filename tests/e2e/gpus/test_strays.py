@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 from support.claims import in_a_container
+from support.engines import Docker
 from support.gpus import GIB, GPU_IS_LOST, checks, receipt_of, start
 from support.harness import (
     PATIENCE,
@@ -21,6 +22,7 @@ from support.harness import (
     resume,
     until,
 )
+from support.scenes import on
 
 ON_GPU0, ON_GPU1 = (0, "compute", GIB), (1, "compute", GIB)
 
@@ -114,6 +116,27 @@ class TestHold:
         with in_a_container(boxed):
             assert strays(receipt_of(cluster.cancel("other"))) == {boxed: False}
             assert strays(receipt_of(cluster.cancel("train", code=4))) == {boxed: True}
+
+    def test_a_name_like_those_of_nvidias_daemons_is_no_excuse(self, driver, up):
+        cluster = up(1)
+        cluster.start("train")
+        stray = driver.stranger("stray", ON_GPU0, title="dcgmproftester")
+        assert strays(receipt_of(cluster.cancel("train", code=4))) == {stray: True}
+
+    @on(Docker)
+    def test_a_container_that_another_job_has_named_is_no_stray(self, driver, engine, scene, up):
+        cluster = up(1)
+        cluster.start("train")
+        engine(*scene.container("exec sleep 600 <driver/dev/nvidia15", "-d"))
+        pid = int(engine("inspect", "--format={{.State.Pid}}", "task"))
+        driver.stranger("memory", ON_GPU0, listed_as=pid)
+        flags = ["--resource", "docker:task"]
+        owner = scene.start("echo >named; sleep 600", *flags, grace=0, ready=False)
+        until((scene.dir / "named").exists)
+        assert strays(receipt_of(cluster.cancel("train"))) == {}
+        driver.close()
+        owner.terminate()
+        owner.end(137)
 
     def test_a_gpu_that_does_not_answer_hides_no_suspect(self, driver, up):
         cluster = up(1, kill_timeout="500ms")
@@ -225,6 +248,14 @@ class TestKill:
         resume(alone.pid)
         alone.communicate(timeout=PATIENCE)
         assert driver.holders() == set()
+
+    def test_nor_is_a_worker_of_ray(self, driver, up, background):
+        worker = driver.command("worker", ON_GPU0)
+        background("sh", "-c", f"printf raylet >/proc/self/comm; echo; {worker}; true")
+        pid = driver.pid("worker")
+        job = up(1, strays="kill").json("run", "--nodes", "node1", "--", "true")["job"]
+        assert driver.holders() == {pid} and strays(receipt_of(job)) == {pid: False}
+        kill(pid)
 
     def test_a_standalone_job_ends_none(self, driver, up):
         up(1, strays="kill")

@@ -28,6 +28,7 @@ struct FakeKeeper {
   agent::LeaseWatch lease;
   bool hung = false;
   bool reached_strays = false;
+  bool passed_strays = false;
 };
 
 std::string ShowReport(const wire::PartReport& report) {
@@ -80,6 +81,8 @@ class AgentScene : public Scene {
       keepers_[id].hung = command.Flag("hangs");
       if (command.Flag("reaches-strays")) {
         keepers_[id].reached_strays = true;
+      } else if (command.Flag("passes-strays")) {
+        keepers_[id].passed_strays = true;
       } else if (!keepers_[id].hung) {
         ReadOutcome(command, now_.wall, keepers_[id].part);
       }
@@ -228,6 +231,7 @@ class AgentScene : public Scene {
     if (keeper->lease.lease()) *status.mutable_lease() = *keeper->lease.lease();
     status.set_outcome(keeper->part.outcome());
     status.set_reached_strays(keeper->reached_strays);
+    status.set_passed_strays(keeper->passed_strays);
     *status.mutable_receipt() = keeper->part.receipt();
     if (status.outcome() == v1::Part::STUCK) status.mutable_receipt()->mutable_kill_time();
     Core().OnKeeperStatus(id, status);
