@@ -35,8 +35,9 @@ absl::StatusOr<wire::NodeCheck> MakeNodeCheck(const CheckNodeOptions& options) {
 // A driver's library can crash the process that loads it, so the helper does that.
 absl::StatusOr<CheckReport> AskHelper(const wire::NodeCheck& check) {
   // The helper keeps its own deadlines. This one is for a helper that is stuck in the kernel.
-  const absl::Duration limit = 2 * FromProto(check.timeout()) + FromProto(check.kill().grace()) +
-                               FromProto(check.kill_timeout()) + absl::Seconds(10);
+  const absl::Duration limit = 2 * FromProto(check.timeout()) +
+                               2 * FromProto(check.kill().grace()) +
+                               FromProto(check.kill_timeout()) + absl::Seconds(20);
   ASSIGN_OR_RETURN(const RunResult result,
                    RunProgram({.argv = {SiblingProgram("allstop-helper"), "check"},
                                .input = check.SerializeAsString(),

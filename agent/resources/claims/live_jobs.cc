@@ -159,6 +159,20 @@ bool LiveJobs::HasUnforeseenJob() {
   });
 }
 
+bool LiveJobs::MayTrack(v1::Resource::KindCase kind) {
+  return std::ranges::any_of(keepers(), [&](const Keeper& keeper) {
+    if (keeper.setup.directory().empty()) return IsAlive(keeper.process);
+    // The keeper may be among other mounts.
+    const absl::StatusOr<std::string> bytes = ReadFile(
+        ProcPath(keeper.process.pid, "root" + TrackedResourcesPath(keeper.setup.directory())));
+    if (absl::IsNotFound(bytes.status())) return false;
+    wire::TrackedResources record;
+    if (!bytes.ok() || !record.ParseFromString(*bytes)) return true;
+    return std::any_of(record.tracked().begin(), record.tracked().end(),
+                       [&](const auto& tracked) { return tracked.resource().kind_case() == kind; });
+  });
+}
+
 const std::vector<LiveJobs::Keeper>& LiveJobs::keepers() {
   if (keepers_) return *keepers_;
   std::vector<Keeper>& found = keepers_.emplace();

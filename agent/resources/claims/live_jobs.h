@@ -48,6 +48,10 @@ class LiveJobs {
   // Whether another job has a keeper that the part's agent did not know of when it gave its order.
   bool HasUnforeseenJob();
 
+  // Whether some job may have a resource of that kind, whose processes need not show it. It reads
+  // the keepers' records, and so may wait for a disk.
+  bool MayTrack(v1::Resource::KindCase kind);
+
  private:
   struct Keeper {
     ProcessId process;

@@ -60,6 +60,15 @@ std::optional<ProcessId> LiveProcess(pid_t pid) {
   return !leader.empty() && LiveThread(leader[0]) ? IdOf(leader[0]) : std::nullopt;
 }
 
+std::vector<pid_t> LineageOf(pid_t pid) {
+  std::vector<pid_t> lineage;
+  for (; pid > 1 && std::ranges::count(lineage, pid) == 0;
+       pid = ReadProcessStat(pid).value_or(ProcessStat()).parent) {
+    lineage.push_back(pid);
+  }
+  return lineage;
+}
+
 absl::StatusOr<bool> WalkProcesses(const std::function<bool(const ProcessId&)>& visit) {
   std::set<ProcessId> visited = {IdOf(getpid()).value_or(ProcessId())};
   std::set<pid_t> listed;

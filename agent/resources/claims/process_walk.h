@@ -28,6 +28,9 @@ absl::StatusOr<std::map<pid_t, std::string>> CgroupsOfAllProcesses();
 // The process that has this pid or thread id, unless all of its threads have exited.
 std::optional<ProcessId> LiveProcess(pid_t pid);
 
+// The process, and then its ancestors up to but without init.
+std::vector<pid_t> LineageOf(pid_t pid);
+
 // Calls `visit` once for each process but this one. It returns false if the process vanished before
 // it had been looked at, and so may have left its files to a child. The walk goes on to those that
 // have started meanwhile, until none of a round's vanishes. Returns false if it has to give up.

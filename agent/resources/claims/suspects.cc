@@ -129,9 +129,26 @@ bool WatchesGpus(const std::string& name) {
                      [&](const char* stem) { return absl::StartsWith(name, stem); });
 }
 
-bool IsDisplayServer(const std::string& name) {
+// Any process can take a name, so its program counts where that can be seen.
+bool IsDisplayServer(pid_t pid) {
   const std::array names = {"X", "Xorg", "Xwayland", "gnome-shell", "kwin_x11", "kwin_wayland"};
+  std::string name = NameOf(pid);
+  if (struct stat program{}; stat(ProcPath(pid, "exe").c_str(), &program) == 0) {
+    if (program.st_uid != 0) return false;
+    const std::string path = ReadProcLink(pid, "exe");
+    name = std::string(absl::StripSuffix(path.substr(path.rfind('/') + 1), " (deleted)"));
+  }
   return std::find(names.begin(), names.end(), name) != names.end();
+}
+
+// The services of slurmd, sshd and cron have users' processes too, under those users' accounts.
+bool IsSystemService(pid_t pid) {
+  constexpr uid_t kFirstOrdinaryUser = 1000;
+  const std::string groups = ReadProc(pid, "cgroup");
+  const std::optional<wire::Account> owner = AccountOfProcess(pid);
+  return owner && owner->uid() < kFirstOrdinaryUser &&
+         absl::StrContains(groups, "/system.slice/") && absl::StrContains(groups, ".service\n") &&
+         ContainerIn(groups).empty();
 }
 
 bool IsPodCgroup(const std::string& groups) { return absl::StrContains(groups, "kubepods"); }

@@ -50,7 +50,10 @@ class Suspects {
 bool WatchesGpus(const std::string& name);
 
 // Such a process stays on NVIDIA's GPUs even where no monitor is plugged in.
-bool IsDisplayServer(const std::string& name);
+bool IsDisplayServer(pid_t pid);
+
+// Such a process, as a monitor or an exporter is, may keep a GPU open without working on it.
+bool IsSystemService(pid_t pid);
 
 // `groups` is as in /proc/PID/cgroup.
 bool IsPodCgroup(const std::string& groups);

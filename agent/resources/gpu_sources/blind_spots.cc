@@ -59,6 +59,14 @@ bool HasDriversList(const Gpu& gpu) {
          });
 }
 
+absl::Status CheckSeesAllUsers(const Gpu& gpu) {
+  const bool listed = HasDriversList(gpu);
+  if (!listed && !MayInspectAll()) return Refused("only root sees all of its users");
+  const bool by_namespace =
+      gpu.source == Gpu::Source::kNvml ? agent::CountGpus().nvidia > 0 : !listed;
+  return by_namespace && InPidNamespace() ? Refused(kInPidNamespace) : gpu.status;
+}
+
 // Root may lack the capability for it, as in a container.
 bool MayInspectAll() { return geteuid() == 0 && !ReadProcLink(1, "exe").empty(); }
 

@@ -15,6 +15,9 @@ std::vector<std::string> BlindSpots(const absl::StatusOr<std::vector<Gpu>>& gpus
 // those of the processes that this account may inspect.
 bool HasDriversList(const Gpu& gpu);
 
+// Fails if others may be working on the GPU although this process finds no user.
+absl::Status CheckSeesAllUsers(const Gpu& gpu);
+
 // Whether this account may inspect the processes of all others.
 bool MayInspectAll();
 

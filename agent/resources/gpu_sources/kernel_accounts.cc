@@ -13,6 +13,7 @@
 #include "agent/gpu_presence/kernel_gpus.h"
 #include "agent/resources/claims/open_files.h"
 #include "agent/resources/claims/process_walk.h"
+#include "agent/resources/claims/suspects.h"
 #include "agent/resources/gpu_sources/drm_clients.h"
 #include "common/os/files.h"
 #include "common/os/input_file.h"
@@ -30,6 +31,7 @@ constexpr int64_t kMoreThanAWindow = int64_t{2} << 30;
 // What one process has open.
 struct DeviceUse {
   bool has_kfd = false;
+  bool is_service = false;
   std::set<dev_t> primary_nodes;
   // By render node.
   std::multimap<dev_t, DrmClient> clients;
@@ -69,6 +71,7 @@ DeviceUses FindDeviceUses(const std::vector<KernelGpu>& gpus) {
     const Sight sight = VisitFiles(process.pid, note, /*enough=*/true);
     if (sight == Sight::kSeen && kfd != 0 && !use.has_kfd) uses.without_kfd.insert(process.pid);
     if (use.clients.empty()) return IsAlive(process);
+    use.is_service = IsSystemService(process.pid);
     uses.by_age[{process.start_ticks, process.pid}] = std::move(use);
     return true;
   };
@@ -134,7 +137,9 @@ bool ShowsADesktop(const KernelGpu& gpu, const DeviceUses& uses) {
 // On a desktop every window is a client, and windows come and go under the account of any job.
 bool DoesWork(const DrmClient& client, const DeviceUse& use, const KernelGpu& gpu, bool desktop) {
   const bool has_memory = client.all_bytes >= kMoreThanALook;
-  if (!desktop) return has_memory || client.computes || client.draws || !client.bytes;
+  // Where the driver keeps no account, a job cannot be told from a monitor by what it has.
+  const bool may_have_memory = client.bytes ? has_memory : !use.is_service;
+  if (!desktop) return may_have_memory || client.computes || client.draws;
   if ((client.computes && !client.draws) || (use.has_kfd && has_memory && !client.draws))
     return true;
   return client.all_bytes >= kMoreThanAWindow && !use.primary_nodes.contains(gpu.primary_node);

@@ -59,16 +59,13 @@ absl::Status GpuObserver::TakeBaseline() {
 absl::Status GpuObserver::CheckIdle() const {
   for (const Entry& entry : watch_.baseline()) {
     const std::string name = NameOf(entry.pid());
-    if (IsUnderOwnPid(entry) || entry.mps_server() || IsDisplayServer(name)) continue;
+    if (IsUnderOwnPid(entry) || entry.mps_server() || IsDisplayServer(entry.pid())) continue;
     return Refused("gpu", entry.index(), " is not idle: pid ", entry.listed_pid(),
                    name.empty() ? "" : " (" + name + ")", " holds it; see `allstop who`");
   }
   for (const Gpu& gpu : gpus_) {
     if (!IsClaimed(gpu.uuid, gpu.gpu_uuid)) continue;
-    RETURN_IF_ERROR(Annotate(gpu.status, gpu.name()));
-    if (!HasDriversList(gpu) && !MayInspectAll()) {
-      return Refused("only root can tell whether ", gpu.name(), " is idle");
-    }
+    RETURN_IF_ERROR(Annotate(CheckSeesAllUsers(gpu), gpu.name() + " may not be idle"));
   }
   return absl::OkStatus();
 }

@@ -80,6 +80,7 @@ absl::Status GpuVerdict::JudgeWithoutDriver(const absl::Status& error) {
 }
 
 absl::Status GpuVerdict::CheckNoSuspectIsUnlisted(const absl::Status& error) {
+  RETURN_IF_ERROR(CheckNoClientIsHidden());
   absl::Status failure = MeansNoDriver(error) ? absl::OkStatus() : error;
   for (const Gpu& gpu : observer_.gpus()) {
     if (!gpu.only_by_mig) failure.Update(Annotate(gpu.status, gpu.name()));
@@ -173,12 +174,21 @@ absl::Status GpuVerdict::CheckAllListed() {
   return elsewhere.ok() ? elsewhere : AskTheKernel(elsewhere);
 }
 
-// Where a driver keeps no list, a process that may not be inspected can be on a claimed GPU unseen.
+// Where a driver keeps no list, a process that may not be inspected can be on its GPU unseen. A
+// desktop starts private processes all the time, so without a claim only containers are doubted.
 absl::Status GpuVerdict::CheckNoClientIsHidden() const {
+  const bool unclaimed = request_.unclaimed();
   const bool unlisted = std::ranges::any_of(observer_.gpus(), [&](const Gpu& gpu) {
-    return observer_.IsClaimed(gpu.uuid, gpu.gpu_uuid) && !HasDriversList(gpu);
+    return (unclaimed || observer_.IsClaimed(gpu.uuid, gpu.gpu_uuid)) && !HasDriversList(gpu);
   });
-  return unlisted ? SuspectsOnGpus({}).status() : absl::OkStatus();
+  if (!unlisted || MayInspectAll()) return absl::OkStatus();
+  if (!unclaimed) return SuspectsOnGpus({}).status();
+  if (request_.strays().containers_handed_over()) return absl::OkStatus();
+  const auto matters = [&](pid_t pid) {
+    return !ContainerOf(pid).empty() && suspects_.Include(pid);
+  };
+  ASSIGN_OR_RETURN(const FileHolders holders, FindGpuHolders({}, matters));
+  return CheckComplete(holders);
 }
 
 // For a line without a process that has outlasted the drain time. No process that may be the

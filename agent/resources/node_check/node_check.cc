@@ -21,7 +21,13 @@ namespace {
 constexpr absl::Duration kBetweenLooks = absl::Milliseconds(100);
 // A driver frees a dead process's memory late, and an agent takes a moment to replace a keeper.
 // Neither may get a node drained or a job killed.
-constexpr absl::Duration kSettlingTime = absl::Seconds(3);
+constexpr absl::Duration kSettlingTime = absl::Seconds(5);
+
+bool WasKilled(const ProcessId& id, const wire::StrayLadder& ladder) {
+  return std::any_of(ladder.processes().begin(), ladder.processes().end(), [&](const auto& one) {
+    return one.killed() && ProcessId{one.pid(), one.start_ticks()} == id;
+  });
+}
 
 class NodeChecker {
  public:
@@ -75,38 +81,38 @@ class NodeChecker {
     return stray.has_traces && BootNow() - first_seen_.at(stray.process()) < kSettlingTime;
   }
 
-  // Waits for as long as the result may still change by itself.
+  // Waits for as long as the result may still change by itself. Before a kill, that includes who
+  // the strays are: a forked child is one only for as long as a dead pid is listed.
   void Settle() {
-    const BootTime end = BootNow() + kSettlingTime;
-    const auto is_traced = [](const Stray& stray) { return stray.has_traces; };
     const auto may_pass = [](const Stray& stray) { return stray.dead || stray.has_traces; };
-    while (BootNow() < end && !hangs_) {
-      const std::vector<Stray>& strays = survey_.strays;
-      if (strays.empty()      ? !survey_.unsettled
-          : check_.has_kill() ? std::ranges::none_of(strays, is_traced)
-                              : !std::ranges::all_of(strays, may_pass)) {
-        return;
-      }
-      LookAgain();
-    }
+    const auto is_unsettled = [&] {
+      return survey_.strays.empty() ? survey_.unsettled
+                                    : std::ranges::any_of(survey_.strays, may_pass);
+    };
+    const BootTime end = BootNow() + kSettlingTime;
+    while (is_unsettled() && BootNow() < end && !hangs_) LookAgain();
   }
 
   void EndStrays() {
     const absl::Duration kill_timeout = FromProto(check_.kill_timeout());
-    BootTime give_up = BootNow() + kSettlingTime + FromProto(check_.kill().grace()) + kill_timeout;
-    for (wire::StrayLadder ladder; !survey_.strays.empty() && BootNow() < give_up; LookAgain()) {
+    // A stray may show only when another has been killed, and then has a grace of its own.
+    const BootTime latest =
+        BootNow() + kSettlingTime + 2 * FromProto(check_.kill().grace()) + kill_timeout;
+    BootTime give_up = BootNow() + kill_timeout;
+    for (wire::StrayLadder ladder; !survey_.strays.empty() && BootNow() < latest; LookAgain()) {
       std::set<ProcessId> processes;
       for (const Stray& stray : survey_.strays) {
         if (stray.dead || MayGetAKeeper(stray)) continue;
         processes.insert(stray.process());
         signalled_.try_emplace({stray.holder.uuid(), stray.holder.pid()}, stray.holder);
       }
-      const StrayStep step =
-          StepStrayLadder({processes.begin(), processes.end()}, check_.kill(), ladder);
-      refusal_.Update(step.status);
-      if (step.killed_count > 0 || std::ranges::all_of(survey_.strays, &Stray::dead)) {
-        give_up = std::min(give_up, BootNow() + kill_timeout);
-      }
+      const bool all_killed = std::ranges::all_of(survey_.strays, [&](const Stray& stray) {
+        return stray.dead || WasKilled(stray.process(), ladder);
+      });
+      if (all_killed && BootNow() >= give_up) return;
+      if (!all_killed) give_up = BootNow() + kill_timeout;
+      refusal_.Update(
+          StepStrayLadder({processes.begin(), processes.end()}, check_.kill(), ladder).status);
     }
     if (survey_.strays.empty()) Settle();
   }

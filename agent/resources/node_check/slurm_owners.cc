@@ -31,18 +31,8 @@ std::string DigitsAfter(absl::string_view prefix, absl::string_view text) {
 
 // The daemon of a step has a title such as "slurmstepd: [12.batch]". Unset for any other process.
 std::optional<std::string> JobOfStepDaemon(pid_t pid) {
-  if (NameOf(pid) != "slurmstepd") return std::nullopt;
+  if (NameOf(pid) != "slurmstepd" || !RunsAs(pid, 0)) return std::nullopt;
   return DigitsAfter("[", ReadProc(pid, "cmdline"));
-}
-
-// The process, and then its ancestors up to but without init.
-std::vector<pid_t> LineageOf(pid_t pid) {
-  std::vector<pid_t> lineage;
-  for (; pid > 1 && std::ranges::count(lineage, pid) == 0;
-       pid = ReadProcessStat(pid).value_or(ProcessStat()).parent) {
-    lineage.push_back(pid);
-  }
-  return lineage;
 }
 
 std::optional<std::string> JobOfStepAbove(pid_t pid) {

@@ -16,7 +16,12 @@
 namespace allstop::resources {
 namespace {
 
+constexpr char kInAJob[] = "in a job of Allstop's";
 constexpr char kServesOthers[] = "serves the GPU's users";
+
+bool IsBelowARaylet(pid_t pid) {
+  return std::ranges::any_of(LineageOf(pid), [](pid_t one) { return NameOf(one) == "raylet"; });
+}
 
 // An error as `owner` makes it a doubt.
 void AddOther(v1::Holder holder, const absl::StatusOr<std::string>& owner, Survey& survey) {
@@ -46,7 +51,7 @@ std::set<pid_t> AddLeftOut(const std::vector<Gpu>& gpus, const std::vector<Stray
       holder.set_uuid(Printable(gpu.uuid));
       if (user.bytes) holder.set_memory_bytes(*user.bytes);
       const bool serves = holder.process_name() == kMpsServerName;
-      AddOther(std::move(holder), serves ? kServesOthers : "in a job of Allstop's", survey);
+      AddOther(std::move(holder), serves ? kServesOthers : kInAJob, survey);
     }
   }
   return listed;
@@ -68,12 +73,13 @@ Survey Surveyor::Look() {
   const std::set<pid_t> listed = AddLeftOut(*gpus, found, files, survey);
   std::map<std::string, std::vector<Stray>> dead_by_uuid;
   for (Stray& stray : found) {
-    if (stray.dead) {
-      dead_by_uuid[stray.holder.uuid()].push_back(std::move(stray));
-    } else if (const auto owner = OwnerOf(stray, slurm); owner.ok() && owner->empty()) {
-      survey.strays.push_back(std::move(stray));
-    } else {
+    const absl::StatusOr<std::string> owner =
+        stray.dead ? OwnerOfExiting(stray, jobs, slurm) : OwnerOf(stray, jobs, slurm);
+    if (!owner.ok() || !owner->empty()) {
       AddOther(stray.holder, owner, survey);
+    } else {
+      std::vector<Stray>& list = stray.dead ? dead_by_uuid[stray.holder.uuid()] : survey.strays;
+      list.push_back(std::move(stray));
     }
   }
   for (const Gpu& gpu : *gpus) {
@@ -91,12 +97,13 @@ Survey Surveyor::Look() {
   return survey;
 }
 
-absl::StatusOr<std::string> Surveyor::OwnerOf(const Stray& stray, SlurmOwners& slurm) {
+absl::StatusOr<std::string> Surveyor::OwnerOf(const Stray& stray, LiveJobs& jobs,
+                                              SlurmOwners& slurm) {
   const std::string& name = stray.facts.name();
   const std::string& groups = stray.facts.cgroups();
   if (stray.facts.start_ticks() == 0) return Refused("/proc hides it from this account");
   if (IsAllowedStray(allowed_, name)) return "allowed";
-  if (IsDisplayServer(name)) return kServesOthers;
+  if (IsDisplayServer(stray.facts.pid())) return kServesOthers;
   if (IsPodCgroup(groups)) return "in a pod";
   auto known = slurm_owners_.find(stray.process());
   if (known == slurm_owners_.end()) {
@@ -108,7 +115,24 @@ absl::StatusOr<std::string> Surveyor::OwnerOf(const Stray& stray, SlurmOwners& s
   if ((stray.has_traces || !stray.holder.container().empty()) && !MayInspectAll()) {
     return Refused("only root can tell whether it is in a job of Allstop's");
   }
+  // A job can name a container or a Ray job as its own, and their processes do not show it.
+  if ((!stray.holder.container().empty() && jobs.MayTrack(v1::Resource::kContainers)) ||
+      (IsBelowARaylet(stray.facts.pid()) && jobs.MayTrack(v1::Resource::kRayJobs))) {
+    return Refused("a running job of Allstop's may have named it as its own");
+  }
   return "";
+}
+
+// A process with much memory takes seconds to exit, and has no descriptors left to show meanwhile.
+absl::StatusOr<std::string> Surveyor::OwnerOfExiting(Stray stray, LiveJobs& jobs,
+                                                     SlurmOwners& slurm) {
+  const std::optional<ProcessStat> stat = ReadProcessStat(stray.holder.pid());
+  if (!stat || !stat->exiting) return "";
+  const std::optional<wire::ProcessFacts> facts = FactsOf({stray.holder.pid(), stat->start_ticks});
+  if (!facts) return "";
+  if (jobs.StandingOf(*facts) == LiveJobs::Standing::kInJob) return kInAJob;
+  stray.facts = *facts;
+  return OwnerOf(stray, jobs, slurm);
 }
 
 // The memory of a dead pid is freed late, or kept by forked children. The children that one process
@@ -119,7 +143,7 @@ void Surveyor::SortDead(const Gpu& gpu, std::vector<Stray> dead, const std::vect
   bool has_stray_heir = false;
   for (const pid_t heir : heirs) {
     const std::optional<ProcessStat> stat = ReadProcessStat(heir);
-    if (stat && stat->forked_without_exec) sessions.insert(stat->session);
+    if (stat && stat->forked_without_exec && !IsSystemService(heir)) sessions.insert(stat->session);
     has_stray_heir |= std::ranges::any_of(survey.strays, [&](const Stray& stray) {
       return stray.holder.pid() == heir && stray.holder.device() == gpu.name();
     });

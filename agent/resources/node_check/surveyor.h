@@ -36,7 +36,8 @@ class Surveyor {
 
  private:
   // Words for the remark of a live process, or empty if it has no owner. Fails if it may have one.
-  absl::StatusOr<std::string> OwnerOf(const Stray& stray, SlurmOwners& slurm);
+  absl::StatusOr<std::string> OwnerOf(const Stray& stray, LiveJobs& jobs, SlurmOwners& slurm);
+  absl::StatusOr<std::string> OwnerOfExiting(Stray stray, LiveJobs& jobs, SlurmOwners& slurm);
   void SortDead(const Gpu& gpu, std::vector<Stray> dead, const std::vector<pid_t>& heirs,
                 Survey& survey);
 

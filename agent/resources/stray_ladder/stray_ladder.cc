@@ -25,6 +25,13 @@ absl::StatusOr<bool> SignalStray(const ProcessId& stray, int signal) {
   return true;
 }
 
+// Each process has a grace of its own. But one that was born since the ladder began shares the
+// first, or a program that forks on the signal would never be killed.
+int64_t StartOfGrace(const ProcessId& stray, const wire::StrayLadder& ladder) {
+  const int64_t born = stray.start_ticks * 1000 / sysconf(_SC_CLK_TCK);
+  return born < ladder.began_at() ? Stamp() : ladder.began_at();
+}
+
 }  // namespace
 
 StrayStep StepStrayLadder(const std::vector<ProcessId>& strays, const v1::StopPolicy& policy,
@@ -32,12 +39,14 @@ StrayStep StepStrayLadder(const std::vector<ProcessId>& strays, const v1::StopPo
   StrayStep step;
   if (strays.empty()) return step;
   if (!ladder.has_began_at()) ladder.set_began_at(Stamp());
-  const bool polite = Since(ladder.began_at()) < FromProto(policy.grace());
   auto& reached = *ladder.mutable_processes();
   for (const ProcessId& stray : strays) {
     const auto known = std::find_if(reached.begin(), reached.end(), [&](const auto& process) {
       return ProcessId{process.pid(), process.start_ticks()} == stray;
     });
+    const int64_t since =
+        known != reached.end() ? known->signalled_at() : StartOfGrace(stray, ladder);
+    const bool polite = Since(since) < FromProto(policy.grace());
     if (known != reached.end() && (polite || known->killed())) continue;
     const absl::StatusOr<bool> sent =
         SignalStray(stray, polite ? SignalNumber(policy.signal()) : SIGKILL);
@@ -46,6 +55,7 @@ StrayStep StepStrayLadder(const std::vector<ProcessId>& strays, const v1::StopPo
     wire::StrayLadder::Process& process = known != reached.end() ? *known : *reached.Add();
     process.set_pid(stray.pid);
     process.set_start_ticks(stray.start_ticks);
+    process.set_signalled_at(since);
     process.set_killed(!polite);
     ++(polite ? step.signalled_count : step.killed_count);
   }

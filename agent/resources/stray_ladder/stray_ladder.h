@@ -19,8 +19,8 @@ struct StrayStep {
 };
 
 // Takes processes that belong to no job one step along the ladder, without waiting. The caller
-// looks again and repeats it. The first step that has a process starts the grace. During the grace
-// each process gets the polite signal once, and afterwards it is killed. No other process is
+// looks again and repeats it. Each process gets the polite signal once, and is killed
+// when its grace is over. No other process is
 // signalled, not even one that has taken over a pid.
 StrayStep StepStrayLadder(const std::vector<ProcessId>& strays, const v1::StopPolicy& policy,
                           wire::StrayLadder& ladder);

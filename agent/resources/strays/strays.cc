@@ -10,6 +10,7 @@
 
 #include "agent/resources/claims/holder.h"
 #include "agent/resources/claims/process_walk.h"
+#include "agent/resources/claims/suspects.h"
 #include "agent/resources/gpu_sources/nvml.h"
 #include "common/base/printable.h"
 #include "common/os/descendants.h"
@@ -57,6 +58,7 @@ class StrayFinder {
       for (const pid_t pid : files_.HeirsOf(gpu->minor_number, listed_)) {
         const std::optional<ProcessStat> stat = ReadProcessStat(pid);
         if (!stat || !stat->forked_without_exec || stat->start_ticks < earliest) continue;
+        if (IsSystemService(pid)) continue;  // A daemon has forked too.
         const std::optional<wire::ProcessFacts> facts = FactsOf({pid, stat->start_ticks});
         if (!facts || !added.emplace(gpu->index, pid).second) continue;
         Stray heir{.facts = *facts};

@@ -5,12 +5,13 @@ import os
 import shlex
 import shutil
 import signal
+import subprocess
 import time
 from pathlib import Path
 
 import pytest
 from support.gpus import CRASH, GIB, GPU_IS_LOST, HANG, start
-from support.harness import BIN, ROOT, Exec, allstop, kill, open_to_all, pause, until
+from support.harness import BIN, ROOT, Exec, allstop, open_to_all, pause, until
 from support.slurm import PROGRAMS, Slurm
 
 ON_GPU0 = (0, "compute", GIB)
@@ -30,31 +31,13 @@ def lives(pid):
 
 
 @pytest.fixture
-def move(confined_root):
-    """move(pid, path) puts a process into a new cgroup. The process ends with the test."""
-    moved = []
-
-    def into(pid, path):
-        (group := Path("/sys/fs/cgroup", path)).mkdir(parents=True)
-        (group / "cgroup.procs").write_text(str(pid))
-        moved.append((pid, group))
-        return pid
-
-    yield into
-    for pid, group in moved:
-        if lives(pid):
-            kill(pid)
-        until(lambda group=group: "populated 0" in (group / "cgroup.events").read_text())
-        os.removedirs(group)
-
-
-@pytest.fixture
 def standalone(confined_root):
     """standalone(script, *flags) runs a job until the test ends."""
     runs = []
 
-    def start(script, *flags):
-        runs.append(Exec("--standalone", *flags, "--", "sh", "-c", f"{script}; exec sleep 600"))
+    def start(script, *flags, env=None):
+        command = ["sh", "-c", f"{script}; exec sleep 600"]
+        runs.append(Exec("--standalone", *flags, "--", *command, env=env))
 
     yield start
     for run in runs:
@@ -132,11 +115,47 @@ def test_kill_climbs_the_ladder_and_spares_every_owner(driver, up, move, backgro
     deaf = driver.stranger("deaf", ON_GPU0)
     signal.signal(signal.SIGUSR1, previous)
     monitor = background("sh", "-c", f"exec 3<{driver.dir}/dev/nvidia14; echo; exec sleep 600")
+    daemon = driver.stranger("daemon", (1, "unlisted", 0), fork=True)
+    move(daemon, "system.slice/gmond.service")
+    impostor = driver.stranger("impostor", ON_GPU0, title="Xorg")
     report = check("--kill", "--signal", "USR1", "--grace", "1s", code=0)
-    assert pids(report["ended"]) >= {stopped, heir, poser, deaf} and report["strays"] == []
-    assert not lives(heir) and all(map(lives, owned | {monitor}))
+    assert (
+        pids(report["ended"]) >= {stopped, heir, poser, deaf, impostor} and report["strays"] == []
+    )
+    assert not lives(heir) and all(map(lives, owned | {monitor, daemon}))
     for pid, cause in ((stopped, signal.SIGUSR1), (deaf, signal.SIGKILL)):
         assert os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT).si_status == cause
+
+
+def test_a_stray_that_shows_late_has_a_whole_grace(driver, tmp_path):
+    script = f"exec 3<{driver.dir}/dev/nvidiactl; trap ': >saved; exit' TERM; echo; read _"
+    late = subprocess.Popen(["sh", "-c", script], cwd=tmp_path, stdin=-1, stdout=-1)
+    late.stdout.readline()
+    previous = signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    first = driver.stranger("first", ON_GPU0)
+    signal.signal(signal.SIGTERM, previous)
+    driver.set("slow")
+    checker = subprocess.Popen([BIN / "allstop", "check", "--kill", "--grace=500ms"], stdout=-1)
+    until(lambda: not lives(first))
+    driver.stranger("lister", ON_GPU0, listed_as=late.pid)
+    until((tmp_path / "saved").exists)
+    late.communicate()
+    driver.close()
+    assert b"ended 2 strays" in checker.communicate()[0] and checker.returncode == 0
+
+
+def test_a_container_that_a_job_may_have_named_is_not_ended(driver, standalone, move, tmp_path):
+    boxed = move(driver.stranger("boxed", ON_GPU0), f"docker-{'cd' * 32}.scope")
+    standalone(f"touch {tmp_path}/plain")
+    until((tmp_path / "plain").exists)
+    assert pids(check(code=5)["strays"]) == {boxed}
+    (engine := tmp_path / "docker").write_text("#!/bin/sh\n")  # It has no containers.
+    engine.chmod(0o755)
+    env = {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
+    flags = ["--resource", "docker:web", "--grace=0", "--kill-timeout=1s"]
+    standalone(f"touch {tmp_path}/named", *flags, env=env)
+    until((tmp_path / "named").exists)
+    assert "may have named it" in check("--kill", code=4)["errors"][0] and lives(boxed)
 
 
 def test_kill_takes_the_drivers_word_and_not_its_own(driver):

@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
+from support.claims import in_a_container
 from support.gpus import GIB
 from support.harness import Exec, allstop, kill, open_to_all, until
 from support.kernel_gpus import AMD, DISPLAY, INTEL, MIB, VGA, amdgpu, xe
@@ -56,7 +57,7 @@ class TestWho:
             ("gpu3", SECOND, train, 8 * GIB + 12288),
         }
 
-    def test_partitions_intel_and_a_driver_that_keeps_no_account(self, kernel, up):
+    def test_partitions_intel_and_a_driver_that_keeps_no_account(self, kernel, up, move):
         kernel.gpu(FIRST, kfd_id="11")
         part, _ = kernel.gpu("0000:29:00.1", kfd_id="12", parent="amdgpu_xcp_0")
         kernel.gpu("", parent="amdgpu_xcp_1")  # It is not in use.
@@ -67,6 +68,7 @@ class TestWho:
         b = kernel.stranger("b", (arc, xe(3 * GIB)))
         kernel.stranger("clinfo", (arc, xe(MIB)))
         c = kernel.stranger("c", (gaudi, ""))
+        move(kernel.stranger("exporter", (gaudi, "")), "system.slice/exporter.service")
         assert holders(cluster) == {
             ("gpu1", "0000:29:00.1", a, GIB),
             ("gpu2", "0000:3a:00.0", b, 3 * GIB),
@@ -164,6 +166,17 @@ class TestJobs:
         hidden = background("/usr/bin/python3", "-c", code, **nobody.identity)
         run.stdin.close()
         assert f"may not inspect pid {hidden}" in str(run.end(125))
+
+    def test_without_root_a_new_container_is_doubted(self, kernel, claim, nobody, opener):
+        open_to_all(kernel.dir)
+        kernel.gpu(FIRST, INTEL)
+        check = claim(user=nobody.ID, group=nobody.ID, extra_groups=[]).start()
+        check.request.strays.SetInParent()
+        with in_a_container(pid := opener("/dev/null")) as engine:
+            assert check() == "GONE" and check.response.strays.doubt == ""
+            engine.chmod(0o666)
+            check()
+            assert f"may not inspect pid {pid}" in check.response.strays.doubt
 
 
 class TestWorkstation:
