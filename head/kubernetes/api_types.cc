@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
 
 namespace allstop::head {
@@ -16,6 +17,16 @@ bool AnswersTo(const ApiType& type, const std::string& name) {
   const bool named = word == type.plural || std::ranges::count(type.short_names, word) > 0 ||
                      word + "." + type.group == absl::AsciiStrToLower(type.kind);
   return named && (rest.empty() || rest == type.group || rest == type.version + "." + type.group);
+}
+
+// A node can name a workload to the head, and must not have a Secret or a volume deleted that way.
+// Kubernetes' own groups have no dot or end in .k8s.io, as does that of Spark's operator. Nothing
+// says which custom types own pods, so only the head's rights limit those.
+bool IsWorkload(const ApiType& type) {
+  if (type.group.empty()) return type.plural == "pods" || type.plural == "replicationcontrollers";
+  if (type.group == "apps") return type.plural != "controllerrevisions";
+  if (type.group == "batch" || type.group == "sparkoperator.k8s.io") return true;
+  return absl::StrContains(type.group, ".") && !absl::EndsWith(type.group, ".k8s.io");
 }
 
 }  // namespace
@@ -45,6 +56,7 @@ absl::StatusOr<ApiType> ApiTypes::Named(const std::string& name) const {
                    found[1].plural, ".", found[1].group);
   }
   if (!found[0].namespaced) return Refused("objects of the type ", name, " are in no namespace");
+  if (!IsWorkload(found[0])) return Refused("objects of the type ", name, " are not workloads");
   return found[0];
 }
 

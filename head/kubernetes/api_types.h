@@ -29,7 +29,7 @@ struct ApiType {
 };
 
 struct ApiTypes {
-  // Finds a type by any name that kubectl takes for it.
+  // Finds a type of workload by any name that kubectl takes for it.
   absl::StatusOr<ApiType> Named(const std::string& name) const;
   // Null if the cluster has no such kind.
   absl::StatusOr<const ApiType*> OfKind(const std::string& kind) const;

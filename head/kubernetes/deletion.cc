@@ -103,8 +103,10 @@ absl::Status DeleteWorkload(const Kubectl& cluster, const v1::KubernetesJob& tar
     objects[0].deleted = true;
   }
   absl::Status status = SideBySide(objects, remove);
-  status.Update(DeletePods(cluster, target, seen, grace_seconds));
-  status.Update(set_finalizers(false));
+  const absl::Status of_pods = DeletePods(cluster, target, seen, grace_seconds);
+  status.Update(of_pods);
+  // A pod that was missed is still owed the job's grace. Once that is over, the collector may help.
+  if (of_pods.ok() || grace_seconds == 1) status.Update(set_finalizers(false));
   return status;
 }
 

@@ -8,6 +8,22 @@
 #include "head/kubernetes/reads.h"
 
 namespace allstop::head {
+namespace {
+
+// The kinds that stand between a workload and its pods. Others are learned from the pods, but an
+// owner that has yet to make its first would be missed.
+constexpr std::pair<const char*, const char*> kOwnerKinds[] = {
+    {"CronJob.batch", kJobKind},
+    {"Deployment.apps", "ReplicaSet.apps"},
+    {"JobSet.jobset.x-k8s.io", kJobKind},
+    {"MPIJob.kubeflow.org", kJobKind},
+    {"RayJob.ray.io", "RayCluster.ray.io"},
+    {"RayJob.ray.io", kJobKind},
+    {"TrainJob.trainer.kubeflow.org", "JobSet.jobset.x-k8s.io"},
+    {"TrainJob.trainer.kubeflow.org", kJobKind},
+};
+
+}  // namespace
 
 FamilyTree::FamilyTree(const Kubectl& cluster, const ApiTypes& types,
                        const v1::KubernetesJob& target, std::string kind, const wire::Family& known)
@@ -32,10 +48,15 @@ std::string FamilyTree::RootOf(const Metadata& object) {
   if (object.owners.empty()) {
     // An owner that is deleted can leave orphans. One that is still there has let this go.
     std::string root = RememberedRoot(object.self.uid);
+    std::string owner_uid = root.empty() ? "" : known_.members().at(object.self.uid).owner_uid();
+    if (const ObjectReference* former = root.empty() ? FormerOwner(object.self) : nullptr) {
+      root = RootOfOwner(*former);
+      owner_uid = former->uid;
+    }
     if (root.empty()) return "";
     Load(kind_);
     LoadKnownKinds();
-    const Entry* owner = Find(entries_, known_.members().at(object.self.uid).owner_uid());
+    const Entry* owner = Find(entries_, owner_uid);
     return owner != nullptr && owner->stands ? "" : root;
   }
   std::string root = RootOfOwner(object.owners[0]);
@@ -102,13 +123,32 @@ const FamilyTree::Entry* FamilyTree::FindOwner(const ObjectReference& owner) {
   if (kind_ != kJobKind) {
     Load(owner.kind);
     if (!entries_.contains(owner.uid) && RememberedRoot(owner.uid).empty()) {
-      LoadDeleted(owner.kind, owner.uid);
+      LoadHistory(owner.kind, [&] { return !entries_.contains(owner.uid); });
     }
   }
   return Find(entries_, owner.uid);
 }
 
+// An object can be made and orphaned between two looks, and then only its history shows whose it
+// was. Null if it has had no owner since the last look.
+const ObjectReference* FamilyTree::FormerOwner(const ObjectReference& object) {
+  if (history_from_.empty() || object.kind == kind_) return nullptr;
+  const Entry* entry = Find(entries_, object.uid);
+  if (entry != nullptr && entry->object && !HasReached(history_from_, entry->object->version)) {
+    const auto is_missing = [&] { return !former_owners_.contains(object.uid); };
+    LoadHistory(object.kind, is_missing);
+    if (is_missing() && !history_lost_) {
+      NoteFailure(object.kind, absl::UnknownError("the API server's history is incomplete"));
+    }
+  }
+  const std::vector<ObjectReference>* owners = Find(former_owners_, object.uid);
+  return owners != nullptr && owners->size() == 1 ? owners->data() : nullptr;
+}
+
 void FamilyTree::LoadKnownKinds() {
+  for (const auto& [workload, kind] : kOwnerKinds) {
+    if (kind_ == workload) Load(kind);
+  }
   for (const std::string& kind : known_.owner_kinds()) Load(kind);
 }
 
@@ -123,20 +163,19 @@ void FamilyTree::Load(const std::string& kind) {
 }
 
 // An owner can come and go between two looks, and leave pods that are still stopping.
-void FamilyTree::LoadDeleted(const std::string& kind, const std::string& uid) {
+void FamilyTree::LoadHistory(const std::string& kind, const std::function<bool()>& expects_more) {
   const ApiType* type =
       !history_to_.empty() && replayed_.insert(kind).second ? TypeOf(kind) : nullptr;
   if (type == nullptr) return;
+  const auto each = [&](const power::Json& json, bool deleted) {
+    const Metadata metadata = MetadataOf(json, *type);
+    std::vector<ObjectReference>& former = former_owners_[metadata.self.uid];
+    if (!metadata.owners.empty()) former = metadata.owners;
+    if (deleted) entries_.try_emplace(metadata.self.uid, Entry{metadata});
+  };
   const absl::StatusOr<bool> whole =
       ReplayHistory(cluster_, type->PathIn(target_.namespace_()) + "?",
-                    {.from = history_from_,
-                     .to = history_to_,
-                     .each =
-                         [&](const power::Json& json, bool deleted) {
-                           const Metadata metadata = MetadataOf(json, *type);
-                           if (deleted) entries_.try_emplace(metadata.self.uid, Entry{metadata});
-                         },
-                     .expects_more = [&] { return !entries_.contains(uid); }});
+                    {history_from_, history_to_, each, expects_more});
   NoteFailure(kind, whole.status());
   if (whole.ok() && !*whole && !history_from_.empty()) history_lost_ = true;
 }

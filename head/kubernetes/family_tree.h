@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <optional>
 #include <set>
@@ -50,10 +51,11 @@ class FamilyTree {
   std::string RootOfOwner(const ObjectReference& owner);
   std::string RememberedRoot(const std::string& uid) const;
   const Entry* FindOwner(const ObjectReference& owner);
+  const ObjectReference* FormerOwner(const ObjectReference& object);
   void LoadKnownKinds();
   // Each reads a kind once.
   void Load(const std::string& kind);
-  void LoadDeleted(const std::string& kind, const std::string& uid);
+  void LoadHistory(const std::string& kind, const std::function<bool()>& expects_more);
   const ApiType* TypeOf(const std::string& kind);
   void NoteFailure(const std::string& kind, const absl::Status& status);
 
@@ -71,6 +73,8 @@ class FamilyTree {
   // These are by uid. `roots_` has each owner that has been asked about.
   std::map<std::string, Entry> entries_;
   std::map<std::string, std::string> roots_;
+  // For each object in the history that has been read: the last owners that it had there.
+  std::map<std::string, std::vector<ObjectReference>> former_owners_;
   // What this look has found.
   wire::Family family_;
   std::vector<WorkloadSnapshot::Object> owners_;

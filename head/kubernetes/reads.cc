@@ -29,13 +29,6 @@ absl::StatusOr<std::string> VersionOf(const power::Json& object) {
   return absl::UnknownError(Quote(version) + " is not a resource version");
 }
 
-bool HasReached(const std::string& version, const std::string& goal) {
-  uint64_t number = 0;
-  uint64_t goal_number = 0;
-  return absl::SimpleAtoi(version, &number) && absl::SimpleAtoi(goal, &goal_number) &&
-         number >= goal_number;
-}
-
 struct Watched {
   // Where the next watch can begin. Empty if there was no event, or the API server does not say.
   std::string version;
@@ -68,6 +61,13 @@ absl::StatusOr<Watched> ReadEvents(const std::string& output, const Replay& repl
 }
 
 }  // namespace
+
+bool HasReached(const std::string& version, const std::string& goal) {
+  uint64_t number = 0;
+  uint64_t goal_number = 0;
+  return absl::SimpleAtoi(version, &number) && absl::SimpleAtoi(goal, &goal_number) &&
+         number >= goal_number;
+}
 
 absl::StatusOr<power::Json> ReadJson(const Kubectl& cluster, const std::string& url) {
   ASSIGN_OR_RETURN(const std::string output, cluster.Output({"get", "--raw=" + url}));

@@ -11,6 +11,9 @@
 
 namespace allstop::head {
 
+// Compares resource versions. False if they are not numbers.
+bool HasReached(const std::string& version, const std::string& goal);
+
 absl::StatusOr<power::Json> ReadJson(const Kubectl& cluster, const std::string& url);
 
 // Returns the list's resource version. A list says "none" by succeeding, where a "not found" could

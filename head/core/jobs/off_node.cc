@@ -87,8 +87,11 @@ Repeated<v1::Resource> AddHeadResources(JobState& state, Job& job,
         std::ranges::any_of(job.record->job().off_node_parts(), is_same)) {
       continue;
     }
-    *job.record.Edit(state.journal).mutable_job()->add_off_node_parts()->mutable_resource() =
-        resource;
+    wire::JobRecord& record = job.record.Edit(state.journal);
+    // The empty entry tells the next head that the first look is still owed.
+    if (target.uid().empty())
+      (*record.mutable_pods_seen())[record.job().off_node_parts_size()] = {};
+    *record.mutable_job()->add_off_node_parts()->mutable_resource() = resource;
     *added.Add() = resource;
   }
   return added;

@@ -189,11 +189,12 @@ void KubernetesLadders::UpdateWatches() {
     const auto& parts = job.record->job().off_node_parts();
     for (int i = 0; i < parts.size(); ++i) {
       if (parts[i].resource().has_kubernetes_job() && !IsGone(parts[i].outcome())) {
-        watches_.try_emplace(
-            {id, i},
-            KubernetesWatch{
-                .given_at = has_ticked_ ? state_.wall : FromProto(job.record->job().create_time()),
-                .next_call = state_.now()});
+        // Only an earlier release leaves a name without an entry, and that counts as given now.
+        const bool inherited = !has_ticked_ && job.record->pods_seen().contains(i);
+        const absl::Time given_at =
+            inherited ? FromProto(job.record->job().create_time()) : state_.wall;
+        watches_.try_emplace({id, i},
+                             KubernetesWatch{.given_at = given_at, .next_call = state_.now()});
       }
     }
   }

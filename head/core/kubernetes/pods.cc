@@ -72,7 +72,9 @@ bool MayHaveHadUnseenPods(const wire::PodsSeen& known, const WorkloadSnapshot& s
 void NoteUnseenPods(wire::PodsSeen& known, const WorkloadSnapshot& seen, bool pinned) {
   const bool first = known.version().empty();
   if (!first && !seen.history_lost) return;
-  if (MissingFailures(seen, /*with_vanished=*/true) > known.unlisted_failures()) {
+  // What has finished before a command has had time to make its workload is an earlier namesake.
+  const bool earlier = first && !pinned && seen.makes_no_pods();
+  if (!earlier && MissingFailures(seen, /*with_vanished=*/true) > known.unlisted_failures()) {
     NoteDoubt(known,
               absl::StrCat("a pod failed and vanished ",
                            first ? "before the head first looked" : "while the head was away",
@@ -81,7 +83,9 @@ void NoteUnseenPods(wire::PodsSeen& known, const WorkloadSnapshot& seen, bool pi
   if (!seen.vanished.ok()) return;
   // A uid shows that the workload has existed, as when a head learns of it from an agent.
   const bool traceless = pinned && !seen.object && seen.pods.empty() && seen.vanished->empty();
-  if (seen.history_lost ? MayHaveHadUnseenPods(known, seen, pinned) : traceless) {
+  // Earlier releases stored neither a family nor the object, so this look has nothing to compare.
+  const bool comparable = seen.history_lost && (first || known.has_family());
+  if (comparable ? MayHaveHadUnseenPods(known, seen, pinned) : traceless) {
     NoteDoubt(known,
               "it may have had pods while the head was away, and the API server's history no "
               "longer shows how they ended");
@@ -126,7 +130,9 @@ bool AccountForPods(wire::PodsSeen& known, const WorkloadSnapshot& seen, bool pi
       (*known.mutable_nodes())[pod.key] = pod.node;
     }
   }
-  *known.mutable_family() = seen.family;
+  if (seen.vanished.ok() || !Same(known.family(), seen.family)) {
+    *known.mutable_family() = seen.family;
+  }
   if (known.cluster_uid().empty()) known.set_cluster_uid(seen.cluster_uid);
   return !Same(known, before);
 }

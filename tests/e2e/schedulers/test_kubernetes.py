@@ -249,6 +249,8 @@ def test_what_cannot_be_attached_is_refused(connect, space):
     assert "matches nothing" in refusal(space.ref("twice", "deployment"), "--create")
     assert "no type gadget" in refusal(space.ref("twice", "gadget"), "--create")
     assert "in no namespace" in refusal(space.ref(space.node, "node"), "--create")
+    for kind in ("secret", "pvc", "controllerrevision", "rolebinding", "lease", "hpa"):
+        assert "not workloads" in refusal(space.ref("twice", kind), "--create")
     assert "forbidden" in refusal(space.ref("twice", "widget"), "--create")
     assert "limits the cluster" in refusal("k8s-job:kube-system/x", "--create")
     assert "clusters: main" in refusal("k8s-job:other/default/x", "--create", code=2)

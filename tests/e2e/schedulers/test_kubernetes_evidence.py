@@ -9,7 +9,7 @@ import pytest
 from support.harness import Device, outcomes, stays, until
 from support.kube import ControlPlane
 from support.kube_scenes import doubt_about, held, off_node
-from support.stores import records
+from support.stores import records, replace_record
 
 COLLECTED = [{"type": "DisruptionTarget", "status": "True", "reason": "DeletionByPodGC"}]
 ONLY_A_SIDECAR_RUNS = {
@@ -200,6 +200,49 @@ def test_a_gap_in_the_history_leaves_in_doubt_what_may_have_ended_in_it(connect,
     assert not any(held([steady, still]))
 
 
+def test_neither_an_earlier_namesake_nor_an_upgrade_is_a_doubt(connect, space, stubs):
+    from allstop.internal.v1.head_store_pb2 import JobRecord, PodsSeen
+
+    cluster = connect()
+    store = cluster.home("head") / "state/head.db"
+
+    def stored(name):
+        return JobRecord.FromString(records(store)[f"job/{name}"])
+
+    def run(name):
+        cluster.shell(name, "sleep 600", resource=space.ref(name), grace="0")
+        until(lambda: stored(name).pods_seen[0].version)
+
+    _, [failed] = space.launch("again", backoffLimit=0)
+    space.finish(failed, "Failed")
+    until(lambda: space.job("again")["status"].get("conditions"))
+    space.api("DELETE", f"{space.pods_path}/{failed.path.name}")
+    until(lambda: not space.pods())
+    names = ("seen", "unseen", "owed")
+    pods = [space.launch(name)[1][0] for name in names]
+    for name in names:
+        run(name)
+    cluster.kill("head")
+    # The first two become records of an earlier release, and the third is owed its first look.
+    for name in names:
+        record = stored(name)
+        record.job.create_time.seconds -= 3600
+        now = record.pods_seen[0]
+        old = PodsSeen(nodes=now.nodes, version=now.version)
+        del record.pods_seen[0]
+        if name != "unseen":
+            record.pods_seen[0].CopyFrom(old if name == "seen" else PodsSeen())
+        replace_record(store, f"job/{name}", record.SerializeToString())
+    with space.cut_off():
+        space.api.forget_history()
+    cluster.restart("head")
+    run("again")
+
+    jobs = cluster.json("cancel", "again", *names, code=4)["jobs"]
+    assert [off_node(job) for job in jobs] == [["VERIFIED"]] * 3 + [["STUCK"]]
+    assert not any(held(pods))
+
+
 def test_another_cluster_is_no_witness(connect, space, tmp_path):
     cluster = connect(kill_timeout="500ms")
     space.create("Job", "train", spec={"suspend": True, "template": {"spec": space.pod_spec()}})
@@ -212,22 +255,41 @@ def test_another_cluster_is_no_witness(connect, space, tmp_path):
     assert off_node(cluster.ended("job")) == ["VERIFIED"] and not space.job("train")
 
 
-def test_an_account_that_cannot_see_how_pods_ended_still_kills_them(connect, space):
-    cluster = connect(kill_timeout="3s")
+def limit_account(cluster, space, pod_verbs):
+    """Gives the head an account that may do anything to Jobs, but only this to pods."""
     rules = [
         {"apiGroups": ["batch"], "resources": ["jobs"], "verbs": ["*"]},
-        {"apiGroups": [""], "resources": ["pods"], "verbs": ["list", "deletecollection"]},
+        {"apiGroups": [""], "resources": ["pods"], "verbs": pod_verbs},
     ]
-    old = {"metadata": {"name": "old"}}
+    named = {"metadata": {"name": space.name}}
     binding = {
-        "roleRef": {"kind": "Role", "name": "old"},
-        "subjects": [{"kind": "ServiceAccount", "name": "old", "namespace": "allstop"}],
+        "roleRef": {"kind": "Role", "name": space.name},
+        "subjects": [{"kind": "ServiceAccount", "name": space.name, "namespace": "allstop"}],
     }
     rbac = f"/apis/rbac.authorization.k8s.io/v1/namespaces/{space.name}"
-    space.api("POST", "/api/v1/namespaces/allstop/serviceaccounts", old)
-    space.api("POST", f"{rbac}/roles", old | {"rules": rules})
-    space.api("POST", f"{rbac}/rolebindings", old | binding)
-    space.api.write_config(cluster.kubeconfig, space.api.token_of("old"))
+    space.api("POST", "/api/v1/namespaces/allstop/serviceaccounts", named)
+    space.api("POST", f"{rbac}/roles", named | {"rules": rules})
+    space.api("POST", f"{rbac}/rolebindings", named | binding)
+    space.api.write_config(cluster.kubeconfig, space.api.token_of(space.name))
+
+
+def test_a_pod_that_could_not_be_deleted_still_gets_the_jobs_grace(connect, space):
+    cluster = connect()
+    limit_account(cluster, space, ["list", "watch"])
+    _, [pod] = space.launch("train", own_grace=1)
+    cluster("attach", "job", space.ref("train"), "--create", "--grace", "10m")
+    cluster("cancel", "job", "--detach")
+    until(lambda: "cannot delete" in str(cluster.job("job")))
+    assert space.job("train")["metadata"]["finalizers"] == ["allstop.internal/grace"]
+
+    space.api.write_config(cluster.kubeconfig, space.api.head_token)
+    until(lambda: not space.job("train"))
+    assert space.graces() == {600} and pod.held()
+
+
+def test_an_account_that_cannot_see_how_pods_ended_still_kills_them(connect, space):
+    cluster = connect(kill_timeout="3s")
+    limit_account(cluster, space, ["list", "deletecollection"])
     _, [pod] = space.launch("train", mode="plain")
     cluster("attach", "job", space.ref("train"), "--create", "--grace", 1)
 

@@ -77,6 +77,33 @@ def test_orphans_are_ended_and_a_namesake_is_not(connect, space):
     assert not any(held(orphans)) and namesake.held() and space.graces() == {None}
 
 
+def test_an_owner_that_was_made_and_orphaned_between_two_looks_is_ended(connect, space):
+    cluster = connect()
+    root = space.create("RayJob", "train")
+    cluster("attach", "job", space.ref("train", "rayjob"), "--create", "--grace", 0)
+    cluster.kill("head")
+    pod = space.run_pod("worker", space.create("RayCluster", "new", root))
+    stranger = space.run_pod("stranger", space.create("RayCluster", "other"))
+    space.api("DELETE", space.path("RayJob", "train"), {"propagationPolicy": "Orphan"})
+    until(lambda: not space.api("GET", space.path("RayJob", "train")))
+    cluster.restart("head")
+
+    assert off_node(cluster.cancel("job")) == ["VERIFIED"]
+    assert not pod.held() and not space.api("GET", space.path("RayCluster", "new"))
+    assert stranger.held() and space.graces() == {None}
+
+
+def test_an_owner_that_has_yet_to_make_a_pod_is_not_gone(connect, space):
+    cluster = connect(kill_timeout="500ms")
+    kept = {"finalizers": ["ray.io/gcs-ft-redis-cleanup-finalizer"]}
+    space.create("RayCluster", "cluster", space.create("RayJob", "train"), kept)
+    cluster("attach", "job", space.ref("train", "rayjob"), "--create", "--grace", 0)
+    cluster("cancel", "job", code=5)
+    until(lambda: "1 object that can make more" in cluster("status", "job").stdout)
+    space.api("PATCH", space.path("RayCluster", "cluster"), {"metadata": {"finalizers": None}})
+    assert off_node(cluster.ended("job")) == ["VERIFIED"]
+
+
 def test_pods_are_found_whose_owner_came_and_went_between_two_looks(connect, space):
     cluster = connect()
     root = space.create("RayJob", "train")

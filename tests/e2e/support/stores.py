@@ -11,6 +11,12 @@ def records(store):
         return dict(database.execute("SELECT key, value FROM records"))
 
 
+def replace_record(store, key, value):
+    with contextlib.closing(sqlite3.connect(store)) as database, database:
+        checksum = zlib.crc32(key.encode() + value)
+        database.execute("REPLACE INTO records VALUES (?, ?, ?)", [key, value, checksum])
+
+
 def multiply_job(store, id, copies):
     """Copies a job's records under other ids of the same length."""
     with contextlib.closing(sqlite3.connect(store)) as database, database:
