@@ -59,6 +59,7 @@ absl::Status TryOrder(wire::KeeperSetup setup, wire::FarAnswer& answer) {
     wire::KeeperStatus last;
     setup.set_rebooted(ReadInto(KeeperStatusPath(setup.directory()), last) &&
                        last.boot_id() != setup.boot_id());
+    setup.set_has_remote_commands(true);  // Only the status could show that it has had none.
     ReplaceStandaloneKeeper(setup);
   }
   return response.status();

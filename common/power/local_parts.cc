@@ -4,7 +4,6 @@
 #include <csignal>
 
 #include "absl/strings/match.h"
-#include "allstop/internal/v1/keeper.pb.h"
 #include "common/base/protos.h"
 #include "common/model/outcome.h"
 #include "common/model/resources.h"
@@ -104,33 +103,43 @@ absl::StatusOr<std::vector<LocalParts::Part>> LocalParts::Unfinished() const {
     if (!status.ParseFromString(*bytes)) return absl::DataLossError(path + " is damaged");
     if (IsGone(status.outcome())) continue;
 
-    Part& part = parts.emplace_back(Part{.job_id = id});
+    ASSIGN_OR_RETURN(Part own, TreeOf(id, status));
     // A keeper whose part has been attested leaves its status as it is, but removes this file.
-    part.has_containers = Exists(TrackedResourcesPath(absl::StrCat(home, "/", id))) &&
-                          std::ranges::any_of(status.receipt().resources(), [](const auto& one) {
-                            const ResourceTraits traits = TraitsOf(one);
-                            return traits.role == ResourceTraits::Role::kWork && !traits.off_node;
-                          });
-    const std::string& cgroup = status.cgroup();
-    if (!cgroup.empty() &&
-        !(machine_cgroup_ && absl::StartsWith(cgroup, machine_cgroup_->path() + "/"))) {
-      if (status.cgroup_namespace() != NamespaceOf(0, "cgroup")) {
-        return Refused("the job ", id, " has its cgroup in another cgroup namespace");
-      }
-      part.cgroups = {Cgroup(cgroup), Cgroup(HooksCgroupOf(cgroup))};
-    }
-    if (status.has_subreaper()) {
-      part.roots.push_back(FromProto(status.subreaper()));
-      part.rests_on_reaper = status.has_reaper() && cgroup.empty();
-    }
-    if (status.leader_pid() != 0) {
-      part.roots.push_back({status.leader_pid(), status.leader_start_ticks()});
-    }
-    for (const auto& escapee : status.escapees()) {
-      part.roots.push_back({escapee.first, escapee.second});
+    own.has_containers = Exists(TrackedResourcesPath(absl::StrCat(home, "/", id))) &&
+                         std::ranges::any_of(status.receipt().resources(), [](const auto& one) {
+                           const ResourceTraits traits = TraitsOf(one);
+                           return traits.role == ResourceTraits::Role::kWork && !traits.off_node;
+                         });
+    parts.push_back(std::move(own));
+    for (const wire::KeeperStatus& command : status.remote_commands()) {
+      ASSIGN_OR_RETURN(parts.emplace_back(), TreeOf(id, command));
     }
   }
   return parts;
+}
+
+absl::StatusOr<LocalParts::Part> LocalParts::TreeOf(const std::string& job_id,
+                                                    const wire::KeeperStatus& status) const {
+  Part part{.job_id = job_id};
+  const std::string& cgroup = status.cgroup();
+  if (!cgroup.empty() &&
+      !(machine_cgroup_ && absl::StartsWith(cgroup, machine_cgroup_->path() + "/"))) {
+    if (status.cgroup_namespace() != NamespaceOf(0, "cgroup")) {
+      return Refused("the job ", job_id, " has its cgroup in another cgroup namespace");
+    }
+    part.cgroups = {Cgroup(cgroup), Cgroup(HooksCgroupOf(cgroup))};
+  }
+  if (status.has_subreaper()) {
+    part.roots.push_back(FromProto(status.subreaper()));
+    part.rests_on_reaper = status.has_reaper() && cgroup.empty();
+  }
+  if (status.leader_pid() != 0) {
+    part.roots.push_back({status.leader_pid(), status.leader_start_ticks()});
+  }
+  for (const auto& escapee : status.escapees()) {
+    part.roots.push_back({escapee.first, escapee.second});
+  }
+  return part;
 }
 
 std::string LocalParts::Acquittal(const Part& part) const {

@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "allstop/internal/v1/keeper.pb.h"
 #include "common/base/time.h"
 #include "common/os/cgroup.h"
 #include "common/os/process.h"
@@ -46,7 +47,9 @@ class LocalParts {
     bool has_containers = false;
   };
 
+  // Each command that has come over ssh counts as a part of its own.
   absl::StatusOr<std::vector<Part>> Unfinished() const;
+  absl::StatusOr<Part> TreeOf(const std::string& job_id, const wire::KeeperStatus& status) const;
 
   // A file that tells a reaper that was killed without children from one that was lost.
   std::string Acquittal(const Part& part) const;

@@ -18,21 +18,6 @@ void OnCallerCancel(State& state, Part& part, wire::Cancel cancel) {
   }
 }
 
-// A keeper that has lost its status knows less than the agent, so both facts only grow.
-void NoteRemoteCommands(State& state, Part& part, const wire::KeeperStatus& status) {
-  part.keeper->remote_commands = status.remote_commands();
-  if (status.has_remote_commands() && !part.report().has_remote_commands()) {
-    Edit(state, part).mutable_report()->set_has_remote_commands(true);
-    Announce(state, part);
-  }
-  if (std::ranges::equal(status.ssh_nodes(), part.report().ssh_nodes())) return;
-  for (const std::string& node : status.ssh_nodes()) {
-    if (std::ranges::count(part.report().ssh_nodes(), node) > 0) continue;
-    Edit(state, part).mutable_report()->add_ssh_nodes(node);
-    Announce(state, part);
-  }
-}
-
 // A keeper repeats its status to a restarted agent, so mere progress is not worth a write of its
 // own. The start, the resources and the end are, since they have to outlast the keeper.
 void UpdateReport(State& state, Part& part, const wire::KeeperStatus& status) {
@@ -56,6 +41,20 @@ void UpdateReport(State& state, Part& part, const wire::KeeperStatus& status) {
 
 }  // namespace
 
+// A keeper that has lost its status knows less than the agent, so both facts only grow.
+void NoteRemoteCommands(State& state, Part& part, const wire::KeeperStatus& status) {
+  if (status.has_remote_commands() && !part.report().has_remote_commands()) {
+    Edit(state, part).mutable_report()->set_has_remote_commands(true);
+    Announce(state, part);
+  }
+  if (std::ranges::equal(status.ssh_nodes(), part.report().ssh_nodes())) return;
+  for (const std::string& node : status.ssh_nodes()) {
+    if (std::ranges::count(part.report().ssh_nodes(), node) > 0) continue;
+    Edit(state, part).mutable_report()->add_ssh_nodes(node);
+    Announce(state, part);
+  }
+}
+
 void OnKeeperStatus(State& state, const std::string& job_id, const wire::KeeperStatus& status) {
   Part* part = Find(state.parts, job_id);
   if (part == nullptr || !part->keeper) return;
@@ -72,6 +71,7 @@ void OnKeeperStatus(State& state, const std::string& job_id, const wire::KeeperS
   }
   if (part->gone()) return;
 
+  part->keeper->remote_commands = status.remote_commands();
   NoteRemoteCommands(state, *part, status);
   if (status.lease_expired() && !part->report().has_cancel())
     CancelPart(state, *part, HeadLost(state));

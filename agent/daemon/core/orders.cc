@@ -17,6 +17,7 @@
 #include "common/model/outcome.h"
 #include "common/model/policy.h"
 #include "common/model/resources.h"
+#include "common/model/start_check.h"
 
 namespace allstop::agent {
 namespace {
@@ -89,9 +90,9 @@ void OnOrderWithoutRecord(State& state, const wire::PartOrder& order) {
   }
 }
 
-// Leaves of a part that is gone only what holds for the next generation too: its cancel, and where
-// it has sent commands.
-void BeginGeneration(State& state, Part& part, wire::PartOrder order) {
+// For a record that says "gone", but not of the part that the order is about. Of that, it leaves
+// only the cancel, and where commands have been sent.
+void StartOver(State& state, Part& part, wire::PartOrder order) {
   if (part.report().has_cancel()) *order.mutable_cancel() = part.report().cancel();
   wire::AgentPartRecord next;
   next.set_boot_id(state.settings.boot_id);
@@ -107,8 +108,12 @@ void BeginGeneration(State& state, Part& part, wire::PartOrder order) {
 void Apply(State& state, const std::string& job_id, const wire::PartOrder& order) {
   Part* part = Find(state.parts, job_id);
   const bool later = order.generation() > (part == nullptr ? 0 : part->report().generation());
-  if (part != nullptr && part->gone() && later) {
-    BeginGeneration(state, *part, order);
+  // A relay would go on repeating a denial that the head knows to be wrong.
+  const bool disproved = part != nullptr && order.started() &&
+                         order.generation() == part->report().generation() &&
+                         SaysNeverStarted(part->report().receipt());
+  if (part != nullptr && part->gone() && (later || disproved)) {
+    StartOver(state, *part, order);
   } else if (part != nullptr) {
     if (order.has_cancel()) {
       part->relay_at = kNever;
@@ -128,8 +133,9 @@ void Apply(State& state, const std::string& job_id, const wire::PartOrder& order
   }
   // The head begins a generation only once the one before is gone. So a part that is not gone is of
   // this one, even if its record, after a loss, says otherwise.
-  if (later)
+  if (later || disproved) {
     Edit(state, state.parts.at(job_id)).mutable_report()->set_generation(order.generation());
+  }
 }
 
 void Apply(State& state, const std::string& job_id, const wire::Cancel& cancel) {

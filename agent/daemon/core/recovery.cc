@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "agent/daemon/core/keeper_status.h"
 #include "agent/daemon/core/keepers.h"
 #include "agent/daemon/core/parts.h"
 #include "agent/daemon/core/records.h"
@@ -44,6 +45,7 @@ void RebuildRecord(State& state, const std::string& job_id, const PartTrace& tra
 void Resume(State& state, Part& part, const PartTrace* trace) {
   const bool same_boot = part.record->boot_id() == state.settings.boot_id;
   if (IsFinished(state, part) || !part.may_have_started() || (part.gone() && !same_boot)) return;
+  if (trace != nullptr) NoteRemoteCommands(state, part, trace->status);
   if (!same_boot) return OnRebooted(state, part, trace != nullptr && trace->has_resources);
   part.gone() ? FindKeeper(state, part) : Keep(state, part);
   state.lease_settles_at = state.clock.now() + kLeaseSettling;

@@ -311,8 +311,9 @@ void Keeper::Publish() {
   if (!changed) return;
   published_ = status;
   if (!core_.status().has_lease()) status.clear_lease();
+  // What the job runs on other nodes outlasts a reboot of this one.
   writer_.Save(KeeperStatusPath(setup_.directory()), status.SerializeAsString(),
-               Durability::kUntilReboot);
+               status.ssh_nodes().empty() ? Durability::kUntilReboot : Durability::kSynced);
 }
 
 void Keeper::Leave() {

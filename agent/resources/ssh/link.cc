@@ -1,6 +1,7 @@
 #include "agent/resources/ssh/link.h"
 
 #include <fcntl.h>
+#include <netdb.h>
 #include <spawn.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
@@ -10,6 +11,7 @@
 
 #include <csignal>
 #include <functional>
+#include <set>
 #include <utility>
 #include <vector>
 
@@ -126,6 +128,21 @@ absl::StatusOr<Login> LogIn(const std::string& ssh, const Argv& route, const Arg
   return ReadLog(log);
 }
 
+// Such a name, as a cluster's login nodes share, may lead to another machine with each login.
+bool HasSeveralAddresses(const SshConfig& config) {
+  if (config.contains("proxyjump") || config.contains("proxycommand")) return false;
+  const addrinfo hints{.ai_socktype = SOCK_STREAM};
+  addrinfo* found = nullptr;
+  if (getaddrinfo(config.at("hostname").c_str(), nullptr, &hints, &found) != 0) return false;
+  std::set<int> families;
+  bool several = false;
+  for (const addrinfo* one = found; one != nullptr; one = one->ai_next) {
+    several |= !families.insert(one->ai_family).second;
+  }
+  freeaddrinfo(found);
+  return several;
+}
+
 // Longer than the time between two renewals, which therefore keep the master.
 Argv OwnMaster(const std::string& path) { return {"-S", path, "-oControlPersist=300"}; }
 
@@ -155,7 +172,9 @@ absl::StatusOr<SshLink> OpenSshLink(const std::string& ssh, const SshLine& line,
   const auto through = [&](const std::string& path) {
     const Argv options = {ssh, "-S", path, "-oControlMaster=no", "-oBatchMode=yes"};
     link.program = Joined({options, route});
-    if (path == prompted) link.options_for_job = {"-S", path, "-oControlMaster=no"};
+    if (path == prompted || (path == unprompted && HasSeveralAddresses(config))) {
+      link.options_for_job = {"-S", path, "-oControlMaster=no"};
+    }
     return link;
   };
 

@@ -26,8 +26,8 @@ struct SshLink {
   Argv program;
   // The same for all links of one part that lead to one account in one way.
   std::string key;
-  // To go before the job's own arguments. If the login took a prompt, they make the job's command
-  // use the master too, so that nobody is asked twice.
+  // To go before the job's own arguments. They make the job's command use the master too, if
+  // another login would prompt again, or might lead to another machine.
   Argv options_for_job;
   // The server runs a fixed command for this key, so it must not be asked anything.
   bool forced_command = false;

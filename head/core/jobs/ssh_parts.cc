@@ -4,6 +4,7 @@
 #include <string>
 
 #include "common/base/find.h"
+#include "common/model/names.h"
 #include "common/model/outcome.h"
 #include "head/core/jobs/deferred.h"
 #include "head/core/jobs/life_cycle.h"
@@ -28,7 +29,7 @@ Part& BeginGeneration(JobState& state, Job& job, const Node& node, int generatio
     SetCommandsEnd(*stored.mutable_receipt(), through_ssh);
   });
   wire::PartRecord& record = part->record.Edit(state.journal);
-  *record.mutable_incarnation() = node.record->incarnation();
+  if (node.record->has_incarnation()) *record.mutable_incarnation() = node.record->incarnation();
   record.set_generation(generation);
   record.set_has_remote_commands(true);
   record.clear_admission_id();
@@ -100,7 +101,16 @@ void RecoverGeneration(JobState& state, Job& job, const Node& node,
 }
 
 void NoteRemoteCommands(JobState& state, Job& job, Part& part, const wire::PartReport& report) {
+  // Any other store knows every node that it has admitted, so a job cannot make up names there.
+  const bool may_lack_nodes = job.record->recovered() || state.record->from_backup();
   for (const std::string& name : report.ssh_nodes()) {
+    const Node* known = Find(state.nodes, name);
+    if (may_lack_nodes && (known == nullptr || !known->record->has_incarnation()) &&
+        !job.parts.contains(name) && CheckNodeName(name).ok() &&
+        !AwaitsNodes(job.spec(), job.parts.size())) {
+      Part& reached = BeginGeneration(state, job, NodeNamed(state, name), /*generation=*/1);
+      if (CancelFor(job, reached)) OrderStop(state, job, reached);
+    }
     if (!state.nodes.contains(name) || std::ranges::count(part.record->ssh_nodes(), name) > 0) {
       continue;
     }

@@ -7,7 +7,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from support.harness import BIN, Exec, kill, outcomes, stays, until
+from support.harness import BIN, Exec, kill, outcomes, pause, stays, until
 from support.network import NetworkCluster
 from support.ssh import PASSWORD
 
@@ -50,6 +50,10 @@ def processes(name, word=b""):
             if (process / "comm").read_text() == name + "\n" and line and word in line:
                 found.append(int(process.name))
     return found
+
+
+def cmdline(pid):
+    return Path(f"/proc/{pid}/cmdline").read_text().rstrip("\0")
 
 
 def far_keepers():
@@ -242,6 +246,63 @@ def test_a_far_part_that_has_left_no_trace_is_not_gone(hosts):
     checks = run.end(125)["receipt"]["checks"]
     assert any("has no trace of" in check["detail"] for check in checks) and device.held()
     kill(*processes("stubborn", bytes(device.path)))
+
+
+def test_a_far_part_that_has_lost_its_keeper_and_its_status_is_not_gone(hosts):
+    run = standalone(f"ssh bare {detached(hosts.workload('job'))}; exec sleep 600")
+    device = hosts.device("job", "bare")
+    [keeper] = far_keepers()
+    directory = Path(os.readlink(f"/proc/{keeper}/fd/4"))
+    [reaper] = [pid for pid in processes("allstop-reaper") if cmdline(pid).endswith("remote")]
+    pause(reaper)
+    kill(keeper)
+    (directory / "status").unlink()
+    run.terminate()
+    assert run.end(125)["outcome"] == "STUCK" and device.held()
+    kill(*processes("stubborn", bytes(device.path)))
+    kill(reaper)
+    for keeper in far_keepers():
+        kill(keeper)
+
+
+def test_a_name_that_leads_to_another_machine_each_time_is_followed(hosts):
+    """The first login turns the addresses round, and the other machine lacks Allstop."""
+    lines = ["127.0.1.1 login\n", "127.0.1.2 login\n"]
+    before = Path("/etc/hosts").read_text()
+    Path("/etc/hosts").write_text(before + "".join(lines))
+    (hosts.dir / "turned").write_text(before + "".join(reversed(lines)))
+    (hosts.home("root") / ".bashrc").write_text(f"cat {hosts.dir}/turned >/etc/hosts")
+    run = standalone(f"ssh login {q(hosts.workload('job'))}")
+    device = hosts.device("job", "bare")
+    run.terminate()
+    assert run.end(143)["outcome"] == "VERIFIED"
+    assert not device.held()
+
+
+def test_a_pretend_power_off_ends_the_commands_of_a_login_from_outside(up, hosts):
+    cluster = up(2, fallback="stop", scope="failed-nodes", fence_delay="0s", ack_timeout="1s")
+    cluster.open_to_all()
+    hosts.add("node2", cluster.socket("node2"))
+    cluster.shell("job", f"ssh node2 {q(hosts.workload('job'))}", grace="1m", env=PATH)
+    device = hosts.device("job", "node2")
+    cluster.local("preempt", "node2")
+    assert not device.held()
+
+
+def test_a_reboot_loses_no_node_that_was_reached_while_the_agent_was_down(up, hosts):
+    cluster = start(up, hosts, 2)
+    wait = "touch up; until [ -e go ]; do sleep 0.02; done"
+    cluster.shell("job", f"{wait}; ssh node2 {q(hosts.workload('job'))}", grace="0", env=PATH)
+    until((cluster.work / "up").exists)
+    cluster.job("job")
+    cluster.kill("node1")
+    (cluster.work / "go").touch()
+    device = hosts.device("job", "node2")
+    cluster.kill("head", "node2")
+    cluster.local("preempt", "node1")
+    cluster.restart("node1")
+    job = cluster.cancel("job", "--timeout", 2, code=4)
+    assert through_ssh(job) == ["node2"] and device.held()
 
 
 @pytest.mark.parametrize("login", ["password", "withdrawn key"])
