@@ -7,6 +7,7 @@
 #include "agent/daemon/api/exec_server.h"
 #include "agent/daemon/api/job_api.h"
 #include "agent/daemon/api/metrics.h"
+#include "agent/daemon/api/notice.h"
 #include "agent/daemon/core/core.h"
 #include "agent/daemon/core/views.h"
 #include "agent/daemon/driver/certificate_renewer.h"
@@ -68,6 +69,7 @@ Subscription AnswerQuestion(Driver& driver, UserNames& names, Peers& peers, LogR
                             const wire::Question& question, const Driver::Reply& reply) {
   if (question.has_adopt()) return Adopt(driver, names, question.adopt(), reply);
   if (question.has_attach()) return AttachToPart(driver, question.attach(), reply);
+  if (question.has_signal()) return SendNotice(driver, question.signal(), reply);
   if (question.has_log()) return logs.Answer(question.log(), reply);
   if (question.has_holders()) return holders.Answer(question.holders(), reply);
   if (question.has_diagnosis()) return Diagnose(driver, peers, holders, preemption.health(), reply);

@@ -1,5 +1,5 @@
 allstop_program(allstop-helper USES agent/resources/containers agent/resources/devices
-                agent/resources/gpus agent/resources/node_check agent/resources/ray
+                agent/resources/gpus agent/resources/node_check agent/resources/ray agent/resources/slurm
                 LINKS allstop_static_runtime)
 
 # A kind registers itself, so nothing refers to its code, and the linker would leave a library of it

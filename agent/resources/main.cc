@@ -11,6 +11,7 @@
 #include "agent/resources/gpu_watcher/watcher.h"
 #include "agent/resources/modes.h"
 #include "agent/resources/ray/probe.h"
+#include "agent/resources/slurm/step_signals.h"
 #include "common/base/version.h"
 #include "common/os/system.h"
 #include "common/part/engine_socket.h"
@@ -28,6 +29,9 @@ int main(int argc, char** argv) {
     return std::printf("allstop-helper %s\n", allstop::ReleaseName()) < 0 ? 1 : 0;
   }
   if (mode == "ray-probe" && argc == 3) return resources::RunProbe(argv[2]);
+  if (mode == resources::kSignalStepsMode) {
+    std::_Exit(resources::SignalStepsHere({argv + 2, argv + argc}));
+  }
   if (mode == allstop::kRelayMode && argc > 2) {
     allstop::HideEnvironment();
     std::_Exit(resources::RelayForPart(argv[2], /*confined=*/argc > 3));

@@ -41,6 +41,7 @@ struct RunOptions {
 };
 Result Run(const Context& context, RunOptions options);
 Result Adopt(const Context& context, v1::AdoptProcessRequest request);
+Result Signal(const Context& context, v1::SignalJobRequest request);
 Result Wait(const Context& context, const std::string& id, absl::Duration timeout);
 Result Logs(const Context& context, const v1::StreamLogsRequest& request);
 

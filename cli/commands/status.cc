@@ -5,6 +5,7 @@
 #include "cli/output/event_line.h"
 #include "cli/output/receipt.h"
 #include "cli/output/terminal.h"
+#include "cli/output/timeline.h"
 #include "common/model/command.h"
 #include "common/model/host_range.h"
 
@@ -38,7 +39,7 @@ Result Status(const Context& context, const std::string& id) {
   if (job.abridged())
     facts.push_back({"abridged:", "what was too long to keep or send is left out"});
   if (!job.spec().labels().empty()) facts.push_back({"labels:", ShowLabels(job.spec().labels())});
-  Print(absl::StrCat(Receipt(job), "\n", Table(facts, "  ")));
+  Print(absl::StrCat(Receipt(job), "\n", Table(facts, "  "), Timeline(job)));
   return kOk;
 }
 

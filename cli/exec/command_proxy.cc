@@ -1,5 +1,6 @@
 #include "cli/exec/command_proxy.h"
 
+#include <algorithm>
 #include <cstring>
 
 #include "absl/strings/str_join.h"
@@ -11,6 +12,7 @@
 #include "common/part/enclosing_parts.h"
 #include "common/part/files.h"
 #include "common/part/job_socket.h"
+#include "common/part/witness.h"
 
 namespace allstop::cli {
 namespace {
@@ -40,9 +42,10 @@ absl::StatusOr<wire::PartProgress> CommandProxy::Run() {
   sigset_t callers_mask;
   sigprocmask(SIG_BLOCK, nullptr, &callers_mask);
   const Subscription signals =
-      loop_.OnSignals({SIGTERM, SIGINT, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2, SIGALRM, SIGWINCH,
-                       SIGTSTP, SIGCONT, SIGTTOU, SIGPIPE},
+      loop_.OnSignals({SIGTERM, SIGINT, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2, SIGALRM, SIGXCPU, SIGURG,
+                       SIGPWR, SIGWINCH, SIGTSTP, SIGCONT, SIGTTOU, SIGPIPE},
                       [this](int signal) { OnSignal(signal); });
+  warnings_.emplace(loop_, control_);
   ASSIGN_OR_RETURN(news_, StartReaper({.runtime_directory = runtime_directory_,
                                        .program = options_.command[0],
                                        .argv = options_.command,
@@ -57,8 +60,15 @@ absl::StatusOr<wire::PartProgress> CommandProxy::Run() {
     if (over || !trouble_.ok()) loop_.Stop();
   });
   loop_.Run();
+  warnings_.reset();
   RETURN_IF_ERROR(trouble_);
   return progress_;
+}
+
+// systemd gives each unit that variable, and may signal only its main process.
+int CommandProxy::stopped_by_manager() const {
+  if (cgroup_terminated_) return SIGTERM;
+  return GetEnv("INVOCATION_ID").empty() ? 0 : stop_signal_;
 }
 
 absl::StatusOr<StringMap> CommandProxy::Greet() {
@@ -80,12 +90,12 @@ absl::StatusOr<StringMap> CommandProxy::Greet() {
 
 void CommandProxy::OnSignal(int signal) {
   if (IsIgnored(signal) || signal == SIGPIPE || signal == SIGTTOU) return;
-  if (signal == SIGUSR1 || signal == SIGUSR2 || signal == SIGALRM)
-    return control_.SignalLeader(signal);
+  if (std::ranges::count(kWarningSignals, signal) > 0) return warnings_->OnOwn(signal);
   if (signal == SIGWINCH || signal == SIGTSTP || signal == SIGCONT)
     return control_.SignalGroup(signal);
 
   if (!stop_) {
+    stop_signal_ = signal;
     const std::string name = sigabbrev_np(signal);
     wire::Farewell& farewell = *stop_.emplace().mutable_stop();
     farewell.set_reason("`allstop exec` got SIG" + name);
@@ -119,7 +129,12 @@ void CommandProxy::ReadNews() {
     if (received == Received::kClosed && !stop_) SendPacket(keeper_, stop_.emplace(request));
   } else if (news.leader_pid() != 0) {
     control_.OnStarted(news.leader_pid());
-  } else if (news.stop_signal() != 0 && !stop_) {
+  } else if (news.witnessed_signal() != 0) {
+    warnings_->OnSeenInCgroup(news.witnessed_signal());
+  } else if (news.cgroup_terminated()) {
+    cgroup_terminated_ = true;
+  } else if (news.stop_signal() != 0 && !stop_ &&
+             progress_.outcome() == v1::Part::OUTCOME_UNSPECIFIED) {
     control_.OnCommandStopped(news.stop_signal());
   }
 }

@@ -6,6 +6,7 @@
 
 #include "cli/exec/host.h"
 #include "cli/exec/job_control.h"
+#include "cli/exec/warnings.h"
 #include "common/os/event_loop.h"
 
 namespace allstop::cli {
@@ -20,6 +21,9 @@ class CommandProxy {
   // The outcome is VERIFIED or STUCK.
   absl::StatusOr<wire::PartProgress> Run();
 
+  // The signal with which a service manager has stopped this process, or zero.
+  int stopped_by_manager() const;
+
  private:
   absl::StatusOr<StringMap> Greet();
   void OnSignal(int signal);
@@ -32,11 +36,16 @@ class CommandProxy {
   const std::string runtime_directory_;
   EventLoop loop_;
   JobControl control_;
+  std::optional<Warnings> warnings_;
   Fd keeper_;
   Fd news_;
   wire::PartProgress progress_;
   // To be repeated to each new keeper.
   std::optional<wire::JobSocketRequest> stop_;
+  // The signal that has led to that.
+  int stop_signal_ = 0;
+  // As in ReaperNews.
+  bool cgroup_terminated_ = false;
   // The reaper has no child left, or has died.
   bool reaper_done_ = false;
   BootTime keeper_lost_at_;

@@ -1,6 +1,9 @@
 #include "cli/exec/exec.h"
 
+#include <sys/wait.h>
+
 #include <algorithm>
+#include <memory>
 
 #include "cli/exec/command_proxy.h"
 #include "cli/output/receipt.h"
@@ -11,6 +14,7 @@
 #include "common/model/requests.h"
 #include "common/model/resources.h"
 #include "common/os/files.h"
+#include "common/os/process.h"
 #include "common/os/system.h"
 
 namespace allstop::cli {
@@ -23,6 +27,7 @@ absl::Status Check(const ExecOptions& options) {
   if (!options.job_id.empty()) RETURN_IF_ERROR(CheckJobId(options.job_id));
   RETURN_IF_ERROR(CheckLabels(options.spec.labels()));
   RETURN_IF_ERROR(CheckStopPolicy(options.spec.stop_policy()).status());
+  RETURN_IF_ERROR(CheckTimeLimit(options.spec));
   RETURN_IF_ERROR(CheckResources(options.resources));
   RETURN_IF_ERROR(CheckNoFollow(options.spec.no_follow()));
   for (const v1::Resource& resource : options.resources) {
@@ -52,7 +57,8 @@ void Report(const ExecOptions& options, const wire::PartProgress& end, bool json
   if (cancelled) Note(options.job_id, ": ", DescribeCause(end.cause()));
   // Without an agent, nobody can ask for the receipt later.
   const bool noteworthy = cancelled || receipt.signalled_count() + receipt.killed_count() > 0 ||
-                          !receipt.warnings().empty() || !receipt.handed_over().empty();
+                          !receipt.warnings().empty() || !receipt.handed_over().empty() ||
+                          receipt.out_of_memory();
   if (end.outcome() == v1::Part::STUCK || (options.standalone && noteworthy)) {
     v1::Part part;
     part.set_node(HostName());
@@ -76,8 +82,10 @@ Result Exec(ExecOptions options, bool json) {
   if (options.job_id.empty()) options.job_id = "exec-" + RandomHex(5);
   const std::unique_ptr<Host> host = options.standalone ? MakeStandaloneHost() : MakeAgentHost();
   ASSIGN_OR_RETURN(const std::string runtime_directory, host->Start(options));
-  ASSIGN_OR_RETURN(const wire::PartProgress end,
-                   CommandProxy(options, *host, runtime_directory).Run());
+  auto proxy = std::make_unique<CommandProxy>(options, *host, runtime_directory);
+  ASSIGN_OR_RETURN(const wire::PartProgress end, proxy->Run());
+  const int stopped_by = proxy->stopped_by_manager();
+  proxy.reset();  // That takes the terminal back.
   const bool gone = end.outcome() == v1::Part::VERIFIED;
   const absl::Status elsewhere =
       gone && end.has_ssh_nodes() ? host->AwaitSshNodes() : absl::OkStatus();
@@ -85,6 +93,10 @@ Result Exec(ExecOptions options, bool json) {
   Report(options, end, json);
   if (!gone || !elsewhere.ok()) return kOwnFailure;
   const v1::Receipt& receipt = end.receipt();
+  // systemd takes a death by its signal for a clean stop, but an exit with 143 for a failure.
+  if (stopped_by != 0 && (receipt.exit_code() == 0 || receipt.exit_code() == 128 + stopped_by)) {
+    EndLike(W_EXITCODE(0, stopped_by));
+  }
   return receipt.ended_by_itself() || receipt.exit_code() != 0 ? receipt.exit_code() : kTerminated;
 }
 

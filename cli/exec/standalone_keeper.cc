@@ -35,6 +35,7 @@ wire::KeeperSetup StandaloneSetup(const std::string& job_id, const v1::JobSpec& 
   setup.set_standalone(true);
   *setup.mutable_stop_policy() = Override(DefaultStopPolicy(), spec.stop_policy());
   *setup.mutable_no_follow() = spec.no_follow();
+  if (spec.has_time_limit()) *setup.mutable_time_limit() = spec.time_limit();
   (*setup.mutable_job_environment())["ALLSTOP_JOB_ID"] = job_id;
   (*setup.mutable_job_environment())["ALLSTOP_NODE"] = Printable(HostName());
   // The lease is there for the sake of its kill timeout.

@@ -57,6 +57,7 @@ std::string Remarks(const v1::Part& part) {
   } else if (receipt.ended_by_itself()) {
     remarks.push_back(absl::StrCat("exited with ", receipt.exit_code()));
   }
+  if (receipt.out_of_memory()) remarks.emplace_back("out of memory");
   for (const v1::Check& check : receipt.checks()) {
     const bool plain = check.resource() == "processes" && check.result() != v1::Check::UNKNOWN;
     const bool own = std::count(kOwnChecks.begin(), kOwnChecks.end(), check.resource()) > 0;
@@ -365,6 +366,7 @@ std::string DescribeCause(const v1::Cause& cause) {
       {v1::Cause::HEAD_LOST, cause.node() + " lost the head"},
       {v1::Cause::PREEMPTED, cause.node() + " was preempted"},
       {v1::Cause::FENCING, cause.node() + " is being fenced"},
+      {v1::Cause::TIME_LIMIT, "it reached its time limit"},
   };
   std::string text = openings.contains(cause.kind()) ? openings.at(cause.kind()) : "ended";
   if (!cause.actor().empty()) {

@@ -13,6 +13,7 @@
 #include "common/os/files.h"
 #include "common/os/system.h"
 #include "common/part/far_side.h"
+#include "common/part/job_socket.h"
 
 namespace allstop::cli {
 namespace {
@@ -38,6 +39,12 @@ absl::Status Answer(const wire::FarRequest& request, wire::FarAnswer& answer) {
   RETURN_IF_ERROR(CheckJobId(request.origin().job_id()));
   if (request.has_open()) return OpenPart(request, answer);
   if (request.has_order()) return OrderStandalonePart(request, answer);
+  if (request.has_signal()) {
+    // A part that has ended has nobody left to signal.
+    const std::string& directory = request.runtime_directory();
+    if (Exists(directory)) *answer.mutable_signalled() = NotifyPart(directory, request.signal());
+    return absl::OkStatus();
+  }
   return Refused("its allstop does not know that request");
 }
 

@@ -1,8 +1,6 @@
 #include "cli/ssh/remote_command.h"
 
 #include <pwd.h>
-#include <sys/prctl.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -19,6 +17,7 @@
 #include "common/os/event_loop.h"
 #include "common/os/files.h"
 #include "common/os/packet_socket.h"
+#include "common/os/process.h"
 #include "common/os/system.h"
 #include "common/part/far_side.h"
 #include "common/part/job_socket.h"
@@ -34,19 +33,6 @@ std::string LoginShell() {
   const passwd* account = getpwuid(getuid());
   const std::string shell = account == nullptr ? GetEnv("SHELL") : account->pw_shell;
   return shell.empty() ? "/bin/sh" : shell;
-}
-
-[[noreturn]] void EndLike(int wait_status) {
-  if (WIFSIGNALED(wait_status)) {
-    prctl(PR_SET_DUMPABLE, 0);  // Its core would take the place of the command's.
-    sigset_t only;
-    sigemptyset(&only);
-    sigaddset(&only, WTERMSIG(wait_status));
-    (void)signal(WTERMSIG(wait_status), SIG_DFL);
-    sigprocmask(SIG_UNBLOCK, &only, nullptr);
-    (void)raise(WTERMSIG(wait_status));
-  }
-  _exit(WIFEXITED(wait_status) ? WEXITSTATUS(wait_status) : kSshFailure);
 }
 
 class RemoteCommand {
@@ -128,7 +114,10 @@ class RemoteCommand {
   void ReadNews() {
     wire::ReaperNews news;
     if (ReceivePacket(news_, news) == Received::kClosed || news.empty()) return loop_.Stop();
-    if (news.stop_signal() != 0) control_.OnCommandStopped(news.stop_signal());
+    // The keeper stops a shell while its command saves.
+    if (news.stop_signal() != 0 && !IsEnding(directory_, {})) {
+      control_.OnCommandStopped(news.stop_signal());
+    }
     if (!news.has_wait_status()) return;
     wait_status_ = news.wait_status();
     // The end of a session's leader hangs up on the processes that have its terminal.

@@ -1,12 +1,16 @@
+#include <set>
+
 #include "absl/strings/str_split.h"
 #include "cli/commands/attach.h"
 #include "cli/exec/exec.h"
 #include "cli/syntax/invocation.h"
 #include "cli/syntax/shared_flags.h"
+#include "common/base/printable.h"
 #include "common/model/host_range.h"
 #include "common/model/resources.h"
 #include "common/model/signals.h"
 #include "common/os/files.h"
+#include "common/os/subprocess.h"
 
 namespace allstop::cli {
 namespace {
@@ -23,12 +27,13 @@ void DeclareStopPolicy(Command& command, v1::StopPolicy* policy, bool overriding
                ASSIGN_OR_RETURN(*policy->mutable_signal(), CanonicalSignal(name));
                return absl::OkStatus();
              })
-      .Choice(
-          "--signal-to", help("Who gets it", "all"), v1::StopPolicy::SignalTo_descriptor(),
-          [policy](int to) { policy->set_signal_to(static_cast<v1::StopPolicy::SignalTo>(to)); });
+      .Choice("--signal-to", help("Who gets it; auto lets a trainer save first", "auto"),
+              v1::StopPolicy::SignalTo_descriptor(), [policy](int to) {
+                policy->set_signal_to(static_cast<v1::StopPolicy::SignalTo>(to));
+              });
 }
 
-void DeclareReach(Command& command, v1::JobSpec* spec) {
+void DeclareSpec(Command& command, v1::JobSpec* spec) {
   command.Values("--no-follow KIND",
                  "Let what the job starts by ssh, or its containers, outlive it",
                  [spec](const std::string& kinds) {
@@ -37,6 +42,8 @@ void DeclareReach(Command& command, v1::JobSpec* spec) {
                    }
                    return CheckNoFollow(spec->no_follow());
                  });
+  command.Duration("--time-limit", "Cancel the job once it has run this long",
+                   [spec](absl::Duration limit) { *spec->mutable_time_limit() = ToProto(limit); });
   command.Choice("--on-node-lost", "What becomes of the other nodes' parts [cancel]",
                  v1::JobSpec::OnNodeLost_descriptor(), [spec](int choice) {
                    spec->set_on_node_lost(static_cast<v1::JobSpec::OnNodeLost>(choice));
@@ -95,16 +102,40 @@ absl::Status RequireIdleGpus(Repeated<v1::Resource>& resources) {
   return status;
 }
 
+absl::Status AddVariable(const std::string& text, StringMap& environment) {
+  const size_t equals = text.find('=');
+  const std::string name = text.substr(0, equals);
+  const Environment own = OwnEnvironment();
+  if (equals == std::string::npos && !own.contains(name)) {
+    return Invalid(Quote(name), " is not set here; give NAME=VALUE");
+  }
+  const std::string value = equals == std::string::npos ? own.at(name) : text.substr(equals + 1);
+  const bool same = environment.insert({name, value}).first->second == value;
+  return same ? absl::OkStatus() : Invalid(Quote(name), " has two values");
+}
+
+// Those that describe the caller's own login, or a job that it is in, would be wrong on the nodes.
+void ExportEnvironment(StringMap& environment) {
+  const std::set<std::string> of_login = {"HOME", "HOSTNAME", "LOGNAME", "PWD", "USER"};
+  for (const auto& [name, value] : OwnEnvironment()) {
+    if (!name.empty() && !of_login.contains(name) && !name.starts_with("ALLSTOP_")) {
+      environment.insert({name, value});
+    }
+  }
+}
+
 void DeclareRun(Invocation& line, Command& root) {
   auto& options = line.New<RunOptions>();
   v1::JobSpec& spec = *options.request.mutable_spec();
   v1::Command& command = *options.request.mutable_command();
   auto& require_idle = line.New<bool>(false);
+  auto& export_all = line.New<bool>(false);
   const auto action = [&](const Context& context) -> Result {
     if (line.command().empty())
       return Invalid("give the command after --, as in `allstop run --nodes node1 -- hostname`");
     if (spec.nodes().empty()) return Invalid("give the nodes with --nodes or --hostfile");
     if (require_idle) RETURN_IF_ERROR(RequireIdleGpus(*command.mutable_resources()));
+    if (export_all) ExportEnvironment(*command.mutable_environment());
     command.mutable_argv()->Assign(line.command().begin(), line.command().end());
     const bool chosen = !command.working_directory().empty();
     command.set_working_directory(AbsolutePath(chosen ? command.working_directory() : "."));
@@ -121,8 +152,11 @@ void DeclareRun(Invocation& line, Command& root) {
   DeclareHostfile(run, "The nodes", [&](const std::string& range) { spec.add_nodes(range); });
   run.Flag("--detach", "Print the id and return once the job is stored", options.detach)
       .Pairs("-l,--label K=V", "A label to find the job by", spec.mutable_labels())
-      .Pairs("--env K=V", "An environment variable; none is passed on otherwise",
-             command.mutable_environment())
+      .Values("--env K[=V]", "An environment variable, with its value here if none is given",
+              [&](const std::string& text) {
+                return AddVariable(text, *command.mutable_environment());
+              })
+      .Flag("--export-env", "Pass on all variables; none is passed on otherwise", export_all)
       .Text("--chdir DIR", "The working directory [this one, where a node has it]",
             command.mutable_working_directory())
       .Text("--user NAME", "The account to run as [the agent's]", command.mutable_user())
@@ -130,7 +164,7 @@ void DeclareRun(Invocation& line, Command& root) {
           "Usage: allstop run [OPTIONS] (--nodes RANGE | --hostfile FILE) -- COMMAND...\n"
           "Exits with the job's status, or 125 for a failure of Allstop's own. Ctrl-C cancels "
           "the job.");
-  DeclareReach(run, &spec);
+  DeclareSpec(run, &spec);
   DeclareStopPolicy(run, spec.mutable_stop_policy(), /*overriding=*/false);
   DeclareResources(run, command.mutable_resources());
   run.Flag("--require-idle", kRequireIdleHelp, require_idle);
@@ -159,7 +193,7 @@ void DeclareExec(Invocation& line, Command& root) {
           "failure of Allstop's own.\nThe agent is at $ALLSTOP_AGENT_SOCKET "
           "[/run/allstop/agent.sock].");
   DeclareContainment(exec, "With --standalone [auto]", &options.containment);
-  DeclareReach(exec, &options.spec);
+  DeclareSpec(exec, &options.spec);
   DeclareStopPolicy(exec, options.spec.mutable_stop_policy(), /*overriding=*/false);
   DeclareResources(exec, &options.resources);
   exec.Flag("--require-idle", kRequireIdleHelp, require_idle);
@@ -197,6 +231,21 @@ void DeclareCancel(Invocation& line, Command& root) {
           "Exit codes: 0 gone everywhere, 1 error, 2 usage, 3 no such job, 4 unconfirmed, 5 "
           "known survivors.");
   DeclareStopPolicy(cancel, request.mutable_stop_policy(), /*overriding=*/true);
+}
+
+void DeclareSignal(Invocation& line, Command& root) {
+  auto& request = line.New<v1::SignalJobRequest>();
+  root.Sub("signal", "Ask a job for a checkpoint, without cancelling it: signal ID SIGNAL",
+           line.Connected([&](const Context& c) { return Signal(c, request); }, Codes::kAboutAJob))
+      .Text("!ID", "The job", request.mutable_job_id())
+      .Value("!SIGNAL", "Such as USR1. Only processes that handle it get it",
+             [&](const std::string& name) {
+               ASSIGN_OR_RETURN(*request.mutable_signal(), CanonicalSignal(name));
+               return absl::OkStatus();
+             })
+      .Footer(
+          "Exit codes: 0 sent, 1 error or no process handles it, 2 usage, 3 no such job, 4 some "
+          "node was not reached.");
 }
 
 void DeclareAttach(Invocation& line, Command& root) {
@@ -272,6 +321,7 @@ void DeclareJobCommands(Invocation& line, Command& root) {
   DeclareExec(line, root);
   DeclareAdopt(line, root);
   DeclareCancel(line, root);
+  DeclareSignal(line, root);
   DeclareAttach(line, root);
   DeclareJobQueries(line, root);
 }

@@ -109,16 +109,14 @@ std::optional<v1::Cause> FailureIn(const wire::PartReport& report, const std::st
   // A rank often dies of its peers' cancel just before its own arrives. And a keeper that was hung
   // takes the agent's kill for the command's own end.
   const v1::Cause& cause = report.cancel().cause();
-  const bool explains =
-      cause.kind() == v1::Cause::REQUESTED || (IsAboutANode(cause) && cause.node() == node);
+  const bool explains = IsWanted(cause) || (IsAboutANode(cause) && cause.node() == node);
   const auto& ended = receipt.has_signal_time() ? receipt.signal_time()
                       : receipt.has_kill_time() ? receipt.kill_time()
                                                 : receipt.gone_time();
   if (explains && FromProto(cause.time()) < FromProto(ended)) return std::nullopt;
-  return MakeCause(v1::Cause::PART_FAILED, node,
-                   receipt.error().empty()
-                       ? absl::StrCat("the command exited with ", receipt.exit_code())
-                       : receipt.error(),
+  const std::string exit = absl::StrCat("the command exited with ", receipt.exit_code(),
+                                        receipt.out_of_memory() ? ", out of memory" : "");
+  return MakeCause(v1::Cause::PART_FAILED, node, receipt.error().empty() ? exit : receipt.error(),
                    time);
 }
 

@@ -66,6 +66,11 @@ v1::Cause MakeCause(v1::Cause::Kind kind, const std::string& node, const std::st
 std::optional<v1::Cause> FailureIn(const wire::PartReport& report, const std::string& node,
                                    absl::Time time);
 
+// Whether a cause is a cancel of the whole job, which any node may be the first to know of.
+inline bool IsWanted(const v1::Cause& cause) {
+  return cause.kind() == v1::Cause::REQUESTED || cause.kind() == v1::Cause::TIME_LIMIT;
+}
+
 // Whether a cause is something that befell one node, rather than the job.
 bool IsAboutANode(const v1::Cause& cause);
 

@@ -44,6 +44,12 @@ absl::StatusOr<v1::StopPolicy> CheckStopPolicy(v1::StopPolicy policy) {
   return policy;
 }
 
+absl::Status CheckTimeLimit(const v1::JobSpec& spec) {
+  if (!spec.has_time_limit()) return absl::OkStatus();
+  return CheckDuration(spec.time_limit(), "time limit", absl::Milliseconds(100), 3650 * kLongest)
+      .status();
+}
+
 v1::StopPolicy Override(v1::StopPolicy base, const v1::StopPolicy& overrides) {
   if (overrides.has_grace()) base.clear_grace();  // Merging would mix the two durations' fields.
   base.MergeFrom(overrides);
@@ -65,7 +71,7 @@ v1::FallbackPolicy Override(v1::FallbackPolicy base, const v1::FallbackPolicy& o
 v1::StopPolicy DefaultStopPolicy() {
   v1::StopPolicy policy;
   policy.set_signal("TERM");
-  policy.set_signal_to(v1::StopPolicy::ALL);
+  policy.set_signal_to(v1::StopPolicy::AUTO);
   policy.mutable_grace()->set_seconds(30);
   return policy;
 }

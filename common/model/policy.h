@@ -14,6 +14,8 @@ namespace allstop {
 // Checks a policy from a request and makes its signal canonical. Unset fields stay unset.
 absl::StatusOr<v1::StopPolicy> CheckStopPolicy(v1::StopPolicy policy);
 
+absl::Status CheckTimeLimit(const v1::JobSpec& spec);
+
 // `base`, with every field that `overrides` sets replaced. An empty name among the allowed strays
 // is dropped, so that a list of just that one clears them.
 v1::StopPolicy Override(v1::StopPolicy base, const v1::StopPolicy& overrides);

@@ -68,7 +68,7 @@ absl::Status Check(const v1::Resource& resource) {
 
 // The socket of its connection is in the job's /tmp.
 ResourceTraits Traits(const v1::Resource& /*resource*/) {
-  return {.mounts = Mounts::kJobsIfPossible, .for_innermost_part = true};
+  return {.mounts = Mounts::kJobsIfPossible, .for_innermost_part = true, .takes_notices = true};
 }
 
 }  // namespace ssh
@@ -104,7 +104,8 @@ ResourceTraits Traits(const v1::Resource& resource) {
   return {.off_node = !resource.containers().remote_host().empty(),
           .mounts = podman ? Mounts::kJobsUnlessShimmed : Mounts::kJobsIfPossible,
           .supervisor = "conmon",
-          .starts_shared_services = podman};
+          .starts_shared_services = podman,
+          .takes_notices = true};
 }
 
 void ClearOutput(v1::Resource& resource) { resource.mutable_containers()->clear_remote_host(); }
@@ -133,6 +134,8 @@ absl::Status Check(const v1::Resource& resource) {
   }
   return Invalid(Quote(steps.id()), " is not a Slurm step, such as 1234.0 or 1234_5.0");
 }
+
+ResourceTraits Traits(const v1::Resource& /*resource*/) { return {.takes_notices = true}; }
 
 }  // namespace slurm
 
@@ -346,14 +349,14 @@ const std::vector<ResourceKind>& ResourceKinds() {
        .parse = slurm::Parse,
        .show = slurm::Show,
        .check = slurm::Check,
-       .traits = OffNodeWork,
+       .traits = slurm::Traits,
        .shims = {"srun"}},
       {.id = v1::Resource::kSlurmJobs,
        .prefixes = {"slurm-job"},
        .parse = slurm_jobs::Parse,
        .show = slurm_jobs::Show,
        .check = slurm_jobs::Check,
-       .traits = OffNodeWork,
+       .traits = slurm::Traits,
        .shims = {"salloc", "sbatch"}},
       {.id = v1::Resource::kRayJobs,
        .prefixes = {"ray-job"},

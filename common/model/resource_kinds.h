@@ -58,6 +58,8 @@ struct ResourceTraits {
   bool starts_shared_services = false;
   // Its shim tells only the innermost part, whose first look tells those around it.
   bool for_innermost_part = false;
+  // Its driver knows the rung NOTIFY.
+  bool takes_notices = false;
 };
 
 struct ResourceKind {

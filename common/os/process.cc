@@ -1,9 +1,12 @@
 #include "common/os/process.h"
 
+#include <fcntl.h>
 #include <poll.h>
+#include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
+#include <algorithm>
 #include <csignal>
 #include <filesystem>
 #include <map>
@@ -39,7 +42,8 @@ bool AwaitsItsNamespace(pid_t thread, const ProcessStat& stat) {
   if (!waits_in.empty()) return waits_in == "zap_pid_ns_processes" || waits_in == "do_wait";
   // The kernel tells that only to those who may trace the process. Anyone may read its status,
   // where the line before NSpid ends with the process's id in its own namespace.
-  return stat.ignores_children && absl::StrContains(ReadProc(thread, "status"), "\t1\nNSpid:");
+  return (stat.ignored & MaskOf(SIGCHLD)) != 0 &&
+         absl::StrContains(ReadProc(thread, "status"), "\t1\nNSpid:");
 }
 
 }  // namespace
@@ -73,9 +77,37 @@ int ShellExitCode(int wait_status) {
   return WIFSIGNALED(wait_status) ? 128 + WTERMSIG(wait_status) : WEXITSTATUS(wait_status);
 }
 
+void EndLike(int wait_status) {
+  if (WIFSIGNALED(wait_status)) {
+    prctl(PR_SET_DUMPABLE, 0);  // Its core would take the place of the other's.
+    sigset_t only;
+    sigemptyset(&only);
+    sigaddset(&only, WTERMSIG(wait_status));
+    (void)signal(WTERMSIG(wait_status), SIG_DFL);
+    sigprocmask(SIG_UNBLOCK, &only, nullptr);
+    (void)raise(WTERMSIG(wait_status));
+  }
+  _exit(ShellExitCode(wait_status));
+}
+
+void LetGoOfAllBut(const std::vector<int>& kept) {
+  const Fd null(open("/dev/null", O_RDWR));
+  for (const std::string& name :
+       ListDirectory("/proc/self/fd").value_or(std::vector<std::string>())) {
+    int fd = -1;
+    if (!absl::SimpleAtoi(name, &fd) || fd == null.get()) continue;
+    if (std::ranges::count(kept, fd) > 0) continue;
+    fd <= STDERR_FILENO ? dup2(null.get(), fd) : close(fd);
+  }
+  if (chdir("/") != 0) return;
+}
+
 std::optional<ProcessStat> ReadProcessStat(pid_t pid) {
+  return ParseProcessStat(ReadProc(pid, "stat"));
+}
+
+std::optional<ProcessStat> ParseProcessStat(const std::string& text) {
   // "PID (NAME) STATE PARENT ...", where NAME may itself hold spaces and parentheses.
-  const std::string text = ReadProc(pid, "stat");
   const size_t name_start = text.find('(');
   const size_t name_end = text.rfind(')');
   if (name_start == std::string::npos || name_end == std::string::npos) return std::nullopt;
@@ -101,11 +133,16 @@ std::optional<ProcessStat> ReadProcessStat(pid_t pid) {
     stat.exiting = (flags & kExitingFlag) != 0;
     stat.forked_without_exec = (flags & kForkedFlag) != 0;
   }
-  constexpr size_t kIgnoredSignals = 30;
-  if (uint64_t mask = 0;
-      fields.size() > kIgnoredSignals && absl::SimpleAtoi(fields[kIgnoredSignals], &mask)) {
-    stat.ignores_children = (mask >> (SIGCHLD - 1) & 1) != 0;
-  }
+  // The fields go by their numbers in proc(5), where the state is the third.
+  const auto field = [&](size_t number) {
+    uint64_t value = 0;
+    return number - 3 < fields.size() && absl::SimpleAtoi(fields[number - 3], &value) ? value : 0;
+  };
+  stat.cpu_ticks = field(14) + field(15);
+  stat.thread_count = field(20);
+  stat.blocked = field(32);
+  stat.ignored = field(33);
+  stat.caught = field(34);
   stat.state = fields[0][0];
   stat.resident_bytes *= sysconf(_SC_PAGESIZE);
   return stat;
@@ -182,6 +219,18 @@ void VisitDescendants(
     }
     waiting.insert(waiting.end(), children.begin(), children.end());
   }
+}
+
+std::set<ProcessId> WithDescendants(const std::set<ProcessId>& roots) {
+  std::set<ProcessId> all;
+  for (const ProcessId& root : roots) {
+    if (IdOf(root.pid) != root) continue;
+    all.insert(root);
+    VisitDescendants(root, [&](const ProcessId& id, const ProcessStat&, const Fd&) {
+      return all.insert(id).second;
+    });
+  }
+  return all;
 }
 
 std::string NamespaceOf(pid_t pid, absl::string_view kind) {

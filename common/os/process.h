@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <functional>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -29,6 +30,16 @@ void KillWithDescendants(const Fd& pidfd, pid_t pid);
 // A status from waitpid as a shell reports it.
 int ShellExitCode(int wait_status);
 
+// Ends this process as another has ended, given that one's status from waitpid.
+[[noreturn]] void EndLike(int wait_status);
+
+// Closes this process's other descriptors and leaves its directory, so that it keeps nothing busy.
+void LetGoOfAllBut(const std::vector<int>& kept);
+
+// A set of signals, as /proc gives it.
+using SignalMask = uint64_t;
+inline SignalMask MaskOf(int signal) { return SignalMask{1} << (signal - 1); }
+
 struct ProcessStat {
   std::string name;
   char state = '?';
@@ -42,9 +53,16 @@ struct ProcessStat {
   bool exiting = false;
   // It still runs its parent's program, and so has even the descriptors that close on exec.
   bool forked_without_exec = false;
-  // It ignores SIGCHLD.
-  bool ignores_children = false;
+  uint64_t thread_count = 0;
+  uint64_t cpu_ticks = 0;
+  // These have only the signals up to 31, and `blocked` is that of the first thread.
+  SignalMask blocked = 0;
+  SignalMask ignored = 0;
+  SignalMask caught = 0;
 };
+
+// For the text of /proc/PID/stat.
+std::optional<ProcessStat> ParseProcessStat(const std::string& text);
 
 // None of these takes the process's memory lock, so a stuck process cannot make them hang.
 std::optional<ProcessStat> ReadProcessStat(pid_t pid);
@@ -80,6 +98,9 @@ bool IsAlive(const ProcessId& id);
 void VisitDescendants(
     const ProcessId& root,
     const std::function<bool(const ProcessId&, const ProcessStat&, const Fd& pidfd)>& visit);
+
+// Those of the processes that still exist, and all below them.
+std::set<ProcessId> WithDescendants(const std::set<ProcessId>& roots);
 
 // Names a process's namespace of one kind, such as "cgroup" or "pid". A name is used again only
 // once no process has it. Empty if it cannot be read. Pid 0 is this process.

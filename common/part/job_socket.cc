@@ -75,6 +75,17 @@ absl::StatusOr<wire::JobSocketResponse> AskKeeper(const std::string& runtime_dir
   return CallKeeper(runtime_directory, request);
 }
 
+v1::SignalJobResponse::Result NotifyPart(const std::string& runtime_directory,
+                                         const v1::SignalJobRequest& request) {
+  wire::JobSocketRequest call;
+  *call.mutable_signal() = request;
+  const auto response = CallKeeper(runtime_directory, call, absl::ZeroDuration());
+  if (response.ok()) return response->signalled();
+  v1::SignalJobResponse::Result failed;
+  failed.set_error(MessageOf(response.status()));
+  return failed;
+}
+
 absl::Status AwaitOuterHeads(const std::string& runtime_directory) {
   wire::Attachment attachment;
   attachment.set_await_head(true);

@@ -41,6 +41,10 @@ inline absl::Status Attach(const std::string& runtime_directory,
   return AskKeeper(runtime_directory, attachment).status();
 }
 
+// Has the keeper send a signal that does not end the job. It is tried only once.
+v1::SignalJobResponse::Result NotifyPart(const std::string& runtime_directory,
+                                         const v1::SignalJobRequest& request);
+
 // For a part that this process has given resources. Returns once the heads of the parts around it
 // know if those now reach beyond the node.
 // Another user's part knows nothing of them.

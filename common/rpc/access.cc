@@ -23,6 +23,7 @@ std::map<std::string, AccessRule> MakeRules() {
       {"JobService.RunJob", users},
       {"JobService.AttachResources", users},
       {"JobService.CancelJobs", {users.roles, /*urgent=*/true}},
+      {"JobService.SignalJob", users},
       {"JobService.StreamLogs", users},
       {"JobService.AdoptProcess", admins},
       {"JobService.ConfirmGone", users},

@@ -12,6 +12,7 @@ namespace allstop::head {
 void ServeJobs(rpc::Server& server, Driver& driver);
 void ServeAdoption(rpc::Server& server, Driver& driver);
 void ServeResources(rpc::Server& server, Driver& driver);
+void ServeSignals(rpc::Server& server, Driver& driver);
 void ServeLogs(rpc::Server& server, Driver& driver);
 void ServeNodes(rpc::Server& server, Driver& driver);
 void ServeDiagnosis(rpc::Server& server, Driver& driver);

@@ -15,6 +15,7 @@
 #include "head/core/jobs/cancels.h"
 #include "head/core/jobs/deferred.h"
 #include "head/core/jobs/job.h"
+#include "head/core/jobs/life_cycle.h"
 #include "head/core/jobs/load.h"
 #include "head/core/jobs/orders.h"
 #include "head/core/jobs/starts.h"
@@ -211,6 +212,11 @@ absl::Status Core::AttachPinned(const std::string& actor, const v1::AttachResour
 std::vector<std::string> Core::WitnessesOf(const std::string& job_id) const {
   const Job* job = Find(state_->jobs.open(), job_id);
   return job == nullptr ? std::vector<std::string>() : head::WitnessesOf(*state_, *job);
+}
+
+void Core::NoteSignalled(const std::string& actor, const v1::SignalJobRequest& request) {
+  AddJobEvent(*state_, state_->jobs.at(request.job_id()),
+              {.kind = v1::Event::JOB_SIGNALLED, .actor = actor, .detail = request.signal()});
 }
 
 void Core::NoteAttached(const std::string& actor, const std::string& job_id,

@@ -112,6 +112,8 @@ class Core {
                                        Reach reach = Reach::kAnyJob);
   absl::Status ConfirmGone(const std::string& actor, const v1::ConfirmGoneRequest& request,
                            Reach reach = Reach::kAnyJob);
+  // Only for the record, since the signal goes past the core. The job has to exist.
+  void NoteSignalled(const std::string& actor, const v1::SignalJobRequest& request);
 
   // The steps of AttachResources. Between them the caller looks for the Kubernetes Jobs, and then
   // gives the other resources to the keepers.

@@ -120,7 +120,7 @@ Verdict OtherLines(absl::string_view input) {
             line.verb.empty() != (line.hands_over || line.waits));
   const resources::SshLine ssh = resources::ReadSshLine(Arguments(input));
   MUST_HOLD(ssh.command_at <= Arguments(input).size());
-  return warned || ssh.starts_work;
+  return job.submits || ssh.starts_work;
 }
 
 // Asks every getter, and returns all that they gave. `verdict` gets the file's error.

@@ -263,7 +263,7 @@ void Keeper::Do(const agent::StartHelper& task) {
     const auto answer = RunHelper(world_, machine_, task.request);
     Post(
         [this, run = task.run, answer] {
-          if (runs_.erase(run) > 0) core_.OnHelperAnswer(machine_.Now().boot, run, answer);
+          if (runs_.erase(run) > 0) core_.OnHelperAnswer(machine_.Now(), run, answer);
         },
         world_.random.Millis(1, 15));
   });

@@ -42,6 +42,7 @@ class Keeper : public Daemon {
   void DoTasks();
   void Do(agent::StartCommand task);
   void Do(const agent::ProcessTask& task);
+  void Do(const agent::NotifyProcesses& /*task*/) { core_.OnNotified(0); }
   void Do(const agent::StartHelper& task);
   void Do(agent::EndHelper task) { runs_.erase(task.run); }
   void Do(const agent::SaveResources& task);

@@ -44,6 +44,16 @@ TEST_F(KeeperCoreTest, MovesOnAsSoonAsEverythingIsGone) {
   EXPECT_THAT(Done(), ElementsAre("0 TERM"));
 }
 
+TEST_F(KeeperCoreTest, TheTimeLimitOutlastsTheKeeper) {
+  setup_.mutable_time_limit()->set_seconds(100);
+  core_->OnStarted({now_, {}}, /*leader_pid=*/-1, /*leader_start_ticks=*/1);
+  RunUntil(50);
+  Replace();
+  RunUntil(130);
+  EXPECT_THAT(Done(), ElementsAre("1m40s TERM", "2m10s KILL"));
+  EXPECT_EQ(core_->status().caller_cancel().cause().kind(), v1::Cause::TIME_LIMIT);
+}
+
 TEST_F(KeeperCoreTest, NoGraceMeansNoSignal) {
   Stop("TERM", 0);
   RunUntil(0);

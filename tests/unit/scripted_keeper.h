@@ -73,7 +73,7 @@ class ScriptedKeeper : public testing::Test {
     wire::HelperResponse response;
     response.mutable_check()->set_result(result.value_or(v1::Check::RESULT_UNSPECIFIED));
     core_->OnHelperAnswer(
-        now_, run.mapped(),
+        {now_, {}}, run.mapped(),
         result.ok() ? absl::StatusOr<wire::HelperResponse>(response) : result.status());
     Round();
   }
@@ -124,6 +124,11 @@ class ScriptedKeeper : public testing::Test {
                             .subreaper = ProcessEvidence::Subreaper::kChildless,
                             .escapee_cgroups_removed = true,
                             .cgroup_still_empty = true}});
+  }
+
+  void Do(const NotifyProcesses& task) {
+    Note("notice " + task.signal);
+    core_->OnNotified(1);
   }
 
   void Do(const StartHelper& task) {

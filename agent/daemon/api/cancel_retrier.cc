@@ -1,6 +1,7 @@
 #include "agent/daemon/api/cancel_retrier.h"
 
 #include "agent/daemon/core/views.h"
+#include "common/model/outcome.h"
 #include "common/os/system.h"
 
 namespace allstop::agent {
@@ -12,8 +13,7 @@ constexpr absl::Duration kBetweenTries = absl::Seconds(1);
 
 CancelRetrier::CancelRetrier(Driver& driver, Peers& peers) : driver_(driver), peers_(peers) {
   for (const auto& [id, part] : driver.state().parts) {
-    if (part.record->released() || part.report().cancel().cause().kind() != v1::Cause::REQUESTED)
-      continue;
+    if (part.record->released() || !IsWanted(part.report().cancel().cause())) continue;
     Retry& retry = retries_[id];
     retry.since = BootNow();
     retry.timer = driver.loop().After(kBetweenTries, [this, job_id = id] { Try(job_id); });

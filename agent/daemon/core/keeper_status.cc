@@ -11,7 +11,9 @@ namespace {
 
 void OnCallerCancel(State& state, Part& part, wire::Cancel cancel) {
   cancel.mutable_cause()->set_node(state.settings.node);
-  cancel.mutable_cause()->set_actor(part.record->user());
+  if (cancel.cause().kind() == v1::Cause::REQUESTED) {
+    cancel.mutable_cause()->set_actor(part.record->user());
+  }
   CancelPart(state, part, cancel);
   if (part.report().job().spec().num_nodes() != 1 || !part.report().ssh_nodes().empty()) {
     RelayUnlessTheHeadDoes(state, part);

@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <utility>
 
+#include "absl/strings/str_join.h"
 #include "agent/daemon/core/records.h"
 #include "agent/daemon/core/strays.h"
 #include "agent/daemon/core/views.h"
+#include "common/model/host_range.h"
 #include "common/model/policy.h"
 
 namespace allstop::agent {
@@ -79,6 +81,16 @@ wire::KeeperSetup& Ask(State& state, Part& part, Kind kind) {
   return setup;
 }
 
+// Linux starts no program with a variable above 128 KiB, so a longer list stays in host ranges.
+std::string ListOfNodes(const v1::JobSpec& spec) {
+  constexpr size_t kLongestList = 64 << 10;
+  const std::string list =
+      absl::StrJoin(ExpandHosts(spec.nodes()).value_or(std::vector<std::string>()), ",");
+  if (list.size() <= kLongestList) return list;
+  const std::string ranges = absl::StrJoin(spec.nodes(), ",");
+  return ranges.size() <= kLongestList ? ranges : "";
+}
+
 // While the head is lost, the keeper of a part that is gone stays, so that it can power the node
 // off if the agent dies.
 void DismissIfDone(State& state, Part& part) {
@@ -102,6 +114,14 @@ void Launch(State& state, Part& part, const wire::PartStart& start) {
     StringMap& environment = *setup.mutable_job_environment();
     environment["ALLSTOP_NODE_RANK"] = absl::StrCat(start.rank());
     environment["ALLSTOP_NUM_NODES"] = absl::StrCat(start.num_nodes());
+    const v1::JobSpec& spec = start.job().spec();
+    if (spec.has_time_limit()) *setup.mutable_time_limit() = spec.time_limit();
+  }
+  // The nodes of `allstop exec` are not known yet.
+  if (start.admission_id().empty()) {
+    StringMap& environment = *setup.mutable_command()->mutable_environment();
+    environment["ALLSTOP_NODES"] = ListOfNodes(start.job().spec());
+    environment["ALLSTOP_RANK0_HOST"] = start.rank0_host();
   }
   state.effects.log_lines.push_back({"starting the job", part.id()});
   ForwardLease(state);  // The other keepers have this part's grace to allow for.

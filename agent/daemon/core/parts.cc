@@ -101,8 +101,7 @@ bool MergeCancel(State& state, Part& part, const wire::Cancel& cancel) {
   wire::Cancel merged = report.cancel();
   if (report.has_cancel()) {
     // A cause that may end only this part must not hide one that ends the whole job.
-    const bool widens =
-        IsAboutANode(merged.cause()) && cancel.cause().kind() == v1::Cause::REQUESTED;
+    const bool widens = IsAboutANode(merged.cause()) && IsWanted(cancel.cause());
     if (widens) *merged.mutable_cause() = cancel.cause();
     if (!ShortenGrace(*merged.mutable_policy(), cancel.policy()) && !widens) return false;
   } else {

@@ -1,1 +1,1 @@
-allstop_library(USES agent/keeper/core common/part)
+allstop_library(USES agent/keeper/core common/part common/signalling)

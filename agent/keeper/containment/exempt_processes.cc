@@ -68,16 +68,4 @@ bool ExemptProcesses::EndIdleServices(bool kill) {
   return masters_.empty();
 }
 
-std::set<ProcessId> WithDescendants(const std::set<ProcessId>& roots) {
-  std::set<ProcessId> all;
-  for (const ProcessId& root : roots) {
-    if (IdOf(root.pid) != root) continue;
-    all.insert(root);
-    VisitDescendants(root, [&](const ProcessId& id, const ProcessStat&, const Fd&) {
-      return all.insert(id).second;
-    });
-  }
-  return all;
-}
-
 }  // namespace allstop::agent

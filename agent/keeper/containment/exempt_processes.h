@@ -46,7 +46,4 @@ class ExemptProcesses {
   bool expects_services_ = false;
 };
 
-// Those of the processes that still exist, and all below them.
-std::set<ProcessId> WithDescendants(const std::set<ProcessId>& roots);
-
 }  // namespace allstop::agent

@@ -11,8 +11,18 @@ std::vector<pid_t> PartProcesses::Pids() {
   return pids;
 }
 
+PartSignaller::Trees PartProcesses::Trees() {
+  PartSignaller::Trees trees = remote.Stoppers(stopper);
+  trees.insert(trees.begin(), &stopper);
+  return trees;
+}
+
 ProcessReport PartProcesses::Do(const ProcessTask& task, const v1::StopPolicy& policy) {
   if (task.tree == ProcessTask::Tree::kLeftovers) return leftovers.Do(task.action, policy);
+  using Action = ProcessTask::Action;
+  if (task.action == Action::kSignal || task.action == Action::kFollowSignal) {
+    return signaller.Advance(Trees(), policy, task.kill_at);
+  }
   ProcessReport report = stopper.Do(task.action, policy);
   remote.Do(task.action, policy, stopper, report);
   return report;

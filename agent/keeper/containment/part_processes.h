@@ -5,6 +5,7 @@
 
 #include "agent/keeper/containment/exempt_processes.h"
 #include "agent/keeper/containment/leftover_processes.h"
+#include "agent/keeper/containment/part_signaller.h"
 #include "agent/keeper/containment/process_tree.h"
 #include "agent/keeper/containment/remote_commands.h"
 #include "agent/keeper/containment/tree_stopper.h"
@@ -20,6 +21,9 @@ struct PartProcesses {
   // Those of `tree` and `remote`, sorted.
   std::vector<pid_t> Pids();
 
+  // Their stoppers.
+  PartSignaller::Trees Trees();
+
   // `policy` is for the polite signal.
   ProcessReport Do(const ProcessTask& task, const v1::StopPolicy& policy);
 
@@ -28,6 +32,7 @@ struct PartProcesses {
   TreeStopper stopper{tree, exempt};
   RemoteCommands remote{exempt};
   LeftoverProcesses leftovers{tree, exempt};
+  PartSignaller signaller;
 };
 
 }  // namespace allstop::agent

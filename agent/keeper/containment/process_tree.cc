@@ -13,6 +13,7 @@
 #include "common/os/system.h"
 #include "common/os/users.h"
 #include "common/part/process_ids.h"
+#include "common/part/witness.h"
 
 namespace allstop::agent {
 namespace {
@@ -198,7 +199,22 @@ std::vector<pid_t> ProcessTree::Pids() {
 }
 
 std::vector<pid_t> ProcessTree::Members() const {
-  return cgroup_ ? cgroup_->Pids().value_or(std::vector<pid_t>()) : std::vector<pid_t>();
+  if (!cgroup_) return {};
+  std::vector<pid_t> members = cgroup_->Pids().value_or(std::vector<pid_t>());
+  if (witness_ && IdOf(witness_->pid).value_or(*witness_) == witness_) {
+    std::erase(members, witness_->pid);
+  }
+  return members;
+}
+
+void ProcessTree::LookForWitness() {
+  if (has_reaper_ && !witness_ && !SubreaperIsLost()) {
+    witness_ = FindWitness(subreaper_.pid, leader_.pid);
+  }
+}
+
+void ProcessTree::DismissWitness() const {
+  if (witness_) SendSignal(OpenProcess(*witness_), SIGKILL);
 }
 
 // All are found before any is signalled, since a death changes who is whose parent.
@@ -249,6 +265,7 @@ std::set<ProcessId> ProcessTree::RootsWithoutSubreaper(const std::vector<pid_t>&
 
 std::set<ProcessId> ProcessTree::NotOwn() const {
   std::set<ProcessId> others = exempt_.roots();
+  if (witness_) others.insert(*witness_);
   if (!left_out_) return others;
   for (const pid_t pid : left_out_->Pids().value_or(std::vector<pid_t>())) {
     others.insert(IdOf(pid).value_or(ProcessId()));

@@ -74,6 +74,11 @@ class ProcessTree {
   bool SubreaperHasChildren() const;
   bool MayHaveHiddenProcesses() const;
 
+  // The witness of common/part/witness.h is no process of the tree's, once it has been looked for.
+  void LookForWitness();
+  const std::optional<ProcessId>& witness() const { return witness_; }
+  void DismissWitness() const;
+
   // The members of the cgroup, sorted.
   std::vector<pid_t> Members() const;
   // The living processes of the tree that are not among the sorted `members`.
@@ -103,6 +108,7 @@ class ProcessTree {
   ProcessId subreaper_;
   bool has_reaper_ = false;
   bool reaper_empty_ = false;
+  std::optional<ProcessId> witness_;
   std::string cgroup_namespace_ = NamespaceOf(0, "cgroup");
 
   // These are as in ProcessEvidence.

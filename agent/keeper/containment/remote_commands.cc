@@ -87,6 +87,15 @@ std::vector<pid_t> RemoteCommands::Pids() {
   return pids;
 }
 
+std::vector<TreeStopper*> RemoteCommands::Stoppers(const TreeStopper& own) {
+  std::vector<TreeStopper*> stoppers;
+  for (auto& [reaper, command] : commands_) {
+    command.stopper.KnowShimsOf(own);
+    stoppers.push_back(&command.stopper);
+  }
+  return stoppers;
+}
+
 void RemoteCommands::Do(ProcessTask::Action action, const v1::StopPolicy& policy,
                         const TreeStopper& own, ProcessReport& report) {
   for (auto& [reaper, command] : commands_) {

@@ -33,6 +33,9 @@ class RemoteCommands {
   void DismissReapers();
   std::vector<pid_t> Pids();
 
+  // They know what `own` has been told of shims.
+  std::vector<TreeStopper*> Stoppers(const TreeStopper& own);
+
   // Does to each tree what `own` has just done to the part's own, and adds that to its report.
   void Do(ProcessTask::Action action, const v1::StopPolicy& policy, const TreeStopper& own,
           ProcessReport& report);

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <csignal>
+#include <iterator>
 #include <optional>
 #include <utility>
 
@@ -19,6 +20,7 @@
 #include "common/os/descendants.h"
 #include "common/os/proc.h"
 #include "common/part/job_socket.h"
+#include "common/signalling/local_processes.h"
 
 namespace allstop::agent {
 namespace {
@@ -108,8 +110,12 @@ ProcessReport TreeStopper::Do(ProcessTask::Action action, const v1::StopPolicy& 
     case Action::kPrepare:
       Prepare(report);
       break;
-    case Action::kSignal:
-      report.count = Signal(policy);
+    case Action::kSignal: {
+      std::set<pid_t> reached;
+      report.count = Signal(policy, {}, reached);
+      break;
+    }
+    case Action::kFollowSignal:
       break;
     case Action::kKill:
     case Action::kListAndKill:
@@ -163,6 +169,7 @@ void TreeStopper::Halt() {
 
 // A tree can be large, so one read of each process serves all purposes.
 void TreeStopper::Prepare(ProcessReport& report) {
+  tree_.LookForWitness();
   ExtendThroughShims();
   std::vector<pid_t> services;
   for (const pid_t pid : tree_.cgroup() ? tree_.Members() : tree_.Pids()) {
@@ -207,7 +214,18 @@ void TreeStopper::ReviewGrace(ProcessReport& report) {
   HandOverSharedServices(pids);
 }
 
-int TreeStopper::Signal(const v1::StopPolicy& policy) {
+std::vector<SeenProcess> TreeStopper::See() {
+  signalled_ = true;
+  tree_.LookForWitness();
+  const std::vector<pid_t> pids = tree_.Pids();
+  const std::set<pid_t> spared = SparedAmong(pids);
+  std::vector<SeenProcess> processes = SeeProcesses(pids);
+  for (SeenProcess& process : processes) process.spared = spared.contains(process.pid);
+  return processes;
+}
+
+int TreeStopper::Signal(const v1::StopPolicy& policy, const std::set<pid_t>& except,
+                        std::set<pid_t>& reached) {
   const std::optional<Cgroup>& cgroup = tree_.cgroup();
   std::vector<int> signals = {SignalNumber(policy.signal())};
   if (signals[0] != SIGCONT) signals.push_back(SIGCONT);  // A stopped process cannot act on it.
@@ -220,14 +238,21 @@ int TreeStopper::Signal(const v1::StopPolicy& policy) {
   if (cgroup && HandOverSharedServices(PidsOf(escapees))) escapees = tree_.Escapees(members);
   std::vector<pid_t> all = members;
   for (const ProcessId& id : escapees) all.push_back(id.pid);
-  const std::set<pid_t> spared = SparedAmong(all);
+  std::set<pid_t> spared = SparedAmong(all);
+  spared.insert(except.begin(), except.end());
 
-  int reached = 0;
+  int leaders = 0;
   const ProcessId& leader = tree_.leader();
   const bool only_leader = policy.signal_to() == v1::StopPolicy::LEADER && IsAlive(leader);
   if (only_leader) {
-    if (!spared.contains(leader.pid) && SendSignal(OpenProcess(leader), signals[0])) reached = 1;
+    if (!spared.contains(leader.pid) && SendSignal(OpenProcess(leader), signals[0])) {
+      leaders = 1;
+      reached.insert(leader.pid);
+    }
     signals.erase(signals.begin());
+  } else {
+    std::ranges::copy_if(all, std::inserter(reached, reached.end()),
+                         [&](pid_t pid) { return !spared.contains(pid); });
   }
   const bool hidden = tree_.MayHaveHiddenProcesses();
   const std::set<ProcessId> not_own = hidden ? tree_.NotOwn() : std::set<ProcessId>();
@@ -246,13 +271,14 @@ int TreeStopper::Signal(const v1::StopPolicy& policy) {
   sched_yield();  // Those that were signalled are more urgent than the keeper's own records.
   signalled_ = true;
   tree_.SkipNextWalk();
-  return only_leader ? reached : others;
+  return only_leader ? leaders : others;
 }
 
 void TreeStopper::Kill(bool list_victims, ProcessReport& report) {
   const std::optional<Cgroup>& cgroup = tree_.cgroup();
   const bool first = !std::exchange(killed_, true);
   if (first) Halt();
+  tree_.DismissWitness();
   if (first && signalled_) ReviewGrace(report);
   const std::vector<pid_t> members = tree_.Members();
   if (list_victims) List(cgroup ? members : tree_.Pids(), /*with_wait_channel=*/false, report);

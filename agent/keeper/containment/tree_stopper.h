@@ -10,6 +10,7 @@
 #include "allstop/internal/v1/keeper.pb.h"
 #include "common/base/protos.h"
 #include "common/os/process.h"
+#include "common/signalling/family.h"
 
 namespace allstop::agent {
 
@@ -19,8 +20,15 @@ class TreeStopper {
  public:
   TreeStopper(ProcessTree& tree, ExemptProcesses& exempt) : tree_(tree), exempt_(exempt) {}
 
-  // `policy` is for the polite signal.
+  ProcessTree& tree() { return tree_; }
+
+  // Its kSignal is for all processes at once. PartSignaller chooses among them, with the next two.
   ProcessReport Do(ProcessTask::Action action, const v1::StopPolicy& policy);
+
+  std::vector<SeenProcess> See();
+  // Signals the leader or all, but not those among `except`. Returns how many have got it, and adds
+  // those that it knows to `reached`.
+  int Signal(const v1::StopPolicy& policy, const std::set<pid_t>& except, std::set<pid_t>& reached);
 
   // A process that is spared gets the kill but not the polite signal, and so do its descendants.
   void OnCameThroughShim(const ProcessId& id, bool spare);
@@ -35,7 +43,6 @@ class TreeStopper {
  private:
   void Halt();
   void Prepare(ProcessReport& report);
-  int Signal(const v1::StopPolicy& policy);
   void ReviewGrace(ProcessReport& report);
   void ExtendThroughShims();
   void NoteIfPastShim(pid_t pid, const ProcessStat& stat, ProcessReport& report) const;

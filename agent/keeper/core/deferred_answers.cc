@@ -20,6 +20,11 @@ void DeferredAnswers::Add(ConnectionId connection, wire::JobSocketRequest reques
 std::vector<Reply> DeferredAnswers::TakeDue(BootTime now, const Situation& part) {
   std::vector<Reply> replies;
   for (auto& [connection, waiting] : waiting_) {
+    if (waiting.request.has_signal()) {
+      const auto result = part.notices.ResultOf(waiting.request.signal().request_id());
+      if (result) replies.push_back({connection, absl::OkStatus(), result});
+      continue;
+    }
     const BootTime remind_at = waiting.remind_at;
     std::optional<absl::Status> answer = Decide(now, part, waiting);
     const bool reminds = remind_at != kNever && waiting.remind_at != remind_at;

@@ -5,6 +5,7 @@
 #include <optional>
 #include <vector>
 
+#include "agent/keeper/core/notices.h"
 #include "agent/keeper/core/resource_list.h"
 #include "allstop/internal/v1/caller.pb.h"
 #include "allstop/internal/v1/keeper.pb.h"
@@ -21,6 +22,8 @@ struct Reply {
   ConnectionId connection;
   // Unset for a reminder that the answer is still to come.
   std::optional<absl::Status> answer;
+  // For a notice.
+  std::optional<v1::SignalJobResponse::Result> signalled;
 };
 
 // A shim makes its resource, and a reaper starts its command, as soon as the keeper says yes. So
@@ -31,6 +34,7 @@ class DeferredAnswers {
   struct Situation {
     const wire::KeeperSetup& setup;
     const ResourceList& resources;
+    const Notices& notices;
     const v1::Receipt& receipt;
     // The status and the record of the resources are both saved.
     bool on_disk;

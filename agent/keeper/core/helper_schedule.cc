@@ -109,7 +109,9 @@ void HelperSchedule::EndOutdatedRun(ResourceEntry& entry) {
     entry.cut_short = entry.last_result() != v1::Check::UNKNOWN;
     list_.EndRun(entry);
   }
-  if (entry.run_rung == Request::WATCH && rung_) list_.EndRun(entry);
+  if (!rung_) return;
+  if (entry.run_rung == Request::WATCH || entry.run_rung == Request::NOTIFY) list_.EndRun(entry);
+  if (entry.look == Request::NOTIFY) entry.look.reset();
 }
 
 // One that has to wait needs no timer, since the ladder and the end of any run wake the keeper.
@@ -119,7 +121,9 @@ bool HelperSchedule::MayRun(const ResourceEntry& entry) const {
     return false;
   }
   // An inner part's resource is its own keeper's business for as long as that keeper may live.
-  if (entry.tracked.has_inner_part() && !entry.settled && !killing()) return false;
+  if (entry.tracked.has_inner_part() && !entry.settled && !killing()) {
+    return entry.look == Request::NOTIFY;
+  }
   // What the last run has left behind has to die before the next one starts.
   if (entry.stage <= Stage::kHooks && entry.settled && killing() && leftovers_.dying())
     return false;
@@ -199,7 +203,11 @@ wire::HelperRequest HelperSchedule::RequestFor(const ResourceEntry& entry) const
   }
   request.set_rung(entry.run_rung);
   request.set_had_grace(own && had_grace_ && !entry.cut_short);
-  *request.mutable_policy() = policy_;
+  if (entry.run_rung == Request::NOTIFY) {
+    request.mutable_policy()->set_signal(entry.notice);
+  } else {
+    *request.mutable_policy() = policy_;
+  }
   request.set_settled(entry.run_settled);
   request.set_unclaimed(entry.unclaimed);
   request.set_job_id(own ? setup_.job_id() : tracked.inner_part().job_id());

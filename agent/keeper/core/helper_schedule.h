@@ -33,6 +33,8 @@ class HelperSchedule {
   // Whether a helper is running that may be among the leftovers.
   bool RunsAmongLeftovers() const;
 
+  // Null if the run has been ended.
+  ResourceEntry* EntryOf(RunId run);
   void OnAnswering(RunId run);
   void OnAnswer(BootTime now, RunId run, const absl::StatusOr<wire::HelperResponse>& answer,
                 v1::Receipt& receipt);
@@ -45,7 +47,6 @@ class HelperSchedule {
   BootTime wake_at() const { return wake_at_; }
 
  private:
-  ResourceEntry* EntryOf(RunId run);
   void EndOutdatedRun(ResourceEntry& entry);
   bool MayRun(const ResourceEntry& entry) const;
   std::optional<Rung> DueRung(BootTime now, ResourceEntry& entry);

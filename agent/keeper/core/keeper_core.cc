@@ -87,6 +87,9 @@ void KeeperCore::OnStarted(const Instant& now, int32_t leader_pid, uint64_t lead
   status_.mutable_receipt()->set_adopted(setup_.has_adoptee());
   status_.set_leader_pid(leader_pid);
   status_.set_leader_start_ticks(leader_start_ticks);
+  if (setup_.has_time_limit()) {
+    *status_.mutable_time_limit_at() = ToProto(now.boot + FromProto(setup_.time_limit()));
+  }
 }
 
 void KeeperCore::OnCommandEnded(std::optional<int> exit_code, const std::string& error) {
@@ -113,6 +116,12 @@ void KeeperCore::OnCommandNeverRan(std::optional<int> exit_code, const std::stri
   OnCommandEnded(exit_code, error);
 }
 
+void KeeperCore::OnOutOfMemory() {
+  if (status_.receipt().ended_by_itself() || !status_.receipt().has_kill_time()) {
+    status_.mutable_receipt()->set_out_of_memory(true);
+  }
+}
+
 void KeeperCore::OnOrder(const wire::KeeperOrder& order) {
   if (order.has_lease()) lease_.Renew(order.lease());
   if (order.has_stop()) stop_order_ = order.stop();
@@ -126,14 +135,27 @@ void KeeperCore::OnOrder(const wire::KeeperOrder& order) {
 void KeeperCore::OnCallerCancel(const Instant& now, const std::string& reason,
                                 const v1::StopPolicy& policy) {
   if (!ending()) {
-    wire::Cancel& cancel = *status_.mutable_caller_cancel();
-    cause_ = *cancel.mutable_cause() =
-        MakeCause(v1::Cause::REQUESTED, "", Printable(reason.substr(0, kLongestText)), now.wall);
-    stop_order_ = *cancel.mutable_policy() = Override(policy_, policy);
+    Cancel(MakeCause(v1::Cause::REQUESTED, "", Printable(reason.substr(0, kLongestText)), now.wall),
+           policy);
   } else if (policy.has_grace()) {
     if (!stop_order_) stop_order_ = policy_;
     ShortenGrace(*stop_order_, policy);
   }
+}
+
+// The agent learns of it from the status, and tells the job's other nodes.
+void KeeperCore::Cancel(v1::Cause cause, const v1::StopPolicy& policy) {
+  wire::Cancel& cancel = *status_.mutable_caller_cancel();
+  cause_ = *cancel.mutable_cause() = std::move(cause);
+  stop_order_ = *cancel.mutable_policy() = Override(policy_, policy);
+}
+
+BootTime KeeperCore::TimeLimit() const {
+  return status_.has_time_limit_at() && !ending() ? FromProto(status_.time_limit_at()) : kNever;
+}
+
+absl::Status KeeperCore::OnNotice(const v1::SignalJobRequest& request) {
+  return ending() ? Refused("the part is being ended") : notices_.Begin(request);
 }
 
 absl::Status KeeperCore::OnAttachment(const Sender& sender, wire::Attachment& attachment) {
@@ -158,6 +180,7 @@ absl::Status KeeperCore::OnAttachment(const Sender& sender, wire::Attachment& at
 void KeeperCore::OnReaperReport(const Instant& now, const wire::ReaperReport& report) {
   // If `allstop exec` and the command have died together, the command did not end by itself.
   if (report.caller_gone()) OnCallerCancel(now, "`allstop exec` was killed");
+  if (report.cgroup_terminated()) OnCallerCancel(now, "`allstop exec` got SIGTERM");
   if (report.has_exit_code()) {
     OnCommandEnded(report.exit_code() & 255, report.error().substr(0, kLongestText));
   }
@@ -209,10 +232,24 @@ void KeeperCore::OnProcessTaskDone(const ProcessTask& task, const ProcessReport&
   }
 }
 
-void KeeperCore::OnHelperAnswer(BootTime now, RunId run,
+void KeeperCore::OnHelperAnswer(const Instant& now, RunId run,
                                 absl::StatusOr<wire::HelperResponse> answer) {
-  if (answer.ok() && !verified()) strays_.Judge(now, lease_.policy(), *answer);
-  helpers_.OnAnswer(now, run, answer, *status_.mutable_receipt());
+  if (const ResourceEntry* entry = helpers_.EntryOf(run)) {
+    const int count = answer.ok() ? answer->signalled_count() : 0;
+    if (entry->run_rung == wire::HelperRequest::NOTIFY) {
+      const bool failed = !answer.ok() || answer->check().result() == v1::Check::UNKNOWN;
+      const std::string why = answer.ok() ? answer->check().detail() : MessageOf(answer.status());
+      notices_.OnSent(count, failed ? ShowResource(entry->resource()) + ": " + why : "");
+    } else if (count > 0 && !entry->unclaimed) {
+      v1::Moment moment;
+      moment.set_kind(v1::Moment::SIGNALLED);
+      moment.set_count(count);
+      moment.set_resource(ShowResource(entry->resource()));
+      AddMoment(std::move(moment), now.wall, *status_.mutable_receipt());
+    }
+  }
+  if (answer.ok() && !verified()) strays_.Judge(now.boot, lease_.policy(), *answer);
+  helpers_.OnAnswer(now.boot, run, answer, *status_.mutable_receipt());
 }
 
 void KeeperCore::BeginRound(const Instant& now, bool on_disk) {
@@ -222,6 +259,7 @@ void KeeperCore::BeginRound(const Instant& now, bool on_disk) {
   lease_.Advance(now.boot);
   if (lease_.lease()) *status_.mutable_lease() = *lease_.lease();
   climb_due_ = !verified();
+  if (now.boot >= TimeLimit()) Cancel(MakeCause(v1::Cause::TIME_LIMIT, "", "", now.wall), {});
 
   if (ending()) gate_.Close();
   if (answers_.AwaitHead()) gate_.OnExecAwaitsHead(now.boot);
@@ -276,6 +314,7 @@ void KeeperCore::Climb() {
 std::vector<Reply> KeeperCore::TakeReplies(BootTime now, bool on_disk) {
   return answers_.TakeDue(now, {.setup = setup_,
                                 .resources = resources_,
+                                .notices = notices_,
                                 .receipt = status_.receipt(),
                                 .on_disk = on_disk && !resources_.has_unsaved(),
                                 .off_node_noted = off_node_noted_,
@@ -291,8 +330,8 @@ KeeperCore::Wish KeeperCore::EndRound(BootTime now, bool on_disk, std::optional<
     wish.wake_at = std::min(now + kWindUpInterval, helpers_.wake_at());
     return wish;
   }
-  wish.wake_at =
-      std::min({teardown_.wake_at(), helpers_.wake_at(), gate_.deadline(), answers_.wake_at()});
+  wish.wake_at = std::min(
+      {teardown_.wake_at(), helpers_.wake_at(), gate_.deadline(), answers_.wake_at(), TimeLimit()});
   if (!power_off_due()) {
     wish.wake_at =
         std::min({wish.wake_at, PowerOffTime(), lease_.expired() ? kNever : lease_.deadline()});

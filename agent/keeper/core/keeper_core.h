@@ -11,6 +11,7 @@
 #include "agent/keeper/core/deferred_answers.h"
 #include "agent/keeper/core/helper_schedule.h"
 #include "agent/keeper/core/leftovers.h"
+#include "agent/keeper/core/notices.h"
 #include "agent/keeper/core/resource_list.h"
 #include "agent/keeper/core/start_gate.h"
 #include "agent/keeper/core/stray_rules.h"
@@ -59,6 +60,8 @@ class KeeperCore {
   void OnCommandEnded(std::optional<int> exit_code, const std::string& error = "");
   // The same, for a command that did not even reach its directory. Its resources are left alone.
   void OnCommandNeverRan(std::optional<int> exit_code, const std::string& error);
+  // The kernel's OOM killer is why the command has ended.
+  void OnOutOfMemory();
   void OnOrder(const wire::KeeperOrder& order);
   // `allstop exec` has asked for the end, or it or its reaper has died.
   void OnCallerCancel(const Instant& now, const std::string& reason,
@@ -70,6 +73,8 @@ class KeeperCore {
 
   // Leaves in `attachment` what has been accepted of it.
   absl::Status OnAttachment(const Sender& sender, wire::Attachment& attachment);
+  // The answer is deferred, like that to an attachment.
+  absl::Status OnNotice(const v1::SignalJobRequest& request);
   void OnExecGreeted() { gate_.OnExecGreeted(); }
   void OnExecLeft() { gate_.OnExecLeft(); }
   void OnReaperReport(const Instant& now, const wire::ReaperReport& report);
@@ -85,9 +90,10 @@ class KeeperCore {
   // The results of tasks.
 
   void OnProcessTaskDone(const ProcessTask& task, const ProcessReport& report);
+  void OnNotified(int count) { notices_.OnSent(count); }
   // The helper is still running, but has begun to write its answer.
   void OnHelperAnswering(RunId run) { helpers_.OnAnswering(run); }
-  void OnHelperAnswer(BootTime now, RunId run, absl::StatusOr<wire::HelperResponse> answer);
+  void OnHelperAnswer(const Instant& now, RunId run, absl::StatusOr<wire::HelperResponse> answer);
 
   // A round.
 
@@ -124,6 +130,8 @@ class KeeperCore {
   bool ending() const {
     return teardown_.begun() || stop_order_ || HasRunItsCourse() || lease_.expired();
   }
+  // Some processes have yet to get the polite signal, or to exit after it.
+  bool follows_signal() const { return teardown_.follows_signal(); }
   bool processes_gone() const { return teardown_.processes_gone(); }
   bool verified() const { return status_.outcome() == v1::Part::VERIFIED; }
   // The agent has finished with the part.
@@ -136,6 +144,8 @@ class KeeperCore {
 
  private:
   bool HasRunItsCourse() const;
+  void Cancel(v1::Cause cause, const v1::StopPolicy& policy);
+  BootTime TimeLimit() const;
   void Climb();
   BootTime PowerOffTime() const;
   bool power_off_due() const { return round_began_.boot >= PowerOffTime(); }
@@ -151,6 +161,7 @@ class KeeperCore {
   Teardown teardown_;
   StartGate gate_;
   DeferredAnswers answers_;
+  Notices notices_{resources_, tasks_};
   StrayRules strays_;
   LeaseWatch lease_;
 

@@ -65,7 +65,7 @@ void RecordAnswer(ResourceEntry& entry, const absl::StatusOr<wire::HelperRespons
   v1::Check& check = *entry.last.mutable_check();
   if (!answer.ok()) check.set_result(v1::Check::UNKNOWN);
   check.set_detail(Brief(answer.ok() ? check.detail() : MessageOf(answer.status())));
-  if (!answer.ok()) return;
+  if (!answer.ok() || entry.run_rung == wire::HelperRequest::NOTIFY) return;
 
   receipt.set_signalled_count(receipt.signalled_count() + answer->signalled_count());
   receipt.set_killed_count(receipt.killed_count() + answer->killed_count());

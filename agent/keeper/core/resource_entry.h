@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <string>
 
 #include "agent/keeper/core/tasks.h"
 #include "allstop/internal/v1/helper.pb.h"
@@ -40,6 +41,8 @@ struct ResourceEntry {
   bool rejected = false;
   // A run of the helper that has to come before any other.
   std::optional<Rung> look;
+  // If that is NOTIFY: the signal.
+  std::string notice;
 
   // Kept by the checks.
 

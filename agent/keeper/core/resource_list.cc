@@ -215,7 +215,7 @@ void ResourceList::OnAnswer(ResourceEntry& entry, bool answered) {
   }
   // What a mere look has found is not a check for the ladder.
   if (entry.look == entry.run_rung || entry.run_rung == Request::WATCH) {
-    entry.look.reset();
+    if (entry.look == entry.run_rung) entry.look.reset();
     entry.last.Clear();
     entry.next_run = {};
   }

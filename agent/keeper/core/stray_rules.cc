@@ -38,7 +38,7 @@ StrayRules::StrayRules(const wire::KeeperSetup& setup, wire::KeeperStatus& statu
 void StrayRules::OnOrder(const Order& order) {
   turn_ = order.turn();
   const v1::Cause& cause = order.cause();
-  cancelled_ = cancelled_ || cause.kind() == v1::Cause::REQUESTED || IsAboutANode(cause);
+  cancelled_ = cancelled_ || IsWanted(cause) || IsAboutANode(cause);
 }
 
 wire::StrayOrder StrayRules::MakeOrder(const Policy& policy, const v1::StopPolicy& stop) const {

@@ -8,6 +8,7 @@
 #include <variant>
 
 #include "agent/keeper/core/process_evidence.h"
+#include "agent/keeper/core/timeline.h"
 #include "allstop/internal/v1/helper.pb.h"
 #include "common/base/protos.h"
 #include "common/base/time.h"
@@ -34,6 +35,8 @@ struct ProcessTask {
     // Measure the processes, and let go of those that serve other jobs too.
     kPrepare,
     kSignal,
+    // Send the signal to those whose turn has come since, and note who has exited.
+    kFollowSignal,
     // Repeated until the tree is gone.
     kKill,
     // The same, after listing the victims.
@@ -47,6 +50,13 @@ struct ProcessTask {
 
   Tree tree;
   Action action;
+  // For the polite signal: the end of the grace.
+  BootTime kill_at = kNever;
+};
+
+// Send a signal that does not end the job. Answered by OnNotified.
+struct NotifyProcesses {
+  std::string signal;
 };
 
 // Each action fills in only its own fields.
@@ -60,6 +70,12 @@ struct ProcessReport {
   // For kSignal, kListAndKill and kListSurvivors: how many there were, and the first few.
   int count = 0;
   Repeated<v1::Process> named;
+
+  // For kSignal and kFollowSignal. The moments lack their times.
+  Repeated<v1::Moment> moments;
+  // There is more for kFollowSignal to do, at each event and at this time.
+  bool follows_signal = false;
+  BootTime follow_at = kNever;
 
   // For kLook.
   ProcessEvidence evidence;
@@ -92,7 +108,8 @@ struct SaveResources {
   wire::TrackedResources record;
 };
 
-using KeeperTask = std::variant<StartCommand, ProcessTask, StartHelper, EndHelper, SaveResources>;
+using KeeperTask =
+    std::variant<StartCommand, ProcessTask, NotifyProcesses, StartHelper, EndHelper, SaveResources>;
 using KeeperTasks = std::deque<KeeperTask>;
 
 }  // namespace allstop::agent

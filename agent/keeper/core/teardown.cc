@@ -57,6 +57,7 @@ void Teardown::Climb(const Instant& now, const v1::StopPolicy& policy,
 void Teardown::WindUp(const Instant& now) {
   now_ = now;
   winding_up_ = true;
+  follows_signal_ = false;
   resources_.KeepOnlyWhatHooksMade();
   KillResources();
   phase_ = Phase::kLookAtLeftovers;
@@ -88,6 +89,7 @@ bool Teardown::Continue() {
 
 Teardown::Phase Teardown::LookAtProcesses() {
   if (!processes_.gone()) Ask(Action::kLook);
+  if (follows_signal_) Ask(Action::kFollowSignal);
   return Phase::kLookAtLeftovers;
 }
 
@@ -150,6 +152,8 @@ void Teardown::Signal() {
 }
 
 void Teardown::Kill() {
+  follows_signal_ = false;
+  follow_at_ = kNever;
   const bool first = !receipt().has_kill_time();
   if (first) *receipt().mutable_kill_time() = ToProto(now_.wall);
   if (!processes_.gone()) Ask(first ? Action::kListAndKill : Action::kKill);
@@ -162,6 +166,8 @@ void Teardown::KillResources() {
 }
 
 void Teardown::DeclareGone() {
+  follows_signal_ = false;
+  follow_at_ = kNever;
   status_.set_outcome(v1::Part::VERIFIED);
   *receipt().mutable_gone_time() = ToProto(now_.wall);
   receipt().set_memory_released_bytes(status_.resident_bytes());
@@ -185,7 +191,12 @@ void Teardown::OnTaskDone(const ProcessTask& task, const ProcessReport& report) 
       status_.set_resident_bytes(status_.resident_bytes() + report.resident_bytes);
       break;
     case Action::kSignal:
+    case Action::kFollowSignal:
       receipt().set_signalled_count(receipt().signalled_count() + report.count);
+      if (!of_part) break;
+      for (const v1::Moment& moment : report.moments) AddMoment(moment, now_.wall, receipt());
+      follows_signal_ = report.follows_signal;
+      follow_at_ = report.follow_at;
       break;
     case Action::kListAndKill:
       receipt().set_killed_count(receipt().killed_count() + report.count);
@@ -213,7 +224,7 @@ void Teardown::OnTaskDone(const ProcessTask& task, const ProcessReport& report) 
 }
 
 void Teardown::Ask(Action action) {
-  tasks_.emplace_back(ProcessTask{ProcessTask::Tree::kPart, action});
+  tasks_.emplace_back(ProcessTask{ProcessTask::Tree::kPart, action, ladder_.kill_at()});
 }
 
 }  // namespace allstop::agent

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+
 #include "agent/keeper/core/helper_schedule.h"
 #include "agent/keeper/core/ladder.h"
 #include "agent/keeper/core/leftovers.h"
@@ -38,9 +40,10 @@ class Teardown {
   bool Continue();
   void OnTaskDone(const ProcessTask& task, const ProcessReport& report);
 
+  bool follows_signal() const { return follows_signal_; }
   bool processes_gone() const { return processes_.gone(); }
   // When the next pass is due if nothing happens before.
-  BootTime wake_at() const { return ladder_.wake_at(); }
+  BootTime wake_at() const { return std::min(ladder_.wake_at(), follow_at_); }
 
  private:
   // What Continue does next.
@@ -76,6 +79,9 @@ class Teardown {
   // GONE is final.
   Verdict processes_;
   bool wound_up_ = false;
+  // As in ProcessReport.
+  bool follows_signal_ = false;
+  BootTime follow_at_ = kNever;
 
   // Of the pass that is under way.
   Phase phase_ = Phase::kIdle;

@@ -40,7 +40,7 @@ void HelperPool::Collect(KeeperCore& core) {
       return false;
     }
     if (answer->ok()) pids_.Add(**answer);
-    core.OnHelperAnswer(BootNow(), id, *answer);
+    core.OnHelperAnswer(Now(), id, *answer);
     return true;
   });
 }

@@ -162,6 +162,10 @@ absl::Status JobSocket::Handle(ConnectionId id, Connection& connection,
                                wire::JobSocketRequest& request) {
   if (request.has_attach()) {
     RETURN_IF_ERROR(OnAttachment(connection, *request.mutable_attach()));
+  } else if (request.has_signal()) {
+    if (connection.peer.uid() != geteuid())
+      return Refused("only the keeper's account may ask that");
+    RETURN_IF_ERROR(core_.OnNotice(request.signal()));
   } else if (request.has_remote_greeting()) {
     return OnRemoteGreeting(connection, request.remote_greeting());
   } else if (request.reaper().remote()) {
@@ -306,6 +310,9 @@ void JobSocket::Answer(bool on_disk) {
     wire::JobSocketResponse response = ResponseWith(reply.answer);
     // Nothing is run for a confined caller, so nobody would renew a part that it opens elsewhere.
     if (!connection.peer.caller.confined()) *response.mutable_origin() = core_.Origin();
+    if (reply.signalled) *response.mutable_signalled() = *reply.signalled;
+    response.set_answers_signal(core_.ending() &&
+                                processes_.signaller.AnswersSignal(connection.peer.process.pid));
     SendPacket(connection.socket, response);
     if (connection.done && reply.answer == absl::OkStatus()) {
       SendSignal(connection.peer.pidfd, SIGKILL);

@@ -208,6 +208,7 @@ void Keeper::RunRound() {
     std::visit([this](auto& one) { Do(std::move(one)); }, *task);
   }
   if (core_.awaited() != Awaited::kRecord) plan_.reset();
+  signalled_.Set(core_.follows_signal() ? processes_.signaller.Awaited() : std::set<ProcessId>());
   helpers_.mount_namespaces().KeepOnly(core_.NeededMountNamespaces());
   if (core_.verified()) helpers_.ReleaseGpuWatcher();
   if (!core_.winding_up()) {
@@ -250,6 +251,12 @@ void Keeper::Observe() {
     core_.OnExecContext(context);
   }
   job_socket_.Read();
+  if (const v1::Receipt& receipt = core_.status().receipt(); oom_ && receipt.has_exit_code()) {
+    if (oom_->Explains(tree.cgroup(), receipt.exit_code())) core_.OnOutOfMemory();
+    oom_.reset();
+  } else if (oom_) {
+    oom_->Sample(tree.cgroup());
+  }
   while (const std::optional<wire::KeeperOrder> order = agent_.Read()) core_.OnOrder(*order);
   job_socket_.guard().Tend();
   helpers_.Collect(core_);
@@ -269,6 +276,10 @@ void Keeper::Do(StartCommand /*task*/) {
 
 void Keeper::Do(ProcessTask task) {
   core_.OnProcessTaskDone(task, processes_.Do(task, core_.signal_policy()));
+}
+
+void Keeper::Do(const NotifyProcesses& task) {
+  core_.OnNotified(PartSignaller::Notify(processes_.Trees(), task.signal));
 }
 
 void Keeper::Do(StartHelper task) { helpers_.Start(std::move(task)); }

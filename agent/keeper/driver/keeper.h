@@ -7,9 +7,11 @@
 #include "agent/keeper/driver/abandonment.h"
 #include "agent/keeper/driver/agent_connection.h"
 #include "agent/keeper/driver/async_writer.h"
+#include "agent/keeper/driver/exit_watches.h"
 #include "agent/keeper/driver/helper_pool.h"
 #include "agent/keeper/driver/job_socket.h"
 #include "agent/keeper/driver/launch.h"
+#include "agent/keeper/driver/oom_watch.h"
 #include "agent/power_off/power_switch.h"
 #include "common/os/event_loop.h"
 
@@ -44,6 +46,7 @@ class Keeper {
   void Observe();
   void Do(StartCommand task);
   void Do(ProcessTask task);
+  void Do(const NotifyProcesses& task);
   void Do(StartHelper task);
   void Do(EndHelper task);
   void Do(const SaveResources& task);
@@ -60,6 +63,9 @@ class Keeper {
   AgentConnection agent_;
   JobSocket job_socket_;
   PowerSwitch power_;
+  ExitWatches signalled_{loop_};
+  // Reset once the command has ended.
+  std::optional<OomWatch> oom_{std::in_place};
 
   // Set while a command waits for its resources to be on record.
   std::optional<LaunchPlan> plan_;

@@ -1,4 +1,6 @@
+#include <sched.h>
 #include <sys/prctl.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 
 #include <array>
@@ -17,6 +19,7 @@
 #include "common/os/system.h"
 #include "common/part/files.h"
 #include "common/part/reaper.h"
+#include "common/part/witness.h"
 
 namespace allstop::agent {
 namespace {
@@ -35,9 +38,24 @@ struct Leader {
   Fd gate;
 };
 
-// Blocking every signal, unlike ignoring it, leaves the caller's dispositions for the command.
-absl::StatusOr<Leader> ForkLeader(const std::string& program, const Argv& command,
-                                  bool foreground) {
+// It is started by the leader, to be born in the command's cgroup, but as the reaper's child.
+void StartWitness(int news) {
+  const pid_t reaper = getppid();
+  prctl(PR_SET_NAME, kSignalWitnessName);
+  if (syscall(SYS_clone, CLONE_PARENT | SIGCHLD, nullptr, nullptr, nullptr, nullptr) != 0) return;
+  setsid();
+  BeWitness(reaper, news);
+}
+
+bool HasGotTerm() {
+  sigset_t pending;
+  return sigpending(&pending) == 0 && sigismember(&pending, SIGTERM) == 1 && !IsIgnored(SIGTERM);
+}
+
+// `news` is for the witness, and -1 means none. Blocking every signal, unlike ignoring it, leaves
+// the caller's dispositions for the command.
+absl::StatusOr<Leader> ForkLeader(const std::string& program, const Argv& command, bool foreground,
+                                  int news) {
   std::array<int, 2> ends{};
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
     return ErrnoError("socketpair");
@@ -57,6 +75,7 @@ absl::StatusOr<Leader> ForkLeader(const std::string& program, const Argv& comman
   leader.gate.Close();
   setpgid(0, 0);
   if (char go = 0; read(gate.get(), &go, 1) != 1) _exit(kOwnFailure);
+  if (news >= 0) StartWitness(news);
   if (foreground) tcsetpgrp(STDIN_FILENO, getpid());
   (void)signal(SIGCHLD, callers_sigchld);
   sigprocmask(SIG_SETMASK, &callers_mask, nullptr);
@@ -66,18 +85,6 @@ absl::StatusOr<Leader> ForkLeader(const std::string& program, const Argv& comman
   const int error = errno;
   send(gate.get(), &error, sizeof error, MSG_NOSIGNAL);
   _exit(error == ENOENT ? 127 : 126);
-}
-
-// A pipe or a device that the caller passed on must close when the command is done with it.
-void LetGoOfAllBut(const std::vector<int>& kept) {
-  const Fd null(open("/dev/null", O_RDWR));
-  for (const std::string& name : ListDirectory("/proc/self/fd").value_or(Argv())) {
-    int fd = -1;
-    if (!absl::SimpleAtoi(name, &fd) || fd == null.get()) continue;
-    if (std::count(kept.begin(), kept.end(), fd) > 0) continue;
-    fd <= STDERR_FILENO ? dup2(null.get(), fd) : close(fd);
-  }
-  if (chdir("/") != 0) return;
 }
 
 class Reaper {
@@ -116,6 +123,8 @@ class Reaper {
         continue;
       }
       news.set_wait_status(status);
+      news.set_cgroup_terminated(HasGotTerm());
+      report_.set_cgroup_terminated(news.cgroup_terminated());
       SendPacket(news_, news);
       report_.set_exit_code(ShellExitCode(status));
       if (int error = 0; recv(leader_.gate.get(), &error, sizeof error, MSG_DONTWAIT) > 0) {
@@ -123,11 +132,21 @@ class Reaper {
             MessageOf(absl::ErrnoToStatus(error, "cannot run " + Quote(leader_.program))));
       }
     }
-    if (pid == 0 || errno != ECHILD || report_.empty()) return;
+    if (pid == 0 && report_.has_exit_code() && EndLoneWitness()) {
+      pid = waitpid(-1, nullptr, WNOHANG | __WALL);
+    }
+    if (pid >= 0 || errno != ECHILD || report_.empty()) return;
     report_.set_empty(true);
     wire::ReaperNews news;
     news.set_empty(true);
     SendPacket(news_, news);
+  }
+
+  // The keeper would otherwise begin a ladder for it.
+  static bool EndLoneWitness() {
+    const std::optional<ProcessId> witness = FindWitness(getpid(), /*leader=*/0);
+    return witness && ChildrenOf(getpid()).size() == 1 && kill(witness->pid, SIGKILL) == 0 &&
+           waitpid(witness->pid, nullptr, __WALL) == witness->pid;
   }
 
   void ReadKeeper() {
@@ -215,15 +234,17 @@ int RunReaper(const Argv& arguments) {
   Argv command = absl::StrSplit(ReadAll(Fd(words).get()).value_or(""), absl::ByChar('\0'));
   command.pop_back();
   if (command.size() < 2) return 2;
-  absl::StatusOr<Leader> leader =
-      ForkLeader(command[0], {command.begin() + 1, command.end()}, arguments[3] == kInForeground);
+  const bool remote = arguments[4] == kRemote;
+  absl::StatusOr<Leader> leader = ForkLeader(command[0], {command.begin() + 1, command.end()},
+                                             arguments[3] == kInForeground, remote ? -1 : news);
   if (!leader.ok()) {
     WriteAll(STDERR_FILENO, absl::StrCat("allstop: ", leader.status().message(), "\n"))
         .IgnoreError();
     return kOwnFailure;
   }
+  // A pipe or a device that the caller passed on must close when the command is done with it.
   LetGoOfAllBut({news, leader->gate.get()});
-  Reaper(arguments[0], Fd(news), *std::move(leader), arguments[4] == kRemote).Run();
+  Reaper(arguments[0], Fd(news), *std::move(leader), remote).Run();
   return 0;
 }
 

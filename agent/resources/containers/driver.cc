@@ -4,6 +4,7 @@
 #include "agent/resources/containers/container_set.h"
 #include "agent/resources/containers/entered.h"
 #include "agent/resources/containers/owners.h"
+#include "agent/resources/containers/polite_signal.h"
 #include "agent/resources/containers/shim.h"
 #include "agent/resources/containers/stop.h"
 #include "agent/resources/containers/verdict.h"
@@ -43,7 +44,14 @@ absl::Status DriveContainers(const Request& request, wire::HelperResponse& respo
   if (request.rung() == Request::ATTACH) return set.Attach();
   set.Recall();
   if (set.memory().has_entered()) return DriveEntered(set);
-  if (set.memory().has_builds_since_ticks()) return CheckBuildSteps(set);
+  const bool notice = request.rung() == Request::NOTIFY;
+  if (set.memory().has_builds_since_ticks()) {
+    return notice ? absl::OkStatus() : CheckBuildSteps(set);
+  }
+  if (notice) {
+    ASSIGN_OR_RETURN(const std::vector<Container> containers, set.List());
+    return NotifyContainers(set, containers);
+  }
   if (request.rung() == Request::SIGNAL || request.rung() == Request::KILL) {
     RETURN_IF_ERROR(StopAndCheck(set));
   }

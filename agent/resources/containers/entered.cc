@@ -1,6 +1,7 @@
 #include "agent/resources/containers/entered.h"
 
 #include <algorithm>
+#include <csignal>
 #include <map>
 #include <set>
 #include <string>
@@ -9,9 +10,11 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
+#include "agent/resources/containers/inside.h"
 #include "agent/resources/shared/driver.h"
 #include "common/base/find.h"
 #include "common/base/printable.h"
+#include "common/model/signals.h"
 #include "common/os/descendants.h"
 
 namespace allstop::resources {
@@ -19,7 +22,7 @@ namespace {
 
 using Entered = wire::ContainersMemory::Entered;
 
-// Both scripts use only what is built into a POSIX shell. This one takes the mark, and prints for
+// The script uses only what is built into a POSIX shell. It takes the mark, and prints for
 // each process what its environment shows, its pid, and its stat from the state on. Engines set
 // HOSTNAME for every process, so one without it has hidden, cleared or overwritten its environment.
 // A process may fork and exit while it is being listed, so that goes on until no pid is new.
@@ -37,16 +40,6 @@ for round in 1 2 3 4 5 6 7 8 9 10; do
   [ -n "$new" ] || { echo end; break; }
 done)";
 
-// This one takes a signal, and processes as PID:START_TICKS.
-constexpr char kSignalScript[] = R"(
-signal=$1; shift
-for p; do
-  read -r s </proc/${p%:*}/stat && case $s in *" ${p#*:} "*)
-    kill -$signal ${p%:*}; kill -CONT ${p%:*}
-  esac
-done 2>/dev/null
-:)";
-
 // With the pids of the container's own namespace.
 struct InnerProcess {
   std::string shows;
@@ -56,20 +49,11 @@ struct InnerProcess {
 };
 using InnerProcesses = std::map<pid_t, InnerProcess>;
 
-absl::StatusOr<std::string> RunScript(const ContainerSet& set, const Container& container,
-                                      const std::string& user, const char* script,
-                                      const Argv& arguments) {
-  Argv exec = {"exec", container.id, "sh", "-c", script, "sh"};
-  if (!user.empty()) exec.insert(exec.begin() + 1, "--user=" + user);
-  exec.insert(exec.end(), arguments.begin(), arguments.end());
-  return set.engine().Ask(exec);
-}
-
 // Those that have a live thread.
 absl::StatusOr<InnerProcesses> ListInside(const ContainerSet& set, const Container& container) {
   const Entered& entered = set.memory().entered();
-  ASSIGN_OR_RETURN(const std::string listed,
-                   RunScript(set, container, entered.user(), kListScript, {entered.mark()}));
+  ASSIGN_OR_RETURN(const std::string listed, RunScript(set.engine(), container.id, entered.user(),
+                                                       kListScript, {entered.mark()}));
   InnerProcesses processes;
   for (const absl::string_view line : absl::StrSplit(listed, '\n')) {
     // The shell itself is there, unless the container has no /proc.
@@ -111,6 +95,12 @@ std::set<pid_t> JobsAmong(const InnerProcesses& processes, const Entered& entere
   return found;
 }
 
+ProcessPlace PlaceOfEntered(ContainerSet& set, const Container& container,
+                            const std::set<pid_t>& jobs) {
+  return PlaceInside(set.engine(), container, container.may_kill ? "0" : set.entered().user(),
+                     jobs);
+}
+
 void SignalInside(ContainerSet& set, const Container& container, const InnerProcesses& processes,
                   const std::set<pid_t>& jobs) {
   Entered& entered = set.entered();
@@ -118,16 +108,23 @@ void SignalInside(ContainerSet& set, const Container& container, const InnerProc
   const bool killing = set.request().rung() == wire::HelperRequest::KILL;
   // In a container that the part has started or named, they get the signal along with the rest.
   if (!killing && (entered.signalled() || set.owners().IsOurs(container))) return;
-  Argv arguments = {killing ? "KILL" : policy.signal()};
-  for (const pid_t pid : jobs) {
-    const InnerProcess& process = processes.at(pid);
-    if (killing || policy.signal_to() != v1::StopPolicy::LEADER || !jobs.contains(process.parent)) {
-      arguments.push_back(absl::StrCat(pid, ":", process.start_ticks));
+  const ProcessPlace place = PlaceOfEntered(set, container, jobs);
+  WaveSender sender(place, policy, /*of_ranks=*/false);
+  int count = 0;
+  if (!killing && policy.signal_to() == v1::StopPolicy::AUTO && sender.NeedsWaves()) {
+    count = sender.Begin();
+    sender.FinishInBackground();
+  } else {
+    Wave wave;
+    for (const pid_t pid : jobs) {
+      const InnerProcess& process = processes.at(pid);
+      const bool is_command = !jobs.contains(process.parent);
+      if (killing || policy.signal_to() != v1::StopPolicy::LEADER || is_command) {
+        wave.signal.push_back({pid, process.start_ticks});
+      }
     }
+    count = place.send(wave, killing ? SIGKILL : SignalNumber(policy.signal()));
   }
-  const std::string user = container.may_kill ? "0" : entered.user();
-  if (!RunScript(set, container, user, kSignalScript, arguments).ok()) return;
-  const int count = static_cast<int>(arguments.size()) - 1;
   if (!killing) set.response().set_signalled_count(count);
   if (killing && !entered.killed()) set.response().set_killed_count(count);
   entered.set_signalled(true);
@@ -185,6 +182,13 @@ absl::Status DriveEntered(ContainerSet& set) {
   auto& known = *set.entered().mutable_processes();
   known.clear();
   for (const pid_t pid : jobs) known[pid] = processes->at(pid).start_ticks;
+  if (set.request().rung() == wire::HelperRequest::NOTIFY) {
+    if (jobs.empty() || set.owners().IsOurs(container)) return absl::OkStatus();
+    const int signal = SignalNumber(set.request().policy().signal());
+    const std::optional<int> count = SendNotice(PlaceOfEntered(set, container, jobs), signal);
+    set.response().set_signalled_count(count.value_or(0));
+    return count ? absl::OkStatus() : Refused("cannot look into ", container.name);
+  }
   if (!jobs.empty()) SignalInside(set, container, *processes, jobs);
   set.Remember();
   return Judge(set, container, *processes, jobs);

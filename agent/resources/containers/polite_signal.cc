@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "absl/strings/match.h"
+#include "agent/resources/containers/inside.h"
 #include "common/model/signals.h"
 #include "common/os/process.h"
 #include "common/os/subprocess.h"
@@ -84,7 +85,66 @@ void SignalThroughEngine(ContainerSet& set, const Container& container, size_t s
   set.response().set_signalled_count(set.response().signalled_count() + count);
 }
 
+bool MaySignalDirectly(const Container& container, const std::vector<ProcessId>& members) {
+  const auto is_first = [&](const ProcessId& member) { return member.pid == container.pid; };
+  const auto refuses = [](const ProcessId& member) {
+    const Fd pidfd = OpenProcess(member);
+    return pidfd.valid() && !SendSignal(pidfd, 0) && errno == EPERM;
+  };
+  return std::ranges::any_of(members, is_first) && std::ranges::none_of(members, refuses);
+}
+
+// Without a PID namespace of its own, a shell in the container would list strangers too.
+std::optional<ProcessPlace> PlaceOf(const ContainerSet& set, const Container& container,
+                                    const std::vector<ProcessId>& members) {
+  if (MaySignalDirectly(container, members)) {
+    return LocalPlace([id = container.id] {
+      auto found = FindContainerProcesses({id});
+      std::vector<pid_t> pids;
+      for (const ProcessId& member : found[id].members) pids.push_back(member.pid);
+      return pids;
+    });
+  }
+  if (!container.own_pids) return std::nullopt;
+  return PlaceInside(set.engine(), container, container.may_kill ? "0" : "");
+}
+
+// False if nothing has been sent, since all can have the signal at once, or have to.
+bool SignalInWaves(ContainerSet& set, const Container& container,
+                   const std::vector<ProcessId>& members) {
+  const v1::StopPolicy& policy = set.request().policy();
+  if (policy.signal_to() != v1::StopPolicy::AUTO || NeedsStop(set, container)) return false;
+  const std::optional<ProcessPlace> place = PlaceOf(set, container, members);
+  if (!place) return false;
+  WaveSender sender(*place, policy, /*of_ranks=*/false);
+  if (!sender.NeedsWaves()) return false;
+  set.response().set_signalled_count(set.response().signalled_count() + sender.Begin());
+  sender.FinishInBackground();
+  return true;
+}
+
 }  // namespace
+
+absl::Status NotifyContainers(ContainerSet& set, const std::vector<Container>& containers) {
+  absl::Status status;
+  for (const Container& container : containers) {
+    if (container.status != "running" || IsSignalledByAnother(set, container)) continue;
+    const std::optional<ProcessPlace> place =
+        PlaceOf(set, container, FindContainerProcesses({container.id})[container.id].members);
+    const std::optional<int> count =
+        place ? SendNotice(*place, SignalNumber(set.request().policy().signal())) : std::nullopt;
+    set.response().set_signalled_count(set.response().signalled_count() + count.value_or(0));
+    if (!count)
+      status.Update(Refused("cannot see which processes of ", container.name, " handle it"));
+  }
+  return status;
+}
+
+bool IsSignalledByAnother(const ContainerSet& set, const Container& container) {
+  return set.owners().MadeThroughShim(container) &&
+         !absl::StartsWith(set.request().tracked().resource().containers().label(),
+                           kPartLabelPrefix);
+}
 
 void SignalPolitely(ContainerSet& set, const std::vector<Container>& containers) {
   // Listed first, so that what a signal handler starts is not signalled.
@@ -95,13 +155,8 @@ void SignalPolitely(ContainerSet& set, const std::vector<Container>& containers)
     set.RecordOf(container.id).set_signalled_run(container.started);
     const std::vector<ProcessId>& members = processes[container.id].members;
     for (const ProcessId& member : members) set.response().add_pids(member.pid);
-    const auto is_first = [&](const ProcessId& member) { return member.pid == container.pid; };
-    const auto refuses = [](const ProcessId& member) {
-      const Fd pidfd = OpenProcess(member);
-      return pidfd.valid() && !SendSignal(pidfd, 0) && errno == EPERM;
-    };
-    if (std::any_of(members.begin(), members.end(), is_first) &&
-        std::none_of(members.begin(), members.end(), refuses)) {
+    if (SignalInWaves(set, container, members)) continue;
+    if (MaySignalDirectly(container, members)) {
       SignalDirectly(set, container, members, stops);
     } else {
       SignalThroughEngine(set, container, members.size(), stops);

@@ -10,4 +10,11 @@ namespace allstop::resources {
 // otherwise through the engine. The records say which it has got to before its time ran out.
 void SignalPolitely(ContainerSet& set, const std::vector<Container>& containers);
 
+// For the rung NOTIFY.
+absl::Status NotifyContainers(ContainerSet& set, const std::vector<Container>& containers);
+
+// A container that the job has both named and made through a shim is tracked twice. So that it gets
+// a signal only once, that is left to the resource which the shim has attached.
+bool IsSignalledByAnother(const ContainerSet& set, const Container& container);
+
 }  // namespace allstop::resources

@@ -4,7 +4,6 @@
 #include <map>
 #include <utility>
 
-#include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
 #include "agent/resources/containers/polite_signal.h"
 #include "common/os/files.h"
@@ -35,7 +34,7 @@ bool ContainerStopper::Act(const std::vector<Container>& containers) {
       to_stop.push_back(container.id);
     } else if (container.status == "stopped") {
       if (set_.request().settled()) CleanUp(container);
-    } else if (new_run && !SignalledByAnother(container)) {
+    } else if (new_run && !IsSignalledByAnother(set_, container)) {
       to_signal.push_back(container);
     }
   }
@@ -67,14 +66,6 @@ absl::Status ContainerStopper::Tell(const Argv& arguments) {
   absl::Status status = set_.engine().Ask(arguments).status();
   if (!status.ok()) trouble_ = MessageOf(status);
   return status;
-}
-
-// A container that the job has both named and made through a shim is tracked twice. So that it gets
-// only one polite signal, that is left to the resource which the shim has attached.
-bool ContainerStopper::SignalledByAnother(const Container& container) const {
-  return set_.owners().MadeThroughShim(container) &&
-         !absl::StartsWith(set_.request().tracked().resource().containers().label(),
-                           kPartLabelPrefix);
 }
 
 // A request to start it may still be on its way. Without --force, one that has started is left.

@@ -25,7 +25,6 @@ class ContainerStopper {
 
  private:
   absl::Status Tell(const Argv& arguments);
-  bool SignalledByAnother(const Container& container) const;
   void RemoveUnstarted(const Container& container);
   void DropRestartPolicy(const Container& container);
   void CleanUp(const Container& container);

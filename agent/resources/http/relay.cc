@@ -27,10 +27,12 @@ constexpr size_t kPiece = 64 << 10;
 constexpr uint32_t kLongestHead = UINT16_MAX - 8;
 constexpr size_t kLongestKeptBody = 16 << 20;
 
+}  // namespace
+
 // One of the two sockets. A thread may read from it while another writes to it.
-class Stream {
+class RelayedSocket {
  public:
-  explicit Stream(Fd socket) : socket_(std::move(socket)) { fcntl(fd(), F_SETFL, 0); }
+  explicit RelayedSocket(Fd socket) : socket_(std::move(socket)) { fcntl(fd(), F_SETFL, 0); }
 
   int fd() const { return socket_.get(); }
 
@@ -62,6 +64,8 @@ class Stream {
  private:
   Fd socket_;
 };
+
+namespace {
 
 template <typename Parser>
 void LiftLimits(Parser& parser) {
@@ -100,7 +104,7 @@ std::optional<Piece> Parse(Parser& parser, std::string& pending,
 }
 
 // Until the end of `from`, which `to` then sees as the end of its own input.
-void Copy(Stream& from, const Stream& to) {
+void Copy(RelayedSocket& from, const RelayedSocket& to) {
   while (to.Write(std::exchange(from.pending, "")) && !from.Read({.fd = to.fd()}).empty()) {
   }
   shutdown(to.fd(), SHUT_WR);
@@ -182,15 +186,15 @@ struct HttpRelay::State {
     input.wait();
   }
 
-  Stream client;
-  Stream server;
+  RelayedSocket client;
+  RelayedSocket server;
   std::optional<RequestParser> request;
   bool answered = false;
   bool over = false;
 };
 
 HttpRelay::HttpRelay(Fd client, Fd server)
-    : state_(new State{Stream(std::move(client)), Stream(std::move(server))}) {}
+    : state_(new State{RelayedSocket(std::move(client)), RelayedSocket(std::move(server))}) {}
 
 HttpRelay::~HttpRelay() = default;
 
@@ -220,7 +224,7 @@ absl::Status HttpRelay::ReadBody(HttpRequest& request) {
 }
 
 absl::StatusOr<HttpResponse> HttpRelay::Get(const std::string& target) {
-  Stream& server = state_->server;
+  RelayedSocket& server = state_->server;
   if (!server.Write(absl::StrCat("GET ", target, " HTTP/1.1\r\nHost: localhost\r\n\r\n"))) {
     return NoAnswer();
   }

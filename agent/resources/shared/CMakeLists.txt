@@ -1,1 +1,1 @@
-allstop_library(USES common/model common/part)
+allstop_library(USES common/model common/part common/signalling)

@@ -1,31 +1,15 @@
 #include "agent/resources/shared/foreground.h"
 
 #include <sys/prctl.h>
-#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <csignal>
 
+#include "common/os/process.h"
 #include "common/os/system.h"
 
 namespace allstop::resources {
-namespace {
-
-[[noreturn]] void EndLike(int status) {
-  if (WIFSIGNALED(status)) {
-    const rlimit no_core = {};
-    setrlimit(RLIMIT_CORE, &no_core);
-    (void)signal(WTERMSIG(status), SIG_DFL);
-    sigset_t all;
-    sigfillset(&all);
-    (void)raise(WTERMSIG(status));
-    sigprocmask(SIG_UNBLOCK, &all, nullptr);
-  }
-  _exit(WEXITSTATUS(status));
-}
-
-}  // namespace
 
 void StandInFor(const std::function<int()>& program, const std::function<void()>& on_return) {
   sigset_t awaited;

@@ -7,6 +7,7 @@
 #include "absl/strings/str_join.h"
 #include "agent/resources/shared/search_path.h"
 #include "agent/resources/shared/stamps.h"
+#include "agent/resources/slurm/step_signals.h"
 #include "common/base/printable.h"
 
 namespace allstop::resources {
@@ -16,6 +17,7 @@ namespace {
 constexpr absl::Duration kLookInterval = absl::Milliseconds(500);
 // Each scancel of a step fetches all of the cluster's jobs.
 constexpr absl::Duration kKillInterval = absl::Seconds(3);
+constexpr absl::Duration kTimeForOwnSteps = absl::Seconds(3);
 
 // The components of a heterogeneous step, JOB.STEP+N, are signalled as one.
 std::string WholeStep(const SlurmStep& step) {
@@ -41,6 +43,8 @@ absl::Status SlurmDriver::Drive() {
     RETURN_IF_ERROR(Attach());
   } else if (request_.rung() == wire::HelperRequest::WATCH) {
     RETURN_IF_ERROR(FindJobs());
+  } else if (request_.rung() == wire::HelperRequest::NOTIFY) {
+    return Notify();
   } else if ((killing_ || request_.rung() == wire::HelperRequest::SIGNAL) && !RepeatLastAnswer()) {
     response_.clear_memory();
     if (const absl::Status status = Advance(); !status.ok()) {
@@ -58,6 +62,34 @@ absl::Status SlurmDriver::Drive() {
   return absl::OkStatus();
 }
 
+// Slurm's own signal would kill the processes that do not handle it.
+absl::Status SlurmDriver::Notify() {
+  ASSIGN_OR_RETURN(const std::vector<SlurmStep> steps, FindOwnSteps());
+  const std::set<std::string> reached = SignalOnTheirNodes(steps);
+  for (const SlurmStep& step : steps) {
+    if (reached.contains(step.id)) continue;
+    return Refused("Allstop cannot run on the nodes of step ", step.id);
+  }
+  return absl::OkStatus();
+}
+
+std::set<std::string> SlurmDriver::SignalOnTheirNodes(const std::vector<SlurmStep>& steps) {
+  std::set<std::string> reached;
+  const bool notice = request_.rung() == wire::HelperRequest::NOTIFY;
+  if (!notice && request_.policy().signal_to() != v1::StopPolicy::AUTO) return reached;
+  // It takes an srun for each job, and a large array would use up the grace.
+  const BootTime give_up = BootNow() + kTimeForOwnSteps;
+  for (const SlurmJob& job : jobs_) {
+    std::vector<SlurmStep> of_job = steps;
+    std::erase_if(of_job, [&](const SlurmStep& step) { return !step.IsOf(job); });
+    if (of_job.empty() || BootNow() >= give_up) continue;
+    StepSignals sent = SignalOnNodes(slurm_, job, of_job, request_.policy());
+    response_.set_signalled_count(response_.signalled_count() + sent.count);
+    reached.merge(sent.reached);
+  }
+  return reached;
+}
+
 bool SlurmDriver::RepeatLastAnswer() {
   wire::HelperResponse last;
   if (Since(memory_.look_time()) >= kLookInterval || memory_.look_rung() != request_.rung() ||
@@ -67,6 +99,7 @@ bool SlurmDriver::RepeatLastAnswer() {
   }
   // A GONE that counts has to rest on a look of its own.
   if (last.check().result() == v1::Check::GONE && request_.settled()) return false;
+  last.clear_signalled_count();
   response_.MergeFrom(last);
   return true;
 }
@@ -150,8 +183,11 @@ void SlurmDriver::Signal(const std::vector<SlurmStep>& steps) {
   auto& done = killing_ ? *memory_.mutable_killed() : *memory_.mutable_signalled();
   std::set<std::string> known(done.begin(), done.end());
   Argv ids;
+  std::vector<SlurmStep> due;
   for (const SlurmStep& step : steps) {
-    if (known.insert(WholeStep(step)).second) ids.push_back(WholeStep(step));
+    if (!known.insert(WholeStep(step)).second) continue;
+    ids.push_back(WholeStep(step));
+    due.push_back(step);
   }
   if (ids.empty()) return;
   if (killing_) {
@@ -160,9 +196,12 @@ void SlurmDriver::Signal(const std::vector<SlurmStep>& steps) {
     if (!trouble_.empty()) return;
     memory_.set_kill_time(Stamp());
   } else {
+    const std::set<std::string> reached = SignalOnTheirNodes(due);
+    Argv rest = ids;
+    std::erase_if(rest, [&](const std::string& id) { return reached.contains(id); });
     // Even a call that fails may have reached some, and none may get it twice.
-    Cancel({"--signal=" + request_.policy().signal()}, ids);
-    Cancel({"--signal=CONT"}, ids);
+    Cancel({"--signal=" + request_.policy().signal()}, rest);
+    Cancel({"--signal=CONT"}, rest);
   }
   done.Add(ids.begin(), ids.end());
 }

@@ -1,6 +1,7 @@
 // What the drivers of steps and of whole jobs have in common. One object serves one run.
 #pragma once
 
+#include <set>
 #include <string>
 #include <vector>
 
@@ -26,6 +27,8 @@ class SlurmDriver {
   virtual absl::Status FindJobs() = 0;
   // Takes the resource to the request's rung, and judges it.
   virtual absl::Status Advance() = 0;
+  // Those whose processes are the resource's, with the scripts of whole jobs.
+  virtual absl::StatusOr<std::vector<SlurmStep>> FindOwnSteps() = 0;
 
   static bool HasTag(const std::string& label, const std::string& tag);
 
@@ -37,6 +40,8 @@ class SlurmDriver {
   void Cancel(Argv options, const Argv& ids);
   // Kills them, or gives the polite signal to those that have not had it.
   void Signal(const std::vector<SlurmStep>& steps);
+  // Returns the ids of those that have got the signal there, and need none from Slurm.
+  std::set<std::string> SignalOnTheirNodes(const std::vector<SlurmStep>& steps);
   bool WasSignalled(const SlurmStep& step) const;
   void WithdrawPendingJobs();
 
@@ -54,6 +59,7 @@ class SlurmDriver {
   std::vector<SlurmJob> jobs_;
 
  private:
+  absl::Status Notify();
   bool RepeatLastAnswer();
   absl::Status FollowJobs(int64_t list_time);
 

@@ -21,6 +21,7 @@ struct RunningJob {
   std::string id;
   // The component that has the script, if there is one.
   std::string script;
+  SlurmStep script_step;
   // Those that srun has made.
   std::vector<SlurmStep> steps;
 };
@@ -75,6 +76,25 @@ class JobDriver : public SlurmDriver {
     return Judge("", "Slurm lists no such job that has not ended");
   }
 
+  // Under salloc, srun runs among the part's own processes, where its steps are followed.
+  bool IsFollowedApart(const SlurmStep& step) const {
+    return absl::StrContains(step.name_onwards, "@" + TagOf(request_.runtime_directory()) + ".");
+  }
+
+  // A script that runs steps would pass a signal on to their srun.
+  absl::StatusOr<std::vector<SlurmStep>> FindOwnSteps() override {
+    RETURN_IF_ERROR(FindJobs());
+    ASSIGN_OR_RETURN(const std::vector<RunningJob> running, FindRunning());
+    std::vector<SlurmStep> steps;
+    for (const RunningJob& job : running) {
+      if (job.steps.empty() && !job.script.empty()) steps.push_back(job.script_step);
+      for (const SlurmStep& step : job.steps) {
+        if (!IsFollowedApart(step)) steps.push_back(step);
+      }
+    }
+    return steps;
+  }
+
   absl::StatusOr<std::vector<RunningJob>> FindRunning() const {
     std::map<std::string, std::vector<SlurmStep>> listed;
     std::map<std::string, RunningJob> running;
@@ -90,8 +110,11 @@ class JobDriver : public SlurmDriver {
       if (one.id.empty() || job.id == job.Family()) one.id = task ? job.alias : job.id;
       for (const SlurmStep& step : listed[asked]) {
         if (!step.IsOf(job)) continue;
-        if (step.Number() == "batch") one.script = job.alias;
-        if (step.IsNumbered()) one.steps.push_back(step);
+        if (step.Number() == "batch") {
+          one.script = job.alias;
+          one.script_step = step;
+        }
+        if (step.IsNumbered() && !step.IsAllstops()) one.steps.push_back(step);
       }
     }
     std::vector<RunningJob> all;
@@ -105,9 +128,8 @@ class JobDriver : public SlurmDriver {
   void SignalOnce(const std::vector<RunningJob>& running) {
     const std::set<std::string> begun(memory_.begun().begin(), memory_.begun().end());
     const auto had_signal = [&](const SlurmStep& step) { return WasSignalled(step); };
-    // Under salloc, srun runs among the part's own processes, where its steps are followed.
-    const std::string followed = "@" + TagOf(request_.runtime_directory()) + ".";
     std::vector<SlurmStep> steps;
+    std::vector<SlurmStep> script_steps;
     Argv scripts;
     Argv idle;
     for (const RunningJob& job : running) {
@@ -118,14 +140,20 @@ class JobDriver : public SlurmDriver {
       if (!steps_first && !job.script.empty() &&
           std::ranges::count(memory_.signalled(), job.script) == 0) {
         scripts.push_back(job.script);
+        script_steps.push_back(job.script_step);
         memory_.add_signalled(job.script);
         continue;
       }
       for (const SlurmStep& step : job.steps) {
-        if (!absl::StrContains(step.name_onwards, followed)) steps.push_back(step);
+        if (!IsFollowedApart(step)) steps.push_back(step);
       }
     }
     Signal(steps);
+    const std::set<std::string> reached = SignalOnTheirNodes(script_steps);
+    for (size_t i = scripts.size(); i-- > 0;) {
+      if (reached.contains(script_steps[i].id))
+        scripts.erase(scripts.begin() + static_cast<int>(i));
+    }
     Cancel({"--full", "--signal=" + request_.policy().signal()}, scripts);
     Cancel({"--full", "--signal=CONT", "--quiet"}, scripts);
     Cancel({"--quiet"}, idle);

@@ -15,8 +15,6 @@
 namespace allstop::resources {
 namespace {
 
-constexpr char kWitnessName[] = "allstop-check";
-
 // The controller's own answer for a job that it has purged.
 bool IsPurged(const absl::Status& status) {
   return absl::StrContains(status.message(), "Invalid job id specified");
@@ -188,20 +186,23 @@ absl::StatusOr<bool> Slurm::HasStepManager(const SlurmJob& job) const {
   return absl::StrContains(said, " StepMgrEnabled=Yes");
 }
 
+bool SlurmStep::IsAllstops() const { return FirstWord(name_onwards) == kOwnStepName; }
+
+Argv Slurm::OwnStep(const SlurmJob& job, size_t nodes) const {
+  return SlurmCli(srun_, "srun")
+      .Command({"--jobid=" + job.id, "--overlap", absl::StrCat("--nodes=", nodes),
+                absl::StrCat("--ntasks=", nodes), "--mpi=none", "--quiet", "--export=ALL",
+                "--chdir=/", absl::StrCat("--job-name=", kOwnStepName)});
+}
+
 absl::StatusOr<std::vector<SlurmStep>> Slurm::WitnessedSteps(const SlurmJob& job) const {
-  Argv srun = {"--jobid=" + job.id, "--overlap",  "--nodes=1",
-               "--ntasks=1",        "--mpi=none", "--quiet",
-               "--export=ALL",      "--chdir=/",  absl::StrCat("--job-name=", kWitnessName)};
   const Argv scontrol = SlurmCli(srun_, "scontrol").Command(Show("step", job.id));
-  srun.insert(srun.end(), scontrol.begin(), scontrol.end());
-  ASSIGN_OR_RETURN(const std::string output, Ask("srun", srun));
+  ASSIGN_OR_RETURN(const std::string output, Cli(OwnStep(job, 1), deadline_).Ask(scontrol));
   // A site's task prolog may print something first.
   ASSIGN_OR_RETURN(std::vector<SlurmStep> steps,
                    ParseSteps(output.substr(std::min(output.find("StepId="), output.size()))));
   std::erase_if(steps, [&](const SlurmStep& step) { return !step.IsOf(job); });
-  const auto is_witness = [](const SlurmStep& step) {
-    return FirstWord(step.name_onwards) == kWitnessName;
-  };
+  const auto is_witness = [](const SlurmStep& step) { return step.IsAllstops(); };
   if (std::erase_if(steps, is_witness) == 0) return Refused("a step that ran was not listed");
   return steps;
 }

@@ -14,6 +14,9 @@ namespace allstop::resources {
 inline constexpr char kSlurmVariables[] =
     "SLURM_CONF SLURM_CONF_SERVER SLURM_JWT SLURM_SACK_SOCKET";
 
+// The name of the short steps that Allstop runs itself.
+inline constexpr char kOwnStepName[] = "allstop-check";
+
 // One of Slurm's commands, from beside `srun` if it is there, and with the same options.
 Cli SlurmCli(Argv srun, const std::string& command, BootTime deadline = Cli::Deadline());
 
@@ -54,6 +57,7 @@ struct SlurmStep {
   // Whether srun has made it, and not Slurm itself.
   bool IsNumbered() const;
   bool IsOf(const SlurmJob& job) const;
+  bool IsAllstops() const;
 };
 
 struct SlurmNode {
@@ -87,6 +91,9 @@ class Slurm {
   absl::StatusOr<std::vector<SlurmStep>> Steps(const std::string& job_id) const;
 
   absl::StatusOr<bool> HasStepManager(const SlurmJob& job) const;
+
+  // The start of a command line that runs a task on each of so many nodes, beside the job's steps.
+  Argv OwnStep(const SlurmJob& job, size_t nodes) const;
 
   // Lists the steps from within a step of its own, which the answer has to include.
   absl::StatusOr<std::vector<SlurmStep>> WitnessedSteps(const SlurmJob& job) const;

@@ -63,6 +63,11 @@ class StepDriver : public SlurmDriver {
                  "Slurm lists no such step");
   }
 
+  absl::StatusOr<std::vector<SlurmStep>> FindOwnSteps() override {
+    RETURN_IF_ERROR(Look());
+    return steps_;
+  }
+
   void KeepOurs(const std::vector<SlurmStep>& steps) {
     for (const SlurmStep& step : steps) {
       if (which_.has_id() ? absl::EndsWith(step_, "." + step.Number())
@@ -132,7 +137,8 @@ absl::Status DriveSteps(const wire::HelperRequest& request, wire::HelperResponse
 
 // srun forks a helper that cleans up after it, and that may outlive it. That has srun's arguments.
 bool StartsUntaggedStep(const std::string& /*program*/, const Argv& arguments) {
-  return ReadSrunLine(arguments, {}).launches && std::ranges::none_of(arguments, IsTaggedName);
+  return ReadSrunLine(arguments, {}).launches && std::ranges::none_of(arguments, IsTaggedName) &&
+         std::ranges::count(arguments, absl::StrCat("--job-name=", kOwnStepName)) == 0;
 }
 
 const KindRegistration kSteps({.id = v1::Resource::kSlurmSteps,

@@ -12,6 +12,7 @@
 #include "agent/resources/ssh/command_line.h"
 #include "agent/resources/ssh/shim.h"
 #include "common/model/outcome.h"
+#include "common/model/tracked_resources.h"
 #include "common/part/far_side.h"
 
 namespace allstop::resources {
@@ -91,6 +92,18 @@ absl::Status JudgeFarPart(const wire::FarAnswer& answer, wire::HelperResponse& r
   return Found(response, v1::Check::UNKNOWN, detail);
 }
 
+absl::Status NotifyFarPart(const Request& request, wire::FarRequest order,
+                           wire::HelperResponse& response) {
+  order.mutable_signal()->set_signal(request.policy().signal());
+  order.mutable_signal()->set_request_id(RandomHex(16));
+  const auto& program = request.tracked().program();
+  ASSIGN_OR_RETURN(const wire::FarAnswer answer,
+                   SendOrder({program.begin(), program.end()}, order, response));
+  response.set_signalled_count(answer.signalled().signalled_count());
+  return answer.signalled().error().empty() ? absl::OkStatus()
+                                            : Refused(answer.signalled().error());
+}
+
 absl::Status DriveFarPart(const Request& request, wire::HelperResponse& response) {
   const wire::TrackedResource& tracked = request.tracked();
   wire::FarRequest order;
@@ -98,8 +111,12 @@ absl::Status DriveFarPart(const Request& request, wire::HelperResponse& response
     return Refused("only the shim of ssh can name that");
   }
   if (request.rung() == Request::ATTACH) return absl::OkStatus();
+  if (request.rung() == Request::NOTIFY) return NotifyFarPart(request, order, response);
   order.mutable_order();
-  if (request.rung() != Request::WATCH) {
+  // What a handler or a hook has started gets no signal for as long as that may be waiting for it.
+  const bool awaited =
+      IsMadeByHook(tracked) || (order.answers_signal() && request.rung() != Request::KILL);
+  if (request.rung() != Request::WATCH && (request.settled() || !awaited)) {
     v1::StopPolicy& stop = *order.mutable_order()->mutable_stop() = request.policy();
     if (request.rung() == Request::KILL) stop.mutable_grace()->Clear();
   }

@@ -43,10 +43,11 @@ absl::Status LeaveUnfollowed(ShimCall& call, const SshLine& line, absl::string_v
 }
 
 // Unset if the machine has no Allstop to answer.
-std::optional<wire::FarAnswer> OpenFarPart(const SshLink& link, const wire::JobOrigin& origin) {
+std::optional<wire::FarAnswer> OpenFarPart(const SshLink& link, const std::string& key,
+                                           const wire::JobOrigin& origin) {
   wire::FarRequest request;
   *request.mutable_origin() = origin;
-  request.mutable_open()->set_key(link.key);
+  request.mutable_open()->set_key(key);
   // An agent there may wait for the head for a whole lease.
   const absl::StatusOr<RunResult> result =
       RunProgram({.argv = Cli(link.program).Command({FarCommand(request)}),
@@ -96,11 +97,6 @@ absl::Status ShimSsh(ShimCall& call) {
   // The death of the client would hang up on the command in the middle of its grace.
   call.spare = IsFarCommand(line.command);
   if (!line.starts_work || call.again) return absl::OkStatus();
-  // A hook runs when the job is over, so no part could take its command.
-  if (!GetEnv(kHookVariable).empty()) {
-    call.Warn("a hook ran ssh; what that left running is not followed");
-    return absl::OkStatus();
-  }
   // Another program of that name might run the command, so that is left out.
   const absl::StatusOr<SshConfig> config =
       ReadSshConfig(call.real, {call.arguments.begin(), call.arguments.begin() + line.command_at});
@@ -111,19 +107,25 @@ absl::Status ShimSsh(ShimCall& call) {
 
   ShimCall::Part& own = call.parts.front();
   ASSIGN_OR_RETURN(const wire::JobSocketResponse keeper, AskKeeper(own.runtime_directory, {}));
-  if (keeper.ending()) return Refused("the job is being ended");
+  const bool of_hook = !GetEnv(kHookVariable).empty();
+  const bool late = keeper.ending();
+  if (late && !of_hook && !keeper.answers_signal()) return Refused("the job is being ended");
   if (!keeper.has_origin())
     return LeaveUnfollowed(call, line, "from another PID or user namespace");
   wire::FarRequest request;
   *request.mutable_origin() = keeper.origin();
   // The head knows only the innermost job, so the outer ones would not wait for a part of that.
-  if (call.parts.size() > 1) request.mutable_origin()->clear_store_id();
+  // Nor does it admit a part once the job is ending.
+  if (call.parts.size() > 1 || late) request.mutable_origin()->clear_store_id();
+  request.set_answers_signal(late && !of_hook);
 
   const absl::StatusOr<SshLink> link = OpenSshLink(call.real, line, *config, own.runtime_directory);
   if (absl::IsUnavailable(link.status())) FailAsSshDid(link.status().message());
   if (!link.ok()) return LeaveUnfollowed(call, line, link.status().message());
   if (link->forced_command) return LeaveUnfollowed(call, line, "a forced command");
-  const std::optional<wire::FarAnswer> far = OpenFarPart(*link, request.origin());
+  // Late commands are ended later than the others, and so need parts of their own.
+  const std::string key = link->key + (of_hook ? "b" : late ? "a" : "");
+  const std::optional<wire::FarAnswer> far = OpenFarPart(*link, key, request.origin());
   if (far && far->code() == static_cast<int>(absl::StatusCode::kCancelled)) {
     return Refused(Printable(far->error()));
   }
@@ -134,7 +136,7 @@ absl::Status ShimSsh(ShimCall& call) {
   }
 
   request.set_runtime_directory(far->runtime_directory());
-  own.attachment.set_unless_ending(true);
+  own.attachment.set_unless_ending(!late);
   own.attachment.set_ssh_node(far->node());
   if (far->node().empty()) *own.attachment.add_tracked() = TrackFarPart(call, *link, request);
   for (size_t i = 1; i < call.parts.size(); ++i) call.parts[i].attachment.set_await_head(true);

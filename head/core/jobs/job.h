@@ -64,6 +64,8 @@ struct Job {
   int working_parts = 0;
   // Parts on nodes that are not among its own.
   int ssh_parts = 0;
+  // That of the part with the rank 0.
+  std::string first_node;
   // When this head made the job, and under which terms of its set. Zero for one that it has loaded.
   AwakeTime added_at;
   int64_t terms_version = 0;

@@ -18,14 +18,17 @@
 namespace allstop::head {
 namespace {
 
-// For one actor and one job. Attaching again is as harmless as cancelling again, and as easy.
-constexpr int kMostAttachEvents = 100;
+// For one actor and one job. Attaching or signalling again is as easy as cancelling again.
+constexpr int kMostRepeatedEvents = 100;
 
 bool IsOneTooMany(Job& job, const EventFields& fields) {
-  const bool attach = fields.kind == v1::Event::RESOURCES_ATTACHED;
-  if (!attach && fields.kind != v1::Event::JOB_CANCELLING) return false;
+  const bool cancel = fields.kind == v1::Event::JOB_CANCELLING;
+  if (!cancel && fields.kind != v1::Event::RESOURCES_ATTACHED &&
+      fields.kind != v1::Event::JOB_SIGNALLED) {
+    return false;
+  }
   int& count = job.event_counts[{fields.kind, fields.actor}];
-  if (count == (attach ? kMostAttachEvents : kMostCancelEvents)) return true;
+  if (count == (cancel ? kMostCancelEvents : kMostRepeatedEvents)) return true;
   ++count;
   return false;
 }
@@ -120,6 +123,7 @@ Job& AddJob(JobState& state, NodeSet* set, const std::string& id, const wire::Jo
 
 Part& AttachPart(JobState& state, Job& job, const wire::PartRecord& record) {
   Part& part = job.parts.try_emplace(record.part().node(), record).first->second;
+  if (record.part().rank() == 0) job.first_node = part.node();
   if (IsWorking(record.part())) ++job.working_parts;
   if (record.part().through_ssh()) ++job.ssh_parts;
   if (!IsGone(record.part().outcome())) {

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "absl/strings/strip.h"
 #include "common/base/find.h"
+#include "common/model/names.h"
 #include "common/model/outcome.h"
 #include "head/core/shared/blind_spots.h"
 #include "head/core/shared/messages.h"
@@ -55,12 +57,22 @@ bool HeaderHasGrown(const Job& job) {
   return job.spec().num_nodes() > 1 || !job.record->job().off_node_parts().empty();
 }
 
-wire::PartStart MakeStart(const Job& job, const Part& part) {
+// A node's name need not resolve, but its agent's address is one that its peers use.
+std::string HostOfFirstNode(const JobState& state, const Job& job) {
+  const Node* node = Find(state.nodes, job.first_node);
+  if (node == nullptr) return job.first_node;
+  const absl::StatusOr<Address> address = Address::Parse(node->record->address());
+  if (!address.ok()) return job.first_node;
+  return std::string(absl::StripSuffix(absl::StripPrefix(address->host, "["), "]"));
+}
+
+wire::PartStart MakeStart(const JobState& state, const Job& job, const Part& part) {
   wire::PartStart start;
   *start.mutable_job() = HeaderOf(job);
   // What the command names, and its secrets, are not for a part with only remote commands.
   if (part.record->generation() == 0) *start.mutable_command() = job.record->job().command();
   start.set_rank(part.status().rank());
+  start.set_rank0_host(HostOfFirstNode(state, job));
   start.set_num_nodes(NumNodesOf(job));
   start.set_admission_id(part.record->admission_id());
   return start;
@@ -105,7 +117,7 @@ std::optional<wire::PartOrder> OrderFor(const JobState& state, const Job& job, c
     *order.mutable_cancel() = *cancel;
   } else if (!IsRecovered(job, part) && !part.status().receipt().has_start_time()) {
     if (!IsAskedFor(job, part) || !state.journal.Stored(job.start_revision)) return std::nullopt;
-    *order.mutable_start() = MakeStart(job, part);
+    *order.mutable_start() = MakeStart(state, job, part);
   }
   return order;
 }

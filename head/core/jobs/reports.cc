@@ -173,7 +173,7 @@ void OnPartReport(JobState& state, Node& node, const wire::PartReport& report) {
     if (!gone) StopLeftover(state, node, report, "that counted as gone");
     OnLateReport(state, *job, node, report);
     // A node with nothing left of a job may still be the one that took its cancel.
-    if (report.cancel().cause().kind() == v1::Cause::REQUESTED &&
+    if (IsWanted(report.cancel().cause()) &&
         job->record->job().node_set() == node.record->node_set()) {
       StopJob(state, *job, report.cancel().cause(), report.cancel().policy());
     }

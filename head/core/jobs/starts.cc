@@ -38,6 +38,7 @@ absl::StatusOr<CheckedSpec> CheckSpec(const v1::JobSpec& given) {
   spec.add_nodes(FoldHosts(checked.nodes));
   RETURN_IF_ERROR(CheckLabels(spec.labels()));
   RETURN_IF_ERROR(CheckNoFollow(spec.no_follow()));
+  RETURN_IF_ERROR(CheckTimeLimit(spec));
   ASSIGN_OR_RETURN(const v1::StopPolicy policy, CheckStopPolicy(spec.stop_policy()));
   *spec.mutable_stop_policy() = Override(DefaultStopPolicy(), policy);
   if (!v1::JobSpec::OnNodeLost_IsValid(spec.on_node_lost())) {

@@ -18,7 +18,7 @@ ADMINS, USERS, READERS = {"admin"}, {"admin", "user"}, {"admin", "user", "viewer
 RULES = {
     "JobService": {
         **dict.fromkeys(("CreateJob", "RunJob", "AttachResources", "CancelJobs"), USERS),
-        **dict.fromkeys(("StreamLogs", "ConfirmGone"), USERS),
+        **dict.fromkeys(("StreamLogs", "ConfirmGone", "SignalJob"), USERS),
         "AdoptProcess": ADMINS,
         **dict.fromkeys(("GetJob", "ListJobs", "WaitJobs"), READERS),
     },

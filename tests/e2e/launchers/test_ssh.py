@@ -200,7 +200,8 @@ def test_an_agent_of_another_cluster_leaves_its_own_job_of_that_name_alone(up, h
 
 @pytest.mark.parametrize("host", ["node2", "bare"])
 def test_a_command_that_comes_after_the_cancel_does_not_start(up, hosts, host):
-    """The first is held up in its login until then, and the second is sent during the grace."""
+    """The first is held up in its login until then. The second is sent by a process that has not had
+    the signal yet, while another saves."""
     cluster = start(up, hosts, 2)
     # Allstop's own calls share one connection, which is the first.
     (hosts.home("root") / ".bashrc").write_text(
@@ -209,8 +210,11 @@ def test_a_command_that_comes_after_the_cancel_does_not_start(up, hosts, host):
         touch {hosts.dir}/held; until [ -e {hosts.dir}/go ]; do sleep 0.02; done"""
     )
     ssh = f"ssh {host} touch {hosts.dir}/started"
-    script = f"""trap '{ssh}; echo $? >second' TERM
-        (trap '' TERM; {ssh}; echo $? >first) & wait; wait"""
+    wait = "until [ -e {} ]; do sleep 0.02; done"
+    saver = f"trap 'touch saving; {wait.format('second')}; exit' TERM; sleep 600 & wait"
+    script = f"""sh -c {q(saver)} &
+        ({wait.format("saving")}; {ssh}; echo $? >second.new; mv second.new second) &
+        trap '' TERM; {ssh}; echo $? >first; wait"""
     cluster.shell("job", script, grace="1m", env=PATH)
     until((hosts.dir / "held").exists)
     cluster("cancel", "job", "--detach")
@@ -220,6 +224,23 @@ def test_a_command_that_comes_after_the_cancel_does_not_start(up, hosts, host):
     cluster.ended("job")
     assert not (hosts.dir / "started").exists()
     assert [(cluster.work / name).read_text() for name in ("first", "second")] == ["255\n", "125\n"]
+
+
+@pytest.mark.parametrize("host", ["node2", "bare"])
+@pytest.mark.parametrize("caller", ["handler", "hook"])
+def test_what_a_handler_or_a_hook_runs_there_finishes_and_is_then_ended(up, hosts, host, caller):
+    cluster = start(up, hosts, 2)
+    ready = f"{hosts.dir}/job-{host}.ready"
+    left = f"nohup {hosts.workload('job', 'plain')} >/dev/null 2>&1 &"
+    far = f"{left} until [ -e {ready} ]; do sleep 0.02; done; sleep 0.5; touch {hosts.dir}/saved"
+    ssh = f"ssh {host} {q(far)}"
+    trap = f"trap {q(ssh + '; exit')} TERM;" if caller == "handler" else ""
+    hook = {"stop_hook": ssh} if caller == "hook" else {}
+    cluster.shell("job", f"{trap} touch up; sleep 600 & wait", grace="1m", env=PATH, **hook)
+    until((cluster.work / "up").exists)
+    [part] = cluster.cancel("job")["parts"]
+    assert (hosts.dir / "saved").exists() and "killTime" not in part["receipt"]
+    assert not hosts.device("job", host).held()
 
 
 @pytest.mark.parametrize("host", ["node2", "bare"])

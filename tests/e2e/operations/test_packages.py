@@ -220,7 +220,7 @@ def complete_in_bash(prefix, *words):
         (["cancel", "job", "--dr"], {"--dry-run"}),
         (["cancel", ""], set()),
         (["cancel", "--reason", ""], set()),
-        (["cancel", "--signal-to", ""], {"all", "leader"}),
+        (["cancel", "--signal-to", ""], {"all", "auto", "leader"}),
         (["cancel", "--output", "=", "j"], {"json"}),
         (["local", "up", "--dir", ""], {"dirnames"}),
         (["run", "--", "sha256s"], {"sha256sum"}),

@@ -82,6 +82,14 @@ class Client:
         patience = Patience(timeout)
         return Cancel(self._route(patience), request).carry_out(patience)
 
+    def signal(self, job_id: str, signal: str) -> v1.SignalJobResponse:
+        """Sends a signal such as "USR1", once, to the job's processes that handle it.
+
+        The job goes on. Each of the `results` has a node's count, and its error if there was one.
+        """
+        request = v1.SignalJobRequest(job_id=job_id, signal=signal)
+        return self.stub(v1.JobServiceStub).SignalJob(request)
+
     def wait(self, job_id: str, *, timeout: float) -> v1.Job:
         """Returns the job in its final state, or raises NotGone. `timeout` may be math.inf."""
         patience = Patience(timeout)

@@ -1,0 +1,36 @@
+// Slurm can signal only all of a step's processes at once. To choose among them, allstop-helper
+// runs on the step's nodes, in a short step of its own:
+//
+//   allstop-helper signal-steps POLICY JOB_ID STEP...
+//
+// Each task prints which of the steps it has found, and waits for a line. That is sent only if
+// every node has answered, so that Slurm's own signal can take its place otherwise.
+#pragma once
+
+#include <set>
+#include <string>
+#include <vector>
+
+#include "agent/resources/slurm/slurm.h"
+#include "allstop/v1/job.pb.h"
+
+namespace allstop::resources {
+
+inline constexpr char kSignalStepsMode[] = "signal-steps";
+
+struct StepSignals {
+  // The ids of the steps that need no other signal.
+  std::set<std::string> reached;
+  // How many processes have got it so far.
+  int count = 0;
+};
+
+// For steps of one job. Without a grace, the signal is a notice. With one, srun stays behind until
+// the last wave has been sent.
+StepSignals SignalOnNodes(const Slurm& slurm, const SlurmJob& job,
+                          const std::vector<SlurmStep>& steps, const v1::StopPolicy& policy);
+
+// The task. Returns its exit code.
+int SignalStepsHere(const Argv& arguments);
+
+}  // namespace allstop::resources

@@ -1,0 +1,127 @@
+#include "common/signalling/local_processes.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <csignal>
+#include <utility>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_split.h"
+#include "absl/time/clock.h"
+#include "common/os/background.h"
+#include "common/os/proc.h"
+#include "common/os/system.h"
+
+namespace allstop {
+namespace {
+
+constexpr absl::Duration kReadingPatience = absl::Milliseconds(300);
+constexpr absl::Duration kStoppingPatience = absl::Milliseconds(50);
+// A FUSE server opens its device early, and a trainer may have thousands of files.
+constexpr size_t kMostDescriptors = 64;
+constexpr size_t kLongestCommand = 4096;
+
+// Reading a command line waits for a lock that a thread in uninterruptible sleep may hold.
+SeenProcess WithSlowDetails(SeenProcess process) {
+  const pid_t pid = process.pid;
+  std::vector<int> descriptors = {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO};
+  if (process.stat.caught != 0 || process.stat.blocked != 0) {
+    descriptors = ListProc(pid, "fd").value_or(descriptors);
+    descriptors.resize(std::min(descriptors.size(), kMostDescriptors));
+  }
+  for (const int one : descriptors) {
+    NoteDescriptor(one, ReadProcLink(pid, absl::StrCat("fd/", one)), process);
+  }
+  if (process.stat.state != 'D') {
+    process.command = absl::StrSplit(ReadProc(pid, "cmdline").substr(0, kLongestCommand),
+                                     absl::ByChar('\0'), absl::SkipEmpty());
+  }
+  return process;
+}
+
+bool IsRunning(const ProcessId& id) {
+  const std::optional<ProcessStat> stat = ReadProcessStat(id.pid);
+  return stat && stat->start_ticks == id.start_ticks && (stat->state == 'R' || stat->state == 'S');
+}
+
+}  // namespace
+
+std::vector<SeenProcess> SeeProcesses(const std::vector<pid_t>& pids) {
+  std::vector<SeenProcess> processes;
+  for (const pid_t pid : pids) {
+    std::optional<ProcessStat> stat = ReadProcessStat(pid);
+    const bool may_be_dead = stat && (stat->state == 'Z' || stat->exiting);
+    if (stat && (!may_be_dead || LiveThread(pid))) processes.push_back({pid, *std::move(stat)});
+  }
+  return processes;
+}
+
+bool AnyHandles(const std::vector<SeenProcess>& processes, int signal) {
+  return std::ranges::any_of(
+      processes, [&](const SeenProcess& process) { return HandlesSignal(process.stat, signal); });
+}
+
+void ProcessDetails::AddTo(std::vector<SeenProcess>& processes) {
+  std::vector<SeenProcess> unknown;
+  for (const SeenProcess& process : processes) {
+    const auto known = known_.find(process.id());
+    // After an exec, a process is another program.
+    if (known == known_.end() || known->second.stat.name != process.stat.name) {
+      unknown.push_back(process);
+    }
+  }
+  if (!unknown.empty()) {
+    const auto read = RunWithin(kReadingPatience, [unknown]() mutable {
+      for (SeenProcess& process : unknown) process = WithSlowDetails(std::move(process));
+      return unknown;
+    });
+    for (const SeenProcess& process : read.value_or(unknown)) known_[process.id()] = process;
+  }
+  std::map<ProcessId, SeenProcess> present;
+  for (SeenProcess& process : processes) {
+    SeenProcess detailed = known_[process.id()];
+    detailed.stat = process.stat;
+    detailed.spared = process.spared;
+    present[process.id()] = detailed;
+    process = std::move(detailed);
+    process.wait_channel = WaitChannel(process.pid);
+    if (process.stat.state == 'T')
+      process.pending = PendingSignals(ReadProc(process.pid, "status"));
+  }
+  known_ = std::move(present);
+}
+
+SignalMask PendingSignals(absl::string_view status) {
+  const std::pair<absl::string_view, absl::string_view> halves = absl::StrSplit(status, "ShdPnd:");
+  SignalMask mask = 0;
+  return absl::SimpleHexAtoi(halves.second.substr(0, halves.second.find('\n')), &mask) ? mask : 0;
+}
+
+void NoteDescriptor(int descriptor, const std::string& target, SeenProcess& process) {
+  if (target == "/dev/fuse") process.serves_files = true;
+  if (!target.starts_with("pipe:") || descriptor > STDERR_FILENO) return;
+  (descriptor == STDIN_FILENO ? process.input : process.outputs.emplace_back()) = target;
+}
+
+std::vector<ProcessId> SendWave(const Wave& wave, int signal) {
+  std::vector<ProcessId> stopping;
+  for (const ProcessId& id : wave.stop) {
+    if (SendSignal(OpenProcess(id), SIGSTOP)) stopping.push_back(id);
+  }
+  const BootTime give_up = BootNow() + kStoppingPatience;
+  while (!wave.signal.empty() && std::ranges::any_of(stopping, IsRunning) && BootNow() < give_up) {
+    absl::SleepFor(absl::Microseconds(200));
+  }
+  std::vector<ProcessId> reached;
+  for (const ProcessId& id : wave.signal) {
+    if (SendSignal(OpenProcess(id), signal)) reached.push_back(id);
+  }
+  for (const std::vector<ProcessId>* ids : {&wave.signal, &wave.resume}) {
+    if (ids == &wave.signal && signal == SIGCONT) continue;
+    for (const ProcessId& id : *ids) SendSignal(OpenProcess(id), SIGCONT);
+  }
+  return reached;
+}
+
+}  // namespace allstop

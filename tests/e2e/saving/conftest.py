@@ -1,0 +1,1 @@
+from support.slurm_scenes import slurm, started  # noqa: F401
