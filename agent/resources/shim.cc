@@ -12,6 +12,7 @@
 #include "agent/resources/shared/search_path.h"
 #include "common/model/outcome.h"
 #include "common/model/resources.h"
+#include "common/os/system.h"
 #include "common/part/enclosing_parts.h"
 #include "common/part/job_socket.h"
 
@@ -56,6 +57,12 @@ absl::Status Prepare(ShimCall& call) {
   if (kind.shim == nullptr) return Refused("allstop-helper has no shim for it");
   RETURN_IF_ERROR(kind.shim(call));
   return call.Register(reached);
+}
+
+// Unlike ssh, these clients tell of a lost connection with a status that a command may have too. A
+// short call with that status is far more likely a test that has failed, or has started nothing.
+bool MayHaveLostItsConnection(const std::string& program, int status, absl::Duration took) {
+  return program != "ssh" && (status == 1 || status == 125) && took > absl::Seconds(5);
 }
 
 int Fail(int code, const std::string& message) {
@@ -109,7 +116,8 @@ int RunShim(Argv argv) {
     call.TellAll(spare);
     return become_real();
   };
-  StandInFor(in_child, [&] {
+  StandInFor(in_child, [&, began = BootNow()](int status) {
+    if (call.unfollowed && MayHaveLostItsConnection(name, status, BootNow() - began)) return;
     if (!call.has_ended || call.has_ended()) call.TellAll(returned);
   });
   return cannot_run();

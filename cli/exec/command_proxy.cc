@@ -68,7 +68,9 @@ absl::StatusOr<wire::PartProgress> CommandProxy::Run() {
 // systemd gives each unit that variable, and may signal only its main process.
 int CommandProxy::stopped_by_manager() const {
   if (cgroup_terminated_) return SIGTERM;
-  return GetEnv("INVOCATION_ID").empty() ? 0 : stop_signal_;
+  const bool overtaken = std::ranges::count(progress_.receipt().timeline(),
+                                            v1::Moment::SIGNALLED_BY_OTHERS, &v1::Moment::kind) > 0;
+  return overtaken || !GetEnv("INVOCATION_ID").empty() ? stop_signal_ : 0;
 }
 
 absl::StatusOr<StringMap> CommandProxy::Greet() {

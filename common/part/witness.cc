@@ -3,8 +3,12 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
+#include <cerrno>
+#include <cstring>
+
 #include "allstop/internal/v1/caller.pb.h"
 #include "common/os/packet_socket.h"
+#include "common/os/proc.h"
 #include "common/os/system.h"
 
 namespace allstop {
@@ -14,6 +18,9 @@ void BeWitness(pid_t parent, int socket) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   if (getppid() != parent) _exit(0);
   LetGoOfAllBut({socket});
+  // The arguments lie one after another, where `pkill -f` would find them.
+  const size_t room = ReadProc(getpid(), "cmdline").size();
+  if (room > 0) std::strncpy(program_invocation_name, kSignalWitnessName, room - 1);
   const Fd news_socket(socket);
   sigset_t taken;
   sigemptyset(&taken);

@@ -14,7 +14,8 @@
 
 namespace allstop {
 
-inline constexpr char kSignalWitnessName[] = "allstop-witness";
+// It lacks the word "allstop", since `pkill allstop` would pass for a signal to the whole cgroup.
+inline constexpr char kSignalWitnessName[] = "signal-witness";
 
 // With these, schedulers warn a job of its end. They do not begin the ladder.
 inline constexpr std::array kWarningSignals = {SIGUSR1, SIGUSR2, SIGALRM, SIGXCPU, SIGURG, SIGPWR};

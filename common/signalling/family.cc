@@ -13,7 +13,7 @@ namespace allstop {
 namespace {
 
 constexpr std::pair<SignalRole, const char*> kKnownPrograms[] = {
-    {SignalRole::kInnerJob, "allstop allstop-helper allstop-keeper allstop-reaper allstop-witness"},
+    {SignalRole::kInnerJob, "allstop allstop-helper allstop-keeper allstop-reaper signal-witness"},
     {SignalRole::kLauncher,
      "accelerate accelerate-launch accelerate.commands.launch deepspeed deepspeed.launcher.launch "
      "deepspeed.launcher.runner horovodrun hydra_pmi_proxy mpiexec mpiexec.hydra mpiexec.openmpi "
@@ -54,12 +54,13 @@ const std::map<std::string, SignalRole>& RolesByName() {
   return *roles;
 }
 
-// PyTorch gives its workers handlers for these three, and for SIGTERM. Python's faulthandler, which
-// a rank may have too, also takes SIGILL. But a fork inherits that, so there it tells nothing.
+// PyTorch gives its workers handlers for these three, and for SIGTERM. A rank may have them too,
+// from faulthandler, Open MPI or UCX, which also take SIGABRT or SIGILL. Its workers inherit those,
+// and are then known by their parent, to which PyTorch gives a handler for SIGCHLD.
 bool IsLoaderWorker(const SeenProcess& process, const SeenProcess* parent) {
   const SignalMask faults = MaskOf(SIGBUS) | MaskOf(SIGFPE) | MaskOf(SIGSEGV);
   if ((process.stat.caught & faults) != faults) return false;
-  if ((process.stat.caught & MaskOf(SIGILL)) == 0) return true;
+  if ((process.stat.caught & (MaskOf(SIGILL) | MaskOf(SIGABRT))) == 0) return true;
   return process.stat.forked_without_exec && parent != nullptr && !WaitsForChild(*parent) &&
          (parent->stat.caught & MaskOf(SIGCHLD)) != 0;
 }
@@ -72,6 +73,10 @@ bool HandlesSignal(const ProcessStat& stat, int signal) {
 
 bool WaitsForChild(const SeenProcess& process) {
   return process.wait_channel == "do_wait" || absl::StrContains(process.wait_channel, "sigsuspend");
+}
+
+bool RunsSameProgram(const SeenProcess& one, const SeenProcess& other) {
+  return NamesOf(one).back() == NamesOf(other).back();
 }
 
 Family::Family(const std::vector<SeenProcess>& processes, int signal) : signal_(signal) {
@@ -129,7 +134,8 @@ SignalRole Family::RoleOf(const SeenProcess& process) const {
   for (const std::string& name : NamesOf(process)) {
     if (const SignalRole* role = allstop::Find(RolesByName(), name)) return *role;
   }
-  const bool python = !process.command.empty() && absl::StrContains(process.command[0], "python");
+  // Without its command line, a script may have any name.
+  const bool python = process.command.empty() || absl::StrContains(process.command[0], "python");
   return python && IsLoaderWorker(process, ParentOf(process)) ? SignalRole::kHelper
                                                               : SignalRole::kProgram;
 }

@@ -28,6 +28,8 @@ struct SeenProcess {
   std::vector<std::string> outputs;
   // It has /dev/fuse open.
   bool serves_files = false;
+  // A child of its has been seen to exit with a status other than 0.
+  bool has_failed_child = false;
 };
 
 enum class SignalRole {
@@ -78,6 +80,9 @@ class Family {
 
 // It has a handler for the signal, or has blocked it in order to wait for it.
 bool HandlesSignal(const ProcessStat& stat, int signal);
+
+// For an interpreter, that is its script.
+bool RunsSameProgram(const SeenProcess& one, const SeenProcess& other);
 
 // It does nothing but wait for a child to exit.
 bool WaitsForChild(const SeenProcess& process);

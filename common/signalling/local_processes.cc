@@ -4,11 +4,14 @@
 
 #include <algorithm>
 #include <csignal>
+#include <memory>
+#include <mutex>
 #include <utility>
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "absl/time/clock.h"
+#include "common/base/find.h"
 #include "common/os/background.h"
 #include "common/os/proc.h"
 #include "common/os/system.h"
@@ -22,22 +25,35 @@ constexpr absl::Duration kStoppingPatience = absl::Milliseconds(50);
 constexpr size_t kMostDescriptors = 64;
 constexpr size_t kLongestCommand = 4096;
 
-// Reading a command line waits for a lock that a thread in uninterruptible sleep may hold.
-SeenProcess WithSlowDetails(SeenProcess process) {
-  const pid_t pid = process.pid;
+void AddDescriptors(SeenProcess& process) {
   std::vector<int> descriptors = {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO};
   if (process.stat.caught != 0 || process.stat.blocked != 0) {
-    descriptors = ListProc(pid, "fd").value_or(descriptors);
+    descriptors = ListProc(process.pid, "fd").value_or(descriptors);
     descriptors.resize(std::min(descriptors.size(), kMostDescriptors));
   }
   for (const int one : descriptors) {
-    NoteDescriptor(one, ReadProcLink(pid, absl::StrCat("fd/", one)), process);
+    NoteDescriptor(one, ReadProcLink(process.pid, absl::StrCat("fd/", one)), process);
   }
-  if (process.stat.state != 'D') {
-    process.command = absl::StrSplit(ReadProc(pid, "cmdline").substr(0, kLongestCommand),
-                                     absl::ByChar('\0'), absl::SkipEmpty());
-  }
-  return process;
+}
+
+// Reading a command line waits for a lock that a thread in uninterruptible sleep may hold. So this
+// returns those that it has got by then, in order.
+std::vector<std::string> ReadCommandLines(const std::vector<pid_t>& pids) {
+  struct Lines {
+    std::mutex mutex;
+    std::vector<std::string> read;
+  };
+  const auto lines = std::make_shared<Lines>();
+  RunWithin(kReadingPatience, [pids, lines] {
+    for (const pid_t pid : pids) {
+      std::string line = ReadProc(pid, "cmdline").substr(0, kLongestCommand);
+      const std::lock_guard lock(lines->mutex);
+      lines->read.push_back(std::move(line));
+    }
+    return true;
+  });
+  const std::lock_guard lock(lines->mutex);
+  return lines->read;
 }
 
 bool IsRunning(const ProcessId& id) {
@@ -63,33 +79,42 @@ bool AnyHandles(const std::vector<SeenProcess>& processes, int signal) {
 }
 
 void ProcessDetails::AddTo(std::vector<SeenProcess>& processes) {
-  std::vector<SeenProcess> unknown;
-  for (const SeenProcess& process : processes) {
-    const auto known = known_.find(process.id());
+  std::vector<pid_t> unread;
+  std::vector<SeenProcess*> readers;
+  for (SeenProcess& process : processes) {
+    const SeenProcess* known = Find(known_, process.id());
     // After an exec, a process is another program.
-    if (known == known_.end() || known->second.stat.name != process.stat.name) {
-      unknown.push_back(process);
+    if (known != nullptr && known->stat.name == process.stat.name) {
+      SeenProcess detailed = *known;
+      detailed.stat = process.stat;
+      detailed.spared = process.spared;
+      process = std::move(detailed);
+    } else {
+      AddDescriptors(process);
+    }
+    process.wait_channel = WaitChannel(process.pid);
+    const bool stopped = process.stat.state == 'T';
+    process.pending = stopped ? PendingSignals(ReadProc(process.pid, "status")) : 0;
+    if (process.command.empty() && process.stat.state != 'D' && !stuck_.contains(process.id())) {
+      unread.push_back(process.pid);
+      readers.push_back(&process);
     }
   }
-  if (!unknown.empty()) {
-    const auto read = RunWithin(kReadingPatience, [unknown]() mutable {
-      for (SeenProcess& process : unknown) process = WithSlowDetails(std::move(process));
-      return unknown;
-    });
-    for (const SeenProcess& process : read.value_or(unknown)) known_[process.id()] = process;
+  const std::vector<std::string> lines =
+      unread.empty() ? std::vector<std::string>() : ReadCommandLines(unread);
+  for (size_t i = 0; i < lines.size(); ++i) {
+    readers[i]->command = absl::StrSplit(lines[i], absl::ByChar('\0'), absl::SkipEmpty());
   }
-  std::map<ProcessId, SeenProcess> present;
-  for (SeenProcess& process : processes) {
-    SeenProcess detailed = known_[process.id()];
-    detailed.stat = process.stat;
-    detailed.spared = process.spared;
-    present[process.id()] = detailed;
-    process = std::move(detailed);
-    process.wait_channel = WaitChannel(process.pid);
-    if (process.stat.state == 'T')
-      process.pending = PendingSignals(ReadProc(process.pid, "status"));
+  if (lines.size() < readers.size()) stuck_.insert(readers[lines.size()]->id());
+  for (const SeenProcess& process : processes) known_.erase(process.id());
+  for (const auto& [id, departed] : known_) {
+    const std::optional<ProcessStat> stat = ReadProcessStat(id.pid);
+    if (!stat || stat->start_ticks != id.start_ticks || stat->wait_status == 0) continue;
+    const auto parent = std::ranges::find(processes, stat->parent, &SeenProcess::pid);
+    if (parent != processes.end()) parent->has_failed_child = true;
   }
-  known_ = std::move(present);
+  known_.clear();
+  for (const SeenProcess& process : processes) known_[process.id()] = process;
 }
 
 SignalMask PendingSignals(absl::string_view status) {

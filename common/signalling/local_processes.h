@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -23,6 +24,8 @@ class ProcessDetails {
 
  private:
   std::map<ProcessId, SeenProcess> known_;
+  // Reading the command line of one of these has not returned.
+  std::set<ProcessId> stuck_;
 };
 
 // From the file "status".

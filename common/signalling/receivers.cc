@@ -50,7 +50,8 @@ class Search {
       return handles && process.stat.name == "allstop" && Choose(process);
     }
     const bool acts = handles && (role == SignalRole::kProgram || role == SignalRole::kShell);
-    if (acts && role == SignalRole::kProgram && !WaitsForChild(process)) return Choose(process);
+    const bool waits = WaitsForChild(process) || history_.waiters.contains(process.id());
+    if (acts && role == SignalRole::kProgram && !waits) return Choose(process);
 
     bool busy_below = false;
     for (const SeenProcess* child : family_.ChildrenOf(process)) {

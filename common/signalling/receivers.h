@@ -18,6 +18,8 @@ struct SignalHistory {
   std::set<ProcessId> passed;
   // They have had it, and act on it.
   std::set<ProcessId> savers;
+  // They were waiting for a busy child when they were stopped, which hides that.
+  std::set<ProcessId> waiters;
   // Launchers that are left to end by themselves, since other nodes' ranks may still need them.
   std::set<ProcessId> ending_launchers;
 };

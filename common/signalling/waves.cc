@@ -96,21 +96,26 @@ void SignalWaves::Listen(const Family& family, Wave& wave) {
     const SeenProcess* child = family.Find(id);
     const SeenProcess* teller = family.Find(listener.teller);
     const bool told = child != nullptr && (child->pending & MaskOf(signal_)) != 0;
-    bool settled = child == nullptr || teller == nullptr || told;
+    const bool may_have_been_told = listener.peer && !listener.stopped;
+    bool settled = child == nullptr || told || (teller == nullptr && !may_have_been_told);
     if (listener.stopped && (settled || now_ >= listener.until)) {
       listener.stopped = false;
       wave.resume.push_back(id);
       if (teller != nullptr) listener.tellers_ticks = teller->stat.cpu_ticks;
+      if (!settled && listener.peer) history_.passed.insert(id);
     }
     if (told) NoteSignalled(*child);
     if (!settled && !listener.stopped && now_ >= begun_at_ + grace_ / 2) {
       const double seconds = absl::ToDoubleSeconds(now_ - listener.until);
-      const auto used = static_cast<double>(teller->stat.cpu_ticks - listener.tellers_ticks);
-      if (used <= 1 + seconds * kIdleTicksPerSecond) {
+      const uint64_t used = teller == nullptr ? 0 : teller->stat.cpu_ticks - listener.tellers_ticks;
+      const bool idle = static_cast<double>(used) <= 1 + seconds * kIdleTicksPerSecond;
+      if (idle && family.Handles(*child) && family.RoleOf(*child) == SignalRole::kProgram) {
         Signal(*child, wave);
         history_.savers.insert(id);
+      } else if (idle) {
+        SignalCommand(family, *child, wave);
       }
-      settled = true;
+      settled = idle || !listener.peer;
     }
     next = settled ? listeners_.erase(next) : std::next(next);
   }
@@ -123,8 +128,13 @@ void SignalWaves::TendLaunchers(const Family& family, const Receivers& found, Wa
   history_.ending_launchers.clear();
   for (const auto& [id, last_busy] : launchers_) {
     const SeenProcess* launcher = family.Find(id);
-    if (launcher == nullptr || std::ranges::count(found.above, launcher) > 0) continue;
-    Release(family, id, wave);
+    if (launcher == nullptr) continue;
+    const bool is_above = std::ranges::count(found.above, launcher) > 0;
+    // Left to itself, it would only end its other ranks, or restart them all.
+    if (!is_above && launcher->has_failed_child) continue;
+    // Its clients end only when it tells their other ends to.
+    if (!HasSaverBelow(family, *launcher)) Release(family, id, wave);
+    if (is_above) continue;
     const auto is_new = [&](const SeenProcess* child) { return met_.contains(child->id()); };
     // One that restarts its ranks will not end by itself.
     if (std::ranges::any_of(family.ChildrenOf(*launcher), is_new)) continue;
@@ -144,10 +154,9 @@ void SignalWaves::Hold(const Family& family, const Receivers& found, Wave& wave)
     const ProcessId id = process->id();
     if (held_.contains(id) || released_.contains(id) || reached_.contains(id)) continue;
     const SignalRole role = family.RoleOf(*process);
-    bool holds = false;
-    if (role == SignalRole::kLauncher) {
-      holds = bereaved_.contains(id);
-    } else if (role == SignalRole::kShell || role == SignalRole::kProgram) {
+    bool holds = (role == SignalRole::kLauncher || role == SignalRole::kProgram) &&
+                 bereaved_.contains(id) && HasSaverBelow(family, *process);
+    if (!holds && (role == SignalRole::kShell || role == SignalRole::kProgram)) {
       // Another thread of a program may be serving its child.
       const bool only_waits = role == SignalRole::kShell ||
                               (WaitsForChild(*process) && process->stat.thread_count == 1);
@@ -158,6 +167,7 @@ void SignalWaves::Hold(const Family& family, const Receivers& found, Wave& wave)
     }
     if (!holds) continue;
     held_[id] = role == SignalRole::kLauncher || !WaitsForChild(*process);
+    history_.waiters.insert(id);
     wave.stop.push_back(id);
   }
 }
@@ -195,21 +205,45 @@ void SignalWaves::Begin(const Family& family, const SeenProcess& receiver, Wave&
   const SignalRole role = family.RoleOf(receiver);
   if (role == SignalRole::kShell) {
     for (const SeenProcess* child : family.ChildrenOf(receiver)) {
-      if (!family.IsInForeground(*child)) continue;
-      Family::Processes command = family.DescendantsOf(*child);
-      command.push_back(child);
-      for (const SeenProcess* process : command) {
-        if (!process->spared) Signal(*process, wave);
-      }
+      // What a shell starts to read its own output looks as if it were in the foreground.
+      const bool serves =
+          child->serves_files || std::ranges::count(receiver.outputs, child->input) > 0;
+      if (family.IsInForeground(*child) && !serves) SignalCommand(family, *child, wave);
     }
   } else if (role == SignalRole::kProgram) {
-    for (const SeenProcess* child : HandlersBelow(family, receiver)) {
+    const Family::Processes handlers = HandlersBelow(family, receiver);
+    for (const SeenProcess* child : handlers) {
       if (history_.passed.contains(child->id()) || listeners_.contains(child->id())) continue;
-      listeners_[child->id()] = {.teller = receiver.id(),
-                                 .until = now_ + std::min(kLongestListening, grace_ / 10)};
+      listeners_[child->id()] = {
+          .teller = receiver.id(),
+          .until = now_ + std::min(kLongestListening, grace_ / 10),
+          .peer = !child->stat.forked_without_exec && RunsSameProgram(*child, receiver)};
       wave.stop.push_back(child->id());
     }
+    // It may do nothing but wait for its command, however long that takes.
+    for (const SeenProcess* child : family.ChildrenOf(receiver)) {
+      if (!handlers.empty() || !WaitsForChild(receiver)) break;
+      if (family.RoleOf(*child) == SignalRole::kHelper) continue;
+      listeners_[child->id()] = {.teller = receiver.id(),
+                                 .tellers_ticks = receiver.stat.cpu_ticks,
+                                 .until = now_,
+                                 .stopped = false};
+    }
   }
+}
+
+void SignalWaves::SignalCommand(const Family& family, const SeenProcess& command, Wave& wave) {
+  Family::Processes processes = family.DescendantsOf(command);
+  processes.push_back(&command);
+  for (const SeenProcess* process : processes) {
+    if (!process->spared && !process->serves_files) Signal(*process, wave);
+  }
+}
+
+bool SignalWaves::HasSaverBelow(const Family& family, const SeenProcess& process) const {
+  return std::ranges::any_of(family.DescendantsOf(process), [&](const SeenProcess* below) {
+    return history_.savers.contains(below->id());
+  });
 }
 
 void SignalWaves::Signal(const SeenProcess& process, Wave& wave) {

@@ -5,8 +5,8 @@
 //
 // - The shells above them are stopped, so that no script goes on to its next command, or ends
 //   before its trap has run.
-// - A launcher is stopped once one of its ranks has exited while others save, so that it cannot
-// kill
+// - A launcher, or any other parent, is stopped once one of its ranks has exited while others save,
+// so that it cannot kill
 //   those. After the last one it is left to end by itself, as its ranks on other nodes may need it.
 // - A program may pass the signal on to its children. They are stopped for a moment, since a signal
 //   then stays pending, which shows whether it does. If it does not, and is still idle after half
@@ -59,6 +59,8 @@ class SignalWaves {
     // Until then it is stopped.
     BootTime until;
     bool stopped = true;
+    // It is another rank, and may be told at a later step, unseen.
+    bool peer = false;
   };
 
   void Meet(const Family& family);
@@ -68,7 +70,9 @@ class SignalWaves {
   void ReleaseReaders(const Family& family, Wave& wave);
   void Release(const Family& family, const ProcessId& id, Wave& wave);
   void Begin(const Family& family, const SeenProcess& receiver, Wave& wave);
+  void SignalCommand(const Family& family, const SeenProcess& command, Wave& wave);
   void Signal(const SeenProcess& process, Wave& wave);
+  bool HasSaverBelow(const Family& family, const SeenProcess& process) const;
   bool MayEnd(const Family& family);
 
   const int signal_;

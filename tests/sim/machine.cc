@@ -168,7 +168,8 @@ Process& Machine::ForkRemote(const std::string& job, int ssh) {
                                         .temper = plan.temper,
                                         .delay = plan.delay,
                                         .waiting = true,
-                                        .remote = true});
+                                        .remote = true,
+                                        .born_at = world_.now()});
 }
 
 void Machine::StartRemote(Process& command, int ssh,

@@ -47,11 +47,11 @@ TEST(EngineLine, KeepsTheOptionsThatChooseTheEngine) {
 
 TEST(EngineLine, KnowsWhenTheClientPassesSignalsOn) {
   for (const char* text : {"run x", "run --rm -it x -d", "run -e -d x", "run --detach=false x",
-                           "start -ai x", "start x --attach", "attach x"}) {
+                           "start -ai x", "start x --attach", "attach x", "exec -i x sh"}) {
     EXPECT_TRUE(Docker(text).proxies_signals) << text;
   }
   for (const char* text : {"run -d x", "run --name n -itd x", "run --sig-proxy=false x", "create x",
-                           "start x", "exec -i x sh"}) {
+                           "start x", "exec -d x sh"}) {
     EXPECT_FALSE(Docker(text).proxies_signals) << text;
   }
 }

@@ -95,6 +95,55 @@ TEST_F(SignalWavesTest, LoaderWorkersAreNeitherStoppedNorSignalledWhileTheirTrai
   EXPECT_EQ(Next(29), "TERM-2 last");
 }
 
+TEST_F(SignalWavesTest, ARankOfOpenMpiIsNoLoaderWorker) {
+  Add(1, 0, "mpirun", /*handles=*/true);
+  Add(2, 1, "python train.py", /*handles=*/true).stat.caught |=
+      MaskOf(SIGABRT) | MaskOf(SIGBUS) | MaskOf(SIGFPE) | MaskOf(SIGSEGV);
+  EXPECT_EQ(Next(), "TERM-2 wait");
+}
+
+TEST_F(SignalWavesTest, ALauncherIsNotStoppedForItsClientsAlone) {
+  Add(1, 0, "mpirun", /*handles=*/true);
+  Add(2, 1, "train", /*handles=*/true);
+  Add(3, 1, "ssh", /*handles=*/true).spared = true;
+  EXPECT_EQ(Next(), "TERM-2 wait");
+  Exit(2);
+  EXPECT_EQ(Next(1), "wait");
+}
+
+TEST_F(SignalWavesTest, AnyParentOfSeveralRanksIsStoppedOnceOneHasExited) {
+  Add(1, 0, "python spawn.py");
+  Add(2, 1, "train", /*handles=*/true);
+  Add(3, 1, "train", /*handles=*/true);
+  EXPECT_EQ(Next(), "TERM-3 TERM-2 wait");
+  Exit(3);
+  EXPECT_EQ(Next(1), "STOP-1 wait");
+}
+
+TEST_F(SignalWavesTest, ARankThatRank0MayHaveToldLateIsLeftToSave) {
+  Add(1, 0, "python train.py", /*handles=*/true);
+  Add(2, 1, "python /work/train.py", /*handles=*/true);
+  EXPECT_EQ(Next(), "STOP-2 TERM-1 wait");
+  EXPECT_EQ(Next(1), "CONT-2 wait");
+  Exit(1);
+  EXPECT_EQ(Next(14), "wait");
+  EXPECT_EQ(Next(15), "TERM-2 wait");
+}
+
+TEST_F(SignalWavesTest, TheCommandOfAHandlerThatOnlyWaitsGetsItHalfway) {
+  Add(1, 0, "python sweep.py", /*handles=*/true).wait_channel = "do_wait";
+  Add(2, 1, "train");
+  EXPECT_EQ(Next(), "TERM-1 wait");
+  EXPECT_EQ(Next(15), "TERM-2 wait");
+}
+
+TEST_F(SignalWavesTest, ATrapKeepsTheReaderOfItsShellsOutput) {
+  Add(1, 0, "bash", /*handles=*/true).outputs = {"pipe:[1]"};
+  Add(2, 1, "tee").input = "pipe:[1]";
+  Add(3, 1, "sleep");
+  EXPECT_EQ(Next(), "TERM-1 TERM-3 wait");
+}
+
 TEST_F(SignalWavesTest, AClientHoldsTheScriptUntilItsWorkHasEnded) {
   Add(1, 0, "bash");
   Add(2, 1, "srun", /*handles=*/true).spared = true;

@@ -3,7 +3,7 @@
     saver.py DEVICE [OPTION...]
 
 It shares an flock on DEVICE, and appends a line to DEVICE.ready once it trains. A save appends
-"saved" to DEVICE.checkpoint, and SIGUSR1 appends "notice". Rank 0 takes longest to save.
+"saved" to DEVICE.checkpoint, and SIGUSR1 appends "notice".
 """
 
 import argparse
@@ -48,7 +48,7 @@ def main(options):
     for _ in range(10):
         print("saving", "." * options.noise, flush=True)
         last = next(batches)
-        time.sleep((options.seconds if rank == 0 else 0.1) / 10)
+        time.sleep((options.seconds if rank == options.slowest else 0.1) / 10)
     if options.loaders:
         torch.save({"batch": last}, f"{options.device}.{rank}.pt")
     append(options.to or checkpoint, "saved")
@@ -59,7 +59,8 @@ def main(options):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser()
     parser.add_argument("device")
-    parser.add_argument("--seconds", type=float, default=0.3, help="for the save of rank 0")
+    parser.add_argument("--seconds", type=float, default=0.3, help="for the slowest save")
+    parser.add_argument("--slowest", type=int, default=0, help="the rank that saves last")
     parser.add_argument("--loaders", action="store_true", help="use PyTorch's DataLoader")
     parser.add_argument("--noise", type=int, default=0, help="bytes in each line of output")
     parser.add_argument("--to", help="another file for the checkpoint")

@@ -117,6 +117,9 @@ ProcessReport TreeStopper::Do(ProcessTask::Action action, const v1::StopPolicy& 
     }
     case Action::kFollowSignal:
       break;
+    case Action::kFindPastShims:
+      FindPastShims(report);
+      break;
     case Action::kKill:
     case Action::kListAndKill:
       Kill(action == Action::kListAndKill, report);
@@ -200,18 +203,20 @@ void TreeStopper::NoteIfPastShim(pid_t pid, const ProcessStat& stat, ProcessRepo
     return;
   }
   wire::Launch launch = LaunchOf(pid);
+  launch.set_id(stat.start_ticks << 22U | static_cast<uint64_t>(pid));
   // One that has exited meanwhile has lost its command line.
   if (!IsDead(pid)) *report.past_shims[program].Add() = std::move(launch);
 }
 
-// The job may have started launchers and services since it was prepared.
-void TreeStopper::ReviewGrace(ProcessReport& report) {
+void TreeStopper::FindPastShims(ProcessReport& report) {
   ExtendThroughShims();
-  const std::vector<pid_t> pids = tree_.cgroup() ? tree_.Members() : tree_.Pids();
-  for (const pid_t pid : pids) {
+  for (const pid_t pid : tree_.cgroup() ? tree_.Members() : tree_.Pids()) {
     NoteIfPastShim(pid, ReadProcessStat(pid).value_or(ProcessStat()), report);
   }
-  HandOverSharedServices(pids);
+}
+
+void TreeStopper::HandOverNewServices() {
+  HandOverSharedServices(tree_.cgroup() ? tree_.Members() : tree_.Pids());
 }
 
 std::vector<SeenProcess> TreeStopper::See() {
@@ -279,7 +284,10 @@ void TreeStopper::Kill(bool list_victims, ProcessReport& report) {
   const bool first = !std::exchange(killed_, true);
   if (first) Halt();
   tree_.DismissWitness();
-  if (first && signalled_) ReviewGrace(report);
+  if (first && signalled_) {
+    FindPastShims(report);
+    HandOverNewServices();
+  }
   const std::vector<pid_t> members = tree_.Members();
   if (list_victims) List(cgroup ? members : tree_.Pids(), /*with_wait_channel=*/false, report);
   // Without a subreaper, escapees have to be found while they have their parents. With one, the

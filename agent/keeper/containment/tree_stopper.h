@@ -30,6 +30,9 @@ class TreeStopper {
   // those that it knows to `reached`.
   int Signal(const v1::StopPolicy& policy, const std::set<pid_t>& except, std::set<pid_t>& reached);
 
+  // For a tree that has been prepared, and may have started more since.
+  void HandOverNewServices();
+
   // A process that is spared gets the kill but not the polite signal, and so do its descendants.
   void OnCameThroughShim(const ProcessId& id, bool spare);
   void SpareAllNamed(const std::string& name) { spared_names_.insert(name); }
@@ -43,7 +46,7 @@ class TreeStopper {
  private:
   void Halt();
   void Prepare(ProcessReport& report);
-  void ReviewGrace(ProcessReport& report);
+  void FindPastShims(ProcessReport& report);
   void ExtendThroughShims();
   void NoteIfPastShim(pid_t pid, const ProcessStat& stat, ProcessReport& report) const;
   void Kill(bool list_victims, ProcessReport& report);

@@ -9,7 +9,6 @@
 #include "common/model/outcome.h"
 #include "common/model/policy.h"
 #include "common/model/resources.h"
-#include "common/model/unfollowed.h"
 
 namespace allstop::agent {
 namespace {
@@ -222,14 +221,7 @@ bool KeeperCore::HasRunItsCourse() const {
 
 void KeeperCore::OnProcessTaskDone(const ProcessTask& task, const ProcessReport& report) {
   teardown_.OnTaskDone(task, report);
-  if (task.tree != ProcessTask::Tree::kPart) return;
-  for (const auto& [program, launches] : report.past_shims) {
-    if (!IsFollowed(*KindWithShim(program), setup_.no_follow())) continue;
-    wire::TrackedResource tracked = UnfollowedWork(program, "past its shim");
-    *tracked.mutable_account() = job().account();
-    *tracked.mutable_launches() = launches;
-    resources_.AddMetByLadder(tracked);
-  }
+  if (task.tree == ProcessTask::Tree::kPart) bypasses_.OnReport(task, report);
 }
 
 void KeeperCore::OnHelperAnswer(const Instant& now, RunId run,
@@ -262,6 +254,7 @@ void KeeperCore::BeginRound(const Instant& now, bool on_disk) {
   if (now.boot >= TimeLimit()) Cancel(MakeCause(v1::Cause::TIME_LIMIT, "", "", now.wall), {});
 
   if (ending()) gate_.Close();
+  if (!ending() && status_.receipt().has_start_time()) bypasses_.LookIfDue(now.boot);
   if (answers_.AwaitHead()) gate_.OnExecAwaitsHead(now.boot);
   const std::optional<absl::Status> start =
       gate_.Advance(now.boot, on_disk && !resources_.has_unsaved(), off_node_noted_);

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "agent/keeper/core/attachments.h"
+#include "agent/keeper/core/bypasses.h"
 #include "agent/keeper/core/deferred_answers.h"
 #include "agent/keeper/core/helper_schedule.h"
 #include "agent/keeper/core/leftovers.h"
@@ -161,6 +162,7 @@ class KeeperCore {
   Teardown teardown_;
   StartGate gate_;
   DeferredAnswers answers_;
+  Bypasses bypasses_{setup_, resources_, tasks_};
   Notices notices_{resources_, tasks_};
   StrayRules strays_;
   LeaseWatch lease_;

@@ -107,10 +107,17 @@ absl::Status ResourceList::Add(const Repeated<wire::TrackedResource>& batch) {
   return absl::OkStatus();
 }
 
-void ResourceList::AddMetByLadder(const wire::TrackedResource& tracked) {
+void ResourceList::AddMet(const wire::TrackedResource& tracked, bool if_it_starts_work) {
   if (incomplete_) return;  // The part can never be verified anyway.
-  if (Find(tracked) != nullptr) return AddLaunches(tracked);
-  Insert(tracked);
+  if (const ResourceEntry* known = Find(tracked)) {
+    // The ladder's find must not be dropped with an earlier one.
+    ResourceEntry& entry = entries_[known - entries_.data()];
+    if (!if_it_starts_work && entry.look == Request::ATTACH) entry.look.reset();
+    AddLaunches(tracked);
+  } else if (ResourceEntry& entry = Insert(tracked); if_it_starts_work) {
+    entry.batch = ++batches_;
+    entry.look = Request::ATTACH;
+  }
   ListInReceipt();
   unsaved_ = true;
 }
@@ -122,7 +129,9 @@ void ResourceList::AddLaunches(const wire::TrackedResource& tracked) {
   ResourceEntry& entry = entries_[known - entries_.data()];
   Repeated<wire::Launch>& launches = *entry.tracked.mutable_launches();
   for (const wire::Launch& launch : tracked.launches()) {
-    const auto same = [&](const wire::Launch& one) { return Same(one, launch); };
+    const auto same = [&](const wire::Launch& one) {
+      return Same(one, launch) || (launch.id() != 0 && one.id() == launch.id());
+    };
     if (std::ranges::none_of(launches, same)) *launches.Add() = launch;
   }
   // One launch that nobody withdraws stands for any number.

@@ -37,7 +37,8 @@ class ResourceList {
   absl::Status Add(const Repeated<wire::TrackedResource>& batch);
 
   // For unfollowed work that the keeper has found itself, and so must not refuse.
-  void AddMetByLadder(const wire::TrackedResource& tracked);
+  // What the head has once heard of outlasts a power-off, so a harmless call can be left out.
+  void AddMet(const wire::TrackedResource& tracked, bool if_it_starts_work);
 
   void OnReturned(uint64_t launch_id);
 

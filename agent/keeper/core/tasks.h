@@ -30,6 +30,8 @@ struct ProcessTask {
   };
 
   enum class Action {
+    // For a part that runs.
+    kFindPastShims,
     // Keep the processes from forking, since the kill is about to follow.
     kHalt,
     // Measure the processes, and let go of those that serve other jobs too.
@@ -63,8 +65,8 @@ struct NotifyProcesses {
 struct ProcessReport {
   // For kPrepare.
   int64_t resident_bytes = 0;
-  // For kPrepare and the first kill: by name, the programs that have shims and were found running
-  // without having come through them.
+  // For kFindPastShims, kPrepare and the first kill: by name, the programs that have shims and were
+  // found running without having come through them.
   std::map<std::string, Repeated<wire::Launch>> past_shims;
 
   // For kSignal, kListAndKill and kListSurvivors: how many there were, and the first few.

@@ -217,6 +217,7 @@ void Teardown::OnTaskDone(const ProcessTask& task, const ProcessReport& report) 
     case Action::kKillIdleServices:
       leftovers_.OnIdleServices(report);
       break;
+    case Action::kFindPastShims:
     case Action::kHalt:
     case Action::kKill:
       break;

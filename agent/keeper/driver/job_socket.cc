@@ -202,6 +202,10 @@ absl::Status JobSocket::OnAttachment(Connection& connection, wire::Attachment& a
                       .is_agent = peer.uid() == geteuid(),
                       .mount_namespace = helpers_.mount_namespaces().Pin(peer.process.pid)};
   RETURN_IF_ERROR(core_.OnAttachment(sender, attachment));
+  // The ssh master that a late shim has started would otherwise hold the part up until the kill.
+  if (core_.ending() && !attachment.tracked().empty()) {
+    for (TreeStopper* tree : processes_.Trees()) tree->HandOverNewServices();
+  }
   const auto& shims = attachment.shims();
   guard_.MakeSoon(ShimmedAmong({shims.begin(), shims.end()}));
   if (!attachment.claims().empty() && !peer.caller.confined()) {

@@ -95,10 +95,11 @@ std::set<pid_t> JobsAmong(const InnerProcesses& processes, const Entered& entere
   return found;
 }
 
-ProcessPlace PlaceOfEntered(ContainerSet& set, const Container& container,
-                            const std::set<pid_t>& jobs) {
-  return PlaceInside(set.engine(), container, container.may_kill ? "0" : set.entered().user(),
-                     jobs);
+ProcessPlace PlaceOfEntered(ContainerSet& set, const Container& container) {
+  std::set<ProcessId> jobs;
+  for (const auto& [pid, start_ticks] : set.entered().processes()) jobs.insert({pid, start_ticks});
+  const std::string user = container.may_kill ? "0" : set.entered().user();
+  return PlaceInside(set.engine(), container, user, jobs);
 }
 
 void SignalInside(ContainerSet& set, const Container& container, const InnerProcesses& processes,
@@ -108,7 +109,7 @@ void SignalInside(ContainerSet& set, const Container& container, const InnerProc
   const bool killing = set.request().rung() == wire::HelperRequest::KILL;
   // In a container that the part has started or named, they get the signal along with the rest.
   if (!killing && (entered.signalled() || set.owners().IsOurs(container))) return;
-  const ProcessPlace place = PlaceOfEntered(set, container, jobs);
+  const ProcessPlace place = PlaceOfEntered(set, container);
   WaveSender sender(place, policy, /*of_ranks=*/false);
   int count = 0;
   if (!killing && policy.signal_to() == v1::StopPolicy::AUTO && sender.NeedsWaves()) {
@@ -185,7 +186,7 @@ absl::Status DriveEntered(ContainerSet& set) {
   if (set.request().rung() == wire::HelperRequest::NOTIFY) {
     if (jobs.empty() || set.owners().IsOurs(container)) return absl::OkStatus();
     const int signal = SignalNumber(set.request().policy().signal());
-    const std::optional<int> count = SendNotice(PlaceOfEntered(set, container, jobs), signal);
+    const std::optional<int> count = SendNotice(PlaceOfEntered(set, container), signal);
     set.response().set_signalled_count(count.value_or(0));
     return count ? absl::OkStatus() : Refused("cannot look into ", container.name);
   }

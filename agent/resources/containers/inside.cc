@@ -10,6 +10,7 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "absl/time/clock.h"
+#include "common/base/find.h"
 #include "common/signalling/local_processes.h"
 
 namespace allstop::resources {
@@ -70,7 +71,7 @@ std::map<pid_t, SeenProcess> ReadLook(const std::vector<std::string>& lines) {
 
 class Inside {
  public:
-  Inside(const Cli& engine, const Container& container, std::string user, std::set<pid_t> roots)
+  Inside(const Cli& engine, const Container& container, std::string user, std::set<ProcessId> roots)
       : engine_(engine.Command({})),
         id_(container.id),
         user_(std::move(user)),
@@ -79,19 +80,18 @@ class Inside {
 
   std::optional<std::vector<SeenProcess>> Look() {
     const absl::StatusOr<std::string> output = RunScript(Cli(engine_), id_, user_, kLookScript, {});
-    // The container has most likely ended. If not, the kill is still to come.
-    if (!output.ok()) return looked_ ? std::optional(std::vector<SeenProcess>()) : std::nullopt;
+    if (!output.ok()) return HasEnded() ? std::optional(std::vector<SeenProcess>()) : std::nullopt;
     std::vector<std::string> lines = absl::StrSplit(*output, '\n');
     pid_t shell = 0;
     if (!absl::SimpleAtoi(lines[0], &shell)) return std::nullopt;
     lines.erase(lines.begin());
     std::map<pid_t, SeenProcess> all = ReadLook(lines);
     if (all[shell].pid != shell) return std::nullopt;
-    looked_ = true;
     for (size_t known = 0; known != members_.size();) {
       known = members_.size();
       for (const auto& [pid, process] : all) {
-        if (members_.contains(process.stat.parent)) members_.insert(pid);
+        const SeenProcess* parent = Find(all, process.stat.parent);
+        if (parent != nullptr && members_.contains(parent->id())) members_.insert(process.id());
       }
     }
     std::vector<SeenProcess> processes;
@@ -99,7 +99,7 @@ class Inside {
       const bool dead =
           process.pid == 0 || (process.stat.state == 'Z' && process.stat.thread_count == 1);
       if (dead || pid == shell || process.stat.parent == shell) continue;
-      if (whole_ || members_.contains(pid)) processes.push_back(process);
+      if (whole_ || members_.contains(process.id())) processes.push_back(process);
     }
     return processes;
   }
@@ -121,12 +121,17 @@ class Inside {
   }
 
  private:
+  bool HasEnded() const {
+    const absl::StatusOr<std::string> running =
+        Cli(engine_).Ask({"ps", "--quiet", "--filter=id=" + id_});
+    return running.ok() && running->empty();
+  }
+
   const Argv engine_;
   const std::string id_;
   const std::string user_;
   const bool whole_;
-  std::set<pid_t> members_;
-  bool looked_ = false;
+  std::set<ProcessId> members_;
 };
 
 }  // namespace
@@ -141,7 +146,7 @@ absl::StatusOr<std::string> RunScript(const Cli& engine, const std::string& cont
 }
 
 ProcessPlace PlaceInside(const Cli& engine, const Container& container, const std::string& user,
-                         const std::set<pid_t>& roots) {
+                         const std::set<ProcessId>& roots) {
   const auto inside = std::make_shared<Inside>(engine, container, user, roots);
   return {.look = [inside] { return inside->Look(); },
           .send = [inside](const Wave& wave, int signal) { return inside->Send(wave, signal); },

@@ -17,6 +17,6 @@ absl::StatusOr<std::string> RunScript(const Cli& engine, const std::string& cont
 // It takes grep and ls in the container. With `roots`, the place has only those processes and their
 // descendants. Pids are those of the container's namespace.
 ProcessPlace PlaceInside(const Cli& engine, const Container& container, const std::string& user,
-                         const std::set<pid_t>& roots = {});
+                         const std::set<ProcessId>& roots = {});
 
 }  // namespace allstop::resources

@@ -57,6 +57,10 @@ class RayDriver {
 
   absl::Status Advance() {
     if (request_.settled() && memory_.settled_time() == 0) memory_.set_settled_time(Stamp());
+    // A run that the kill has cut short may have stopped the job, and has left no note of that.
+    const bool may_have_run =
+        which_.has_tag() ? !request_.tracked().launches().empty() : memory_.running();
+    if (killing() && !memory_.has_trail() && may_have_run) memory_.set_stopped(true);
     const absl::Status asked = AskRay();
     if (!asked.ok()) {
       // Without Ray's lists, any of the workers may be serving a detached actor.
@@ -217,6 +221,11 @@ class RayDriver {
     if (memory_.start_time() != 0 && node.end_time_ms() >= memory_.start_time() &&
         !absl::StrContains(absl::AsciiStrToLower(node.state_message()), "idle")) {
       CannotLook(node, "Ray has lost that node");
+      // That may be what has ended the job.
+      const auto has_succeeded = [](const wire::RayJob& job) {
+        return job.status() == "SUCCEEDED";
+      };
+      if (!std::ranges::all_of(jobs_, has_succeeded)) memory_.set_stopped(true);
     }
   }
 

@@ -11,7 +11,7 @@
 
 namespace allstop::resources {
 
-void StandInFor(const std::function<int()>& program, const std::function<void()>& on_return) {
+void StandInFor(const std::function<int()>& program, const std::function<void(int)>& on_return) {
   sigset_t awaited;
   sigset_t callers_mask;
   sigemptyset(&awaited);
@@ -43,7 +43,7 @@ void StandInFor(const std::function<int()>& program, const std::function<void()>
     if (info.si_code != SI_KERNEL) kill(child, info.si_signo);
   }
   // By convention, a higher status tells of a signal that was caught, or of a lost connection.
-  if (WIFEXITED(status) && WEXITSTATUS(status) < 128 && !disturbed) on_return();
+  if (WIFEXITED(status) && WEXITSTATUS(status) < 128 && !disturbed) on_return(WEXITSTATUS(status));
   EndLike(status);
 }
 

@@ -32,6 +32,7 @@ void ShimCall::HandOver(const std::string& words) {
 void ShimCall::Unfollowed(const std::string& words, bool waits) {
   // The shim that this call has already passed stands in for it.
   if (words.empty() || again) return;
+  unfollowed = true;
   wire::TrackedResource tracked = UnfollowedWork(name, words);
   if (!GetEnv(kHookVariable).empty()) {
     tracked.mutable_exec_context()->add_environment(absl::StrCat(kHookVariable, "=1"));

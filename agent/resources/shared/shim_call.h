@@ -59,6 +59,8 @@ struct ShimCall {
   std::string last_variable;
   // The Launch that is withdrawn when the program returns by itself, or 0.
   uint64_t launch_id = 0;
+  // That is all that will ever tell of the end of its work.
+  bool unfollowed = false;
   // If set, it has to confirm then that the program's work has ended too.
   std::function<bool()> has_ended;
 };

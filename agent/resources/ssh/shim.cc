@@ -97,9 +97,10 @@ absl::Status ShimSsh(ShimCall& call) {
   // The death of the client would hang up on the command in the middle of its grace.
   call.spare = IsFarCommand(line.command);
   if (!line.starts_work || call.again) return absl::OkStatus();
-  // Another program of that name might run the command, so that is left out.
-  const absl::StatusOr<SshConfig> config =
-      ReadSshConfig(call.real, {call.arguments.begin(), call.arguments.begin() + line.command_at});
+  // Another program of that name might run the command, but OpenSSH's -f wants one.
+  Argv harmless(call.arguments.begin(), call.arguments.begin() + line.command_at);
+  if (!line.command.empty()) harmless.emplace_back(":");
+  const absl::StatusOr<SshConfig> config = ReadSshConfig(call.real, harmless);
   if (!config.ok()) return LeaveUnfollowed(call, line, "`ssh -G` fails");
   if (In(Variable(*config, "sessiontype"), "none subsystem")) return absl::OkStatus();
   if (config->contains("remotecommand")) return LeaveUnfollowed(call, line, "a RemoteCommand");

@@ -27,7 +27,11 @@ absl::Status Drive(const wire::HelperRequest& request, wire::HelperResponse& res
   const auto starts_work = [&](const wire::Launch& launch) {
     return StartsWork(tracked.program(0), launch);
   };
-  if (std::ranges::none_of(tracked.launches(), starts_work)) {
+  const bool harmless = std::ranges::none_of(tracked.launches(), starts_work);
+  if (request.rung() == wire::HelperRequest::ATTACH) {
+    return harmless ? Refused("it starts nothing") : absl::OkStatus();
+  }
+  if (harmless) {
     return Found(response, v1::Check::GONE, "it has returned by itself, or starts nothing");
   }
   response.mutable_check()->set_permanent(true);

@@ -105,10 +105,14 @@ bool LeaveBehind(JobState& state, Job& job, const Part& part) {
   const Repeated<v1::Resource> resources =
       receipt.resources().empty() && part.record->generation() == 0 ? stored.command().resources()
                                                                     : receipt.resources();
+  // A keeper waits for the head only before its first off-node resource. So while hooks may still
+  // run, one that is gone has to stand for any that they have made since.
+  const bool hooks_may_run = std::ranges::any_of(resources, [&](const v1::Resource& resource) {
+    return resource.has_hooks() && !IsCheckedGone(receipt, resource);
+  });
   for (const v1::Resource& resource : resources) {
-    if (!IsOffNode(resource) || IsDrivenByHead(resource) || IsCheckedGone(receipt, resource)) {
-      continue;
-    }
+    if (!IsOffNode(resource) || IsDrivenByHead(resource)) continue;
+    if (!hooks_may_run && IsCheckedGone(receipt, resource)) continue;
     v1::OffNodePart& left = *job.record.Edit(state.journal).mutable_job()->add_off_node_parts();
     *left.mutable_resource() = resource;
     left.set_former_node(part.node());

@@ -4,10 +4,11 @@ import contextlib
 import os
 import shlex
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
-from support.harness import BIN, Exec, kill, outcomes, pause, stays, until
+from support.harness import BIN, Exec, keeper_at, kill, outcomes, pause, stays, until
 from support.network import NetworkCluster
 from support.ssh import PASSWORD
 
@@ -135,8 +136,9 @@ def test_mpirun_leaves_no_rank_on_any_host(up, hosts, tmp_path, how):
     if how == "run":
         assert through_ssh(cluster.cancel("job")) == ["node2"]
     else:
+        # The shell stays for as long as mpirun does, which is longer than this grace.
         run.terminate()
-        assert run.end(143)["outcome"] == "VERIFIED"
+        assert run.end(137)["outcome"] == "VERIFIED"
     assert not any(device.held() for device in mine)
     assert all(device.held() for device in others)
     cluster.cancel("other")
@@ -270,7 +272,9 @@ def test_a_far_part_that_has_left_no_trace_is_not_gone(hosts):
 
 
 def test_a_far_part_that_has_lost_its_keeper_and_its_status_is_not_gone(hosts):
-    run = standalone(f"ssh bare {detached(hosts.workload('job'))}; exec sleep 600")
+    script = f"echo $ALLSTOP_DOORS; ssh bare {detached(hosts.workload('job'))}; exec sleep 600"
+    run = standalone(script, stdout=subprocess.PIPE)
+    near_keeper = keeper_at(run.stdout.readline().strip())
     device = hosts.device("job", "bare")
     [keeper] = far_keepers()
     directory = Path(os.readlink(f"/proc/{keeper}/fd/4"))
@@ -281,17 +285,16 @@ def test_a_far_part_that_has_lost_its_keeper_and_its_status_is_not_gone(hosts):
     run.terminate()
     assert run.end(125)["outcome"] == "STUCK" and device.held()
     kill(*processes("stubborn", bytes(device.path)))
-    kill(reaper)
-    for keeper in far_keepers():
-        kill(keeper)
+    for pid in (near_keeper, reaper, *far_keepers()):
+        with contextlib.suppress(ProcessLookupError):
+            kill(pid)
 
 
 def test_a_name_that_leads_to_another_machine_each_time_is_followed(hosts):
-    """The first login turns the addresses round, and the other machine lacks Allstop."""
-    lines = ["127.0.1.1 login\n", "127.0.1.2 login\n"]
-    before = Path("/etc/hosts").read_text()
-    Path("/etc/hosts").write_text(before + "".join(lines))
-    (hosts.dir / "turned").write_text(before + "".join(reversed(lines)))
+    """After the first login it leads to `plain`. Nothing listens on its second address."""
+    others = Path("/etc/hosts").read_text() + "127.0.1.9 login\n"
+    Path("/etc/hosts").write_text(others + "127.0.1.1 login\n")
+    (hosts.dir / "turned").write_text(others + "127.0.1.2 login\n")
     (hosts.home("root") / ".bashrc").write_text(f"cat {hosts.dir}/turned >/etc/hosts")
     run = standalone(f"ssh login {q(hosts.workload('job'))}")
     device = hosts.device("job", "bare")

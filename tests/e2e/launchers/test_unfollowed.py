@@ -4,7 +4,7 @@ import os
 import signal
 
 import pytest
-from support.harness import Exec, checks_of, kill, outcomes, until
+from support.harness import Exec, checks_of, kill, outcomes, stays, until
 
 # Like a client that waits for its remote command.
 KUBECTL = """#!/bin/sh
@@ -67,6 +67,20 @@ def test_a_power_off_is_no_evidence_for_it(up, path, tmp_path):
     assert doubt["outcome"] == "STUCK" and "unfollowed" in doubt["resource"]
 
 
+@pytest.mark.parametrize(("verb", "code"), [("exec pod --", 4), ("logs --follow", 0)])
+def test_one_past_its_shim_is_on_record_before_its_node_is_lost(up, path, tmp_path, verb, code):
+    cluster = up(1, lease=4)
+    cluster.shell("job", f"bin/kubectl {verb} 'sleep 600 & wait'")
+    launcher_pid(tmp_path)
+
+    def resources():
+        return cluster.job("job")["parts"][0].get("receipt", {}).get("resources")
+
+    until(resources) if code else stays(lambda: not resources(), 3)
+    cluster.local("preempt", "node1")
+    cluster("cancel", "job", code=code)
+
+
 def test_the_doubt_outlasts_the_keeper(up, path, tmp_path):
     cluster = up(1)
     cluster.shell("job", f"kubectl {WAITS}; sleep 600", env=f"PATH={path['PATH']}")
@@ -111,8 +125,9 @@ def test_a_launcher_gets_the_polite_signal_once(path, tmp_path):
     assert (tmp_path / "got").read_text() == "TERM\n"
 
 
-def test_a_launcher_that_tells_of_a_lost_connection_is_a_doubt(path, tmp_path):
-    end = standalone("kubectl exec pod -- 'exit 255'; true", tmp_path, path).end(125)
+@pytest.mark.parametrize("ending", ["exit 255", "sleep 5.1; exit 1"])
+def test_a_launcher_that_tells_of_a_lost_connection_is_a_doubt(path, tmp_path, ending):
+    end = standalone(f"kubectl exec pod -- '{ending}'; true", tmp_path, path).end(125)
     assert doubts(end["receipt"]) == ["unfollowed:kubectl exec"]
 
 

@@ -29,7 +29,8 @@ def test_the_guides_commands_resume_after_a_cancel_and_a_lost_node(confined_root
     shutil.copy(page.with_name("train.py"), tmp_path)
     script = "".join(re.findall(r"```sh\n(.*?)```", page.read_text(), re.DOTALL))
     env = {"PATH": f"{BIN}:/usr/bin:/bin", "HOME": str(tmp_path), "GLOO_SOCKET_IFNAME": "lo"}
-    env |= {"PET_REDIRECTS": "1", "PET_TEE": "1"}  # Debian's torchrun cannot read their defaults.
+    # Debian's torchrun cannot read the defaults of the first two.
+    env |= {"PET_REDIRECTS": "1", "PET_TEE": "1", "PYTHONUNBUFFERED": "1"}
     try:
         done = subprocess.run(
             ["bash", "-e", "-c", script],
