@@ -16,10 +16,13 @@ PAGE = ROOT / "docs/reference/launchers.md"
 HEADER = "| The job runs | What a cancel does |\n|---|---|\n"
 
 
-class Marks(dict):
+class Marks:
+    def __init__(self):
+        self.effects = {}
+
     def pytest_collection_finish(self, session):
         for item in session.items:
-            self.update(mark.args for mark in item.iter_markers("launcher"))
+            self.effects.update(mark.args for mark in item.iter_markers("launcher"))
 
 
 def page_with_table():
@@ -27,7 +30,7 @@ def page_with_table():
     with contextlib.redirect_stdout(io.StringIO()) as said:
         code = pytest.main(["--collect-only", str(ROOT / "tests/e2e/launchers")], plugins=[marks])
     assert code == 0, said.getvalue()
-    rows = "".join(f"| {line} | {effect} |\n" for line, effect in marks.items())
+    rows = "".join(f"| {line} | {effect} |\n" for line, effect in marks.effects.items())
     return re.sub(re.escape(HEADER) + r"(\|.*\n)*", lambda _: HEADER + rows, PAGE.read_text())
 
 
