@@ -23,6 +23,7 @@ ProcessReport PartProcesses::Do(const ProcessTask& task, const v1::StopPolicy& p
   if (task.action == Action::kSignal || task.action == Action::kFollowSignal) {
     return signaller.Advance(Trees(), policy, task.kill_at);
   }
+  if (task.action == Action::kListAndKill) signaller.BeforeKill(policy);
   ProcessReport report = stopper.Do(task.action, policy);
   remote.Do(task.action, policy, stopper, report);
   return report;

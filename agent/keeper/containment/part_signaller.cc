@@ -1,5 +1,7 @@
 #include "agent/keeper/containment/part_signaller.h"
 
+#include <poll.h>
+
 #include <algorithm>
 #include <csignal>
 #include <utility>
@@ -13,6 +15,7 @@ namespace allstop::agent {
 namespace {
 
 constexpr absl::Duration kSendersTime = absl::Milliseconds(100);
+constexpr int kDyingMilliseconds = 20;
 constexpr size_t kMostWatched = 16;
 constexpr size_t kMostAwaited = 48;
 
@@ -77,10 +80,12 @@ void PartSignaller::SendNext(const Trees& trees, std::vector<SeenProcess> seen,
   const int signal = SignalNumber(policy.signal());
   const auto is_spared = [](const SeenProcess& process) { return process.spared; };
   if (!waves_ && policy.signal_to() == v1::StopPolicy::AUTO &&
-      (AnyHandles(seen, signal) || std::ranges::any_of(seen, is_spared))) {
+      (AnyHandles(seen, signal) || std::ranges::any_of(seen, is_spared) || !reached_.empty())) {
     waves_.emplace(signal, /*of_ranks=*/false);
     for (const SeenProcess& process : seen) {
-      if (overtaken_.contains(process.pid)) waves_->NoteSignalled(process);
+      if (overtaken_.contains(process.pid) || reached_.contains(process.id())) {
+        waves_->NoteSignalled(process);
+      }
     }
   }
   std::set<pid_t> except = overtaken_;
@@ -92,6 +97,17 @@ void PartSignaller::SendNext(const Trees& trees, std::vector<SeenProcess> seen,
       if (waves_->HasReached(process.id())) except.insert(process.pid);
     }
     wave = waves_->Next(BootNow(), kill_at, seen);
+  }
+  reached_.clear();
+  waiting_command_.reset();
+  for (size_t i = 0; !wave.last && i < seen.size(); ++i) {
+    const ProcessId id = seen[i].id();
+    if (waves_->HasReached(id)) {
+      reached_.insert(id);
+    } else if (id == trees[0]->tree().leader() && !seen[i].spared &&
+               !HandlesSignal(seen[i].stat, signal)) {
+      waiting_command_ = id;
+    }
   }
   int count = 0;
   // The trees know how to reach what is hidden, or forks meanwhile.
@@ -128,6 +144,25 @@ void PartSignaller::NoteExits(ProcessReport& report) {
     return true;
   });
   if (moment.count() > 0) *report.moments.Add() = std::move(moment);
+}
+
+void PartSignaller::BeforeKill(const v1::StopPolicy& policy) {
+  if (!waiting_command_) return;
+  const Fd pidfd = OpenProcess(*std::exchange(waiting_command_, std::nullopt));
+  if (!SendSignal(pidfd, SignalNumber(policy.signal())) || !SendSignal(pidfd, SIGCONT)) return;
+  pollfd exit = {.fd = pidfd.get(), .events = POLLIN};
+  poll(&exit, 1, kDyingMilliseconds);
+}
+
+void PartSignaller::NoteForSuccessor(wire::KeeperStatus& status) const {
+  status.set_signal_is_unfinished(start_at_ && !finished_);
+  Store(reached_, *status.mutable_signalled());
+}
+
+void PartSignaller::TakeOver(const wire::KeeperStatus& last) {
+  if (!last.signal_is_unfinished()) return;
+  start_at_ = BootNow();
+  for (const auto& one : last.signalled()) reached_.insert({one.first, one.second});
 }
 
 int PartSignaller::Notify(const Trees& trees, const std::string& signal) {

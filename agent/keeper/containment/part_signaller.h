@@ -20,6 +20,14 @@ class PartSignaller {
   // For ProcessTask's kSignal and kFollowSignal.
   ProcessReport Advance(const Trees& trees, const v1::StopPolicy& policy, BootTime kill_at);
 
+  // A command that was kept waiting for its savers ends by the signal, and so with the exit code
+  // that it would have had without them.
+  void BeforeKill(const v1::StopPolicy& policy);
+
+  // A later keeper goes on with the waves, and signals nobody twice.
+  void NoteForSuccessor(wire::KeeperStatus& status) const;
+  void TakeOver(const wire::KeeperStatus& last);
+
   // Sends a signal that is not meant to end the job, and returns how many processes got it.
   static int Notify(const Trees& trees, const std::string& signal);
 
@@ -46,6 +54,10 @@ class PartSignaller {
   BootTime next_look_;
   // Those that have had the signal from such a sender.
   std::set<pid_t> overtaken_;
+  // While there are waves: those that have had the signal, and the command if it has not and would
+  // die of it.
+  std::set<ProcessId> reached_;
+  std::optional<ProcessId> waiting_command_;
   // Some of those that have had the signal, and have yet to exit.
   std::vector<SeenProcess> watched_;
 };

@@ -27,6 +27,7 @@ Teardown::Teardown(wire::KeeperStatus& status, ResourceList& resources, Leftover
       tasks_(tasks) {
   if (status_.has_kill_at()) {
     ladder_.Resume(FromProto(status_.kill_at()), status_.receipt().has_kill_time());
+    follows_signal_ = status_.signal_is_unfinished() && !status_.receipt().has_kill_time();
   }
 }
 

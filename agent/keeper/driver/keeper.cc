@@ -143,6 +143,7 @@ void Keeper::TakeOver(const wire::KeeperStatus& earlier) {
   ProcessTree& tree = processes_.tree;
   if (!core_.status().only_remote_commands()) tree.TakeOver(core_.status(), setup_.rebooted());
   processes_.stopper.TakeOver(core_.status());
+  processes_.signaller.TakeOver(core_.status());
   if (!setup_.rebooted()) {
     processes_.remote.TakeOver(earlier,
                                setup_.has_remote_commands() && earlier.ByteSizeLong() == 0);
@@ -306,6 +307,7 @@ void Keeper::Publish() {
   processes_.tree.NoteForSuccessor(/*census=*/heartbeat && !core_.verified(), status);
   processes_.remote.NoteForSuccessor(/*census=*/heartbeat && !core_.verified(), status);
   processes_.stopper.NoteForSuccessor(status);
+  processes_.signaller.NoteForSuccessor(status);
   *published_.mutable_lease() = *status.mutable_lease();  // A renewal is no reason to write.
   const bool changed = !Same(status, published_);
   if (changed && core_.verified()) writer_.FlushLogs();

@@ -1,5 +1,6 @@
 #include "agent/resources/containers/inside.h"
 
+#include <algorithm>
 #include <map>
 #include <memory>
 #include <utility>
@@ -111,6 +112,10 @@ class Inside {
         words.push_back(absl::StrCat(name, ":", id.pid, ":", id.start_ticks));
       }
     };
+    // The first process of a namespace ignores a SIGSTOP from inside it.
+    if (std::ranges::count(wave.stop, 1, &ProcessId::pid) > 0) {
+      Cli(engine_).Ask({"kill", "--signal=STOP", id_}).IgnoreError();
+    }
     add("STOP", wave.stop);
     add(absl::StrCat(signal), wave.signal);
     add("CONT", wave.signal);

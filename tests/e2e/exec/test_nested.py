@@ -218,9 +218,9 @@ def test_a_reboot_does_not_end_what_it_has_named(up, service, tmp_path):
 
 
 def test_a_power_off_does_not_end_what_it_has_named(up, service, tmp_path):
-    cluster = up(2, fallback="stop")
+    cluster = up(2, fallback="stop", kill_timeout="1s")
     device, hooks = service
-    cluster.shell("job", inner(*hooks))
+    cluster.shell("job", inner(*hooks), grace="1s")
     until((tmp_path / "up").exists)
     cluster.kill("node1")
     cluster("set", "fence", "local", "--nodes", "node1", "-y")

@@ -3,7 +3,7 @@
 import pytest
 from support.clouds.probe import need
 from support.fencing import Lab, give_each_node_a_set, hang_and_cancel, use_provider
-from support.gpus import GIB, UNKNOWN_ERROR, start
+from support.gpus import EVERY_CALL, GIB, UNKNOWN_ERROR, start
 from support.harness import BIN, outcomes, pause, resume, stays, until
 
 
@@ -102,7 +102,7 @@ def test_a_node_that_is_fenced_alone_takes_no_other_along_as_it_shuts_down(up, d
         cluster("set", "fence", "local", "--nodes", "node1", "-y", "--timeout", "100ms", code=4)
     else:
         start(cluster, driver, "job", (0, "compute", GIB))
-        driver.fail("Init", UNKNOWN_ERROR)
+        driver.fail(EVERY_CALL, UNKNOWN_ERROR)
         cluster("cancel", "job", "--detach")
         until(lambda: lab.count("stop node1"))
     cluster.kill("node1")
@@ -118,7 +118,7 @@ def test_the_heads_node_is_not_fenced_alone_while_others_need_the_head(up, drive
     fence = ["set", "fence", "local", "--nodes", "node1", "-y", "--timeout", "1s"]
     assert "node2 needs it" in cluster(*fence, code=1).stderr
     start(cluster, driver, "job", (0, "compute", GIB))
-    driver.fail("Init", UNKNOWN_ERROR)
+    driver.fail(EVERY_CALL, UNKNOWN_ERROR)
     assert not cluster.cancel("job", code=4)["parts"][0]["fencePending"]
     assert cluster.node("node1")["quarantined"]
     stays(lambda: other.all_held() and not cluster.events("FENCE_STARTED"), 4)

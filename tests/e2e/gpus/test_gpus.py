@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from support.gpus import (
     CRASH,
+    EVERY_CALL,
     GIB,
     GPU_IS_LOST,
     HOST,
@@ -19,9 +20,6 @@ from support.gpus import (
     start,
 )
 from support.harness import Exec, allstop, kill, stays, until
-
-# The watcher starts the library only once.
-EVERY_CALL = "nvml"
 
 
 def released(receipt):
@@ -141,7 +139,8 @@ def test_a_strangers_old_leak_fails_no_job(driver, up, heir):
 def test_a_leak_of_a_process_that_the_keeper_never_saw_is_not_gone(driver, cluster):
     driver.stranger("leak", (0, "compute", GIB), fork=True)
     driver.set("slow")
-    cluster.shell("train", driver.command("train", (0, "compute", GIB), stay=False) + "; true")
+    command = driver.command("train", (0, "compute", GIB), stay=False)
+    cluster.shell("train", f"{command}; true", grace="1s")
     until(lambda: cluster.job("train")["parts"][0]["outcome"] == "STUCK")
     stays(lambda: cluster.job("train")["state"] == "CANCELLING", 6)
     driver.recover()
@@ -235,7 +234,7 @@ class TestClaims:
         assert checks(receipt, "gpu") == receipt["warnings"] == []
 
     def test_mps(self, driver, cluster):
-        cluster.shell("train", driver.command("train", (0, "mps", GIB)), gpus="0")
+        cluster.shell("train", driver.command("train", (0, "mps", GIB)), gpus="0", grace="1s")
         driver.pid("train")
         other = driver.stranger("other", (0, "mps", GIB))
         server = driver.stranger("server", (0, "compute", 1 << 20), title="nvidia-cuda-mps-server")

@@ -136,9 +136,8 @@ def test_mpirun_leaves_no_rank_on_any_host(up, hosts, tmp_path, how):
     if how == "run":
         assert through_ssh(cluster.cancel("job")) == ["node2"]
     else:
-        # The shell stays for as long as mpirun does, which is longer than this grace.
         run.terminate()
-        assert run.end(137)["outcome"] == "VERIFIED"
+        assert run.end(143)["outcome"] == "VERIFIED"
     assert not any(device.held() for device in mine)
     assert all(device.held() for device in others)
     cluster.cancel("other")
@@ -202,8 +201,8 @@ def test_an_agent_of_another_cluster_leaves_its_own_job_of_that_name_alone(up, h
 
 @pytest.mark.parametrize("host", ["node2", "bare"])
 def test_a_command_that_comes_after_the_cancel_does_not_start(up, hosts, host):
-    """The first is held up in its login until then. The second is sent by a process that has not had
-    the signal yet, while another saves."""
+    """The first is held up in its login until then. The second is sent by a process that has not
+    had the signal yet, while another saves."""
     cluster = start(up, hosts, 2)
     # Allstop's own calls share one connection, which is the first.
     (hosts.home("root") / ".bashrc").write_text(

@@ -44,7 +44,7 @@ def test_a_cancel_that_meets_it_is_unconfirmed_at_once_and_harms_no_node(
     up, path, tmp_path, program
 ):
     cluster = up(1, fallback="stop", fence_delay="0s", kill_timeout="10m")
-    cluster.shell("job", f"{program} {WAITS}; true", env=f"PATH={path['PATH']}")
+    cluster.shell("job", f"{program} {WAITS}; true", env=f"PATH={path['PATH']}", grace="1s")
     launcher_pid(tmp_path)
     said = cluster("cancel", "job", code=4).stdout
     assert "unfollowed:kubectl" in said and "`allstop confirm-gone job`" in said
@@ -57,8 +57,8 @@ def test_a_cancel_that_meets_it_is_unconfirmed_at_once_and_harms_no_node(
 
 
 def test_a_power_off_is_no_evidence_for_it(up, path, tmp_path):
-    cluster = up(1, fallback="stop")
-    cluster.shell("job", f"kubectl {WAITS}", env=f"PATH={path['PATH']}")
+    cluster = up(1, fallback="stop", kill_timeout="1s")
+    cluster.shell("job", f"kubectl {WAITS}", env=f"PATH={path['PATH']}", grace="1s")
     launcher_pid(tmp_path)
     cluster.kill("node1")
     cluster("set", "fence", "local", "--yes", code=None)

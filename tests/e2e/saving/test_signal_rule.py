@@ -51,7 +51,8 @@ def test_the_reader_of_a_trainers_output_gets_all_of_it(cluster, trainer, tmp_pa
 def test_so_does_a_reader_that_handles_the_signal(up, trainer, tmp_path):
     reader = "import signal, sys; signal.signal(15, lambda *_: sys.exit()); open('up', 'w');"
     reader += "open('log', 'w').writelines(sys.stdin)"
-    script = f"(until [ -e up ]; do sleep 0.02; done; {trainer.command()}) | cat | {PYTHON} -c {q(reader)}"
+    script = f"(until [ -e up ]; do sleep 0.02; done; {trainer.command()})"
+    script += f" | cat | {PYTHON} -c {q(reader)}"
     cancel(up(1), trainer, script)
     assert (tmp_path / "log").read_text().splitlines()[-1] == "saved"
 

@@ -21,6 +21,8 @@ NOT_AVAILABLE = (1 << 64) - 1
 HOST = 3_000_000
 NOT_SUPPORTED, NO_PERMISSION, DRIVER_NOT_LOADED, GPU_IS_LOST, HANG, CRASH = 3, 4, 9, 15, -1, -2
 UNKNOWN_ERROR = 999
+# For failures after the watcher has started the library, which it does only once.
+EVERY_CALL = "nvml"
 WITH_MIG = ["GPU-a -1 9", "GPU-b -1 9", "MIG-x 1 9", "MIG-y 1 9"]
 
 
