@@ -15,6 +15,7 @@ from support.claims import claim, device  # noqa: E402, F401
 from support.etcd import Etcd  # noqa: E402
 from support.gpus import STAND_IN, Driver  # noqa: E402
 from support.harness import BIN, ROOT, STUBBORN, Cluster, Nobody, is_confined  # noqa: E402
+from support.leftovers import remove_leftovers  # noqa: E402
 from support.scenes import engine, scene, started_engines  # noqa: E402, F401
 from support.sites import Site  # noqa: E402
 from support.ssh import Hosts  # noqa: E402
@@ -59,6 +60,8 @@ def confined_root(stalls):
         pytest.skip("needs root, for cgroups and namespaces")
     if not is_confined():
         pytest.exit("these tests kill things: run them with ./dev test, or under tests/confined")
+    yield
+    remove_leftovers()
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@
 namespace allstop::resources {
 
 // The options that take no value.
-inline constexpr char kSshSwitches[] = "1246AaCfGgKkMNnqsTtVvXxYy";
+inline constexpr const char* kSshSwitches = "1246AaCfGgKkMNnqsTtVvXxYy";
 
 struct SshLine {
   // From before and after the destination.

@@ -1,5 +1,6 @@
 """`allstop exec` as a wrapper: what it keeps of its caller, and how it ends."""
 
+import contextlib
 import json
 import os
 import resource
@@ -86,7 +87,8 @@ def kill_tree(run):
     for pid in tree:
         tree += children(pid)
     for pid in tree:
-        kill(pid)
+        with contextlib.suppress(ProcessLookupError):  # The hopper has moved on.
+            kill(pid)
 
 
 @pytest.mark.parametrize("scheduler", [kill_group, kill_tree, Exec.terminate])

@@ -87,7 +87,9 @@ def test_a_check_that_does_not_say_gone_is_no_proof_and_the_rest_is_still_killed
     job = cluster.cancel("job", code=code)
     assert devices.held() == []
     assert outcomes(job) == {"node1": "STUCK"}
-    assert checks_of(job) == {"processes": "GONE", "hooks": result}
+    expected = {"processes": "GONE", "hooks": result}
+    # A check hook that has just been killed for its timeout is listed while it dies.
+    assert checks_of(job) in (expected, expected | {"hook-processes": "RESULT_UNSPECIFIED"})
     (tmp_path / "fixed").touch()
     assert cluster.ended("job")["state"] == "CANCELLED"
 

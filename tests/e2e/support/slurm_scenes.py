@@ -78,6 +78,8 @@ class Scene:
         self.env["PATH"] = f"{site}:{os.environ['PATH']}"
 
     def steps(self):
+        """Slurm lists Allstop's own short step for a moment after its srun has returned."""
+        until(lambda: "allstop-check" not in self.slurm.steps().values(), interval=0.1)
         return {id: name for id, name in self.slurm.steps().items() if self.owns(id)}
 
     def owns(self, step):
