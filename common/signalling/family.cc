@@ -16,15 +16,16 @@ constexpr std::pair<SignalRole, const char*> kKnownPrograms[] = {
     {SignalRole::kInnerJob, "allstop allstop-helper allstop-keeper allstop-reaper signal-witness"},
     {SignalRole::kLauncher,
      "accelerate accelerate-launch accelerate.commands.launch deepspeed deepspeed.launcher.launch "
-     "deepspeed.launcher.runner horovodrun hydra_pmi_proxy mpiexec mpiexec.hydra mpiexec.openmpi "
-     "mpirun mpirun.openmpi orted orterun prte prted prterun pt_elastic torch.distributed.launch "
+     "deepspeed.launcher.runner horovodrun hydra_pmi_proxy make mpiexec mpiexec.hydra "
+     "mpiexec.openmpi mpirun mpirun.openmpi orted orterun prte prted prterun pt_elastic "
+     "torch.distributed.launch "
      "torch.distributed.run torchrun"},
     {SignalRole::kWrapper,
-     "allstop-shim appinit bwrap catatonit conda docker-init dumb-init make mamba micromamba nsys "
-     "parallel pdsh pixi podman-init poetry runuser salloc script sshpass starter starter-suid "
-     "strace su sudo time timeout tini uv uvx xargs"},
+     "allstop-shim appinit bwrap catatonit conda docker-init dumb-init mamba micromamba nsys pdsh "
+     "pixi podman-init poetry runuser salloc screen script sshpass starter starter-suid strace su "
+     "sudo time timeout tini tmux uv uvx"},
     {SignalRole::kHelper, "autossh pt_data_worker ssh ssh-agent"},
-    {SignalRole::kShell, "ash bash csh dash fish ksh mksh sh tcsh zsh"},
+    {SignalRole::kShell, "ash bash csh dash fish ksh mksh parallel sh tcsh xargs zsh"},
 };
 
 std::string LastComponent(const std::string& path) { return path.substr(path.rfind('/') + 1); }
@@ -142,6 +143,12 @@ SignalRole Family::RoleOf(const SeenProcess& process) const {
 
 bool Family::Handles(const SeenProcess& process) const {
   return HandlesSignal(process.stat, signal_);
+}
+
+// For the sake of such a trap, bash catches every signal that would end it, and then dies of it.
+bool Family::HasExitTrap(const SeenProcess& process) const {
+  const SignalMask faults = MaskOf(SIGILL) | MaskOf(SIGSEGV);
+  return (process.stat.caught & faults) == faults && RoleOf(process) == SignalRole::kShell;
 }
 
 // A shell starts a command that ends with & with SIGINT and SIGQUIT ignored. The command may set a

@@ -67,6 +67,7 @@ class Family {
 
   SignalRole RoleOf(const SeenProcess& process) const;
   bool Handles(const SeenProcess& process) const;
+  bool HasExitTrap(const SeenProcess& process) const;
   // For a shell's child. The shell runs a trap only once such a command has ended.
   bool IsInForeground(const SeenProcess& child) const;
 

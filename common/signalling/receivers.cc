@@ -1,6 +1,7 @@
 #include "common/signalling/receivers.h"
 
 #include <algorithm>
+#include <iterator>
 #include <string>
 
 namespace allstop {
@@ -25,7 +26,12 @@ class Search {
     const auto was_held = [&](const SeenProcess* process) {
       return is_shell(process) && process->stat.state == 'T';
     };
-    if (std::ranges::any_of(history_.savers, is_saving)) std::erase_if(found_.due, was_held);
+    const bool saving = std::ranges::any_of(history_.savers, is_saving);
+    if (saving) std::erase_if(found_.due, was_held);
+    if (history_.cleanups_can_wait &&
+        (saving || history_.saves_elsewhere || !std::ranges::all_of(found_.due, is_shell))) {
+      DeferCleanups();
+    }
     std::ranges::reverse(found_.above);
     return found_;
   }
@@ -65,6 +71,12 @@ class Search {
   bool Choose(const SeenProcess& process) {
     found_.due.push_back(&process);
     return true;
+  }
+
+  void DeferCleanups() {
+    const auto cleans_up = [&](const SeenProcess* one) { return family_.HasExitTrap(*one); };
+    std::ranges::copy_if(found_.due, std::inserter(found_.above, found_.above.begin()), cleans_up);
+    std::erase_if(found_.due, cleans_up);
   }
 
   void DeferReaders() {

@@ -22,6 +22,10 @@ struct SignalHistory {
   std::set<ProcessId> waiters;
   // Launchers that are left to end by themselves, since other nodes' ranks may still need them.
   std::set<ProcessId> ending_launchers;
+  // A trap on EXIT cleans up, and may kill what the script has started in the background or in a
+  // container. So it waits for every program that saves, for as long as there is time.
+  bool cleanups_can_wait = false;
+  bool saves_elsewhere = false;
 };
 
 struct Receivers {

@@ -32,6 +32,7 @@ Wave SignalWaves::Next(BootTime now, BootTime kill_at, const std::vector<SeenPro
   now_ = now;
   begun_at_ = std::min(begun_at_, now);
   grace_ = kill_at - begun_at_;
+  history_.cleanups_can_wait = now < kill_at - grace_ / 10;
   for (size_t i = 0; first && i < processes.size(); ++i) original_.insert(processes[i].id());
 
   Wave wave;
@@ -46,7 +47,7 @@ Wave SignalWaves::Next(BootTime now, BootTime kill_at, const std::vector<SeenPro
   Hold(family, found, wave);
   for (const SeenProcess* receiver : found.due) Begin(family, *receiver, wave);
   ReleaseReaders(family, wave);
-  if (found.busy) last_busy_ = now;
+  last_busy_ = found.busy ? kNever : std::min(last_busy_, now);
 
   wave.last = !found.busy && listeners_.empty() && (first || MayEnd(family));
   for (const SeenProcess* process : family.all()) {
@@ -122,8 +123,9 @@ void SignalWaves::Listen(const Family& family, Wave& wave) {
 }
 
 void SignalWaves::TendLaunchers(const Family& family, const Receivers& found, Wave& wave) {
+  for (auto& [id, last_busy] : launchers_) last_busy = std::min(last_busy, now_);
   for (const SeenProcess* process : found.above) {
-    if (family.RoleOf(*process) == SignalRole::kLauncher) launchers_[process->id()] = now_;
+    if (family.RoleOf(*process) == SignalRole::kLauncher) launchers_[process->id()] = kNever;
   }
   history_.ending_launchers.clear();
   for (const auto& [id, last_busy] : launchers_) {
@@ -156,6 +158,8 @@ void SignalWaves::Hold(const Family& family, const Receivers& found, Wave& wave)
     const SignalRole role = family.RoleOf(*process);
     bool holds = (role == SignalRole::kLauncher || role == SignalRole::kProgram) &&
                  bereaved_.contains(id) && HasSaverBelow(family, *process);
+    // It would start its next recipe the moment that one has ended.
+    holds |= process->stat.name == "make" && found.clients.empty();
     if (!holds && (role == SignalRole::kShell || role == SignalRole::kProgram)) {
       // Another thread of a program may be serving its child.
       const bool only_waits = role == SignalRole::kShell ||
@@ -202,6 +206,10 @@ void SignalWaves::Begin(const Family& family, const SeenProcess& receiver, Wave&
   Signal(receiver, wave);
   history_.savers.insert(receiver.id());
   Release(family, receiver.id(), wave);
+  // It may wait for a shell that is stopped, which has to end rather than go on.
+  for (const SeenProcess* below : family.DescendantsOf(receiver)) {
+    if (held_.erase(below->id()) > 0) Signal(*below, wave);
+  }
   const SignalRole role = family.RoleOf(receiver);
   if (role == SignalRole::kShell) {
     for (const SeenProcess* child : family.ChildrenOf(receiver)) {
@@ -266,8 +274,13 @@ bool SignalWaves::MayEnd(const Family& family) {
 
 std::vector<ProcessId> ReceiversOfNotice(const std::vector<SeenProcess>& processes, int signal) {
   const Family family(processes, signal);
+  SignalHistory history;
+  for (const SeenProcess& process : processes) {
+    if (family.HasExitTrap(process)) history.passed.insert(process.id());
+  }
   std::vector<ProcessId> ids;
-  for (const SeenProcess* receiver : FindReceivers(family, {}, /*ends_inner_jobs=*/false).due) {
+  for (const SeenProcess* receiver :
+       FindReceivers(family, history, /*ends_inner_jobs=*/false).due) {
     ids.push_back(receiver->id());
   }
   return ids;

@@ -6,8 +6,8 @@
 // - The shells above them are stopped, so that no script goes on to its next command, or ends
 //   before its trap has run.
 // - A launcher, or any other parent, is stopped once one of its ranks has exited while others save,
-// so that it cannot kill
-//   those. After the last one it is left to end by itself, as its ranks on other nodes may need it.
+//   so that it cannot kill those. After the last one it is left to end by itself, as its ranks on
+//   other nodes may need it, and as make would delete a target that it had not seen finished.
 // - A program may pass the signal on to its children. They are stopped for a moment, since a signal
 //   then stays pending, which shows whether it does. If it does not, and is still idle after half
 //   of the grace, they get the signal too.
@@ -41,6 +41,9 @@ class SignalWaves {
 
   // Somebody else has given the signal to this process.
   void NoteSignalled(const SeenProcess& process);
+
+  // Whether the job has work that saves beyond these processes, as in a container.
+  void NoteSavesElsewhere(bool saves) { history_.saves_elsewhere = saves; }
 
   Wave Next(BootTime now, BootTime kill_at, const std::vector<SeenProcess>& processes);
 
@@ -93,7 +96,8 @@ class SignalWaves {
   // The stopped shells and launchers, and whether each may have output to read.
   std::map<ProcessId, bool> held_;
   std::set<ProcessId> released_;
-  // For each launcher that has had busy processes below it: when that was last so.
+  // For each launcher that has had busy processes below it, and for the whole job: the first look
+  // at which that was no longer so.
   std::map<ProcessId, BootTime> launchers_;
   BootTime last_busy_ = -kNever;
   std::vector<ProcessId> awaited_;

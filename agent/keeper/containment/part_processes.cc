@@ -21,7 +21,7 @@ ProcessReport PartProcesses::Do(const ProcessTask& task, const v1::StopPolicy& p
   if (task.tree == ProcessTask::Tree::kLeftovers) return leftovers.Do(task.action, policy);
   using Action = ProcessTask::Action;
   if (task.action == Action::kSignal || task.action == Action::kFollowSignal) {
-    return signaller.Advance(Trees(), policy, task.kill_at);
+    return signaller.Advance(Trees(), policy, task);
   }
   if (task.action == Action::kListAndKill) signaller.BeforeKill(policy);
   ProcessReport report = stopper.Do(task.action, policy);

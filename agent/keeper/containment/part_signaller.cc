@@ -37,7 +37,7 @@ void Name(const SeenProcess& process, v1::Moment& moment) {
 }  // namespace
 
 ProcessReport PartSignaller::Advance(const Trees& trees, const v1::StopPolicy& policy,
-                                     BootTime kill_at) {
+                                     const ProcessTask& task) {
   const BootTime now = BootNow();
   ProcessReport report;
   NoteExits(report);
@@ -45,14 +45,14 @@ ProcessReport PartSignaller::Advance(const Trees& trees, const v1::StopPolicy& p
   if (!finished_ && (now >= next_look_ || (waves_ && std::ranges::any_of(Awaited(), has_exited)))) {
     std::vector<SeenProcess> seen = See(trees);
     const int signal = SignalNumber(policy.signal());
-    if (!start_at_) start_at_ = now + std::min(kSendersTime, (kill_at - now) / 10);
+    if (!start_at_) start_at_ = now + std::min(kSendersTime, (task.kill_at - now) / 10);
     const bool overtaken = !waves_ && HasBeenOvertaken(trees, seen, signal, report);
     if (!waves_ && !overtaken && trees[0]->tree().witness() && AnyHandles(seen, signal) &&
         now < *start_at_) {
       next_look_ = *start_at_;
     } else {
       trees[0]->tree().DismissWitness();
-      SendNext(trees, std::move(seen), policy, kill_at, report);
+      SendNext(trees, std::move(seen), policy, task, report);
       // A twentieth of a core at most.
       next_look_ = now + std::max(SignalWaves::kInterval, (BootNow() - now) * 20);
     }
@@ -75,7 +75,7 @@ bool PartSignaller::HasBeenOvertaken(const Trees& trees, const std::vector<SeenP
 }
 
 void PartSignaller::SendNext(const Trees& trees, std::vector<SeenProcess> seen,
-                             const v1::StopPolicy& policy, BootTime kill_at,
+                             const v1::StopPolicy& policy, const ProcessTask& task,
                              ProcessReport& report) {
   const int signal = SignalNumber(policy.signal());
   const auto is_spared = [](const SeenProcess& process) { return process.spared; };
@@ -96,7 +96,8 @@ void PartSignaller::SendNext(const Trees& trees, std::vector<SeenProcess> seen,
     for (const SeenProcess& process : seen) {
       if (waves_->HasReached(process.id())) except.insert(process.pid);
     }
-    wave = waves_->Next(BootNow(), kill_at, seen);
+    waves_->NoteSavesElsewhere(task.saves_elsewhere);
+    wave = waves_->Next(BootNow(), task.kill_at, seen);
   }
   reached_.clear();
   waiting_command_.reset();

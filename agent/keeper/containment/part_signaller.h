@@ -18,7 +18,7 @@ class PartSignaller {
   using Trees = std::vector<TreeStopper*>;
 
   // For ProcessTask's kSignal and kFollowSignal.
-  ProcessReport Advance(const Trees& trees, const v1::StopPolicy& policy, BootTime kill_at);
+  ProcessReport Advance(const Trees& trees, const v1::StopPolicy& policy, const ProcessTask& task);
 
   // A command that was kept waiting for its savers ends by the signal, and so with the exit code
   // that it would have had without them.
@@ -41,7 +41,7 @@ class PartSignaller {
   bool HasBeenOvertaken(const Trees& trees, const std::vector<SeenProcess>& seen, int signal,
                         ProcessReport& report);
   void SendNext(const Trees& trees, std::vector<SeenProcess> seen, const v1::StopPolicy& policy,
-                BootTime kill_at, ProcessReport& report);
+                const ProcessTask& task, ProcessReport& report);
   void NoteSignalled(const std::vector<SeenProcess>& seen, const std::set<pid_t>& pids, int count,
                      v1::Moment::Kind kind, ProcessReport& report);
   void NoteExits(ProcessReport& report);

@@ -60,6 +60,16 @@ bool HelperSchedule::RunsAmongLeftovers() const {
   });
 }
 
+bool HelperSchedule::MayBeSaving() const {
+  return std::ranges::any_of(list_.entries(), [](const ResourceEntry& entry) {
+    if (entry.stage != Stage::kMadeByJob || entry.finished() || entry.tracked.has_inner_part()) {
+      return false;
+    }
+    const bool answered = entry.run_rung == Request::SIGNAL && entry.pause > absl::ZeroDuration();
+    return !answered || entry.last_result() == v1::Check::ALIVE;
+  });
+}
+
 void HelperSchedule::OnAnswering(RunId run) {
   if (ResourceEntry* entry = EntryOf(run)) entry->run_answering = true;
 }

@@ -32,6 +32,8 @@ class HelperSchedule {
   const v1::StopPolicy& policy() const { return policy_; }
   // Whether a helper is running that may be among the leftovers.
   bool RunsAmongLeftovers() const;
+  // Whether something that the job has made has yet to get the signal, or to end after it.
+  bool MayBeSaving() const;
 
   // Null if the run has been ended.
   ResourceEntry* EntryOf(RunId run);

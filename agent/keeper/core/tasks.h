@@ -54,6 +54,8 @@ struct ProcessTask {
   Action action;
   // For the polite signal: the end of the grace.
   BootTime kill_at = kNever;
+  // Likewise: a container, or other work that the job has started outside its tree, may be saving.
+  bool saves_elsewhere = false;
 };
 
 // Send a signal that does not end the job. Answered by OnNotified.

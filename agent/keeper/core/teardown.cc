@@ -226,7 +226,8 @@ void Teardown::OnTaskDone(const ProcessTask& task, const ProcessReport& report) 
 }
 
 void Teardown::Ask(Action action) {
-  tasks_.emplace_back(ProcessTask{ProcessTask::Tree::kPart, action, ladder_.kill_at()});
+  tasks_.emplace_back(
+      ProcessTask{ProcessTask::Tree::kPart, action, ladder_.kill_at(), helpers_.MayBeSaving()});
 }
 
 }  // namespace allstop::agent

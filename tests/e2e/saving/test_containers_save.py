@@ -1,5 +1,7 @@
 """The signal's order holds inside a container."""
 
+import shlex
+
 import pytest
 from support.engines import Docker
 from support.harness import until
@@ -29,3 +31,16 @@ def test_a_container_saves_behind_its_wrapper_and_reader(up, engine, nobody, acc
     assert not was_killed(cluster.cancel("job"))
     assert scene.device.lines("checkpoint") == ["notice", "TERM", "saved"]
     run.communicate()
+
+
+@on(Docker)
+def test_a_scripts_cleanup_waits_for_its_detached_container(engine, nobody):
+    scene = Scene(engine, nobody.home, None)
+    (scene.dir / "worker.sh").write_text(WORKER)
+    script = "trap 'docker rm -f trainer; touch cleaned' EXIT; "
+    script += scene.command("sh worker.sh", "-d", name="trainer") + "; docker logs -f trainer; true"
+    run = scene.start(f"exec bash -c {shlex.quote(script)}")
+    run.terminate()
+    assert "killTime" not in run.end(143)["receipt"]
+    assert scene.device.lines("checkpoint") == ["TERM", "saved"]
+    assert (scene.dir / "cleaned").exists()

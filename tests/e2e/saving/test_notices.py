@@ -59,3 +59,11 @@ def test_a_repeated_request_sends_nothing(up, trainer, pb):
     assert jobs.SignalJob(request) == first and first.results[0].signalled_count == 1
     stays(lambda: trainer.saves() == ["notice"], 0.2)
     assert failure(jobs.SignalJob, pb.SignalJobRequest(job_id="job"))[0] == Code.INVALID_ARGUMENT
+
+
+def test_a_trap_on_exit_is_no_handler(up, tmp_path):
+    cluster = up(1)
+    cluster.shell("job", "exec bash -c \"trap 'echo bye' EXIT; touch up; sleep 600; true\"")
+    until((tmp_path / "up").exists)
+    cluster("signal", "job", "USR1", code=1)
+    assert cluster.cancel("job")["state"] == "CANCELLED"

@@ -104,6 +104,52 @@ def test_a_trap_is_not_held_up_by_a_command_with_nothing_to_save(up, trainer, tm
     assert (tmp_path / "trapped").exists() and not was_killed(job)
 
 
+def test_a_cleanup_waits_for_a_trainer_in_the_background(up, trainer, tmp_path):
+    script = f"(setsid {trainer.command()} & echo $! >pid); "
+    script += "trap 'kill -9 $(cat pid); touch cleaned' EXIT; touch trapped; sleep 600; true"
+    cluster = up(1)
+    cluster.shell("job", f"exec bash -c {q(script)}", grace="1m", env=PATH)
+    trainer.wait_ready()
+    until((tmp_path / "trapped").exists)
+    assert not was_killed(cluster.cancel("job"))
+    assert trainer.saves() == ["saved"] and (tmp_path / "cleaned").exists()
+
+
+def test_a_trap_may_wait_for_an_inner_script(up, trainer, tmp_path):
+    inner = f"{trainer.command()}; touch next"
+    script = f"trap 'kill $!; wait; touch uploaded' TERM; bash -c {q(inner)} & wait"
+    job = cancel(up(1), trainer, f"exec bash -c {q(script)}")
+    assert trainer.saves() == ["saved"] and not was_killed(job)
+    assert (tmp_path / "uploaded").exists() and not (tmp_path / "next").exists()
+
+
+def test_a_trainer_saves_below_a_tmux_server_of_the_jobs_own(up, trainer):
+    job = cancel(up(1), trainer, f"tmux -S tmux new-session -d {q(trainer.command())}; sleep 600")
+    assert trainer.saves() == ["saved"] and not was_killed(job)
+
+
+def test_make_does_not_delete_what_was_saved(up, trainer, tmp_path):
+    (tmp_path / "Makefile").write_text(f"gpu.checkpoint:\n\t{trainer.command()} | tee log\n")
+    job = cancel(up(1), trainer, "make")
+    assert trainer.saves() == ["saved"] and not was_killed(job)
+
+
+@pytest.mark.parametrize("launcher", ["xargs -P2 -L1 sh -c <lines", "make -j2 a b c"])
+def test_no_further_task_starts_while_others_save(up, trainer, tmp_path, launcher):
+    """The second task saves for longer, and the third would start in that time."""
+    waits = f"until [ -e {trainer.path}.checkpoint ]; do sleep 0.02; done; sleep 0.5"
+    slow = (
+        f"trap {q(waits + '; ls >seen; exit')} TERM; echo >>{trainer.path}.ready; sleep 600 & wait"
+    )
+    (tmp_path / "slow.sh").write_text(slow)
+    tasks = {"a": f"exec {trainer.command()}", "b": "exec sh slow.sh", "c": "touch third"}
+    (tmp_path / "lines").write_text("".join(f"{q(task)}\n" for task in tasks.values()))
+    (tmp_path / "Makefile").write_text("".join(f"{n}:\n\t{task}\n" for n, task in tasks.items()))
+    job = cancel(up(1), trainer, launcher, ranks=2)
+    assert trainer.saves() == ["saved"] and not was_killed(job)
+    assert "third" not in (tmp_path / "seen").read_text()
+
+
 @pytest.mark.parametrize(
     ("handler", "wait"),
     [
