@@ -156,12 +156,21 @@ Result Cancel(const Context& context, CancelOptions options) {
     v1::CancelJobsRequest preview = request;
     preview.set_dry_run(true);
     ASSIGN_OR_RETURN(const v1::CancelJobsResponse matches, client.Cancel(preview, {}));
-    if (matches.jobs().empty()) return Report(context, options, client, matches);
     const std::vector<std::string> ids = IdsOf(matches.jobs());
-    RETURN_IF_ERROR(Confirm(
-        absl::StrCat("Cancel ", Count(ids.size(), "job"), " (", absl::StrJoin(ids, ", "), ")?")));
-    CancelExactly(request, ids);
-    unsearched = matches.unsearched_nodes();
+    const std::string listed =
+        absl::StrCat(Count(ids.size(), "job"), " (", absl::StrJoin(ids, ", "), ")");
+    if (client.asked_agents()) {
+      // The head may have accepted a job that no agent knows. Only the labels can stop that one.
+      RETURN_IF_ERROR(Confirm(absl::StrCat(
+          "Cancel ", ids.empty() ? "" : listed + " and ",
+          "any job with those labels that has yet to reach its nodes? The head does not answer.")));
+    } else if (ids.empty()) {
+      return Report(context, options, client, matches);
+    } else {
+      RETURN_IF_ERROR(Confirm(absl::StrCat("Cancel ", listed, "?")));
+      CancelExactly(request, ids);
+      unsearched = matches.unsearched_nodes();
+    }
   }
 
   const BootTime start = BootNow();

@@ -117,7 +117,8 @@ v1::Job ViewJob(const State& state, const Job& job) {
     const Node* node = Find(state.nodes, name);
     if (node == nullptr) continue;
     shown.set_power(PowerOf(state, *node));
-    shown.set_reusable(IsGone(shown.outcome()) && IsReusable(state, *node, outlooks.For(*node)));
+    shown.set_reusable(IsGone(shown.outcome()) && !HasLeftStray(state, *node, shown) &&
+                       IsReusable(state, *node, outlooks.For(*node)));
     shown.set_fence_pending(IsFencePending(state, *node, outlooks.For(*node)));
     shown.set_agent_address(node->record->address());
     shown.set_node_problem(ProblemOf(state, *node));

@@ -12,6 +12,7 @@ import time
 import ray
 
 STEM, STUBBORN, MODE = [*sys.argv[1:], ""][:3]
+SCRIPT = __file__
 
 
 def hold(name, child_mode="daemon"):
@@ -28,6 +29,9 @@ class Actor:
     def hold(self, name, child_mode):
         self.device = hold(name, child_mode)
 
+    def start_driver(self):
+        subprocess.Popen([sys.executable, SCRIPT, f"{STEM}-inner", STUBBORN])
+
 
 def save(*_):
     time.sleep(1.5)
@@ -38,7 +42,10 @@ def save(*_):
 
 ray.init()
 actor = Actor.remote()
-ray.get(actor.hold.remote("actor", {"": "daemon", "detached": "deaf"}.get(MODE, MODE)))
+child_mode = {"": "daemon", "detached": "deaf", "inner": "deaf"}.get(MODE, MODE)
+ray.get(actor.hold.remote("actor", child_mode))
+if MODE == "inner":
+    ray.get(actor.start_driver.remote())
 if MODE == "detached":
     detached = Actor.options(lifetime="detached").remote()
     ray.get(detached.hold.remote("detached", "deaf"))

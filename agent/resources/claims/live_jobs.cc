@@ -30,6 +30,11 @@ bool IsKeeper(pid_t pid) { return NameOf(pid) == "allstop-keeper"; }
 // All of a part's processes are below one of these.
 bool IsKeeperOrReaper(pid_t pid) { return IsKeeper(pid) || NameOf(pid) == kReaperName; }
 
+bool IsMultiplexer(pid_t pid) {
+  const std::string name = NameOf(pid);
+  return name == "tmux: server" || name == "screen";
+}
+
 // The nearest comes first. When an ancestor dies, its children get another parent, so a walk that
 // meets a dead one starts over.
 std::vector<pid_t> AncestorsOf(pid_t pid) {
@@ -107,6 +112,9 @@ std::optional<wire::ProcessFacts> FactsOf(const ProcessId& process) {
   for (const pid_t ancestor : ancestors) {
     if (IsKeeperOrReaper(ancestor)) facts.add_keeper_pids(ancestor);
   }
+  const auto keeper = std::ranges::find_if(ancestors, IsKeeperOrReaper);
+  facts.set_in_multiplexer(keeper != ancestors.end() &&
+                           std::any_of(ancestors.begin(), keeper, IsMultiplexer));
   // Once its first thread has exited, only the others show a process's environment.
   if (facts.keeper_pids().empty()) {
     const std::optional<std::string> job = RunWithin(kReadingTime, [pid, ancestors] {
@@ -130,16 +138,19 @@ LiveJobs::LiveJobs(const wire::HelperRequest& request)
 
 LiveJobs::Standing LiveJobs::StandingOf(const wire::ProcessFacts& facts) {
   if (IsOwn(facts)) return Standing::kNone;
-  if (std::ranges::any_of(facts.keeper_pids(), IsKeeperOrReaper)) return Standing::kInJob;
+  if (std::ranges::any_of(facts.keeper_pids(), IsKeeperOrReaper)) {
+    return own_keeper_ != 0 && facts.in_multiplexer() ? Standing::kGuest : Standing::kInJob;
+  }
   const std::string& job = facts.job_in_environment();
   const auto is_named = [&](const Keeper& keeper) { return keeper.setup.job_id() == job; };
   if (!job.empty() && std::ranges::any_of(keepers(), is_named)) return Standing::kInJob;
   if (IsInCgroupOf(facts, /*own_keeper=*/false) || IsInNamedContainer(facts)) {
     return Standing::kInJob;
   }
-  const bool has_traces =
-      !job.empty() || !facts.keeper_pids().empty() || facts.marked() || IsInCgroupOfAPart(facts);
-  return has_traces ? Standing::kTraces : Standing::kNone;
+  if (!facts.keeper_pids().empty() || facts.marked() || IsInCgroupOfAPart(facts)) {
+    return Standing::kTraces;
+  }
+  return job.empty() ? Standing::kNone : Standing::kNamed;
 }
 
 bool LiveJobs::IsOwn(const wire::ProcessFacts& facts) {

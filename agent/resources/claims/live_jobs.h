@@ -28,9 +28,13 @@ class LiveJobs {
   enum class Standing {
     // Nothing ties the process to a job.
     kNone,
-    // Its cgroup, mark or environment names a job whose keeper cannot be found. That job may have
-    // ended, or be on another node, or be about to get a new keeper.
+    // Only its environment names a job, whose keeper cannot be found. That job may be on another
+    // node, or may long ago have made the container in which another now works.
+    kNamed,
+    // Its cgroup, mark or ancestors show a job that has ended, or is about to get a new keeper.
     kTraces,
+    // It is in another job, but below a server there that runs commands for all of the account.
+    kGuest,
     // A keeper answers for it.
     kInJob,
   };

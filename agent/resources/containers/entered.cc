@@ -25,8 +25,10 @@ using Entered = wire::ContainersMemory::Entered;
 // The script uses only what is built into a POSIX shell. It takes the mark, and prints for
 // each process what its environment shows, its pid, and its stat from the state on. Engines set
 // HOSTNAME for every process, so one without it has hidden, cleared or overwritten its environment.
+// Such a one is "kin" if it has the name of the first process, and otherwise "hidden".
 // A process may fork and exit while it is being listed, so that goes on until no pid is new.
 constexpr char kListScript[] = R"(
+{ read -r first </proc/1/comm; } 2>/dev/null
 for round in 1 2 3 4 5 6 7 8 9 10; do
   new=
   for p in /proc/[0-9]*; do
@@ -35,6 +37,7 @@ for round in 1 2 3 4 5 6 7 8 9 10; do
     while IFS= read -r l; do s=$s$l; done <$p/stat
     while IFS= read -r l || [ -n "$l" ]; do e=$e$l; done <$p/environ
     case $e in *"$1"*) e=marked ;; *HOSTNAME=*) e=other ;; *) e=hidden ;; esac
+    case $e$s in hidden*"($first) "*) e=kin ;; esac
     [ -z "$s" ] || echo "$e ${p#/proc/} ${s##*) }"
   done 2>/dev/null
   [ -n "$new" ] || { echo end; break; }
@@ -143,6 +146,15 @@ bool HasNothingNew(const ContainerSet& set, const Container& container) {
          });
 }
 
+// Whether the first process has only inherited it. Servers such as PostgreSQL give each of their
+// own children a session too, but those keep their name.
+bool IsDaemon(pid_t pid, const InnerProcesses& processes) {
+  const InnerProcess& process = processes.at(pid);
+  const InnerProcess* first = Find(processes, 1);
+  return process.parent == 1 && first != nullptr && process.session != first->session &&
+         (process.session != pid || process.shows != "kin");
+}
+
 absl::Status Judge(ContainerSet& set, const Container& container, const InnerProcesses& processes,
                    const std::set<pid_t>& jobs) {
   if (!jobs.empty()) {
@@ -155,7 +167,9 @@ absl::Status Judge(ContainerSet& set, const Container& container, const InnerPro
   for (const auto& [pid, process] : processes) {
     const bool is_exec = pid != 1 && process.parent == 0;
     const bool older = local && process.start_ticks < set.memory().entered().since_ticks();
-    if (is_exec && !older && process.shows == "hidden") {
+    const bool hidden = process.shows == "hidden" || process.shows == "kin";
+    // Another machine's clock does not tell the container's own daemons from new ones.
+    if (hidden && !older && (is_exec || (local && IsDaemon(pid, processes)))) {
       return Refused("pid ", pid, " in ", container.name,
                      " may be the job's, but its environment does not tell");
     }

@@ -28,6 +28,7 @@ void PartStrays::Report() {
   std::vector<const Stray*> endable;
   for (const Stray& stray : strays) {
     if (IsAllowedStray(order.allowed(), stray.facts.name())) continue;
+    if (stray.standing == LiveJobs::Standing::kGuest && !IsSuspect(stray)) continue;
     wire::StrayReport::Stray& reported = *report.add_strays();
     v1::Holder& holder = *reported.mutable_holder() = stray.holder;
     holder.set_suspect(IsSuspect(stray));
@@ -53,7 +54,7 @@ bool PartStrays::CameDuringPart(const Stray& stray) const {
 }
 
 bool PartStrays::IsSuspect(const Stray& stray) {
-  if (stray.has_traces || !CameDuringPart(stray)) return false;
+  if (stray.standing == LiveJobs::Standing::kTraces || !CameDuringPart(stray)) return false;
   if (stray.facts.pid() == 0) return true;  // Nobody saw it alive, so it may have been anyone's.
   if (request_.strays().containers_handed_over() && !ContainerIn(stray.facts.cgroups()).empty()) {
     return false;
@@ -72,7 +73,8 @@ bool PartStrays::IsEndable(const Stray& stray, v1::Holder& holder) {
 // A job can name a Slurm or Ray job, a pod or a container as its own, and their processes do not
 // show it.
 std::string PartStrays::ReasonToSpare(const Stray& stray) {
-  if (stray.has_traces) return "it may be of a job whose keeper is not here";
+  if (stray.standing == LiveJobs::Standing::kGuest) return "another job has started its server";
+  if (stray.may_be_in_a_job()) return "it may be of a job whose keeper is not here";
   if (stray.facts.stuck()) return "it is stuck in the kernel, and its job cannot be told";
   if (IsAnotherSchedulers(stray.facts.cgroups()) || IsRayWorker(stray.facts.pid())) {
     return "another scheduler answers for it";

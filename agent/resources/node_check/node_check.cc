@@ -78,13 +78,13 @@ class NodeChecker {
   }
 
   bool MayGetAKeeper(const Stray& stray) const {
-    return stray.has_traces && BootNow() - first_seen_.at(stray.process()) < kSettlingTime;
+    return stray.may_be_in_a_job() && BootNow() - first_seen_.at(stray.process()) < kSettlingTime;
   }
 
   // Waits for as long as the result may still change by itself. Before a kill, that includes who
   // the strays are: a forked child is one only for as long as a dead pid is listed.
   void Settle() {
-    const auto may_pass = [](const Stray& stray) { return stray.dead || stray.has_traces; };
+    const auto may_pass = [](const Stray& stray) { return stray.dead || stray.may_be_in_a_job(); };
     const auto is_unsettled = [&] {
       return survey_.strays.empty() ? survey_.unsettled
                                     : std::ranges::any_of(survey_.strays, may_pass);

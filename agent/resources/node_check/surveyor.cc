@@ -112,7 +112,7 @@ absl::StatusOr<std::string> Surveyor::OwnerOf(const Stray& stray, LiveJobs& jobs
   if (!known->second.ok() || !known->second->empty()) return known->second;
   // The path then lacks its start, which is what tells a pod or a job.
   if (absl::StrContains(groups, "0::/..")) return Refused("it is outside this cgroup namespace");
-  if ((stray.has_traces || !stray.holder.container().empty()) && !MayInspectAll()) {
+  if ((stray.may_be_in_a_job() || !stray.holder.container().empty()) && !MayInspectAll()) {
     return Refused("only root can tell whether it is in a job of Allstop's");
   }
   // A job can name a container or a Ray job as its own, and their processes do not show it.

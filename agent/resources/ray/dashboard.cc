@@ -51,9 +51,11 @@ std::string JobPath(const std::string& id) {
   return path;
 }
 
-std::string OfJob(const std::string& job_id) {
-  return "&filter_keys=job_id&filter_predicates=%3D&filter_values=" + job_id;
+std::string Filter(const std::string& key, const std::string& value) {
+  return absl::StrCat("&filter_keys=", key, "&filter_predicates=%3D&filter_values=", value);
 }
+
+std::string OfJob(const std::string& job_id) { return Filter("job_id", job_id); }
 
 std::string AuthToken() {
   if (!In(absl::AsciiStrToLower(GetEnv("RAY_AUTH_MODE")), "token k8s")) return "";
@@ -170,7 +172,13 @@ absl::StatusOr<Repeated<wire::RayActor>> RayDashboard::Actors(const std::string&
 }
 
 absl::StatusOr<Repeated<wire::RayTask>> RayDashboard::Tasks(const std::string& job_id) const {
-  ASSIGN_OR_RETURN(const wire::RayLists lists, List("tasks", OfJob(job_id), /*whole=*/false));
+  ASSIGN_OR_RETURN(wire::RayLists lists, List("tasks", OfJob(job_id), /*whole=*/false));
+  if (lists.tasks_size() < kLongestList) return lists.tasks();
+  for (const char* state : {"RUNNING", "RUNNING_IN_RAY_GET", "RUNNING_IN_RAY_WAIT"}) {
+    const std::string query = OfJob(job_id) + Filter("state", state);
+    ASSIGN_OR_RETURN(const wire::RayLists running, List("tasks", query, /*whole=*/true));
+    lists.MergeFrom(running);
+  }
   return lists.tasks();
 }
 

@@ -32,7 +32,7 @@ class RayDashboard {
   absl::StatusOr<wire::RayJob> JobOfDriver(const std::string& job_id) const;
   absl::StatusOr<std::string> Logs(const std::string& submission_id) const;
 
-  // The first two are OUT_OF_RANGE if Ray has left some out. Of tasks it may always have lost some.
+  // They are OUT_OF_RANGE if Ray has left some out. Tasks that are not running may be missing.
   absl::StatusOr<Repeated<wire::RayNode>> Nodes() const;
   absl::StatusOr<Repeated<wire::RayActor>> Actors(const std::string& job_id) const;
   absl::StatusOr<Repeated<wire::RayTask>> Tasks(const std::string& job_id) const;

@@ -16,6 +16,7 @@
 #include "agent/resources/shared/kind.h"
 #include "agent/resources/shared/search_path.h"
 #include "agent/resources/shared/stamps.h"
+#include "common/base/find.h"
 #include "common/base/printable.h"
 
 namespace allstop::resources {
@@ -25,6 +26,7 @@ using Request = wire::HelperRequest;
 
 // The dashboard goes on with a submission whose client has died.
 constexpr absl::Duration kSubmissionTime = absl::Seconds(3);
+constexpr absl::Duration kEndingTogether = absl::Seconds(10);
 
 template <typename List, typename Item>
 void AddOnce(List& list, Item item) {
@@ -130,12 +132,53 @@ class RayDriver {
               Since(memory_.settled_time()) >= kSubmissionTime);
     // That is mostly the job of the entrypoints' supervisors. Knowing it saves a round of probes.
     if (!jobs_.empty() && memory_.other_ids().empty()) Attribute({"01000000"});
+    ASSIGN_OR_RETURN(Repeated<wire::RayNode> nodes, ray_.Nodes());
+    for (const wire::RayJob& job : listed_) {
+      if (!job.submission_id().empty() || job.start_time() < memory_.start_time()) continue;
+      if (IsInnerDriver(job, nodes)) {
+        NoteInnerDriver(job, *memory_.mutable_own_ids());
+      } else if (HasEndedWithOurs(job)) {
+        NoteInnerDriver(job, *memory_.mutable_doubted_ids());
+      }
+    }
     ASSIGN_OR_RETURN(workers_, ListRayWorkers(ray_, memory_));
     for (const std::string& name : workers_.detached) {
       response_.add_warnings(Printable("the Ray job has left a detached actor, " + name));
     }
-    ASSIGN_OR_RETURN(nodes_, ray_.Nodes());
+    nodes_ = std::move(nodes);
     return absl::OkStatus();
+  }
+
+  // A program that a worker starts can call ray.init() itself, as vLLM's engine does. Ray takes it
+  // for a job of its own, but the last look has found its pid among this job's.
+  bool IsInnerDriver(const wire::RayJob& job, const Repeated<wire::RayNode>& nodes) const {
+    bool found = false;
+    for (const wire::RayNode& node : nodes) {
+      if (node.state() != "ALIVE" || node.node_ip() != job.driver_info().node_ip_address())
+        continue;
+      const wire::RayMemory::FarNode* far = Find(memory_.far_nodes(), node.node_id());
+      const wire::RayTrail& trail = far == nullptr ? memory_.trail() : far->report().trail();
+      found = trail.processes().contains(job.driver_info().pid()) &&
+              (far != nullptr || FindRaylet(node.node_id()));
+      if (!found) break;
+    }
+    return found;
+  }
+
+  // Ray may have killed such a program before any look has found it.
+  bool HasEndedWithOurs(const wire::RayJob& job) const {
+    return std::ranges::any_of(jobs_, [&](const wire::RayJob& ours) {
+      return HasEnded(ours) && HasEnded(job) &&
+             absl::Milliseconds(std::abs(job.end_time() - ours.end_time())) < kEndingTogether;
+    });
+  }
+
+  void NoteInnerDriver(const wire::RayJob& job, Repeated<std::string>& ids) {
+    if (std::ranges::count(ids, job.job_id()) > 0) return;
+    *ids.Add() = job.job_id();
+    if (job.runtime_env().fields().empty()) memory_.set_took_idle_workers(true);
+    // The probes so far have taken its workers for another job's.
+    for (auto& [node_id, far] : *memory_.mutable_far_nodes()) far.set_final(false);
   }
 
   wire::RayOrder OrderFor(const std::string& node_id, const wire::RayTrail& trail) {
@@ -149,6 +192,7 @@ class RayDriver {
     }
     order.set_mark_is_unique(which_.has_tag());
     order.set_start_time(memory_.start_time());
+    order.mutable_shared_ids()->MergeFrom(memory_.doubted_ids());
     *order.mutable_other_ids() = memory_.other_ids();
     for (const wire::RayJob& job : listed_) {
       const bool meanwhile = job.end_time() <= 0 || job.end_time() >= memory_.start_time();

@@ -73,9 +73,8 @@ class StrayFinder {
  private:
   // Returns false if a job answers for it.
   bool Add(const Gpu& gpu, Stray stray) {
-    const LiveJobs::Standing standing = jobs_.StandingOf(stray.facts);
-    if (standing == LiveJobs::Standing::kInJob) return false;
-    stray.has_traces = standing == LiveJobs::Standing::kTraces;
+    stray.standing = jobs_.StandingOf(stray.facts);
+    if (stray.standing == LiveJobs::Standing::kInJob) return false;
     if (!stray.dead) stray.holder.MergeFrom(DescribeHolder(stray.facts.pid(), {}));
     stray.holder.set_process_name(stray.facts.name());
     stray.holder.set_device(gpu.name());

@@ -17,6 +17,7 @@ namespace allstop::resources {
 // One process on one GPU.
 struct Stray {
   ProcessId process() const { return {facts.pid(), facts.start_ticks()}; }
+  bool may_be_in_a_job() const { return standing != LiveJobs::Standing::kNone; }
 
   // Without `node`.
   v1::Holder holder;
@@ -27,8 +28,7 @@ struct Stray {
   bool dead = false;
   // The pid's number says nothing, since it is of another PID namespace.
   bool foreign = false;
-  // As in LiveJobs::Standing.
-  bool has_traces = false;
+  LiveJobs::Standing standing = LiveJobs::Standing::kNone;
   // As in GpuArrival.
   uint64_t arrival_ticks = 0;
 };

@@ -43,4 +43,11 @@ const std::string* FindJobHeldByStray(const JobState& state, const Node& node) {
   return held == node.open_jobs.end() ? nullptr : &*held;
 }
 
+bool HasLeftStray(const JobState& state, const Node& node, const v1::Part& part) {
+  const auto* set = SetOf(state, node);
+  return part.outcome() == v1::Part::VERIFIED &&
+         std::ranges::any_of(part.receipt().strays(), &v1::Holder::suspect) && set != nullptr &&
+         set->policy().strays() != v1::FallbackPolicy::NAME;
+}
+
 }  // namespace allstop::head

@@ -14,4 +14,8 @@ Repeated<v1::Holder> StraysOn(const JobState& state, const Node& node);
 // taking jobs, but is not reusable.
 const std::string* FindJobHeldByStray(const JobState& state, const Node& node);
 
+// Whether the part has ended by itself, and has left a suspect stray on a GPU. It is then gone, but
+// has not freed its node.
+bool HasLeftStray(const JobState& state, const Node& node, const v1::Part& part);
+
 }  // namespace allstop::head

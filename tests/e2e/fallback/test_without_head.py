@@ -121,7 +121,8 @@ def test_saying_yes_to_what_was_found_does_not_hide_what_was_not(up):
     master, terminal = pty.openpty()
     os.write(master, b"y\n")
     assert (
-        "Cancel 1 job (node1)?" in cluster("cancel", "-l", "run=7", stdin=terminal, code=4).stderr
+        "Cancel 1 job (node1) and any"
+        in cluster("cancel", "-l", "run=7", stdin=terminal, code=4).stderr
     )
     assert (found.held(), hidden.held()) == ([], ["node2"])
     os.close(master)
@@ -153,14 +154,21 @@ def test_an_agent_with_an_old_roster_does_not_hide_a_new_node(up):
     assert devices.held() == []
 
 
-def test_a_cancel_by_label_covers_a_job_that_has_reached_no_agent(up):
+@pytest.mark.parametrize("flags", [["-y"], []])
+def test_a_cancel_by_label_covers_a_job_that_has_reached_no_agent(up, flags):
     cluster = up(2)
     pause(cluster.pid("node2"))
     meant = cluster.start("meant", nodes=["node2"], label="run=7", wait=False)
     other = cluster.start("other", nodes=["node2"], label="run=8", wait=False)
     cluster.kill("head", "node2")
     cluster.restart("node2")
-    until(lambda: cluster("cancel", "-l", "run=7", "-y", code=None).returncode == 0)
+    master, terminal = pty.openpty()
+
+    def cancel():
+        os.write(master, b"y\n")
+        return cluster("cancel", "-l", "run=7", *flags, stdin=terminal, code=None)
+
+    until(lambda: cancel().returncode == 0)
     cluster.restart("head")
     assert cluster.ended("meant")["state"] == "CANCELLED"
     assert not meant["node2"].path.exists()

@@ -117,6 +117,12 @@ class TestHold:
             assert strays(receipt_of(cluster.cancel("other"))) == {boxed: False}
             assert strays(receipt_of(cluster.cancel("train", code=4))) == {boxed: True}
 
+    def test_the_id_of_a_job_that_has_ended_is_no_excuse(self, driver, up):
+        cluster = up(1)
+        cluster.start("train")
+        stray = driver.stranger("stray", ON_GPU0, env=os.environ | {"ALLSTOP_JOB_ID": "old"})
+        assert strays(receipt_of(cluster.cancel("train", code=4))) == {stray: True}
+
     def test_a_name_like_those_of_nvidias_daemons_is_no_excuse(self, driver, up):
         cluster = up(1)
         cluster.start("train")

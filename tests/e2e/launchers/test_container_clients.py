@@ -136,6 +136,20 @@ def test_exec_in_anothers_container(engine, nobody, as_root):
     assert all(one.held() and not one.lines("checkpoint") for one in (other, guest))
 
 
+@on(Docker, Podman)
+def test_a_daemon_of_exec_that_does_not_show_whose_it_is_is_a_doubt(engine, nobody):
+    scene = Scene(engine, nobody.home, None)
+    other, daemon = scene.bystander(), Device(scene.dir / "daemon")
+    script = f"{engine.cli} exec --detach bystander busybox env -i /bin/stubborn daemon daemon"
+    script = f"{script}; touch returned; exec sleep 600"
+    run = scene.start(script, "--kill-timeout", 2, grace=0, ready=False)
+    until(lambda: daemon.lines("ready") and (scene.dir / "returned").exists())
+    run.terminate()
+    assert "its environment does not tell" in str(run.end(125)["receipt"]["checks"])
+    assert daemon.held() and other.held()
+    engine("kill", "bystander")
+
+
 @pytest.mark.launcher(
     "`docker build`, `docker buildx build`, `podman build`",
     "The build ends with its client, and its steps are checked.",
@@ -157,7 +171,8 @@ def test_a_build(engine, scene, command):
         return f"{command} --network=none {directory}"
 
     def runs(seconds):
-        return subprocess.run(["pgrep", "-fx", f"(/bin/)?sleep {seconds}"]).returncode == 0
+        pgrep = ["pgrep", "-fx", f"(/bin/)?sleep {seconds}"]
+        return [int(pid) for pid in subprocess.run(pgrep, capture_output=True).stdout.split()]
 
     env = with_plugin(scene, "buildx")
     options = {"shell": True, "env": engine.env | env, "start_new_session": True}
@@ -170,6 +185,9 @@ def test_a_build(engine, scene, command):
             assert run.end(143)["outcome"] == "VERIFIED"
             assert not runs(602) and runs(601)
         finally:
+            # Podman sometimes leaves its step behind when it is signalled itself.
+            for pid in runs(601):
+                os.kill(pid, signal.SIGKILL)
             os.killpg(neighbour.pid, signal.SIGTERM)
     until(lambda: not runs(601))
 

@@ -11,7 +11,7 @@ import threading
 from pathlib import Path
 
 import pytest
-from support.harness import Exec, Nobody, outcomes, until
+from support.harness import PATIENCE, Exec, Nobody, outcomes, until
 from support.ray import Ray
 
 SUBMIT = pytest.mark.launcher(
@@ -76,6 +76,22 @@ def test_a_probe_ends_what_this_account_cannot_reach(ray, nobody):
     assert devices.held() == []
     probes = [job for job in ray.call("jobs/") if "allstop-check" in job["submission_id"]]
     assert [job["status"] for job in probes] == ["SUCCEEDED"]
+
+
+def test_a_driver_that_a_worker_starts_is_the_jobs_with_all_its_workers(ray):
+    run = submit(ray, "outer", "inner")
+    outer, inner = ray.ready("outer"), ray.ready("outer-inner")
+    run.terminate()
+    assert run.end(137)["outcome"] == "VERIFIED"
+    assert outer.held() == inner.held() == []
+
+
+def test_what_such_a_driver_leaves_is_a_doubt_if_ray_kills_it_before_a_probe_sees_it(ray, nobody):
+    flags = ["--standalone", "--grace", 0, "--kill-timeout", 15]
+    run = submit(ray, "unseen", "inner", flags, user=nobody)
+    inner = ray.ready("unseen-inner")
+    run.terminate()
+    assert run.wait(PATIENCE) == (125 if inner.held() else 137)
 
 
 def test_rays_word_is_no_evidence_where_nobody_can_look(ray, nobody):

@@ -27,7 +27,7 @@ def launch(cluster, driver, tmux):
 
 @pytest.mark.launcher(
     "`tmux new-session -d CMD`, on a server that was running",
-    "If the command holds a GPU, the job is unconfirmed and names it. `--strays kill` ends it.",
+    "If the command holds a GPU, the cancel is unconfirmed and names it. `--strays kill` ends it.",
 )
 def test_the_cancel_is_unconfirmed_and_names_the_holder(driver, tmux, up):
     cluster = up(1, fallback="stop", fence_delay="0s", kill_timeout="10m")
@@ -59,3 +59,25 @@ def test_under_kill_the_gpu_is_free_when_the_cancel_returns(driver, tmux, up):
     said = cluster("cancel", "train").stdout
     assert driver.holders() == {driver.pid("neighbour")}
     assert f"signalled the stray pid {pid} (python3)" in said
+
+
+def test_a_script_that_returns_has_not_freed_its_node(driver, tmux, up, tmp_path):
+    cluster = up(1)
+    line = shlex.join([*tmux, "new-session", "-d", driver.command("train", (0, "compute", GIB))])
+    cluster.shell("train", f"{line}; until [ -e go ]; do sleep 0.02; done")
+    pid = driver.pid("train")
+    (tmp_path / "go").touch()
+    [part] = cluster.ended("train")["parts"]
+    assert part["receipt"]["strays"][0]["pid"] == pid and not part["reusable"]
+
+
+def test_a_server_that_another_job_has_started_hides_nothing(driver, up, tmp_path):
+    cluster = up(1)
+    tmux = ["tmux", "-S", str(tmp_path / "tmux"), "-f", "/dev/null"]
+    first = shlex.join([*tmux, "new-session", "-d", driver.command("first", (1, "compute", GIB))])
+    cluster.shell("first", f"{first}; sleep 600")
+    driver.pid("first")
+    pid = launch(cluster, driver, tmux)
+    receipt = receipt_of(cluster.cancel("train", code=4))
+    assert [(stray["pid"], stray["suspect"]) for stray in receipt["strays"]] == [(pid, True)]
+    assert driver.holders() == {pid, driver.pid("first")}
