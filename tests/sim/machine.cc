@@ -213,6 +213,7 @@ void Machine::EndByHand(const std::string& job) {
     if (process.job == job) Exit(process, 137);
   }
   for (Work& work : works) work.alive = work.alive && work.job != job;
+  for (Stray& stray : strays) stray.alive = stray.alive && stray.job != job;
 }
 
 bool Machine::Runs(const std::string& job) const {

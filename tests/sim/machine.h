@@ -74,7 +74,7 @@ struct Work {
 
   std::string job;
   const WorkPlan* plan;
-  // When the leader was free to make it.
+  // When the leader was free to make it. For a named one, that is from its start.
   Time announced_at;
   // It had had the polite signal by then, on a node that would not be powered off.
   bool announced_in_grace;

@@ -97,6 +97,22 @@ Plan MemberThatAnAgentLacks(const std::string& cut_off) {
   return plan;
 }
 
+// The store of a2's agent goes back to before a part for remote commands. The new agent finds that
+// part's keeper, which is soon done, and then hears from the head of a later part than it knows.
+Plan KeeperOfAPartThatStartsOver() {
+  Plan plan = TwoNodes(/*continues=*/false);
+  plan.sets[0].has_provider = true;
+  plan.sets[0].policy.set_action(v1::FallbackPolicy::STOP);
+  *plan.sets[0].policy.mutable_fence_delay() = ToProto(Milliseconds(600));
+  JobPlan& job = plan.jobs[0];
+  job.programs.erase("a2");
+  job.ssh = {{.from = "a1", .to = "a2", .after = Milliseconds(700), .lifetime = Milliseconds(50)}};
+  plan.faults = {{Fault::kOldAgentStore, Milliseconds(1900), "a2", Milliseconds(1000)}};
+  plan.cancels = {{.at = Milliseconds(2000), .job = "job1"}};
+  plan.calm_at = Milliseconds(2900);
+  return plan;
+}
+
 }  // namespace
 
 std::vector<Regression> Regressions() {
@@ -113,6 +129,7 @@ std::vector<Regression> Regressions() {
     all.push_back(
         {"a new member joins only parts that know of it", MemberThatAnAgentLacks("a1"), seed});
     all.push_back({"a relay goes by its peers' rosters too", MemberThatAnAgentLacks("a2"), seed});
+    all.push_back({"no keeper is forgotten", KeeperOfAPartThatStartsOver(), seed});
   }
   return all;
 }

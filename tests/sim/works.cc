@@ -36,7 +36,7 @@ struct Making {
     const Work work{
         .job = leader.job,
         .plan = &plan,
-        .announced_at = world.now(),
+        .announced_at = plan.named ? leader.born_at : world.now(),
         .announced_in_grace = leader.signalled && !PowersOff(world.oracle.PolicyOn(machine))};
     world.scheduler.After(plan.making_time, [*this, work] {
       if (!leader.runs()) return;

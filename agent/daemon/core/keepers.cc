@@ -96,11 +96,8 @@ std::string ListOfNodes(const v1::JobSpec& spec) {
 void DismissIfDone(State& state, Part& part) {
   const bool stands_in = state.lease.may_power_off() && state.now.boot >= state.lease.deadline();
   if (part.keeper->attached && (stands_in || !state.journal.Stored(part.record.revision()))) return;
-  if (part.keeper->attached)
-    Command(state, part, Kind::kDismiss).mutable_order()->set_dismissed(true);
-  if (std::exchange(part.keeper, std::nullopt)->released) {
-    Edit(state, part).set_released(true);
-  }
+  if (part.keeper->released) Edit(state, part).set_released(true);
+  DismissKeeper(state, part);
 }
 
 }  // namespace
@@ -136,6 +133,13 @@ void Keep(State& state, Part& part) {
 void FindKeeper(State& state, Part& part) {
   Keep(state, part);
   Ask(state, part, Kind::kFind);
+}
+
+void DismissKeeper(State& state, Part& part) {
+  if (part.keeper && part.keeper->attached) {
+    Command(state, part, Kind::kDismiss).mutable_order()->set_dismissed(true);
+  }
+  part.keeper.reset();
 }
 
 void OrderStop(State& state, Part& part) {

@@ -19,6 +19,9 @@ void Keep(State& state, Part& part);
 // keeper would see its lease run out and power the node off.
 void FindKeeper(State& state, Part& part);
 
+// For a part that is gone. A keeper that is only forgotten would power the node off too.
+void DismissKeeper(State& state, Part& part);
+
 // The part's cancel is new or has changed.
 void OrderStop(State& state, Part& part);
 

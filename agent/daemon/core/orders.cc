@@ -93,13 +93,13 @@ void OnOrderWithoutRecord(State& state, const wire::PartOrder& order) {
 // For a record that says "gone", but not of the part that the order is about. Of that, it leaves
 // only the cancel, and where commands have been sent.
 void StartOver(State& state, Part& part, wire::PartOrder order) {
+  DismissKeeper(state, part);
   if (part.report().has_cancel()) *order.mutable_cancel() = part.report().cancel();
   wire::AgentPartRecord next;
   next.set_boot_id(state.settings.boot_id);
   next.mutable_report()->set_job_id(part.id());
   *next.mutable_report()->mutable_ssh_nodes() = part.report().ssh_nodes();
   Edit(state, part) = std::move(next);
-  part.keeper.reset();
   part.off_node_noted = false;
   OnOrderWithoutRecord(state, order);
 }

@@ -348,10 +348,15 @@ bool KeeperCore::IsDone(BootTime now, bool on_disk, bool abandoned) {
   return on_disk && (asked_to_exit_ || (lease_.expired() && PowerOffTime() == kNever));
 }
 
-// No further check could tell more, so the keeper only waits for an admin's word.
+// No further check could tell more, so the keeper only waits for an admin's word, or for its
+// agent's about the strays.
 bool KeeperCore::NothingIsLeftToCheck() const {
+  const auto is_checked = [&](const ResourceEntry& entry) {
+    return entry.finished() ||
+           (entry.unclaimed && entry.last.check().stranger() && !setup_.standalone());
+  };
   return status_.outcome() == v1::Part::STUCK && processes_gone() && leftovers_.gone() &&
-         std::ranges::all_of(resources_.entries(), &ResourceEntry::finished);
+         std::ranges::all_of(resources_.entries(), is_checked);
 }
 
 BootTime KeeperCore::PowerOffTime() const {

@@ -49,6 +49,11 @@ void ApplyReport(JobState& state, Job& job, Part& part, wire::PartReport report)
                  .nodes = part.node(),
                  .detail = DescribeStuck(report.receipt())});
   }
+  // An agent that has lost its state begins a new ladder, which has missed no deadline yet.
+  if (report.outcome() == v1::Part::PENDING && part.status().outcome() == v1::Part::STUCK &&
+      part.ladder_deadline) {
+    TimeLadderFromNow(state, job, part);
+  }
   if (report.outcome() != part.status().outcome() ||
       !Same(report.receipt(), part.status().receipt())) {
     ChangePart(state, job, part, [&](v1::Part& stored) {

@@ -194,6 +194,7 @@ bool HeadScene::DoForAgents(const std::string& verb, Command& command) {
       const std::string id = command.Word();
       if (command.Flag("cancelled")) {
         agent.Stop(id, MakeCause(v1::Cause::REQUESTED, "", "", now_.wall));
+        agent.parts[id].set_outcome(v1::Part::PENDING);
       } else if (const std::string other = command.Option("reaches"); !other.empty()) {
         agent.parts[id].add_ssh_nodes(other);
       } else {
