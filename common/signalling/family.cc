@@ -141,8 +141,10 @@ SignalRole Family::RoleOf(const SeenProcess& process) const {
                                                               : SignalRole::kProgram;
 }
 
+// A shell blocks all signals while it starts a command, and never waits for one in that way.
 bool Family::Handles(const SeenProcess& process) const {
-  return HandlesSignal(process.stat, signal_);
+  const bool catches = (process.stat.caught & MaskOf(signal_)) != 0;
+  return HandlesSignal(process.stat, signal_) && (catches || RoleOf(process) != SignalRole::kShell);
 }
 
 // For the sake of such a trap, bash catches every signal that would end it, and then dies of it.

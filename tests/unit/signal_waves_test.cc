@@ -61,6 +61,12 @@ TEST_F(SignalWavesTest, KnownLaunchersAndWrappersArePassedOver) {
   EXPECT_EQ(Next(), "TERM-6 wait");
 }
 
+TEST_F(SignalWavesTest, AShellThatIsStartingACommandHasNoHandler) {
+  Add(1, 0, "sh monitor.sh").stat.blocked = ~SignalMask{0};
+  Add(2, 0, "train", /*handles=*/true);
+  EXPECT_EQ(Next(), "TERM-2 wait");
+}
+
 TEST_F(SignalWavesTest, ALauncherIsStoppedBetweenItsFirstRankAndItsLast) {
   Add(1, 0, "mpirun", /*handles=*/true);
   Add(2, 1, "train", /*handles=*/true);

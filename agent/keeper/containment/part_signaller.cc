@@ -106,7 +106,8 @@ void PartSignaller::SendNext(const Trees& trees, std::vector<SeenProcess> seen,
     if (waves_->HasReached(id)) {
       reached_.insert(id);
     } else if (id == trees[0]->tree().leader() && !seen[i].spared &&
-               !HandlesSignal(seen[i].stat, signal)) {
+               !HandlesSignal(seen[i].stat, signal) &&
+               (seen[i].stat.ignored & MaskOf(signal)) == 0) {
       waiting_command_ = id;
     }
   }

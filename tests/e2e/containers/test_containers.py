@@ -225,10 +225,10 @@ def test_docker_may_be_a_wrapper_around_podman(engine, scene):
 def test_a_name_also_means_a_container_that_is_made_anew_during_the_grace(scene):
     first = scene.command("trap exit TERM; stubborn plain device & wait", "--rm")
     again = scene.engine.unseen + scene.command(DEAF, "--detach")
-    script = f"trap '' TERM; /usr/bin/{first}; until {again}; do :; done; sleep 600"
+    script = f"trap '' TERM; /usr/bin/{first}; until {again}; do :; done; touch made; sleep 600"
     run = scene.start(script, "--resource", "docker:task")
     run.terminate()
-    until(lambda: len(scene.device.lines("ready")) == 2)
+    until(lambda: len(scene.device.lines("ready")) == 2 and (scene.dir / "made").exists())
     run.send_signal(signal.SIGINT)
     run.end(137)
     assert not scene.device.held()

@@ -131,6 +131,9 @@ class Slurm:
         # `scontrol reconfigure` returns early, and loses messages that are resent a minute later.
         self.clear()
         self._stop(*self._nodes, "controller")
+        # The controller gives out its job ids again, which the nodes know as revoked.
+        for revoked in self.dir.glob("spool-*/cred_state*"):
+            revoked.unlink()
         (self.dir / "slurm.conf").write_text(config)
         self._boot()
 
