@@ -113,6 +113,17 @@ Plan KeeperOfAPartThatStartsOver() {
   return plan;
 }
 
+// After a reboot, a new keeper ends the job's container. The agent dies as it stores that.
+Plan KeeperOfAPartFromBeforeTheBoot() {
+  Plan plan = TwoNodes(/*continues=*/false);
+  WorkPlan& work = plan.jobs[0].works.emplace_back(WorkPlan{.named = true});
+  work.resource.mutable_containers()->set_engine(v1::Containers::DOCKER);
+  work.resource.mutable_containers()->set_name("job1.1");
+  plan.faults = {{Fault::kReboot, Milliseconds(1000), "a2", Milliseconds(500)},
+                 {Fault::kAgentCrashAtWrite, Milliseconds(1400), "a2", Milliseconds(1000)}};
+  return plan;
+}
+
 }  // namespace
 
 std::vector<Regression> Regressions() {
@@ -130,6 +141,7 @@ std::vector<Regression> Regressions() {
         {"a new member joins only parts that know of it", MemberThatAnAgentLacks("a1"), seed});
     all.push_back({"a relay goes by its peers' rosters too", MemberThatAnAgentLacks("a2"), seed});
     all.push_back({"no keeper is forgotten", KeeperOfAPartThatStartsOver(), seed});
+    all.push_back({"nor is one after a reboot", KeeperOfAPartFromBeforeTheBoot(), seed});
   }
   return all;
 }

@@ -44,7 +44,12 @@ void RebuildRecord(State& state, const std::string& job_id, const PartTrace& tra
 
 void Resume(State& state, Part& part, const PartTrace* trace) {
   const bool same_boot = part.record->boot_id() == state.settings.boot_id;
-  if (IsFinished(state, part) || !part.may_have_started() || (part.gone() && !same_boot)) return;
+  if (IsFinished(state, part) || !part.may_have_started()) return;
+  // What had outlasted a reboot has had a keeper in this boot too.
+  if (part.gone() && !same_boot) {
+    if (trace != nullptr && trace->has_keeper) FindKeeper(state, part);
+    return;
+  }
   if (trace != nullptr) NoteRemoteCommands(state, part, trace->status);
   if (!same_boot) return OnRebooted(state, part, trace != nullptr && trace->has_resources);
   part.gone() ? FindKeeper(state, part) : Keep(state, part);
