@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "absl/strings/match.h"
 #include "common/base/find.h"
 #include "common/base/printable.h"
 #include "head/kubernetes/reads.h"
@@ -29,6 +30,7 @@ FamilyTree::FamilyTree(const Kubectl& cluster, const ApiTypes& types,
                        const v1::KubernetesJob& target, std::string kind, const wire::Family& known)
     : cluster_(cluster), types_(types), target_(target), kind_(std::move(kind)), known_(known) {
   *family_.mutable_owner_kinds() = known.owner_kinds();
+  *family_.mutable_labelled() = known.labelled();
 }
 
 void FamilyTree::AddPod(const Metadata& pod, bool stands) {
@@ -72,6 +74,10 @@ void FamilyTree::Remember(const Metadata& pod, const std::string& root_uid) {
   if (!pod.owners.empty()) member.set_owner_uid(pod.owners[0].uid);
 }
 
+void FamilyTree::RememberLabelled(const std::string& pod_uid, const std::string& root_uid) {
+  (*family_.mutable_labelled())[pod_uid] = root_uid;
+}
+
 absl::Status FamilyTree::Finish(WorkloadSnapshot& seen, bool forget) {
   // An owner that has no pod now can make one.
   LoadKnownKinds();
@@ -81,6 +87,9 @@ absl::Status FamilyTree::Finish(WorkloadSnapshot& seen, bool forget) {
   seen.owners = owners_;
   seen.family = family_;
   seen.history_lost = seen.history_lost || history_lost_;
+  for (const auto& [uid, root] : family_.labelled()) {
+    if (forget && !entries_.contains(uid)) seen.family.mutable_labelled()->erase(uid);
+  }
   for (const auto& [uid, member] : known_.members()) {
     const std::string* root = Find(roots_, uid);
     if (root == nullptr ? !forget || !problem_.ok() : !root->empty()) {
@@ -100,6 +109,7 @@ std::string FamilyTree::RootOfOwner(const ObjectReference& owner) {
   // The empty entry also ends a cycle.
   const auto [place, is_new] = roots_.try_emplace(owner.uid);
   if (!is_new) return place->second;
+  if (const std::string* root = Find(family_.labelled(), owner.uid)) return place->second = *root;
   const Entry* entry = FindOwner(owner);
   if (entry == nullptr) return place->second = RememberedRoot(owner.uid);
   std::string root = RootOf(entry->metadata);
@@ -118,13 +128,10 @@ std::string FamilyTree::RememberedRoot(const std::string& uid) const {
   return target_.uid().empty() || member->root_uid() == target_.uid() ? member->root_uid() : "";
 }
 
-// A Job owns its pods itself, so the head needs no right to any other type for it.
 const FamilyTree::Entry* FamilyTree::FindOwner(const ObjectReference& owner) {
-  if (kind_ != kJobKind) {
-    Load(owner.kind);
-    if (!entries_.contains(owner.uid) && RememberedRoot(owner.uid).empty()) {
-      LoadHistory(owner.kind, [&] { return !entries_.contains(owner.uid); });
-    }
+  Load(owner.kind);
+  if (!entries_.contains(owner.uid) && RememberedRoot(owner.uid).empty()) {
+    LoadHistory(owner.kind, [&] { return !entries_.contains(owner.uid); });
   }
   return Find(entries_, owner.uid);
 }
@@ -182,12 +189,24 @@ void FamilyTree::LoadHistory(const std::string& kind, const std::function<bool()
 
 // Null if no object of the kind can be the workload's: what is in no namespace has no owner in one.
 const ApiType* FamilyTree::TypeOf(const std::string& kind) {
-  const absl::StatusOr<const ApiType*> type = types_.OfKind(kind);
+  // The look at a Job begins with no other type, since most Jobs need none.
+  if (kind_ == kJobKind && kind != kJobKind && !discovered_) {
+    const absl::StatusOr<ApiTypes> types = DiscoverTypes(cluster_);
+    discovered_ = types.value_or(ApiTypes{.incomplete = types.status()});
+  }
+  const absl::StatusOr<const ApiType*> type =
+      (kind != kind_ && discovered_ ? *discovered_ : types_).OfKind(kind);
   NoteFailure(kind, type.status());
   return type.ok() && *type != nullptr && (*type)->namespaced ? *type : nullptr;
 }
 
+// A Job owns its pods itself. So the head needs no right to any other type for it, unless it has
+// seen the Job own one of that type.
 void FamilyTree::NoteFailure(const std::string& kind, const absl::Status& status) {
+  if (kind_ == kJobKind && absl::StrContains(status.message(), "(Forbidden)") &&
+      std::ranges::count(family_.owner_kinds(), kind) == 0) {
+    return;
+  }
   problem_.Update(Annotate(status, "some may be owned through a " + Printable(kind)));
 }
 

@@ -33,6 +33,8 @@ class FamilyTree {
 
   // Notes a pod for the next look, which may find it without its owner.
   void Remember(const Metadata& pod, const std::string& root_uid);
+  // The same for one that a Job's labels identify, and that may own objects which outlast it.
+  void RememberLabelled(const std::string& pod_uid, const std::string& root_uid);
 
   // Fills in `owners`, `family` and `history_lost`. With `forget`, what no longer exists is dropped
   // from the family. Fails if there is a pod that may be the workload's, for all that is known.
@@ -64,6 +66,7 @@ class FamilyTree {
   const v1::KubernetesJob& target_;
   const std::string kind_;
   const wire::Family& known_;
+  std::optional<ApiTypes> discovered_;
 
   std::string history_from_;
   // Empty until the history may be used.

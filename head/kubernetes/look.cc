@@ -55,7 +55,7 @@ class Look {
     // The root comes first: once it is gone, no pod can turn up after the list of pods.
     RETURN_IF_ERROR(ReadRoot());
     RETURN_IF_ERROR(CheckCluster());
-    // The labels of a Job spare a list of the whole namespace, until it is about to be called gone.
+    // The labels of a Job spare a list of the whole namespace, while it stands and has pods.
     if (by_labels_) RETURN_IF_ERROR(ListPods());
     if (!by_labels_ || seen_.idle()) RETURN_IF_ERROR(ListAllPods());
     if (urgent && !seen_.idle() && !is_first()) {
@@ -117,7 +117,10 @@ class Look {
     };
     const std::string url = absl::StrCat(type_.PathIn(target_.namespace_()),
                                          "?fieldSelector=metadata.name%3D", target_.name(), "&");
-    return ListObjects(cluster_, url, add).status();
+    RETURN_IF_ERROR(ListObjects(cluster_, url, add).status());
+    // Its deletion takes the objects that it owns along, and with them the way to their pods.
+    by_labels_ = by_labels_ && seen_.object && !seen_.object->deleted;
+    return absl::OkStatus();
   }
 
   // Another cluster would list no pods, or a stranger's under the same name. An account that has
@@ -204,6 +207,7 @@ class Look {
     pod.labelled = !record.label.empty() && pod.owner_uid == record.label && owners.size() <= 1;
     pod.root_uid = pod.labelled ? record.label : tree_.RootOf(record.metadata);
     if (!IsUid(pod.root_uid)) pod.root_uid.clear();
+    if (pod.labelled) tree_.RememberLabelled(pod.uid, pod.root_uid);
     if (!pod.labelled && !record.deleted && !pod.kubelet_saw_end()) {
       tree_.Remember(record.metadata, pod.root_uid);
     }

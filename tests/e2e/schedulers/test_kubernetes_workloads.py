@@ -1,7 +1,8 @@
 """Pods, and the workloads other than Jobs that own them, on a real API server."""
 
+import pytest
 from support.harness import until
-from support.kube import references
+from support.kube import KINDS, references
 from support.kube_scenes import doubt_about, held, off_node
 
 
@@ -169,6 +170,22 @@ def test_a_forced_pod_is_in_doubt_although_another_has_taken_its_name(connect, s
         space.create("Pod", "worker-0", owner, spec=space.pod_spec() | {"nodeName": None})
         cluster.restart("head")
         assert "worker-0 on" in doubt_about(cluster, "job") and lost.held()
+
+
+@pytest.mark.parametrize("through", ["Job", "Pod"])
+def test_what_a_job_owns_through_other_objects_ends_with_it(connect, space, through):
+    cluster = connect()
+    _, [launcher] = space.launch("launcher", own_grace=1)
+    owner = space.job("launcher") if through == "Job" else space.pods()[0]
+    owner = {"apiVersion": KINDS[through], "kind": through} | owner
+    workers = space.launch("workers", owner=owner)[1]
+    workers.append(space.run_pod("ray", space.create("RayCluster", "cluster", owner)))
+    neighbours = [space.run_pod("unread", space.create("Widget", "other"))]
+    neighbours += space.launch("neighbour")[1]
+    cluster("attach", "job", space.ref("launcher"), "--create", "--grace", 0)
+
+    assert off_node(cluster.cancel("job")) == ["VERIFIED"]
+    assert not any(held([launcher, *workers])) and all(held(neighbours))
 
 
 def test_an_owner_that_cannot_be_read_leaves_the_workload_unverified(connect, space):
