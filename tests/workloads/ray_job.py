@@ -13,6 +13,8 @@ import ray
 
 STEM, STUBBORN, MODE = [*sys.argv[1:], ""][:3]
 SCRIPT = __file__
+# Under "slow-inner", the inner driver exits at once, and long before the outer one.
+INNER_MODE = "quick" if MODE == "slow-inner" else ""
 
 
 def hold(name, child_mode="daemon"):
@@ -30,11 +32,11 @@ class Actor:
         self.device = hold(name, child_mode)
 
     def start_driver(self):
-        subprocess.Popen([sys.executable, SCRIPT, f"{STEM}-inner", STUBBORN])
+        subprocess.Popen([sys.executable, SCRIPT, f"{STEM}-inner", STUBBORN, INNER_MODE])
 
 
 def save(*_):
-    time.sleep(1.5)
+    time.sleep({"slow-inner": 12, "quick": 0}.get(MODE, 1.5))
     with open(f"{STEM}-driver.checkpoint", "a") as file:
         print(1, file=file)
     sys.exit()
@@ -42,9 +44,10 @@ def save(*_):
 
 ray.init()
 actor = Actor.remote()
-child_mode = {"": "daemon", "detached": "deaf", "inner": "deaf"}.get(MODE, MODE)
+child_mode = {"": "daemon", "quick": "daemon", "detached": "deaf"}.get(MODE, MODE)
+child_mode = "deaf" if MODE.endswith("inner") else child_mode
 ray.get(actor.hold.remote("actor", child_mode))
-if MODE == "inner":
+if MODE.endswith("inner"):
     ray.get(actor.start_driver.remote())
 if MODE == "detached":
     detached = Actor.options(lifetime="detached").remote()

@@ -135,9 +135,16 @@ class RayDriver {
     ASSIGN_OR_RETURN(Repeated<wire::RayNode> nodes, ray_.Nodes());
     for (const wire::RayJob& job : listed_) {
       if (!job.submission_id().empty() || job.start_time() < memory_.start_time()) continue;
-      if (IsInnerDriver(job, nodes)) {
+      const auto is_ours = [&](const wire::RayTrail& trail) {
+        return trail.processes().contains(job.driver_info().pid());
+      };
+      // Another driver may have got the pid since, so this is a doubt and no more.
+      const auto was_ours = [&](const wire::RayTrail& trail) {
+        return std::ranges::count(trail.former_pids(), job.driver_info().pid()) > 0;
+      };
+      if (TrailOfDriver(job, nodes, is_ours)) {
         NoteInnerDriver(job, *memory_.mutable_own_ids());
-      } else if (HasEndedWithOurs(job)) {
+      } else if (TrailOfDriver(job, nodes, was_ours) || HasEndedWithOurs(job)) {
         NoteInnerDriver(job, *memory_.mutable_doubted_ids());
       }
     }
@@ -150,16 +157,18 @@ class RayDriver {
   }
 
   // A program that a worker starts can call ray.init() itself, as vLLM's engine does. Ray takes it
-  // for a job of its own, but the last look has found its pid among this job's.
-  bool IsInnerDriver(const wire::RayJob& job, const Repeated<wire::RayNode>& nodes) const {
+  // for a job of its own, so only the trail on its node tells. Several nodes can have its address,
+  // and `test` has to hold for each.
+  template <typename Test>
+  bool TrailOfDriver(const wire::RayJob& job, const Repeated<wire::RayNode>& nodes,
+                     Test test) const {
     bool found = false;
     for (const wire::RayNode& node : nodes) {
       if (node.state() != "ALIVE" || node.node_ip() != job.driver_info().node_ip_address())
         continue;
       const wire::RayMemory::FarNode* far = Find(memory_.far_nodes(), node.node_id());
       const wire::RayTrail& trail = far == nullptr ? memory_.trail() : far->report().trail();
-      found = trail.processes().contains(job.driver_info().pid()) &&
-              (far != nullptr || FindRaylet(node.node_id()));
+      found = test(trail) && (far != nullptr || FindRaylet(node.node_id()));
       if (!found) break;
     }
     return found;

@@ -24,6 +24,7 @@ namespace {
 // A worker that was started for no job has this id, even after a job has taken it.
 constexpr char kNoJob[] = "ffffffff";
 constexpr char kWorkersScore[] = "1000\n";
+constexpr int kMostFormerPids = 4096;
 
 // For a list with a NUL after each word. Empty if no word has the prefix.
 std::string AfterPrefix(const std::string& words, const std::string& prefix) {
@@ -133,7 +134,7 @@ class Census {
       return Owner::kJob;
     }
     if (IsWorker(pid)) return OfWorker(pid);
-    if (about.start_ticks < first_tick_) return parents;
+    if (about.start_ticks < first_tick_) return IsJobsDespiteItsAge(pid) ? Owner::kJob : parents;
     const std::string environment = ReadOfLiveThread(pid, "environ");
     const std::string config = AfterPrefix(environment, "RAY_JOB_CONFIG_JSON_ENV_VAR=");
     if (!order_.driver_mark().empty() && absl::StrContains(config, order_.driver_mark())) {
@@ -141,6 +142,21 @@ class Census {
     }
     if (parents != Owner::kNobody) return parents;
     return config.empty() ? OfOrphan(pid, environment) : Owner::kOther;
+  }
+
+  // The job's start is by the clock of Ray's head, which may be ahead of this machine's. So an
+  // orphan that seems older still counts if it has what only the job can have given it.
+  bool IsJobsDespiteItsAge(pid_t pid) const {
+    if (!stats_.contains(raylet_) || stat(pid).start_ticks < stat(raylet_).start_ticks ||
+        !reapers_.contains(stat(pid).parent)) {
+      return false;
+    }
+    const std::string environment = ReadOfLiveThread(pid, "environ");
+    const std::string config = AfterPrefix(environment, "RAY_JOB_CONFIG_JSON_ENV_VAR=");
+    return (order_.mark_is_unique() && !order_.driver_mark().empty() &&
+            absl::StrContains(config, order_.driver_mark())) ||
+           (AfterPrefix(environment, "RAY_RAYLET_PID=") == absl::StrCat(raylet_) &&
+            Lists(order_.own_ids(), AfterPrefix(environment, "RAY_JOB_ID=")));
   }
 
   Owner OfId(const std::string& id) {
@@ -260,6 +276,12 @@ wire::RayReport CarryOut(const wire::RayOrder& order) {
       process.set_signalled(true);
       trail.set_signalled(true);
       report.set_signalled_count(report.signalled_count() + 1);
+    }
+  }
+  *trail.mutable_former_pids() = before.former_pids();
+  for (const auto& [pid, process] : before.processes()) {
+    if (!trail.processes().contains(pid) && trail.former_pids_size() < kMostFormerPids) {
+      trail.add_former_pids(pid);
     }
   }
   return report;

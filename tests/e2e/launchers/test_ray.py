@@ -1,5 +1,6 @@
 """Jobs on a real Ray, beside another job. Root can look at its processes, and nobody cannot."""
 
+import base64
 import os
 import select
 import shutil
@@ -11,7 +12,7 @@ import threading
 from pathlib import Path
 
 import pytest
-from support.harness import PATIENCE, Exec, Nobody, outcomes, until
+from support.harness import BIN, PATIENCE, Exec, Nobody, outcomes, until
 from support.ray import Ray
 
 SUBMIT = pytest.mark.launcher(
@@ -92,6 +93,35 @@ def test_what_such_a_driver_leaves_is_a_doubt_if_ray_kills_it_before_a_probe_see
     inner = ray.ready("unseen-inner")
     run.terminate()
     assert run.wait(PATIENCE) == (125 if inner.held() else 137)
+
+
+def test_such_a_driver_is_not_forgotten_if_it_ends_long_before_the_job(ray, nobody):
+    flags = ["--standalone", "--grace", 20, "--kill-timeout", 10]
+    run = submit(ray, "early", "slow-inner", flags, user=nobody)
+    inner, _ = ray.ready("early-inner"), ray.ready("early")
+    run.terminate()
+    assert run.wait(2 * PATIENCE) == (125 if inner.held() else 137)
+
+
+def test_a_node_whose_clock_is_behind_rays_head_still_finds_the_orphans(ray, stubs):
+    from allstop.internal.v1 import ray_pb2
+
+    ray.submit("skewed")
+    devices = ray.ready("skewed")
+    job = ray.call("jobs/skewed")
+    ray.call("jobs/skewed/stop", {})
+    until(lambda: ray.call("jobs/skewed")["status"] == "STOPPED")
+    assert devices["actor"].held()
+    order = ray_pb2.RayOrder(
+        node_id=job["driver_node_id"],
+        own_ids=[job["job_id"]],
+        other_ids=["01000000", ray.call("jobs/neighbour")["job_id"]],
+        start_time=job["start_time"] + 600_000,
+        kill=True,
+    )
+    word = base64.b64encode(order.SerializeToString())
+    subprocess.run([BIN / "allstop-helper", "ray-probe", word], check=True, capture_output=True)
+    devices["actor"].wait_free(5)
 
 
 def test_rays_word_is_no_evidence_where_nobody_can_look(ray, nobody):
