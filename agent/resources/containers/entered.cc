@@ -25,7 +25,8 @@ using Entered = wire::ContainersMemory::Entered;
 // The script uses only what is built into a POSIX shell. It takes the mark, and prints for
 // each process what its environment shows, its pid, and its stat from the state on. Engines set
 // HOSTNAME for every process, so one without it has hidden, cleared or overwritten its environment.
-// Such a one is "kin" if it has the name of the first process, and otherwise "hidden".
+// Sudo clears it too, but may keep HOSTNAME. Such a process is "kin" if it has the name of the
+// first process, and otherwise "hidden".
 // A process may fork and exit while it is being listed, so that goes on until no pid is new.
 constexpr char kListScript[] = R"(
 { read -r first </proc/1/comm; } 2>/dev/null
@@ -36,18 +37,24 @@ for round in 1 2 3 4 5 6 7 8 9 10; do
     seen="$seen$p " new=1 s= e=
     while IFS= read -r l; do s=$s$l; done <$p/stat
     while IFS= read -r l || [ -n "$l" ]; do e=$e$l; done <$p/environ
-    case $e in *"$1"*) e=marked ;; *HOSTNAME=*) e=other ;; *) e=hidden ;; esac
+    case $e in
+      *"$1"*) e=marked ;; *SUDO_COMMAND=*) e=hidden ;; *HOSTNAME=*) e=other ;; *) e=hidden ;;
+    esac
     case $e$s in hidden*"($first) "*) e=kin ;; esac
     [ -z "$s" ] || echo "$e ${p#/proc/} ${s##*) }"
   done 2>/dev/null
   [ -n "$new" ] || { echo end; break; }
 done)";
 
+// PF_FORKNOEXEC among a process's flags: it still runs the program of the one that forked it.
+constexpr uint32_t kForkedOnly = 0x40;
+
 // With the pids of the container's own namespace.
 struct InnerProcess {
   std::string shows;
   pid_t parent = 0;
   pid_t session = 0;
+  uint32_t flags = 0;
   uint64_t start_ticks = 0;
 };
 using InnerProcesses = std::map<pid_t, InnerProcess>;
@@ -68,6 +75,7 @@ absl::StatusOr<InnerProcesses> ListInside(const ContainerSet& set, const Contain
     if (words.size() < 22 || !absl::SimpleAtoi(words[1], &pid) ||
         !absl::SimpleAtoi(words[3], &process.parent) ||
         !absl::SimpleAtoi(words[5], &process.session) ||
+        !absl::SimpleAtoi(words[8], &process.flags) ||
         !absl::SimpleAtoi(words[21], &process.start_ticks)) {
       break;
     }
@@ -135,11 +143,15 @@ void SignalInside(ContainerSet& set, const Container& container, const InnerProc
   entered.set_killed(killing);
 }
 
+// With the host's pids. Empty if the container is on another machine.
+std::vector<ProcessId> MembersOf(const Container& container) {
+  return FindContainerProcesses({container.id})[container.id].members;
+}
+
 // Whether the kernel shows that all of the container's processes are older than the job's first
 // exec. That needs no shell.
 bool HasNothingNew(const ContainerSet& set, const Container& container) {
-  const std::vector<ProcessId> members =
-      FindContainerProcesses({container.id})[container.id].members;
+  const std::vector<ProcessId> members = MembersOf(container);
   return !members.empty() && !ProcHidesProcesses() &&
          std::ranges::all_of(members, [&](const ProcessId& member) {
            return member.start_ticks < set.memory().entered().since_ticks();
@@ -147,12 +159,20 @@ bool HasNothingNew(const ContainerSet& set, const Container& container) {
 }
 
 // Whether the first process has only inherited it. Servers such as PostgreSQL give each of their
-// own children a session too, but those keep their name.
+// own children a session too, but those keep their name and their program.
 bool IsDaemon(pid_t pid, const InnerProcesses& processes) {
   const InnerProcess& process = processes.at(pid);
   const InnerProcess* first = Find(processes, 1);
   return process.parent == 1 && first != nullptr && process.session != first->session &&
-         (process.session != pid || process.shows != "kin");
+         (process.session != pid || process.shows != "kin" || (process.flags & kForkedOnly) == 0);
+}
+
+// Whether an exec has started it, or has left it behind. In a container that shares the host's
+// pids, the parent of either is the engine's own process, outside the container's `members`.
+bool HasOuterParent(pid_t pid, const InnerProcess& process, const std::vector<ProcessId>& members) {
+  return (pid != 1 && process.parent == 0) ||
+         (std::ranges::count(members, ProcessId{pid, process.start_ticks}) > 0 &&
+          std::ranges::count(members, process.parent, &ProcessId::pid) == 0);
 }
 
 absl::Status Judge(ContainerSet& set, const Container& container, const InnerProcesses& processes,
@@ -164,8 +184,10 @@ absl::Status Judge(ContainerSet& set, const Container& container, const InnerPro
                               container.name));
   }
   const bool local = set.request().tracked().resource().containers().remote_host().empty();
+  const std::vector<ProcessId> members =
+      processes.empty() ? std::vector<ProcessId>() : MembersOf(container);
   for (const auto& [pid, process] : processes) {
-    const bool is_exec = pid != 1 && process.parent == 0;
+    const bool is_exec = HasOuterParent(pid, process, members);
     const bool older = local && process.start_ticks < set.memory().entered().since_ticks();
     const bool hidden = process.shows == "hidden" || process.shows == "kin";
     // Another machine's clock does not tell the container's own daemons from new ones.

@@ -136,11 +136,29 @@ def test_exec_in_anothers_container(engine, nobody, as_root):
     assert all(one.held() and not one.lines("checkpoint") for one in (other, guest))
 
 
-@on(Docker, Podman)
-def test_a_daemon_of_exec_that_does_not_show_whose_it_is_is_a_doubt(engine, nobody):
+@pytest.mark.parametrize(
+    "engine, options, command",
+    [
+        (Docker, [], "/bin/stubborn daemon daemon"),
+        (Podman, [], "/bin/stubborn daemon daemon"),
+        (Docker, ["--pid=host"], "/bin/stubborn daemon daemon"),
+        # It leads a session and has the name of the container's first process.
+        (
+            Docker,
+            [],
+            "/bin/sh -c '/bin/busybox setsid /bin/stubborn deaf daemon >/dev/null 2>&1 &'",
+        ),
+        # This is the environment that sudo leaves.
+        (Docker, [], "HOSTNAME=box SUDO_COMMAND=train /bin/stubborn daemon daemon"),
+    ],
+    indirect=["engine"],
+)
+def test_a_daemon_of_exec_that_does_not_show_whose_it_is_is_a_doubt(
+    engine, nobody, options, command
+):
     scene = Scene(engine, nobody.home, None)
-    other, daemon = scene.bystander(), Device(scene.dir / "daemon")
-    script = f"{engine.cli} exec --detach bystander busybox env -i /bin/stubborn daemon daemon"
+    other, daemon = scene.bystander(*options), Device(scene.dir / "daemon")
+    script = f"{engine.cli} exec --detach bystander busybox env -i {command}"
     script = f"{script}; touch returned; exec sleep 600"
     run = scene.start(script, "--kill-timeout", 2, grace=0, ready=False)
     until(lambda: daemon.lines("ready") and (scene.dir / "returned").exists())

@@ -79,8 +79,9 @@ class Scene:
         assert not ready or self.device.lines("ready"), run.stderr.read()
         return run
 
-    def bystander(self):
-        self.engine(*self.container("stubborn checkpoint other 1", "-d", name="bystander"))
+    def bystander(self, *options):
+        script = "stubborn checkpoint other 1"
+        self.engine(*self.container(script, "-d", *options, name="bystander"))
         other = Device(self.dir / "other")
         until(lambda: other.lines("ready"))
         return other
