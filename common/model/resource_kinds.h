@@ -89,6 +89,12 @@ struct ResourceKind {
   // The last of them, if it only runs others. It gets a shim only if one of those does, and what it
   // runs does not count as having come through a shim.
   absl::string_view wrapper;
+  // One of them that runs the user's command on this node, within an allocation. Below it, only the
+  // launcher whose work ends with that allocation counts as having come through a shim.
+  struct {
+    absl::string_view program;
+    absl::string_view covers;
+  } allocator;
   // The word in JobSpec.no_follow with which a job hands over what those programs start.
   absl::string_view no_follow_name;
   // Clears the fields that a helper's first look fills in.

@@ -131,12 +131,17 @@ std::vector<pid_t> ProxiesOf(pid_t master, const std::vector<pid_t>& pids) {
   return proxies;
 }
 
+bool IsPersistentMaster(pid_t ssh) {
+  const std::string title = ReadProc(ssh, "cmdline");
+  return title.starts_with("ssh: ") &&
+         (absl::StrContains(title, " [mux]") || absl::StrContains(title, " [stopped mux]"));
+}
+
 bool HasClients(pid_t master) {
   const NamedSockets sockets = NamedSocketsOf(master);
   if (sockets.accepted > 0) return true;
   // `ssh -fN -L` leaves its forward with a master that persists, and hangs up.
-  const std::string title = ReadProc(master, "cmdline");
-  return absl::StrContains(title, " [mux]") && (sockets.listening > 1 || ListensOnTcp(master));
+  return IsPersistentMaster(master) && (sockets.listening > 1 || ListensOnTcp(master));
 }
 
 }  // namespace allstop::agent

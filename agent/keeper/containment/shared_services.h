@@ -29,6 +29,9 @@ std::optional<SharedService> IdentifySharedService(pid_t pid, bool uses_podman);
 // not its descendants, but those of the client that started it.
 std::vector<pid_t> ProxiesOf(pid_t master, const std::vector<pid_t>& pids);
 
+// Unlike any other master, it runs no command of its own.
+bool IsPersistentMaster(pid_t ssh);
+
 bool HasClients(pid_t master);
 
 }  // namespace allstop::agent

@@ -86,6 +86,10 @@ bool IsLauncher(const std::string& name) {
   return kind != nullptr && kind->wrapper != name;
 }
 
+std::string ShortName(const ProcessId& id) {
+  return ReadProcessStat(id.pid).value_or(ProcessStat()).name;
+}
+
 void ForgetTheReaped(std::set<ProcessId>& ids) {
   std::erase_if(ids, [](const ProcessId& id) { return IdOf(id.pid) != id; });
 }
@@ -175,7 +179,7 @@ void TreeStopper::Prepare(ProcessReport& report) {
   tree_.LookForWitness();
   ExtendThroughShims();
   std::vector<pid_t> services;
-  for (const pid_t pid : tree_.cgroup() ? tree_.Members() : tree_.Pids()) {
+  for (const pid_t pid : tree_.Pids()) {
     const ProcessStat stat = ReadProcessStat(pid).value_or(ProcessStat());
     report.resident_bytes += stat.resident_bytes;
     if (stat.resident_bytes >= kLargeProcess && large_.size() < kMostHelped) {
@@ -187,19 +191,30 @@ void TreeStopper::Prepare(ProcessReport& report) {
   HandOverSharedServices(services);
 }
 
-// What a launcher runs has come through its shim too. A wrapper may run anything.
+// What a launcher runs has come through its shim too, unless it runs the user's own command.
 void TreeStopper::ExtendThroughShims() {
-  std::erase_if(through_shims_, [&](const ProcessId& id) {
-    const std::string name = ReadProcessStat(id.pid).value_or(ProcessStat()).name;
-    return KindWithShim(name) != nullptr && !IsLauncher(name) && !spared_.contains(id);
-  });
-  through_shims_ = WithDescendants(through_shims_);
+  std::set<ProcessId> launchers;
+  std::set<ProcessId> allocators;
+  for (const ProcessId& id : through_shims_) {
+    const std::string name = ShortName(id);
+    const ResourceKind* kind = KindWithShim(name);
+    if (kind != nullptr && kind->allocator.program == name) {
+      allocators.insert(id);
+      std::ranges::copy_if(
+          WithDescendants({id}), std::inserter(launchers, launchers.end()),
+          [&](const ProcessId& below) { return ShortName(below) == kind->allocator.covers; });
+    } else if (kind == nullptr || kind->wrapper != name || spared_.contains(id)) {
+      launchers.insert(id);
+    }
+  }
+  through_shims_ = WithDescendants(launchers);
+  through_shims_.merge(allocators);
 }
 
 void TreeStopper::NoteIfPastShim(pid_t pid, const ProcessStat& stat, ProcessReport& report) const {
   const std::string program = ProgramOf(pid, stat);
   if (!IsLauncher(program) || through_shims_.contains({pid, stat.start_ticks}) ||
-      IdentifySharedService(pid, false)) {
+      (program == "ssh" && IsPersistentMaster(pid))) {
     return;
   }
   wire::Launch launch = LaunchOf(pid);
@@ -210,7 +225,7 @@ void TreeStopper::NoteIfPastShim(pid_t pid, const ProcessStat& stat, ProcessRepo
 
 void TreeStopper::FindPastShims(ProcessReport& report) {
   ExtendThroughShims();
-  for (const pid_t pid : tree_.cgroup() ? tree_.Members() : tree_.Pids()) {
+  for (const pid_t pid : tree_.Pids()) {
     NoteIfPastShim(pid, ReadProcessStat(pid).value_or(ProcessStat()), report);
   }
 }

@@ -17,7 +17,11 @@ constexpr Syntax kSsh = {kSshSwitches, ""};
 // These serve their client and end with it. They often run under a shell that allows nothing else.
 bool IsTransfer(const std::string& command) {
   const Argv words = absl::StrSplit(command, ' ', absl::SkipEmpty());
-  if (words.empty()) return false;
+  // A line of several commands may run anything beside the transfer.
+  if (words.empty() || command.find_first_of(";&|`\n") != std::string::npos ||
+      absl::StrContains(command, "$(")) {
+    return false;
+  }
   const std::string program = words[0].substr(words[0].rfind('/') + 1);
   if (program == "scp") return AnyIn(words, "-t -f");
   if (In(program, "hg svnserve borg")) return AnyIn(words, "serve -t");

@@ -121,6 +121,19 @@ def test_an_allocation_is_given_back_although_salloc_is_killed(slurm, scene, nei
     assert devices.held() == [] and len(slurm.jobs()) == 1
 
 
+@pytest.mark.parametrize(("launcher", "code"), [("/usr/bin/srun -N1", 0), ("./kubectl exec", 125)])
+def test_an_allocation_covers_only_its_own_steps(slurm, scene, launcher, code):
+    (kubectl := scene.user.home / "kubectl").write_text('#!/bin/sh\nshift; "$@"; true\n')
+    kubectl.chmod(0o755)
+    inside = shlex.quote(f"{launcher} {scene.user.programs}/stubborn plain task; true")
+    run = start(scene, f"salloc -N1 --mem=0 sh -c {inside}", "--standalone", "--grace", 0.5)
+    devices = ready(scene, "task")
+    run.terminate()
+    part = run.end(code or run.wait())
+    assert ("past its shim" in str(part["receipt"]["checks"])) == bool(code)
+    assert code or (part["outcome"] == "VERIFIED" and devices.held() == [])
+
+
 def test_a_named_task_of_an_array_is_not_its_siblings(slurm, scene):
     task = stubborn(scene, "deaf", "task$SLURM_ARRAY_TASK_ID")
     array = submit(scene, "--array=0-4%2", "--wrap", task)

@@ -359,6 +359,26 @@ def test_a_command_on_a_machine_without_allstop_is_not_verified(up, hosts, quote
     kill(*processes("stubborn", bytes(device.path)))
 
 
+def test_a_master_past_its_shim_that_runs_a_command_is_not_verified(up, hosts, tmp_path):
+    cluster = up(1, kill_timeout="10m")
+    ssh = f"/usr/bin/ssh -o ControlMaster=auto -o ControlPath={hosts.dir}/shared"
+    cluster.shell("job", f"exec {ssh} plain {q(hosts.workload('job'))}", env=PATH)
+    device = hosts.device("job", "plain")
+    assert "unfollowed:ssh past its shim" in cluster("cancel", "job", code=4).stdout
+    assert device.held()
+    kill(*processes("stubborn", bytes(device.path)))
+
+
+@pytest.mark.parametrize(
+    "first", ["scp /etc/hosts copy && rm -f copy &&", "hg pull; echo serve &&"]
+)
+def test_a_line_that_begins_like_a_transfer_is_followed(hosts, first):
+    run = standalone(f"ssh bare {q(first + ' ' + hosts.workload('job'))}")
+    device = hosts.device("job", "bare")
+    run.terminate()
+    assert run.end(run.wait())["outcome"] == "VERIFIED" and not device.held()
+
+
 def test_no_follow_hands_the_command_over(hosts):
     run = standalone(f"ssh bare {detached(hosts.workload('job'))}", "--no-follow=ssh")
     assert run.end(0)["receipt"]["handedOver"] != []

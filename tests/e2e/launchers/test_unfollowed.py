@@ -141,6 +141,14 @@ def test_one_that_goes_past_its_shim_during_the_grace_is_met_by_the_kill(path, t
     assert doubts(run.end(125)["receipt"]) == ["unfollowed:kubectl past its shim"]
 
 
+def test_one_past_its_shim_is_met_outside_the_parts_cgroup(up, path, tmp_path):
+    cluster = up(1)
+    (scope := cluster.cgroup("node1") / "session.scope").mkdir()
+    cluster.shell("job", f"(echo 0 >{scope}/cgroup.procs; exec bin/kubectl {WAITS}); true")
+    launcher_pid(tmp_path)
+    assert "unfollowed:kubectl past its shim" in cluster("cancel", "job", code=4).stdout
+
+
 def test_a_program_past_its_shim_that_starts_nothing_is_no_doubt(path, tmp_path):
     run = standalone("bin/kubectl logs --follow 'sleep 600 & wait'; true", tmp_path, path)
     launcher_pid(tmp_path)
