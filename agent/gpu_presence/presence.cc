@@ -40,6 +40,10 @@ bool MayHaveLibrary(const std::string& name) {
 
 }  // namespace
 
-bool MayHaveGpus() { return MayHaveLibrary("libnvidia-ml.so.1") || !FindKernelGpus().empty(); }
+// A job may find NVIDIA's libraries on a path of its own, so the device counts without them.
+bool MayHaveGpus() {
+  return Exists("/dev/nvidiactl") || MayHaveLibrary("libnvidia-ml.so.1") ||
+         !FindKernelGpus().empty();
+}
 
 }  // namespace allstop::agent

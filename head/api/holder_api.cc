@@ -39,13 +39,21 @@ class HolderQuery {
       if (node.live) {
         Ask(node.name, question, timeout);
       } else if (node.off) {
-        return false;
+        driver_.core().QuestionPower(node.name);
+        seen_off_.push_back(node.name);
       } else {
         (*response_.mutable_errors())[node.name] = node.problem;
       }
       return true;
     };
     ASSIGN_OR_RETURN(*response_.mutable_next_page_token(), Paginate(nodes, request, take));
+    if (!seen_off_.empty()) {
+      rounds_ = driver_.Observe([this] { ReplyIfDone(); });
+      timer_ = driver_.loop().After(timeout, [this] {
+        timed_out_ = true;
+        ReplyIfDone();
+      });
+    }
     ReplyIfDone();
     return absl::OkStatus();
   }
@@ -68,8 +76,24 @@ class HolderQuery {
     questions_.push_back(driver_.Ask(node, question, timeout, done));
   }
 
+  // A node that was off has no holders, if its provider says that it is off still.
+  void SortOutNodesSeenOff() {
+    std::erase_if(seen_off_, [&](const std::string& name) {
+      const NodeStatus node = driver_.core().StatusOf(name).value_or(NodeStatus{.off = true});
+      if (node.power_in_question && !timed_out_) return false;
+      if (node.power_in_question || !node.off) {
+        (*response_.mutable_errors())[name] =
+            node.power_in_question ? "its provider does not say whether it is still off"
+                                   : "it has been started, and its agent had not connected";
+      }
+      return true;
+    });
+  }
+
   void ReplyIfDone() {
-    if (answers_.size() < questions_.size()) return;
+    SortOutNodesSeenOff();
+    if (answers_.size() < questions_.size() || !seen_off_.empty()) return;
+    if (std::exchange(replied_, true)) return;
     // Each agent speaks only for its own node.
     size_t bytes = 0;
     for (const auto& [node, answer] : answers_) {
@@ -103,6 +127,11 @@ class HolderQuery {
   v1::ListHoldersResponse response_;
   std::map<std::string, v1::ListHoldersResponse> answers_;
   std::vector<Subscription> questions_;
+  std::vector<std::string> seen_off_;
+  Subscription rounds_;
+  Subscription timer_;
+  bool timed_out_ = false;
+  bool replied_ = false;
 };
 
 }  // namespace

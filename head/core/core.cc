@@ -280,6 +280,13 @@ absl::StatusOr<std::vector<std::string>> Core::ResumeFencing(
   return head::ResumeFencing(*state_, actor, request);
 }
 
+void Core::QuestionPower(const std::string& node) {
+  const Node* found = Find(state_->nodes, node);
+  if (found != nullptr && found->record->power() == v1::Node::STOPPED) {
+    state_->power.Question(*found);
+  }
+}
+
 void Core::NoteBackup(const std::string& actor) {
   AddEvent(*state_, {.kind = v1::Event::STORE_BACKED_UP, .actor = actor});
 }

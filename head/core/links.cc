@@ -3,6 +3,7 @@
 #include "common/base/printable.h"
 #include "common/base/version.h"
 #include "common/model/names.h"
+#include "common/model/power.h"
 #include "head/core/jobs/deferred.h"
 #include "head/core/jobs/job.h"
 #include "head/core/jobs/life_cycle.h"
@@ -54,6 +55,8 @@ void OnNewBoot(State& state, Node& node) {
 
 void UpdateRecord(State& state, NodeSet& set, Node& node, const wire::Hello& hello) {
   if (node.record->incarnation().boot_id() != hello.incarnation().boot_id()) OnNewBoot(state, node);
+  // If the provider still says so, the instance id is another machine's.
+  if (power::IsOff(node.record->power())) state.power.Question(node);
   NoteWelcomed(state, node, hello);
   if (node.record->address() != hello.address()) ++set.roster_version;
   wire::NodeRecord next = *node.record;

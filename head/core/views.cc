@@ -197,6 +197,7 @@ NodeStatus StatusOf(const State& state, const Node& node) {
                       node.record->power() == v1::Node::ON &&
                       state.now() - node.last_heard < LiveWindow(*set),
           .off = power::IsOff(node.record->power()),
+          .power_in_question = state.power.Of(node).questioned_at.has_value(),
           .being_fenced = node.record->has_fence(),
           .quarantined = IsQuarantined(state, node),
           .problem = ProblemOf(state, node)};

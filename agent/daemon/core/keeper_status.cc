@@ -5,6 +5,7 @@
 
 #include "agent/daemon/core/parts.h"
 #include "agent/daemon/core/records.h"
+#include "agent/daemon/core/strays.h"
 
 namespace allstop::agent {
 namespace {
@@ -38,7 +39,9 @@ void UpdateReport(State& state, Part& part, const wire::KeeperStatus& status) {
   *report.mutable_receipt() = status.receipt();
   state.unreported.insert(part.id());
   if (part.gone() || began || grew) Announce(state, part);
-  if (part.gone()) state.effects.log_lines.push_back({"the job is gone", part.id()});
+  if (!part.gone()) return;
+  NoteSuspectsLeft(state, status.receipt());
+  state.effects.log_lines.push_back({"the job is gone", part.id()});
 }
 
 }  // namespace

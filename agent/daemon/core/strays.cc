@@ -49,12 +49,25 @@ wire::KeeperOrder::Turn TurnOf(const State& state, const Part& part) {
   return taken ? Order::TURN_UNSPECIFIED : Order::LAST;
 }
 
+void NoteSuspectsLeft(State& state, const v1::Receipt& receipt) {
+  for (const v1::Holder& left : receipt.strays()) {
+    if (!left.suspect()) continue;
+    const auto known = std::ranges::find(state.strays, left.pid(), &v1::Holder::pid);
+    (known == state.strays.end() ? *state.strays.Add() = left : *known).set_suspect(true);
+    state.link.HeartbeatSoon();
+  }
+}
+
 void OnStrays(State& state, const Repeated<v1::Holder>& found) {
   Repeated<v1::Holder> strays;
   for (const v1::Holder& holder : found) {
     const bool allowed =
         IsAllowedStray(state.lease.policy().allowed_strays(), holder.process_name());
-    if (!allowed && strays.size() < kMostNamedStrays) *strays.Add() = holder;
+    if (allowed || strays.size() == kMostNamedStrays) continue;
+    const auto was_suspect = [&](const v1::Holder& known) {
+      return known.suspect() && known.pid() == holder.pid();
+    };
+    (*strays.Add() = holder).set_suspect(std::ranges::any_of(state.strays, was_suspect));
   }
   if (!std::ranges::equal(strays, state.strays, {}, &v1::Holder::pid, &v1::Holder::pid)) {
     state.link.HeartbeatSoon();

@@ -9,6 +9,9 @@ namespace allstop::agent {
 // For a part that has a keeper.
 wire::KeeperOrder::Turn TurnOf(const State& state, const Part& part);
 
+// A part has been verified although it has left suspects. They stay so while searches find them.
+void NoteSuspectsLeft(State& state, const v1::Receipt& receipt);
+
 // A search has found these to be the node's strays.
 void OnStrays(State& state, const Repeated<v1::Holder>& found);
 

@@ -168,6 +168,7 @@ absl::Status KeeperCore::OnAttachment(const Sender& sender, wire::Attachment& at
     status_.add_ssh_nodes(node);
   }
   RETURN_IF_ERROR(resources_.Add(attachment.tracked()));
+  if (attachment.used_sudo()) status_.set_used_sudo(true);
   if (attachment.returned_launch() != 0) resources_.OnReturned(attachment.returned_launch());
   for (const std::string& warning : attachment.warnings()) OnWarning(warning);
   for (const std::string& work : attachment.handed_over()) {
@@ -281,9 +282,12 @@ std::optional<KeeperTask> KeeperCore::NextTask(BootTime now) {
   }
   KeeperTask task = std::move(tasks_.front());
   tasks_.pop_front();
-  if (auto* start = std::get_if<StartHelper>(&task); start && start->request.unclaimed()) {
-    *start->request.mutable_strays() =
-        strays_.MakeOrder(lease_.policy(), stop_order_.value_or(policy_));
+  if (auto* start = std::get_if<StartHelper>(&task)) {
+    start->request.set_used_sudo(status_.used_sudo());
+    if (start->request.unclaimed()) {
+      *start->request.mutable_strays() =
+          strays_.MakeOrder(lease_.policy(), stop_order_.value_or(policy_));
+    }
   }
   return task;
 }

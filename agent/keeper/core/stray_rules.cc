@@ -46,6 +46,9 @@ wire::StrayOrder StrayRules::MakeOrder(const Policy& policy, const v1::StopPolic
   *order.mutable_allowed() = policy.allowed_strays();
   order.set_containers_handed_over(std::ranges::count(setup_.no_follow(), "containers") > 0);
   if (RuleOf(policy) == Policy::KILL && turn_ == Order::LAST) *order.mutable_end() = stop;
+  for (const v1::Holder& named : status_.receipt().strays()) {
+    if (named.suspect() && !setup_.rebooted()) order.add_suspect_pids(named.pid());
+  }
   return order;
 }
 

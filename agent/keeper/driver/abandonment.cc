@@ -26,9 +26,11 @@ std::optional<bool> Abandonment::IsAbandoned(bool has_agent) {
   if (!asked_at_ && now - last_.time >= kInterval) {
     asked_at_ = now;
     writer_.Run(
-        [this] {
-          return Look{!IsStillAt(lock_, directory_),
-                      DirectoryOwner(DirectoryOf(DirectoryOf(directory_))) != 0, BootNow()};
+        [this, has_agent] {
+          return Look{.moved = !IsStillAt(lock_, directory_),
+                      .agent_runs = DirectoryOwner(DirectoryOf(DirectoryOf(directory_))) != 0,
+                      .had_agent = has_agent,
+                      .time = BootNow()};
         },
         [this](const Look& look) {
           last_ = look;
@@ -37,6 +39,8 @@ std::optional<bool> Abandonment::IsAbandoned(bool has_agent) {
   }
   if (asked_at_ && now - *asked_at_ >= kDiskPatience) return false;
   if (now - last_.time > 2 * kInterval + kDiskPatience) return std::nullopt;
+  // The agent that the last look has found may be the one that has just died.
+  if (!has_agent && last_.had_agent) return std::nullopt;
   return last_.moved || (!has_agent && last_.agent_runs);
 }
 

@@ -25,6 +25,7 @@ class Abandonment {
   struct Look {
     bool moved = false;
     bool agent_runs = false;
+    bool had_agent = false;
     BootTime time = -kNever;
   };
 

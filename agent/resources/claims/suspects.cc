@@ -40,21 +40,9 @@ bool MayWrite(const wire::Account& account, const char* path) {
          getxattr(path, "system.posix_acl_access", nullptr, 0) > 0;
 }
 
-// These two compare a process's cgroups with this one's.
-
+// Compares a process's cgroups with this one's.
 bool IsScheduledApart(const std::string& groups, const std::string& own) {
   return (IsPodCgroup(groups) || IsSlurmJobCgroup(groups)) && groups != own;
-}
-
-bool IsFromAnOpenEngine(const std::string& groups, const std::string& own,
-                        const wire::Account& account) {
-  const std::string container = ContainerIn(groups);
-  if (container.empty() || container == ContainerIn(own)) return false;
-  // A rootless engine's containers are in its user's slice, though they may run under other ids.
-  return absl::StrContains(groups, absl::StrCat("/user-", account.uid(), ".slice/")) ||
-         std::ranges::any_of(kEngineSockets, [&](const EngineSocket& engine) {
-           return MayWrite(account, engine.path);
-         });
 }
 
 }  // namespace
@@ -63,8 +51,24 @@ Suspects::Suspects(const wire::HelperRequest& request, uint64_t start_ticks)
     : own_(request.pids().begin(), request.pids().end()),
       job_id_(request.job_id()),
       start_ticks_(start_ticks),
+      used_sudo_(request.used_sudo()),
       account_(request.tracked().has_account() ? request.tracked().account()
                                                : MakeAccount(getuid(), getgid())) {}
+
+bool Suspects::IsPartsAccount(uid_t uid) const {
+  return uid == account_.uid() || (used_sudo_ && uid == 0);
+}
+
+bool Suspects::IsFromAnOpenEngine(const std::string& groups, const std::string& own_groups) const {
+  const std::string container = ContainerIn(groups);
+  if (container.empty() || container == ContainerIn(own_groups)) return false;
+  // A rootless engine's containers are in its user's slice, though they may run under other ids.
+  return used_sudo_ ||
+         absl::StrContains(groups, absl::StrCat("/user-", account_.uid(), ".slice/")) ||
+         std::ranges::any_of(kEngineSockets, [&](const EngineSocket& engine) {
+           return MayWrite(account_, engine.path);
+         });
+}
 
 bool Suspects::Include(pid_t pid) const {
   if (own_.contains(pid)) return true;
@@ -77,15 +81,15 @@ bool Suspects::Include(pid_t pid) const {
   if (IsScheduledApart(groups, own_groups)) return false;
   const std::optional<wire::Account> owner = AccountOfProcess(pid);
   // Root can become any account.
-  return account_.uid() == 0 || (owner && owner->uid() == account_.uid()) ||
-         IsFromAnOpenEngine(groups, own_groups, account_);
+  return account_.uid() == 0 || (owner && IsPartsAccount(owner->uid())) ||
+         IsFromAnOpenEngine(groups, own_groups);
 }
 
 bool Suspects::MayHaveStarted(const wire::ProcessFacts& facts) const {
   const std::string own_groups = ReadProc(getpid(), "cgroup");
   if (IsScheduledApart(facts.cgroups(), own_groups)) return false;
-  return (facts.has_uid() && facts.uid() == account_.uid()) ||
-         IsFromAnOpenEngine(facts.cgroups(), own_groups, account_);
+  return (facts.has_uid() && IsPartsAccount(facts.uid())) ||
+         IsFromAnOpenEngine(facts.cgroups(), own_groups);
 }
 
 absl::StatusOr<std::vector<pid_t>> Suspects::Hidden() const {
@@ -105,9 +109,8 @@ absl::StatusOr<std::vector<pid_t>> Suspects::Hidden() const {
     if (!IsHidden(pid) || (others.contains(pid) && !own_.contains(pid))) continue;
     // Signal 0 is never sent. It only asks whether the process is this account's.
     const bool same_account = kill(pid, 0) == 0;
-    if (own_.contains(pid) ||
-        (!IsScheduledApart(groups, own_groups) &&
-         (same_account || IsFromAnOpenEngine(groups, own_groups, account_)))) {
+    if (own_.contains(pid) || (!IsScheduledApart(groups, own_groups) &&
+                               (same_account || IsFromAnOpenEngine(groups, own_groups)))) {
       hidden.push_back(pid);
     }
   }

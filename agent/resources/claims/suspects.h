@@ -40,9 +40,14 @@ class Suspects {
   absl::Status CheckNoneIsHidden(const std::function<bool(pid_t)>& is_older) const;
 
  private:
+  // A part that has run sudo has root's account too, and every engine is open to it.
+  bool IsPartsAccount(uid_t uid) const;
+  bool IsFromAnOpenEngine(const std::string& groups, const std::string& own_groups) const;
+
   const std::set<pid_t> own_;
   const std::string job_id_;
   const uint64_t start_ticks_;
+  const bool used_sudo_;
   const wire::Account account_;
 };
 

@@ -43,6 +43,7 @@ void PartStrays::Report() {
 }
 
 bool PartStrays::CameDuringPart(const Stray& stray) const {
+  if (std::ranges::count(request_.strays().suspect_pids(), stray.holder.pid()) > 0) return true;
   const uint64_t start = observer_.start_ticks();
   const bool arrived = stray.arrival_ticks > start + kFirstLookTicks;
   if (stray.facts.start_ticks() != 0) return arrived || stray.facts.start_ticks() >= start;

@@ -176,6 +176,7 @@ void PowerWatch::OnDescribed(const PowerCall& call,
     Watch(*node).describe_error = error;
     if (node->trouble_since && asked_at >= *node->trouble_since) Watch(*node).answered = true;
     if (results[i].ok()) {
+      if (asked_at >= Watch(*node).questioned_at) Watch(*node).questioned_at.reset();
       OnInstance(set, *node, *results[i], asked_at, events);
     } else if (node->record->has_fence() && node->record->fence().launch_id().empty()) {
       RequestPowerOff(set, *node);  // There is no launch to compare, so nothing to wait for.
@@ -225,6 +226,13 @@ void PowerWatch::LookSoon(const Node& node) {
   Watch(node).backoff = {};
   Watch(node).next_call = state_.now();
   Watch(node).curious_until = state_.now() + kCuriosity;
+}
+
+void PowerWatch::Question(const Node& node) {
+  const NodeSet* set = SetOf(state_, node);
+  if (set == nullptr || set->record->provider().empty() || Watch(node).questioned_at) return;
+  Watch(node).questioned_at = state_.now();
+  LookSoon(node);
 }
 
 void PowerWatch::OnSignOfLife(Node& node) {
@@ -340,7 +348,7 @@ bool PowerWatch::WantsLook(const NodeSet& set, const Node& node) {
     return IsDue(set, node) || state_.now() < Watch(node).curious_until || node.trouble_since;
   }
   if (node.trouble_since || node.record->provider_doubted() || Watch(node).vetoed_at ||
-      node.record->power() == v1::Node::STOPPING) {
+      Watch(node).questioned_at || node.record->power() == v1::Node::STOPPING) {
     return true;
   }
   if (IsLive(state_, node)) return false;

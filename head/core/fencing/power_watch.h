@@ -24,6 +24,8 @@ struct NodeWatch {
   absl::Duration backoff;
   // A node that has just dropped its stream is looked at for a while, even if it is idle.
   AwakeTime curious_until;
+  // What the provider has said before this time is in question, until it answers again.
+  std::optional<AwakeTime> questioned_at;
   // Whether the provider has answered since the node's trouble began.
   bool answered = false;
   // When it was last asked and called the node on, in the launch below.
@@ -73,6 +75,8 @@ class PowerWatch {
 
   // Something has happened to the node, so its backoff starts over.
   void LookSoon(const Node& node);
+  // The node was last seen off, and may not be so any more.
+  void Question(const Node& node);
   // The node's trouble has begun, so what the provider has said so far does not count.
   void OnTrouble(const Node& node);
   // A message from the agent may prove the provider wrong. Call it before last_heard is updated.

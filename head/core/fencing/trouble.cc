@@ -89,7 +89,7 @@ bool IsFencePending(const JobState& state, const Node& node, const SetOutlook& o
 
 bool IsReusable(const JobState& state, const Node& node, const SetOutlook& outlook) {
   return IsLive(state, node) && !IsFencePending(state, node, outlook) &&
-         FindJobHeldByStray(state, node) == nullptr &&
+         FindJobHeldByStray(state, node) == nullptr && !HasSuspectLeft(state, node) &&
          CheckTakeJob(state, *SetOf(state, node), node, outlook.fencing).ok();
 }
 

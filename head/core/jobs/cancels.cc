@@ -79,7 +79,7 @@ absl::StatusOr<Cancelled> CancelJobs(JobState& state, const std::string& actor,
   }
   if (!request.dry_run()) AddTombstones(state, result.unknown_ids, cancel, reach);
   if (!result.unknown_ids.empty() || !request.label_selector().empty()) {
-    result.unsearched_nodes = UnsearchedNodes(state);
+    result.unsearched_nodes = UnsearchedNodes(state, request);
   }
   return result;
 }

@@ -14,6 +14,7 @@
 #include "head/core/jobs/off_node.h"
 #include "head/core/jobs/orders.h"
 #include "head/core/jobs/ssh_parts.h"
+#include "head/core/jobs/strays.h"
 #include "head/core/shared/messages.h"
 #include "head/core/shared/nodes.h"
 
@@ -163,6 +164,7 @@ void OnPartReport(JobState& state, Node& node, const wire::PartReport& report) {
     if (report.has_cancel()) state.tombstones.Add(state.journal, report.job_id(), report.cancel());
     if (report.has_job() && !gone) {
       StopLeftover(state, node, report, "of a job with nodes outside its set");
+      node.leftovers[report.job_id()].untracked_labels = report.job().spec().labels();
     }
   } else if (node.open_jobs.contains(job->id())) {
     Part& part = job->parts.at(node.name());
@@ -172,6 +174,7 @@ void OnPartReport(JobState& state, Node& node, const wire::PartReport& report) {
       ApplyReport(state, *job, part, AsLostRecord(*job, part, report));
     } else {
       ApplyReport(state, *job, part, report);
+      if (gone) NoteStraysLeft(node, report.receipt());
     }
     Review(state, *job);
   } else {

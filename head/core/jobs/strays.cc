@@ -14,6 +14,12 @@ bool IsHeldByStray(const v1::Part& part) {
          std::ranges::any_of(part.receipt().checks(), &v1::Check::stranger);
 }
 
+bool HasSuspect(const JobState& state, const Node& node, const Repeated<v1::Holder>& strays) {
+  const auto* set = SetOf(state, node);
+  return set != nullptr && set->policy().strays() != v1::FallbackPolicy::NAME &&
+         std::ranges::any_of(strays, &v1::Holder::suspect);
+}
+
 }  // namespace
 
 Repeated<v1::Holder> StraysOn(const JobState& state, const Node& node) {
@@ -44,10 +50,17 @@ const std::string* FindJobHeldByStray(const JobState& state, const Node& node) {
 }
 
 bool HasLeftStray(const JobState& state, const Node& node, const v1::Part& part) {
-  const auto* set = SetOf(state, node);
-  return part.outcome() == v1::Part::VERIFIED &&
-         std::ranges::any_of(part.receipt().strays(), &v1::Holder::suspect) && set != nullptr &&
-         set->policy().strays() != v1::FallbackPolicy::NAME;
+  return part.outcome() == v1::Part::VERIFIED && HasSuspect(state, node, part.receipt().strays());
+}
+
+void NoteStraysLeft(Node& node, const v1::Receipt& receipt) {
+  for (const v1::Holder& left : receipt.strays()) {
+    if (left.suspect()) *node.heartbeat.add_strays() = left;
+  }
+}
+
+bool HasSuspectLeft(const JobState& state, const Node& node) {
+  return HasSuspect(state, node, node.heartbeat.strays());
 }
 
 }  // namespace allstop::head

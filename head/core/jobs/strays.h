@@ -18,4 +18,10 @@ const std::string* FindJobHeldByStray(const JobState& state, const Node& node);
 // has not freed its node.
 bool HasLeftStray(const JobState& state, const Node& node, const v1::Part& part);
 
+// A part that has been verified has left these, which its agent's next heartbeat will list too.
+void NoteStraysLeft(Node& node, const v1::Receipt& receipt);
+
+// Whether a suspect that a finished part has left is still on the node.
+bool HasSuspectLeft(const JobState& state, const Node& node);
+
 }  // namespace allstop::head

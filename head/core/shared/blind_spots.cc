@@ -5,6 +5,7 @@
 #include "common/base/find.h"
 #include "common/model/host_range.h"
 #include "common/model/names.h"
+#include "common/model/outcome.h"
 #include "common/model/policy.h"
 #include "head/core/shared/nodes.h"
 
@@ -34,10 +35,18 @@ bool IsUnaccounted(const Node& node) {
          HasUnheardParts(node);
 }
 
-std::vector<std::string> UnsearchedNodes(const SharedState& state) {
+std::vector<std::string> UnsearchedNodes(const SharedState& state,
+                                         const v1::CancelJobsRequest& search) {
+  const auto is_sought = [&](const std::pair<const std::string, Leftover>& entry) {
+    const std::optional<StringMap>& labels = entry.second.untracked_labels;
+    return labels &&
+           (search.job_ids().empty() ? MatchesLabels(*labels, search.label_selector())
+                                     : std::ranges::count(search.job_ids(), entry.first) > 0);
+  };
   std::vector<std::string> names;
   for (const auto& [name, node] : state.nodes) {
-    if (IsUnaccounted(node)) names.push_back(name);
+    if (IsUnaccounted(node) || std::ranges::any_of(node.leftovers, is_sought))
+      names.push_back(name);
   }
   if (names.empty() && state.record->awaits_first_agent()) {
     names.emplace_back("any node that has yet to call");

@@ -44,7 +44,8 @@ namespace allstop::head {
 bool IsUnaccounted(const Node& node);
 
 // Where a search of this store is not enough, for a cancel's answer.
-std::vector<std::string> UnsearchedNodes(const SharedState& state);
+std::vector<std::string> UnsearchedNodes(const SharedState& state,
+                                         const v1::CancelJobsRequest& search);
 
 // How a job has come to a head.
 enum class Provenance {

@@ -43,6 +43,8 @@ struct Leftover {
   bool holds_node = false;
   // No check will ever end the agent's doubt, so it has to be told once the job is final.
   bool beyond_checking = false;
+  // Set if the head cannot take its job on, so that no search finds that.
+  std::optional<StringMap> untracked_labels;
 };
 
 struct Node {

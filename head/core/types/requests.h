@@ -93,6 +93,8 @@ struct NodeStatus {
   // This head has only just taken over, and the agent has yet to find it.
   bool expected = false;
   bool off = false;
+  // The provider has yet to say whether that still holds.
+  bool power_in_question = false;
   bool being_fenced = false;
   bool quarantined = false;
   // Empty if all is well.

@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -19,7 +20,7 @@ from support.gpus import (
     receipt_of,
     start,
 )
-from support.harness import Exec, allstop, kill, stays, until
+from support.harness import BIN, PATIENCE, Exec, allstop, kill, stays, until
 
 
 def released(receipt):
@@ -275,3 +276,19 @@ class TestClaims:
         kill(late)
         gone(cluster, "train")
         os.kill(earlier, 0)
+
+
+def test_a_gpu_whose_library_only_the_job_can_find_is_checked(confined_root, tmp_path):
+    """In a mount namespace of its own, the job has a /dev with NVIDIA's devices."""
+    (dev := tmp_path / "dev").mkdir()
+    script = f"""mount -t tmpfs none {dev}; cp -a /dev/null /dev/urandom {dev}; mkdir {dev}/shm
+        touch {dev}/nvidiactl {dev}/nvidia0; mount --bind {dev} /dev
+        {BIN}/allstop exec --standalone --kill-timeout=1 -- sh -c \\
+            'exec 3</dev/nvidiactl 4</dev/nvidia0; echo; exec sleep 600' &
+        read _; kill $!; wait $!"""
+    with subprocess.Popen(
+        ["unshare", "--mount", "sh", "-ec", script], stdin=-1, stdout=-1, stderr=-1, text=True
+    ) as run:
+        run.stdout.readline()
+        said = run.communicate("\n", PATIENCE)[1]
+    assert run.returncode == 125 and "libnvidia-ml" in said

@@ -7,7 +7,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support.claims import in_a_container
+from support.claims import in_a_container, ticks
 from support.engines import Docker
 from support.gpus import GIB, GPU_IS_LOST, checks, receipt_of, start
 from support.harness import (
@@ -20,6 +20,7 @@ from support.harness import (
     outcomes,
     pause,
     resume,
+    stays,
     until,
 )
 from support.scenes import on
@@ -29,6 +30,14 @@ ON_GPU0, ON_GPU1 = (0, "compute", GIB), (1, "compute", GIB)
 
 def strays(where):
     return {stray["pid"]: stray["suspect"] for stray in where["strays"]}
+
+
+def take_gpu(driver, worker):
+    """What comes within a tenth of a second of the part's start counts as having been there."""
+    late_enough = ticks() + os.sysconf("SC_CLK_TCK") // 10
+    until(lambda: ticks() > late_enough)
+    os.kill(worker, signal.SIGUSR1)
+    until(lambda: driver.holders() == {worker})
 
 
 @contextlib.contextmanager
@@ -101,12 +110,40 @@ class TestHold:
         until(driver.starts)
         if not cold:
             cluster("who", code=None)  # The watcher has answered.
-        os.kill(worker, signal.SIGUSR1)
-        until(lambda: driver.holders() == {worker})
+        take_gpu(driver, worker)
         assert strays(receipt_of(cluster.cancel("train", code=4))) == {worker: True}
         cluster("confirm-gone", "train", "--reason", "that is my notebook")
         until(lambda: cluster.node("node1")["reusable"])
         assert driver.holders() == {worker}
+
+    def test_a_suspect_stays_one_for_a_new_keeper_and_watcher(self, driver, up):
+        worker = driver.stranger("worker", ON_GPU0, on_request=True)
+        cluster = up(1)
+        driver.start_slowly(0)
+        cluster.start("train")
+        cluster("who", code=None)  # The watcher has answered.
+        take_gpu(driver, worker)
+        cluster.cancel("train", code=4)
+        [watcher] = [pid for pid in driver.starts() if Path(f"/proc/{pid}/fd/0").exists()]
+        kill(min(cluster.keepers("node1")))  # The others are its helpers.
+        kill(watcher)
+        until(lambda: driver.starts()[-1] != watcher)
+        stays(lambda: outcomes(cluster.job("train")) == {"node1": "STUCK"}, 5)
+        driver.reap(worker)
+        assert outcomes(cluster.ended("train")) == {"node1": "VERIFIED"}
+
+    @pytest.mark.parametrize(("first", "code"), [("true", 0), ("sudo --version", 4)])
+    def test_sudo_opens_every_engine_and_roots_account(self, driver, up, nobody, first, code):
+        cluster = up(1)
+        cluster.open_to_all()
+        script = f"{first}; touch ran; exec sleep 600"
+        env = cluster.socket("node1") | {"PATH": "/usr/bin:/bin"}
+        Exec("--job=train", "--", "sh", "-c", script, env=env, user=nobody)
+        until((nobody.home / "ran").exists)
+        boxed, roots = driver.stranger("boxed", ON_GPU0, account=1), driver.stranger("r", ON_GPU0)
+        with in_a_container(boxed):
+            found = strays(receipt_of(cluster.cancel("train", code=code)))
+        assert found == {boxed: bool(code), roots: bool(code)}
 
     def test_a_container_is_suspect_if_the_account_may_use_its_engine(self, driver, up):
         cluster = up(1)

@@ -133,6 +133,14 @@ class TestWho:
         cluster("who", "--set", "other", code=1)
         cluster("who", "--device", "relative", code=2)
 
+    def test_a_node_that_was_off_may_have_been_started_without_its_agent(self, up):
+        cluster = up(2)
+        cluster.local("preempt", "node2")
+        until(lambda: cluster.node("node2")["power"] == "STOPPED")
+        cluster("who")
+        (cluster.home("node2") / "power").write_text("on")
+        assert list(cluster.json("who", code=4)["errors"]) == ["node2"]
+
     def test_a_driver_that_hangs_does_not_hang_the_agent(self, driver, up):
         cluster = up(1, kill_timeout="500ms")
         agent = cluster.pid("node1")

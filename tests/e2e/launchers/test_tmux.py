@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 from support.gpus import GIB, checks, receipt_of
-from support.harness import until
+from support.harness import stays, until
 
 
 @pytest.fixture
@@ -69,6 +69,13 @@ def test_a_script_that_returns_has_not_freed_its_node(driver, tmux, up, tmp_path
     (tmp_path / "go").touch()
     [part] = cluster.ended("train")["parts"]
     assert part["receipt"]["strays"][0]["pid"] == pid and not part["reusable"]
+    assert not cluster.node("node1")["reusable"]
+    cluster.kill("head")
+    cluster.restart("head")
+    until(lambda: cluster.node("node1")["connected"])
+    stays(lambda: not cluster.node("node1")["reusable"], 6)  # Longer than between searches.
+    subprocess.run([*tmux, "kill-session", "-t", "1"], check=True)
+    until(lambda: cluster.node("node1")["reusable"])
 
 
 def test_a_server_that_another_job_has_started_hides_nothing(driver, up, tmp_path):

@@ -77,6 +77,7 @@ bool HeadScene::DoForJob(const std::string& verb, Command& command) {
     request.set_job_id(command.Word());
     request.mutable_spec()->add_nodes(command.Word());
     if (command.Flag("continue")) request.mutable_spec()->set_on_node_lost(v1::JobSpec::CONTINUE);
+    if (command.Flag("labelled")) (*request.mutable_spec()->mutable_labels())["any"] = "label";
     request.set_request_id(command.Option("request"));
     request.mutable_command()->add_argv("work");
     WithJob(request.job_id(), [this, request] { return core_.RunJob(kAdmin, request).status(); });
@@ -132,6 +133,11 @@ bool HeadScene::DoForAdmin(const std::string& verb, Command& command) {
     request.set_node_set(command.Word());
     request.add_members()->set_name(command.Word());
     SayIfRefused(core_.AddNodes(kAdmin, request).status());
+  } else if (verb == "remove") {
+    v1::RemoveNodesRequest request;
+    request.set_node_set(command.Word());
+    request.add_nodes(command.Word());
+    SayIfRefused(core_.RemoveNodes(kAdmin, request).status());
   } else if (verb == "hold") {
     v1::HoldNodeSetRequest request;
     request.set_name(command.Word());
