@@ -55,18 +55,11 @@ class Look {
     // The root comes first: once it is gone, no pod can turn up after the list of pods.
     RETURN_IF_ERROR(ReadRoot());
     RETURN_IF_ERROR(CheckCluster());
-    // The labels of a Job spare a list of the whole namespace, while it stands and has pods.
-    if (by_labels_) RETURN_IF_ERROR(ListPods());
-    if (!by_labels_ || seen_.idle()) RETURN_IF_ERROR(ListAllPods());
+    RETURN_IF_ERROR(ListPods());
     if (urgent && !seen_.idle() && !is_first()) {
       problem_.Update(absl::UnavailableError("their history has yet to be read"));
     } else {
-      absl::Status status = ReadHistory();
-      if (status.ok() && by_labels_ && HasLostLabels()) {
-        RETURN_IF_ERROR(ListAllPods());
-        status = ReadHistory();
-      }
-      problem_.Update(status);
+      problem_.Update(ReadHistory());
     }
     const bool stands = seen_.object && !seen_.object->deleted;
     problem_.Update(tree_.Finish(seen_, /*forget=*/stands && problem_.ok()));
@@ -98,29 +91,20 @@ class Look {
     return fits ? uid : "";
   }
 
-  std::string PodsUrl() const {
-    const std::string url = ApiType::Pods().PathIn(target_.namespace_()) + "?";
-    if (!by_labels_) return url;
-    return absl::StrCat(url, "labelSelector=controller-uid", target_.uid().empty() ? "" : "%3D",
-                        target_.uid(), ",job-name%3D", target_.name(), "&");
-  }
+  // A Job's labels would not do as a filter, since what it owns through other objects lacks them.
+  std::string PodsUrl() const { return ApiType::Pods().PathIn(target_.namespace_()) + "?"; }
 
   absl::Status ReadRoot() {
-    by_labels_ = type_.kind == kJobKind && known_.family().members().empty();
     const auto add = [&](const power::Json& json) {
       const WorkloadSnapshot::Object root = ObjectOf(json, type_);
       if (root.name != target_.name() || (!target_.uid().empty() && root.uid != target_.uid()))
         return;
       seen_.object = root;
       seen_.object->root_uid = root.uid;
-      if (LabelIn(power::At(json, "spec.template.metadata")) != root.uid) by_labels_ = false;
     };
     const std::string url = absl::StrCat(type_.PathIn(target_.namespace_()),
                                          "?fieldSelector=metadata.name%3D", target_.name(), "&");
-    RETURN_IF_ERROR(ListObjects(cluster_, url, add).status());
-    // Its deletion takes the objects that it owns along, and with them the way to their pods.
-    by_labels_ = by_labels_ && seen_.object && !seen_.object->deleted;
-    return absl::OkStatus();
+    return ListObjects(cluster_, url, add).status();
   }
 
   // Another cluster would list no pods, or a stranger's under the same name. An account that has
@@ -147,23 +131,10 @@ class Look {
   }
 
   absl::Status ListPods() {
-    records_.clear();
     const auto add = [&](const power::Json& json) { Note(json).listed = true; };
     ASSIGN_OR_RETURN(seen_.version, ListObjects(cluster_, PodsUrl(), add));
     SortPods();
     return absl::OkStatus();
-  }
-
-  absl::Status ListAllPods() {
-    by_labels_ = false;
-    return ListPods();
-  }
-
-  // A watch by labels also calls a pod deleted that has only lost them.
-  bool HasLostLabels() const {
-    return std::ranges::any_of(records_, [](const auto& entry) {
-      return entry.second.deleted && !entry.second.pod.deletion_grace;
-    });
   }
 
   // The history has each pod's last state, also for the pods that no look has listed.
@@ -253,7 +224,6 @@ class Look {
   const v1::KubernetesJob& target_;
   const wire::PodsSeen& known_;
   FamilyTree tree_;
-  bool by_labels_ = false;
   // By uid.
   std::map<std::string, PodRecord> records_;
   WorkloadSnapshot seen_;

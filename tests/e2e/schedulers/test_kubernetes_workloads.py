@@ -1,7 +1,7 @@
 """Pods, and the workloads other than Jobs that own them, on a real API server."""
 
 import pytest
-from support.harness import until
+from support.harness import stays, until
 from support.kube import KINDS, references
 from support.kube_scenes import doubt_about, held, off_node
 
@@ -186,6 +186,18 @@ def test_what_a_job_owns_through_other_objects_ends_with_it(connect, space, thro
 
     assert off_node(cluster.cancel("job")) == ["VERIFIED"]
     assert not any(held([launcher, *workers])) and all(held(neighbours))
+
+
+def test_a_job_is_not_gone_while_the_pods_of_an_owner_that_it_has_deleted_stop(connect, space):
+    cluster = connect()
+    space.launch("launcher", own_grace=1)
+    worker = space.run_pod("ray", space.create("RayCluster", "cluster", space.job("launcher")))
+    cluster("attach", "job", space.ref("launcher"), "--create", "--grace", 0)
+    space.api("DELETE", space.path("RayCluster", "cluster"))
+    until(lambda: 300 in space.graces())
+    stays(worker.held, 2)  # Several looks pass.
+
+    assert off_node(cluster.cancel("job")) == ["VERIFIED"] and not worker.held()
 
 
 def test_an_owner_that_cannot_be_read_leaves_the_workload_unverified(connect, space):
