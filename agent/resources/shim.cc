@@ -30,11 +30,13 @@ std::vector<std::string> RuntimeDirectories() {
 // Finds the parts that follow the program. An error means that one of them cannot be reached.
 absl::Status FindParts(const ResourceKind& row, ShimCall& call) {
   absl::Status reached;
+  wire::Attachment greeting;
+  greeting.set_used_sudo(call.name == "sudo");
   for (const std::string& directory : RuntimeDirectories()) {
     // A keeper takes a process with a shimmed program's name for a bypassed shim, unless that
     // process has called it. So this one drops the name, and calls at once, with nothing to attach.
     prctl(PR_SET_NAME, "allstop-shim");
-    const absl::StatusOr<wire::JobSocketResponse> answer = AskKeeper(directory, {});
+    const absl::StatusOr<wire::JobSocketResponse> answer = AskKeeper(directory, greeting);
     reached.Update(answer.status());
     if (!answer.ok() || IsFollowed(row, answer->no_follow())) {
       call.parts.push_back({directory});

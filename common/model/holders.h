@@ -1,6 +1,7 @@
 // What head, agent and CLI agree on about the holders of devices.
 #pragma once
 
+#include <functional>
 #include <set>
 #include <string>
 
@@ -40,5 +41,10 @@ inline absl::StatusOr<std::set<std::string>> CheckHolderRequest(
   ASSIGN_OR_RETURN(const std::vector<std::string> names, ExpandHosts(request.nodes()));
   return std::set<std::string>(names.begin(), names.end());
 }
+
+// Replaces a list of strays by the first of those `found`, with the suspects ahead of the rest. One
+// that was not found stays if `is_unseen` says that the search could not have found it.
+void UpdateStrays(Repeated<v1::Holder>& named, Repeated<v1::Holder> found,
+                  const std::function<bool(const v1::Holder&)>& is_unseen);
 
 }  // namespace allstop

@@ -86,15 +86,14 @@ struct ResourceKind {
 
   // The programs that get a shim on a job's PATH.
   std::vector<absl::string_view> shims;
-  // The last of them, if it only runs others. It gets a shim only if one of those does, and what it
-  // runs does not count as having come through a shim.
+  // One of them that only runs others. What it runs does not count as having come through a shim.
   absl::string_view wrapper;
-  // One of them that runs the user's command on this node, within an allocation. Below it, only the
-  // launcher whose work ends with that allocation counts as having come through a shim.
+  // One of them that may run the user's own code on this node. Below it, only the launcher whose
+  // work it `covers` counts as having come through a shim.
   struct {
     absl::string_view program;
     absl::string_view covers;
-  } allocator;
+  } runner;
   // The word in JobSpec.no_follow with which a job hands over what those programs start.
   absl::string_view no_follow_name;
   // Clears the fields that a helper's first look fills in.

@@ -49,10 +49,7 @@ std::vector<std::string> ShimsFor(const Environment& environment) {
   for (const std::string& program : ShimmedPrograms()) {
     const std::vector<std::string> paths = Candidates(program, environment);
     const auto runs = [](const std::string& path) { return access(path.c_str(), X_OK) == 0; };
-    const ResourceKind* kind = KindWithShim(program);
-    const bool needless =
-        program == kind->wrapper && (found.empty() || KindWithShim(found.back()) != kind);
-    if (!needless && std::any_of(paths.begin(), paths.end(), runs)) found.push_back(program);
+    if (std::any_of(paths.begin(), paths.end(), runs)) found.push_back(program);
   }
   return found;
 }

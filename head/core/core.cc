@@ -282,9 +282,7 @@ absl::StatusOr<std::vector<std::string>> Core::ResumeFencing(
 
 void Core::QuestionPower(const std::string& node) {
   const Node* found = Find(state_->nodes, node);
-  if (found != nullptr && found->record->power() == v1::Node::STOPPED) {
-    state_->power.Question(*found);
-  }
+  if (found != nullptr) state_->power.Question(*found);
 }
 
 void Core::NoteBackup(const std::string& actor) {

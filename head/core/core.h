@@ -148,7 +148,7 @@ class Core {
   absl::StatusOr<std::vector<std::string>> ResumeFencing(const std::string& actor,
                                                          const v1::ResumeFencingRequest& request);
   void NoteBackup(const std::string& actor);
-  // Asks the provider whether a node that was stopped has been started since. See NodeStatus.
+  // Asks the provider whether a node that was off has been started since. See NodeStatus.
   void QuestionPower(const std::string& node);
 
   // Requests about access. The core never sees a token's secret, only its `digest`. access/ has the

@@ -311,12 +311,14 @@ TEST(SshLine, StartsWorkUnlessItIsAQueryATunnelOrATransfer) {
 }
 
 TEST(SshLine, DetachesWhereTheCommandShowsIt) {
-  for (const char* command : {"nohup x >log 2>&1 &", "x& y", "(x &)", "sh -c 'x &'", "wait; x &",
-                              "setsid x", "tmux new -d x", "screen -dmS a x"}) {
+  for (const char* command :
+       {"nohup x >log 2>&1 &", "x& y", "(x &)", "sh -c 'x &'", "wait; x &", "setsid x",
+        "tmux new -d x", "screen -dmS a x", "screen -d -m x", "x >log 2>&1 &echo $!",
+        "docker run -itd x", "sudo docker compose up --detach"}) {
     EXPECT_TRUE(Detaches(command)) << command;
   }
   for (const char* command : {"", "x && y", "x >& log", "x &>log", "x 2>&1 |& y", "x & y & wait",
-                              "curl 'h?a&b'", "tmux ls"}) {
+                              "curl 'h?a&b'", "tmux ls", "screen -ls", "docker run --device d x"}) {
     EXPECT_FALSE(Detaches(command)) << command;
   }
 }

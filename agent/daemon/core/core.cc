@@ -109,7 +109,7 @@ void Core::OnPreemptionNotice(std::optional<absl::Duration> time_left) {
   agent::OnPreemptionNotice(state_, time_left);
 }
 
-void Core::OnStrays(const Repeated<v1::Holder>& strays) { agent::OnStrays(state_, strays); }
+void Core::OnStrays(const wire::HolderListing& listing) { agent::OnStrays(state_, listing); }
 
 void Core::CancelWithoutHead(const std::string& job_id, const wire::Cancel& cancel) {
   agent::CancelWithoutHead(state_, job_id, cancel);

@@ -21,6 +21,7 @@
 #include "agent/daemon/core/state.h"
 #include "agent/daemon/core/traces.h"
 #include "agent/daemon/core/views.h"
+#include "allstop/internal/v1/devices.pb.h"
 
 namespace allstop::agent {
 
@@ -59,7 +60,7 @@ class Core {
   void OnPreemptionNotice(std::optional<absl::Duration> time_left);
 
   // A search of the GPUs has found these holders to belong to no job.
-  void OnStrays(const Repeated<v1::Holder>& strays);
+  void OnStrays(const wire::HolderListing& listing);
 
   // A cancel from a client or a peer. The caller pins the id, and answers when the look-up has
   // ended and the journal has settled after that.

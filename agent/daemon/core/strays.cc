@@ -58,21 +58,22 @@ void NoteSuspectsLeft(State& state, const v1::Receipt& receipt) {
   }
 }
 
-void OnStrays(State& state, const Repeated<v1::Holder>& found) {
-  Repeated<v1::Holder> strays;
-  for (const v1::Holder& holder : found) {
-    const bool allowed =
-        IsAllowedStray(state.lease.policy().allowed_strays(), holder.process_name());
-    if (allowed || strays.size() == kMostNamedStrays) continue;
+void OnStrays(State& state, const wire::HolderListing& listing) {
+  const Repeated<v1::Holder> before = state.strays;
+  Repeated<v1::Holder> found;
+  for (const v1::Holder& holder : listing.holders()) {
+    if (IsAllowedStray(state.lease.policy().allowed_strays(), holder.process_name())) continue;
     const auto was_suspect = [&](const v1::Holder& known) {
       return known.suspect() && known.pid() == holder.pid();
     };
-    (*strays.Add() = holder).set_suspect(std::ranges::any_of(state.strays, was_suspect));
+    (*found.Add() = holder).set_suspect(std::ranges::any_of(before, was_suspect));
   }
-  if (!std::ranges::equal(strays, state.strays, {}, &v1::Holder::pid, &v1::Holder::pid)) {
+  UpdateStrays(state.strays, std::move(found), [&](const v1::Holder& known) {
+    return std::ranges::count(listing.failed_devices(), known.device()) > 0;
+  });
+  if (!std::ranges::equal(before, state.strays, {}, &v1::Holder::pid, &v1::Holder::pid)) {
     state.link.HeartbeatSoon();
   }
-  state.strays = std::move(strays);
 }
 
 }  // namespace allstop::agent

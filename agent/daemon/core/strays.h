@@ -3,6 +3,7 @@
 #pragma once
 
 #include "agent/daemon/core/state.h"
+#include "allstop/internal/v1/devices.pb.h"
 
 namespace allstop::agent {
 
@@ -12,7 +13,7 @@ wire::KeeperOrder::Turn TurnOf(const State& state, const Part& part);
 // A part has been verified although it has left suspects. They stay so while searches find them.
 void NoteSuspectsLeft(State& state, const v1::Receipt& receipt);
 
-// A search has found these to be the node's strays.
-void OnStrays(State& state, const Repeated<v1::Holder>& found);
+// The result of a search for the node's strays.
+void OnStrays(State& state, const wire::HolderListing& listing);
 
 }  // namespace allstop::agent

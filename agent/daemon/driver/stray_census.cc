@@ -33,7 +33,7 @@ void StrayCensus::AwaitGpus() {
 void StrayCensus::Search() {
   next_ = holders_.FindStrays([this, began = BootNow()](const auto& listing) {
     // A search that has failed does not show that the last ones are gone.
-    if (listing.ok() && listing->errors().empty()) driver_.core().OnStrays(listing->holders());
+    if (listing.ok() && listing->errors().empty()) driver_.core().OnStrays(*listing);
     // Searches take a twentieth of the time at most, and so leave an idle node's driver free.
     next_ = driver_.loop().After(
         std::clamp(20 * (BootNow() - began), kFastestCensus, kSlowestCensus), [this] { Search(); });

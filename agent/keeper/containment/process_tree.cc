@@ -67,6 +67,10 @@ absl::Status ProcessTree::TakeChildOf(const ProcessId& reaper, uid_t owner) {
   } else if (const absl::StatusOr<Cgroup> group = Cgroup::Of(reaper.pid); group.ok()) {
     caller_cgroup_ = *group;
   }
+  // The mark of a job around this one stays, since that job needs it to find the same processes.
+  if (const Mark mark = NewMark(); !HasSomeMark(child->pid) && SetMark(child->pid, mark)) {
+    mark_ = mark;
+  }
   begun_ = has_reaper_ = true;
   subreaper_ = reaper;
   leader_ = *child;
@@ -198,6 +202,15 @@ std::vector<pid_t> ProcessTree::Pids() {
   return pids;
 }
 
+std::vector<pid_t> ProcessTree::KnownPids() {
+  if (!cgroup_) return Pids();
+  std::vector<pid_t> pids = Members();
+  for (const ProcessId& id : escapees_) {
+    if (IsAlive(id)) pids.push_back(id.pid);
+  }
+  return pids;
+}
+
 std::vector<pid_t> ProcessTree::Members() const {
   if (!cgroup_) return {};
   std::vector<pid_t> members = cgroup_->Pids().value_or(std::vector<pid_t>());
@@ -222,8 +235,8 @@ std::vector<ProcessId> ProcessTree::Escapees(const std::vector<pid_t>& members) 
   std::set<pid_t> seen;
   std::vector<ProcessId> escapees;
   const std::set<ProcessId> not_own = NotOwn();
-  // A launched leader has the mark from its start. Any other tree needs it only without a
-  // subreaper, and so gets it here.
+  // Most leaders have the mark from their start. Any other tree needs it only without a subreaper,
+  // and so gets it here.
   const bool marking = SubreaperIsLost();
   const auto add = [&](const ProcessId& id) {
     if (not_own.contains(id) || id.pid == getpid() || !seen.insert(id.pid).second) return false;

@@ -85,6 +85,8 @@ class ProcessTree {
   std::vector<ProcessId> Escapees(const std::vector<pid_t>& members);
   // Both together, sorted.
   std::vector<pid_t> Pids();
+  // The same without a walk where a cgroup allows that, so with the escapees of the last one.
+  std::vector<pid_t> KnownPids();
   // The processes below the subreaper that are not the tree's.
   std::set<ProcessId> NotOwn() const;
 

@@ -86,8 +86,8 @@ bool IsLauncher(const std::string& name) {
   return kind != nullptr && kind->wrapper != name;
 }
 
-std::string ShortName(const ProcessId& id) {
-  return ReadProcessStat(id.pid).value_or(ProcessStat()).name;
+std::string ProgramOf(const ProcessId& id) {
+  return ProgramOf(id.pid, ReadProcessStat(id.pid).value_or(ProcessStat()));
 }
 
 void ForgetTheReaped(std::set<ProcessId>& ids) {
@@ -191,24 +191,23 @@ void TreeStopper::Prepare(ProcessReport& report) {
   HandOverSharedServices(services);
 }
 
-// What a launcher runs has come through its shim too, unless it runs the user's own command.
+// What a launcher runs has come through its shim too, unless that may be the user's own code.
 void TreeStopper::ExtendThroughShims() {
   std::set<ProcessId> launchers;
-  std::set<ProcessId> allocators;
+  std::set<ProcessId> covered;
   for (const ProcessId& id : through_shims_) {
-    const std::string name = ShortName(id);
-    const ResourceKind* kind = KindWithShim(name);
-    if (kind != nullptr && kind->allocator.program == name) {
-      allocators.insert(id);
+    const std::string program = ProgramOf(id);
+    const ResourceKind* kind = KindWithShim(program);
+    if (kind != nullptr && kind->runner.program == program) {
       std::ranges::copy_if(
-          WithDescendants({id}), std::inserter(launchers, launchers.end()),
-          [&](const ProcessId& below) { return ShortName(below) == kind->allocator.covers; });
-    } else if (kind == nullptr || kind->wrapper != name || spared_.contains(id)) {
+          WithDescendants({id}), std::inserter(covered, covered.end()),
+          [&](const ProcessId& one) { return one == id || ProgramOf(one) == kind->runner.covers; });
+    } else if (kind == nullptr || kind->wrapper != program || spared_.contains(id)) {
       launchers.insert(id);
     }
   }
   through_shims_ = WithDescendants(launchers);
-  through_shims_.merge(allocators);
+  through_shims_.merge(covered);
 }
 
 void TreeStopper::NoteIfPastShim(pid_t pid, const ProcessStat& stat, ProcessReport& report) const {
@@ -225,7 +224,7 @@ void TreeStopper::NoteIfPastShim(pid_t pid, const ProcessStat& stat, ProcessRepo
 
 void TreeStopper::FindPastShims(ProcessReport& report) {
   ExtendThroughShims();
-  for (const pid_t pid : tree_.Pids()) {
+  for (const pid_t pid : tree_.KnownPids()) {
     NoteIfPastShim(pid, ReadProcessStat(pid).value_or(ProcessStat()), report);
   }
 }

@@ -57,14 +57,12 @@ void StrayRules::Judge(BootTime now, const Policy& policy, wire::HelperResponse&
   status_.set_reached_strays(true);
   first_report_ = std::min(first_report_, now);
 
-  Repeated<v1::Holder>& named = *status_.mutable_receipt()->mutable_strays();
-  named.Clear();
-  for (const bool suspect : {true, false}) {
-    for (const Stray& stray : answer.strays().strays()) {
-      if (stray.holder().suspect() != suspect || named.size() == kMostNamedStrays) continue;
-      *named.Add() = stray.holder();
-    }
-  }
+  Repeated<v1::Holder> found;
+  for (const Stray& stray : answer.strays().strays()) *found.Add() = stray.holder();
+  const bool complete =
+      answer.check().result() == v1::Check::GONE && answer.strays().doubt().empty();
+  UpdateStrays(*status_.mutable_receipt()->mutable_strays(), std::move(found),
+               [&](const v1::Holder& known) { return !complete && known.suspect(); });
 
   status_.set_passed_strays(false);
   // What is left of the part itself comes first.

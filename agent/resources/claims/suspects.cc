@@ -49,6 +49,7 @@ bool IsScheduledApart(const std::string& groups, const std::string& own) {
 
 Suspects::Suspects(const wire::HelperRequest& request, uint64_t start_ticks)
     : own_(request.pids().begin(), request.pids().end()),
+      named_(request.strays().suspect_pids().begin(), request.strays().suspect_pids().end()),
       job_id_(request.job_id()),
       start_ticks_(start_ticks),
       used_sudo_(request.used_sudo()),
@@ -71,7 +72,7 @@ bool Suspects::IsFromAnOpenEngine(const std::string& groups, const std::string& 
 }
 
 bool Suspects::Include(pid_t pid) const {
-  if (own_.contains(pid)) return true;
+  if (own_.contains(pid) || named_.contains(pid)) return true;
   const std::optional<ProcessStat> stat = ReadProcessStat(pid);
   if (!stat || stat->start_ticks < start_ticks_) return false;
   if (IsPartOfALogin(stat->name) || WatchesGpus(stat->name)) return false;

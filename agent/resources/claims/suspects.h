@@ -45,6 +45,8 @@ class Suspects {
   bool IsFromAnOpenEngine(const std::string& groups, const std::string& own_groups) const;
 
   const std::set<pid_t> own_;
+  // The strays that an earlier look has called suspect.
+  const std::set<pid_t> named_;
   const std::string job_id_;
   const uint64_t start_ticks_;
   const bool used_sudo_;

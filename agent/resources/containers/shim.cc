@@ -268,7 +268,6 @@ class EngineShim {
 
 absl::Status ShimEngine(ShimCall& call) {
   std::optional<Client> client = Client::Of(call.name, call.arguments);
-  for (ShimCall::Part& part : call.parts) part.attachment.set_used_sudo(call.name == "sudo");
   if (!client) DoubtScriptUnderSudo(call);
   if (!client || call.again) return absl::OkStatus();
   LeaveEngineSocket(call.arguments);

@@ -27,6 +27,9 @@ absl::Status ListStrays(const wire::HolderSearch& search, wire::HolderListing& l
   GpuFiles files;
   const absl::StatusOr<std::vector<Gpu>> gpus = LookAtGpus(search.gpu_watcher(), files);
   if (!gpus.ok()) return MeansNoDriver(gpus.status()) ? absl::OkStatus() : gpus.status();
+  for (const Gpu& gpu : *gpus) {
+    if (!gpu.status.ok() && !gpu.only_by_mig) listing.add_failed_devices(gpu.name());
+  }
   LiveJobs jobs;
   for (const Stray& stray : FindStrays(*gpus, files, jobs)) *listing.add_holders() = stray.holder;
   return absl::OkStatus();

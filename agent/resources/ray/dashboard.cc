@@ -183,14 +183,16 @@ absl::StatusOr<Repeated<wire::RayTask>> RayDashboard::Tasks(const std::string& j
 }
 
 absl::Status RayDashboard::Submit(const std::string& submission_id, const std::string& command,
-                                  const wire::RayNode& node) const {
+                                  const wire::RayNode* node) const {
   Struct job;
   auto& fields = *job.mutable_fields();
   fields["submission_id"].set_string_value(submission_id);
   fields["entrypoint"].set_string_value(command);
   // Each node has a resource that is named after its address.
-  auto& resources = *fields["entrypoint_resources"].mutable_struct_value()->mutable_fields();
-  resources["node:" + node.node_ip()].set_number_value(0.001);
+  if (node != nullptr) {
+    auto& resources = *fields["entrypoint_resources"].mutable_struct_value()->mutable_fields();
+    resources["node:" + node->node_ip()].set_number_value(0.001);
+  }
   return Call("POST", "/api/jobs/", ToJson(job)).status();
 }
 

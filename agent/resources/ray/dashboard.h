@@ -37,9 +37,10 @@ class RayDashboard {
   absl::StatusOr<Repeated<wire::RayActor>> Actors(const std::string& job_id) const;
   absl::StatusOr<Repeated<wire::RayTask>> Tasks(const std::string& job_id) const;
 
-  // Runs a shell command on one node, as a job that needs none of its processors.
+  // Runs a shell command on `node`, or on any if that is null, as a job that needs none of its
+  // processors.
   absl::Status Submit(const std::string& submission_id, const std::string& command,
-                      const wire::RayNode& node) const;
+                      const wire::RayNode* node) const;
   absl::Status Stop(const std::string& submission_id) const;
   absl::Status Delete(const std::string& submission_id) const;
 

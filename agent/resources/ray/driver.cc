@@ -24,7 +24,8 @@ namespace {
 
 using Request = wire::HelperRequest;
 
-// The dashboard goes on with a submission whose client has died.
+// The dashboard goes on with a submission whose client has died, and may have to wait for its job
+// agent first. This is how long such a submission may lag behind a later one.
 constexpr absl::Duration kSubmissionTime = absl::Seconds(3);
 constexpr absl::Duration kEndingTogether = absl::Seconds(10);
 
@@ -58,7 +59,6 @@ class RayDriver {
   }
 
   absl::Status Advance() {
-    if (request_.settled() && memory_.settled_time() == 0) memory_.set_settled_time(Stamp());
     // A run that the kill has cut short may have stopped the job, and has left no note of that.
     const bool may_have_run =
         which_.has_tag() ? !request_.tracked().launches().empty() : memory_.running();
@@ -129,7 +129,7 @@ class RayDriver {
     };
     final_ = request_.settled() && !memory_.running() &&
              (std::ranges::none_of(request_.tracked().launches(), is_unlisted) ||
-              Since(memory_.settled_time()) >= kSubmissionTime);
+              NoSubmissionIsOnItsWay());
     // That is mostly the job of the entrypoints' supervisors. Knowing it saves a round of probes.
     if (!jobs_.empty() && memory_.other_ids().empty()) Attribute({"01000000"});
     ASSIGN_OR_RETURN(Repeated<wire::RayNode> nodes, ray_.Nodes());
@@ -154,6 +154,14 @@ class RayDriver {
     }
     nodes_ = std::move(nodes);
     return absl::OkStatus();
+  }
+
+  // For when the part can submit no more. Once Ray has taken a later job, it is not stalled.
+  bool NoSubmissionIsOnItsWay() {
+    if (memory_.flushed_time() == 0 && ray_.Submit(NewProbeId(), "true", nullptr).ok()) {
+      memory_.set_flushed_time(Stamp());
+    }
+    return memory_.flushed_time() != 0 && Since(memory_.flushed_time()) >= kSubmissionTime;
   }
 
   // A program that a worker starts can call ray.init() itself, as vLLM's engine does. Ray takes it

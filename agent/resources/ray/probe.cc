@@ -31,6 +31,8 @@ wire::RayReport Failed(const std::string& why) {
 
 }  // namespace
 
+std::string NewProbeId() { return "allstop-check-" + RandomHex(8); }
+
 absl::StatusOr<std::string> StartProbe(const RayDashboard& ray, const wire::RayNode& node,
                                        const wire::RayOrder& order) {
   const std::string command = absl::StrCat(
@@ -38,8 +40,8 @@ absl::StatusOr<std::string> StartProbe(const RayDashboard& ray, const wire::RayN
       R"sh(' "$(readlink -f "$(command -v allstop)")-helper"; do )sh",
       R"([ -x "$helper" ] && exec "$helper" ray-probe )",
       absl::Base64Escape(order.SerializeAsString()), "; done; exit 127");
-  std::string id = "allstop-check-" + RandomHex(8);
-  RETURN_IF_ERROR(ray.Submit(id, command, node));
+  std::string id = NewProbeId();
+  RETURN_IF_ERROR(ray.Submit(id, command, &node));
   return id;
 }
 

@@ -9,6 +9,9 @@
 
 namespace allstop::resources {
 
+// A submission id for a job of Allstop's own.
+std::string NewProbeId();
+
 // Returns the probe's submission id.
 absl::StatusOr<std::string> StartProbe(const RayDashboard& ray, const wire::RayNode& node,
                                        const wire::RayOrder& order);

@@ -35,6 +35,8 @@ class StepDriver : public SlurmDriver {
   // A job that has lost a node no longer lists it, so its nodes are noted now.
   absl::Status Attach() override {
     RETURN_IF_ERROR(Look());
+    // A job that is not listed may be hidden from this user, and its steps with it.
+    if (jobs_.empty() && which_.has_id()) return Refused("Slurm lists no such job");
     if (!jobs_.empty()) memory_.set_allocated_nodes(Printable(jobs_[0].nodes));
     return absl::OkStatus();
   }

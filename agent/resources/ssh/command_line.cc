@@ -57,8 +57,12 @@ SshLine ReadSshLine(const Argv& arguments) {
 bool Detaches(const std::string& command) {
   // An ampersand within a word, as in a URL or in 2>&1, is no word of its own here.
   const std::string spaced = absl::StrReplaceAll(command + " ", {{"&&", ";"},
+                                                                 {" &&", ";"},
+                                                                 {" &>", ">"},
                                                                  {"|&", "|"},
                                                                  {">&", ">"},
+                                                                 {"&>", ">"},
+                                                                 {" &", " & "},
                                                                  {"& ", " & "},
                                                                  {"&\n", " & "},
                                                                  {"&)", " & "},
@@ -70,9 +74,16 @@ bool Detaches(const std::string& command) {
       std::find(words.rbegin(), last_ampersand, "wait") == last_ampersand) {
     return true;
   }
+  // As in `screen -dmS` and `docker run -itd`.
+  const bool says_detach = std::ranges::any_of(words, [](const std::string& word) {
+    return word == "--detach" ||
+           (word.starts_with("-") && !word.starts_with("--") && absl::StrContains(word, 'd'));
+  });
   return AnyIn(words, "setsid systemd-run") ||
          (AnyIn(words, "tmux") && AnyIn(words, "new new-session new-window send-keys")) ||
-         (AnyIn(words, "screen") && AnyIn(words, "-dm -dmS"));
+         (says_detach && AnyIn(words, "screen")) ||
+         (says_detach && AnyIn(words, "docker docker-compose podman") &&
+          AnyIn(words, "exec run up"));
 }
 
 std::vector<Option> LoginOptions(const SshLine& line) {

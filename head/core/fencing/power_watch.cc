@@ -175,8 +175,13 @@ void PowerWatch::OnDescribed(const PowerCall& call,
     }
     Watch(*node).describe_error = error;
     if (node->trouble_since && asked_at >= *node->trouble_since) Watch(*node).answered = true;
+    // Clouds stop listing an instance some time after they have called it terminated.
+    const bool expired =
+        absl::IsNotFound(results[i].status()) && node->record->power() == v1::Node::TERMINATED;
+    if ((results[i].ok() || expired) && asked_at >= Watch(*node).questioned_at) {
+      Watch(*node).questioned_at.reset();
+    }
     if (results[i].ok()) {
-      if (asked_at >= Watch(*node).questioned_at) Watch(*node).questioned_at.reset();
       OnInstance(set, *node, *results[i], asked_at, events);
     } else if (node->record->has_fence() && node->record->fence().launch_id().empty()) {
       RequestPowerOff(set, *node);  // There is no launch to compare, so nothing to wait for.

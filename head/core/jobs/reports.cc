@@ -15,6 +15,7 @@
 #include "head/core/jobs/orders.h"
 #include "head/core/jobs/ssh_parts.h"
 #include "head/core/jobs/strays.h"
+#include "head/core/shared/blind_spots.h"
 #include "head/core/shared/messages.h"
 #include "head/core/shared/nodes.h"
 
@@ -165,6 +166,7 @@ void OnPartReport(JobState& state, Node& node, const wire::PartReport& report) {
     if (report.has_job() && !gone) {
       StopLeftover(state, node, report, "of a job with nodes outside its set");
       node.leftovers[report.job_id()].untracked_labels = report.job().spec().labels();
+      NoteLeftovers(state, node);
     }
   } else if (node.open_jobs.contains(job->id())) {
     Part& part = job->parts.at(node.name());
@@ -190,7 +192,7 @@ void OnPartReport(JobState& state, Node& node, const wire::PartReport& report) {
   DeferredMessage deferred{state.journal.latest(), node.link};
   const auto& resources = report.receipt().resources();
   if (gone) {
-    node.leftovers.erase(report.job_id());
+    if (node.leftovers.erase(report.job_id()) > 0) NoteLeftovers(state, node);
     wire::Release& release = *deferred.message.mutable_release();
     release.set_job_id(report.job_id());
     *release.mutable_cancel() = report.cancel();

@@ -45,7 +45,8 @@ std::vector<std::string> UnsearchedNodes(const SharedState& state,
   };
   std::vector<std::string> names;
   for (const auto& [name, node] : state.nodes) {
-    if (IsUnaccounted(node) || std::ranges::any_of(node.leftovers, is_sought))
+    if (IsUnaccounted(node) || (node.unheard && node.record->has_untracked_parts()) ||
+        std::ranges::any_of(node.leftovers, is_sought))
       names.push_back(name);
   }
   if (names.empty() && state.record->awaits_first_agent()) {
@@ -119,10 +120,19 @@ void NoteWelcomed(SharedState& state, Node& node, const wire::Hello& hello) {
 
 void NoteHelloRead(SharedState& state, Node& node, bool follows_store) {
   EndWaitForFirstAgent(state);
+  NoteLeftovers(state, node);
   node.unheard = false;
   if (node.record->unaccounted()) node.record.Edit(state.journal).set_unaccounted(false);
   if (node.record->take_over() && follows_store)
     node.record.Edit(state.journal).set_take_over(false);
+}
+
+void NoteLeftovers(SharedState& state, Node& node) {
+  const bool any = std::ranges::any_of(
+      node.leftovers, [](const auto& entry) { return entry.second.untracked_labels.has_value(); });
+  if (any != node.record->has_untracked_parts()) {
+    node.record.Edit(state.journal).set_has_untracked_parts(any);
+  }
 }
 
 void NoteUnreadParts(Node& node, bool any) { node.has_unread_parts = any; }
@@ -151,6 +161,7 @@ void NoteConfirmedOff(SharedState& state, Node& node) {
 void NoteGone(SharedState& state, Node& node) {
   node.unheard = false;
   node.has_unread_parts = false;
+  NoteLeftovers(state, node);
   if (node.record->unaccounted()) node.record.Edit(state.journal).set_unaccounted(false);
   if (node.record->seen_off()) node.record.Edit(state.journal).set_seen_off(false);
 }

@@ -17,6 +17,8 @@
 //                       agent has been read to its end since.
 //   has_unread_parts    The agent has told of parts that are not gone, and the head is still
 //                       looking their jobs up in the history. Not stored.
+//   has_untracked_parts The agent holds a part of a job that the head could not take on. Only the
+//                       agent's report tells which job that is.
 //   take_over           An admin lets the agent leave another store for this one. It lasts until
 //                       the agent shows that it has.
 //   seen_off            The provider calls the node off, but that was not enough to end its parts,
@@ -114,5 +116,8 @@ void TakeOver(SharedState& state, Node& node);
 
 absl::Status TakeOverNodes(SharedState& state, const std::string& actor,
                            const v1::TakeOverNodesRequest& request);
+
+// The node's leftovers may have changed.
+void NoteLeftovers(SharedState& state, Node& node);
 
 }  // namespace allstop::head

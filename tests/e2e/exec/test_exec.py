@@ -166,6 +166,20 @@ def test_an_agent_sees_a_job_through_whose_whole_cgroup_is_killed(up, scope, tmp
     run.communicate()
 
 
+def test_a_process_that_has_just_left_that_cgroup_is_still_found(up, scope, tmp_path):
+    cluster = up(1)
+    group, enter = scope
+    (other := cluster.cgroup("node1") / "other.scope").mkdir()
+    device = Device(tmp_path / "device")
+    script = f"(echo 0 >{other}/cgroup.procs; exec {STUBBORN} deaf {device.path}) & wait"
+    env = cluster.socket("node1")
+    run = Exec("--job=job", "--grace=0", "--", "sh", "-c", script, env=env, preexec_fn=enter)
+    until(lambda: device.lines("ready"))
+    (group / "cgroup.kill").write_text("1")
+    assert cluster.ended("job")["state"] == "CANCELLED" and not device.held()
+    run.communicate()
+
+
 def test_a_keeper_that_is_killed_costs_neither_the_proof_nor_the_status(way, tmp_path):
     flags, env = way
     device = Device(tmp_path / "device")

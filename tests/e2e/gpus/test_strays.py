@@ -116,7 +116,7 @@ class TestHold:
         until(lambda: cluster.node("node1")["reusable"])
         assert driver.holders() == {worker}
 
-    def test_a_suspect_stays_one_for_a_new_keeper_and_watcher(self, driver, up):
+    def test_a_suspect_outlasts_an_error_a_new_keeper_and_a_new_watcher(self, driver, up):
         worker = driver.stranger("worker", ON_GPU0, on_request=True)
         cluster = up(1)
         driver.start_slowly(0)
@@ -124,6 +124,9 @@ class TestHold:
         cluster("who", code=None)  # The watcher has answered.
         take_gpu(driver, worker)
         cluster.cancel("train", code=4)
+        driver.fail("ComputeRunning", GPU_IS_LOST, 0)
+        until(lambda: "has a GPU open" in cluster("status", "train").stdout)
+        driver.recover()
         [watcher] = [pid for pid in driver.starts() if Path(f"/proc/{pid}/fd/0").exists()]
         kill(min(cluster.keepers("node1")))  # The others are its helpers.
         kill(watcher)
@@ -137,8 +140,11 @@ class TestHold:
         cluster = up(1)
         cluster.open_to_all()
         script = f"{first}; touch ran; exec sleep 600"
-        env = cluster.socket("node1") | {"PATH": "/usr/bin:/bin"}
-        Exec("--job=train", "--", "sh", "-c", script, env=env, user=nobody)
+        (only := nobody.home / "bin").mkdir()  # It has no engine's client.
+        for name in ("sleep", "sudo", "touch"):
+            (only / name).symlink_to(f"/usr/bin/{name}")
+        env = cluster.socket("node1") | {"PATH": str(only)}
+        Exec("--job=train", "--", "/bin/sh", "-c", script, env=env, user=nobody)
         until((nobody.home / "ran").exists)
         boxed, roots = driver.stranger("boxed", ON_GPU0, account=1), driver.stranger("r", ON_GPU0)
         with in_a_container(boxed):

@@ -133,10 +133,12 @@ class TestWho:
         cluster("who", "--set", "other", code=1)
         cluster("who", "--device", "relative", code=2)
 
-    def test_a_node_that_was_off_may_have_been_started_without_its_agent(self, up):
+    @pytest.mark.parametrize("power", ["STOPPED", "TERMINATED"])
+    def test_a_node_that_was_off_may_have_been_started_without_its_agent(self, up, power):
         cluster = up(2)
         cluster.local("preempt", "node2")
-        until(lambda: cluster.node("node2")["power"] == "STOPPED")
+        (cluster.home("node2") / "power").write_text(power)
+        until(lambda: cluster("who", code=None) and cluster.node("node2")["power"] == power)
         cluster("who")
         (cluster.home("node2") / "power").write_text("on")
         assert list(cluster.json("who", code=4)["errors"]) == ["node2"]

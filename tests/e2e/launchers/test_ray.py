@@ -12,7 +12,7 @@ import threading
 from pathlib import Path
 
 import pytest
-from support.harness import BIN, PATIENCE, Exec, Nobody, outcomes, until
+from support.harness import BIN, PATIENCE, Exec, Nobody, outcomes, pause, resume, stays, until
 from support.ray import Ray
 
 SUBMIT = pytest.mark.launcher(
@@ -122,6 +122,21 @@ def test_a_node_whose_clock_is_behind_rays_head_still_finds_the_orphans(ray, stu
     word = base64.b64encode(order.SerializeToString())
     subprocess.run([BIN / "allstop-helper", "ray-probe", word], check=True, capture_output=True)
     devices["actor"].wait_free(5)
+
+
+def test_a_submission_that_ray_has_yet_to_list_is_waited_for(ray):
+    [agent] = ray.pids("ray::DashboardA")
+    pause(agent)
+    try:
+        run = submit(ray, "stalled")
+        until(lambda: ray.has_waiting_request(agent))
+        run.terminate()
+        stays(lambda: run.poll() is None, 6)
+    finally:
+        resume(agent)
+    assert run.end(run.wait(PATIENCE))["outcome"] == "VERIFIED"
+    [job] = [job for job in ray.call("jobs/") if "stalled" in job["entrypoint"]]
+    assert job["status"] in ("STOPPED", "FAILED")
 
 
 def test_rays_word_is_no_evidence_where_nobody_can_look(ray, nobody):

@@ -4,7 +4,7 @@ import shlex
 import subprocess
 
 import pytest
-from support.gpus import GIB, checks, receipt_of
+from support.gpus import GIB, GPU_IS_LOST, checks, receipt_of
 from support.harness import stays, until
 
 
@@ -73,7 +73,9 @@ def test_a_script_that_returns_has_not_freed_its_node(driver, tmux, up, tmp_path
     cluster.kill("head")
     cluster.restart("head")
     until(lambda: cluster.node("node1")["connected"])
+    driver.fail("ComputeRunning", GPU_IS_LOST, 0)
     stays(lambda: not cluster.node("node1")["reusable"], 6)  # Longer than between searches.
+    driver.recover()
     subprocess.run([*tmux, "kill-session", "-t", "1"], check=True)
     until(lambda: cluster.node("node1")["reusable"])
 

@@ -149,6 +149,15 @@ def test_one_past_its_shim_is_met_outside_the_parts_cgroup(up, path, tmp_path):
     assert "unfollowed:kubectl past its shim" in cluster("cancel", "job", code=4).stdout
 
 
+def test_one_past_its_shim_is_met_below_a_ray_node_that_the_job_runs(path, tmp_path):
+    (tmp_path / "bin/ray").write_text(f"#!/bin/sh\nbin/kubectl {WAITS}; true\n")
+    (tmp_path / "bin/ray").chmod(0o755)
+    run = standalone("ray start --head --block; true", tmp_path, path)
+    launcher_pid(tmp_path)
+    run.terminate()
+    assert doubts(run.end(125)["receipt"]) == ["unfollowed:kubectl past its shim"]
+
+
 def test_a_program_past_its_shim_that_starts_nothing_is_no_doubt(path, tmp_path):
     run = standalone("bin/kubectl logs --follow 'sleep 600 & wait'; true", tmp_path, path)
     launcher_pid(tmp_path)

@@ -11,6 +11,7 @@ from pathlib import Path
 from support.harness import PATIENCE, ROOT, STUBBORN, Device, Devices, until
 
 URL = "http://127.0.0.1:8265"
+AGENT_PORT = 52365
 ACCOUNT = 1
 
 
@@ -68,6 +69,15 @@ class Ray:
         devices = Devices({one: Device(self.dir / f"{name}-{one}") for one in holders})
         until(lambda: all(devices.lines("ready")))
         return devices
+
+    def pids(self, name):
+        members = map(int, (self.cgroup / "cgroup.procs").read_text().split())
+        return [pid for pid in members if Path(f"/proc/{pid}/comm").read_text() == name + "\n"]
+
+    def has_waiting_request(self, pid):
+        """Whether a connection to the job agent's port has bytes that it has not read."""
+        rows = [line.split() for line in Path(f"/proc/{pid}/net/tcp").read_text().splitlines()[1:]]
+        return any(row[1].endswith(f":{AGENT_PORT:04X}") and int(row[4][9:], 16) for row in rows)
 
     def close(self):
         (self.cgroup / "cgroup.kill").write_text("1")
