@@ -170,8 +170,10 @@ def test_a_container_is_killed_and_found_gone_while_var_tmp_hangs(up, engine, sc
     disk.mkdir()
     with hanging_directory(disk) as hang, bound_over("/var/tmp", disk):
         env = up(1).socket("node1") if mode == "agent" else {}
-        script = scene.command(DEAF, "--detach") + "; exec sleep 600"
+        # The shims may be on that disk, so the job itself must be done with them and with its PATH.
+        script = scene.command(DEAF, "--detach") + "; : >returned; exec /bin/sleep 600"
         run = scene.start(script, env=env, grace=0)
+        until((scene.dir / "returned").exists)
         hang()
         run.terminate()
         scene.device.wait_free()

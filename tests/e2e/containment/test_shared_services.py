@@ -24,7 +24,9 @@ def ssh(confined_root, tmp_path):
     sockets.mkdir()
     (tmp_path / "sshd_config").write_text(
         f"ListenAddress 127.0.0.1:{port}\nHostKey {tmp_path}/host\nPidFile none\nStrictModes no\n"
-        f"AuthorizedKeysFile {tmp_path}/user.pub\nSetEnv PATH={BIN}:/usr/bin:/bin\n"
+        f"AuthorizedKeysFile {tmp_path}/user.pub\n"
+        # The account's own ~/.bashrc may do anything, and a login can be killed in the middle.
+        f"SetEnv PATH={BIN}:/usr/bin:/bin HOME={tmp_path}\n"
     )
     (tmp_path / "ssh_config").write_text(
         f"Host far\nProxyJump jump\nHost jump\nControlPath none\nHost *\nHostName 127.0.0.1\n"
