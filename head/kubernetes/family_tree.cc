@@ -88,7 +88,8 @@ absl::Status FamilyTree::Finish(WorkloadSnapshot& seen, bool forget) {
   seen.family = family_;
   seen.history_lost = seen.history_lost || history_lost_;
   for (const auto& [uid, root] : family_.labelled()) {
-    if (forget && !entries_.contains(uid)) seen.family.mutable_labelled()->erase(uid);
+    const bool needed = entries_.contains(uid) || roots_.contains(uid);
+    if (forget && !needed) seen.family.mutable_labelled()->erase(uid);
   }
   for (const auto& [uid, member] : known_.members()) {
     const std::string* root = Find(roots_, uid);

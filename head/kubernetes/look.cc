@@ -123,7 +123,9 @@ class Look {
     if (record.listed) return record;
     record.pod = PodOf(json);
     record.pod.key = record.pod.name;
-    if (type_.kind != kJobKind) absl::StrAppend(&record.pod.key, "@", record.pod.uid);
+    if (!known_.nodes().contains(record.pod.name)) {
+      absl::StrAppend(&record.pod.key, "@", record.pod.uid);
+    }
     record.metadata = MetadataOf(json, ApiType::Pods());
     record.label = LabelIn(power::At(json, "metadata"));
     tree_.AddPod(record.metadata, /*stands=*/!record.pod.deletion_grace);

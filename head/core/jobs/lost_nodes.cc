@@ -35,6 +35,7 @@ void DeclareNodeGone(JobState& state, Node& node, v1::Part::Outcome outcome, con
     Review(state, job);
   }
   node.leftovers.clear();
+  NoteLeftovers(state, node);
   // A machine that takes the node's place may be welcomed before the next tick.
   if (left_any) NoteJobsBeyondAgents(state);
 }

@@ -64,8 +64,10 @@ int64_t MissingFailures(const WorkloadSnapshot& seen, bool with_vanished) {
 bool MayHaveHadUnseenPods(const wire::PodsSeen& known, const WorkloadSnapshot& seen, bool pinned) {
   if (known.closed()) return false;
   if (!seen.object || (!pinned && seen.object->uid != known.object_uid())) return true;
-  return seen.object->sort == WorkloadSnapshot::Object::Sort::kOther &&
-         seen.object->version != known.object_version();
+  // The object of a Job or a pod does not change with the pods of what it owns.
+  return seen.object->sort == WorkloadSnapshot::Object::Sort::kOther
+             ? seen.object->version != known.object_version()
+             : !seen.family.owner_kinds().empty();
 }
 
 // Doubts the pods that came and went at a time that neither a look nor the history covers.

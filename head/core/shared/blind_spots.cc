@@ -45,7 +45,8 @@ std::vector<std::string> UnsearchedNodes(const SharedState& state,
   };
   std::vector<std::string> names;
   for (const auto& [name, node] : state.nodes) {
-    if (IsUnaccounted(node) || (node.unheard && node.record->has_untracked_parts()) ||
+    if (IsUnaccounted(node) ||
+        ((node.unheard || node.record->seen_off()) && node.record->has_untracked_parts()) ||
         std::ranges::any_of(node.leftovers, is_sought))
       names.push_back(name);
   }
@@ -68,7 +69,7 @@ bool MayBeAdmittedUnseen(const Node& node, const NodeSet& set, Provenance job) {
 }
 
 bool NeedsAdminsWord(const SharedState& state, const Node& node) {
-  return HasUnheardParts(node) ||
+  return HasUnheardParts(node) || node.record->has_untracked_parts() ||
          (node.record->unaccounted() && (state.record->from_backup() || node.record->take_over()));
 }
 
@@ -161,7 +162,6 @@ void NoteConfirmedOff(SharedState& state, Node& node) {
 void NoteGone(SharedState& state, Node& node) {
   node.unheard = false;
   node.has_unread_parts = false;
-  NoteLeftovers(state, node);
   if (node.record->unaccounted()) node.record.Edit(state.journal).set_unaccounted(false);
   if (node.record->seen_off()) node.record.Edit(state.journal).set_seen_off(false);
 }
