@@ -9,6 +9,7 @@
 #include "agent/resources/containers/sudo.h"
 #include "agent/resources/kubernetes/shim.h"
 #include "agent/resources/ray/command_line.h"
+#include "agent/resources/shared/detaching.h"
 #include "agent/resources/slurm/command_line.h"
 #include "agent/resources/ssh/command_line.h"
 #include "gmock/gmock.h"

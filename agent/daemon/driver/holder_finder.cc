@@ -103,6 +103,9 @@ Subscription HolderFinder::FindStrays(Done done) {
   const State& state = driver_.state();
   wire::HolderSearch search = MakeSearch(state, {});
   search.set_strays_only(true);
+  for (const v1::Holder& stray : state.strays) {
+    if (stray.suspect()) search.add_suspect_pids(stray.pid());
+  }
   // With a watcher's name the driver is asked in any case. Only it can say that a leak has drained.
   if (!state.strays.empty()) search.set_gpu_watcher(GpuWatcherName(state));
   return Look(std::move(search), kHolderSearchTime, std::move(done));

@@ -179,7 +179,10 @@ void TreeStopper::Prepare(ProcessReport& report) {
   tree_.LookForWitness();
   ExtendThroughShims();
   std::vector<pid_t> services;
-  for (const pid_t pid : tree_.Pids()) {
+  // The walk of a large tree that still runs would hold the signal up. A census has seen it lately.
+  std::vector<pid_t> pids = tree_.KnownPids();
+  if (tree_.cgroup() && pids.size() < kManyProcesses) pids = tree_.Pids();
+  for (const pid_t pid : pids) {
     const ProcessStat stat = ReadProcessStat(pid).value_or(ProcessStat());
     report.resident_bytes += stat.resident_bytes;
     if (stat.resident_bytes >= kLargeProcess && large_.size() < kMostHelped) {

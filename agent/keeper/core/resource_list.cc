@@ -215,7 +215,9 @@ void ResourceList::OnAnswer(ResourceEntry& entry, bool answered) {
     unsaved_ |= !entry.unclaimed;
   }
   const bool first_look = entry.run_rung == Request::ATTACH;
-  if (first_look && entry.last_result() == v1::Check::UNKNOWN) {
+  // Work that the keeper has met is there whether or not a helper could look at it.
+  if (first_look && entry.last_result() == v1::Check::UNKNOWN &&
+      (answered || !entry.resource().has_unfollowed())) {
     Reject(entry);
   } else if (first_look && answer.has_resource() &&
              ShowResource(answer.resource()) == ShowResource(entry.resource())) {

@@ -113,8 +113,13 @@ std::optional<wire::ProcessFacts> FactsOf(const ProcessId& process) {
     if (IsKeeperOrReaper(ancestor)) facts.add_keeper_pids(ancestor);
   }
   const auto keeper = std::ranges::find_if(ancestors, IsKeeperOrReaper);
-  facts.set_in_multiplexer(keeper != ancestors.end() &&
-                           std::any_of(ancestors.begin(), keeper, IsMultiplexer));
+  // Without a keeper above it, only its cgroup shows that the server is the job's.
+  const auto is_jobs_server = [&](pid_t one) {
+    return IsMultiplexer(one) &&
+           (keeper != ancestors.end() ||
+            (IsInCgroupOfAPart(facts) && ReadProc(one, "cgroup") == facts.cgroups()));
+  };
+  facts.set_in_multiplexer(std::any_of(ancestors.begin(), keeper, is_jobs_server));
   // Once its first thread has exited, only the others show a process's environment.
   if (facts.keeper_pids().empty()) {
     const std::optional<std::string> job = RunWithin(kReadingTime, [pid, ancestors] {
@@ -138,14 +143,13 @@ LiveJobs::LiveJobs(const wire::HelperRequest& request)
 
 LiveJobs::Standing LiveJobs::StandingOf(const wire::ProcessFacts& facts) {
   if (IsOwn(facts)) return Standing::kNone;
-  if (std::ranges::any_of(facts.keeper_pids(), IsKeeperOrReaper)) {
-    return own_keeper_ != 0 && facts.in_multiplexer() ? Standing::kGuest : Standing::kInJob;
-  }
   const std::string& job = facts.job_in_environment();
   const auto is_named = [&](const Keeper& keeper) { return keeper.setup.job_id() == job; };
-  if (!job.empty() && std::ranges::any_of(keepers(), is_named)) return Standing::kInJob;
-  if (IsInCgroupOf(facts, /*own_keeper=*/false) || IsInNamedContainer(facts)) {
-    return Standing::kInJob;
+  if (std::ranges::any_of(facts.keeper_pids(), IsKeeperOrReaper) ||
+      (!job.empty() && std::ranges::any_of(keepers(), is_named)) ||
+      IsInCgroupOf(facts, /*own_keeper=*/false) || IsInNamedContainer(facts)) {
+    const bool asked = own_keeper_ != 0 || former_suspects_.contains(facts.pid());
+    return asked && facts.in_multiplexer() ? Standing::kGuest : Standing::kInJob;
   }
   if (!facts.keeper_pids().empty() || facts.marked() || IsInCgroupOfAPart(facts)) {
     return Standing::kTraces;

@@ -5,7 +5,9 @@
 #include <sys/types.h>
 
 #include <optional>
+#include <set>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "allstop/internal/v1/devices.pb.h"
@@ -39,7 +41,9 @@ class LiveJobs {
     kInJob,
   };
 
-  LiveJobs() = default;
+  // Without a part to ask for, only the `former_suspects` of parts that have ended can be guests.
+  explicit LiveJobs(std::set<pid_t> former_suspects = {})
+      : former_suspects_(std::move(former_suspects)) {}
   // For a keeper's helper. The part that it works for is left out.
   explicit LiveJobs(const wire::HelperRequest& request);
 
@@ -67,6 +71,7 @@ class LiveJobs {
   bool IsInNamedContainer(const wire::ProcessFacts& facts);
   bool IsInCgroupOf(const wire::ProcessFacts& facts, bool own_keeper);
 
+  std::set<pid_t> former_suspects_;
   std::string own_job_;
   std::string own_watcher_;
   pid_t own_keeper_ = 0;

@@ -30,7 +30,7 @@ absl::Status ListStrays(const wire::HolderSearch& search, wire::HolderListing& l
   for (const Gpu& gpu : *gpus) {
     if (!gpu.status.ok() && !gpu.only_by_mig) listing.add_failed_devices(gpu.name());
   }
-  LiveJobs jobs;
+  LiveJobs jobs(std::set<pid_t>(search.suspect_pids().begin(), search.suspect_pids().end()));
   for (const Stray& stray : FindStrays(*gpus, files, jobs)) *listing.add_holders() = stray.holder;
   return absl::OkStatus();
 }

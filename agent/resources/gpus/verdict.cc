@@ -10,6 +10,7 @@
 #include "agent/resources/claims/outer_containers.h"
 #include "agent/resources/claims/process_walk.h"
 #include "agent/resources/gpu_sources/blind_spots.h"
+#include "agent/resources/gpu_sources/kernel_accounts.h"
 #include "agent/resources/shared/driver.h"
 #include "agent/resources/shared/stamps.h"
 #include "common/os/pid_counter.h"
@@ -74,8 +75,13 @@ absl::Status GpuVerdict::Judge() {
 }
 
 absl::Status GpuVerdict::JudgeWithoutDriver(const absl::Status& error) {
-  if (!request_.unclaimed() || observer_.WasSeen()) return Failed(error);
-  if (!MeansNoDriver(error) && !observer_.FilesAreKnown()) RETURN_IF_ERROR(AskTheKernel(error));
+  if (!request_.unclaimed()) return Failed(error);
+  // Where the driver's library is out of reach, only the kernel will ever answer.
+  const bool never_listed = absl::IsUnavailable(error) && watch_.entries().empty();
+  if (observer_.WasSeen() && !never_listed) return Failed(error);
+  if (observer_.WasSeen() || (!MeansNoDriver(error) && !observer_.FilesAreKnown())) {
+    RETURN_IF_ERROR(AskTheKernel(error));
+  }
   return Irrelevant();
 }
 
@@ -143,8 +149,12 @@ absl::Status GpuVerdict::AskTheKernel(const absl::Status& error) {
   }
   const absl::StatusOr<std::vector<ProcessId>> holders = SuspectsOnGpus(answered);
   absl::Status doubt = holders.status();
-  if (holders.ok() && !holders->empty()) {
-    const pid_t pid = holders->front().pid;
+  pid_t pid = holders.ok() && !holders->empty() ? holders->front().pid : 0;
+  // A failure of NVIDIA's driver leaves other makers' GPUs unlisted too.
+  for (const Gpu& gpu : observer_.gpus().empty() ? ListKernelGpus(0) : std::vector<Gpu>()) {
+    for (const GpuUser& user : gpu.users) pid = suspects_.Include(user.pid) ? user.pid : pid;
+  }
+  if (pid != 0) {
     doubt = Refused("pid ", pid, " (", NameOf(pid), ") has a GPU open, and may be the job's");
   }
   return doubt.ok() ? doubt : Refused(error.message(), "; ", doubt.message());

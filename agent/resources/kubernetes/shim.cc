@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <map>
 
+#include "absl/strings/str_join.h"
+#include "agent/resources/shared/detaching.h"
 #include "agent/resources/shared/kind.h"
 #include "agent/resources/shared/options.h"
 
@@ -17,7 +19,9 @@ constexpr Syntax kKubectl = {"hiqRt",
 absl::Status Shim(ShimCall& call) {
   const KubectlLine line = ReadKubectlLine(call.arguments);
   if (line.hands_over) call.HandOver(line.verb);
-  if (line.waits) call.Unfollowed(line.verb);
+  const std::string command =
+      absl::StrJoin(std::ranges::find(call.arguments, "--"), call.arguments.end(), " ");
+  if (line.waits) call.Unfollowed(line.verb, /*waits=*/!Detaches(command));
   return absl::OkStatus();
 }
 

@@ -9,6 +9,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
 #include "agent/resources/ray/command_line.h"
+#include "agent/resources/ray/own_cluster.h"
 #include "agent/resources/ray/probe.h"
 #include "agent/resources/ray/processes.h"
 #include "agent/resources/ray/shim.h"
@@ -358,9 +359,7 @@ class RayDriver {
     if (!blind_.empty()) {
       response_.mutable_check()->set_permanent(reached_);
       return Refused(blind_, ", and Ray calls a job ended while its processes live; check by hand",
-                     request_.standalone() ? ""
-                                           : absl::StrCat(", and then run `allstop confirm-gone ",
-                                                          request_.job_id(), "`"));
+                     ThenConfirmGone(request_));
     }
     if (request_.settled() && !final_) return Refused("a submission may still be on its way");
     return Found(response_, v1::Check::GONE, "Ray has ended it, and no node has a process of it");
@@ -397,7 +396,9 @@ absl::Status DriveRayJobs(const Request& request, wire::HelperResponse& response
   }
   RayDriver driver(request, memory, response);
   const bool ladder = request.rung() == Request::SIGNAL || request.rung() == Request::KILL;
-  absl::Status status = ladder ? driver.Advance() : driver.FindJobs();
+  absl::Status status = memory.has_own_cluster() ? WatchOwnCluster(request, memory, response)
+                        : ladder                 ? driver.Advance()
+                                                 : driver.FindJobs();
   response.set_memory(memory.SerializeAsString());
   return status;
 }

@@ -1,24 +1,21 @@
 #include "agent/resources/ray/shim.h"
 
 #include <algorithm>
+#include <map>
 #include <optional>
 #include <vector>
 
-#include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
 #include "agent/resources/ray/command_line.h"
 #include "agent/resources/ray/dashboard.h"
-#include "agent/resources/ray/processes.h"
-#include "common/os/proc.h"
+#include "agent/resources/ray/own_cluster.h"
+#include "common/base/find.h"
 #include "common/part/files.h"
 
 namespace allstop::resources {
 namespace {
 
-bool IsStartedBy(const ShimCall::Part& part, const wire::RayNode& node) {
-  const std::optional<ProcessId> raylet = FindRaylet(node.node_id());
-  return raylet && absl::StrContains(ReadProc(raylet->pid, "environ"), part.runtime_directory);
-}
+constexpr absl::Duration kOwnClusterWatch = absl::Seconds(5);
 
 // ray also returns when it has lost its connection, and the job then runs on.
 bool NothingRunsFor(uint64_t launch_id, const wire::RayServer& server) {
@@ -41,22 +38,21 @@ absl::Status Follow(const RaySubmission& line, ShimCall& call) {
   wire::RayMemory memory;
   ASSIGN_OR_RETURN(*memory.mutable_server(), FindRayServer(call.real, given));
 
-  // The nodes that a part has started are among its processes, and end with them. If the head is
-  // one of those, nobody will be left to ask about the others.
   ASSIGN_OR_RETURN(const Repeated<wire::RayNode> nodes, RayDashboard(memory.server()).Nodes());
-  std::erase_if(call.parts, [&](const ShimCall::Part& part) {
-    return !nodes.empty() && std::ranges::all_of(nodes, [&](const wire::RayNode& node) {
-      return IsStartedBy(part, node);
-    });
-  });
-  if (call.parts.empty()) return absl::OkStatus();
-  for (const wire::RayNode& node : nodes) {
-    const auto has_started_it = [&](const ShimCall::Part& part) { return IsStartedBy(part, node); };
-    if (node.is_head_node() && std::ranges::any_of(call.parts, has_started_it)) {
+  // By the runtime directories of the parts that have started the cluster's head.
+  std::map<std::string, wire::RayMemory> own_clusters;
+  for (const ShimCall::Part& part : call.parts) {
+    const auto is_own = [&](const auto& node) { return IsStartedBy(part.runtime_directory, node); };
+    const auto head = std::ranges::find_if(nodes, &wire::RayNode::is_head_node);
+    if (head == nodes.end() || !is_own(*head)) continue;
+    if (!std::ranges::all_of(nodes, is_own)) {
       call.Unfollowed(
           "job submit, to a cluster whose head ends with the job before its other nodes");
       return absl::OkStatus();
     }
+    auto& cluster = *(own_clusters[part.runtime_directory] = memory).mutable_own_cluster();
+    cluster.set_runtime_directory(part.runtime_directory);
+    for (const wire::RayNode& node : nodes) cluster.add_node_ids(node.node_id());
   }
 
   wire::TrackedResource tracked = TrackedThrough(
@@ -74,7 +70,11 @@ absl::Status Follow(const RaySubmission& line, ShimCall& call) {
   for (auto& [runtime_directory, attachment] : call.parts) {
     const std::string tag = TagOf(runtime_directory) + "." + fingerprint;
     tracked.mutable_resource()->mutable_ray_jobs()->set_tag(tag);
-    *attachment.add_tracked() = tracked;
+    wire::TrackedResource& added = *attachment.add_tracked() = tracked;
+    if (const wire::RayMemory* own = Find(own_clusters, runtime_directory)) {
+      added.set_memory(own->SerializeAsString());
+      *added.mutable_watch_interval() = ToProto(kOwnClusterWatch);
+    }
     members.push_back(
         absl::StrCat("\"", RayMarkName(tag), "\":\"", RayMarkValue(call.launch_id), "\""));
   }

@@ -32,4 +32,9 @@ v1::Process Survivor(pid_t pid, const std::string& resource) {
   return process;
 }
 
+std::string ThenConfirmGone(const wire::HelperRequest& request) {
+  if (request.standalone()) return "";
+  return absl::StrCat(", and then run `allstop confirm-gone ", request.job_id(), "`");
+}
+
 }  // namespace allstop::resources

@@ -29,4 +29,7 @@ absl::Status CheckMountNamespace(const wire::HelperRequest& request);
 v1::Process Survivor(pid_t pid, const std::string& resource);
 inline constexpr int kMostSurvivors = 16;
 
+// The end of a sentence that asks for a check by hand. Empty for a part that has no head.
+std::string ThenConfirmGone(const wire::HelperRequest& request);
+
 }  // namespace allstop::resources

@@ -24,7 +24,7 @@ bool HasUnkillableTask(const SlurmNode& node) {
 
 // A star marks a node that does not respond.
 bool IsLost(const SlurmNode& node) {
-  return node.state.starts_with("down") || node.state.starts_with("drained*") ||
+  return node.state.starts_with("down") || absl::StrContains(node.state, '*') ||
          HasUnkillableTask(node);
 }
 

@@ -28,10 +28,6 @@ struct SshLine {
 
 SshLine ReadSshLine(const Argv& arguments);
 
-// Whether a shell's command shows that it leaves something running when it returns. That it does
-// not proves nothing, since any program may.
-bool Detaches(const std::string& command);
-
 // The options that say how to reach the machine and log in, as opposed to what to do there.
 std::vector<Option> LoginOptions(const SshLine& line);
 

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <optional>
 #include <string>
@@ -10,6 +11,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "agent/resources/shared/cli.h"
+#include "agent/resources/shared/detaching.h"
 #include "agent/resources/ssh/command_line.h"
 #include "agent/resources/ssh/link.h"
 #include "common/base/printable.h"
@@ -35,7 +37,9 @@ constexpr size_t kLongestCommand = 90 << 10;
 // A command that returns may have left something behind there, which nobody can tell from here.
 absl::Status LeaveUnfollowed(ShimCall& call, const SshLine& line, absl::string_view why) {
   const std::string words = absl::StrCat("to ", line.destination, " (", why, ")");
-  const bool waits = !Detaches(line.command);
+  const bool forks =
+      std::ranges::any_of(line.options, [](const Option& option) { return option.name == "f"; });
+  const bool waits = !forks && !Detaches(line.command);
   call.Unfollowed(words, waits);
   if (waits)
     call.Warn(absl::StrCat("the job ran ssh ", words, "; what that left running is not followed"));

@@ -36,9 +36,7 @@ absl::Status Drive(const wire::HelperRequest& request, wire::HelperResponse& res
   }
   response.mutable_check()->set_permanent(true);
   return Refused("Allstop cannot stop or check what it started, so end that by hand",
-                 request.standalone() ? ""
-                                      : absl::StrCat(", and then run `allstop confirm-gone ",
-                                                     request.job_id(), "`"));
+                 ThenConfirmGone(request));
 }
 
 const KindRegistration kRegistration({.id = v1::Resource::kUnfollowed, .drive = Drive});

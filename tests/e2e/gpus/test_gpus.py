@@ -22,6 +22,8 @@ from support.gpus import (
 )
 from support.harness import BIN, PATIENCE, Exec, allstop, kill, stays, until
 
+HOLDS_GPU0 = "exec 3</dev/nvidiactl 4</dev/nvidia0"
+
 
 def released(receipt):
     return {gpu["uuid"]: int(gpu.get("bytes", -1)) for gpu in receipt["gpuMemoryReleased"]}
@@ -278,17 +280,19 @@ class TestClaims:
         os.kill(earlier, 0)
 
 
-def test_a_gpu_whose_library_only_the_job_can_find_is_checked(confined_root, tmp_path):
+@pytest.mark.parametrize(("others", "code"), [(":", 143), (HOLDS_GPU0, 125)])
+def test_a_gpu_whose_library_only_the_job_can_find_is_checked(
+    confined_root, tmp_path, others, code
+):
     """In a mount namespace of its own, the job has a /dev with NVIDIA's devices."""
     (dev := tmp_path / "dev").mkdir()
     script = f"""mount -t tmpfs none {dev}; cp -a /dev/null /dev/urandom {dev}; mkdir {dev}/shm
-        touch {dev}/nvidiactl {dev}/nvidia0; mount --bind {dev} /dev
+        touch {dev}/nvidiactl {dev}/nvidia0; mount --bind {dev} /dev; mkfifo {tmp_path}/up
         {BIN}/allstop exec --standalone --kill-timeout=1 -- sh -c \\
-            'exec 3</dev/nvidiactl 4</dev/nvidia0; echo; exec sleep 600' &
-        read _; kill $!; wait $!"""
-    with subprocess.Popen(
-        ["unshare", "--mount", "sh", "-ec", script], stdin=-1, stdout=-1, stderr=-1, text=True
-    ) as run:
-        run.stdout.readline()
-        said = run.communicate("\n", PATIENCE)[1]
-    assert run.returncode == 125 and "libnvidia-ml" in said
+            '{HOLDS_GPU0}; echo >{tmp_path}/up; exec sleep 600' &
+        job=$!; read _ <{tmp_path}/up
+        ({others}; echo >{tmp_path}/up; exec sleep 600) >/dev/null 2>&1 &
+        trap "kill $!" EXIT; read _ <{tmp_path}/up; kill $job; wait $job"""
+    command = ["unshare", "--mount", "sh", "-ec", script]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE, check=False)
+    assert done.returncode == code and ("has a GPU open" in done.stderr) == (code == 125)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 from support.claims import in_a_container
-from support.gpus import GIB
+from support.gpus import GIB, UNKNOWN_ERROR
 from support.harness import Exec, allstop, kill, open_to_all, until
 from support.kernel_gpus import AMD, DISPLAY, INTEL, MIB, VGA, amdgpu, xe
 
@@ -204,3 +204,12 @@ class TestWorkstation:
         virtual, _ = kernel.gpu("0000:00:01.0", 0x1AF4, VGA)
         kernel.stranger("desktop", (built_in, xe(4 * GIB, ccs=4)), (virtual, ""))
         assert allstop("check").stdout == "no stray holds a GPU\n"
+
+
+def test_a_failure_of_nvidias_driver_hides_no_suspect_on_another_gpu(kernel, driver, rocm, up):
+    driver.fail("Init", UNKNOWN_ERROR)
+    cluster = up(1, kill_timeout="500ms")
+    cluster.start("train")
+    files, options = rocm(GIB)
+    pid = kernel.stranger("stray", *files, **options)
+    assert f"pid {pid} " in cluster("cancel", "train", code=4).stdout

@@ -35,7 +35,7 @@ def test_what_is_given_to_the_cluster_is_handed_over(space):
 
 @pytest.mark.launcher(
     "`kubectl exec`, `debug` or `run --attach`",
-    "If it still runs at the cancel, the job is unconfirmed.",
+    "If it still runs at the cancel, or was put in the background, the job is unconfirmed.",
 )
 def test_what_it_waits_for_in_the_cluster_is_not_verified(space):
     run = start(space, f"kubectl run a -n {space.name} --attach --image=deaf -- app --help")

@@ -359,6 +359,11 @@ def test_a_command_on_a_machine_without_allstop_is_not_verified(up, hosts, quote
     kill(*processes("stubborn", bytes(device.path)))
 
 
+def test_a_client_that_goes_to_the_background_does_not_tell_how_its_command_ends(hosts):
+    checks = standalone("ssh -f plain true").end(125)["receipt"]["checks"]
+    assert "ssh to plain (no allstop on its PATH)" in str(checks)
+
+
 def test_a_master_past_its_shim_that_runs_a_command_is_not_verified(up, hosts, tmp_path):
     cluster = up(1, kill_timeout="10m")
     ssh = f"/usr/bin/ssh -o ControlMaster=auto -o ControlPath={hosts.dir}/shared"

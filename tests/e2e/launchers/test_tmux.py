@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 from support.gpus import GIB, GPU_IS_LOST, checks, receipt_of
-from support.harness import stays, until
+from support.harness import kill, stays, until
 
 
 @pytest.fixture
@@ -80,13 +80,34 @@ def test_a_script_that_returns_has_not_freed_its_node(driver, tmux, up, tmp_path
     until(lambda: cluster.node("node1")["reusable"])
 
 
-def test_a_server_that_another_job_has_started_hides_nothing(driver, up, tmp_path):
+@pytest.mark.parametrize("new_keeper", [False, True])
+def test_a_server_that_another_job_has_started_hides_nothing(driver, up, tmp_path, new_keeper):
     cluster = up(1)
     tmux = ["tmux", "-S", str(tmp_path / "tmux"), "-f", "/dev/null"]
     first = shlex.join([*tmux, "new-session", "-d", driver.command("first", (1, "compute", GIB))])
     cluster.shell("first", f"{first}; sleep 600")
     driver.pid("first")
+    if new_keeper:
+        kill(old := min(cluster.keepers("node1")))
+        until(lambda: set(cluster.keepers("node1")) - {old})
     pid = launch(cluster, driver, tmux)
     receipt = receipt_of(cluster.cancel("train", code=4))
     assert [(stray["pid"], stray["suspect"]) for stray in receipt["strays"]] == [(pid, True)]
     assert driver.holders() == {pid, driver.pid("first")}
+
+
+def test_nor_does_it_free_the_node_of_a_script_that_has_returned(driver, up, tmp_path):
+    cluster = up(1)
+    tmux = shlex.join(
+        ["tmux", "-S", str(tmp_path / "tmux"), "-f", "/dev/null", "new-session", "-d"]
+    )
+    cluster.shell("first", f"{tmux} sleep 600; touch up; sleep 600")
+    until((tmp_path / "up").exists)
+    train = shlex.quote(driver.command("train", (0, "compute", GIB)))
+    cluster.shell("train", f"{tmux} {train}; until [ -e go ]; do sleep 0.02; done")
+    pid = driver.pid("train")
+    (tmp_path / "go").touch()
+    cluster.ended("train")
+    stays(lambda: not cluster.node("node1")["reusable"], 3)
+    kill(pid)
+    until(lambda: cluster.node("node1")["reusable"])

@@ -95,6 +95,11 @@ def test_launches_that_return_by_themselves_leave_no_doubt(path, tmp_path):
     assert end["outcome"] == "VERIFIED" and len(end["receipt"]["resources"]) == 1
 
 
+def test_a_launch_that_puts_its_command_in_the_background_is_a_doubt(path, tmp_path):
+    end = standalone("kubectl exec pod -- 'nohup true >log 2>&1 &'", tmp_path, path).end(125)
+    assert doubts(end["receipt"]) == ["unfollowed:kubectl exec"]
+
+
 @pytest.mark.parametrize("how", ["TERM", "KILL"])
 def test_a_launcher_that_the_job_kills_is_a_doubt_and_dies_as_it_would(path, tmp_path, how):
     script = f"""kubectl {WAITS} & until [ -s pid ]; do sleep 0.01; done

@@ -62,9 +62,11 @@ def test_a_step_that_slurm_has_dropped_with_its_node_is_not_gone(up, slurm, scen
         assert scene.steps() == {}
         assert devices.held() == ["n2"]
         assert step_check(cluster.job("job")["parts"][0]["receipt"])["result"] == "UNKNOWN"
+        slurm("scontrol", "update", "nodename=n2", "state=resume")
+        until(lambda: "may still run: it is idle*" in str(cluster.job("job")))
     finally:
         resume(slurm.daemons["n2"].pid)
-        slurm("scontrol", "update", "nodename=n2", "state=resume")
+        slurm("scontrol", "update", "nodename=n2", "state=resume", check=False)
     devices.wait_free()
     assert outcomes(cluster.ended("job")) == {"node1": "VERIFIED"}
 

@@ -1,0 +1,42 @@
+#include "agent/resources/ray/own_cluster.h"
+
+#include <algorithm>
+#include <optional>
+
+#include "absl/strings/match.h"
+#include "agent/resources/ray/dashboard.h"
+#include "agent/resources/ray/processes.h"
+#include "agent/resources/shared/driver.h"
+#include "common/base/printable.h"
+#include "common/os/proc.h"
+
+namespace allstop::resources {
+
+bool IsStartedBy(const std::string& runtime_directory, const wire::RayNode& node) {
+  const std::optional<ProcessId> raylet = FindRaylet(node.node_id());
+  return raylet && absl::StrContains(ReadProc(raylet->pid, "environ"), runtime_directory);
+}
+
+absl::Status WatchOwnCluster(const wire::HelperRequest& request, wire::RayMemory& memory,
+                             wire::HelperResponse& response) {
+  wire::RayMemory::OwnCluster& cluster = *memory.mutable_own_cluster();
+  for (const wire::RayNode& node :
+       RayDashboard(memory.server()).Nodes().value_or(Repeated<wire::RayNode>())) {
+    if (node.state() != "ALIVE" || std::ranges::count(cluster.node_ids(), node.node_id()) > 0) {
+      continue;
+    }
+    if (IsStartedBy(cluster.runtime_directory(), node)) {
+      cluster.add_node_ids(node.node_id());
+    } else {
+      cluster.set_stranger(Printable(node.node_ip()));
+    }
+  }
+  if (cluster.stranger().empty() || request.tracked().launches().empty()) {
+    return Found(response, v1::Check::GONE, "its cluster is among the job's own processes");
+  }
+  response.mutable_check()->set_permanent(true);
+  return Refused(cluster.stranger(), " has joined a cluster whose head ends with the job; check ",
+                 "there by hand", ThenConfirmGone(request));
+}
+
+}  // namespace allstop::resources
