@@ -51,6 +51,20 @@ Agent::Agent(World& world, Machine& machine)
   world.oracle.OnAgentStart(machine);
   core_.Recover(FindTraces(machine, core_.state()));
   Post([] {});
+  if (world.plan.has_gpus) Post([this] { TakeCensus(); });
+}
+
+// As in agent/daemon/driver/stray_census.cc.
+void Agent::TakeCensus() {
+  wire::HolderListing listing;
+  for (const Stray& stray : machine_.strays) {
+    if (!stray.alive) continue;
+    v1::Holder& holder = *listing.add_holders();
+    holder.set_pid(stray.pid);
+    holder.set_process_name(stray.plan->name);
+  }
+  core().OnStrays(listing);
+  Post([this] { TakeCensus(); }, absl::Seconds(5));
 }
 
 agent::Core& Agent::core() {

@@ -51,6 +51,7 @@ class Agent : public Daemon {
 
   void Flush() override;
   void OnDeath() override;
+  void TakeCensus();
   void ServeWaiters();
   void ServeCallers();
   void Execute(agent::KeeperCommand& command);
