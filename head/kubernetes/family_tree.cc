@@ -31,6 +31,7 @@ FamilyTree::FamilyTree(const Kubectl& cluster, const ApiTypes& types,
     : cluster_(cluster), types_(types), target_(target), kind_(std::move(kind)), known_(known) {
   *family_.mutable_owner_kinds() = known.owner_kinds();
   *family_.mutable_labelled() = known.labelled();
+  family_.set_pods_are_owners(known.pods_are_owners());
 }
 
 void FamilyTree::AddPod(const Metadata& pod, bool stands) {
@@ -63,7 +64,9 @@ std::string FamilyTree::RootOf(const Metadata& object) {
   }
   std::string root = RootOfOwner(object.owners[0]);
   const auto agrees = [&](const ObjectReference& owner) { return RootOfOwner(owner) == root; };
-  return !root.empty() && std::ranges::all_of(object.owners, agrees) ? root : "";
+  if (root.empty() || !std::ranges::all_of(object.owners, agrees)) return "";
+  if (object.owners[0].kind == kPodKind) family_.set_pods_are_owners(true);
+  return root;
 }
 
 void FamilyTree::Remember(const Metadata& pod, const std::string& root_uid) {

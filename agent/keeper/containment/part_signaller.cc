@@ -45,7 +45,10 @@ ProcessReport PartSignaller::Advance(const Trees& trees, const v1::StopPolicy& p
   if (!finished_ && (now >= next_look_ || (waves_ && std::ranges::any_of(Awaited(), has_exited)))) {
     std::vector<SeenProcess> seen = See(trees);
     const int signal = SignalNumber(policy.signal());
-    if (!start_at_) start_at_ = now + std::min(kSendersTime, (task.kill_at - now) / 10);
+    if (!start_at_) {
+      start_at_ = now + std::min(kSendersTime, (task.kill_at - now) / 10);
+      for (TreeStopper* tree : trees) tree->FindEscapeesPastShims(report);
+    }
     const bool overtaken = !waves_ && HasBeenOvertaken(trees, seen, signal, report);
     if (!waves_ && !overtaken && trees[0]->tree().witness() && AnyHandles(seen, signal) &&
         now < *start_at_) {

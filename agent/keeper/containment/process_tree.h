@@ -87,6 +87,7 @@ class ProcessTree {
   std::vector<pid_t> Pids();
   // The same without a walk where a cgroup allows that, so with the escapees of the last one.
   std::vector<pid_t> KnownPids();
+  const std::set<ProcessId>& known_escapees() const { return escapees_; }
   // The processes below the subreaper that are not the tree's.
   std::set<ProcessId> NotOwn() const;
 

@@ -129,7 +129,7 @@ ProcessReport TreeStopper::Do(ProcessTask::Action action, const v1::StopPolicy& 
       Kill(action == Action::kListAndKill, report);
       break;
     case Action::kLook:
-      report.evidence = Look();
+      Look(report);
       break;
     case Action::kListSurvivors:
       ListSurvivors(report);
@@ -179,7 +179,8 @@ void TreeStopper::Prepare(ProcessReport& report) {
   tree_.LookForWitness();
   ExtendThroughShims();
   std::vector<pid_t> services;
-  // The walk of a large tree that still runs would hold the signal up. A census has seen it lately.
+  // The walk of a large tree that still runs would hold the signal up. What has left its cgroup
+  // since the last census is found by the signal's walk, or the kill's.
   std::vector<pid_t> pids = tree_.KnownPids();
   if (tree_.cgroup() && pids.size() < kManyProcesses) pids = tree_.Pids();
   for (const pid_t pid : pids) {
@@ -229,6 +230,15 @@ void TreeStopper::FindPastShims(ProcessReport& report) {
   ExtendThroughShims();
   for (const pid_t pid : tree_.KnownPids()) {
     NoteIfPastShim(pid, ReadProcessStat(pid).value_or(ProcessStat()), report);
+  }
+}
+
+// Without a cgroup, or with few processes, Prepare has seen these too.
+void TreeStopper::FindEscapeesPastShims(ProcessReport& report) {
+  if (!tree_.cgroup() || tree_.known_escapees().empty()) return;
+  ExtendThroughShims();
+  for (const ProcessId& id : tree_.known_escapees()) {
+    NoteIfPastShim(id.pid, ReadProcessStat(id.pid).value_or(ProcessStat()), report);
   }
 }
 
@@ -309,7 +319,7 @@ void TreeStopper::Kill(bool list_victims, ProcessReport& report) {
   if (list_victims) List(cgroup ? members : tree_.Pids(), /*with_wait_channel=*/false, report);
   // Without a subreaper, escapees have to be found while they have their parents. With one, the
   // walk is slow beside a thousand dying processes, so the first kill leaves it to the next look.
-  if (!first || !cgroup || tree_.SubreaperIsLost()) KillEscapees(members);
+  if (!first || !cgroup || tree_.SubreaperIsLost()) KillEscapees(members, report);
   for (const ProcessId& id : std::exchange(large_, {})) {
     if (std::ranges::binary_search(members, id.pid)) KillAndHelpToFree(id);
   }
@@ -318,19 +328,19 @@ void TreeStopper::Kill(bool list_victims, ProcessReport& report) {
   if (tree_.has_reaper()) SendSignal(OpenProcess(tree_.subreaper()), SIGCONT);
 }
 
-void TreeStopper::KillEscapees(const std::vector<pid_t>& members) {
+void TreeStopper::KillEscapees(const std::vector<pid_t>& members, ProcessReport& report) {
   if (tree_.cgroup() && !std::exchange(killed_escapees_, true)) {
     HandOverSharedServices(PidsOf(tree_.Escapees(members)));
+    FindEscapeesPastShims(report);
   }
   if (!tree_.SubreaperIsLost()) return KillDescendants(tree_.subreaper(), tree_.NotOwn());
   for (const ProcessId& id : tree_.Escapees(members)) SendSignal(OpenProcess(id), SIGKILL);
 }
 
 // Once the kill has begun, what a look finds outside the cgroup need not wait for the next one.
-ProcessEvidence TreeStopper::Look() {
-  ProcessEvidence evidence = tree_.Look(killed_);
-  if (killed_ && Judge(evidence).has_escapees) KillEscapees({});
-  return evidence;
+void TreeStopper::Look(ProcessReport& report) {
+  report.evidence = tree_.Look(killed_);
+  if (killed_ && Judge(report.evidence).has_escapees) KillEscapees({}, report);
 }
 
 void TreeStopper::ListSurvivors(ProcessReport& report) {

@@ -26,6 +26,8 @@ class TreeStopper {
   ProcessReport Do(ProcessTask::Action action, const v1::StopPolicy& policy);
 
   std::vector<SeenProcess> See();
+  // Reports the launchers past their shims that the last walk has found outside the cgroup.
+  void FindEscapeesPastShims(ProcessReport& report);
   // Signals the leader or all, but not those among `except`. Returns how many have got it, and adds
   // those that it knows to `reached`.
   int Signal(const v1::StopPolicy& policy, const std::set<pid_t>& except, std::set<pid_t>& reached);
@@ -50,8 +52,8 @@ class TreeStopper {
   void ExtendThroughShims();
   void NoteIfPastShim(pid_t pid, const ProcessStat& stat, ProcessReport& report) const;
   void Kill(bool list_victims, ProcessReport& report);
-  void KillEscapees(const std::vector<pid_t>& members);
-  ProcessEvidence Look();
+  void KillEscapees(const std::vector<pid_t>& members, ProcessReport& report);
+  void Look(ProcessReport& report);
   void ListSurvivors(ProcessReport& report);
   bool HandOverSharedServices(std::vector<pid_t> candidates);
   std::set<pid_t> SparedAmong(const std::vector<pid_t>& pids) const;

@@ -31,13 +31,14 @@ HelperSchedule::HelperSchedule(const wire::KeeperSetup& setup, size_t most_runs,
       tasks_(tasks),
       policy_(setup.stop_policy()) {}
 
-bool HelperSchedule::SurveyClaims(BootTime now) {
+bool HelperSchedule::Survey(BootTime now) {
   const bool first = !survey_until_;
   if (first) survey_until_ = now + kSurveyPatience;
   bool surveying = false;
   for (ResourceEntry& entry : list_.entries()) {
     if (entry.moot) continue;
-    if (first && !entry.look && IsClaim(entry.resource())) entry.look = Request::SURVEY;
+    const bool needs_survey = IsClaim(entry.resource()) || entry.tracked.needs_survey();
+    if (first && !entry.look && needs_survey) entry.look = Request::SURVEY;
     surveying = surveying || entry.look == Request::SURVEY;
   }
   if (!surveying || now >= *survey_until_) return true;

@@ -18,9 +18,10 @@ class HelperSchedule {
   HelperSchedule(const wire::KeeperSetup& setup, size_t most_runs, ResourceList& list,
                  Leftovers& leftovers, KeeperTasks& tasks);
 
-  // What the processes hold of a device can be seen only while they live. So the ladder begins only
-  // once this has returned true, when every claim has been surveyed or has had time enough.
-  bool SurveyClaims(BootTime now);
+  // Some things can be seen only while the processes live, such as what they hold of a device. So
+  // the ladder begins only once this has returned true, when each has been surveyed or has had its
+  // time.
+  bool Survey(BootTime now);
 
   // The ladder has begun, has sent the polite signal, and has reached the kill.
   void OnLadderBegun();

@@ -295,7 +295,7 @@ std::optional<KeeperTask> KeeperCore::NextTask(BootTime now) {
 void KeeperCore::Climb() {
   const Instant& now = round_began_;
   const bool first = !teardown_.begun();
-  if (!ending() || (first && !helpers_.SurveyClaims(now.boot))) return;
+  if (!ending() || (first && !helpers_.Survey(now.boot))) return;
   if (stop_order_) {
     if (first) policy_ = *stop_order_;
     teardown_.Begin(now.boot, FromProto(stop_order_->grace()));

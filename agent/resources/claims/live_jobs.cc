@@ -17,23 +17,12 @@
 #include "common/os/proc.h"
 #include "common/os/users.h"
 #include "common/part/files.h"
-#include "common/part/reaper.h"
 
 namespace allstop::resources {
 namespace {
 
 // A stranger that is stuck, or the disk of another job, must not hang a part's check.
 constexpr absl::Duration kReadingTime = absl::Seconds(1);
-
-bool IsKeeper(pid_t pid) { return NameOf(pid) == "allstop-keeper"; }
-
-// All of a part's processes are below one of these.
-bool IsKeeperOrReaper(pid_t pid) { return IsKeeper(pid) || NameOf(pid) == kReaperName; }
-
-bool IsMultiplexer(pid_t pid) {
-  const std::string name = NameOf(pid);
-  return name == "tmux: server" || name == "screen";
-}
 
 // The nearest comes first. When an ancestor dies, its children get another parent, so a walk that
 // meets a dead one starts over.

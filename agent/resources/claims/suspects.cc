@@ -17,6 +17,7 @@
 #include "common/os/descendants.h"
 #include "common/os/proc.h"
 #include "common/os/users.h"
+#include "common/part/reaper.h"
 
 namespace allstop::resources {
 namespace {
@@ -38,6 +39,13 @@ bool MayWrite(const wire::Account& account, const char* path) {
       account.gid() == file.st_gid || std::ranges::count(account.groups(), file.st_gid) > 0;
   return file.st_uid == account.uid() || (file.st_mode & (in_group ? S_IWGRP : S_IWOTH)) != 0 ||
          getxattr(path, "system.posix_acl_access", nullptr, 0) > 0;
+}
+
+// A job that is started in a session of the server has its own keeper and environment.
+bool IsInMultiplexer(pid_t pid) {
+  const std::vector<pid_t> lineage = LineageOf(pid);
+  return std::any_of(lineage.begin(), std::ranges::find_if(lineage, IsKeeperOrReaper),
+                     IsMultiplexer);
 }
 
 // Compares a process's cgroups with this one's.
@@ -76,7 +84,9 @@ bool Suspects::Include(pid_t pid) const {
   const std::optional<ProcessStat> stat = ReadProcessStat(pid);
   if (!stat || stat->start_ticks < start_ticks_) return false;
   if (IsPartOfALogin(stat->name) || WatchesGpus(stat->name)) return false;
-  if (const std::string job = JobInEnvironment(pid); !job.empty()) return job == job_id_;
+  if (const std::string job = JobInEnvironment(pid); !job.empty()) {
+    if (job == job_id_ || !IsInMultiplexer(pid)) return job == job_id_;
+  }
   const std::string groups = ReadProc(pid, "cgroup");
   const std::string own_groups = ReadProc(getpid(), "cgroup");
   if (IsScheduledApart(groups, own_groups)) return false;
@@ -125,6 +135,15 @@ absl::Status Suspects::CheckNoneIsHidden(const std::function<bool(pid_t)>& is_ol
   return Refused(
       "/proc hides pid ", *suspect,
       " from this account, and it may be the job's; end it if it is a login or an agent of yours");
+}
+
+bool IsKeeper(pid_t pid) { return NameOf(pid) == "allstop-keeper"; }
+
+bool IsKeeperOrReaper(pid_t pid) { return IsKeeper(pid) || NameOf(pid) == kReaperName; }
+
+bool IsMultiplexer(pid_t pid) {
+  const std::string name = NameOf(pid);
+  return name == "tmux: server" || name == "screen";
 }
 
 bool WatchesGpus(const std::string& name) {

@@ -53,6 +53,14 @@ class Suspects {
   const wire::Account account_;
 };
 
+bool IsKeeper(pid_t pid);
+// All of a part's processes are below one of these.
+bool IsKeeperOrReaper(pid_t pid);
+
+// A tmux or screen server runs commands for all of its account, in the environment of whichever job
+// has started it.
+bool IsMultiplexer(pid_t pid);
+
 // Whether a process of that name opens GPUs only to serve or watch their users.
 bool WatchesGpus(const std::string& name);
 

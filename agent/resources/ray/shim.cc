@@ -74,6 +74,7 @@ absl::Status Follow(const RaySubmission& line, ShimCall& call) {
     if (const wire::RayMemory* own = Find(own_clusters, runtime_directory)) {
       added.set_memory(own->SerializeAsString());
       *added.mutable_watch_interval() = ToProto(kOwnClusterWatch);
+      added.set_needs_survey(true);
     }
     members.push_back(
         absl::StrCat("\"", RayMarkName(tag), "\":\"", RayMarkValue(call.launch_id), "\""));

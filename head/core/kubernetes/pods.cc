@@ -67,7 +67,7 @@ bool MayHaveHadUnseenPods(const wire::PodsSeen& known, const WorkloadSnapshot& s
   // The object of a Job or a pod does not change with the pods of what it owns.
   return seen.object->sort == WorkloadSnapshot::Object::Sort::kOther
              ? seen.object->version != known.object_version()
-             : !seen.family.owner_kinds().empty();
+             : !seen.family.owner_kinds().empty() || seen.family.pods_are_owners();
 }
 
 // Doubts the pods that came and went at a time that neither a look nor the history covers.

@@ -4,7 +4,7 @@ import shlex
 import subprocess
 
 import pytest
-from support.gpus import GIB, GPU_IS_LOST, checks, receipt_of
+from support.gpus import GIB, GPU_IS_LOST, UNKNOWN_ERROR, checks, receipt_of
 from support.harness import kill, stays, until
 
 
@@ -94,6 +94,16 @@ def test_a_server_that_another_job_has_started_hides_nothing(driver, up, tmp_pat
     receipt = receipt_of(cluster.cancel("train", code=4))
     assert [(stray["pid"], stray["suspect"]) for stray in receipt["strays"]] == [(pid, True)]
     assert driver.holders() == {pid, driver.pid("first")}
+
+
+def test_nor_does_it_hide_anything_from_the_kernel_if_the_driver_fails(driver, up, tmp_path):
+    driver.fail("Init", UNKNOWN_ERROR)
+    cluster = up(1, kill_timeout="500ms")
+    tmux = ["tmux", "-S", str(tmp_path / "tmux"), "-f", "/dev/null"]
+    cluster.shell("first", f"{shlex.join(tmux)} new-session -d sleep 600; touch up; sleep 600")
+    until((tmp_path / "up").exists)
+    pid = launch(cluster, driver, tmux)
+    assert f"pid {pid} " in cluster("cancel", "train", code=4).stdout
 
 
 def test_nor_does_it_free_the_node_of_a_script_that_has_returned(driver, up, tmp_path):

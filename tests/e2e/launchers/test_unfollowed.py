@@ -146,10 +146,13 @@ def test_one_that_goes_past_its_shim_during_the_grace_is_met_by_the_kill(path, t
     assert doubts(run.end(125)["receipt"]) == ["unfollowed:kubectl past its shim"]
 
 
-def test_one_past_its_shim_is_met_outside_the_parts_cgroup(up, path, tmp_path):
+@pytest.mark.parametrize(("others", "grace"), [(0, "10s"), (80, "10s"), (80, "0")])
+def test_one_past_its_shim_is_met_outside_the_parts_cgroup(up, path, tmp_path, others, grace):
     cluster = up(1)
     (scope := cluster.cgroup("node1") / "session.scope").mkdir()
-    cluster.shell("job", f"(echo 0 >{scope}/cgroup.procs; exec bin/kubectl {WAITS}); true")
+    script = f"""for _ in $(seq {others}); do sleep 600 & done
+        (echo 0 >{scope}/cgroup.procs; exec bin/kubectl {WAITS}); true"""
+    cluster.shell("job", script, grace=grace)
     launcher_pid(tmp_path)
     assert "unfollowed:kubectl past its shim" in cluster("cancel", "job", code=4).stdout
 

@@ -155,6 +155,21 @@ def test_a_pod_that_was_forced_before_the_attach_is_in_doubt(connect, space):
     assert "before the head first" in late["offNodeParts"][0]["receipt"]["checks"][0]["detail"]
 
 
+def test_a_pod_may_have_made_others_during_a_gap_in_the_history(connect, space):
+    cluster = connect()
+    space.launch("driver", own_grace=1)
+    owner = {"apiVersion": "v1", "kind": "Pod"} | space.pods()[0]
+    space.run_pod("first", owner, own_grace=1)
+    cluster("attach", "job", space.ref("driver"), "--create", "--grace", 0)
+    cluster.kill("head")
+    second = space.run_pod("second", owner)
+    with space.cut_off():
+        space.force(second)
+        space.api.forget_history()
+    cluster.restart("head")
+    assert "may have had pods" in doubt_about(cluster, "job") and second.held()
+
+
 def test_a_gap_in_the_history_leaves_in_doubt_what_may_have_ended_in_it(connect, space):
     cluster = connect(kill_timeout="500ms")
     _, [stubborn] = space.launch("stubborn")
