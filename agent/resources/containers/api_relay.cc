@@ -1,4 +1,5 @@
 #include "agent/resources/containers/api_relay.h"
+#include "agent/resources/containers/owners.h"
 
 #include <sys/socket.h>
 
@@ -143,7 +144,8 @@ class ApiRelay {
     });
     const bool starts = api.action == Action::kStart;
     // Most calls are for a container that the job has just made, and need no run of the CLI.
-    if (found.status == 404 || (ours && (!starts || HasNeverStarted(found.body)))) {
+    if (found.status == 404 ||
+        (ours && (starts ? HasNeverStarted(found.body) : ClaimsInSight().empty()))) {
       return absl::OkStatus();
     }
     absl::StatusOr<Marks> marks = Marks();

@@ -66,8 +66,12 @@ std::optional<bool> Lives(absl::string_view keeper) {
   return id.start_ticks == 0 || !IdOf(id.pid) ? std::nullopt : std::optional(false);
 }
 
+std::string ClaimDirectory(const std::string& place) {
+  return absl::StrCat(place, "/.allstop-containers-", geteuid());
+}
+
 std::string ClaimDirectory(int place) {
-  return absl::StrCat("/proc/self/fd/", place, "/.allstop-containers-", geteuid());
+  return ClaimDirectory(absl::StrCat("/proc/self/fd/", place));
 }
 
 // How long this run waits for /var/tmp. Zero once it has waited in vain.
@@ -183,6 +187,8 @@ wire::ContainersMemory MemoryOfKeeper(const std::string& keeper, const Container
   if (found != nullptr) NoteFound(*found, *memory.mutable_found());
   return memory;
 }
+
+Claims ClaimsInSight() { return ClaimsIn(ClaimDirectory("/dev/shm")); }
 
 void Publish(wire::ContainerClaim claim) {
   if (claim.keepers().empty()) return;

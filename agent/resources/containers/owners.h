@@ -29,6 +29,9 @@ wire::ContainersMemory MemoryOfKeeper(const std::string& keeper, const Container
 // Dates the claim. If it cannot be written, other parts take the container for theirs.
 void Publish(wire::ContainerClaim claim);
 
+// For shims, which lack the descriptors through which a keeper's helper reaches the claims.
+std::vector<wire::ContainerClaim> ClaimsInSight();
+
 // For one run of the driver of a tracked resource.
 class ContainerOwners {
  public:

@@ -1,5 +1,6 @@
 #include "agent/resources/containers/tracking.h"
 
+#include <algorithm>
 #include <functional>
 #include <utility>
 
@@ -58,6 +59,16 @@ absl::StatusOr<Marks> TrackLabelled(ShimCall& call, const Engine& engine, const 
   return marks;
 }
 
+// Whether the part has made the container, and no other can have taken it since.
+bool IsStillItsCreators(const Container& container, const std::string& runtime_directory) {
+  const auto may_take_it = [&](const wire::ContainerClaim& claim) {
+    return (claim.id().empty() || claim.id() == container.id) &&
+           std::ranges::count(claim.keepers(), KeeperAt(runtime_directory)) == 0;
+  };
+  return container.HasLabel(PartLabel(runtime_directory)) &&
+         std::ranges::none_of(ClaimsInSight(), may_take_it);
+}
+
 }  // namespace
 
 absl::StatusOr<Marks> TrackCreate(ShimCall& call, const Engine& engine) {
@@ -94,7 +105,7 @@ absl::StatusOr<Marks> TrackExec(ShimCall& call, const Engine& engine, const std:
   const Container& named = found[0];
   Marks marks;
   for (ShimCall::Part& part : call.parts) {
-    if (!named.Running() || named.HasLabel(PartLabel(part.runtime_directory))) continue;
+    if (!named.Running() || IsStillItsCreators(named, part.runtime_directory)) continue;
     wire::TrackedResource& tracked = *part.attachment.add_tracked() = TrackedOn(engine);
     tracked.mutable_resource()->mutable_containers()->set_name(named.id);
     // A keeper takes resources for the same if they differ only in their memory.

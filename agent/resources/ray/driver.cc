@@ -128,9 +128,10 @@ class RayDriver {
     const auto is_unlisted = [&](const wire::Launch& launch) {
       return std::ranges::count(memory_.launches(), launch.id()) == 0;
     };
-    final_ = request_.settled() && !memory_.running() &&
-             (std::ranges::none_of(request_.tracked().launches(), is_unlisted) ||
-              NoSubmissionIsOnItsWay());
+    const bool all_listed = which_.has_id()
+                                ? memory_.start_time() != 0
+                                : std::ranges::none_of(request_.tracked().launches(), is_unlisted);
+    final_ = request_.settled() && !memory_.running() && (all_listed || NoSubmissionIsOnItsWay());
     // That is mostly the job of the entrypoints' supervisors. Knowing it saves a round of probes.
     if (!jobs_.empty() && memory_.other_ids().empty()) Attribute({"01000000"});
     ASSIGN_OR_RETURN(Repeated<wire::RayNode> nodes, ray_.Nodes());

@@ -170,7 +170,10 @@ class Census {
 
   Owner OfWorker(pid_t pid) {
     if (HasAny(pid, order_.workers())) return Owner::kJob;
-    const std::string id = AfterPrefix(ReadOfLiveThread(pid, "environ"), "RAY_JOB_ID=");
+    const std::string environment = ReadOfLiveThread(pid, "environ");
+    // A process that exits loses its environment before its devices, and can hang in between.
+    if (environment.empty()) return Owner::kUnclear;
+    const std::string id = AfterPrefix(environment, "RAY_JOB_ID=");
     if (id != kNoJob) return OfId(id);
     return HasAny(pid, order_.former_workers()) ? Owner::kUnclear : Owner::kOther;
   }

@@ -152,11 +152,26 @@ absl::Status SlurmNodes::CheckInService(const std::vector<SlurmJob>& jobs) const
 absl::Status SlurmNodes::CheckNoneIs(bool (*given_up)(const SlurmNode&), const Argv& ranges) const {
   if (ranges.empty()) return absl::OkStatus();
   const std::set<std::string> distinct(ranges.begin(), ranges.end());
-  ASSIGN_OR_RETURN(const std::vector<SlurmNode> nodes, slurm_.Nodes(absl::StrJoin(distinct, ",")));
-  const auto node = std::ranges::find_if(nodes, given_up);
-  if (node == nodes.end()) return absl::OkStatus();
-  return Refused("Slurm has given up on ", node->name, ", where tasks may still run: it is ",
-                 node->state, " (", node->reason, ")");
+  const std::string asked = absl::StrJoin(distinct, ",");
+  ASSIGN_OR_RETURN(const std::vector<SlurmNode> nodes, slurm_.Nodes(asked));
+  std::set<std::string> listed;
+  for (const SlurmNode& node : nodes) {
+    if (given_up(node)) {
+      return Refused("Slurm has given up on ", node.name, ", where tasks may still run: it is ",
+                     node.state, " (", node.reason, ")");
+    }
+    listed.insert(node.name);
+  }
+  // Only nodes that may have been lost have to show that they are not. sinfo leaves out those that
+  // are in no partition.
+  if (given_up != IsLost) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const Argv names, slurm_.HostNames(asked));
+  for (const std::string& name : names) {
+    if (!listed.contains(name)) {
+      return Refused("Slurm no longer lists ", name, ", where tasks may still run");
+    }
+  }
+  return absl::OkStatus();
 }
 
 // A user who may not see the nodes can still see what giving up on one does. A node that goes down

@@ -11,6 +11,7 @@ from support.faults import bound_over, hanging_directory
 from support.harness import (
     BIN,
     PATIENCE,
+    Device,
     free_ports,
     kill,
     until,
@@ -75,6 +76,23 @@ def test_a_retry_that_starts_the_same_container_keeps_it(engine, scene, how):
         "name": [f"{engine.unseen}docker start task", "--resource", "docker:task"],
     }[how]
     assert_only_the_retry_ends_it(scene, begin_grace(scene, script, *flags), "docker start task")
+
+
+@on(Docker)
+def test_a_command_in_a_container_that_another_job_has_taken_is_still_the_makers(engine, scene):
+    script = f"""{scene.command(DEAF, verb="create")}; echo >made
+        until [ -e device ]; do sleep 0.02; done
+        docker exec --detach task stubborn plain guest; sleep 600"""
+    maker = scene.start(script, grace=0, ready=False)
+    until((scene.dir / "made").exists)
+    taker = scene.start("docker start task; sleep 600", grace=0)
+    guest = Device(scene.dir / "guest")
+    until(lambda: guest.lines("ready"))
+    maker.terminate()
+    assert maker.end(137)["outcome"] == "VERIFIED"
+    assert not guest.held() and scene.device.held()
+    taker.terminate()
+    taker.end(137)
 
 
 @on(Docker)

@@ -128,8 +128,10 @@ class TestHold:
         until(lambda: "has a GPU open" in cluster("status", "train").stdout)
         driver.recover()
         [watcher] = [pid for pid in driver.starts() if Path(f"/proc/{pid}/fd/0").exists()]
-        kill(min(cluster.keepers("node1")))  # The others are its helpers.
+        keeper = min(cluster.keepers("node1"))  # The others are its helpers.
+        pause(keeper)  # The watcher would leave by itself after the keeper's death.
         kill(watcher)
+        kill(keeper)
         until(lambda: driver.starts()[-1] != watcher)
         stays(lambda: outcomes(cluster.job("train")) == {"node1": "STUCK"}, 5)
         driver.reap(worker)

@@ -1,12 +1,14 @@
 """Jobs on a real Ray, beside another job. Root can look at its processes, and nobody cannot."""
 
 import base64
+import json
 import os
 import select
 import shutil
 import socket
 import socketserver
 import subprocess
+import sys
 import tempfile
 import threading
 from pathlib import Path
@@ -137,6 +139,23 @@ def test_a_submission_that_ray_has_yet_to_list_is_waited_for(ray):
     assert run.end(run.wait(PATIENCE))["outcome"] == "VERIFIED"
     [job] = [job for job in ray.call("jobs/") if "stalled" in job["entrypoint"]]
     assert job["status"] in ("STOPPED", "FAILED")
+
+
+def test_so_is_one_that_was_named(ray):
+    [agent] = ray.pids("ray::DashboardA")
+    body = json.dumps({"submission_id": "late", "entrypoint": ray.entrypoint("late", "")})
+    post = "import sys, urllib.request as web; web.urlopen(sys.argv[1], sys.argv[2].encode())"
+    sdk = [sys.executable, "-c", post, ray.env["RAY_ADDRESS"] + "/api/jobs/", body]
+    pause(agent)
+    try:
+        run = Exec("--standalone", "--grace=0", "--resource=ray-job:late", "--", *sdk, env=ray.env)
+        until(lambda: ray.has_waiting_request(agent))
+        run.terminate()
+        stays(lambda: run.poll() is None, 6)
+    finally:
+        resume(agent)
+    assert run.end(run.wait(PATIENCE))["outcome"] == "VERIFIED"
+    assert ray.call("jobs/late")["status"] in ("STOPPED", "FAILED")
 
 
 def test_rays_word_is_no_evidence_where_nobody_can_look(ray, nobody):

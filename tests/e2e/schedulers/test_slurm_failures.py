@@ -49,6 +49,11 @@ def test_a_step_is_not_gone_while_squeue_prints_something_else(up, scene):
     assert scene.steps() == {}
 
 
+def put_into_partitions(slurm, nodes):
+    for name in ("all", "closed"):
+        slurm("scontrol", "update", f"partitionname={name}", f"nodes={nodes}")
+
+
 def test_a_step_that_slurm_has_dropped_with_its_node_is_not_gone(up, slurm, scene):
     cluster = up(1)
     cluster.open_to_all()
@@ -64,7 +69,10 @@ def test_a_step_that_slurm_has_dropped_with_its_node_is_not_gone(up, slurm, scen
         assert step_check(cluster.job("job")["parts"][0]["receipt"])["result"] == "UNKNOWN"
         slurm("scontrol", "update", "nodename=n2", "state=resume")
         until(lambda: "may still run: it is idle*" in str(cluster.job("job")))
+        put_into_partitions(slurm, "n1")
+        until(lambda: "no longer lists n2" in str(cluster.job("job")))
     finally:
+        put_into_partitions(slurm, "n[1-2]")
         resume(slurm.daemons["n2"].pid)
         slurm("scontrol", "update", "nodename=n2", "state=resume", check=False)
     devices.wait_free()
@@ -329,8 +337,10 @@ def test_a_job_that_was_purged_unseen_may_have_been_on_any_node(scene, listed, s
     scene.wrap(
         srun='echo "$*" | grep -o "@[^ ]*" >tag',
         squeue=f"[ $1 != --version ] || exit 0; {row}",
-        scontrol="echo; echo 'MinJobAge = 1 sec'",
-        sinfo=f"case $* in *%H*) {sinfo};; *=n2*) echo 'n2|down*|x';; *=n1*) ;; *) exit 1;; esac",
+        scontrol="""[ "$2" != hostnames ] || exec $real "$@"; echo; echo 'MinJobAge = 1 sec'""",
+        sinfo=f"""case $* in
+            *%H*) {sinfo};; *=n2*) echo 'n2|down*|x';; *=n1*) echo 'n1|idle|none';; *) exit 1;;
+            esac""",
     )
     flags = ["--standalone", "--kill-timeout", "1s", "--grace", 0]
     run = Exec(*flags, "--", "sh", "-c", "srun true; sleep 1.2", env=scene.env, user=scene.user)
