@@ -2,6 +2,7 @@
 #include "cli/client/job_client.h"
 #include "cli/client/log_follower.h"
 #include "cli/commands/commands.h"
+#include "cli/commands/inner_run.h"
 #include "cli/output/receipt.h"
 #include "cli/output/terminal.h"
 #include "common/base/duration.h"
@@ -38,6 +39,12 @@ absl::StatusOr<v1::RunJobResponse> Start(Session& session, const v1::RunJobReque
       return response;
     }
   }
+}
+
+// Whether the job has certainly not started.
+bool IsRefusal(const absl::Status& status) {
+  return !status.ok() && !absl::IsAborted(status) && !rpc::IsUnreachable(status) &&
+         ReasonOf(status) != reason::kStoreFailed;
 }
 
 // Returns at the deadline with the job as it then is. Fails with ABORTED on a signal. Silence is
@@ -107,12 +114,16 @@ Result Run(const Context& context, RunOptions options) {
   const bool named = !request.job_id().empty();
   if (!named) request.set_job_id("job-" + RandomHex(5));
   request.set_request_id(RandomHex(16));
+  const InnerRun inner;
+  if (!options.detach) RETURN_IF_ERROR(inner.Begin());
   absl::StatusOr<v1::RunJobResponse> started = Start(session, request);
+  if (IsRefusal(started.status())) inner.End();
   JobClient client(session, context.agents);
   if (started.ok()) client.Remember(started->job());
   // An interrupted request may have got through, so it goes on to be cancelled.
   if (options.detach || !absl::IsAborted(started.status())) RETURN_IF_ERROR(started.status());
   if (options.detach) {
+    inner.HandOver(request.job_id());
     context.json ? PrintJson(*started) : Print(request.job_id() + "\n");
     return kOk;
   }
@@ -127,6 +138,7 @@ Result Run(const Context& context, RunOptions options) {
         session, follow,
         {.prefix = started.ok() && started->job().parts_size() > 1, .all_to_stderr = context.json});
     ASSIGN_OR_RETURN(const v1::WaitJobsResponse end, Attend(session, client, request.job_id()));
+    inner.End();
     DrainLogs(session, logs, end.relay_node().empty() || client.expects_a_leader());
     *ended.mutable_job() = end.jobs(0);
   }

@@ -64,7 +64,8 @@ class RemoteCommand {
     for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO, kMutedOutputFd}) {
       dup2(null_.get(), stream);
     }
-    const Subscription watch = loop_.WhenReadable(news_.get(), [this] { ReadNews(); });
+    [[maybe_unused]] const Subscription watch =
+        loop_.WhenReadable(news_.get(), [this] { ReadNews(); });
     loop_.Run();
     if (!wait_status_) _exit(kSshFailure);
     EndLike(*wait_status_);

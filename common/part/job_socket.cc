@@ -40,6 +40,8 @@ absl::StatusOr<wire::JobSocketResponse> Call(const std::string& runtime_director
 
 }  // namespace
 
+uint64_t NewLaunchId() { return std::stoull(RandomHex(8), nullptr, 16) | 1; }
+
 std::vector<std::string> OwnRuntimeDirectories() {
   return absl::StrSplit(GetEnv(kRuntimeDirectoriesVariable), ':', absl::SkipEmpty());
 }

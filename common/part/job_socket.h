@@ -41,6 +41,9 @@ inline absl::Status Attach(const std::string& runtime_directory,
   return AskKeeper(runtime_directory, attachment).status();
 }
 
+// For a wire::Launch that its caller will withdraw.
+uint64_t NewLaunchId();
+
 // Has the keeper send a signal that does not end the job. It is tried only once.
 v1::SignalJobResponse::Result NotifyPart(const std::string& runtime_directory,
                                          const v1::SignalJobRequest& request);

@@ -70,9 +70,7 @@ std::string ClaimDirectory(const std::string& place) {
   return absl::StrCat(place, "/.allstop-containers-", geteuid());
 }
 
-std::string ClaimDirectory(int place) {
-  return ClaimDirectory(absl::StrCat("/proc/self/fd/", place));
-}
+std::string PathOfDescriptor(int fd) { return absl::StrCat("/proc/self/fd/", fd); }
 
 // How long this run waits for /var/tmp. Zero once it has waited in vain.
 absl::Duration& DiskPatience() {
@@ -84,10 +82,11 @@ absl::Duration& DiskPatience() {
 // /var/tmp may be full. It may also hang, and then a kill waits for it once, and briefly. Returns
 // the claims that `work(directory)` has found, which may outlast this call.
 template <typename Work>
-Claims InBothPlaces(const Work& work) {
-  Claims claims = work(ClaimDirectory(kDevShmFd));
+Claims InBothPlaces(const Work& work, const std::string& memory = PathOfDescriptor(kDevShmFd),
+                    const std::string& disk = PathOfDescriptor(kVarTmpFd)) {
+  Claims claims = work(ClaimDirectory(memory));
   if (DiskPatience() == absl::ZeroDuration()) return claims;
-  const auto more = RunWithin(DiskPatience(), [work] { return work(ClaimDirectory(kVarTmpFd)); });
+  const auto more = RunWithin(DiskPatience(), [work, disk] { return work(ClaimDirectory(disk)); });
   if (!more) DiskPatience() = absl::ZeroDuration();
   if (more) claims.insert(claims.end(), more->begin(), more->end());
   return claims;
@@ -188,7 +187,7 @@ wire::ContainersMemory MemoryOfKeeper(const std::string& keeper, const Container
   return memory;
 }
 
-Claims ClaimsInSight() { return ClaimsIn(ClaimDirectory("/dev/shm")); }
+Claims ClaimsInSight() { return InBothPlaces(&ClaimsIn, "/dev/shm", "/var/tmp"); }
 
 void Publish(wire::ContainerClaim claim) {
   if (claim.keepers().empty()) return;

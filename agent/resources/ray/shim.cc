@@ -11,6 +11,7 @@
 #include "agent/resources/ray/own_cluster.h"
 #include "common/base/find.h"
 #include "common/part/files.h"
+#include "common/part/job_socket.h"
 
 namespace allstop::resources {
 namespace {

@@ -41,8 +41,6 @@ void ShimCall::Unfollowed(const std::string& words, bool waits) {
   for (Part& part : parts) *part.attachment.add_tracked() = tracked;
 }
 
-uint64_t NewLaunchId() { return std::stoull(RandomHex(8), nullptr, 16) | 1; }
-
 uint64_t ShimCall::BeginLaunch() {
   if (launch_id == 0) launch_id = NewLaunchId();
   return launch_id;

@@ -65,8 +65,6 @@ struct ShimCall {
   std::function<bool()> has_ended;
 };
 
-uint64_t NewLaunchId();
-
 // The variables with which a CLI finds its server again: `names`, and those that any program needs.
 // With all of the environment, no two calls would be equal. The values of those among `paths` are
 // made absolute. Both lists have spaces between their words.

@@ -18,6 +18,7 @@
 #include "agent/resources/slurm/slurm.h"
 #include "common/os/system.h"
 #include "common/part/files.h"
+#include "common/part/job_socket.h"
 
 namespace allstop::resources {
 namespace {

@@ -82,6 +82,7 @@ def test_a_retry_that_starts_the_same_container_keeps_it(engine, scene, how):
 def test_a_command_in_a_container_that_another_job_has_taken_is_still_the_makers(engine, scene):
     script = f"""{scene.command(DEAF, verb="create")}; echo >made
         until [ -e device ]; do sleep 0.02; done
+        rm -rf /dev/shm/.allstop-containers-*  # As at a logout.
         docker exec --detach task stubborn plain guest; sleep 600"""
     maker = scene.start(script, grace=0, ready=False)
     until((scene.dir / "made").exists)
