@@ -204,6 +204,18 @@ TEST_F(KeeperResourcesTest, ACommandThatIsCancelledBeforeItStartsLeavesItsResour
   EXPECT_EQ(outcome(), v1::Part::VERIFIED);
 }
 
+TEST_F(KeeperResourcesTest, TheEndOfTheGraceDoesNotCutOffTheLastCheckOfADevice) {
+  Attach({ByShim("gpu:0")});
+  Stop("TERM", 1);
+  Round();
+  cgroup_populated_ = false;
+  Done();
+  Answer("gpu:0", Check::GONE);
+  RunUntil(2);
+  EXPECT_THAT(Done(), testing::AllOf(testing::Contains("0 SIGNAL gpu:0, settled"),
+                                     testing::Each(testing::Not(testing::HasSubstr("end the")))));
+}
+
 TEST_F(KeeperResourcesTest, AReaperIsRefusedIfThePartEndsBeforeItIsOnDisk) {
   setup_.mutable_caller();
   Restart({});

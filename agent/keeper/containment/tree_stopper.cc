@@ -220,6 +220,8 @@ void TreeStopper::NoteIfPastShim(pid_t pid, const ProcessStat& stat, ProcessRepo
       (program == "ssh" && IsPersistentMaster(pid))) {
     return;
   }
+  // A shim has the launcher's name from its first moment, before it has called the keeper.
+  if (ReadProcLink(pid, "exe").ends_with("/allstop-helper")) return;
   wire::Launch launch = LaunchOf(pid);
   launch.set_id(stat.start_ticks << 22U | static_cast<uint64_t>(pid));
   // One that has exited meanwhile has lost its command line.

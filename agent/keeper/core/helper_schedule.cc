@@ -116,7 +116,9 @@ void HelperSchedule::EndOutdatedRun(ResourceEntry& entry) {
   // A hook or an engine that is slow over the signal must not put off the kill. But hooks begin
   // their answer only once nothing is left to kill, and what follows is their cleanup.
   const bool cleans_up = entry.stage == Stage::kHooks && entry.run_answering;
-  if (entry.run && entry.run_rung == Request::SIGNAL && killing() && !cleans_up) {
+  // The last check of a device kills nothing of the part's, and may have signalled strays.
+  const bool only_checks = entry.stage == Stage::kClaims && entry.run_settled;
+  if (entry.run && entry.run_rung == Request::SIGNAL && killing() && !cleans_up && !only_checks) {
     entry.cut_short = entry.last_result() != v1::Check::UNKNOWN;
     list_.EndRun(entry);
   }

@@ -1,9 +1,11 @@
 """What shims do for any program. The programs here only tell how they were called."""
 
+import os
 import shutil
+from pathlib import Path
 
 import pytest
-from support.harness import BIN, Exec
+from support.harness import BIN, Exec, until
 
 # Says that there are no containers, as a real one would.
 PROGRAM = """#!/bin/sh
@@ -43,6 +45,17 @@ def test_the_receipt_lists_what_is_handed_over(path, tmp_path):
 def test_what_starts_nothing_leaves_no_trace(path, tmp_path):
     receipt = receipt_of("docker images; kubectl get pods; ssh -V", tmp_path, path)
     assert receipt["warnings"] == [] and receipt["resources"] == []
+
+
+def test_a_shim_that_is_still_loading_has_not_been_passed(path, tmp_path):
+    os.mkfifo(tmp_path / "library")
+    script = "LD_PRELOAD=./library docker run a & echo $! >next; mv next pid; wait"
+    run = Exec("--standalone", "--", "sh", "-c", script, env=path, cwd=tmp_path)
+    until((tmp_path / "pid").exists)
+    name = Path("/proc", (tmp_path / "pid").read_text().strip(), "comm")
+    until(lambda: name.read_text() == "docker\n")
+    run.terminate()
+    assert run.end(143)["receipt"]["resources"] == []
 
 
 def test_equal_calls_share_a_resource_and_a_remote_engine_is_off_the_node(path, tmp_path):

@@ -437,7 +437,7 @@ def test_a_standalone_part_lasts_while_it_is_renewed_and_then_ends_by_itself(up,
     cluster.shell("job", script, grace="200ms", env=PATH)
     device = hosts.device("job", "bare")
     stays(device.held, 11)
-    [keeper] = cluster.keepers("node1")
+    keeper = min(cluster.keepers("node1"))  # The others are its helpers.
     cluster.kill("node1")
     kill(keeper)
     device.wait_free()

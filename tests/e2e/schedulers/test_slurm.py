@@ -162,7 +162,8 @@ def test_the_controller_is_asked_about_one_job_and_at_most_twice_a_second(scene)
     run.terminate()
     run.end(143)
     calls = [line.split() for line in (scene.user.home / "calls").read_text().splitlines()]
-    calls = [call for call in calls if "--version" not in call]
+    # The commands answer these by themselves.
+    calls = [call for call in calls if "--version" not in call and "hostnames" not in call]
     assert all(allocation in call or f"--jobs={allocation}" in call for call in calls)
     times = [float(call[0]) for call in calls if call[1] == "squeue"]
     # The kill and the end of the job's processes each call for a look at once.
