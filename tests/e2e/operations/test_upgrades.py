@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from support.engines import Docker
 from support.harness import BIN, ROOT, Cluster, Device, Exec, outcomes, until
-from support.scenes import DEAF, containers_check, on
+from support.scenes import DEAF, on
 from support.stores import replace_store
 
 FIXTURES = ROOT / "tests/fixtures"
@@ -106,7 +106,9 @@ def test_an_exec_job_keeps_its_shim_and_its_hook_through_an_upgrade(up, engine, 
     job = cluster.cancel("job")
     assert not early.held() and not late.held()
     assert outcomes(job) == {"node1": "VERIFIED"}
-    assert containers_check(job["parts"][0]["receipt"])["result"] == "GONE"
+    # Each release's shim may register a resource of its own.
+    checks = job["parts"][0]["receipt"]["checks"]
+    assert {c["result"] for c in checks if c["resource"].startswith("docker:")} == {"GONE"}
     assert (tmp_path / "cleaned").exists()
     run.end(143)
 
