@@ -1,5 +1,6 @@
 #include "common/rpc/runtime.h"
 
+#include <atomic>
 #include <thread>
 
 #include "absl/synchronization/mutex.h"
@@ -17,8 +18,15 @@ namespace {
 
 struct Completion {
   std::function<void(bool)> done;
-  bool on_loop;
+  // Written last and read first. The queue orders the two as well, but TSan cannot see into it.
+  std::atomic<bool> on_loop;
 };
+
+Completion* NewCompletion(std::function<void(bool)> done, bool on_loop) {
+  auto* completion = new Completion{std::move(done)};
+  completion->on_loop.store(on_loop, std::memory_order_release);
+  return completion;
+}
 
 void Complete(Completion* completion, bool ok) {
   std::unique_ptr<Completion>(completion)->done(ok);
@@ -60,11 +68,11 @@ void Runtime::SilenceLibraryLog() {
 }
 
 void* Runtime::Tag(std::function<void(bool)> done) {
-  return new Completion{std::move(done), /*on_loop=*/true};
+  return NewCompletion(std::move(done), /*on_loop=*/true);
 }
 
 void* Runtime::TagOffLoop(std::function<void(bool)> done) {
-  return new Completion{std::move(done), /*on_loop=*/false};
+  return NewCompletion(std::move(done), /*on_loop=*/false);
 }
 
 }  // namespace allstop::rpc
