@@ -1,5 +1,6 @@
 #include "tests/sim/sets.h"
 
+#include "common/base/find.h"
 #include "tests/sim/head.h"
 #include "tests/sim/world.h"
 
