@@ -9,9 +9,11 @@ function(allstop_manual program section flag)
   set(template "${CMAKE_CURRENT_SOURCE_DIR}/man/${program}.${section}.in")
   set(page "${CMAKE_CURRENT_BINARY_DIR}/${program}.${section}")
   set(script "${PROJECT_SOURCE_DIR}/cmake/manual.cmake")
+  list(JOIN CMAKE_CROSSCOMPILING_EMULATOR "$<SEMICOLON>" emulator)
   add_custom_command(
     OUTPUT "${page}"
     COMMAND "${CMAKE_COMMAND}" "-Dprogram=$<TARGET_FILE:${program}>" "-Dflag=${flag}"
+            "-Demulator=${emulator}"
             "-Dversion=${PROJECT_VERSION}" "-Dtemplate=${template}" "-Dpage=${page}" -P "${script}"
     DEPENDS ${program} "${template}" "${script}"
     VERBATIM)

@@ -1,1 +1,1 @@
-allstop_program(allstop-head USES head/api)
+allstop_program(allstop-head USES head/api LINKS allstop_static_runtime)

@@ -9,6 +9,7 @@
 #include "common/store/sqlite_store.h"
 #include "head/api/access_api.h"
 #include "head/api/api.h"
+#include "head/api/enrollment_port.h"
 #include "head/api/metrics.h"
 #include "head/config/config.h"
 #include "head/core/core.h"
@@ -112,6 +113,7 @@ absl::Status RunHead(EventLoop& loop, const HeadConfig& config, Leadership* lead
 absl::Status Run(EventLoop& loop, const DaemonFlags& flags) {
   ASSIGN_OR_RETURN(const HeadConfig config, HeadConfig::Load(flags.config_path));
   ConfigureLog(config.monitoring.log_format);
+  if (flags.serve_enrollment) return ServeEnrollmentPort(loop, config);
   // A head that has been off for long can still renew a certificate that has expired.
   if (config.authority && !flags.check_config) {
     config.authority->RenewIfDue(config.tls, absl::InfinitePast());
@@ -138,6 +140,6 @@ int main(int argc, char** argv) {
   allstop::RunDaemon(argc, argv,
                      {.name = "allstop-head",
                       .summary = "Fans cancels out to agents, and runs the fallback.",
-                      .can_move_store = true},
+                      .is_head = true},
                      allstop::head::Run);
 }

@@ -103,7 +103,7 @@ absl::Status RestoreToEtcd(const HeadConfig& config, const Records& records, boo
   };
   etcd::Client& client = etcd::Client::Start(*config.etcd);
   RETURN_IF_ERROR(WithEtcdStore(client, write));
-  RETURN_IF_ERROR(etcd::ReplaceAuthority(client, config.AuthorityPin()));
+  RETURN_IF_ERROR(etcd::ReplaceAuthority(client, config.AuthorityPins().back()));
   return SetSqliteStoreAside(config);
 }
 

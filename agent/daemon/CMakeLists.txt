@@ -1,2 +1,2 @@
-allstop_program(allstop-agent USES agent/daemon/api)
+allstop_program(allstop-agent USES agent/daemon/api LINKS allstop_static_runtime)
 add_dependencies(allstop-agent allstop-keeper)

@@ -1,5 +1,6 @@
 #include <malloc.h>
 
+#include "absl/strings/ascii.h"
 #include "absl/time/clock.h"
 #include "agent/daemon/api/adoption.h"
 #include "agent/daemon/api/attachment.h"
@@ -15,9 +16,11 @@
 #include "agent/daemon/driver/log_reader.h"
 #include "agent/daemon/driver/log_trimmer.h"
 #include "agent/daemon/driver/preemption_watcher.h"
+#include "agent/daemon/driver/shutdown.h"
 #include "agent/daemon/driver/stray_census.h"
 #include "agent/daemon/driver/sweeper.h"
 #include "agent/daemon/driver/trace_finder.h"
+#include "agent/daemon/driver/watchdog.h"
 #include "common/base/version.h"
 #include "common/config/daemon.h"
 #include "common/model/names.h"
@@ -34,8 +37,8 @@ namespace {
 absl::Status PowerOff(const PowerOffConfig& config, const DaemonFlags& flags) {
   RETURN_IF_ERROR(CheckInstanceId(flags.instance_id));
   if (!config.provider) return Refused("the config file has no [power_off.provider]");
-  const power::Action action =
-      flags.power_off == "terminate" ? v1::FallbackPolicy::TERMINATE : v1::FallbackPolicy::STOP;
+  power::Action action{};
+  v1::FallbackPolicy::Action_Parse(absl::AsciiStrToUpper(flags.power_off), &action);
   for (absl::Duration backoff = absl::Seconds(1);; backoff *= 2) {
     absl::Status status = config.provider->PowerOff({flags.instance_id}, action)[0];
     if (status.ok() || backoff > absl::Seconds(2)) return status;
@@ -66,13 +69,16 @@ absl::StatusOr<Core> LoadCore(Store& store, const AgentConfig& config) {
 
 Subscription AnswerQuestion(Driver& driver, UserNames& names, Peers& peers, LogReader& logs,
                             HolderFinder& holders, const PreemptionWatcher& preemption,
-                            const wire::Question& question, const Driver::Reply& reply) {
+                            const Watchdog& watchdog, const wire::Question& question,
+                            const Driver::Reply& reply) {
   if (question.has_adopt()) return Adopt(driver, names, question.adopt(), reply);
   if (question.has_attach()) return AttachToPart(driver, question.attach(), reply);
   if (question.has_signal()) return SendNotice(driver, question.signal(), reply);
   if (question.has_log()) return logs.Answer(question.log(), reply);
   if (question.has_holders()) return holders.Answer(question.holders(), reply);
-  if (question.has_diagnosis()) return Diagnose(driver, peers, holders, preemption.health(), reply);
+  if (question.has_diagnosis()) {
+    return Diagnose(driver, peers, holders, {preemption.health(), watchdog.health()}, reply);
+  }
   wire::Answer answer;
   answer.set_error(absl::StrCat("allstop-agent ", ReleaseName(), " does not know that question"));
   reply(answer);
@@ -111,6 +117,7 @@ absl::Status Run(EventLoop& loop, const DaemonFlags& flags) {
   ExecServer execs(driver, names, peers);
   RETURN_IF_ERROR(execs.Listen());
   Sweeper sweeper(driver);
+  Watchdog watchdog(driver);
   rpc::Server server(loop, config.limits, std::bind_front(Vet, std::ref(driver)));
   peers.Serve(server);
   holders.Serve(server);
@@ -120,10 +127,13 @@ absl::Status Run(EventLoop& loop, const DaemonFlags& flags) {
   driver.Start(rpc::Dialer(*runtime, tls),
                {.on_question = std::bind_front(AnswerQuestion, std::ref(driver), std::ref(names),
                                                std::ref(peers), std::ref(logs), std::ref(holders),
-                                               std::cref(preemption)),
+                                               std::cref(preemption), std::cref(watchdog)),
                 .relay_cancel = std::bind_front(&CancelRetrier::Deliver, &retrier)});
   LogInfo("allstop-agent ", ReleaseName(), " of ", config.name, " is listening on ", config.listen);
-  Serve(loop);
+  Serve(loop, [&] {
+    LeaveIfShuttingDown(driver);
+    watchdog.OnStop();
+  });
 }
 
 }  // namespace

@@ -4,9 +4,11 @@
 
 #include "agent/keeper/driver/keeper.h"
 #include "agent/keeper/subreapers/subreapers.h"
+#include "agent/watchdog/feeder.h"
 #include "common/base/version.h"
 #include "common/os/files.h"
 #include "common/os/log.h"
+#include "common/os/memory_protection.h"
 #include "common/os/stall_watch.h"
 #include "common/os/subreapers.h"
 #include "common/os/system.h"
@@ -26,6 +28,7 @@ int main(int argc, char** argv) {
   if (option == allstop::Subreapers::kOption) {
     std::_Exit(agent::RunLocalSubreaper({argv + 2, argv + argc}));
   }
+  if (option == agent::kFeederOption && argc == 3) return agent::RunFeeder(argv[2]);
   allstop::wire::KeeperSetup setup;
   if (fcntl(allstop::kAgentSocketFd, F_SETFD, FD_CLOEXEC) != 0 ||
       fcntl(allstop::kDirectoryLockFd, F_SETFD, FD_CLOEXEC) != 0 ||
@@ -53,6 +56,7 @@ int main(int argc, char** argv) {
   sigprocmask(SIG_BLOCK, &handled, nullptr);
 
   allstop::HideEnvironment();
+  allstop::ProtectFromMemoryPressure();
   allstop::RaiseDescriptorLimit();
   allstop::EventLoop loop;
   agent::Keeper keeper(loop, setup, Fd(allstop::kAgentSocketFd), Fd(allstop::kDirectoryLockFd));

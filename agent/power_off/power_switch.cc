@@ -3,6 +3,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
+#include "common/model/policy.h"
 #include "common/os/files.h"
 #include "common/os/log.h"
 #include "common/os/process.h"
@@ -28,17 +29,18 @@ void PowerSwitch::Set(std::optional<v1::FallbackPolicy::Action> action, const Le
 void PowerSwitch::RunNext() {
   timer_ = {};
   if (!action_) return;
-  const auto& programs = *action_ == v1::FallbackPolicy::TERMINATE ? terminate_ : stop_;
+  const auto& programs = programs_[*action_];
   if (programs.empty()) {
-    return LogError("the head is lost and this node should power itself off, but the agent's ",
-                    "config file has no [power_off]");
+    return LogError("the fallback has this node ", OwnActionName(*action_), ", but the agent's ",
+                    "config file has no [power_off] for that");
   }
   while (next_ < programs.size()) {
     Argv argv;
     for (const std::string& word : programs[next_++].argv()) {
       argv.push_back(absl::StrReplaceAll(word, {{"{instance}", instance_id_}}));
     }
-    LogWarning("the head is lost; powering off with: ", absl::StrJoin(argv, " "));
+    LogWarning("the fallback has this node ", OwnActionName(*action_),
+               ", with: ", absl::StrJoin(argv, " "));
     // Not to standard error, which would hold the program up if nobody were reading it.
     output_ = MemoryFile("").value_or(Fd());
     absl::StatusOr<Child> child =

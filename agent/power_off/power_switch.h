@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 
@@ -11,12 +12,16 @@
 
 namespace allstop::agent {
 
-// Powers this machine off with the programs that its config names. The only proof that one has
-// worked is that nothing runs any more, so it runs them all in order, and then again.
+// Powers this machine off, or reboots it, with the programs that its config names. The only proof
+// that one has worked is that nothing runs any more, so it runs them all in order, and then again.
 class PowerSwitch {
  public:
-  PowerSwitch(EventLoop& loop, Repeated<wire::Program> stop, Repeated<wire::Program> terminate)
-      : loop_(loop), stop_(std::move(stop)), terminate_(std::move(terminate)) {}
+  // It takes only the programs from `setup`.
+  PowerSwitch(EventLoop& loop, const wire::KeeperSetup& setup)
+      : loop_(loop),
+        programs_{{v1::FallbackPolicy::STOP, setup.stop_programs()},
+                  {v1::FallbackPolicy::TERMINATE, setup.terminate_programs()},
+                  {v1::FallbackPolicy::REBOOT, setup.reboot_programs()}} {}
 
   // Level-triggered. Without an action, a program that is still running is killed.
   void Set(std::optional<v1::FallbackPolicy::Action> action, const LeaseWatch& lease);
@@ -29,8 +34,7 @@ class PowerSwitch {
   void OnExit();
 
   EventLoop& loop_;
-  Repeated<wire::Program> stop_;
-  Repeated<wire::Program> terminate_;
+  std::map<v1::FallbackPolicy::Action, Repeated<wire::Program>> programs_;
   std::optional<v1::FallbackPolicy::Action> action_;
   std::string instance_id_;
   int next_ = 0;

@@ -39,7 +39,7 @@ v1::NodeSet ReadNodeSet(const Config& table, const power::Providers& providers) 
   const auto members = ParseMembers(table.Require("nodes").Strings("nodes"));
   table.Check("nodes", members.status());
   if (members.ok()) *set.mutable_members() = *members;
-  const std::string action = table.Choice("fallback", {"kill-jobs", "stop", "terminate"});
+  const std::string action = table.Choice("fallback", {"kill-jobs", "stop", "terminate", "reboot"});
   if (action == "stop") set.mutable_policy()->set_action(v1::FallbackPolicy::STOP);
   if (action == "terminate") set.mutable_policy()->set_action(v1::FallbackPolicy::TERMINATE);
   return set;

@@ -18,6 +18,11 @@ bool IsPending(int signal) {
   return sigismember(&pending, signal) == 1;
 }
 
+std::string BookPath(const ClientConfig& config, const TlsMaterial& tls) {
+  if (config.cache_dir.empty()) return "";
+  return absl::StrCat(config.cache_dir, "/agents-", Sha256(tls.ca).substr(0, 16));
+}
+
 }  // namespace
 
 absl::StatusOr<Session*> Session::Open(const std::string& config_path) {
@@ -32,14 +37,13 @@ absl::StatusOr<Session*> Session::Open(const std::string& config_path) {
 
 Session::Session(ClientConfig config, const TlsMaterial& tls)
     : config_(std::move(config)),
-      book_(config_.cache_dir.empty()
-                ? ""
-                : absl::StrCat(config_.cache_dir, "/agents-", Sha256(tls.ca).substr(0, 16))),
+      book_(BookPath(config_, tls)),
       identity_(IdentityOf(tls.certificate).value_or(Identity{Role::kStranger})),
       hangup_ignored_(IsIgnored(SIGHUP)),
       signals_(loop_.OnSignals({SIGINT, SIGTERM, SIGHUP, SIGPIPE},
                                [this](int signal) { OnSignal(signal); })),
-      dialer_(rpc::Runtime::Start(loop_), tls),
+      runtime_(rpc::Runtime::Start(loop_)),
+      dialer_(runtime_, tls),
       heads_(dialer_, config_.heads) {
   heads_.timing() = {.connect_timeout = absl::Seconds(10),
                      .election_patience = kElectionPatience,
@@ -69,8 +73,20 @@ void Session::Write(int fd, absl::string_view text) const {
 absl::StatusOr<v1::RenewCertificateResponse> Session::Renew(absl::Duration timeout) {
   ASSIGN_OR_RETURN(auto response,
                    Call<v1::RenewCertificateResponse>(v1::RenewCertificateRequest(), timeout));
-  RETURN_IF_ERROR(config_.tls.Renew(response.certificate()));
-  ASSIGN_OR_RETURN(identity_, IdentityOf(response.certificate()));
+  RETURN_IF_ERROR(config_.tls.Renew(response.certificate(), response.authorities()));
+  ASSIGN_OR_RETURN(const TlsMaterial tls, config_.tls.Load());
+  const AgentBook::BySet agents = book_.Read();
+  book_ = AgentBook(BookPath(config_, tls));
+  book_.Remember(agents);
+  const std::string earlier_authority = identity_.authority_id;
+  ASSIGN_OR_RETURN(identity_, IdentityOf(tls.certificate));
+  if (identity_.authority_id == earlier_authority) return response;
+  // The old CA is retired only once the head has been shown the new certificate.
+  dialer_ = rpc::Dialer(runtime_, tls);
+  const auto timing = heads_.timing();
+  heads_ = rpc::Heads(dialer_, config_.heads);
+  heads_.timing() = timing;
+  RETURN_IF_ERROR(Call<v1::ListNodeSetsResponse>(v1::ListNodeSetsRequest(), timeout).status());
   return response;
 }
 

@@ -71,7 +71,7 @@ class Session {
     return all;
   }
 
-  // Has the head renew the certificate, and replaces its file.
+  // Has the head renew the certificate, and replaces its file and that of the CAs.
   absl::StatusOr<v1::RenewCertificateResponse> Renew(absl::Duration timeout);
   // For after a command, which a head that is away must not delay.
   void RenewIfDue();
@@ -93,6 +93,7 @@ class Session {
   int interrupts_ = 0;
   bool hangup_ignored_;
   Subscription signals_;
+  rpc::Runtime& runtime_;
   rpc::Dialer dialer_;
   rpc::Heads heads_;
   std::map<std::string, rpc::Channel> agent_channels_;

@@ -1,1 +1,1 @@
-allstop_library(USES cli/client common/store)
+allstop_library(USES cli/client common/metadata common/store)

@@ -5,26 +5,29 @@
 #include "common/os/system.h"
 
 namespace allstop::cli {
-namespace {
 
-// The certificate comes last, so that its presence means that the pair is complete.
-absl::Status WritePair(const std::string& directory, const KeyPair& pair) {
+absl::StatusOr<KeyPair> ReadKeyPair(const std::string& directory) {
+  KeyPair pair;
+  ASSIGN_OR_RETURN(pair.certificate, ReadInputFile(directory + "/cert.pem"));
+  ASSIGN_OR_RETURN(pair.key, ReadInputFile(directory + "/key.pem"));
+  RETURN_IF_ERROR(Annotate(ExpiryOf(pair.certificate).status(), directory + "/cert.pem"));
+  return pair;
+}
+
+absl::Status WriteKeyPair(const std::string& directory, const KeyPair& pair) {
+  RETURN_IF_ERROR(MakeDirectories(directory, 0700));
   RETURN_IF_ERROR(ReplaceFile(directory + "/key.pem", pair.key, 0600));
   return ReplaceFile(directory + "/cert.pem", pair.certificate, 0644);
 }
-
-}  // namespace
 
 absl::StatusOr<Authority> Authority::Open(const std::string& directory) {
   const std::string home = directory + "/ca";
   KeyPair keys;
   if (Exists(home + "/cert.pem") || Exists(home + "/key.pem")) {
-    ASSIGN_OR_RETURN(keys.certificate, ReadInputFile(home + "/cert.pem"));
-    ASSIGN_OR_RETURN(keys.key, ReadInputFile(home + "/key.pem"));
+    ASSIGN_OR_RETURN(keys, ReadKeyPair(home));
   } else {
-    RETURN_IF_ERROR(MakeDirectories(home, 0700));
     ASSIGN_OR_RETURN(keys, CreateAuthority());
-    RETURN_IF_ERROR(WritePair(home, keys));
+    RETURN_IF_ERROR(WriteKeyPair(home, keys));
   }
   return Authority(std::move(keys));
 }
@@ -34,7 +37,11 @@ absl::Status Authority::Equip(const std::string& directory, const Identity& iden
   if (const auto old = ReadInputFile(directory + "/cert.pem"); !absl::IsNotFound(old.status())) {
     RETURN_IF_ERROR(old.status());
     ASSIGN_OR_RETURN(const Identity known, IdentityOf(*old));
-    if (!MayBeDue(known, Now().wall)) return absl::OkStatus();
+    // One of a CA that is replacing this one is for the head to renew.
+    if (!MayBeDue(known, Now().wall) ||
+        known.authority_id != AuthorityIdsOf(keys_.certificate)[0]) {
+      return absl::OkStatus();
+    }
     ASSIGN_OR_RETURN(const std::string renewed, ReissueCertificate(keys_, *old, kUsualLifetime));
     return ReplaceFile(directory + "/cert.pem", renewed, 0644);
   }
@@ -44,7 +51,7 @@ absl::Status Authority::Equip(const std::string& directory, const Identity& iden
                                                       kUsualLifetime, hosts));
   RETURN_IF_ERROR(MakeDirectories(directory, 0755));
   RETURN_IF_ERROR(WriteIfMissing(directory + "/ca.pem", keys_.certificate));
-  return WritePair(directory, pair);
+  return WriteKeyPair(directory, pair);
 }
 
 std::string TlsTable(const std::string& prefix) {

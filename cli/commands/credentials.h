@@ -26,6 +26,11 @@ class Authority {
   KeyPair keys_;
 };
 
+// The files cert.pem and key.pem of a directory. The certificate is written last, so that its
+// presence means that the pair is complete.
+absl::StatusOr<KeyPair> ReadKeyPair(const std::string& directory);
+absl::Status WriteKeyPair(const std::string& directory, const KeyPair& pair);
+
 // The [tls] table for files that Equip has put at `prefix`, relative to the config file.
 std::string TlsTable(const std::string& prefix = "");
 

@@ -34,12 +34,13 @@ bool IsPending(const v1::Node& node) { return node.fence_pending(); }
 bool IsUnconfirmed(const v1::Node& node) {
   return node.fence_pending() || !power::IsOff(node.power());
 }
+bool IsNotBack(const v1::Node& node) { return node.fence_pending() || !node.connected(); }
 
 // Returns whether to go ahead.
 absl::StatusOr<bool> Approve(const Context& context, const FenceOptions& options,
                              const Response& plan) {
-  std::string what = absl::StrCat(ChoiceName(v1::FallbackPolicy::Action_Name(plan.action())), " ",
-                                  FormatHosts(NamesWhere(plan, Any)));
+  std::string what =
+      absl::StrCat(ActionName(plan.action()), " ", FormatHosts(NamesWhere(plan, Any)));
   std::set<std::string> jobs;
   for (const v1::Node& node : plan.nodes())
     jobs.insert(node.job_ids().begin(), node.job_ids().end());
@@ -55,9 +56,14 @@ absl::StatusOr<bool> Approve(const Context& context, const FenceOptions& options
 
 int Report(const Context& context, const FenceOptions& options, const Response& response) {
   context.json ? PrintJson(response) : Print(NodeTable(response.nodes()));
-  const std::vector<std::string> unconfirmed = NamesWhere(response, IsUnconfirmed);
+  const bool reboot = response.action() == v1::FallbackPolicy::REBOOT;
+  const auto unconfirmed = NamesWhere(response, reboot ? IsNotBack : IsUnconfirmed);
   if (unconfirmed.empty() || options.detach) return kOk;
-  Note("the provider has not confirmed that ", FormatHosts(unconfirmed), " is off");
+  if (reboot) {
+    Note(FormatHosts(unconfirmed), " has not come back");
+  } else {
+    Note("the provider has not confirmed that ", FormatHosts(unconfirmed), " is off");
+  }
   return kUnconfirmed;
 }
 
@@ -68,7 +74,8 @@ absl::StatusOr<Response> PlanDirectly(const v1::NodeSet& set,
   v1::FallbackPolicy policy = set.policy();
   if (request.action() != v1::FallbackPolicy::ACTION_UNSPECIFIED)
     policy.set_action(request.action());
-  if (!PowersOff(policy))
+  // Only a head sees the new boot that would show a reboot to have happened.
+  if (!PowersOff(policy) || policy.action() == v1::FallbackPolicy::REBOOT)
     return Invalid("say whether to stop or to terminate the nodes, with --action");
   ASSIGN_OR_RETURN(const std::vector<std::string> chosen, ExpandHosts(request.nodes()));
   std::set<std::string> missing(chosen.begin(), chosen.end());

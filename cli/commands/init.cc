@@ -2,10 +2,12 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/substitute.h"
 #include "cli/client/client_config.h"
+#include "cli/client/session.h"
 #include "cli/commands/credentials.h"
 #include "cli/commands/setup.h"
 #include "cli/output/terminal.h"
 #include "common/base/duration.h"
+#include "common/base/printable.h"
 #include "common/config/config.h"
 #include "common/model/join_token.h"
 #include "common/model/policy.h"
@@ -24,12 +26,20 @@ $2
 key = "../ca/key.pem"
 listen = $3
 
-# To power nodes off, define a provider here and name it in `allstop set update`.
+# To power nodes off outside the clouds, define a provider here and give it to
+# `allstop init --provider`. With `addresses`, it can confirm which instance a joining machine is.
 # [providers.example]
 # type = "command"
 # off = ["/usr/local/bin/node-power", "{action}", "{instance}"]
 # status = ["/usr/local/bin/node-power", "status", "{instance}"]
+# addresses = ["/usr/local/bin/node-power", "addresses", "{instance}"]
 )";
+
+bool IsCloud(const std::string& name) { return std::ranges::count(power::CloudNames(), name) > 0; }
+
+bool DefinesSet(const InitOptions& options) {
+  return !options.provider.empty() || options.policy.ByteSizeLong() > 0;
+}
 
 // The addresses given, or those of an earlier run, or this machine's name.
 absl::StatusOr<std::vector<Address>> HeadAddresses(const InitOptions& options,
@@ -83,6 +93,8 @@ absl::StatusOr<v1::CreateTokenResponse> LeaveToken(const Authority& authority,
     token.set_node_set(options.node_set);
     token.set_reusable(true);
     record.set_makes_set(true);
+    record.set_provider(options.provider);
+    *record.mutable_policy() = options.policy;
   } else {
     token.mutable_principal()->set_role(v1::Principal::ADMIN);
     token.mutable_principal()->set_name(options.admin);
@@ -101,12 +113,58 @@ absl::StatusOr<v1::CreateTokenResponse> LeaveToken(const Authority& authority,
   *response.mutable_token() = token;
   response.set_text(text.ToString());
   response.set_enrollment_port(listen.port);
+  const std::string type = file.Table("providers").Table(options.provider).String("type");
+  if (IsCloud(type)) response.set_cloud(type);
   return response;
+}
+
+// The table that the head's config file needs for the set's provider. Empty if it needs none.
+absl::StatusOr<std::string> MissingProviderTable(const InitOptions& options,
+                                                 const std::string& config) {
+  RETURN_IF_ERROR(CheckFallbackPolicy(Override(DefaultFallbackPolicy(), options.policy)));
+  if (!options.admin.empty() && DefinesSet(options)) {
+    return Invalid("--admin does not go with a fallback or a provider");
+  }
+  if (options.provider.empty()) {
+    if (!options.provider_keys.empty()) return Invalid("--provider-option needs --provider");
+    return "";
+  }
+  if (options.policy.action() == v1::FallbackPolicy::ACTION_UNSPECIFIED) {
+    return Invalid("--provider needs --fallback: kill-jobs, stop, terminate or reboot");
+  }
+  if (Exists(config)) {
+    ASSIGN_OR_RETURN(const Config file, Config::Load(config));
+    if (file.Table("providers").Has(options.provider)) return "";
+  }
+  if (!IsCloud(options.provider)) {
+    return Invalid("the provider ", Quote(options.provider),
+                   " is not aws, gcp or azure; define it in ", config,
+                   " after a first `allstop init` without it");
+  }
+  return HeadProviderTable({options.provider, options.metadata_url}, options.provider_keys);
+}
+
+// A head that has run before may have the set already, which a token would leave as it is. Returns
+// the name of the set's provider.
+absl::StatusOr<std::string> DefineSetAtHead(const InitOptions& options,
+                                            const std::string& directory) {
+  ASSIGN_OR_RETURN(Session * session, Session::Open(directory + "/client.toml"));
+  v1::UpdateNodeSetRequest update;
+  update.set_name(options.node_set);
+  if (!options.provider.empty()) update.set_provider(options.provider);
+  *update.mutable_policy() = options.policy;
+  const auto updated = session->Call<v1::UpdateNodeSetResponse>(update);
+  if (absl::IsNotFound(updated.status())) return options.provider;
+  if (!updated.ok()) {
+    return Refused("cannot change the set ", options.node_set, ": ", updated.status().message(),
+                   "; mend that, and run this again");
+  }
+  return updated->node_set().provider();
 }
 
 }  // namespace
 
-Result Init(const InitOptions& options, bool json) {
+Result Init(InitOptions options, bool json) {
   RETURN_IF_ERROR(CheckNodeSetName(options.node_set));
   if (!options.admin.empty()) RETURN_IF_ERROR(CheckNodeName(options.admin));
   RETURN_IF_ERROR(
@@ -124,8 +182,17 @@ Result Init(const InitOptions& options, bool json) {
   }
   ASSIGN_OR_RETURN(const std::string etcd_table,
                    options.etcd.Table(first ? heads.size() : 1, etcd::Settings().prefix));
+  ASSIGN_OR_RETURN(const std::string provider_table, MissingProviderTable(options, config));
   ASSIGN_OR_RETURN(const Authority authority, Authority::Open(directory));
   RETURN_IF_ERROR(WriteFiles(authority, directory, options.state_directory, heads, etcd_table));
+  if (!provider_table.empty()) RETURN_IF_ERROR(ExtendConfig(config, "", provider_table));
+  // The head reads its providers only when it starts.
+  if (!first && !options.provider.empty()) {
+    RETURN_IF_ERROR(StartService("head", config, options.no_start));
+  }
+  if (!first && DefinesSet(options)) {
+    ASSIGN_OR_RETURN(options.provider, DefineSetAtHead(options, directory));
+  }
   ASSIGN_OR_RETURN(const v1::CreateTokenResponse token, LeaveToken(authority, directory, options));
   if (first) RETURN_IF_ERROR(StartService("head", config, options.no_start));
   if (first && directory != InitOptions().directory) {
@@ -135,8 +202,11 @@ Result Init(const InitOptions& options, bool json) {
   const bool for_nodes = options.admin.empty();
   Note("within ", ShowDuration(options.ttl), ", run this ",
        for_nodes ? "as root on each worker:" : "once, as " + options.admin + ":");
-  json ? PrintJson(token)
-       : Print(EnrollmentLine(for_nodes, WithPort(heads, heads[0].port), token) + "\n");
+  std::string line = EnrollmentLine(for_nodes, WithPort(heads, heads[0].port), token);
+  if (!token.cloud().empty() && options.metadata_url != power::kMetadataUrl) {
+    line += " --metadata-url " + ShellWord(options.metadata_url);
+  }
+  json ? PrintJson(token) : Print(line + "\n");
   if (heads.size() > 1) {
     Note("that works once this head has led. The other heads need a copy of ", directory,
          "/ca before their `allstop init`");

@@ -24,15 +24,22 @@ constexpr char kAgentConfig[] = R"(name = $0
 head = $1
 listen = $2
 state_dir = $3
-$4
-# How this node powers itself off if the head is lost and its set says stop or terminate.
-# [power_off]
-# command = ["systemctl", "poweroff", "--force"]
-)";
+$4)";
 
 // Machines that boot together may be ahead of their head, or queue for its provider.
 constexpr absl::Duration kPatience = absl::Minutes(2);
 constexpr absl::Duration kCallTime = absl::Minutes(2);
+
+absl::StatusOr<JoinToken> TokenOf(const JoinOptions& options) {
+  const std::string text = options.token.empty() ? GetEnv("ALLSTOP_TOKEN") : options.token;
+  if (text.empty()) return Invalid("give the token after the address, or in ALLSTOP_TOKEN");
+  return JoinToken::Parse(text);
+}
+
+bool TrustsAuthorityOf(const JoinToken& token, const std::string& ca_file) {
+  return std::ranges::any_of(SplitCertificates(ReadInputFile(ca_file).value_or("")),
+                             [&](const std::string& ca) { return PinOf(ca) == token.pin; });
+}
 
 // Gets a certificate into the directory of a config file, which may exist already.
 class Enroller {
@@ -43,9 +50,7 @@ class Enroller {
   absl::StatusOr<v1::EnrollResponse> Run(v1::EnrollRequest request) {
     (void)std::signal(SIGPIPE, SIG_IGN);
     ASSIGN_OR_RETURN(servers_, ParseHeads(options_.addresses, kUsualEnrollmentPort));
-    const std::string text = options_.token.empty() ? GetEnv("ALLSTOP_TOKEN") : options_.token;
-    if (text.empty()) return Invalid("give the token after the address, or in ALLSTOP_TOKEN");
-    ASSIGN_OR_RETURN(token_, JoinToken::Parse(text));
+    ASSIGN_OR_RETURN(token_, TokenOf(options_));
     RETURN_IF_ERROR(ReadOldConfig());
     request.set_secret(token_.secret);
     request.set_moving(options_.move);
@@ -60,7 +65,7 @@ class Enroller {
     // The head's refusal is no mistake on the command line.
     if (!response.ok()) return Refused(response.status().message());
     RETURN_IF_ERROR(ReplaceFile(files_.ca, ca_, 0644));
-    RETURN_IF_ERROR(files_.Renew(response->certificate()));
+    RETURN_IF_ERROR(files_.Renew(response->certificate(), response->authorities()));
     heads_ = WithPort(servers_, response->head_port());
     return response;
   }
@@ -97,8 +102,8 @@ class Enroller {
       ASSIGN_OR_RETURN(const Address head, Address::Parse(text));
       known = known || std::ranges::count(servers_, head.host, &Address::host) > 0;
     }
-    const std::string pin = PinOf(ReadInputFile(files_.ca).value_or(""));
-    if (options_.move || (known && (pin.empty() || pin == token_.pin))) {
+    const bool has_ca = !PinOf(ReadInputFile(files_.ca).value_or("")).empty();
+    if (options_.move || (known && (!has_ca || TrustsAuthorityOf(token_, files_.ca)))) {
       return absl::OkStatus();
     }
     return Refused(config_, " belongs to another head, at ", absl::StrJoin(old_heads_, ","),
@@ -168,6 +173,14 @@ absl::StatusOr<std::string> NodeName(const JoinOptions& options, const std::stri
   return name;
 }
 
+// A head has to know its own node, so that it powers that off last.
+absl::Status NameHeadsNode(const std::string& head_config, const std::string& node, bool no_start) {
+  ASSIGN_OR_RETURN(const Config file, Config::Load(head_config));
+  if (file.Has("node")) return absl::OkStatus();
+  RETURN_IF_ERROR(ExtendConfig(head_config, absl::StrCat("node = ", TomlString(node), "\n"), ""));
+  return StartService("head", head_config, no_start);
+}
+
 }  // namespace
 
 Result Join(const JoinOptions& options, bool json) {
@@ -177,7 +190,16 @@ Result Join(const JoinOptions& options, bool json) {
   v1::EnrollRequest request;
   ASSIGN_OR_RETURN(*request.mutable_node(), NodeName(options, config));
   if (!options.instance_id.empty()) RETURN_IF_ERROR(CheckInstanceId(options.instance_id));
-  request.set_instance_id(options.instance_id);
+  ASSIGN_OR_RETURN(const JoinToken token, TokenOf(options));
+  power::CloudMachine machine;
+  if (!options.cloud.name.empty()) {
+    ASSIGN_OR_RETURN(machine, options.cloud.Identify());
+  }
+  request.set_instance_id(options.instance_id.empty() ? machine.instance_id : options.instance_id);
+  // As `init` lays its files out.
+  const std::string head = DirectoryOf(directory) + "/head";
+  request.set_runs_head(directory.ends_with("/agent") &&
+                        TrustsAuthorityOf(token, head + "/ca.pem"));
   Enroller enroller(options, config);
   ASSIGN_OR_RETURN(const v1::EnrollResponse response, enroller.Run(request));
 
@@ -187,6 +209,18 @@ Result Join(const JoinOptions& options, bool json) {
   RETURN_IF_ERROR(enroller.WriteConfig(
       absl::Substitute(kAgentConfig, TomlString(request.node()), HeadValue(enroller.heads()),
                        TomlString(listen), TomlString(state), TlsTable())));
+  if (request.runs_head()) {
+    RETURN_IF_ERROR(NameHeadsNode(head + "/head.toml", request.node(), options.no_start));
+  }
+  if (response.has_policy()) {
+    RETURN_IF_ERROR(ArmNode(config, response.policy(), options.cloud, machine));
+  }
+  if (response.instance_unconfirmed()) {
+    Note("the set's provider cannot tell which instance this is, so the head will not use it for ",
+         "this node until an admin runs: allstop set update ", response.node_set(), " --add-nodes ",
+         request.node(), "=",
+         ShellWord(request.instance_id().empty() ? request.node() : request.instance_id()));
+  }
   RETURN_IF_ERROR(StartService("agent", config, options.no_start));
   json ? PrintJson(response)
        : Print(absl::StrCat(request.node(), " has joined the set ", response.node_set(), "\n"));

@@ -93,7 +93,12 @@ Result Doctor(const Context& context, const v1::DiagnoseRequest& request) {
     rows.push_back({v1::Finding::Severity_Name(static_cast<v1::Finding::Severity>(-rank)), check,
                     nodes.empty() ? "head" : ShowHosts(nodes), detail});
   }
-  context.json ? PrintJson(response) : Print(Table(rows));
+  std::string text = Table(rows);
+  for (const auto& [set, sentence] : std::map<std::string, std::string>(
+           response.protection().begin(), response.protection().end())) {
+    absl::StrAppend(&text, "\n", Printable(sentence), "\n");
+  }
+  context.json ? PrintJson(response) : Print(text);
   if (failures > 0) return Refused(Count(failures, "check"), " failed");
   return kOk;
 }

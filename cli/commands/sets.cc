@@ -17,7 +17,7 @@ std::vector<std::string> NamesOf(const v1::NodeSet& set) {
 }
 
 std::string Fallback(const v1::FallbackPolicy& policy) {
-  return absl::StrCat(ChoiceName(v1::FallbackPolicy::Action_Name(policy.action())), " (",
+  return absl::StrCat(ActionName(policy.action()), " (",
                       ChoiceName(v1::FallbackPolicy::Scope_Name(policy.scope())), ")");
 }
 

@@ -45,7 +45,7 @@ std::string EnrollmentLine(bool for_node, const std::vector<std::string>& heads,
   for (const std::string& head : heads) hosts.push_back(Address::Parse(head).value_or(Address()));
   return absl::StrCat("allstop ", for_node ? "join " : "login ",
                       ShellWord(absl::StrJoin(WithPort(hosts, token.enrollment_port()), ",")), " ",
-                      token.text());
+                      token.text(), token.cloud().empty() ? "" : " --cloud ", token.cloud());
 }
 
 absl::Status StartService(const std::string& daemon, const std::string& config, bool no_start) {

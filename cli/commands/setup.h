@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "allstop/v1/access_service.pb.h"
+#include "cli/commands/arming.h"
 #include "cli/commands/commands.h"
 #include "cli/commands/etcd_options.h"
 #include "common/model/names.h"
@@ -21,11 +22,16 @@ struct InitOptions {
   std::string heads;
   EtcdOptions etcd;
   std::string node_set = "main";
+  // These are for that set. A provider that is named after a cloud is defined if need be.
+  v1::FallbackPolicy policy;
+  std::string provider;
+  StringMap provider_keys;
+  std::string metadata_url = power::kMetadataUrl;
   std::string admin;
   absl::Duration ttl = absl::Hours(1);
   bool no_start = false;
 };
-Result Init(const InitOptions& options, bool json);
+Result Init(InitOptions options, bool json);
 
 struct JoinOptions {
   // With commas between them.
@@ -36,11 +42,20 @@ struct JoinOptions {
   // The rest is for nodes.
   std::string name;
   std::string instance_id;
+  CloudOptions cloud;
   std::string state_directory;
   bool no_start = false;
 };
 Result Join(const JoinOptions& options, bool json);
 Result Login(const JoinOptions& options, bool json);
+
+struct ReplaceCaOptions {
+  std::string directory = "/etc/allstop";
+  bool finish = false;
+  bool force = false;
+  bool no_start = false;
+};
+Result ReplaceCa(const ReplaceCaOptions& options);
 
 // Reads HOST or HOST:PORT.
 absl::StatusOr<Address> ParseHost(const std::string& text, int usual_port);

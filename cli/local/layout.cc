@@ -14,6 +14,7 @@
 #include "common/config/config.h"
 #include "common/model/host_range.h"
 #include "common/model/names.h"
+#include "common/model/policy.h"
 #include "common/os/files.h"
 #include "common/os/input_file.h"
 #include "common/os/system.h"
@@ -207,7 +208,7 @@ absl::Status Layout::Write(const LocalOptions& options, const std::string& etcd_
 
   RETURN_IF_ERROR(authority.Equip(directory_ + "/admin", {Role::kAdmin, "admin"}));
   addresses.resize(std::min<size_t>(addresses.size(), 8));
-  const std::string fallback = ChoiceName(v1::FallbackPolicy::Action_Name(options.policy.action()));
+  const std::string fallback = ActionName(options.policy.action());
   RETURN_IF_ERROR(WriteIfMissing(
       client_config(), absl::Substitute(kClientConfig, head, TomlStrings(addresses),
                                         TlsTable("admin/"), range, TomlString(fallback))));

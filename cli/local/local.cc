@@ -285,6 +285,22 @@ Result LocalPreempt(const std::string& directory, const std::string& node) {
   return kOk;
 }
 
+Result LocalReboot(const std::string& directory, const std::string& node) {
+  ASSIGN_OR_RETURN(const Layout layout, Layout::Load(directory));
+  if (!layout.IsUp()) return Refused("the cluster in ", layout.directory(), " is down");
+  ASSIGN_OR_RETURN(const power::LocalMachine machine, layout.Machine(node));
+  // The head, the agent and a keeper may all ask at once.
+  const std::string claim = machine.directory() + "/reboot";
+  if (DirectoryOwner(claim) != 0) return kOk;
+  ASSIGN_OR_RETURN(const Fd lock, LockDirectory(claim));
+  RETURN_IF_ERROR(machine.PowerOffAndWait(kKillTimeout));
+  RETURN_IF_ERROR(PrepareRestart(layout, node, /*may_power_on=*/true));
+  std::vector<Daemon> daemons = {layout.Agent(node)};
+  if (layout.head_on() == node) daemons.push_back(layout.Heads()[0]);
+  RETURN_IF_ERROR(StartDaemons(daemons));
+  return kOk;
+}
+
 Result LocalDown(const std::string& directory) {
   ASSIGN_OR_RETURN(const Layout layout, Layout::Load(directory));
   RETURN_IF_ERROR(Demolish(layout));

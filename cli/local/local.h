@@ -13,6 +13,7 @@ Result LocalStatus(const std::string& directory, bool json);
 // `daemon` is "head", for all that are dead, or one head or node by its name.
 Result LocalRestart(const std::string& directory, const std::string& daemon);
 Result LocalPreempt(const std::string& directory, const std::string& node);
+Result LocalReboot(const std::string& directory, const std::string& node);
 Result LocalDown(const std::string& directory);
 
 }  // namespace allstop::cli

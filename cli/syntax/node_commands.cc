@@ -121,7 +121,7 @@ void DeclareSets(Invocation& line, Command set) {
               [&fence](int action) {
                 fence.set_action(static_cast<v1::FallbackPolicy::Action>(action));
               },
-              {v1::FallbackPolicy::STOP, v1::FallbackPolicy::TERMINATE})
+              {v1::FallbackPolicy::STOP, v1::FallbackPolicy::TERMINATE, v1::FallbackPolicy::REBOOT})
       .Value("--reason TEXT", "For the record", Into(fence.mutable_reason()))
       .Duration("--timeout", "How long to wait for the provider [10m]",
                 [&](absl::Duration timeout) { fencing.timeout = timeout; })

@@ -4,9 +4,12 @@
 #include "cli/local/local.h"
 #include "cli/syntax/invocation.h"
 #include "cli/syntax/shared_flags.h"
+#include "common/base/printable.h"
 
 namespace allstop::cli {
 namespace {
+
+constexpr char kMetadataHelp[] = "The cloud's metadata service, if it is not at the usual address";
 
 void DeclareEtcd(Command& command, EtcdOptions* options) {
   command.Text("--etcd URL[,URL]", "Keep the store in this etcd, not in SQLite", &options->urls)
@@ -40,6 +43,9 @@ void DeclareLocal(Invocation& line, Command local) {
   sub("preempt", "Power a node off, as its cloud would", [&] {
     return LocalPreempt(directory, subject);
   }).Text("!NODE", "The node", &subject);
+  sub("reboot", "Reset a node, and start its daemons again", [&] {
+    return LocalReboot(directory, subject);
+  }).Text("!NODE", "The node", &subject);
   sub("down", "End all of the cluster's processes; its files stay",
       [&] { return LocalDown(directory); });
 }
@@ -59,6 +65,13 @@ void DeclareInit(Invocation& line, Command& root) {
       .Text("--dir DIR", "For certificates and config files [/etc/allstop]", &options.directory)
       .Text("--state-dir DIR", "For the store [/var/lib/allstop]", &options.state_directory)
       .Flag("--no-start", "Do not start the head through systemctl", options.no_start);
+  init.Text("--provider NAME",
+            "What powers the set's nodes off: aws, gcp, azure or one of the head's",
+            &options.provider)
+      .Pairs("--provider-option KEY=VALUE", "For a cloud's table, such as region=eu-west-1",
+             &options.provider_keys)
+      .Text("--metadata-url URL", kMetadataHelp, &options.metadata_url);
+  DeclareFallback(init, &options.policy);
   DeclareEtcd(init, &options.etcd);
 }
 
@@ -74,6 +87,14 @@ void DeclareJoin(Invocation& line, Command& root) {
   sub("join", "Make this machine a node, with a token", Join)
       .Text("--name NAME", "The node's name [the host's]", &options.name)
       .Text("--instance-id ID", "What the set's provider calls this machine", &options.instance_id)
+      .Value("--cloud aws|gcp|azure", "Ask this cloud for that id, and watch for its preemptions",
+             [&](const std::string& name) {
+               options.cloud.name = ChoiceName(name);
+               return std::ranges::count(power::CloudNames(), options.cloud.name) > 0
+                          ? absl::OkStatus()
+                          : Invalid(Quote(name), " is not aws, gcp or azure");
+             })
+      .Text("--metadata-url URL", kMetadataHelp, &options.cloud.metadata_url)
       .Text("--dir DIR", "For certificate and config [/etc/allstop/agent]", &options.directory)
       .Text("--state-dir DIR", "For the agent's state [/var/lib/allstop/agent]",
             &options.state_directory)
@@ -125,6 +146,15 @@ void DeclareCertificates(Invocation& line, Command certificate) {
       .Flag("--force", "Even if the head does not know the name", [&] { request.set_force(true); })
       .Flag("--node", "The name is a node's", node)
       .Value("--reason TEXT", "For the record", Into(request.mutable_reason()));
+
+  auto& replacement = line.New<ReplaceCaOptions>();
+  certificate
+      .Sub("replace-ca", "On a head's machine: bring in a new CA, under running jobs",
+           line.Alone([&] { return ReplaceCa(replacement); }))
+      .Flag("--finish", "Retire the old CA, once everyone has changed", replacement.finish)
+      .Flag("--force", "Even if that locks some out", replacement.force)
+      .Text("--dir DIR", "As for init [/etc/allstop]", &replacement.directory)
+      .Flag("--no-start", "Do not restart the head through systemctl", replacement.no_start);
 }
 
 void DeclareBackups(Invocation& line, Command& root) {
@@ -155,7 +185,8 @@ void DeclareSetupCommands(Invocation& line, Command& root) {
   DeclareInit(line, root);
   DeclareJoin(line, root);
   DeclareTokens(line, root.Sub("token", "Let machines and people in"));
-  DeclareCertificates(line, root.Sub("certificate", "Show, renew and revoke certificates"));
+  DeclareCertificates(
+      line, root.Sub("certificate", "Show, renew and revoke certificates, or replace the CA"));
   DeclareBackups(line, root);
 }
 

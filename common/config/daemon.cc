@@ -11,25 +11,22 @@
 #include "common/base/version.h"
 #include "common/os/background.h"
 #include "common/os/log.h"
+#include "common/os/memory_protection.h"
 #include "common/os/stall_watch.h"
 #include "common/os/system.h"
 
 namespace allstop {
-namespace {
 
-void NotifyReady() {
+void NotifySystemd(absl::string_view news) {
   std::string path = GetEnv("NOTIFY_SOCKET");
   sockaddr_un address{.sun_family = AF_UNIX};
   if (path.empty() || path.size() >= sizeof address.sun_path) return;
   if (path[0] == '@') path[0] = '\0';  // The abstract namespace.
   path.copy(address.sun_path, path.size());
   const Fd socket(::socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
-  const absl::string_view ready = "READY=1";
-  sendto(socket.get(), ready.data(), ready.size(), MSG_DONTWAIT,
+  sendto(socket.get(), news.data(), news.size(), MSG_DONTWAIT,
          reinterpret_cast<sockaddr*>(&address), offsetof(sockaddr_un, sun_path) + path.size());
 }
-
-}  // namespace
 
 void RunDaemon(int argc, char** argv, const DaemonInfo& info,
                const std::function<absl::Status(EventLoop&, const DaemonFlags&)>& run) {
@@ -42,14 +39,15 @@ void RunDaemon(int argc, char** argv, const DaemonInfo& info,
     // How a keeper reaches the node's provider. Not for people, so hidden from the help.
     CLI::Option* instance = app.add_option("--instance", flags.instance_id)->group("");
     app.add_option("--power-off", flags.power_off)
-        ->check(CLI::IsMember({"stop", "terminate"}))
+        ->check(CLI::IsMember({"stop", "terminate", "reboot"}))
         ->needs(instance)
         ->group("");
   }
-  if (info.can_move_store) {
+  if (info.is_head) {
     app.add_option("--backup", flags.backup)->group("");
     app.add_option("--restore", flags.restore)->group("");
     app.add_flag("--replace", flags.replace)->group("");
+    app.add_flag("--serve-enrollment", flags.serve_enrollment)->group("");
   }
   try {
     app.parse(argc, argv);
@@ -76,7 +74,8 @@ void RunDaemon(int argc, char** argv, const DaemonInfo& info,
 }
 
 void Serve(EventLoop& loop, const Task& last) {
-  NotifyReady();
+  ProtectFromMemoryPressure();
+  NotifySystemd("READY=1");
   {
     const Subscription stalls = WatchForStalls(loop);
     loop.Run();

@@ -23,6 +23,8 @@ struct Identity {
 
   // These are only read from certificates. A renewal keeps the key.
   std::string key_id;
+  // That of the CA which signed it.
+  std::string authority_id;
   absl::Time expiry = absl::InfiniteFuture();
   absl::Duration lifetime;
 

@@ -21,6 +21,9 @@ inline constexpr char kAttestationCheck[] = "attestation";
 // The name of the check for a part that was given to an earlier life of its node or agent.
 inline constexpr char kBootCheck[] = "boot";
 
+// The reason in the cause of a job whose node is shut down in an orderly way.
+inline constexpr char kShuttingDown[] = "the node is shutting down";
+
 inline bool IsGone(v1::Part::Outcome outcome) {
   return outcome == v1::Part::VERIFIED || outcome == v1::Part::FENCED ||
          outcome == v1::Part::ATTESTED;

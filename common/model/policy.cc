@@ -4,6 +4,7 @@
 
 #include "absl/strings/match.h"
 #include "common/base/printable.h"
+#include "common/model/names.h"
 #include "common/model/signals.h"
 
 namespace allstop {
@@ -112,6 +113,14 @@ absl::StatusOr<absl::Duration> CheckDuration(const google::protobuf::Duration& d
   if (well_formed && value >= min && value <= max) return value;
   return Invalid("the ", name, " must be from ", absl::FormatDuration(min), " to ",
                  absl::FormatDuration(max), ", not ", absl::FormatDuration(value));
+}
+
+std::string ActionName(v1::FallbackPolicy::Action action) {
+  return ChoiceName(v1::FallbackPolicy::Action_Name(action));
+}
+
+const char* OwnActionName(v1::FallbackPolicy::Action action) {
+  return action == v1::FallbackPolicy::REBOOT ? "reboot" : "power off";
 }
 
 bool IsAllowedStray(const Repeated<std::string>& allowed, const std::string& process_name) {

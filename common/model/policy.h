@@ -32,10 +32,18 @@ absl::StatusOr<absl::Duration> CheckDuration(const google::protobuf::Duration& d
                                              absl::string_view name, absl::Duration min,
                                              absl::Duration max);
 
+// A reboot counts, since it too ends all that runs on a machine.
 inline bool PowersOff(const v1::FallbackPolicy& policy) {
   return policy.action() == v1::FallbackPolicy::STOP ||
-         policy.action() == v1::FallbackPolicy::TERMINATE;
+         policy.action() == v1::FallbackPolicy::TERMINATE ||
+         policy.action() == v1::FallbackPolicy::REBOOT;
 }
+
+// As the command line spells it.
+std::string ActionName(v1::FallbackPolicy::Action action);
+
+// What a node does by itself for such an action: "power off" or "reboot".
+const char* OwnActionName(v1::FallbackPolicy::Action action);
 
 // One failed node takes the others with it.
 inline bool FencesWholeSet(const v1::FallbackPolicy& policy) {

@@ -7,7 +7,7 @@
 
 namespace allstop::power {
 
-// STOP or TERMINATE.
+// STOP, TERMINATE or REBOOT.
 using Action = v1::FallbackPolicy::Action;
 
 struct Instance {
@@ -24,9 +24,11 @@ inline bool IsOff(v1::Node::Power power) {
 }
 
 // Whether an instance needs no more asking. `requested` says that the provider has taken a request
-// for `action`: some providers cannot tell terminated from stopped.
+// for `action`: some providers cannot tell terminated from stopped. A machine that is found off is
+// not turned on for the sake of a reboot.
 inline bool FenceIsDone(const Instance& instance, Action action, bool requested) {
   if (instance.power != v1::Node::STOPPED) return instance.power == v1::Node::TERMINATED;
+  if (action == v1::FallbackPolicy::REBOOT) return true;
   return !instance.still_billed && (action == v1::FallbackPolicy::STOP || requested);
 }
 

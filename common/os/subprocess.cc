@@ -23,6 +23,7 @@
 #include "common/base/printable.h"
 #include "common/os/files.h"
 #include "common/os/marks.h"
+#include "common/os/memory_protection.h"
 #include "common/os/process.h"
 #include "common/os/system.h"
 
@@ -157,6 +158,7 @@ bool Assume(const wire::Account& who) {
 [[noreturn]] void BecomeProgram(const SpawnOptions& options, Plan& plan, bool must_join,
                                 int errors) {
   Report(errors, Step::kAlive, 0);
+  DropMemoryProtection();
   if (must_join) {
     const int procs = openat(plan.cgroup.get(), "cgroup.procs", O_WRONLY | O_CLOEXEC);
     if (procs < 0 || write(procs, "0", 1) != 1) Fail(errors, Step::kCgroup);

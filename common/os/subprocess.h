@@ -1,5 +1,5 @@
-// Starting programs. No shell is involved, and a child inherits no descriptor, signal mask or
-// ignored signal by accident.
+// Starting programs. No shell is involved, and a child inherits no descriptor, signal mask,
+// ignored signal or protection from the OOM killer by accident.
 #pragma once
 
 #include <sys/types.h>

@@ -9,6 +9,7 @@
 #include "common/base/printable.h"
 #include "common/config/config.h"
 #include "common/power/addresses.h"
+#include "common/power/aws_groups.h"
 #include "common/power/cloud.h"
 #include "common/power/for_each.h"
 
@@ -18,17 +19,6 @@ namespace {
 constexpr char kSkipOsShutdown[] = "--skip-os-shutdown";
 // How many calls one batch may spend on finding the ids that EC2 objects to.
 constexpr int kMostAttempts = 16;
-// For calls that take one instance each.
-constexpr size_t kSingleCallsAtOnce = 4;
-
-// The X of "An error occurred (X) when calling ...".
-std::string ErrorCode(const absl::StatusOr<RunResult>& result) {
-  constexpr absl::string_view kLead = "An error occurred (";
-  const size_t lead = result.ok() ? result->errors.find(kLead.data()) : std::string::npos;
-  if (lead == std::string::npos) return "";
-  const size_t start = lead + kLead.size();
-  return result->errors.substr(start, result->errors.find(')', start) - start);
-}
 
 // Whether the call might succeed without some of its ids. A policy can deny single instances.
 bool MayBeAboutSomeIds(const std::string& code) {
@@ -82,6 +72,8 @@ class AwsProvider : public CloudProvider {
              {{"AWS_CLI_AUTO_PROMPT", "off"}, {"AWS_MAX_ATTEMPTS", "1"}, {"AWS_PAGER", ""}}),
         skip_os_shutdown_(table.Boolean("skip_os_shutdown", false)) {}
 
+  std::string cloud() const override { return "aws"; }
+
  private:
   enum class Mode { kDryRun, kForReal };
 
@@ -121,8 +113,23 @@ class AwsProvider : public CloudProvider {
 
   ByName<absl::Status> CheckBatch(const Batch& batch, Action action) const override {
     Progress progress = Request(batch.names, action, Mode::kDryRun);
-    CheckProtection(progress, action);
+    if (action != v1::FallbackPolicy::REBOOT) CheckProtection(progress, action);
     return progress.results;
+  }
+
+  ByName<absl::Status> CheckBatchHolds(const Batch& batch, Action action) const override {
+    ByName<absl::Status> results;
+    ByName<absl::Status> by_group = {{"", absl::OkStatus()}};
+    for (const auto& [id, instance] : Look(batch.names)) {
+      const std::string group = instance.ok() ? AutoScalingGroupOf(*instance) : "";
+      if (!by_group.contains(group)) {
+        by_group[group] = action == v1::FallbackPolicy::STOP
+                              ? GroupUndoesStop(group)
+                              : CheckMayBeEmptied(group, AutoScaling(cli_).MinimumSize(group));
+      }
+      results[id] = by_group[group];
+    }
+    return results;
   }
 
   absl::StatusOr<Names> AddressesOf(const Machine& machine) const override {
@@ -173,21 +180,40 @@ class AwsProvider : public CloudProvider {
       } else if (stop && TextAt(*instance, "RootDeviceType") == "instance-store") {
         progress.Close(id, Refused("an instance whose root is an instance store cannot be "
                                    "stopped, only terminated"));
+      } else if (stop && !AutoScalingGroupOf(*instance).empty()) {
+        progress.Close(id, GroupUndoesStop(AutoScalingGroupOf(*instance)));
       } else if (TextAt(*instance, "State.Name") != "terminated") {
         progress.open[id] = *instance;
       }
     }
     // EC2 refuses to stop a one-time spot instance by itself, but not in a dry run.
-    if (!stop || mode == Mode::kDryRun) HandleSpotRequests(progress, action, mode);
+    const bool terminate = action == v1::FallbackPolicy::TERMINATE;
+    if (terminate || (stop && mode == Mode::kDryRun)) HandleSpotRequests(progress, action, mode);
+    if (terminate) ShrinkGroups(progress, mode);
 
     // --force still gives the system a chance to shut down. Older CLIs have it only for stop.
-    Argv command = stop ? Argv{"stop-instances", "--force"} : Argv{"terminate-instances"};
-    if (skip_os_shutdown_) command.emplace_back(kSkipOsShutdown);
+    Argv command = stop ? Argv{"stop-instances", "--force"}
+                        : Argv{terminate ? "terminate-instances" : "reboot-instances"};
+    if (skip_os_shutdown_ && (stop || terminate)) command.emplace_back(kSkipOsShutdown);
     command.emplace_back("--instance-ids");
     for (const auto& [id, result] : Change(command, progress.OpenIds(), mode)) {
       if (!result.ok()) progress.Close(id, result);
     }
     return progress;
+  }
+
+  // The instances are terminated through EC2 afterwards all the same, since a group's lifecycle
+  // hooks can keep one running for hours. Groups have no dry run.
+  void ShrinkGroups(Progress& progress, Mode mode) const {
+    Names members = progress.OpenIds();
+    std::erase_if(members,
+                  [&](const auto& id) { return AutoScalingGroupOf(progress.open.at(id)).empty(); });
+    const AutoScaling groups(cli_);
+    for (const auto& [id, result] : mode == Mode::kForReal
+                                        ? groups.Shrink(members)
+                                        : AllGet(members, groups.Counted(members).status())) {
+      if (!result.ok()) progress.Close(id, Annotate(result, "cannot shrink its group"));
+    }
   }
 
   // Only the instance of a persistent request can be stopped, and such a request launches a new
@@ -247,7 +273,7 @@ class AwsProvider : public CloudProvider {
       const absl::Status result = ResultOfChange(run, mode);
       for (const std::string& id : group) results[id] = result;
       if (result.ok()) continue;
-      if (!MayBeAboutSomeIds(ErrorCode(run))) {
+      if (!MayBeAboutSomeIds(AwsErrorCode(run))) {
         for (const Names& untried : groups) {
           for (const std::string& id : untried) results[id] = result;
         }
@@ -273,8 +299,10 @@ class AwsProvider : public CloudProvider {
   }
 
   absl::Status ResultOfChange(const absl::StatusOr<RunResult>& run, Mode mode) const {
-    if (mode == Mode::kForReal) return cli_.JsonOf(run).status();
-    if (ErrorCode(run) == "DryRunOperation") return absl::OkStatus();
+    // Only a reboot has no result to print.
+    if (mode == Mode::kForReal)
+      return run.ok() && run->output.empty() ? cli_.StatusOf(run) : cli_.JsonOf(run).status();
+    if (AwsErrorCode(run) == "DryRunOperation") return absl::OkStatus();
     RETURN_IF_ERROR(cli_.StatusOf(run));
     return absl::UnknownError("a dry run gave no verdict, but " + Quote(run->output));
   }
@@ -293,7 +321,7 @@ class AwsProvider : public CloudProvider {
       const absl::StatusOr<Json> answer = cli_.JsonOf(run);
       if (!answer.ok()) {
         const std::lock_guard lock(mutex);
-        if (!MayBeAboutSomeIds(ErrorCode(run))) failure_of_all = answer.status();
+        if (!MayBeAboutSomeIds(AwsErrorCode(run))) failure_of_all = answer.status();
         return answer.status();
       }
       if (!TrueAt(*answer, field)) return absl::OkStatus();

@@ -9,22 +9,15 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
-#include "absl/strings/strip.h"
 #include "common/base/printable.h"
 #include "common/config/config.h"
 #include "common/model/names.h"
 #include "common/power/addresses.h"
+#include "common/power/azure_place.h"
 #include "common/power/cloud.h"
 
 namespace allstop::power {
 namespace {
-
-constexpr char kVmType[] = "microsoft.compute/virtualmachines";
-
-// Azure ignores case, and varies it from one answer to the next. This file works in lower case.
-std::string LowerAt(const Json& json, absl::string_view path) {
-  return absl::AsciiStrToLower(TextAt(json, path));
-}
 
 // The "running" of "PowerState/running". Empty if the VM has no status of that kind.
 std::string StateOf(const Json& vm, const std::string& kind) {
@@ -85,6 +78,8 @@ class AzureProvider : public CloudProvider {
       : cli_(table, "az", {"--output=json"}, {{"AZURE_CORE_ONLY_SHOW_ERRORS", "false"}}),
         subscription_(ReadSubscription(table)) {}
 
+  std::string cloud() const override { return "azure"; }
+
  private:
   // A VM with its instance view, or none if it is known to have been deleted.
   using VmRecord = absl::StatusOr<std::optional<Json>>;
@@ -92,11 +87,17 @@ class AzureProvider : public CloudProvider {
   absl::StatusOr<Machine> ParseId(const std::string& id) const override {
     const std::vector<std::string> parts = absl::StrSplit(absl::AsciiStrToLower(id), '/');
     const auto valid = [](const std::string& part) { return !part.empty() && part.back() != '.'; };
-    if (CheckInstanceId(id).ok() && parts.size() == 2 && valid(parts[0]) && valid(parts[1])) {
-      return Machine{parts[0], parts[1]};
+    if (CheckInstanceId(id).ok() && std::ranges::all_of(parts, valid)) {
+      if (parts.size() == 2) return Machine{parts[0], parts[1]};
+      if (parts.size() == 3 && std::ranges::all_of(parts[2], absl::ascii_isdigit)) {
+        return Machine{parts[0] + "/" + parts[1], parts[2]};
+      }
     }
-    return Invalid(Quote(id), " is not RESOURCE_GROUP/NAME, like training/gpu01");
+    return Invalid(Quote(id), " is not RESOURCE_GROUP/NAME, like training/gpu01, ",
+                   "or RESOURCE_GROUP/SCALE_SET/NUMBER");
   }
+
+  AzurePlace PlaceOf(const std::string& place) const { return {cli_, subscription_, place}; }
 
   ByName<absl::StatusOr<Instance>> DescribeBatch(const Batch& batch) const override {
     ByName<absl::StatusOr<Instance>> results;
@@ -120,17 +121,12 @@ class AzureProvider : public CloudProvider {
     }
     if (seen.names.empty()) return results;
 
-    // `az vm stop` would keep the machine, and its bill.
-    const absl::StatusOr<RunResult> run =
-        RunOnEach(action == v1::FallbackPolicy::STOP ? Argv{"vm", "deallocate", "--no-wait"}
-                                                     : Argv{"vm", "delete", "--yes", "--no-wait"},
-                  seen);
-    const absl::Status result = FailureOfAny(run);
-    for (const std::string& name : seen.names) results[name] = result;
-    if (result.ok() || !cli_.StatusOf(run).ok()) return results;
+    const AzurePlace place = PlaceOf(batch.place);
+    for (const auto& [name, result] : place.Request(seen.names, action)) results[name] = result;
+    if (!absl::IsUnknown(results[seen.names[0]])) return results;
 
     // Some were taken. az can put the wrong id before a warning, so the VMs have to say which.
-    for (const auto& [name, vm] : View(seen)) {
+    for (const auto& [name, vm] : place.View(seen.names)) {
       if (vm.ok() && HasTaken(*vm, action)) results[name] = absl::OkStatus();
     }
     return results;
@@ -152,90 +148,57 @@ class AzureProvider : public CloudProvider {
     }
     if (seen.names.empty()) return results;
 
-    const absl::Status allowed = CheckPermissions(ResourceId(seen.place, seen.names[0]), action);
-    const absl::StatusOr<Json> locks =
-        allowed.ok() ? cli_.ListOf(RunInGroup({"lock", "list"}, seen.place)) : allowed;
+    const AzurePlace place = PlaceOf(batch.place);
+    const absl::Status allowed = CheckPermissions(place, seen.names[0], action);
+    const absl::StatusOr<Json> locks = allowed.ok() ? place.Locks() : allowed;
     for (const std::string& name : seen.names) {
       results[name] =
-          locks.ok() ? CheckLocks(*locks, ResourceId(seen.place, name), action) : locks.status();
+          locks.ok() ? CheckLocks(*locks, place.ResourceId(name), action) : locks.status();
+    }
+    return results;
+  }
+
+  // A member that is deallocated still counts towards its set's size, so a stop holds.
+  ByName<absl::Status> CheckBatchHolds(const Batch& batch, Action action) const override {
+    ByName<absl::Status> results = AllGet(batch.names, absl::OkStatus());
+    if (action == v1::FallbackPolicy::STOP) return results;
+    const AzurePlace place = PlaceOf(batch.place);
+    ByName<absl::Status> by_set = {{"", absl::OkStatus()}};
+    for (const auto& [name, vm] : place.View(batch.names)) {
+      const std::string set = vm.ok() ? place.ScaleSetOf(*vm) : "";
+      if (!by_set.contains(set)) {
+        by_set[set] = CheckMayBeEmptied(set.substr(set.rfind('/') + 1), place.MinimumSize(set));
+      }
+      results[name] = by_set[set];
     }
     return results;
   }
 
   absl::StatusOr<Names> AddressesOf(const Machine& machine) const override {
-    const Batch batch = {machine.place, {machine.name}};
-    ASSIGN_OR_RETURN(const Json vm, View(batch).at(machine.name));
+    const AzurePlace place = PlaceOf(machine.place);
+    ASSIGN_OR_RETURN(const Json vm, place.View({machine.name}).at(machine.name));
     const std::string state = IsBeingDeleted(vm) ? "deleting" : StateOf(vm, "powerstate");
     if (state != "starting" && state != "running") return NotRunning(state);
-    // az follows the VM's interfaces to their addresses, and joins those with commas.
-    ASSIGN_OR_RETURN(const Json details,
-                     cli_.JsonOf(RunOnEach({"vm", "show", "--show-details"}, batch)));
-    return Names(
-        absl::StrSplit(TextAt(details, "privateIps") + "," + TextAt(details, "publicIps"), ','));
-  }
-
-  std::string ResourceId(const std::string& group, const std::string& name) const {
-    return absl::StrCat("/subscriptions/", subscription_, "/resourceGroups/", group,
-                        "/providers/Microsoft.Compute/virtualMachines/", name);
-  }
-
-  // The name in a resource id, if that is one of a VM of the group.
-  std::string NameIn(const std::string& group, const std::string& resource_id) const {
-    const std::string prefix = ResourceId(group, "");
-    return absl::StartsWithIgnoreCase(resource_id, prefix)
-               ? absl::AsciiStrToLower(resource_id.substr(prefix.size()))
-               : "";
-  }
-
-  absl::StatusOr<RunResult> RunOnEach(Argv command, const Batch& batch) const {
-    command.emplace_back("--ids");
-    for (const std::string& name : batch.names) command.push_back(ResourceId(batch.place, name));
-    return cli_.Run(command);
-  }
-
-  absl::StatusOr<RunResult> RunInGroup(const Argv& command, const std::string& group) const {
-    return cli_.Run(
-        Concat(command, {"--subscription=" + subscription_, "--resource-group=" + group}));
-  }
-
-  // az treats each id separately, and exits with 0 if any of them succeeded.
-  absl::Status FailureOfAny(const absl::StatusOr<RunResult>& run) const {
-    RETURN_IF_ERROR(cli_.StatusOf(run));
-    return absl::StrContains(run->errors, "/subscriptions/") ? run->AsError("az")
-                                                             : absl::OkStatus();
-  }
-
-  ByName<absl::StatusOr<Json>> View(const Batch& batch) const {
-    const absl::StatusOr<RunResult> run = RunOnEach({"vm", "get-instance-view"}, batch);
-    const absl::StatusOr<Json> answer = cli_.JsonOf(run);
-    if (!answer.ok()) return AllGet<absl::StatusOr<Json>>(batch.names, answer.status());
-    absl::Status missing = FailureOfAny(run);
-    missing.Update(absl::UnknownError("az says nothing of the VM in " + Quote(run->output)));
-    auto vms = AllGet<absl::StatusOr<Json>>(batch.names, missing);
-    // A single result is not wrapped in a list.
-    for (const Json& vm : answer->is_array() ? *answer : Json::array({*answer})) {
-      const auto slot = vms.find(NameIn(batch.place, TextAt(vm, "id")));
-      if (slot != vms.end()) slot->second = vm;
-    }
-    return vms;
+    return place.Addresses(machine.name);
   }
 
   ByName<VmRecord> Look(const Batch& batch) const {
     ByName<VmRecord> records;
     Names unseen;
-    for (const auto& [name, vm] : View(batch)) {
+    const AzurePlace place = PlaceOf(batch.place);
+    for (const auto& [name, vm] : place.View(batch.names)) {
       records[name] = vm.ok() ? VmRecord(std::optional<Json>(std::in_place, *vm)) : vm.status();
       // Only an error from Azure can mean that the VM is absent: not a timeout, nor garbage.
       if (absl::IsUnavailable(vm.status())) unseen.push_back(name);
     }
     if (unseen.empty()) return records;
 
-    const absl::StatusOr<std::set<std::string>> present = ListGroup(batch.place);
+    const absl::StatusOr<std::set<std::string>> present = place.List();
     if (!present.ok()) return records;
     std::erase_if(unseen, [&](const std::string& name) { return present->contains(name); });
     if (unseen.empty()) return records;
 
-    const absl::StatusOr<std::set<std::string>> ended = ListEnded(batch.place);
+    const absl::StatusOr<std::set<std::string>> ended = place.Ended(unseen);
     for (const std::string& name : unseen) {
       if (!ended.ok()) {
         records[name] = ended.status();
@@ -250,61 +213,13 @@ class AzureProvider : public CloudProvider {
     return records;
   }
 
-  absl::StatusOr<std::set<std::string>> ListGroup(const std::string& group) const {
-    const absl::StatusOr<RunResult> run = RunInGroup({"vm", "list", "--query=[].{id:id}"}, group);
-    std::set<std::string> names;
-    if (run.ok() && absl::StrContains(run->errors, "(ResourceGroupNotFound)")) return names;
-    ASSIGN_OR_RETURN(const Json listed, cli_.ListOf(run));
-    for (const Json& vm : listed) {
-      const std::string name = NameIn(group, TextAt(vm, "id"));
-      if (name.empty()) return absl::UnknownError("az lists a VM that is not of the group");
-      names.insert(name);
+  static absl::Status CheckPermissions(const AzurePlace& place, const std::string& name,
+                                       Action action) {
+    ASSIGN_OR_RETURN(const Json answer, place.Permissions(name));
+    Names needed = {place.Type() + "/" + AzureOperationOf(action)};
+    if (action == v1::FallbackPolicy::TERMINATE) {
+      needed.emplace_back("Microsoft.Insights/eventtypes/values/read");
     }
-    return names;
-  }
-
-  // The VMs that were deleted or evicted, and not created or started afterwards. A spot VM can be
-  // set to be deleted when it is evicted.
-  absl::StatusOr<std::set<std::string>> ListEnded(const std::string& group) const {
-    const std::string fields =
-        "[].{id:resourceId,operation:operationName.value,status:status.value,"
-        "detail:subStatus.value,time:eventTimestamp}";
-    ASSIGN_OR_RETURN(const Json log,
-                     cli_.ListOf(RunInGroup({"monitor", "activity-log", "list", "--offset=7d",
-                                             "--max-events=20000", "--query=" + fields},
-                                            group)));
-    ByName<absl::Time> last_end;
-    ByName<absl::Time> last_launch;
-    for (const Json& entry : log) {
-      const std::string operation = LowerAt(entry, "operation");
-      const std::string status = LowerAt(entry, "status");
-      absl::string_view verb = operation;
-      if (!absl::ConsumePrefix(&verb, kVmType)) continue;
-      // "No content" is the answer to deleting what is not there.
-      const bool end = (verb == "/delete" || verb == "/evictspotvm/action") &&
-                       status == "succeeded" && LowerAt(entry, "detail") != "nocontent";
-      const bool launch = (verb == "/write" || verb == "/start/action") && status != "failed";
-      if (!end && !launch) continue;
-      ASSIGN_OR_RETURN(const absl::Time time, TimeAt(entry, "time"));
-      absl::Time& last = (end ? last_end : last_launch)[NameIn(group, TextAt(entry, "id"))];
-      last = std::max(last, time);
-    }
-    std::set<std::string> ended;
-    for (const auto& [name, time] : last_end) {
-      if (time > last_launch[name]) ended.insert(name);
-    }
-    return ended;
-  }
-
-  absl::Status CheckPermissions(const std::string& resource_id, Action action) const {
-    const std::string url =
-        resource_id + "/providers/Microsoft.Authorization/permissions?api-version=2022-04-01";
-    ASSIGN_OR_RETURN(const Json answer,
-                     cli_.JsonOf(cli_.Run({"rest", "--method=get", "--url", url})));
-    const Names needed = action == v1::FallbackPolicy::STOP
-                             ? Names{"Microsoft.Compute/virtualMachines/deallocate/action"}
-                             : Names{"Microsoft.Compute/virtualMachines/delete",
-                                     "Microsoft.Insights/eventtypes/values/read"};
     const Json::array_t& roles = ListAt(answer, "value");
     for (const std::string& operation : needed) {
       const auto allows = [&](const Json& role) {
@@ -318,7 +233,7 @@ class AzureProvider : public CloudProvider {
     return absl::OkStatus();
   }
 
-  // Any lock prevents a deletion, and a read-only one a deallocation too.
+  // Any lock prevents a deletion, and a read-only one the other actions too.
   static absl::Status CheckLocks(const Json& locks, const std::string& resource_id, Action action) {
     for (const Json& lock : locks) {
       const std::pair<std::string, std::string> scope_and_name =

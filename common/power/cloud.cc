@@ -1,9 +1,11 @@
 #include "common/power/cloud.h"
 
+#include <algorithm>
 #include <set>
 
 #include "common/base/printable.h"
 #include "common/config/config.h"
+#include "common/model/policy.h"
 #include "common/power/addresses.h"
 #include "common/power/for_each.h"
 
@@ -52,6 +54,18 @@ Argv Concat(Argv first, const Argv& second) {
   return first;
 }
 
+absl::Status GroupUndoesStop(const std::string& group) {
+  return Refused("the instance is in the group ", Quote(group),
+                 ", which would destroy and replace it if it were stopped; choose terminate");
+}
+
+absl::Status CheckMayBeEmptied(const std::string& group, int minimum_size) {
+  if (minimum_size <= 0) return absl::OkStatus();
+  return Refused("the instance is in the group ", Quote(group), ", which would replace it to keep ",
+                 "its minimum size of ", minimum_size,
+                 "; make that 0, or choose the scope failed-nodes");
+}
+
 template <typename Result, typename Call>
 std::vector<Result> CloudProvider::InBatches(const Ids& ids, Call call) const {
   std::vector<absl::StatusOr<Machine>> machines;
@@ -96,6 +110,20 @@ std::vector<absl::Status> CloudProvider::PowerOff(const Ids& ids, Action action)
 std::vector<absl::Status> CloudProvider::Check(const Ids& ids, Action action) const {
   return InBatches<absl::Status>(ids,
                                  [&](const Batch& batch) { return CheckBatch(batch, action); });
+}
+
+// Where only failed nodes are terminated, a group may as well replace them.
+std::vector<absl::Status> CloudProvider::CheckHolds(const Ids& ids,
+                                                    const v1::FallbackPolicy& policy) const {
+  const Action action = policy.action();
+  if (action != v1::FallbackPolicy::STOP &&
+      (action != v1::FallbackPolicy::TERMINATE || !FencesWholeSet(policy))) {
+    return Provider::CheckHolds(ids, policy);
+  }
+  std::vector<absl::Status> results = InBatches<absl::Status>(
+      ids, [&](const Batch& batch) { return CheckBatchHolds(batch, action); });
+  std::ranges::replace_if(results, absl::IsInvalidArgument, absl::OkStatus());  // A malformed id.
+  return results;
 }
 
 absl::StatusOr<Names> CloudProvider::Addresses(const std::string& id) const {

@@ -38,6 +38,13 @@ Argv Concat(Argv first, const Argv& second);
 
 using Names = std::vector<std::string>;
 
+// For calls that take one machine each.
+inline constexpr size_t kSingleCallsAtOnce = 4;
+
+// The two ways in which a group undoes a policy. The second is OK for a minimum of zero.
+absl::Status GroupUndoesStop(const std::string& group);
+absl::Status CheckMayBeEmptied(const std::string& group, int minimum_size);
+
 template <typename Result>
 using ByName = std::map<std::string, Result>;
 
@@ -55,6 +62,8 @@ class CloudProvider : public Provider {
   std::vector<absl::StatusOr<Instance>> Describe(const Ids& ids) const final;
   std::vector<absl::Status> PowerOff(const Ids& ids, Action action) const final;
   std::vector<absl::Status> Check(const Ids& ids, Action action) const final;
+  std::vector<absl::Status> CheckHolds(const Ids& ids,
+                                       const v1::FallbackPolicy& policy) const final;
   absl::StatusOr<Names> Addresses(const std::string& id) const final;
 
  protected:
@@ -77,6 +86,8 @@ class CloudProvider : public Provider {
   virtual ByName<absl::StatusOr<Instance>> DescribeBatch(const Batch& batch) const = 0;
   virtual ByName<absl::Status> PowerOffBatch(const Batch& batch, Action action) const = 0;
   virtual ByName<absl::Status> CheckBatch(const Batch& batch, Action action) const = 0;
+  // For STOP, or for TERMINATE of a whole set.
+  virtual ByName<absl::Status> CheckBatchHolds(const Batch& batch, Action action) const = 0;
 
   // In any spelling, and with repeats or empty texts. Fails unless the machine is running.
   virtual absl::StatusOr<Names> AddressesOf(const Machine& machine) const = 0;

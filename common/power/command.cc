@@ -6,6 +6,7 @@
 #include "common/base/printable.h"
 #include "common/config/config.h"
 #include "common/model/names.h"
+#include "common/model/policy.h"
 #include "common/os/subprocess.h"
 #include "common/power/addresses.h"
 #include "common/power/for_each.h"
@@ -50,7 +51,7 @@ class CommandProvider : public Provider {
   }
 
   std::vector<absl::Status> PowerOff(const Ids& ids, Action action) const override {
-    const std::string verb = ChoiceName(v1::FallbackPolicy::Action_Name(action));
+    const std::string verb = ActionName(action);
     return ForEachAtOnce(ids, [&](const std::string& id) { return Run(off_, id, verb).status(); });
   }
 

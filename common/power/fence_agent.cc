@@ -59,12 +59,13 @@ class FenceAgentProvider : public Provider {
     return ForEachAtOnce(ids, [this](const std::string& id) { return DescribeOne(id); });
   }
 
-  // Agents cannot terminate, so both actions are `off`.
-  std::vector<absl::Status> PowerOff(const Ids& ids, Action /*action*/) const override {
-    return ForEachAtOnce(ids, [this](const std::string& id) -> absl::Status {
+  // Agents cannot terminate, so that too is `off`.
+  std::vector<absl::Status> PowerOff(const Ids& ids, Action action) const override {
+    const std::string verb = action == v1::FallbackPolicy::REBOOT ? "reboot" : "off";
+    return ForEachAtOnce(ids, [&](const std::string& id) -> absl::Status {
       // Shows that the agent understands which machine is meant, before it can do harm.
       RETURN_IF_ERROR(DescribeOne(id).status());
-      ASSIGN_OR_RETURN(const RunResult result, Run("off", id));
+      ASSIGN_OR_RETURN(const RunResult result, Run(verb, id));
       return result.exit_code == 0 ? absl::OkStatus() : ErrorOf(result);
     });
   }

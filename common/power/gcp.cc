@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
@@ -10,21 +9,18 @@
 #include "common/config/config.h"
 #include "common/power/addresses.h"
 #include "common/power/cloud.h"
+#include "common/power/gcp_groups.h"
 
 namespace allstop::power {
 namespace {
 
-constexpr char kPowerFields[] = "name,id,status,lastStartTimestamp,deletionProtection";
+constexpr char kPowerFields[] = "name,id,status,lastStartTimestamp";
+constexpr char kObstacleFields[] = "name,deletionProtection,metadata";
 
-// The rule for the names of zones and instances.
-bool IsLabel(const std::string& text) {
-  return !text.empty() && text.size() <= 63 && absl::ascii_islower(text[0]) &&
-         std::all_of(text.begin(), text.end(), [](char c) {
-           return absl::ascii_islower(c) || absl::ascii_isdigit(c) || c == '-';
-         });
+std::string VerbOf(Action action) {
+  if (action == v1::FallbackPolicy::REBOOT) return "reset";
+  return action == v1::FallbackPolicy::STOP ? "stop" : "delete";
 }
-
-std::string VerbOf(Action action) { return action == v1::FallbackPolicy::STOP ? "stop" : "delete"; }
 
 absl::StatusOr<Instance> FromGceInstance(const Json& instance) {
   const std::string status = TextAt(instance, "status");
@@ -101,10 +97,12 @@ class GcpProvider : public CloudProvider {
              {{"CLOUDSDK_COMPUTE_ALLOW_PARTIAL_ERROR", "false"}}),
         discard_local_ssd_(table.Boolean("discard_local_ssd", true)) {}
 
+  std::string cloud() const override { return "gcp"; }
+
  private:
   absl::StatusOr<Machine> ParseId(const std::string& id) const override {
     const std::vector<std::string> parts = absl::StrSplit(id, '/');
-    if (parts.size() == 2 && IsLabel(parts[0]) && IsLabel(parts[1])) {
+    if (parts.size() == 2 && IsGceLabel(parts[0]) && IsGceLabel(parts[1])) {
       return Machine{parts[0], parts[1]};
     }
     return Invalid(Quote(id), " is not ZONE/NAME, like us-central1-a/gpu01");
@@ -119,8 +117,59 @@ class GcpProvider : public CloudProvider {
     return results;
   }
 
-  // gcloud sends a request for each instance, so one that fails holds up no other.
   ByName<absl::Status> PowerOffBatch(const Batch& batch, Action action) const override {
+    if (action == v1::FallbackPolicy::REBOOT) return Change(batch, action);
+    const absl::StatusOr<ByName<Json>> listed = ListInstances(batch, kObstacleFields);
+    if (!listed.ok()) {
+      // A node may be allowed to power itself off, but not to list.
+      const bool denied = absl::StrContains(listed.status().message(), "permission");
+      return denied ? Change(batch, action) : AllGet(batch.names, listed.status());
+    }
+    ByName<absl::Status> refusals =
+        action == v1::FallbackPolicy::STOP ? CheckGroups(*listed, action) : ShrinkGroups(*listed);
+    std::erase_if(refusals, [](const auto& entry) { return entry.second.ok(); });
+    Batch rest = batch;
+    std::erase_if(rest.names, [&](const std::string& name) { return refusals.contains(name); });
+    if (!rest.names.empty()) refusals.merge(Change(rest, action));
+    return refusals;
+  }
+
+  // The instances are deleted directly afterwards all the same, since a group skips those that it
+  // has abandoned, and one that refuses must not keep a machine on.
+  ByName<absl::Status> ShrinkGroups(const ByName<Json>& instances) const {
+    ByName<absl::Status> results;
+    for (const auto& [group, names] : ManagedGroup::Creators(instances)) {
+      const absl::Status status = group.Shrink(cli_, names);
+      if (absl::StrContains(status.message(), "Rate Limit")) results.merge(AllGet(names, status));
+    }
+    return results;
+  }
+
+  // Only for the instances whose groups are known to undo the action.
+  ByName<absl::Status> CheckGroups(const ByName<Json>& instances, Action action) const {
+    ByName<absl::Status> results;
+    for (const auto& [group, names] : ManagedGroup::Creators(instances)) {
+      const absl::Status verdict = action == v1::FallbackPolicy::STOP
+                                       ? GroupUndoesStop(group.name())
+                                       : CheckMayBeEmptied(group.name(), group.MinimumSize(cli_));
+      if (verdict.ok()) continue;
+      // A group that no longer exists has no members. After any other error it may have them all.
+      const absl::StatusOr<Names> members = group.Members(cli_, names);
+      if (absl::StrContains(members.status().message(), "was not found")) continue;
+      results.merge(AllGet(members.value_or(names), verdict));
+    }
+    return results;
+  }
+
+  ByName<absl::Status> CheckBatchHolds(const Batch& batch, Action action) const override {
+    ByName<absl::Status> results =
+        CheckGroups(ListInstances(batch, kObstacleFields).value_or(ByName<Json>()), action);
+    results.merge(AllGet(batch.names, absl::OkStatus()));
+    return results;
+  }
+
+  // gcloud sends a request for each instance, so one that fails holds up no other.
+  ByName<absl::Status> Change(const Batch& batch, Action action) const {
     const std::string verb = VerbOf(action);
     Argv command = Concat({"compute", "instances", verb, "--zone=" + batch.place}, batch.names);
     if (action == v1::FallbackPolicy::STOP) {
@@ -130,7 +179,7 @@ class GcpProvider : public CloudProvider {
     }
     const absl::Status result = cli_.StatusOf(cli_.Run(command));
     ByName<absl::Status> results = AllGet(batch.names, result);
-    if (result.ok()) return results;
+    if (result.ok() || action == v1::FallbackPolicy::REBOOT) return results;
 
     // Some requests may have been taken. Also, delete has no --async, and can outlast the timeout.
     const absl::StatusOr<ByName<Operation>> operations = LastOperations(batch);
@@ -144,9 +193,10 @@ class GcpProvider : public CloudProvider {
   }
 
   ByName<absl::Status> CheckBatch(const Batch& batch, Action action) const override {
-    const absl::StatusOr<ByName<Json>> listed = ListInstances(batch);
+    const absl::StatusOr<ByName<Json>> listed = ListInstances(batch, kObstacleFields);
     if (!listed.ok()) return AllGet(batch.names, listed.status());
     ByName<absl::Status> results;
+    if (action == v1::FallbackPolicy::STOP) results = CheckGroups(*listed, action);
     for (const auto& [name, instance] : DescribeAbsent(batch, *listed)) {
       results[name] = instance.status();
     }
@@ -160,9 +210,9 @@ class GcpProvider : public CloudProvider {
                          "a deletion could not be confirmed");
     }
     for (const auto& [name, instance] : *listed) {
-      results[name] = deleting && TrueAt(instance, "deletionProtection")
-                          ? Refused("the instance is protected by deletionProtection")
-                          : allowed;
+      results[name].Update(deleting && TrueAt(instance, "deletionProtection")
+                               ? Refused("the instance is protected by deletionProtection")
+                               : allowed);
     }
     return results;
   }

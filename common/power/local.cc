@@ -8,6 +8,7 @@
 #include "common/model/names.h"
 #include "common/os/files.h"
 #include "common/os/input_file.h"
+#include "common/os/subprocess.h"
 #include "common/os/system.h"
 #include "common/power/addresses.h"
 #include "common/power/for_each.h"
@@ -39,7 +40,7 @@ class LocalProvider : public Provider {
   std::vector<absl::Status> PowerOff(const Ids& ids, Action action) const override {
     return ForEachAtOnce(ids, [&](const std::string& id) -> absl::Status {
       ASSIGN_OR_RETURN(const LocalMachine machine, LocalMachine::Find(directory_, id));
-      return machine.PowerOff(action);
+      return action == v1::FallbackPolicy::REBOOT ? machine.Reboot() : machine.PowerOff(action);
     });
   }
 
@@ -140,6 +141,21 @@ absl::Status LocalMachine::PowerOffAndWait(absl::Duration timeout) const {
   }
   return absl::DeadlineExceededError(
       absl::StrCat(directory_, " still has processes after SIGKILL"));
+}
+
+absl::Status LocalMachine::Reboot() const {
+  const std::string cluster = DirectoryOf(DirectoryOf(directory_));
+  SpawnOptions options{.argv = {SiblingProgram("allstop"), "local", "reboot", "--dir", cluster,
+                                directory_.substr(directory_.rfind('/') + 1)}};
+  if (cgroup_) {
+    options.cgroup = DirectoryOf(cgroup_->path()) + "/power";
+    RETURN_IF_ERROR(Cgroup(options.cgroup).Create());
+  } else if (HoldsCaller()) {
+    return Refused("a pretend machine without a cgroup cannot reboot itself");
+  }
+  ASSIGN_OR_RETURN(const Child child, Child::Spawn(options));
+  const int exit_code = child.Wait();
+  return exit_code == 0 ? absl::OkStatus() : Refused("`allstop local reboot` gave ", exit_code);
 }
 
 void LocalMachine::ForgetLost() const {

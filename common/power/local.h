@@ -48,6 +48,9 @@ class LocalMachine {
   // Stops the machine, unless it is terminated, and waits until it is off.
   absl::Status PowerOffAndWait(absl::Duration timeout) const;
 
+  // Runs `allstop local reboot` outside the machine, since only that can start its daemons again.
+  absl::Status Reboot() const;
+
   // Lets the machine count as off in spite of what may have got away.
   void ForgetLost() const;
 

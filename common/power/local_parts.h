@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "allstop/internal/v1/keeper.pb.h"
+#include "common/base/protos.h"
 #include "common/base/time.h"
 #include "common/os/cgroup.h"
 #include "common/os/process.h"

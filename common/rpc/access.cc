@@ -51,6 +51,7 @@ std::map<std::string, AccessRule> MakeRules() {
 
       {"AccessService.CreateToken", admins},
       {"AccessService.ListTokens", admins},
+      {"AccessService.ListCertificates", admins},
       {"AccessService.RevokeToken", admins},
       {"AccessService.RevokeCertificates", {admins.roles, /*urgent=*/true}},
       {"AccessService.RenewCertificate", {{Role::kAdmin, Role::kUser, Role::kViewer, Role::kNode}}},

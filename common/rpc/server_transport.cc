@@ -142,7 +142,11 @@ absl::StatusOr<std::shared_ptr<grpc::ServerCredentials>> CredentialsFrom(const T
 
 void Configure(grpc::ServerBuilder& builder, const TransportOptions& options) {
   builder.SetMaxReceiveMessageSize(options.largest_request);
-  if (!options.mutual_tls) {
+  if (options.mutual_tls) {
+    // gRPC 1.51 can abort while it refuses headers for their size (CVE-2023-1428). It has them in
+    // memory by then, so the limit would save nothing.
+    builder.AddChannelArgument(GRPC_ARG_MAX_METADATA_SIZE, INT32_MAX);
+  } else {
     builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, 4);
     builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, 10'000);
     builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_AGE_MS, 10'000);

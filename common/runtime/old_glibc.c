@@ -1,6 +1,9 @@
-// Debian 12's libstdc++.a refers to arc4random, which came with glibc 2.36. With this one instead,
-// a program that has the C++ runtime linked in also starts on Ubuntu 22.04.
+// Debian 12's static C++ runtime refers to two functions that came with glibc 2.35 and 2.36. With
+// these instead, the programs also start on Enterprise Linux 9, Amazon Linux 2023 and Ubuntu 22.04.
+#define _GNU_SOURCE  // NOLINT(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp)
+#include <dlfcn.h>
 #include <errno.h>
+#include <link.h>
 #include <stdint.h>
 #include <stdlib.h>
 #include <sys/random.h>
@@ -14,3 +17,38 @@ uint32_t OwnArc4random(void) {
   }
   return value;
 }
+
+#ifdef DLFO_EH_SEGMENT_TYPE
+
+__attribute__((visibility("hidden"))) int OwnFindObject(
+    void* address, struct dl_find_object* result) __asm__("_dl_find_object");
+
+struct Search {
+  uintptr_t address;
+  uintptr_t unwind_table;
+};
+
+static int HoldsAddress(struct dl_phdr_info* object, size_t size, void* data) {
+  (void)size;
+  struct Search* search = data;
+  int holds = 0;
+  search->unwind_table = 0;
+  for (int i = 0; i < object->dlpi_phnum; ++i) {
+    const ElfW(Phdr)* segment = &object->dlpi_phdr[i];
+    const uintptr_t start = object->dlpi_addr + segment->p_vaddr;
+    if (segment->p_type == PT_LOAD && search->address - start < segment->p_memsz) holds = 1;
+    if (segment->p_type == DLFO_EH_SEGMENT_TYPE) search->unwind_table = start;
+  }
+  return holds;
+}
+
+// On x86-64 and arm64, the unwinder reads no other field.
+int OwnFindObject(void* address, struct dl_find_object* result) {
+  struct Search search = {.address = (uintptr_t)address};
+  if (dl_iterate_phdr(HoldsAddress, &search) == 0) return -1;
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  *result = (struct dl_find_object){.dlfo_eh_frame = (void*)search.unwind_table};
+  return 0;
+}
+
+#endif

@@ -3,6 +3,7 @@
 #include <arpa/inet.h>
 #include <openssl/sha.h>
 
+#include <algorithm>
 #include <array>
 
 #include "absl/strings/escaping.h"
@@ -58,6 +59,13 @@ std::string IdOfKey(EVP_PKEY* key) {
   if (key == nullptr) return "";
   return Sha256(Written([&](BIO* sink) { return i2d_PUBKEY_bio(sink, key); }))
       .substr(0, kKeyIdLength);
+}
+
+std::string IdOfAuthority(const ASN1_OCTET_STRING* key_identifier) {
+  if (key_identifier == nullptr) return "";
+  const absl::string_view bytes(reinterpret_cast<const char*>(key_identifier->data),
+                                key_identifier->length);
+  return absl::BytesToHexString(bytes.substr(0, 8));
 }
 
 std::string SubjectField(X509* certificate, int field) {
@@ -224,8 +232,43 @@ absl::StatusOr<std::string> ReissueCertificate(const KeyPair& authority,
   ASSIGN_OR_RETURN(const Owned<X509> issuer, ParseCertificate(authority.certificate, "the CA"));
   ASSIGN_OR_RETURN(const Owned<X509> old, ParseCertificate(certificate, "it"));
   RETURN_IF_ERROR(CheckIssued(issuer.get(), old.get()));
+  return MoveCertificate(authority, certificate, lifetime);
+}
+
+absl::StatusOr<std::string> MoveCertificate(const KeyPair& authority, absl::string_view certificate,
+                                            absl::Duration lifetime) {
+  ASSIGN_OR_RETURN(const Owned<X509> issuer, ParseCertificate(authority.certificate, "the CA"));
+  ASSIGN_OR_RETURN(const Owned<X509> old, ParseCertificate(certificate, "it"));
+  X509V3_CTX context{};
+  X509V3_set_ctx(&context, issuer.get(), old.get(), nullptr, nullptr, 0);
+  const Owned<X509_EXTENSION> earlier(
+      X509_delete_ext(old.get(), X509_get_ext_by_NID(old.get(), NID_authority_key_identifier, -1)));
+  const Owned<X509_EXTENSION> identifier(
+      X509V3_EXT_conf_nid(nullptr, &context, NID_authority_key_identifier, "keyid"));
+  if (!identifier || X509_add_ext(old.get(), identifier.get(), -1) != 1 ||
+      X509_set_issuer_name(old.get(), X509_get_subject_name(issuer.get())) != 1) {
+    return OpenSslError("cannot name the certificate's CA");
+  }
   // A clock that is behind must not trade a good certificate for one that has expired.
   return SignAs(authority, old.get(), std::max(Now().wall, IssueTimeOf(old.get())), lifetime);
+}
+
+std::vector<std::string> SplitCertificates(absl::string_view certificates) {
+  const Owned<BIO> reader = Reader(certificates);
+  std::vector<std::string> each;
+  while (const Owned<X509> one{PEM_read_bio_X509(reader.get(), nullptr, NoPassword, nullptr)}) {
+    each.push_back(PemOf(one.get()));
+  }
+  ERR_clear_error();
+  return each;
+}
+
+std::vector<std::string> AuthorityIdsOf(absl::string_view authorities) {
+  std::vector<std::string> ids = SplitCertificates(authorities);
+  for (std::string& id : ids) {
+    id = IdOfAuthority(X509_get0_subject_key_id(ParseCertificate(id, "it").value().get()));
+  }
+  return ids;
 }
 
 absl::StatusOr<Identity> IdentityOf(absl::string_view certificate) {
@@ -238,6 +281,7 @@ absl::StatusOr<Identity> IdentityOf(absl::string_view certificate) {
                   .name = Printable(SubjectField(parsed.get(), NID_commonName)),
                   .allow_root = SubjectField(parsed.get(), NID_title) == kRootTitle,
                   .key_id = IdOfKey(X509_get0_pubkey(parsed.get())),
+                  .authority_id = IdOfAuthority(X509_get0_authority_key_id(parsed.get())),
                   .expiry = expiry,
                   .lifetime = expiry - IssueTimeOf(parsed.get())};
 }
@@ -258,7 +302,12 @@ absl::Status CheckMaterial(const TlsMaterial& material) {
   if (X509_check_private_key(certificate.get(), key.get()) != 1) {
     return OpenSslError("the key belongs to another certificate");
   }
-  RETURN_IF_ERROR(CheckIssued(ca.get(), certificate.get()));
+  if (const absl::Status status = CheckIssued(ca.get(), certificate.get()); !status.ok()) {
+    const auto has_issued = [&](const std::string& other) {
+      return CheckIssued(ParseCertificate(other, "it").value().get(), certificate.get()).ok();
+    };
+    if (std::ranges::none_of(SplitCertificates(material.ca), has_issued)) return status;
+  }
   if (X509_cmp_current_time(X509_get0_notAfter(certificate.get())) < 0) {
     return Invalid(
         "the certificate has expired, if this machine's clock is right; a new token gives another");

@@ -48,6 +48,16 @@ absl::StatusOr<std::string> ReissueCertificate(const KeyPair& authority,
                                                absl::string_view certificate,
                                                absl::Duration lifetime);
 
+// The same, for a certificate of any CA. The caller vouches for it.
+absl::StatusOr<std::string> MoveCertificate(const KeyPair& authority, absl::string_view certificate,
+                                            absl::Duration lifetime);
+
+// A file of CAs has two while one replaces the other, with the new one last.
+std::vector<std::string> SplitCertificates(absl::string_view certificates);
+
+// As in Identity, for each of the CAs.
+std::vector<std::string> AuthorityIdsOf(absl::string_view authorities);
+
 absl::StatusOr<Identity> IdentityOf(absl::string_view certificate);
 
 // Of any certificate, also one that is not Allstop's.
@@ -57,7 +67,7 @@ absl::StatusOr<absl::Time> ExpiryOf(absl::string_view certificate);
 // the certificate expire unnoticed, so by such a clock it always should.
 bool MayBeDue(const Identity& identity, absl::Time now);
 
-// Fails unless the CA signed the certificate, it is valid now, and the key is its own.
+// Fails unless one of the CAs signed the certificate, it is valid now, and the key is its own.
 absl::Status CheckMaterial(const TlsMaterial& material);
 
 // The SHA-256 of a certificate, whatever the layout of its PEM. Empty if it is none.

@@ -29,11 +29,15 @@ absl::StatusOr<TlsMaterial> TlsFiles::LoadAs(Role role, const std::string& name)
                  ", not for the ", RoleName(role), name.empty() ? "" : " ", name);
 }
 
-absl::Status TlsFiles::Renew(const std::string& renewed) const {
-  TlsMaterial material{.certificate = renewed};
-  ASSIGN_OR_RETURN(material.ca, ReadInputFile(ca));
+absl::Status TlsFiles::Renew(const std::string& renewed, const std::string& authorities) const {
+  TlsMaterial material{.ca = authorities, .certificate = renewed};
+  ASSIGN_OR_RETURN(const std::string trusted, ReadInputFile(ca));
+  if (authorities.empty()) material.ca = trusted;
   ASSIGN_OR_RETURN(material.key, ReadInputFile(key));
   RETURN_IF_ERROR(CheckMaterial(material));
+  if (SplitCertificates(material.ca) != SplitCertificates(trusted)) {
+    RETURN_IF_ERROR(ReplaceFile(ca, material.ca, 0644));
+  }
   return ReplaceFile(certificate, renewed, 0644);
 }
 

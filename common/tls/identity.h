@@ -24,8 +24,9 @@ struct TlsFiles {
   // Load, for a certificate that must have `role`, and `name` unless that is empty.
   absl::StatusOr<TlsMaterial> LoadAs(Role role, const std::string& name = "") const;
 
-  // Replaces the certificate, if the new one goes with the key and the CA.
-  absl::Status Renew(const std::string& renewed) const;
+  // Replaces the certificate, if the new one goes with the key and the CAs. Those are replaced
+  // first, unless `authorities` is empty.
+  absl::Status Renew(const std::string& renewed, const std::string& authorities = "") const;
 };
 
 }  // namespace allstop

@@ -20,7 +20,6 @@ int PortOf(const std::string& address) { return Address::Parse(address).value_or
 
 absl::Status CheckIsInstance(const absl::StatusOr<std::vector<std::string>>& addresses,
                              const Enrollment& plan, absl::string_view host) {
-  if (plan.declared && absl::IsUnimplemented(addresses.status())) return absl::OkStatus();
   const std::string& instance_id = plan.instance_id;
   const std::string advice =
       "; give the right --instance-id, or have an admin add the node and make a token in its name";
@@ -35,10 +34,28 @@ absl::Status CheckIsInstance(const absl::StatusOr<std::vector<std::string>>& add
       "the call came from ", host, ", which is no address of the instance ", instance_id, advice));
 }
 
+// Blocks. Returns whether the machine may join only as one whose instance is unconfirmed.
+absl::StatusOr<bool> AskProvider(const power::Provider& provider, const Enrollment& plan,
+                                 const std::string& host) {
+  const absl::StatusOr<std::vector<std::string>> addresses = provider.Addresses(plan.instance_id);
+  if (absl::IsUnimplemented(addresses.status()) && !plan.needs_proof) return !plan.declared;
+  RETURN_IF_ERROR(CheckIsInstance(addresses, plan, host));
+  RETURN_IF_ERROR(provider.CheckHolds({plan.instance_id}, plan.policy)[0]);
+  return false;
+}
+
 }  // namespace
 
 AccessApi::AccessApi(rpc::Server& server, Driver& driver, const HeadConfig& config)
-    : server_(server), driver_(driver), config_(config), enrollment_(driver.loop(), config.limits) {
+    : server_(server),
+      driver_(driver),
+      config_(config),
+      enrollment_(driver.loop(), config.path,
+                  [this](const rpc::Call& call, const v1::EnrollRequest& request) {
+                    RETURN_IF_ERROR(driver_.CheckLeads());
+                    return WithAllTokens(call,
+                                         [this, call, request] { return Enroll(call, request); });
+                  }) {
   server.Handle<v1::CreateTokenRequest>([this](const rpc::Call& call, const auto& request) {
     return WithAllTokens(call, [this, call, request] { return CreateToken(call, request); });
   });
@@ -63,8 +80,8 @@ AccessApi::AccessApi(rpc::Server& server, Driver& driver, const HeadConfig& conf
       [this](const rpc::Call& call, const auto& /*request*/) { return Renew(call); });
   server.Handle<v1::RevokeCertificatesRequest>(
       [this](const rpc::Call& call, const auto& request) { return Revoke(call, request); });
-  enrollment_.Handle<v1::EnrollRequest>([this](const rpc::Call& call, const auto& request) {
-    return WithAllTokens(call, [this, call, request] { return Enroll(call, request, ""); });
+  server.Handle<v1::ListCertificatesRequest>([this](const rpc::Call& call, const auto& request) {
+    return AnswerRead(driver_, call, driver_.core().ListCertificates(request));
   });
 }
 
@@ -72,10 +89,7 @@ absl::Status AccessApi::Start() {
   if (!config_.authority) return absl::OkStatus();
   RenewOwnCertificate();
   if (driver_.leadership() != nullptr) FollowLeadersTokens();
-  enrollment_.set_gate([this] { return driver_.CheckLeads(); });
-  return enrollment_
-      .Start(config_.authority->listen(), config_.tls, rpc::Server::Callers::kStrangers)
-      .status();
+  return enrollment_.Start();
 }
 
 void AccessApi::ImportTokens() {
@@ -202,6 +216,8 @@ absl::Status AccessApi::CreateToken(const rpc::Call& call, const v1::CreateToken
   ASSIGN_OR_RETURN(*response.mutable_token(),
                    driver_.core().CreateToken(call->caller().name, request, Sha256(text.secret)));
   response.set_text(text.ToString());
+  const auto set = driver_.core().GetNodeSet(response.token().node_set());
+  if (set.ok()) response.set_cloud(driver_.provider(set->provider())->cloud());
   response.set_enrollment_port(PortOf(config_.authority->listen()));
   return AnswerNow(driver_, call, ReplyIfStored(call, response, "the token could not be stored"));
 }
@@ -216,36 +232,40 @@ absl::Status AccessApi::Renew(const rpc::Call& call) {
   v1::RenewCertificateResponse response;
   ASSIGN_OR_RETURN(*response.mutable_certificate(),
                    config_.authority->Reissue(call->caller_certificate()));
+  response.set_authorities(config_.authority->certificates());
   call->Reply(response);
   return absl::OkStatus();
 }
 
 // The state may change while the provider is asked, so the plan is then made again.
 absl::Status AccessApi::Enroll(const rpc::Call& call, const v1::EnrollRequest& request,
-                               const std::string& confirmed) {
+                               const std::string& checked, bool unconfirmed) {
   ASSIGN_OR_RETURN(const std::string key_id, KeyIdOf(request.public_key()));
-  ASSIGN_OR_RETURN(const Enrollment plan,
+  ASSIGN_OR_RETURN(Enrollment plan,
                    driver_.core().PlanEnrollment(request, Sha256(request.secret()), key_id));
   const std::string claim =
-      absl::StrCat(plan.provider, " ", plan.instance_id, plan.declared ? " declared" : "");
-  if (!plan.provider.empty() && claim != confirmed) {
+      absl::StrCat(plan.provider, " ", plan.instance_id, plan.declared ? " declared" : "",
+                   plan.needs_proof ? " contested" : "");
+  if (!plan.provider.empty() && claim != checked) {
     if (confirmations_ == kMostConfirmations) {
       return absl::ResourceExhaustedError("too many machines are joining at once");
     }
     ++confirmations_;
     InBackground(
         driver_.loop(),
-        [provider = driver_.provider(plan.provider), id = plan.instance_id] {
-          return provider->Addresses(id);
+        [provider = driver_.provider(plan.provider), plan, host = call->caller().name] {
+          return AskProvider(*provider, plan, host);
         },
-        [this, call, request, claim, plan](const auto& addresses) {
+        [this, call, request, claim](const absl::StatusOr<bool>& verdict) {
           --confirmations_;
-          absl::Status status = CheckIsInstance(addresses, plan, call->caller().name);
-          if (status.ok()) status = Enroll(call, request, claim);
+          const absl::Status status =
+              verdict.ok() ? Enroll(call, request, claim, *verdict) : verdict.status();
           if (!status.ok()) call->Finish(status);
         });
     return absl::OkStatus();
   }
+
+  plan.unconfirmed = unconfirmed && !plan.provider.empty();
 
   v1::EnrollResponse response;
   ASSIGN_OR_RETURN(*response.mutable_certificate(),
@@ -255,6 +275,9 @@ absl::Status AccessApi::Enroll(const rpc::Call& call, const v1::EnrollRequest& r
   *response.mutable_principal() = plan.principal;
   response.set_node_set(plan.node_set);
   response.set_head_port(PortOf(config_.listen));
+  response.set_authorities(config_.authority->certificates());
+  if (!plan.node_set.empty()) *response.mutable_policy() = plan.policy;
+  response.set_instance_unconfirmed(plan.unconfirmed);
   // If the removal fails it is logged, and tried again whenever the files are read.
   const auto answer = [this, call, response](const absl::Status& /*removal*/) {
     return AnswerNow(driver_, call, ReplyIfStored(call, response, "the head cannot store this"));

@@ -4,6 +4,7 @@
 #include "common/base/aging_clock.h"
 #include "common/os/background.h"
 #include "common/rpc/server.h"
+#include "head/api/enrollment_port.h"
 #include "head/config/config.h"
 #include "head/driver/driver.h"
 
@@ -40,13 +41,14 @@ class AccessApi {
 
   absl::Status CreateToken(const rpc::Call& call, const v1::CreateTokenRequest& request);
   absl::Status Renew(const rpc::Call& call);
+  // `checked` is what the provider has been asked about so far, and `unconfirmed` its verdict.
   absl::Status Enroll(const rpc::Call& call, const v1::EnrollRequest& request,
-                      const std::string& confirmed);
+                      const std::string& checked = "", bool unconfirmed = false);
 
   rpc::Server& server_;
   Driver& driver_;
   const HeadConfig& config_;
-  rpc::Server enrollment_;
+  EnrollmentPort enrollment_;
   AgingClock clock_;
   Subscription renewal_;
   Subscription next_token_look_;

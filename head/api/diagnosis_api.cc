@@ -1,7 +1,7 @@
 #include "common/base/duration.h"
 #include "common/model/finding.h"
-#include "common/model/names.h"
 #include "common/model/policy.h"
+#include "common/model/protection.h"
 #include "common/os/system.h"
 #include "head/api/api.h"
 #include "head/kubernetes/account.h"
@@ -47,6 +47,7 @@ class Diagnosis : public std::enable_shared_from_this<Diagnosis> {
       AskProvider(set);
       for (const v1::Member& member : set.members()) AskAgent(member.name());
     }
+    sets_ = sets;
     Done();
   }
 
@@ -64,7 +65,11 @@ class Diagnosis : public std::enable_shared_from_this<Diagnosis> {
   }
 
   void Done() {
-    if (--pending_ == 0) call_->Reply(response_);
+    if (--pending_ > 0) return;
+    for (const v1::NodeSet& set : sets_) {
+      (*response_.mutable_protection())[set.name()] = DescribeProtection(set, response_.findings());
+    }
+    call_->Reply(response_);
   }
 
   // After a restart or a failover, the agents of all sets call at once.
@@ -127,6 +132,16 @@ class Diagnosis : public std::enable_shared_from_this<Diagnosis> {
     std::vector<std::string> nodes;
     std::vector<std::string> ids;
     for (const v1::Member& member : set.members()) {
+      if (StatusOf(member.name()).instance_unconfirmed) {
+        Add(MakeFinding(
+                "provider",
+                Refused("it has no `addresses`, so it is not asked about the node until an ",
+                        "admin runs `allstop set update ", set.name(),
+                        " --add-nodes NODE=INSTANCE`"),
+                ""),
+            member.name());
+        continue;
+      }
       nodes.push_back(member.name());
       ids.push_back(member.instance_id());
     }
@@ -135,9 +150,11 @@ class Diagnosis : public std::enable_shared_from_this<Diagnosis> {
     InBackground(
         driver_.loop(),
         [provider = driver_.provider(set.provider()), ids, policy] {
-          return ProviderVerdict{provider->Describe(ids),
-                                 PowersOff(policy) ? provider->Check(ids, policy.action())
-                                                   : std::vector<absl::Status>(ids.size())};
+          ProviderVerdict verdict{provider->Describe(ids), provider->CheckHolds(ids, policy)};
+          if (!PowersOff(policy)) return verdict;
+          const std::vector<absl::Status> checks = provider->Check(ids, policy.action());
+          for (size_t i = 0; i < ids.size(); ++i) verdict.checks[i].Update(checks[i]);
+          return verdict;
         },
         [self = shared_from_this(), nodes, policy](const ProviderVerdict& verdict) {
           for (size_t i = 0; i < nodes.size(); ++i) {
@@ -153,8 +170,7 @@ class Diagnosis : public std::enable_shared_from_this<Diagnosis> {
     if (instance.ok() && power::IsOff(instance->power) && StatusOf(name).live) {
       verdict = Refused("the instance is off while the agent answers; is the instance id right?");
     }
-    const std::string verb =
-        PowersOff(policy) ? ChoiceName(v1::FallbackPolicy::Action_Name(policy.action())) : "see";
+    const std::string verb = PowersOff(policy) ? ActionName(policy.action()) : "see";
     Add(MakeFinding("provider", verdict, absl::StrCat("the head can ", verb, " the instance")),
         name);
   }
@@ -181,6 +197,7 @@ class Diagnosis : public std::enable_shared_from_this<Diagnosis> {
 
   Driver& driver_;
   rpc::Call call_;
+  std::vector<v1::NodeSet> sets_;
   v1::DiagnoseResponse response_;
   std::set<std::string> seen_;
   std::vector<Subscription> questions_;

@@ -1,4 +1,6 @@
+#include "common/model/policy.h"
 #include "common/model/requests.h"
+#include "common/os/background.h"
 #include "head/api/api.h"
 
 namespace allstop::head {
@@ -7,16 +9,68 @@ namespace {
 constexpr char kNotStored[] = "the change is in effect, but is not stored yet";
 constexpr absl::Duration kHoldConfirmation = absl::Seconds(5);
 
+// Below the usual deadline of a call. A provider that takes longer raises no objection.
+constexpr absl::Duration kGroupCheckTime = absl::Seconds(20);
+
+// Each gives the provider, the policy and the members that a request newly brings together.
+v1::NodeSet Proposal(const Core& /*core*/, const v1::CreateNodeSetRequest& request) {
+  return request.node_set();
+}
+
+v1::NodeSet Proposal(const Core& core, const v1::UpdateNodeSetRequest& request) {
+  v1::NodeSet set = core.GetNodeSet(request.name()).value_or(v1::NodeSet());
+  const v1::FallbackPolicy& change = request.policy();
+  if (!request.has_provider() && change.action() == 0 && change.scope() == 0) set.clear_members();
+  if (request.has_provider()) set.set_provider(request.provider());
+  *set.mutable_policy() = Override(set.policy(), change);
+  return set;
+}
+
+v1::NodeSet Proposal(const Core& core, const v1::AddNodesRequest& request) {
+  v1::NodeSet set = core.GetNodeSet(request.node_set()).value_or(v1::NodeSet());
+  *set.mutable_members() = request.members();
+  return set;
+}
+
+v1::NodeSet Proposal(const Core& /*core*/, const v1::RemoveNodesRequest& /*request*/) { return {}; }
+
+// Runs `change`, unless an autoscaling group would undo the policy for one of the members.
+absl::Status IfPolicyHolds(Driver& driver, const rpc::Call& call, const v1::NodeSet& set,
+                           const std::function<absl::Status()>& change) {
+  const auto provider = driver.provider(set.provider());
+  const v1::FallbackPolicy policy = Override(DefaultFallbackPolicy(), set.policy());
+  if (provider->cloud().empty() || set.members().empty() || !PowersOff(policy)) return change();
+  const auto check = [provider, policy, members = set.members()] {
+    power::Provider::Ids ids;
+    for (const v1::Member& member : members) ids.push_back(member.instance_id());
+    const std::vector<absl::Status> verdicts = provider->CheckHolds(ids, policy);
+    absl::Status first;
+    for (int i = 0; i < members.size(); ++i) first.Update(Annotate(verdicts[i], members[i].name()));
+    return first;
+  };
+  InBackground(
+      driver.loop(),
+      [check] { return RunWithin(kGroupCheckTime, check).value_or(absl::OkStatus()); },
+      [call, change](absl::Status status) {
+        if (status.ok()) status = change();
+        if (!status.ok()) call->Finish(status);
+      });
+  return absl::OkStatus();
+}
+
 // Serves a method that changes a set and returns it.
 template <typename Response, typename Request>
 void ServeSetChange(rpc::Server& server, Driver& driver,
                     absl::StatusOr<v1::NodeSet> (Core::*change)(const std::string&,
                                                                 const Request&)) {
   server.Handle<Request>([&driver, change](const rpc::Call& call, const Request& request) {
-    Response response;
-    ASSIGN_OR_RETURN(*response.mutable_node_set(),
-                     (driver.core().*change)(call->caller().name, request));
-    return AnswerNow(driver, call, ReplyIfStored(call, response, kNotStored));
+    const v1::NodeSet proposal = Proposal(driver.core(), request);
+    return IfPolicyHolds(driver, call, proposal, [&driver, change, call, request] {
+      Response response;
+      ASSIGN_OR_RETURN(*response.mutable_node_set(),
+                       (driver.core().*change)(call->caller().name, request));
+      return AnswerNow(driver, call, ReplyIfStored(call, response, kNotStored));
+    });
   });
 }
 
@@ -64,7 +118,8 @@ absl::Status HandleFence(Driver& driver, const rpc::Call& call,
   ASSIGN_OR_RETURN(const Fenced fenced, core.FenceNodeSet(call->caller().name, request));
   const auto all_ended = [&core, fenced] {
     return std::none_of(fenced.nodes.begin(), fenced.nodes.end(), [&](const std::string& name) {
-      return core.StatusOf(name).value_or(NodeStatus()).being_fenced;
+      const NodeStatus node = core.StatusOf(name).value_or(NodeStatus());
+      return node.being_fenced || (fenced.action == v1::FallbackPolicy::REBOOT && !node.live);
     });
   };
   driver.Answer(call, request.dry_run() ? absl::ZeroDuration() : timeout, all_ended,

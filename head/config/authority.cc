@@ -7,6 +7,17 @@
 #include "common/os/system.h"
 
 namespace allstop::head {
+namespace {
+
+absl::StatusOr<KeyPair> PairAmong(const std::string& trusted, const std::string& key_path) {
+  ASSIGN_OR_RETURN(const std::string key, ReadInputFile(key_path));
+  for (const std::string& certificate : SplitCertificates(trusted)) {
+    if (CheckMaterial({certificate, certificate, key}).ok()) return KeyPair{certificate, key};
+  }
+  return Annotate(CheckMaterial({trusted, trusted, key}), key_path);
+}
+
+}  // namespace
 
 Authority::Authority(const Config& table)
     : key_path_(table.Require("key").Path("key")),
@@ -20,9 +31,23 @@ Authority::Authority(const Config& table)
 }
 
 absl::Status Authority::Open(const TlsFiles& tls) {
-  ASSIGN_OR_RETURN(keys_.certificate, ReadInputFile(tls.ca));
-  ASSIGN_OR_RETURN(keys_.key, ReadInputFile(key_path_));
-  return Annotate(CheckMaterial({keys_.certificate, keys_.certificate, keys_.key}), key_path_);
+  ASSIGN_OR_RETURN(const std::string trusted, ReadInputFile(tls.ca));
+  ASSIGN_OR_RETURN(keys_, PairAmong(trusted, key_path_));
+  const std::string next = DirectoryOf(key_path_) + "/next";
+  if (!Exists(next + "/cert.pem")) return absl::OkStatus();
+  const absl::StatusOr<KeyPair> pair = PairAmong(trusted, next + "/key.pem");
+  if (!pair.ok()) {
+    return Refused(pair.status().message(), "; run `allstop certificate replace-ca` here too");
+  }
+  if (pair->certificate != keys_.certificate) next_ = *pair;
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::string> Authority::Reissue(const std::string& certificate) const {
+  absl::StatusOr<std::string> renewed = ReissueCertificate(issuer(), certificate, lifetime_);
+  if (renewed.ok() || next_.key.empty()) return renewed;
+  RETURN_IF_ERROR(ReissueCertificate(keys_, certificate, lifetime_).status());
+  return MoveCertificate(next_, certificate, lifetime_);
 }
 
 void Authority::RenewIfDue(const TlsFiles& tls, absl::Time passed) const {
@@ -32,7 +57,7 @@ void Authority::RenewIfDue(const TlsFiles& tls, absl::Time passed) const {
     const bool due = passed >= identity.renew_at() || identity.lifetime > lifetime_ ||
                      Now().wall >= identity.expiry - identity.lifetime / 5 || !tls.Load().ok();
     if (!due) return absl::OkStatus();
-    ASSIGN_OR_RETURN(const std::string renewed, Reissue(old));
+    ASSIGN_OR_RETURN(const std::string renewed, ReissueCertificate(keys_, old, lifetime_));
     return tls.Renew(renewed);
   };
   if (const absl::Status status = renew(); !status.ok()) {

@@ -15,19 +15,22 @@ class Authority {
  public:
   explicit Authority(const Config& table);
 
-  // Reads the key, which has to be that of the head's own CA.
+  // Reads the key, and that of any CA which is replacing this one. The head has to trust both.
   absl::Status Open(const TlsFiles& tls);
 
   const std::string& listen() const { return listen_; }
   absl::Duration lifetime() const { return lifetime_; }
   std::string pin() const { return PinOf(keys_.certificate); }
 
+  // What everyone is to trust, in PEM.
+  std::string certificates() const { return keys_.certificate + next_.certificate; }
+
+  // Both sign with the new CA, if there is one. Only the head's own certificate stays with the old
+  // one, which some may still trust alone.
   absl::StatusOr<std::string> Issue(const Identity& identity, const std::string& public_key) const {
-    return IssueCertificate(keys_, identity, public_key, lifetime_);
+    return IssueCertificate(issuer(), identity, public_key, lifetime_);
   }
-  absl::StatusOr<std::string> Reissue(const std::string& certificate) const {
-    return ReissueCertificate(keys_, certificate, lifetime_);
-  }
+  absl::StatusOr<std::string> Reissue(const std::string& certificate) const;
 
   // The rest block on the disk, and log their failures.
 
@@ -46,12 +49,16 @@ class Authority {
   std::vector<wire::KeyRecord> ReadRevocations() const;
 
  private:
+  const KeyPair& issuer() const { return next_.key.empty() ? keys_ : next_; }
+
   std::string key_path_;
   std::string token_directory_;
   std::string revocation_directory_;
   std::string listen_;
   absl::Duration lifetime_;
   KeyPair keys_;
+  // Empty unless the CA is being replaced.
+  KeyPair next_;
 };
 
 }  // namespace allstop::head

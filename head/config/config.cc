@@ -12,7 +12,7 @@ namespace allstop::head {
 
 absl::StatusOr<HeadConfig> HeadConfig::Load(const std::string& path) {
   ASSIGN_OR_RETURN(const Config file, Config::Load(path));
-  HeadConfig config;
+  HeadConfig config{.path = AbsolutePath(path)};
   Settings& settings = config.settings;
   config.listen = file.HostPort("listen", "0.0.0.0:7420");
   config.state_dir = file.Require("state_dir").Path("state_dir");
@@ -40,11 +40,19 @@ absl::StatusOr<HeadConfig> HeadConfig::Load(const std::string& path) {
   for (const auto& [name, provider] : config.providers) settings.providers.insert(name);
   for (const auto& [name, cluster] : config.clusters) settings.clusters[name] = cluster->terms();
   ASSIGN_OR_RETURN(settings.boot_id, ReadWord(boot_id_file));
-  if (config.authority) RETURN_IF_ERROR(config.authority->Open(config.tls));
+  if (config.authority) {
+    RETURN_IF_ERROR(config.authority->Open(config.tls));
+    settings.authority_ids = AuthorityIdsOf(config.authority->certificates());
+  }
   if (config.etcd) RETURN_IF_ERROR(config.etcd->LoadTls().status());
   return config;
 }
 
-std::string HeadConfig::AuthorityPin() const { return PinOf(ReadInputFile(tls.ca).value_or("")); }
+std::vector<std::string> HeadConfig::AuthorityPins() const {
+  std::vector<std::string> pins = SplitCertificates(ReadInputFile(tls.ca).value_or(""));
+  if (pins.empty()) pins.emplace_back();
+  for (std::string& pin : pins) pin = PinOf(pin);
+  return pins;
+}
 
 }  // namespace allstop::head

@@ -2,6 +2,7 @@
 
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "common/config/monitoring.h"
 #include "common/power/providers.h"
@@ -18,10 +19,11 @@ namespace allstop::head {
 struct HeadConfig {
   static absl::StatusOr<HeadConfig> Load(const std::string& path);
 
-  // Of the CA that this head trusts.
-  std::string AuthorityPin() const;
+  // Of the CAs that this head trusts, with the newest last. There is at least one.
+  std::vector<std::string> AuthorityPins() const;
   std::string sqlite_path() const { return state_dir + "/head.db"; }
 
+  std::string path;
   std::string listen;
   std::string state_dir;
   // If set, the store is there, and other heads may share it.

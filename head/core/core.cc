@@ -56,6 +56,7 @@ absl::Status Core::Load(const Records& records, const std::string& new_store_id)
   ResumeHolds(state);
   state.power.Resume();
   RETURN_IF_ERROR(LoadJobs(state, records));
+  for (auto& [name, set] : state.sets) set.armed_at_start = set.armed();
   RETURN_IF_ERROR(state.history.Load(records));
   RETURN_IF_ERROR(state.tokens.Load(records));
   RETURN_IF_ERROR(state.keys.Load(records));
@@ -327,6 +328,8 @@ bool Core::ImportToken(const wire::TokenRecord& file) {
   if (state_->tokens.Import(file) && file.makes_set() && !state_->sets.contains(token.node_set())) {
     v1::CreateNodeSetRequest create;
     create.mutable_node_set()->set_name(token.node_set());
+    create.mutable_node_set()->set_provider(file.provider());
+    *create.mutable_node_set()->mutable_policy() = file.policy();
     // If this fails, a node that joins with the token is told that the set is missing.
     CreateNodeSet(token.creator(), create).status().IgnoreError();
   }
@@ -405,6 +408,11 @@ absl::StatusOr<v1::ListNodesResponse> Core::ListNodes(const v1::ListNodesRequest
 absl::StatusOr<v1::ListTokensResponse> Core::ListTokens(
     const v1::ListTokensRequest& request) const {
   return state_->tokens.List(request);
+}
+
+absl::StatusOr<v1::ListCertificatesResponse> Core::ListCertificates(
+    const v1::ListCertificatesRequest& request) const {
+  return state_->keys.List(request);
 }
 
 size_t Core::connected_agents() const { return state_->links.size(); }

@@ -195,6 +195,8 @@ class Core {
       const v1::ListNodeSetsRequest& request) const;
   absl::StatusOr<v1::ListNodesResponse> ListNodes(const v1::ListNodesRequest& request) const;
   absl::StatusOr<v1::ListTokensResponse> ListTokens(const v1::ListTokensRequest& request) const;
+  absl::StatusOr<v1::ListCertificatesResponse> ListCertificates(
+      const v1::ListCertificatesRequest& request) const;
   size_t connected_agents() const;
   const wire::HeadRecord& record() const;
   const EventLog& events() const;

@@ -66,8 +66,8 @@ class Checker {
       Require(name != nullptr && *name == node.name(), node.name(), "owns its link");
       Require(set != nullptr, node.name(), "has a link only while it is in a set");
     }
-    Require(!node.record->has_fence() || (set != nullptr && !set->record->provider().empty()),
-            node.name(), "has a fence only with a provider");
+    Require(!node.record->has_fence() || set != nullptr, node.name(),
+            "has a fence only while it is in a set");
     Require(!node.trouble_since || !node.open_jobs.empty(), node.name(),
             "is in trouble only while it has a part");
   }

@@ -3,10 +3,12 @@
 #include "common/base/printable.h"
 #include "common/base/version.h"
 #include "common/model/names.h"
+#include "common/model/policy.h"
 #include "common/model/power.h"
 #include "head/core/jobs/deferred.h"
 #include "head/core/jobs/job.h"
 #include "head/core/jobs/life_cycle.h"
+#include "head/core/jobs/lost_nodes.h"
 #include "head/core/jobs/orders.h"
 #include "head/core/shared/blind_spots.h"
 #include "head/core/shared/epochs.h"
@@ -42,7 +44,17 @@ absl::Status CheckHello(const State& state, const Node& node, const wire::Hello&
   return absl::OkStatus();
 }
 
-void OnNewBoot(State& state, Node& node) {
+void OnNewBoot(State& state, Node& node, const wire::Hello& hello) {
+  if (const wire::SelfFence& fence = hello.self_fence(); hello.has_self_fence()) {
+    AddEvent(state,
+             {.kind = v1::Event::NODE_SELF_FENCED,
+              .node_set = node.record->node_set(),
+              .nodes = node.name(),
+              .detail = absl::StrCat(
+                  "its lease ran out at ",
+                  absl::FormatTime("%F %T UTC", FromProto(fence.time()), absl::UTCTimeZone()),
+                  ", so the fallback had it ", OwnActionName(fence.action()))});
+  }
   state.power.OnNewBoot(node);
   // Whatever has outlasted the reboot, such as a container, goes through a whole new ladder.
   for (const std::string& id : node.open_jobs) {
@@ -54,7 +66,9 @@ void OnNewBoot(State& state, Node& node) {
 }
 
 void UpdateRecord(State& state, NodeSet& set, Node& node, const wire::Hello& hello) {
-  if (node.record->incarnation().boot_id() != hello.incarnation().boot_id()) OnNewBoot(state, node);
+  if (node.record->incarnation().boot_id() != hello.incarnation().boot_id()) {
+    OnNewBoot(state, node, hello);
+  }
   // If the provider still says so, the instance id is another machine's.
   if (power::IsOff(node.record->power())) state.power.Question(node);
   NoteWelcomed(state, node, hello);
@@ -64,6 +78,7 @@ void UpdateRecord(State& state, NodeSet& set, Node& node, const wire::Hello& hel
   next.set_address(hello.address());
   next.set_power(v1::Node::ON);
   next.set_relaunched(false);
+  if (!hello.heartbeat().shutting_down()) next.clear_shutting_down();
   if (!Same(next, *node.record)) node.record.Edit(state.journal) = std::move(next);
 }
 
@@ -132,6 +147,7 @@ void OnLinkMessage(State& state, LinkId link, const std::string& caller,
   Hear(state, node);
   if (message.has_heartbeat()) {
     node.refusal.clear();
+    NoteShutdown(state, node, message.heartbeat().shutting_down());
     state.inbox.OnHeartbeat(node, message.heartbeat());
     SendReleases(state, node);
   } else if (message.has_report() || message.has_admission_request()) {

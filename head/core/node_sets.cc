@@ -69,11 +69,6 @@ absl::Status CheckProvider(const State& state, const Definition& set) {
                    " when the head started", known.empty() ? "" : "; it had ",
                    absl::StrJoin(known, ", "));
   }
-  if (set.provider.empty() && PowersOff(set.policy)) {
-    return Invalid("the fallback ",
-                   ChoiceName(v1::FallbackPolicy::Action_Name(set.policy.action())),
-                   " needs a provider");
-  }
   return absl::OkStatus();
 }
 
@@ -166,6 +161,7 @@ void SetMembers(State& state, NodeSet& set, const Members& members, bool other_p
     record.set_power(node.link == 0 ? v1::Node::POWER_UNSPECIFIED : v1::Node::ON);
     record.set_provider_doubted(false);
     record.set_relaunched(false);
+    record.clear_instance_unconfirmed();
     NoteOtherInstance(state, node);
     state.power.OnOtherInstance(node);
     node.ForgetTrouble();
@@ -209,7 +205,8 @@ absl::StatusOr<NodeSet*> Define(State& state, const std::string& actor, const De
 }
 
 absl::Status ChooseAction() {
-  return Invalid("a set with a provider has to choose its fallback: kill-jobs, stop or terminate");
+  return Invalid(
+      "a set with a provider has to choose its fallback: kill-jobs, stop, terminate or reboot");
 }
 
 }  // namespace
@@ -263,7 +260,15 @@ absl::StatusOr<NodeSet*> AddNodes(State& state, const std::string& actor,
   Include(next, members);
   std::vector<std::string> names;
   for (const auto& [name, instance_id] : members) names.push_back(name);
-  return Define(state, actor, next, "added " + FormatHosts(names));
+  ASSIGN_OR_RETURN(NodeSet * defined, Define(state, actor, next, "added " + FormatHosts(names)));
+  for (const auto& [name, instance_id] : members) {
+    Node& node = state.nodes.at(name);
+    if (instance_id.empty() || !node.record->instance_unconfirmed()) continue;
+    wire::NodeRecord& record = node.record.Edit(state.journal);
+    record.clear_instance_unconfirmed();
+    if (record.has_fence()) record.mutable_fence()->clear_requested();
+  }
+  return defined;
 }
 
 absl::StatusOr<NodeSet*> RemoveNodes(State& state, const std::string& actor,
@@ -304,7 +309,11 @@ absl::Status SeatNode(State& state, const v1::EnrollRequest& request, const Enro
     *add.add_members() = member;
     RETURN_IF_ERROR(AddNodes(state, ActorOf(plan), add).status());
   }
-  if (request.moving()) TakeOver(state, state.nodes.at(request.node()));
+  Node& node = state.nodes.at(request.node());
+  if (node.record->instance_unconfirmed() != plan.unconfirmed) {
+    node.record.Edit(state.journal).set_instance_unconfirmed(plan.unconfirmed);
+  }
+  if (request.moving()) TakeOver(state, node);
   return absl::OkStatus();
 }
 

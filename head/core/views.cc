@@ -39,7 +39,7 @@ class Outlooks {
 // A stored ON is only a memory once the agent is away and no provider is there to ask.
 v1::Node::Power PowerOf(const State& state, const Node& node) {
   const NodeSet* set = SetOf(state, node);
-  const bool known = IsLive(state, node) || (set != nullptr && !set->record->provider().empty() &&
+  const bool known = IsLive(state, node) || (set != nullptr && !SwitchesItself(*set, node) &&
                                              state.power.Of(node).describe_error.empty());
   return known || node.record->power() != v1::Node::ON ? node.record->power()
                                                        : v1::Node::POWER_UNSPECIFIED;
@@ -61,8 +61,15 @@ std::string ProblemOf(const State& state, const Node& node) {
   if (WasSeenOff(node)) {
     return "may have left work elsewhere; start its agent, or see `allstop node confirm-off`";
   }
-  if (power::IsOff(node.record->power())) return "";
-  if (node.link == 0) return "no agent is connected";
+  if (IsPastRebooting(*set, node) && node.trouble_since) return DescribeRebootsInVain();
+  if (node.record->has_fence() && !AwaitsFence(state, node, {})) {
+    return "told to power itself off, which no provider can confirm; see `allstop node "
+           "confirm-off`";
+  }
+  const std::string hint = SelfFenceHint(*set, node);
+  if (power::IsOff(node.record->power())) return hint.empty() ? "" : "off" + hint;
+  if (node.record->shutting_down()) return node.link == 0 ? "it has shut down" : "shutting down";
+  if (node.link == 0) return "no agent is connected" + hint;
   if (!IsLive(state, node)) return "the agent is silent";
   if (node.heartbeat.preempted()) return "the cloud has announced a preemption";
   if (IsQuarantined(state, node)) return "quarantined until what is stuck there is gone";
@@ -119,7 +126,7 @@ v1::Job ViewJob(const State& state, const Job& job) {
     shown.set_power(PowerOf(state, *node));
     shown.set_reusable(IsGone(shown.outcome()) && !HasLeftStray(state, *node, shown) &&
                        IsReusable(state, *node, outlooks.For(*node)));
-    shown.set_fence_pending(IsFencePending(state, *node, outlooks.For(*node)));
+    shown.set_fence_pending(AwaitsFence(state, *node, outlooks.For(*node)));
     shown.set_agent_address(node->record->address());
     shown.set_node_problem(ProblemOf(state, *node));
   }
@@ -199,6 +206,7 @@ NodeStatus StatusOf(const State& state, const Node& node) {
           .off = power::IsOff(node.record->power()),
           .power_in_question = state.power.Of(node).questioned_at.has_value(),
           .being_fenced = node.record->has_fence(),
+          .instance_unconfirmed = node.record->instance_unconfirmed(),
           .quarantined = IsQuarantined(state, node),
           .problem = ProblemOf(state, node)};
 }
@@ -211,7 +219,7 @@ bool IsFinalOrStalled(const State& state, const Job& job) {
     const v1::Part::Outcome outcome = OutcomeOf(part);
     if (IsGone(outcome)) continue;
     if (outcome != v1::Part::UNREACHABLE && outcome != v1::Part::STUCK) return false;
-    if (IsFencePending(state, state.nodes.at(name), {})) return false;
+    if (AwaitsFence(state, state.nodes.at(name), {})) return false;
   }
   return allstop::IsFinalOrStalled(ViewJob(state, job));
 }

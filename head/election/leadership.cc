@@ -63,7 +63,7 @@ void Leadership::Stand() {
   worker_.Submit([this] {
     const absl::Status fit = authority_agreed_
                                  ? absl::OkStatus()
-                                 : etcd::AgreeOnAuthority(client_, config_.AuthorityPin());
+                                 : etcd::AgreeOnAuthority(client_, config_.AuthorityPins());
     authority_agreed_ = fit.ok();
     if (absl::IsFailedPrecondition(fit)) {
       LogError("cannot stand for election: ", fit.message());

@@ -43,7 +43,8 @@ absl::StatusOr<pb::KeyValue> ReadKey(Client& client, const std::string& key,
 
 }  // namespace
 
-absl::Status AgreeOnAuthority(Client& client, const std::string& pin) {
+absl::Status AgreeOnAuthority(Client& client, const std::vector<std::string>& pins) {
+  const std::string& pin = pins.back();
   const std::string key = AuthorityKey(client);
   ASSIGN_OR_RETURN(pb::KeyValue agreed, ReadKey(client, key, Patience(client)));
   if (agreed.create_revision() == 0) {
@@ -54,6 +55,7 @@ absl::Status AgreeOnAuthority(Client& client, const std::string& pin) {
     ASSIGN_OR_RETURN(agreed, ReadKey(client, key, Patience(client)));
   }
   if (agreed.value() == pin) return absl::OkStatus();
+  if (std::ranges::count(pins, agreed.value()) > 0) return ReplaceAuthority(client, pin);
   return Refused("the heads at ", client.settings().prefix,
                  " in etcd have another CA; set this one ",
                  "up again with a copy of their `ca` directory, or give it a prefix of its own");

@@ -20,8 +20,9 @@ struct Term {
 };
 
 // Heads of one cluster need one CA, or the first failover would lock everyone out. The first head
-// leaves the pin of its own, and for any other this fails with FAILED_PRECONDITION.
-absl::Status AgreeOnAuthority(Client& client, const std::string& pin);
+// leaves the pin of its own, and for any other this fails with FAILED_PRECONDITION. A head that
+// has a new CA beside the agreed one, as the last of `pins`, leaves that pin instead.
+absl::Status AgreeOnAuthority(Client& client, const std::vector<std::string>& pins);
 absl::Status ReplaceAuthority(Client& client, const std::string& pin);
 
 class Candidate {

@@ -1,7 +1,7 @@
 // Calls a power provider or a preemption source once, and prints one line for each result.
 //
 //   provider_probe CONFIG describe ID...                     ID POWER [launch=L] [still-billed]
-//   provider_probe CONFIG [check-]stop|[check-]terminate ID...   ID ok
+//   provider_probe CONFIG [check-|holds-]ACTION ID...        ID ok
 //   provider_probe CONFIG addresses ID...                    ID ADDRESS...
 //   provider_probe CONFIG poll                               none, or: notice SECONDS
 //
@@ -10,12 +10,14 @@
 
 #include <iostream>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
 #include "agent/daemon/preemption/notices.h"
 #include "common/base/printable.h"
 #include "common/config/config.h"
 #include "common/model/names.h"
+#include "common/model/policy.h"
 #include "common/power/providers.h"
 
 namespace allstop {
@@ -73,9 +75,18 @@ absl::Status Probe(const std::string& path, absl::string_view verb,
     return absl::OkStatus();
   }
   const bool check = absl::ConsumePrefix(&verb, "check-");
-  if (verb != "stop" && verb != "terminate") return Invalid("unknown verb ", Quote(verb));
-  const auto action = verb == "stop" ? v1::FallbackPolicy::STOP : v1::FallbackPolicy::TERMINATE;
-  Print(ids, check ? provider->Check(ids, action) : provider->PowerOff(ids, action));
+  const bool holds = absl::ConsumePrefix(&verb, "holds-");
+  power::Action action{};
+  if (!v1::FallbackPolicy::Action_Parse(absl::AsciiStrToUpper(verb), &action)) {
+    return Invalid("unknown verb ", Quote(verb));
+  }
+  v1::FallbackPolicy policy = DefaultFallbackPolicy();
+  policy.set_action(action);
+  if (holds) {
+    Print(ids, provider->CheckHolds(ids, policy));
+  } else {
+    Print(ids, check ? provider->Check(ids, action) : provider->PowerOff(ids, action));
+  }
   return absl::OkStatus();
 }
 

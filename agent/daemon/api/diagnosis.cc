@@ -45,19 +45,24 @@ Findings CheckPowerOff(const PowerOffConfig& config, const wire::Lease& lease) {
   const v1::FallbackPolicy& policy = lease.policy();
   Findings findings;
   if (!PowersOff(policy)) return findings;
+  const Argv& command = config.CommandFor(policy.action());
   if (config.provider) {
-    findings.push_back(
-        MakeFinding("power-off", config.provider->Check({lease.instance_id()}, policy.action())[0],
-                    "the node can power itself off through its provider"));
+    const absl::Status verdict = config.provider->Check({lease.instance_id()}, policy.action())[0];
+    findings.push_back(verdict.ok() || command.empty()
+                           ? MakeFinding("power-off", verdict,
+                                         "the node can power itself off through its provider")
+                           : MakeWarning("power-off", "the node would have only its command: " +
+                                                          MessageOf(verdict)));
   }
-  if (!config.command.empty()) {
-    findings.push_back(MakeFinding("power-off", FindProgram(config.command[0]).status(),
+  if (!command.empty()) {
+    findings.push_back(MakeFinding("power-off", FindProgram(command[0]).status(),
                                    "the node's power-off command exists"));
   }
   if (findings.empty()) {
     findings.push_back(MakeFinding(
         "power-off",
-        Refused("the agent's config has no [power_off], so the node stays on if the head is lost"),
+        Refused("the agent's config has no [power_off] for ", ActionName(policy.action()),
+                ", so the node stays on if the head is lost; run `allstop join` there again"),
         ""));
   }
   return findings;
@@ -67,8 +72,13 @@ class Diagnosis : public std::enable_shared_from_this<Diagnosis> {
  public:
   explicit Diagnosis(Driver::Reply reply) : reply_(std::move(reply)) {}
 
-  void Start(Driver& driver, Peers& peers, const std::optional<absl::Status>& notices) {
-    if (notices) Add(MakeFinding("preemption", *notices, "the cloud's notices can be read"));
+  void Start(Driver& driver, Peers& peers, const WatchersHealth& watchers) {
+    if (watchers.preemption) {
+      Add(MakeFinding("preemption", *watchers.preemption, "the cloud's notices can be read"));
+    }
+    if (watchers.watchdog) {
+      Add(MakeFinding("watchdog", *watchers.watchdog, "the node has a watchdog"));
+    }
     const State& state = driver.state();
     Add(MakeFinding("store", state.journal.error(), "the agent's store takes writes"));
     InBackground(
@@ -136,9 +146,9 @@ class Diagnosis : public std::enable_shared_from_this<Diagnosis> {
 }  // namespace
 
 Subscription Diagnose(Driver& driver, Peers& peers, HolderFinder& holders,
-                      const std::optional<absl::Status>& notices, const Driver::Reply& reply) {
+                      const WatchersHealth& watchers, const Driver::Reply& reply) {
   auto diagnosis = std::make_shared<Diagnosis>(reply);
-  diagnosis->Start(driver, peers, notices);
+  diagnosis->Start(driver, peers, watchers);
   diagnosis->CheckGpus(holders);
   return Owning(diagnosis);
 }

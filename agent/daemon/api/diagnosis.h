@@ -5,9 +5,15 @@
 
 namespace allstop::agent {
 
+// Each is unset if the config file does not ask for it.
+struct WatchersHealth {
+  std::optional<absl::Status> preemption;
+  std::optional<absl::Status> watchdog;
+};
+
 // Checks, without harm, what the fallback needs of this node: its store, containment, a way to
-// power off, its peers and its GPUs. `notices` is the PreemptionWatcher's health.
+// power off, its peers and its GPUs.
 Subscription Diagnose(Driver& driver, Peers& peers, HolderFinder& holders,
-                      const std::optional<absl::Status>& notices, const Driver::Reply& reply);
+                      const WatchersHealth& watchers, const Driver::Reply& reply);
 
 }  // namespace allstop::agent

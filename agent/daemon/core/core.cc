@@ -13,6 +13,7 @@
 #include "agent/daemon/core/parts.h"
 #include "agent/daemon/core/records.h"
 #include "agent/daemon/core/recovery.h"
+#include "agent/daemon/core/shutdown.h"
 #include "agent/daemon/core/strays.h"
 
 namespace allstop::agent {
@@ -66,11 +67,12 @@ Effects Core::TakeEffects() {
   EnforceLease(state_);
   effects.wake_at = RetireParts(state_);
   effects.wake_at = std::min(effects.wake_at, AdvanceParts(state_));
+  effects.exit = AdvanceShutdown(state_);
   effects.wake_at = std::min(effects.wake_at, MaintainLink(state_));
   effects.write = state_.journal.TakeWrite(now);
 
   const bool ticking = !state_.active.empty() || !state_.journal.idle() ||
-                       !state_.look_ups.idle() || state_.lease.may_power_off();
+                       !state_.look_ups.idle() || state_.lease.may_power_off() || state_.shutdown;
   const absl::Duration sleep =
       std::min(ticking ? AwakeClock::kTick : kNever, state_.journal.LingerLeft(now));
   effects.wake_at = std::min(effects.wake_at, state_.now.boot + sleep);
@@ -108,6 +110,8 @@ void Core::ProbeStore() { EditAgentRecord(state_); }
 void Core::OnPreemptionNotice(std::optional<absl::Duration> time_left) {
   agent::OnPreemptionNotice(state_, time_left);
 }
+
+void Core::BeginShutdown() { agent::BeginShutdown(state_); }
 
 void Core::OnStrays(const wire::HolderListing& listing) { agent::OnStrays(state_, listing); }
 

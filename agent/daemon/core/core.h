@@ -4,7 +4,7 @@
 // Each file of this folder uses only those on later lines:
 //
 //   core
-//   link, fallback, invariants
+//   link, fallback, shutdown, invariants
 //   orders, admissions, keeper_status
 //   unrecorded, label_cancels
 //   recovery, history
@@ -58,6 +58,9 @@ class Core {
 
   // How long the cloud will leave the machine running, or unset once it has no such plans.
   void OnPreemptionNotice(std::optional<absl::Duration> time_left);
+
+  // The node's system is shutting down. Effects::exit follows, by `state().shutdown->deadline`.
+  void BeginShutdown();
 
   // A search of the GPUs has found these holders to belong to no job.
   void OnStrays(const wire::HolderListing& listing);

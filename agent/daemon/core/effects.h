@@ -64,6 +64,8 @@ struct Effects {
   std::vector<std::string> relays;
   // Level-triggered: set for as long as the node should power itself off.
   std::optional<v1::FallbackPolicy::Action> power_off;
+  // The node is shutting down, and the agent has done all that it can.
+  bool exit = false;
   std::vector<LogLine> log_lines;
   // Call TakeEffects again by then.
   BootTime wake_at = kNever;

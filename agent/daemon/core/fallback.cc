@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "agent/daemon/core/parts.h"
+#include "agent/daemon/core/records.h"
 #include "agent/daemon/core/views.h"
 #include "common/base/duration.h"
 #include "common/model/outcome.h"
@@ -16,9 +17,22 @@ constexpr absl::Duration kPreemptionReserve = absl::Seconds(5);
 // A power-off waits this much longer than the ladders should take.
 constexpr absl::Duration kLadderAllowance = absl::Seconds(5);
 
+// So that the next boot can tell a head. It is stored well ahead, since the power-off waits for no
+// disk.
+void NoteSelfFence(State& state) {
+  if (state.record->self_fence().boot_id() == state.settings.boot_id) return;
+  wire::SelfFence& fence = *EditAgentRecord(state).mutable_self_fence();
+  fence.set_boot_id(state.settings.boot_id);
+  *fence.mutable_time() = ToProto(state.now.wall - (state.now.boot - *state.lease.expired_at()));
+  fence.set_action(state.lease.policy().action());
+}
+
 }  // namespace
 
 void EnforceLease(State& state) {
+  if (state.ordered_fence != v1::FallbackPolicy::ACTION_UNSPECIFIED) {
+    state.effects.power_off = state.ordered_fence;
+  }
   if (state.clock.now() < state.lease_settles_at) return;
   const bool was_expired = state.lease.expired();
   state.lease.Advance(state.now.boot);
@@ -37,7 +51,9 @@ void EnforceLease(State& state) {
                                             FromProto(StopPolicyOf(part).grace()) +
                                             FromProto(state.lease.policy().kill_timeout()));
   }
-  if (state.now.boot >= std::max(state.lease.PowerOffTime(survivors), ladders_end)) {
+  const BootTime power_off_time = state.lease.PowerOffTime(survivors);
+  if (power_off_time != kNever) NoteSelfFence(state);
+  if (state.now.boot >= std::max(power_off_time, ladders_end) && !state.effects.power_off) {
     state.effects.power_off = state.lease.policy().action();
   }
 }
@@ -50,21 +66,7 @@ void OnPreemptionNotice(State& state, std::optional<absl::Duration> time_left) {
   const std::string warning = "the cloud takes the node away in " + ShowDuration(*time_left);
   state.effects.log_lines.push_back({warning});
   const absl::Duration room = *time_left - std::min(kPreemptionReserve, *time_left / 4);
-  for (const std::string& id : state.active) {
-    Part& part = state.parts.at(id);
-    if (part.gone()) continue;
-    wire::Cancel cancel;
-    *cancel.mutable_cause() =
-        MakeCause(v1::Cause::PREEMPTED, state.settings.node, warning, state.now.wall);
-    *cancel.mutable_policy()->mutable_grace() =
-        ToProto(std::min(room, FromProto(StopPolicyOf(part).grace())));
-    CancelPart(state, part, cancel);
-    // An agent that has lost the job's header cannot tell whether the job goes on without it.
-    if (part.report().has_job() && !EndsOnlyOnePart(cancel.cause(), part.report().job().spec()) &&
-        !Completed(part.report().receipt())) {
-      RelayUnlessTheHeadDoes(state, part);
-    }
-  }
+  LeaveAllJobs(state, AboutThisNode(state, v1::Cause::PREEMPTED, warning).cause(), room);
 }
 
 }  // namespace allstop::agent

@@ -37,6 +37,7 @@ wire::Heartbeat MakeHeartbeat(const State& state) {
   *heartbeat.mutable_sent_at() = ToProto(state.now.boot);
   heartbeat.set_terms_version(state.link.terms_version);
   heartbeat.set_preempted(state.preempted);
+  heartbeat.set_shutting_down(state.shutdown.has_value());
   heartbeat.set_store_error(MessageOf(state.journal.error()));
   *heartbeat.mutable_strays() = state.strays;
   return heartbeat;
@@ -63,6 +64,10 @@ void StartDial(State& state) {
   hello.set_epoch(state.record->epoch());
   hello.set_address(state.settings.address);
   *hello.mutable_heartbeat() = MakeHeartbeat(state);
+  if (state.record->has_self_fence() &&
+      state.record->self_fence().boot_id() != state.settings.boot_id) {
+    *hello.mutable_self_fence() = state.record->self_fence();
+  }
   size_t bytes = 0;
   for (auto& [id, part] : state.parts) {
     if (part.record->released()) continue;
@@ -116,6 +121,8 @@ void OnRenewal(State& state, const wire::Renewal& renewal) {
   lease.set_armed(renewal.armed());
   lease.set_instance_id(renewal.instance_id());
   SetLease(state, lease);
+  state.ordered_fence = renewal.fence();
+  if (state.record->has_self_fence()) EditAgentRecord(state).clear_self_fence();
 
   if (std::exchange(state.link.terms_version, renewal.terms_version()) != renewal.terms_version()) {
     state.link.HeartbeatSoon();
@@ -164,6 +171,7 @@ void OnWelcome(State& state, const wire::Welcome& welcome) {
 void OnDismissal(State& state, const wire::Dismissal& dismissal) {
   if (dismissal.store_id() != state.record->store_id()) return;
   if (dismissal.epoch() < state.record->epoch()) return;
+  state.ordered_fence = v1::FallbackPolicy::ACTION_UNSPECIFIED;
   if (!state.roster->node_set().empty()) state.roster.Edit(state.journal).Clear();
   const std::optional<wire::Lease>& current = state.lease.lease();
   if (!current || !current->armed()) return;

@@ -33,6 +33,9 @@ void TryStart(State& state, Part& part) {
         state, part,
         AboutThisNode(state, v1::Cause::PREEMPTED, "the cloud is taking the node away"));
   }
+  if (state.shutdown) {
+    return CancelPart(state, part, AboutThisNode(state, v1::Cause::NODE_LOST, kShuttingDown));
+  }
   if (!state.journal.Settled(part.record.revision())) return;
   if (!state.journal.Stored(part.record.revision())) {
     return FailStart(state, part,
@@ -126,6 +129,23 @@ void CancelPart(State& state, Part& part, const wire::Cancel& cancel) {
     state.effects.log_lines.push_back({"stopping the job: " + cause, part.id()});
   }
   Announce(state, part);
+}
+
+void LeaveAllJobs(State& state, const v1::Cause& cause, absl::Duration longest_grace) {
+  for (const std::string& id : state.active) {
+    Part& part = state.parts.at(id);
+    if (part.gone()) continue;
+    wire::Cancel cancel;
+    *cancel.mutable_cause() = cause;
+    *cancel.mutable_policy()->mutable_grace() =
+        ToProto(std::min(longest_grace, FromProto(StopPolicyOf(part).grace())));
+    CancelPart(state, part, cancel);
+    // An agent that has lost the job's header cannot tell whether the job goes on without it.
+    if (part.report().has_job() && !EndsOnlyOnePart(cause, part.report().job().spec()) &&
+        !Completed(part.report().receipt())) {
+      RelayUnlessTheHeadDoes(state, part);
+    }
+  }
 }
 
 void RelayUnlessTheHeadDoes(State& state, Part& part) {

@@ -39,4 +39,7 @@ void CancelPart(State& state, Part& part, const wire::Cancel& cancel);
 // For a cancel that began on this node and ends the whole job.
 void RelayUnlessTheHeadDoes(State& state, Part& part);
 
+// For a node that is about to go away: stops every part, and so the jobs that need this node.
+void LeaveAllJobs(State& state, const v1::Cause& cause, absl::Duration longest_grace);
+
 }  // namespace allstop::agent

@@ -126,6 +126,15 @@ struct Link {
   int64_t terms_version = 0;
 };
 
+struct Shutdown {
+  // When the agent leaves, whatever is left.
+  BootTime deadline;
+  // Since when no ladder has been under way.
+  BootTime idle_since = kNever;
+  // When the heartbeat left that follows the last report.
+  BootTime last_heartbeat = kNever;
+};
+
 struct State {
   Settings settings;
   Instant now;
@@ -153,6 +162,9 @@ struct State {
   AwakeTime lease_settles_at;
   Link link;
   bool preempted = false;
+  std::optional<Shutdown> shutdown;
+  // As in the last Renewal.
+  v1::FallbackPolicy::Action ordered_fence = v1::FallbackPolicy::ACTION_UNSPECIFIED;
   // As the last search found them.
   Repeated<v1::Holder> strays;
 

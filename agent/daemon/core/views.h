@@ -12,6 +12,11 @@ namespace allstop::agent {
 // The cgroup below which this agent makes its own. It is named after the state id, so that no two
 // agents ever share one. Empty without cgroups.
 std::string CgroupRoot(const State& state);
+
+// Where the keepers run. Empty if there are no cgroups.
+inline std::string KeepersCgroup(const State& state) {
+  return CgroupRoot(state).empty() ? "" : CgroupRoot(state) + "/keepers";
+}
 std::string JobCgroup(const std::string& root, const std::string& job_id);
 std::optional<std::string> JobOfCgroup(const std::string& name);
 

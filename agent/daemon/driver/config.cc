@@ -7,6 +7,7 @@
 #include "common/config/config.h"
 #include "common/config/daemon.h"
 #include "common/model/names.h"
+#include "common/model/policy.h"
 #include "common/os/cgroup.h"
 #include "common/os/files.h"
 #include "common/os/input_file.h"
@@ -18,9 +19,24 @@ namespace allstop::agent {
 namespace {
 
 PowerOffConfig ReadPowerOff(const Config& table) {
-  PowerOffConfig config{.command = table.Program("command")};
+  PowerOffConfig config{.command = table.Program("command"),
+                        .reboot_command = table.Program("reboot_command")};
   if (table.Has("provider")) config.provider = power::ReadProvider(table.Table("provider"));
   return config;
+}
+
+Repeated<wire::Program> PowerOffPrograms(const AgentConfig& config, power::Action action) {
+  Repeated<wire::Program> programs;
+  const auto add = [&](const Argv& argv) {
+    if (!argv.empty()) programs.Add()->mutable_argv()->Add(argv.begin(), argv.end());
+  };
+  // A keeper has no providers in it, so it runs the agent's program for that.
+  if (config.power_off.provider) {
+    add({SiblingProgram("allstop-agent"), "--config", config.path, "--power-off",
+         ActionName(action), "--instance", "{instance}"});
+  }
+  add(config.power_off.CommandFor(action));
+  return programs;
 }
 
 }  // namespace
@@ -50,6 +66,9 @@ absl::StatusOr<AgentConfig> AgentConfig::Load(const std::string& path) {
   config.tls = TlsFiles::Read(file);
   config.limits = rpc::Limits::Read(file);
   config.power_off = ReadPowerOff(file.Table("power_off"));
+  if (file.Has("watchdog")) {
+    config.watchdog_device = file.Table("watchdog").Require("device").Path("device");
+  }
   config.monitoring = MonitoringConfig::Read(file);
   if (file.Has("preemption")) {
     const Config table = file.Table("preemption");
@@ -88,18 +107,17 @@ std::string AgentConfig::RuntimeDirectory(const State& state, const std::string&
   return absl::StrCat(RuntimeDirectories(), "/", PartTag(state, job_id));
 }
 
-Repeated<wire::Program> AgentConfig::PowerOffPrograms(power::Action action) const {
-  Repeated<wire::Program> programs;
-  const auto add = [&](const Argv& argv) {
-    programs.Add()->mutable_argv()->Add(argv.begin(), argv.end());
-  };
-  // A keeper has no providers in it, so it runs the agent's program for that.
-  if (power_off.provider) {
-    add({SiblingProgram("allstop-agent"), "--config", path, "--power-off",
-         ChoiceName(v1::FallbackPolicy::Action_Name(action)), "--instance", "{instance}"});
-  }
-  if (!power_off.command.empty()) add(power_off.command);
-  return programs;
+wire::KeeperSetup AgentConfig::FallbackSetup() const {
+  wire::KeeperSetup setup;
+  *setup.mutable_stop_programs() = PowerOffPrograms(*this, v1::FallbackPolicy::STOP);
+  *setup.mutable_terminate_programs() = PowerOffPrograms(*this, v1::FallbackPolicy::TERMINATE);
+  *setup.mutable_reboot_programs() = PowerOffPrograms(*this, v1::FallbackPolicy::REBOOT);
+  setup.set_watchdog_directory(WatchdogDirectory());
+  return setup;
+}
+
+std::string AgentConfig::WatchdogDirectory() const {
+  return watchdog_device.empty() ? "" : DirectoryOf(socket) + "/watchdog";
 }
 
 }  // namespace allstop::agent

@@ -17,8 +17,13 @@ namespace allstop::agent {
 
 // How the node powers itself off. It has no default.
 struct PowerOffConfig {
+  const Argv& CommandFor(power::Action action) const {
+    return action == v1::FallbackPolicy::REBOOT ? reboot_command : command;
+  }
+
   std::shared_ptr<const power::Provider> provider;
   Argv command;
+  Argv reboot_command;
 };
 
 // An agent's config file. docs/reference/configuration.md describes the keys.
@@ -29,8 +34,12 @@ struct AgentConfig {
   // Asks the machine for what the file leaves open.
   absl::StatusOr<Settings> MakeSettings() const;
 
-  // What a PowerSwitch runs for `action`.
-  Repeated<wire::Program> PowerOffPrograms(power::Action action) const;
+  // The fields with which a keeper can stand in for the agent in the fallback: the programs of a
+  // PowerSwitch, and the watchdog's directory.
+  wire::KeeperSetup FallbackSetup() const;
+
+  // Empty without a watchdog.
+  std::string WatchdogDirectory() const;
 
   std::string PartDirectory(const std::string& job_id) const {
     return state_dir + "/parts/" + job_id;
@@ -57,6 +66,8 @@ struct AgentConfig {
   TlsFiles tls;
   rpc::Limits limits;
   PowerOffConfig power_off;
+  // Empty unless the file has [watchdog].
+  std::string watchdog_device;
   MonitoringConfig monitoring;
   // Null unless the file has [preemption].
   std::shared_ptr<power::PreemptionSource> preemption;

@@ -6,13 +6,6 @@
 #include "common/os/system.h"
 
 namespace allstop::agent {
-namespace {
-
-std::string KeepersCgroup(const State& state) {
-  return CgroupRoot(state).empty() ? "" : CgroupRoot(state) + "/keepers";
-}
-
-}  // namespace
 
 Driver::Driver(EventLoop& loop, const AgentConfig& config, Core core, std::unique_ptr<Store> store)
     : loop_(loop),
@@ -21,8 +14,7 @@ Driver::Driver(EventLoop& loop, const AgentConfig& config, Core core, std::uniqu
       writer_(loop, std::move(store)),
       keepers_(loop, config, KeepersCgroup(core_.state()),
                [this]() -> Core& { return this->core(); }),
-      power_(loop, config.PowerOffPrograms(v1::FallbackPolicy::STOP),
-             config.PowerOffPrograms(v1::FallbackPolicy::TERMINATE)) {}
+      power_(loop, config.FallbackSetup()) {}
 
 void Driver::Start(const rpc::Dialer& dialer, Hooks hooks) {
   set_dialer(dialer);
@@ -33,6 +25,11 @@ void Driver::Start(const rpc::Dialer& dialer, Hooks hooks) {
 void Driver::set_dialer(const rpc::Dialer& dialer) {
   dialer_ = dialer;
   heads_.emplace(dialer, config_.heads);
+}
+
+void Driver::Redial() {
+  DropLink();
+  core().OnLinkDown(/*refused=*/false);
 }
 
 Core& Driver::core() {
@@ -58,6 +55,7 @@ void Driver::Flush() {
   for (const std::string& id : effects.relays) hooks_.relay_cancel(id);
   power_.Set(effects.power_off, state.lease);
   observers_.Notify();
+  if (effects.exit) loop_.Stop();
   // The above may have given the core news of its own, such as a launch that failed.
   timer_ = loop_.At(state.journal.latest() == before ? effects.wake_at : BootTime(), [] {});
 }

@@ -41,6 +41,8 @@ class Driver {
   const AgentConfig& config() const { return config_; }
   const rpc::Dialer& dialer() const { return *dialer_; }
   void set_dialer(const rpc::Dialer& dialer);
+  // Opens a new stream to the head, with the present dialer.
+  void Redial();
 
   // Both bring the time up to now.
   Core& core();

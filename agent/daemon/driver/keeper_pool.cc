@@ -124,8 +124,7 @@ absl::Status KeeperPool::Spawn(const std::string& job_id, wire::KeeperSetup& set
   setup.set_boot_id(core_().state().settings.boot_id);
   setup.set_runtime_directory(config_.RuntimeDirectory(core_().state(), job_id));
   setup.set_log_limit_bytes(config_.log_limit_bytes);
-  *setup.mutable_stop_programs() = config_.PowerOffPrograms(v1::FallbackPolicy::STOP);
-  *setup.mutable_terminate_programs() = config_.PowerOffPrograms(v1::FallbackPolicy::TERMINATE);
+  setup.MergeFrom(config_.FallbackSetup());
 
   ASSIGN_OR_RETURN(auto sockets, PacketSocketPair());
   if (!home_.empty()) RETURN_IF_ERROR(Cgroup(home_).Create());

@@ -1,1 +1,1 @@
-allstop_library(USES common/power LINKS CURL::libcurl)
+allstop_library(USES common/metadata)

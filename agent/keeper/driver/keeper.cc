@@ -63,7 +63,8 @@ Keeper::Keeper(EventLoop& loop, wire::KeeperSetup setup, const wire::KeeperStatu
       core_(BootNow(), setup_, earlier, MostHelpers()),
       agent_(loop, std::move(agent), setup_.directory()),
       job_socket_(loop, setup_, core_, processes_, helpers_, writer_),
-      power_(loop, setup_.stop_programs(), setup_.terminate_programs()) {
+      power_(loop, setup_),
+      pulse_(loop, setup_.watchdog_directory(), "part-" + setup_.job_id()) {
   ALLSTOP_CHECK(prctl(PR_SET_CHILD_SUBREAPER, 1) == 0);
   // Every round reaps, so SIGCHLD only has to wake the loop. SIGTERM may come from the job as well
   // as from a shutdown, so the keeper stays until the job is gone.
@@ -222,6 +223,7 @@ void Keeper::RunRound() {
   const KeeperCore::Wish wish = core_.EndRound(BootNow(), writer_.saved(), abandoned);
   power_.Set(wish.power_off, core_.lease());
   if (wish.exit) return Leave();
+  pulse_.Beat(core_.lease());
   const BootTime census_at = setup_.standalone() ? BootNow() + kStandaloneCensus : kNever;
   timer_ =
       loop_.At(std::min(wish.wake_at, census_at), [this] { census_due_ = setup_.standalone(); });
@@ -348,6 +350,7 @@ void Keeper::Leave() {
                 [](int) {});
   }
   job_socket_.guard().Remove();
+  pulse_.End();
   writer_.Drain();
   loop_.Stop();
 }

@@ -13,6 +13,7 @@
 #include "agent/keeper/driver/launch.h"
 #include "agent/keeper/driver/oom_watch.h"
 #include "agent/power_off/power_switch.h"
+#include "agent/watchdog/pulse.h"
 #include "common/os/event_loop.h"
 
 namespace allstop::agent {
@@ -63,6 +64,7 @@ class Keeper {
   AgentConnection agent_;
   JobSocket job_socket_;
   PowerSwitch power_;
+  Pulse pulse_;
   ExitWatches signalled_{loop_};
   // Reset once the command has ended.
   std::optional<OomWatch> oom_{std::in_place};

@@ -7,9 +7,9 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/strip.h"
-#include "agent/resources/ray/http.h"
 #include "agent/resources/shared/options.h"
 #include "common/base/printable.h"
+#include "common/http/http_call.h"
 #include "google/protobuf/util/json_util.h"
 
 namespace allstop::resources {

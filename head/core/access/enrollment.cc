@@ -5,6 +5,7 @@
 #include "common/base/find.h"
 #include "common/model/identity.h"
 #include "common/model/names.h"
+#include "common/model/policy.h"
 #include "common/model/power.h"
 #include "common/model/principal.h"
 #include "head/core/access/keys.h"
@@ -27,6 +28,11 @@ absl::Status PlanNode(const SharedState& state, const wire::TokenRecord& record,
     return absl::AlreadyExistsError(
         absl::StrCat("the name ", name, " is taken, in the set ", node->record->node_set()));
   }
+  if (request.runs_head() && PowersOff(set->policy()) && state.sets.size() > 1) {
+    return Refused("the set ", set->name(), " may power this machine off, and the head that runs ",
+                   "on it serves other sets too");
+  }
+  plan.policy = set->policy();
   plan.instance_id = request.instance_id();
   if (plan.instance_id.empty())
     plan.instance_id = node == nullptr ? name : node->record->instance_id();
@@ -43,16 +49,16 @@ absl::Status PlanNode(const SharedState& state, const wire::TokenRecord& record,
                    "; an admin changes that with `allstop set update`");
   }
   if (plan.replaces && node != nullptr) {
-    const bool off = power::IsOff(node->record->power());
+    plan.needs_proof = !named && !power::IsOff(node->record->power());
     // A machine that was set up afresh shows who it is through its provider.
     const bool provable = same_instance && !set->record->provider().empty();
-    if (IsLive(state, *node) || !(named || off || provable)) {
+    if (IsLive(state, *node) || (plan.needs_proof && !provable)) {
       return absl::AlreadyExistsError(absl::StrCat(
           "another machine has the name ", name, ". To replace it, stop its agent, and remove it ",
           "from the set or make a token with `--name ", name, "`"));
     }
   }
-  plan.declared = same_instance && !plan.replaces;
+  plan.declared = same_instance && !plan.replaces && !node->record->instance_unconfirmed();
   if (!plan.declared || !(named || known_key)) plan.provider = set->record->provider();
   return absl::OkStatus();
 }

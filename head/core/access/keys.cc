@@ -11,6 +11,7 @@
 #include "head/core/access/tokens.h"
 #include "head/core/shared/messages.h"
 #include "head/core/shared/nodes.h"
+#include "head/core/types/paginate.h"
 
 namespace allstop::head {
 namespace {
@@ -18,6 +19,7 @@ namespace {
 void RevokeAll(wire::KeyRecord& keys) {
   keys.mutable_revoked_key_ids()->MergeFrom(keys.key_ids());
   keys.clear_key_ids();
+  keys.clear_authority_ids();
   keys.set_only_these(true);
 }
 
@@ -60,7 +62,38 @@ absl::Status Keys::Vet(const Identity& caller) {
     RETURN_IF_ERROR(CheckNotRevoked(*keys, caller));
   }
   AddKey(caller.holder(), caller.key_id, /*exclusive=*/false);
+  const auto& shown = Of(caller.holder())->authority_ids();
+  if (!shown.contains(caller.key_id) || shown.at(caller.key_id) != caller.authority_id) {
+    (*Edit(caller.holder()).mutable_authority_ids())[caller.key_id] = caller.authority_id;
+  }
   return absl::OkStatus();
+}
+
+absl::StatusOr<v1::ListCertificatesResponse> Keys::List(
+    const v1::ListCertificatesRequest& request) const {
+  v1::ListCertificatesResponse response;
+  const auto take = [&](const Stored<wire::KeyRecord>& keys) {
+    const bool of_node = keys->holder().starts_with("node/");
+    const std::string name = keys->holder().substr(keys->holder().find('/') + 1);
+    const Node* node = Find(state_.nodes, name);
+    if (of_node && (node == nullptr || SetOf(state_, *node) == nullptr ||
+                    node->record->power() == v1::Node::TERMINATED)) {
+      return false;
+    }
+    for (const std::string& key_id : keys->key_ids()) {
+      if (std::ranges::count(keys->revoked_key_ids(), key_id) > 0) continue;
+      v1::Certificate& certificate = *response.add_certificates();
+      certificate.set_name(name);
+      certificate.set_of_node(of_node);
+      certificate.set_key_id(key_id);
+      if (keys->authority_ids().contains(key_id)) {
+        certificate.set_authority_id(keys->authority_ids().at(key_id));
+      }
+    }
+    return true;
+  };
+  ASSIGN_OR_RETURN(*response.mutable_next_page_token(), Paginate(keys_, request, take));
+  return response;
 }
 
 void Keys::ImportRevocations(const wire::KeyRecord& kept) {

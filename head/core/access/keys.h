@@ -34,6 +34,9 @@ class Keys {
   // revocation is for good even if `allstop init` made the certificate, or the store has been lost.
   absl::Status Vet(const Identity& caller);
 
+  absl::StatusOr<v1::ListCertificatesResponse> List(
+      const v1::ListCertificatesRequest& request) const;
+
   // Lets in a key under the holder's name. If it is `exclusive`, all others are revoked.
   void AddKey(const std::string& holder, const std::string& key_id, bool exclusive);
 

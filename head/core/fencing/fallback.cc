@@ -14,13 +14,16 @@ namespace {
 
 constexpr absl::Duration kFenceWindow = absl::Minutes(10);
 
-bool MissedDeadline(const JobState& state, const NodeSet& set, const Node& node, const Part& part) {
-  // A part that is STUCK but does not hold the node may stay for days, on a node that runs other
-  // jobs under their whole lease.
+// A part that is STUCK but does not hold the node may stay for days, on a node that runs other jobs
+// under their whole lease.
+bool IsBeingStopped(const Part& part) {
   const v1::Part& reported = part.status();
-  const bool harmless =
-      reported.outcome() == v1::Part::STUCK && !MayHoldNode(reported.outcome(), reported.receipt());
-  if (!part.stop_time || harmless) return false;
+  return part.stop_time && (reported.outcome() != v1::Part::STUCK ||
+                            MayHoldNode(reported.outcome(), reported.receipt()));
+}
+
+bool MissedDeadline(const JobState& state, const NodeSet& set, const Node& node, const Part& part) {
+  if (!IsBeingStopped(part)) return false;
   const absl::Duration ack_timeout = FromProto(set.policy().ack_timeout());
   if (!part.ladder_deadline) return state.now() - *part.stop_time >= ack_timeout;
   if (state.now() - node.last_heard >= ack_timeout) return true;
@@ -41,6 +44,14 @@ void TrackCause(std::optional<AwakeTime>& since, bool holds, AwakeTime now, Awak
   oldest = std::min(oldest, since.value_or(now));
 }
 
+// The count of reboots starts afresh once the node is back and has nothing left to stop.
+void ForgetRebootsIfClean(JobState& state, Node& node) {
+  if (node.record->reboots() == 0 || node.record->has_fence() || !IsLive(state, node)) return;
+  const auto stopping = [&](const auto& id) { return IsBeingStopped(PartOn(state, node, id)); };
+  if (std::ranges::none_of(node.open_jobs, stopping))
+    node.record.Edit(state.journal).clear_reboots();
+}
+
 }  // namespace
 
 // Their age is not taken from the stored stamps, since a step of the wall clock would then lift the
@@ -57,6 +68,9 @@ void Fallback::ForgetOldFences() {
 }
 
 void Fallback::Apply(NodeSet& set) {
+  if (set.policy().action() == v1::FallbackPolicy::REBOOT) {
+    for (const std::string& name : set.nodes) ForgetRebootsIfClean(state_, state_.nodes.at(name));
+  }
   if (set.armed()) {
     Overdue newly_overdue;
     for (const std::string& name : set.nodes) {
@@ -80,8 +94,8 @@ void Fallback::NoteTrouble(const NodeSet& set, Node& node) {
   AwakeTime oldest_failure = now;
   for (const std::string& id : node.open_jobs) {
     Part& part = state_.jobs.at(id).parts.at(node.name());
-    TrackCause(part.trouble_since, TroubleOf(part) != Trouble::kNone, now, oldest_trouble);
-    TrackCause(part.failed_since, TroubleOf(part) == Trouble::kFailed, now, oldest_failure);
+    TrackCause(part.trouble_since, TroubleOf(node, part) != Trouble::kNone, now, oldest_trouble);
+    TrackCause(part.failed_since, TroubleOf(node, part) == Trouble::kFailed, now, oldest_failure);
   }
   // One cause has to outlast the fence delay. Several that overlap do not add up.
   if (node.trouble_since) node.trouble_since = std::max(*node.trouble_since, oldest_trouble);
@@ -106,7 +120,8 @@ void Fallback::NoteTrouble(const NodeSet& set, Node& node) {
 void Fallback::CheckDeadlines(const NodeSet& set, Node& node, Overdue& newly_overdue) {
   const bool silent = !node.open_jobs.empty() && IsSilent(state_, set, node);
   if (silent) {
-    const std::string why = "silent for " + ShowDuration(LeaseWithSlack(set.policy()));
+    const std::string why = absl::StrCat("silent for ", ShowDuration(LeaseWithSlack(set.policy())),
+                                         SelfFenceHint(set, node));
     LoseNode(state_, node, MakeCause(v1::Cause::NODE_LOST, node.name(), why, state_.wall));
   }
   for (const std::string& id : node.open_jobs) {
@@ -119,17 +134,22 @@ void Fallback::CheckDeadlines(const NodeSet& set, Node& node, Overdue& newly_ove
   NoteTrouble(set, node);
 }
 
-// The node's trouble has outlasted the fence delay, and the provider has had its say.
+// The node's trouble has outlasted the fence delay, and any provider has had its say.
 bool Fallback::IsRipe(const NodeSet& set, const Node& node) {
-  return node.trouble_since && power_.Of(node).answered && !node.record->relaunched() &&
+  return node.trouble_since && (power_.Of(node).answered || SwitchesItself(set, node)) &&
+         !node.record->relaunched() && !IsPastRebooting(set, node) &&
          node.record->power() != v1::Node::STOPPING &&
          state_.now() - *node.trouble_since >= FromProto(set.policy().fence_delay());
 }
 
-// A node that the provider has not called on since it failed may just have been preempted.
+// A node that has not been seen on since it failed may just have been preempted. One that has been
+// asked to reboot has taken the others along already, and they may be back with new jobs.
 bool Fallback::TakesSetAlong(const NodeSet& set, const Node& node) {
-  return FencesWholeSet(set.policy()) && node.failed_since &&
-         power_.Of(node).seen_on_time >= node.failed_since &&
+  const bool seen_on = SwitchesItself(set, node)
+                           ? IsLive(state_, node)
+                           : power_.Of(node).seen_on_time >= node.failed_since;
+  return FencesWholeSet(set.policy()) && node.failed_since && seen_on &&
+         (!node.record->has_fence() || HasActiveFence(set, node)) &&
          state_.now() - *node.failed_since >= FromProto(set.policy().fence_delay());
 }
 
@@ -162,7 +182,8 @@ void Fallback::DecideFences(NodeSet& set) {
   if (whole_set) targets.assign(set.nodes.begin(), set.nodes.end());
   std::erase_if(targets, [&](const std::string& name) {
     const Node& node = state_.nodes.at(name);
-    return !power_.NeedsFence(node, set.policy().action()) || node.record->relaunched();
+    return !power_.NeedsFence(node, set.policy().action()) || node.record->relaunched() ||
+           IsPastRebooting(set, node);
   });
 
   const bool blocked = !targets.empty() && !CountFence(set);

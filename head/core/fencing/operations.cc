@@ -35,14 +35,14 @@ absl::StatusOr<Fenced> FenceNodeSet(JobState& state, PowerWatch& power, const st
                                     const v1::FenceNodeSetRequest& request) {
   ASSIGN_OR_RETURN(NodeSet * set, FindSet(state, request.name()));
   RETURN_IF_ERROR(CheckReason(request.reason()));
-  if (set->record->provider().empty()) {
-    return Refused("the set ", set->name(), " has no provider to power its nodes off");
-  }
   v1::FallbackPolicy policy = set->policy();
   if (request.action() != v1::FallbackPolicy::ACTION_UNSPECIFIED)
     policy.set_action(request.action());
+  if (set->record->provider().empty() && policy.action() != v1::FallbackPolicy::REBOOT) {
+    return Refused("the set ", set->name(), " has no provider to power its nodes off");
+  }
   if (!PowersOff(policy))
-    return Invalid("give an action: say whether to stop or to terminate the nodes");
+    return Invalid("give an action: say whether to stop, terminate or reboot the nodes");
 
   Fenced fenced{.action = policy.action()};
   ASSIGN_OR_RETURN(fenced.nodes, MembersNamed(*set, request.nodes()));

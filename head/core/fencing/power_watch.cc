@@ -8,6 +8,7 @@
 #include "common/model/outcome.h"
 #include "common/model/policy.h"
 #include "common/model/power.h"
+#include "head/core/fencing/trouble.h"
 #include "head/core/jobs/lost_nodes.h"
 #include "head/core/shared/blind_spots.h"
 #include "head/core/shared/messages.h"
@@ -22,6 +23,10 @@ constexpr absl::Duration kLongestRetry = absl::Seconds(30);
 // A request that was taken is repeated if the machine is still on after this long.
 constexpr absl::Duration kRepeatRequest = absl::Seconds(30);
 constexpr absl::Duration kCuriosity = absl::Seconds(10);
+// Servers take many minutes to boot, and a second request would start that over. A request that
+// failed may have been taken all the same, so it too is not repeated at once.
+constexpr int kLeasesPerReboot = 15;
+constexpr int kLeasesPerFailedReboot = 1;
 // For the head's last answers to leave its machine.
 constexpr absl::Duration kFarewell = absl::Seconds(1);
 
@@ -46,6 +51,14 @@ bool WithdrawPowerOff(std::vector<PowerCall>& calls, const std::string& node) {
     return true;
   }
   return false;
+}
+
+bool IsRebootFence(const Node& node) {
+  return node.record->fence().action() == v1::FallbackPolicy::REBOOT;
+}
+
+absl::Duration Leases(const NodeSet& set, int count) {
+  return count * FromProto(set.policy().lease());
 }
 
 void SetPower(JobState& state, Node& node, v1::Node::Power power) {
@@ -77,6 +90,10 @@ class PowerWatch::EventBatch {
 
 void PowerWatch::Resume() {
   for (const auto& [name, node] : state_.nodes) {
+    if (IsRebootFence(node) && node.record->reboots() > 0) {
+      Watch(node).next_request = state_.now() + Leases(*SetOf(state_, node), kLeasesPerReboot);
+      continue;
+    }
     if (!node.record->has_fence() || !node.record->fence().launch_id().empty()) continue;
     // The machine may have been launched anew meanwhile. The fence names no launch by which the
     // provider could tell, so the agent is given the time to call.
@@ -93,6 +110,7 @@ const NodeWatch& PowerWatch::Of(const Node& node) const {
 
 bool PowerWatch::NeedsFence(const Node& node, v1::FallbackPolicy::Action action) const {
   if (node.record->has_fence()) {
+    if (IsRebootFence(node)) return action != v1::FallbackPolicy::REBOOT;
     return node.record->fence().action() == v1::FallbackPolicy::STOP &&
            action == v1::FallbackPolicy::TERMINATE;
   }
@@ -103,12 +121,12 @@ bool PowerWatch::NeedsFence(const Node& node, v1::FallbackPolicy::Action action)
 void PowerWatch::StartFences(NodeSet& set, const std::vector<std::string>& nodes,
                              v1::FallbackPolicy::Action action, const std::string& actor,
                              const std::string& reason) {
-  const std::string verb = ChoiceName(v1::FallbackPolicy::Action_Name(action));
-  AddEvent(state_, {.kind = v1::Event::FENCE_STARTED,
-                    .node_set = set.name(),
-                    .nodes = FormatHosts(nodes),
-                    .actor = actor,
-                    .detail = absl::StrCat(verb, reason.empty() ? "" : ": ", reason)});
+  AddEvent(state_,
+           {.kind = v1::Event::FENCE_STARTED,
+            .node_set = set.name(),
+            .nodes = FormatHosts(nodes),
+            .actor = actor,
+            .detail = absl::StrCat(ActionName(action), reason.empty() ? "" : ": ", reason)});
   sets_[set.name()].farewell_time.reset();
   for (const std::string& name : nodes) {
     Node& node = state_.nodes.at(name);
@@ -118,6 +136,7 @@ void PowerWatch::StartFences(NodeSet& set, const std::vector<std::string>& nodes
     fence.set_head_boot_id(state_.settings.boot_id);
     if (node.trouble_since && actor.empty()) fence.set_launch_id(Watch(node).launch_id);
     node.record.Edit(state_.journal).set_relaunched(false);
+    if (!actor.empty()) node.record.Edit(state_.journal).clear_reboots();
     Watch(node).fence_revision = state_.journal.latest();
     Watch(node).next_request = state_.now();
     LookSoon(node);
@@ -141,13 +160,16 @@ void PowerWatch::DropFence(Node& node, const std::string& why) {
 }
 
 void PowerWatch::Tick(NodeSet& set) {
-  if (set.record->provider().empty()) return;
   PrepareOwnFence(set);
   SetWatch& watch = sets_[set.name()];
   const bool check =
       !watch.check_under_way && state_.now() >= watch.next_check && !set.nodes.empty();
   for (const std::string& name : set.nodes) {
     Node& node = state_.nodes.at(name);
+    if (SwitchesItself(set, node)) {
+      RequestPowerOff(set, node);
+      continue;
+    }
     if (check && PowersOff(set.policy()) && node.record->power() != v1::Node::TERMINATED) {
       watch.check_under_way = true;
       AddToCall(set, node, PowerCall::Kind::kCheck, set.policy().action());
@@ -203,9 +225,15 @@ void PowerWatch::OnPowerOffRequested(const PowerCall& call,
       events.Add(v1::Event::FENCE_FAILED, *node, error);
     }
     Watch(*node).request_error = error;
+    if (IsRebootFence(*node)) {
+      Watch(*node).next_request =
+          state_.now() + Leases(*SetOf(state_, *node),
+                                results[i].ok() ? kLeasesPerReboot : kLeasesPerFailedReboot);
+    } else if (results[i].ok()) {
+      Watch(*node).next_request = state_.now() + kRepeatRequest;
+    }
     if (!results[i].ok()) continue;
     node->record.Edit(state_.journal).mutable_fence()->set_requested(true);
-    Watch(*node).next_request = state_.now() + kRepeatRequest;
     LookSoon(*node);
   }
   events.Flush(state_, call.node_set);
@@ -235,7 +263,7 @@ void PowerWatch::LookSoon(const Node& node) {
 
 void PowerWatch::Question(const Node& node) {
   const NodeSet* set = SetOf(state_, node);
-  if (set == nullptr || set->record->provider().empty() || Watch(node).questioned_at) return;
+  if (set == nullptr || SwitchesItself(*set, node) || Watch(node).questioned_at) return;
   Watch(node).questioned_at = state_.now();
   LookSoon(node);
 }
@@ -338,7 +366,7 @@ void PowerWatch::PrepareOwnFence(NodeSet& set) {
     return DropFence(own, "the node has booted again");
   }
   const bool last = std::none_of(set.nodes.begin(), set.nodes.end(), [&](const std::string& name) {
-    return name != own.name() && state_.nodes.at(name).record->has_fence();
+    return name != own.name() && HasActiveFence(set, state_.nodes.at(name));
   });
   if (!last || !LaddersAllow(own)) return;
   sets_[set.name()].farewell_time = state_.now();
@@ -362,9 +390,21 @@ bool PowerWatch::WantsLook(const NodeSet& set, const Node& node) {
 }
 
 void PowerWatch::RequestPowerOff(const NodeSet& set, Node& node) {
-  if (IsDue(set, node) && state_.now() >= Watch(node).next_request &&
-      !node.record->provider_doubted()) {
+  if (!IsDue(set, node) || state_.now() < Watch(node).next_request ||
+      node.record->provider_doubted()) {
+    return;
+  }
+  if (IsRebootFence(node)) {
+    const int reboots = node.record->reboots();
+    if (reboots >= kMostReboots) return DropFence(node, DescribeRebootsInVain());
+    node.record.Edit(state_.journal).set_reboots(reboots + 1);
+    Watch(node).next_request = state_.now() + Leases(set, kLeasesPerReboot);
+  }
+  if (!SwitchesItself(set, node)) {
     AddToCall(set, node, PowerCall::Kind::kPowerOff, node.record->fence().action());
+  } else if (!node.record->fence().requested()) {
+    // The agent hears of it with each renewal.
+    node.record.Edit(state_.journal).mutable_fence()->set_requested(true);
   }
 }
 
@@ -385,7 +425,8 @@ void PowerWatch::OnSeenOff(NodeSet& set, Node& node, const power::Instance& inst
   const v1::Node::Power power = instance.power;
   Watch(node).still_billed = instance.still_billed;
   const std::string word = ChoiceName(v1::Node::Power_Name(power));
-  if (node.record->power() != power) events.Add(v1::Event::NODE_OFF, node, word);
+  const std::string hint = node.record->has_fence() ? "" : SelfFenceHint(set, node);
+  if (node.record->power() != power) events.Add(v1::Event::NODE_OFF, node, word + hint);
   SetPower(state_, node, power);
   Watch(node).vetoed_at.reset();
   // Whatever the old stream still delivers is from before the power-off.
@@ -393,7 +434,7 @@ void PowerWatch::OnSeenOff(NodeSet& set, Node& node, const power::Instance& inst
   if (!NeedsAdminsWord(state_, node)) {
     DeclareNodeGone(
         state_, node, v1::Part::FENCED,
-        MakeCause(v1::Cause::NODE_LOST, node.name(), "the node is " + word, state_.wall),
+        MakeCause(v1::Cause::NODE_LOST, node.name(), "the node is " + word + hint, state_.wall),
         absl::StrCat("the provider ", set.record->provider(), " confirms that the node is ", word));
   } else {
     NoteSeenOff(state_, node);
@@ -433,6 +474,11 @@ void PowerWatch::OnInstance(NodeSet& set, Node& node, const power::Instance& ins
   }
   if (node.record->has_fence()) BindFence(node, instance);
   RequestPowerOff(set, node);
+}
+
+std::string DescribeRebootsInVain() {
+  return absl::StrCat("the node is not clean after ", kMostReboots,
+                      " attempts to reboot it, so it is left to an admin");
 }
 
 std::string DescribeDoubt(const Node& node) {

@@ -45,7 +45,8 @@ struct NodeWatch {
 };
 
 // Asks providers about nodes, and drives each fence until its provider confirms it. A node has at
-// most one call under way, and each request to power off follows a fresh look at the instance.
+// most one call under way, and each request to power off follows a fresh look at the instance. A
+// node without a provider is told to carry out its fence itself. A reboot ends with a new boot id.
 class PowerWatch {
  public:
   explicit PowerWatch(JobState& state) : state_(state) {}
@@ -120,6 +121,9 @@ class PowerWatch {
   std::map<std::string, NodeWatch> nodes_;
   std::map<std::string, SetWatch> sets_;
 };
+
+// What to tell an admin of a node that is past rebooting.
+std::string DescribeRebootsInVain();
 
 // What to tell an admin of a node whose provider calls it off while its agent answers.
 std::string DescribeDoubt(const Node& node);

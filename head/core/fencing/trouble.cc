@@ -16,14 +16,17 @@ namespace {
 // Whether the fallback would power this node off for its own trouble.
 bool IsCandidate(const NodeSet& set, const Node& node) {
   return PowersOff(set.policy()) && !set.fence_blocked && !node.record->relaunched() &&
-         node.record->power() != v1::Node::STOPPING;
+         node.record->power() != v1::Node::STOPPING && !IsPastRebooting(set, node);
 }
 
 }  // namespace
 
-Trouble TroubleOf(const Part& part) {
+Trouble TroubleOf(const Node& node, const Part& part) {
   const v1::Part& reported = part.status();
-  if (part.overdue || HasLocalSurvivors(reported.outcome(), reported.receipt())) {
+  if (node.record->shutting_down()) {
+    // Its silence is expected. It counts only against a ladder that was never seen to end.
+    if (part.overdue && reported.outcome() != v1::Part::STUCK) return Trouble::kUnchecked;
+  } else if (part.overdue || HasLocalSurvivors(reported.outcome(), reported.receipt())) {
     return Trouble::kFailed;
   }
   return MayHoldNode(reported.outcome(), reported.receipt()) ? Trouble::kUnchecked : Trouble::kNone;
@@ -33,9 +36,14 @@ Trouble TroubleOf(const JobState& state, const Node& node) {
   Trouble trouble = Trouble::kNone;
   if (WasSeenOff(node)) return trouble;
   for (const std::string& id : node.open_jobs) {
-    trouble = std::max(trouble, TroubleOf(PartOn(state, node, id)));
+    trouble = std::max(trouble, TroubleOf(node, PartOn(state, node, id)));
   }
   return trouble;
+}
+
+bool IsPastRebooting(const NodeSet& set, const Node& node) {
+  return set.policy().action() == v1::FallbackPolicy::REBOOT && !node.record->has_fence() &&
+         node.record->reboots() >= kMostReboots;
 }
 
 const Node* FindDependantOfHead(const JobState& state, const NodeSet& set,
@@ -66,11 +74,13 @@ bool IsSparedForHead(const JobState& state, const NodeSet& set, const Node& node
 
 SetOutlook OutlookOf(const JobState& state, const NodeSet& set) {
   SetOutlook outlook;
-  if (set.record->provider().empty()) return outlook;
+  if (!FencesWholeSet(set.policy())) return outlook;
   for (const std::string& name : set.nodes) {
     const Node& node = state.nodes.at(name);
-    if (node.record->has_fence()) outlook.fencing = true;
-    if (FencesWholeSet(set.policy()) && IsCandidate(set, node) &&
+    if (HasActiveFence(set, node)) outlook.fencing = true;
+    const bool may_be_seen_on = !SwitchesItself(set, node) || IsLive(state, node);
+    const bool decided = node.record->has_fence() && !HasActiveFence(set, node);
+    if (may_be_seen_on && !decided && IsCandidate(set, node) &&
         TroubleOf(state, node) == Trouble::kFailed &&
         (node.failed_since || !node.record->has_fence())) {
       outlook.doomed = true;
@@ -85,6 +95,13 @@ bool IsFencePending(const JobState& state, const Node& node, const SetOutlook& o
   if (set == nullptr || power::IsOff(node.record->power())) return false;
   return outlook.doomed || (IsCandidate(*set, node) && TroubleOf(state, node) != Trouble::kNone &&
                             !IsSparedForHead(state, *set, node));
+}
+
+bool AwaitsFence(const JobState& state, const Node& node, const SetOutlook& outlook) {
+  const wire::Fence& fence = node.record->fence();
+  const bool in_vain = fence.requested() && fence.action() != v1::FallbackPolicy::REBOOT &&
+                       SwitchesItself(*SetOf(state, node), node);
+  return !in_vain && IsFencePending(state, node, outlook);
 }
 
 bool IsReusable(const JobState& state, const Node& node, const SetOutlook& outlook) {

@@ -12,16 +12,21 @@ namespace allstop::head {
 // In rising order.
 enum class Trouble {
   kNone,
-  // A check of something that the job was seen to hold failed to run. That never takes other nodes
-  // along.
+  // A check of something that the job was seen to hold failed to run, or the node is shutting down
+  // with a part that may hold it. That never takes other nodes along.
   kUnchecked,
   // The agent has missed a deadline, or something has outlived the kill.
   kFailed,
 };
 
 // Only what a power-off would end counts as trouble.
-Trouble TroubleOf(const Part& part);
+Trouble TroubleOf(const Node& node, const Part& part);
 Trouble TroubleOf(const JobState& state, const Node& node);
+
+inline constexpr int kMostReboots = 3;
+
+// The fallback has rebooted the node as often as it will, and leaves it to an admin.
+bool IsPastRebooting(const NodeSet& set, const Node& node);
 
 // A node that would lose a job or power itself off for want of a head, if only the nodes in `going`
 // were powered off. Null if there is none, or if the head does not run on one of them.
@@ -33,7 +38,7 @@ bool IsSparedForHead(const JobState& state, const NodeSet& set, const Node& node
 
 // What is going on in a set as a whole. It takes a look at every node, so ask once.
 struct SetOutlook {
-  // A node has a fence.
+  // A node has an active fence.
   bool fencing = false;
   // Every node will get one, unless the cause goes away first.
   bool doomed = false;
@@ -42,6 +47,9 @@ struct SetOutlook {
 SetOutlook OutlookOf(const JobState& state, const NodeSet& set);
 
 bool IsFencePending(const JobState& state, const Node& node, const SetOutlook& outlook);
+
+// The same, but only if the fence is worth waiting for, since it can end in evidence.
+bool AwaitsFence(const JobState& state, const Node& node, const SetOutlook& outlook);
 
 bool IsReusable(const JobState& state, const Node& node, const SetOutlook& outlook);
 

@@ -16,6 +16,16 @@ void LoseNode(JobState& state, Node& node, const v1::Cause& cause) {
   }
 }
 
+void NoteShutdown(JobState& state, Node& node, bool shutting_down) {
+  if (node.record->shutting_down() == shutting_down) return;
+  node.record.Edit(state.journal).set_shutting_down(shutting_down);
+  if (!shutting_down) return;
+  AddEvent(state, {.kind = v1::Event::NODE_SHUTTING_DOWN,
+                   .node_set = node.record->node_set(),
+                   .nodes = node.name()});
+  LoseNode(state, node, MakeCause(v1::Cause::NODE_LOST, node.name(), kShuttingDown, state.wall));
+}
+
 void DeclareNodeGone(JobState& state, Node& node, v1::Part::Outcome outcome, const v1::Cause& cause,
                      const std::string& evidence) {
   LoseNode(state, node, cause);

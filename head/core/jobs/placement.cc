@@ -21,9 +21,9 @@ bool IsQuarantined(const JobState& state, const Node& node) {
 }
 
 bool IsBeingFenced(const JobState& state, const NodeSet& set) {
-  return !set.record->provider().empty() &&
+  return FencesWholeSet(set.policy()) &&
          std::ranges::any_of(set.nodes, [&](const std::string& name) {
-           return state.nodes.at(name).record->has_fence();
+           return HasActiveFence(set, state.nodes.at(name));
          });
 }
 
@@ -49,6 +49,9 @@ absl::Status CheckTakeJob(const JobState& state, const NodeSet& set, const Node&
   }
   if (node.heartbeat.preempted()) {
     return WithReason(Refused("the cloud has announced a preemption"), reason::kNodeFencing);
+  }
+  if (node.record->shutting_down()) {
+    return WithReason(Refused("it is shutting down"), reason::kNodeFencing);
   }
   if (IsQuarantined(state, node)) {
     return WithReason(Refused("quarantined until what is stuck there is gone"),

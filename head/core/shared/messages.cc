@@ -5,6 +5,7 @@
 #include "common/base/find.h"
 #include "common/model/principal.h"
 #include "head/core/shared/epochs.h"
+#include "head/core/shared/nodes.h"
 
 namespace allstop::head {
 namespace {
@@ -16,6 +17,8 @@ wire::Roster MakeRoster(const SharedState& state, const NodeSet& set) {
   wire::Roster roster;
   roster.set_node_set(set.name());
   roster.set_head_has_clusters(!state.settings.clusters.empty());
+  roster.mutable_authority_ids()->Add(state.settings.authority_ids.begin(),
+                                      state.settings.authority_ids.end());
   roster.set_withheld(set.nodes.size() > kLargestRoster);
   for (auto keys = state.key_records.lower_bound("client/");
        keys != state.key_records.end() && keys->first.starts_with("client/"); ++keys) {
@@ -67,6 +70,9 @@ wire::Renewal MakeRenewal(const SharedState& state, const NodeSet& set, Node& no
   *renewal.mutable_policy() = set.policy();
   renewal.set_armed(set.armed());
   renewal.set_instance_id(node.record->instance_id());
+  if (SwitchesItself(set, node) && node.record->fence().requested()) {
+    renewal.set_fence(node.record->fence().action());
+  }
   if (set.hold_end > state.boot) *renewal.mutable_hold() = ToProto(set.hold_end - state.boot);
   renewal.set_terms_version(set.record->terms_version());
   renewal.set_node_set_count(CountSetsWithAgents(state));

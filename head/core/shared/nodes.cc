@@ -48,6 +48,21 @@ absl::StatusOr<std::vector<std::string>> MembersNamed(const NodeSet& set,
   return names;
 }
 
+bool HasActiveFence(const NodeSet& set, const Node& node) {
+  const wire::Fence& fence = node.record->fence();
+  const bool open_ended = fence.action() == v1::FallbackPolicy::REBOOT || SwitchesItself(set, node);
+  return node.record->has_fence() && !(open_ended && fence.requested());
+}
+
+std::string SelfFenceHint(const NodeSet& set, const Node& node) {
+  if (!set.armed_at_start || !PowersOff(set.policy()) || node.last_heard_wall ||
+      !node.record->has_incarnation()) {
+    return "";
+  }
+  return absl::StrCat("; it has not called since the head started, and the fallback has nodes ",
+                      OwnActionName(set.policy().action()), " by themselves when the head is lost");
+}
+
 absl::Duration LiveWindow(const NodeSet& set) {
   return std::max(3 * HeartbeatInterval(set.policy()), absl::Seconds(1));
 }

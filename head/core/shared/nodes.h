@@ -40,6 +40,20 @@ inline bool SameLife(const wire::Incarnation& a, const wire::Incarnation& b) {
   return a.boot_id() == b.boot_id() && a.state_id() == b.state_id();
 }
 
+// No provider answers for the node, so only its own agent can carry out a fence, and only a new
+// boot or an admin can show that it has.
+inline bool SwitchesItself(const NodeSet& set, const Node& node) {
+  return set.record->provider().empty() || node.record->instance_unconfirmed();
+}
+
+// The node has a fence whose end the rest of its set can wait for. One that has been asked to
+// reboot, or to power itself off, may not be heard of for hours.
+bool HasActiveFence(const NodeSet& set, const Node& node);
+
+// For a node that this head has never heard from, although its set was armed when the head started:
+// a clause that gives the likely reason. Otherwise empty.
+std::string SelfFenceHint(const NodeSet& set, const Node& node);
+
 // How long a stream counts as live after a message.
 absl::Duration LiveWindow(const NodeSet& set);
 

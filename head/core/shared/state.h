@@ -109,6 +109,8 @@ struct NodeSet {
   BootTime latest_hold_end;
   // The fallback wants a fence, but the head's limit of fenced sets has been reached.
   bool fence_blocked = false;
+  // The set was armed when this head started, so its nodes have been without one.
+  bool armed_at_start = false;
 };
 
 struct SharedState {

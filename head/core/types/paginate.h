@@ -6,6 +6,7 @@
 #include <string>
 
 #include "absl/strings/escaping.h"
+#include "absl/strings/str_replace.h"
 #include "common/base/printable.h"
 #include "common/base/status.h"
 #include "common/model/names.h"
@@ -24,7 +25,7 @@ absl::StatusOr<std::string> KeyBeforePage(const Request& request) {
   if (request.page_size() < 0) return Invalid("the page size is negative");
   std::string key;
   if (!absl::WebSafeBase64Unescape(request.page_token(), &key) ||
-      (!request.page_token().empty() && !CheckJobId(key).ok())) {
+      (!request.page_token().empty() && !CheckJobId(absl::StrReplaceAll(key, {{"/", "-"}})).ok())) {
     return Invalid(Quote(request.page_token()), " is not a page token");
   }
   return key;

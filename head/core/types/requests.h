@@ -81,6 +81,11 @@ struct Enrollment {
   bool declared = false;
   // The name has belonged to another machine, which is to be locked out.
   bool replaces = false;
+  // Only the provider's word shows that the caller has a right to that.
+  bool needs_proof = false;
+  // The provider has no way to confirm the instance, and no admin has named it.
+  bool unconfirmed = false;
+  v1::FallbackPolicy policy;
 };
 
 // What the API has to know of a node in order to ask its agent something.
@@ -96,6 +101,7 @@ struct NodeStatus {
   // The provider has yet to say whether that still holds.
   bool power_in_question = false;
   bool being_fenced = false;
+  bool instance_unconfirmed = false;
   bool quarantined = false;
   // Empty if all is well.
   std::string problem;

@@ -26,6 +26,8 @@ struct ClusterTerms {
 
 struct Settings {
   std::set<std::string> providers;
+  // As in Roster.
+  std::vector<std::string> authority_ids;
   // The node that this head runs on, if any, and the boot of its machine.
   std::string own_node;
   std::string boot_id;

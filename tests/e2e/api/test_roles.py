@@ -31,6 +31,7 @@ RULES = {
     "EventService": {"StreamEvents": READERS},
     "AccessService": {
         **dict.fromkeys(("CreateToken", "ListTokens", "RevokeToken", "RevokeCertificates"), ADMINS),
+        "ListCertificates": ADMINS,
         "RenewCertificate": READERS | {"node"},
     },
     "EnrollmentService": {"Enroll": set()},

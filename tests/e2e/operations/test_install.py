@@ -5,16 +5,12 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from support.guides import commands_under
 from support.harness import ROOT, until
 from support.overlay import Overlay, run
 
 HOSTS = {"head": "10.79.0.1", "gpu1": "10.79.0.2", "gpu2": "10.79.0.3", "gpu3": "10.79.0.4"}
 FRESH = {"PATH": "/usr/sbin:/usr/bin:/sbin:/bin", "HOME": "/root"}
-
-
-def commands_under(heading):
-    section = (ROOT / "docs/guides/install.md").read_text().split(f"\n## {heading}\n")[1]
-    return re.search(r"```sh\n(.*?)```", section, re.DOTALL)[1]
 
 
 @pytest.fixture

@@ -1,7 +1,7 @@
-"""The .deb, the tarball and `cmake --install`. Nothing is installed on the machine itself.
+"""The packages and `cmake --install`. Nothing is installed on the machine itself.
 
-Nothing runs on Ubuntu or under systemd either. The libraries and symbol versions are held to tables
-of what the supported releases have, and the tests play systemd's part in an upgrade themselves.
+Nothing here runs under systemd, as tests/vm does, or on another distribution. The libraries and
+symbol versions are held to tables of what the supported releases have.
 """
 
 import json
@@ -18,25 +18,17 @@ from support.overlay import Overlay, run
 
 PROGRAMS = ["allstop", "allstop-agent", "allstop-head", "allstop-helper", "allstop-keeper"]
 UNITS = ["allstop-agent", "allstop-head"]
-# The newest version of each family of symbols in Ubuntu 22.04, the oldest system supported.
-NEWEST_SYMBOLS = {
-    "GLIBC": "2.35",
-    "GLIBCXX": "3.4.30",
-    "CXXABI": "1.3.13",
-    "GCC": "12.0.0",
-    "OPENSSL": "3.0.0",
-    "CURL_OPENSSL": "4",
-    "ZLIB": "1.2.9",
-}
+# The newest version of each family of symbols that Enterprise Linux 9, Amazon Linux 2023 and Ubuntu
+# 22.04 all have.
+NEWEST_SYMBOLS = {"GLIBC": "2.34", "OPENSSL": "3.0.0", "ZLIB": "1.2.9"}
 SYSTEM_LIBRARIES = {
-    *("libc.so.6", "libm.so.6", "libgcc_s.so.1", "libstdc++.so.6", "libz.so.1"),
-    *("libssl.so.3", "libcrypto.so.3", "libcurl.so.4", "libsqlite3.so.0"),
+    *("libc.so.6", "libm.so.6", "libz.so.1", "libssl.so.3", "libcrypto.so.3", "libsqlite3.so.0"),
 }
 # The upstream versions that each system was released with.
 RELEASES = {
-    "Ubuntu 22.04": "libc6=2.35 libgcc-s1=12 libstdc++6=12 zlib1g=1:1.2.11.dfsg libssl3=3.0.2 "
+    "Ubuntu 22.04": "libc6=2.35 zlib1g=1:1.2.11.dfsg libssl3=3.0.2 "
     "libcurl4=7.81.0 libsqlite3-0=3.37.2",
-    "Ubuntu 24.04": "libc6=2.39 libgcc-s1=14 libstdc++6=14 zlib1g=1:1.3.dfsg libssl3t64=3.0.13 "
+    "Ubuntu 24.04": "libc6=2.39 zlib1g=1:1.3.dfsg libssl3t64=3.0.13 "
     "libcurl4t64=8.5.0 libsqlite3-0=3.45.1",
 }
 
@@ -66,7 +58,7 @@ def exec_start(prefix, unit):
     return re.search(r"^ExecStart=(\S+)", text, re.MULTILINE)[1]
 
 
-def test_the_programs_need_nothing_that_ubuntu_22_04_lacks(deb, tmp_path):
+def test_the_programs_need_nothing_that_a_supported_system_lacks(deb, tmp_path):
     run("dpkg-deb", "--extract", deb, tmp_path)
     programs = sorted((tmp_path / "usr/bin").iterdir())
     assert [program.name for program in programs] == PROGRAMS
@@ -100,6 +92,23 @@ def test_the_tarball_works_wherever_it_is_unpacked(confined_root, packages, tmp_
     run("tar", "-xf", tarball, "-C", tmp_path, "--strip-components=1")
     assert [exec_start(tmp_path, unit) for unit in UNITS] == [f"/usr/local/bin/{u}" for u in UNITS]
     assert "gone on 2 of 2 nodes" in run(ROOT / "tests/smoke", tmp_path / "bin").stdout
+
+
+def test_the_programs_run_on_the_c_library_of_enterprise_linux_9(confined_root, packages, tmp_path):
+    libraries = list((ROOT / ".tools/glibc-2.34").glob("*/sysroot/lib64"))
+    if not libraries:
+        pytest.skip("needs conda-forge's sysroot_linux-64")
+    [tarball] = packages.glob("*.tar.gz")
+    run("tar", "-xf", tarball, "-C", tmp_path, "--strip-components=1")
+    loader = libraries[0] / "ld-linux-x86-64.so.2"
+    search = f"{libraries[0]}:/usr/lib/x86_64-linux-gnu"
+    for program in (tmp_path / "bin").iterdir():
+        run("patchelf", "--force-rpath", "--set-rpath", search, program)
+        run("patchelf", "--set-interpreter", loader, program)
+        assert f"=> {libraries[0]}/libc.so.6" in run(loader, "--list", program).stdout
+    assert "gone on 2 of 2 nodes" in run(ROOT / "tests/smoke", tmp_path / "bin").stdout
+    # A mistake on the command line unwinds the stack.
+    assert "--grease" in allstop("cancel", "--grease", programs=tmp_path / "bin", code=2).stderr
 
 
 @pytest.fixture
@@ -151,6 +160,24 @@ def test_an_upgrade_restarts_the_daemons_and_harms_no_job(overlay, deb, tmp_path
         "--system disable allstop-agent.service allstop-head.service",
         "--system daemon-reload",
     ]
+    assert not list(overlay.root.glob("usr/bin/allstop*"))
+
+
+def test_the_rpm_installs_upgrades_and_goes_as_the_deb_does(overlay, packages):
+    [package] = packages.glob("*.rpm")
+    needs = run("rpm", "--query", "--requires", "--package", package).stdout
+    assert set(re.findall(r"^lib[^(]+", needs, re.MULTILINE)) == SYSTEM_LIBRARIES | {"libcurl.so.4"}
+
+    def rpm(*arguments):
+        (overlay.root / "run/asked").write_text("")
+        overlay("rpm", "--dbpath=/var/lib/rpm", "--nodeps", *arguments)
+        return (overlay.root / "run/asked").read_text().splitlines()
+
+    assert rpm("--install", package) == ["--system daemon-reload"]
+    assert "gone on 2 of 2 nodes" in overlay(ROOT / "tests/smoke", "/usr/bin")
+    newer = rpm("--install", "--replacepkgs", "--replacefiles", package)
+    assert "try-restart allstop-head.service allstop-agent.service" in newer
+    assert "disable --now allstop-agent.service" in rpm("--erase", "--allmatches", "allstop")[0]
     assert not list(overlay.root.glob("usr/bin/allstop*"))
 
 

@@ -24,6 +24,7 @@ exec cat
 SYSTEMCTL = r"""#!/bin/sh
 echo "$*" >>/run/asked
 [ "$1" = restart ] || exit 0
+! grep -qs power_off /etc/allstop/agent/agent.toml || exit 1 # It would hit this very machine.
 [ ! -e /run/$2.pid ] || { kill $(cat /run/$2.pid) && flock /run/$2.lock true; }
 command=$(sed -n 's/^ExecStart=//p' /usr/lib/systemd/system/$2.service)
 : >/run/$2.log

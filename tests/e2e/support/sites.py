@@ -2,11 +2,14 @@
 
 import itertools
 import json
+import re
 import subprocess
 
 from support.harness import BIN, PATIENCE, STUBBORN, Device, allstop, until
 
 AGENT_PORTS = itertools.count(7500)
+# The file beside a worker's config that gets a line for each power-off or reboot of its own.
+OWN_POWER_OFFS = "power-offs"
 
 
 class Site:
@@ -64,7 +67,17 @@ class Site:
     def log(self, daemon):
         return (self.dir / f"{daemon}.log").read_text()
 
+    def disarm(self, daemon):
+        """Replaces the real commands that `join` writes, which would hit this very machine."""
+        config = self.config(daemon)
+        note = rf'["sh", "-c", "echo $0 >>{config.with_name(OWN_POWER_OFFS)}", "\1"]'
+        text = re.sub(r'\["(poweroff|reboot)", "--force"\]', note, config.read_text())
+        commands = re.findall(r"(?m)^\w*command = \[(.*?),", text)
+        assert set(commands) <= {'"sh"'}, text
+        config.write_text(text)
+
     def start(self, daemon):
+        self.disarm(daemon)
         program = BIN / ("allstop-head" if daemon == "head" else "allstop-agent")
         with open(self.dir / f"{daemon}.log", "w") as log:
             process = subprocess.Popen([program, "--config", self.config(daemon)], stderr=log)

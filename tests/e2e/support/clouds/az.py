@@ -17,8 +17,13 @@ RESOURCE_ID = re.compile(
 
 def resource_id(id):
     """With the group in capitals, as Azure often has it."""
-    group, name = id.split("/")
-    return f"/subscriptions/{SUBSCRIPTION}/resourceGroups/{group.upper()}/providers/{VMS}/{name}"
+    group, *scale_set, name = id.split("/")
+    kind = (
+        f"Microsoft.Compute/virtualMachineScaleSets/{scale_set[0]}/virtualMachines"
+        if scale_set
+        else VMS
+    )
+    return f"/subscriptions/{SUBSCRIPTION}/resourceGroups/{group.upper()}/providers/{kind}/{name}"
 
 
 def machines_of(state, group):

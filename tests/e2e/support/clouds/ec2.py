@@ -3,8 +3,10 @@
 import http.client
 import os
 import re
+import shlex
 import subprocess
 import threading
+import uuid
 from urllib.parse import parse_qsl
 from xml.etree import ElementTree
 
@@ -57,15 +59,18 @@ class Moto:
             raise RuntimeError(f"moto_server exited with {self._process.wait()}")
         threading.Thread(target=self._process.stdout.read, daemon=True).start()
         self.port = int(match[1])
-        self.client = boto3.client(
-            "ec2",
+        self.client, self.autoscaling = map(self._client, ["ec2", "autoscaling"])
+        return self
+
+    def _client(self, service):
+        return boto3.client(
+            service,
             endpoint_url=f"http://127.0.0.1:{self.port}",
             region_name=REGION,
             aws_access_key_id="testing",
             aws_secret_access_key="testing",
             config=Config(proxies={}),
         )
-        return self
 
     def __exit__(self, *_):
         self._process.kill()
@@ -75,12 +80,23 @@ class Moto:
 class Ec2(Cloud, Server):
     """A context manager that runs the relay. The instances themselves are moto's."""
 
+    SHRINK = "TerminateInstanceInAutoScalingGroup"
+
     def __init__(self, directory, moto):
         super().__init__(directory)
         self.client = moto.client
         # The type and state of each spot request, by its id.
         self.spot_requests = {}
         self._port = moto.port
+        self._autoscaling = moto.autoscaling
+
+    def __enter__(self):
+        """Also leaves an `aws` in the directory, for a PATH, that can reach nothing but this."""
+        super().__enter__()
+        words = [*self.provider()["program"], "--endpoint-url", self.url]
+        (self.directory / "aws").write_text(f'#!/bin/sh\nexec {shlex.join(words)} "$@"\n')
+        (self.directory / "aws").chmod(0o755)
+        return self
 
     def provider(self, **keys):
         """The keys of a provider's table. It needs nothing from the environment."""
@@ -104,6 +120,28 @@ class Ec2(Cloud, Server):
             self.overlay(id, {"spotInstanceRequestId": request})
         return id
 
+    def launch_group(self, size, minimum=0):
+        """Returns the name of a new group, and its members' ids."""
+        name = f"pool, {uuid.uuid4().hex[:8]}"
+        self._autoscaling.create_launch_configuration(
+            LaunchConfigurationName=name, ImageId="ami-12345678", InstanceType="t3.nano"
+        )
+        self._autoscaling.create_auto_scaling_group(
+            AutoScalingGroupName=name,
+            LaunchConfigurationName=name,
+            MinSize=minimum,
+            MaxSize=size,
+            DesiredCapacity=size,
+            AvailabilityZones=[f"{REGION}a"],
+        )
+        return name, self.members(name)
+
+    def members(self, group):
+        reply = self._autoscaling.describe_auto_scaling_groups(AutoScalingGroupNames=[group])
+        [found] = reply["AutoScalingGroups"]
+        assert found["DesiredCapacity"] == len(found["Instances"])
+        return [instance["InstanceId"] for instance in found["Instances"]]
+
     def overlay(self, id, fields):
         """Changes how an instance is described, by XML path: {"stateReason/code": "..."}."""
         with self.state() as state:
@@ -119,6 +157,8 @@ class Ec2(Cloud, Server):
         with self.state() as state:
             fault = self._take_call(state, action)
         machines = state["machines"]
+        if fault == "throttled" and "AutoScaling" in action:
+            return 400, "<ErrorResponse><Error><Code>Throttling</Code></Error></ErrorResponse>"
         if fault:
             return self.hang() if fault == "hang" else FAULTS[fault]
         if "SpotInstanceRequests" in action:

@@ -27,6 +27,7 @@ def listing(resources, arguments):
 class Gcloud(StandIn):
     NAME = "gcloud"
     POWER = "status"
+    SHRINK = "delete-instances"
     ERRORS = {
         "throttled": "Some requests did not succeed:\n - Rate Limit Exceeded",
         "expired": "There was a problem refreshing your current auth tokens: invalid_grant",
@@ -55,6 +56,20 @@ class Gcloud(StandIn):
             } | fields
             self._record(state, id, "insert")
         return id
+
+    def launch_group(self, size, minimum=0, **fields):
+        """Returns the name of a new regional group, and its members' ids."""
+        creator = "projects/123456/regions/us-central1/instanceGroupManagers/pool"
+        metadata = {"items": [{"key": "created-by", "value": creator}]}
+        ids = [self.launch(f"pool-{i}", metadata=metadata, **fields) for i in range(size)]
+        with self.state() as state:
+            state["groups"] = {"pool": {"members": ids, "minimum": minimum}}
+        return "pool", ids
+
+    def members(self, group):
+        """Those that it keeps running, also if someone else deletes them."""
+        with self.state() as state:
+            return state["groups"][group]["members"]
 
     def start(self, id):
         self.update(id, status="RUNNING", lastStartTimestamp=now())
@@ -98,7 +113,18 @@ class Gcloud(StandIn):
         stop.add_argument("names", nargs="+")
         stop.add_argument("--async", action="store_true")
         stop.add_argument("--discard-local-ssd", nargs="?", const="true", choices=["true", "false"])
-        command(instances, "delete", self._change, "--zone").add_argument("names", nargs="+")
+        for verb in ("delete", "reset"):
+            command(instances, verb, self._change, "--zone").add_argument("names", nargs="+")
+        managed = groups.add_parser("instance-groups").add_subparsers(required=True)
+        managed = managed.add_parser("managed").add_subparsers(required=True)
+        shrink = command(managed, "delete-instances", self._shrink, "--region", "--instances")
+        shrink.add_argument("--skip-instances-on-validation-error", action="store_true")
+        for leaf in (
+            shrink,
+            command(managed, "list-instances", self._list_members, "--region"),
+            command(managed, "describe", self._describe_group, "--region"),
+        ):
+            leaf.add_argument("name")
         return parser
 
     def _refuse(self, fault, arguments):
@@ -117,6 +143,20 @@ class Gcloud(StandIn):
             raise Failure("Required 'compute.zoneOperations.list' permission")
         # Operations come in the order of their names, which is not that of time.
         return listing(reversed(state["history"]), arguments)
+
+    def _list_members(self, state, arguments):
+        return [{"instance": path_of(id)} for id in state["groups"][arguments.name]["members"]]
+
+    def _describe_group(self, state, arguments):
+        policy = {"mode": "ON", "minNumReplicas": state["groups"][arguments.name]["minimum"]}
+        return {"autoscaler": {"autoscalingPolicy": policy}}
+
+    def _shrink(self, state, arguments):
+        members = state["groups"][arguments.name]["members"]
+        for id in [id for id in members if id.split("/")[1] in arguments.instances.split(",")]:
+            members.remove(id)
+            self._went_off(state["machines"].pop(id))
+            self._record(state, id, "delete")
 
     def _test(self, state, arguments):
         denied = arguments.permissions in state["denied"]
@@ -140,6 +180,8 @@ class Gcloud(StandIn):
             raise Failure(f"Required 'compute.instances.{arguments.verb}' permission")
         if machine is None:
             raise Failure(f"The resource '{path_of(id)}' was not found")
+        if arguments.verb == "reset":
+            return self._record(state, id, "reset")
         if arguments.verb == "stop":
             if machine.get("local_ssd") and arguments.discard_local_ssd is None:
                 raise Failure("VM has a Local SSD attached but `discard-local-ssd` is undefined")

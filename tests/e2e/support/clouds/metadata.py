@@ -4,6 +4,9 @@ import json
 import time
 from email.utils import formatdate
 
+from support.clouds.az import resource_id
+from support.clouds.ec2 import REGION
+from support.clouds.gcloud import PROJECT
 from support.clouds.server import Server
 
 TOKEN = "AQAEAtoken=="
@@ -12,9 +15,11 @@ TOKEN = "AQAEAtoken=="
 class Metadata(Server):
     """`with Metadata("aws") as metadata:`, put metadata.table() in a config, and call preempt()."""
 
-    def __init__(self, cloud, name="gpu01"):
+    def __init__(self, cloud, name="gpu01", instance=None):
+        """`instance` is the machine's id, as its provider knows it."""
         self.cloud = cloud
         self.name = name
+        self.instance = instance
         # For AWS: "required", "absent" (IMDSv1 only), or "lost" (beyond the hop limit).
         self.tokens = "required"
         # Replaces the answer about notices: (code, text[, headers]), or "hang".
@@ -66,14 +71,26 @@ class Metadata(Server):
                 return self._notice(404, "Not Found")
             when = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(self._deadline))
             return self._notice(200, json.dumps({"action": "terminate", "time": when}))
-        return 404, "Not Found"
+        return self._fact(
+            request,
+            "/latest/meta-data/",
+            lambda: {"instance-id": self.instance, "placement/region": REGION},
+        )
 
     def _gcp(self, request):
         if request.headers["Metadata-Flavor"] != "Google":
             return 403, "Missing Metadata-Flavor:Google header."
         if request.path == "/computeMetadata/v1/instance/preempted":
             return self._notice(200, "FALSE" if self._deadline is None else "TRUE")
-        return 404, "Not Found"
+        return self._fact(
+            request,
+            "/computeMetadata/v1/",
+            lambda: {
+                "instance/zone": f"projects/123456/zones/{self.instance.split('/')[0]}",
+                "instance/name": self.instance.split("/")[1],
+                "project/project-id": PROJECT,
+            },
+        )
 
     def _azure(self, request):
         path, _, query = request.path.partition("?")
@@ -84,4 +101,12 @@ class Metadata(Server):
         if path == "/metadata/scheduledevents":
             document = {"DocumentIncarnation": len(self._events), "Events": self._events}
             return self._notice(200, json.dumps(document))
-        return 404, "Not Found"
+        return self._fact(
+            request,
+            "/metadata/instance/compute/",
+            lambda: {"resourceId": resource_id(self.instance)},
+        )
+
+    def _fact(self, request, root, facts):
+        name = request.path.partition("?")[0].removeprefix(root)
+        return (200, facts()[name]) if self.instance and name in facts() else (404, "Not Found")

@@ -1,4 +1,5 @@
-// Linking libcurl would slow the start of every shim and helper, so it is loaded at the first call.
+// An HTTP client. libcurl is loaded at the first call: linking it would slow the start of every
+// program, and distributions disagree on the versions of its symbols.
 #pragma once
 
 #include <string>
@@ -7,10 +8,10 @@
 #include "absl/time/time.h"
 #include "common/base/status.h"
 
-namespace allstop::resources {
+namespace allstop {
 
 struct HttpCall {
-  std::string method;
+  std::string method = "GET";
   std::string url;
   // Each is "Name: value".
   std::vector<std::string> headers;
@@ -19,10 +20,13 @@ struct HttpCall {
   bool verify = true;
   // A file or a directory. Empty means the system's.
   std::string authorities;
+  // As the environment says.
+  bool use_proxy = true;
+  size_t longest_answer = 256 << 20;
 
   // The body of an answer with status 200. NOT_FOUND for 404. No error shows the URL, which may
-  // have a password in it.
+  // have a password in it. It follows no redirect.
   absl::StatusOr<std::string> Make() const;
 };
 
-}  // namespace allstop::resources
+}  // namespace allstop

@@ -1,0 +1,104 @@
+// `certificate replace-ca`, on a head's machine. A replacement has two steps, and each can be
+// repeated after a crash. The first makes the new CA in ca/next. The head then trusts both, and
+// renews every certificate but its own with the new one. The second retires the old CA.
+#include <filesystem>
+#include <set>
+
+#include "cli/client/session.h"
+#include "cli/commands/credentials.h"
+#include "cli/commands/setup.h"
+#include "cli/output/terminal.h"
+#include "common/model/host_range.h"
+#include "common/os/files.h"
+#include "common/os/input_file.h"
+
+namespace allstop::cli {
+namespace {
+
+// Returns whether that has changed what the head trusts.
+absl::StatusOr<bool> Trust(const std::string& directory, const std::string& authorities) {
+  const bool same = ReadInputFile(directory + "/head/ca.pem").value_or("") == authorities;
+  RETURN_IF_ERROR(ReplaceFile(directory + "/admin/ca.pem", authorities, 0644));
+  RETURN_IF_ERROR(ReplaceFile(directory + "/head/ca.pem", authorities, 0644));
+  return !same;
+}
+
+// Those who would be locked out without the old CA, in words. Empty if there are none.
+absl::StatusOr<std::string> HoldersOfOld(const std::string& directory, const KeyPair& next) {
+  ASSIGN_OR_RETURN(Session * session, Session::Open(directory + "/client.toml"));
+  RETURN_IF_ERROR(session->Renew(absl::Seconds(30)).status());
+  ASSIGN_OR_RETURN(const auto listed,
+                   session->ListAll<v1::ListCertificatesResponse>(v1::ListCertificatesRequest()));
+  const std::string new_id = AuthorityIdsOf(next.certificate).at(0);
+  std::set<std::string> nodes;
+  std::set<std::string> clients;
+  for (const v1::Certificate& certificate : listed.certificates()) {
+    if (certificate.authority_id() == new_id) continue;
+    (certificate.of_node() ? nodes : clients).insert(certificate.name());
+  }
+  std::string text;
+  if (!nodes.empty()) text = "the agents of " + FormatHosts({nodes.begin(), nodes.end()});
+  if (clients.empty()) return text;
+  return absl::StrCat(text, text.empty() ? "" : ", and ",
+                      FormatHosts({clients.begin(), clients.end()}),
+                      ", who must run `allstop certificate renew` or be revoked");
+}
+
+Result Begin(const ReplaceCaOptions& options, const std::string& directory) {
+  const std::string home = directory + "/ca/next";
+  ASSIGN_OR_RETURN(const KeyPair current, ReadKeyPair(directory + "/ca"));
+  const bool exists = Exists(home + "/cert.pem");
+  ASSIGN_OR_RETURN(const KeyPair next, exists ? ReadKeyPair(home) : CreateAuthority());
+  // In this order, since a head refuses to issue certificates that it would not trust.
+  ASSIGN_OR_RETURN(const bool changed, Trust(directory, current.certificate + next.certificate));
+  if (!exists) RETURN_IF_ERROR(WriteKeyPair(home, next));
+  if (changed) {
+    RETURN_IF_ERROR(StartService("head", directory + "/head/head.toml", options.no_start));
+    Print("the head trusts a new CA beside the old one, and agents change to it by themselves\n");
+    Note("people must run `allstop certificate renew`. Repeat this command to see who is left, ",
+         "and then add --finish");
+    return kOk;
+  }
+  ASSIGN_OR_RETURN(const std::string left, HoldersOfOld(directory, next));
+  Print(left.empty() ? "everyone has changed to the new CA; add --finish to retire the old one\n"
+                     : absl::StrCat("still on the old CA: ", left, "\n"));
+  return kOk;
+}
+
+Result Finish(const ReplaceCaOptions& options, const std::string& directory) {
+  const std::string home = directory + "/ca/next";
+  if (!Exists(home + "/cert.pem")) return Refused("no replacement has begun; leave out --finish");
+  ASSIGN_OR_RETURN(const KeyPair next, ReadKeyPair(home));
+  if (!options.force) {
+    ASSIGN_OR_RETURN(const std::string left, HoldersOfOld(directory, next));
+    if (!left.empty()) return Refused("still on the old CA: ", left, "; --force locks them out");
+  }
+  for (const char* holder : {"/admin/cert.pem", "/head/cert.pem"}) {
+    ASSIGN_OR_RETURN(const std::string old, ReadInputFile(directory + holder));
+    ASSIGN_OR_RETURN(const std::string moved, MoveCertificate(next, old, kUsualLifetime));
+    RETURN_IF_ERROR(ReplaceFile(directory + holder, moved, 0644));
+  }
+  RETURN_IF_ERROR(WriteKeyPair(directory + "/ca", next));
+  RETURN_IF_ERROR(Trust(directory, next.certificate).status());
+  std::error_code error;
+  std::filesystem::remove(home + "/cert.pem", error);  // Without it, the rest counts for nothing.
+  if (!error) std::filesystem::remove_all(home, error);
+  if (error) return Refused("cannot remove ", home, ": ", error.message());
+  RETURN_IF_ERROR(StartService("head", directory + "/head/head.toml", options.no_start));
+  Print("the old CA is retired\n");
+  Note("tokens from before no longer work; make new ones, also for autoscaled machines");
+  return kOk;
+}
+
+}  // namespace
+
+Result ReplaceCa(const ReplaceCaOptions& options) {
+  const std::string directory = AbsolutePath(options.directory);
+  if (options.force && !options.finish) return Invalid("--force goes with --finish");
+  if (!Exists(directory + "/head/head.toml")) {
+    return Refused(directory, " is not from `allstop init`; run this as root on a head's machine");
+  }
+  return options.finish ? Finish(options, directory) : Begin(options, directory);
+}
+
+}  // namespace allstop::cli

@@ -1,0 +1,1 @@
+allstop_library(USES common/http common/power)

@@ -1,0 +1,237 @@
+#include "common/power/azure_place.h"
+
+#include <algorithm>
+#include <tuple>
+#include <utility>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
+#include "common/base/printable.h"
+#include "common/power/for_each.h"
+
+namespace allstop::power {
+namespace {
+
+// `az vm stop` would keep the machine, and its bill.
+std::string AzureVerbOf(Action action) {
+  if (action == v1::FallbackPolicy::TERMINATE) return "delete";
+  return action == v1::FallbackPolicy::STOP ? "deallocate" : "restart";
+}
+
+}  // namespace
+
+std::string LowerAt(const Json& json, absl::string_view path) {
+  return absl::AsciiStrToLower(TextAt(json, path));
+}
+
+std::string AzureOperationOf(Action action) {
+  return AzureVerbOf(action) + (action == v1::FallbackPolicy::TERMINATE ? "" : "/action");
+}
+
+AzurePlace::AzurePlace(const CloudCli& cli, std::string subscription, const std::string& place)
+    : cli_(cli), subscription_(std::move(subscription)) {
+  std::tie(group_, scale_set_) = std::pair<std::string, std::string>(absl::StrSplit(place, '/'));
+}
+
+std::string AzurePlace::Type() const {
+  return scale_set_.empty() ? "Microsoft.Compute/virtualMachines"
+                            : "Microsoft.Compute/virtualMachineScaleSets/virtualMachines";
+}
+
+std::string AzurePlace::ResourceId(const std::string& name) const {
+  return absl::StrCat(
+      scale_set_.empty() ? GroupId() + "/providers/Microsoft.Compute" : ScaleSetId(),
+      "/virtualMachines/", name);
+}
+
+ByName<absl::StatusOr<Json>> AzurePlace::View(const Names& names) const {
+  const absl::StatusOr<RunResult> run = scale_set_.empty()
+                                            ? RunOnEach({"vm", "get-instance-view"}, names)
+                                            : ListMembers("--expand=instanceView");
+  const absl::StatusOr<Json> answer = cli_.JsonOf(run);
+  if (!answer.ok()) return AllGet<absl::StatusOr<Json>>(names, answer.status());
+  absl::Status missing = scale_set_.empty()
+                             ? FailureOfAny(run)
+                             : absl::UnavailableError("the scale set lists no such member");
+  missing.Update(absl::UnknownError("az says nothing of the VM in " + Quote(run->output)));
+  auto vms = AllGet<absl::StatusOr<Json>>(names, missing);
+  // A single result is not wrapped in a list.
+  for (const Json& vm : answer->is_array() ? *answer : Json::array({*answer})) {
+    const auto slot = vms.find(NameIn(TextAt(vm, "id")));
+    if (slot != vms.end()) slot->second = vm;
+  }
+  return vms;
+}
+
+absl::StatusOr<std::set<std::string>> AzurePlace::List() const {
+  const std::string only_ids = "--query=[].{id:id}";
+  const absl::StatusOr<RunResult> run =
+      scale_set_.empty() ? RunInGroup({"vm", "list", only_ids}) : ListMembers(only_ids);
+  std::set<std::string> names;
+  for (const char* code :
+       {"(ResourceGroupNotFound)", "(ResourceNotFound)", "(ParentResourceNotFound)"}) {
+    if (run.ok() && absl::StrContains(run->errors, code)) return names;
+  }
+  ASSIGN_OR_RETURN(const Json listed, cli_.ListOf(run));
+  for (const Json& vm : listed) {
+    const std::string name = NameIn(TextAt(vm, "id"));
+    if (name.empty()) return absl::UnknownError("az lists a VM that is not of the group");
+    names.insert(name);
+  }
+  return names;
+}
+
+// A spot VM can be set to be deleted when it is evicted.
+absl::StatusOr<std::set<std::string>> AzurePlace::Ended(const Names& names) const {
+  const std::string fields =
+      "[].{id:resourceId,operation:operationName.value,status:status.value,"
+      "detail:subStatus.value,time:eventTimestamp}";
+  ASSIGN_OR_RETURN(const Json log,
+                   cli_.ListOf(RunInGroup({"monitor", "activity-log", "list", "--offset=7d",
+                                           "--max-events=20000", "--query=" + fields})));
+  // The empty name stands for the whole scale set.
+  ByName<absl::Time> last_end;
+  ByName<absl::Time> last_launch;
+  for (const Json& entry : log) {
+    const std::string id = TextAt(entry, "id");
+    const bool of_set = !scale_set_.empty() && absl::EqualsIgnoreCase(id, ScaleSetId());
+    const std::string type = of_set ? "Microsoft.Compute/virtualMachineScaleSets" : Type();
+    const std::string operation = LowerAt(entry, "operation");
+    const std::string status = LowerAt(entry, "status");
+    absl::string_view verb = operation;
+    if (!absl::ConsumePrefix(&verb, absl::AsciiStrToLower(type))) continue;
+    // "No content" is the answer to deleting what is not there.
+    const bool end = (verb == "/delete" || (verb == "/evictspotvm/action" && !of_set)) &&
+                     status == "succeeded" && LowerAt(entry, "detail") != "nocontent";
+    const bool launch = (verb == "/write" || verb == "/start/action") && status != "failed";
+    if ((!end && !launch) || (!of_set && NameIn(id).empty())) continue;
+    ASSIGN_OR_RETURN(const absl::Time time, TimeAt(entry, "time"));
+    absl::Time& last = (end ? last_end : last_launch)[NameIn(id)];
+    last = std::max(last, time);
+  }
+  std::set<std::string> ended;
+  for (const std::string& name : names) {
+    if (last_end[name] > last_launch[name] || last_end[""] > last_launch[""]) ended.insert(name);
+  }
+  return ended;
+}
+
+ByName<absl::Status> AzurePlace::Request(const Names& names, Action action) const {
+  const std::string verb = AzureVerbOf(action);
+  const bool deleting = action == v1::FallbackPolicy::TERMINATE;
+  if (scale_set_.empty()) {
+    const absl::StatusOr<RunResult> run = RunOnEach(
+        Concat({"vm", verb}, deleting ? Argv{"--yes", "--no-wait"} : Argv{"--no-wait"}), names);
+    const absl::Status result = FailureOfAny(run);
+    const bool some = !result.ok() && cli_.StatusOf(run).ok();
+    return AllGet(names, some ? absl::UnknownError(result.message()) : result);
+  }
+  // One by one, since the log's entry for a call on the whole set does not name the members.
+  const auto request = [&](const std::string& name) {
+    return cli_.StatusOf(Rest(
+        deleting ? "delete" : "post",
+        absl::StrCat(ResourceId(name), deleting ? "" : "/" + verb, "?api-version=2022-11-01")));
+  };
+  const std::vector<absl::Status> taken = ForEachAtOnce(names, request, kSingleCallsAtOnce);
+  ByName<absl::Status> results;
+  for (size_t i = 0; i < names.size(); ++i) results[names[i]] = taken[i];
+  return results;
+}
+
+absl::StatusOr<Names> AzurePlace::Addresses(const std::string& name) const {
+  if (scale_set_.empty()) {
+    // az follows the VM's interfaces to their addresses, and joins those with commas.
+    ASSIGN_OR_RETURN(const Json details,
+                     cli_.JsonOf(RunOnEach({"vm", "show", "--show-details"}, {name})));
+    return Names(
+        absl::StrSplit(TextAt(details, "privateIps") + "," + TextAt(details, "publicIps"), ','));
+  }
+  ASSIGN_OR_RETURN(
+      const Json interfaces,
+      cli_.JsonOf(Rest("get", ResourceId(name) + "/networkInterfaces?api-version=2018-10-01")));
+  Names addresses;
+  for (const Json& interface : ListAt(interfaces, "value")) {
+    for (const Json& configuration : ListAt(interface, "properties.ipConfigurations")) {
+      addresses.push_back(TextAt(configuration, "properties.privateIPAddress"));
+    }
+  }
+  return addresses;
+}
+
+absl::StatusOr<Json> AzurePlace::Locks() const { return cli_.ListOf(RunInGroup({"lock", "list"})); }
+
+absl::StatusOr<Json> AzurePlace::Permissions(const std::string& name) const {
+  return cli_.JsonOf(Rest(
+      "get",
+      ResourceId(name) + "/providers/Microsoft.Authorization/permissions?api-version=2022-04-01"));
+}
+
+std::string AzurePlace::ScaleSetOf(const Json& vm) const {
+  return scale_set_.empty() ? TextAt(vm, "virtualMachineScaleSet.id") : ScaleSetId();
+}
+
+int AzurePlace::MinimumSize(const std::string& scale_set_id) const {
+  const absl::StatusOr<Json> settings = cli_.JsonOf(Rest(
+      "get", GroupId() + "/providers/Microsoft.Insights/autoscalesettings?api-version=2022-10-01"));
+  if (!settings.ok()) return 0;
+  int most = 0;
+  for (const Json& setting : ListAt(*settings, "value")) {
+    if (!TrueAt(setting, "properties.enabled") ||
+        !absl::EqualsIgnoreCase(TextAt(setting, "properties.targetResourceUri"), scale_set_id)) {
+      continue;
+    }
+    for (const Json& profile : ListAt(setting, "properties.profiles")) {
+      int least = 0;
+      if (absl::SimpleAtoi(TextAt(profile, "capacity.minimum"), &least))
+        most = std::max(most, least);
+    }
+  }
+  return most;
+}
+
+std::string AzurePlace::GroupId() const {
+  return absl::StrCat("/subscriptions/", subscription_, "/resourceGroups/", group_);
+}
+
+std::string AzurePlace::ScaleSetId() const {
+  return absl::StrCat(GroupId(), "/providers/Microsoft.Compute/virtualMachineScaleSets/",
+                      scale_set_);
+}
+
+std::string AzurePlace::NameIn(const std::string& resource_id) const {
+  const std::string prefix = ResourceId("");
+  return absl::StartsWithIgnoreCase(resource_id, prefix)
+             ? absl::AsciiStrToLower(resource_id.substr(prefix.size()))
+             : "";
+}
+
+absl::StatusOr<RunResult> AzurePlace::ListMembers(const std::string& flag) const {
+  return RunInGroup({"vmss", "list-instances", "--name=" + scale_set_, flag});
+}
+
+absl::StatusOr<RunResult> AzurePlace::RunOnEach(Argv command, const Names& names) const {
+  command.emplace_back("--ids");
+  for (const std::string& name : names) command.push_back(ResourceId(name));
+  return cli_.Run(command);
+}
+
+absl::StatusOr<RunResult> AzurePlace::RunInGroup(const Argv& command) const {
+  return cli_.Run(
+      Concat(command, {"--subscription=" + subscription_, "--resource-group=" + group_}));
+}
+
+absl::StatusOr<RunResult> AzurePlace::Rest(const std::string& method,
+                                           const std::string& url) const {
+  return cli_.Run({"rest", "--method=" + method, "--url", url});
+}
+
+// az treats each id separately, and exits with 0 if any of them succeeded.
+absl::Status AzurePlace::FailureOfAny(const absl::StatusOr<RunResult>& run) const {
+  RETURN_IF_ERROR(cli_.StatusOf(run));
+  return absl::StrContains(run->errors, "/subscriptions/") ? run->AsError("az") : absl::OkStatus();
+}
+
+}  // namespace allstop::power
