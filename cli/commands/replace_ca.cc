@@ -44,6 +44,26 @@ absl::StatusOr<std::string> HoldersOfOld(const std::string& directory, const Key
                       ", who must run `allstop certificate renew` or be revoked");
 }
 
+absl::Status MoveToNext(const std::string& path, const KeyPair& next) {
+  ASSIGN_OR_RETURN(const std::string old, ReadInputFile(path));
+  ASSIGN_OR_RETURN(const std::string moved, MoveCertificate(next, old, kUsualLifetime));
+  return ReplaceFile(path, moved, 0644);
+}
+
+// Another head may have retired the old CA already, so this asks with a certificate of the new one.
+absl::Status CheckNobodyIsLeft(const std::string& directory, const KeyPair& next) {
+  const std::string admin = directory + "/admin/cert.pem";
+  ASSIGN_OR_RETURN(const std::string old, ReadInputFile(admin));
+  RETURN_IF_ERROR(MoveToNext(admin, next));
+  const absl::StatusOr<std::string> left = HoldersOfOld(directory, next);
+  if (!left.ok()) {
+    RETURN_IF_ERROR(ReplaceFile(admin, old, 0644));
+    return Annotate(left.status(), "has every head been restarted with the new CA? Cannot ask");
+  }
+  return left->empty() ? absl::OkStatus()
+                       : Refused("still on the old CA: ", *left, "; --force locks them out");
+}
+
 Result Begin(const ReplaceCaOptions& options, const std::string& directory) {
   const std::string home = directory + "/ca/next";
   ASSIGN_OR_RETURN(const KeyPair current, ReadKeyPair(directory + "/ca"));
@@ -69,15 +89,9 @@ Result Finish(const ReplaceCaOptions& options, const std::string& directory) {
   const std::string home = directory + "/ca/next";
   if (!Exists(home + "/cert.pem")) return Refused("no replacement has begun; leave out --finish");
   ASSIGN_OR_RETURN(const KeyPair next, ReadKeyPair(home));
-  if (!options.force) {
-    ASSIGN_OR_RETURN(const std::string left, HoldersOfOld(directory, next));
-    if (!left.empty()) return Refused("still on the old CA: ", left, "; --force locks them out");
-  }
-  for (const char* holder : {"/admin/cert.pem", "/head/cert.pem"}) {
-    ASSIGN_OR_RETURN(const std::string old, ReadInputFile(directory + holder));
-    ASSIGN_OR_RETURN(const std::string moved, MoveCertificate(next, old, kUsualLifetime));
-    RETURN_IF_ERROR(ReplaceFile(directory + holder, moved, 0644));
-  }
+  RETURN_IF_ERROR(options.force ? MoveToNext(directory + "/admin/cert.pem", next)
+                                : CheckNobodyIsLeft(directory, next));
+  RETURN_IF_ERROR(MoveToNext(directory + "/head/cert.pem", next));
   RETURN_IF_ERROR(WriteKeyPair(directory + "/ca", next));
   RETURN_IF_ERROR(Trust(directory, next.certificate).status());
   std::error_code error;

@@ -1,7 +1,6 @@
 #include "common/metrics/http_server.h"
 
 #include <netdb.h>
-#include <sys/random.h>
 #include <sys/socket.h>
 
 #include <algorithm>
@@ -252,19 +251,3 @@ absl::StatusOr<std::unique_ptr<HttpServer>> HttpServer::Start(Options options) {
 }
 
 }  // namespace allstop::metrics
-
-// Debian's archive of libevent refers to these two functions, which came with glibc 2.36. The
-// programs also have to start on Ubuntu 22.04, which has 2.35, so they bring their own.
-extern "C" void arc4random_buf(void* buf, size_t size) noexcept {
-  for (size_t filled = 0; filled < size;) {
-    const ssize_t count = getrandom(static_cast<char*>(buf) + filled, size - filled, 0);
-    if (count < 0 && errno != EINTR) std::abort();
-    filled += std::max<ssize_t>(count, 0);
-  }
-}
-
-extern "C" uint32_t arc4random() noexcept {
-  uint32_t number = 0;
-  arc4random_buf(&number, sizeof number);
-  return number;
-}

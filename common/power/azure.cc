@@ -179,7 +179,7 @@ class AzureProvider : public CloudProvider {
     ASSIGN_OR_RETURN(const Json vm, place.View({machine.name}).at(machine.name));
     const std::string state = IsBeingDeleted(vm) ? "deleting" : StateOf(vm, "powerstate");
     if (state != "starting" && state != "running") return NotRunning(state);
-    return place.Addresses(machine.name);
+    return place.Addresses(machine.name, vm);
   }
 
   ByName<VmRecord> Look(const Batch& batch) const {

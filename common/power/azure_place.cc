@@ -15,6 +15,15 @@
 namespace allstop::power {
 namespace {
 
+constexpr char kComputeVersion[] = "?api-version=2022-11-01";
+constexpr int kMostPages = 1000;
+
+Json Flattened(Json resource) {
+  const Json properties = At(resource, "properties");
+  if (properties.is_object()) resource.update(properties);
+  return resource;
+}
+
 // `az vm stop` would keep the machine, and its bill.
 std::string AzureVerbOf(Action action) {
   if (action == v1::FallbackPolicy::TERMINATE) return "delete";
@@ -48,35 +57,38 @@ std::string AzurePlace::ResourceId(const std::string& name) const {
 }
 
 ByName<absl::StatusOr<Json>> AzurePlace::View(const Names& names) const {
-  const absl::StatusOr<RunResult> run = scale_set_.empty()
-                                            ? RunOnEach({"vm", "get-instance-view"}, names)
-                                            : ListMembers("--expand=instanceView");
-  const absl::StatusOr<Json> answer = cli_.JsonOf(run);
-  if (!answer.ok()) return AllGet<absl::StatusOr<Json>>(names, answer.status());
-  absl::Status missing = scale_set_.empty()
-                             ? FailureOfAny(run)
-                             : absl::UnavailableError("the scale set lists no such member");
-  missing.Update(absl::UnknownError("az says nothing of the VM in " + Quote(run->output)));
-  auto vms = AllGet<absl::StatusOr<Json>>(names, missing);
-  // A single result is not wrapped in a list.
-  for (const Json& vm : answer->is_array() ? *answer : Json::array({*answer})) {
-    const auto slot = vms.find(NameIn(TextAt(vm, "id")));
-    if (slot != vms.end()) slot->second = vm;
+  const std::string query = absl::StrCat(kComputeVersion, "&$expand=instanceView");
+  if (!scale_set_.empty()) {
+    return Pick(names, RestList(ScaleSetId() + "/virtualMachines" + query),
+                absl::UnavailableError("the scale set lists no such member"));
   }
+  if (const auto run = RunOnEach({"vm", "get-instance-view"}, names)) {
+    absl::Status missing = FailureOfAny(*run);
+    if (missing.ok()) {
+      missing = absl::UnknownError("az says nothing of the VM in " + Quote((*run)->output));
+    }
+    return Pick(names, cli_.JsonOf(*run), missing);
+  }
+  const auto view = [&](const std::string& name) {
+    return Pick({name}, RestGet(ResourceId(name) + query),
+                absl::UnknownError("Azure describes another VM"));
+  };
+  ByName<absl::StatusOr<Json>> vms;
+  for (auto& one : ForEachAtOnce(names, view, kSingleCallsAtOnce)) vms.merge(one);
   return vms;
 }
 
 absl::StatusOr<std::set<std::string>> AzurePlace::List() const {
-  const std::string only_ids = "--query=[].{id:id}";
-  const absl::StatusOr<RunResult> run =
-      scale_set_.empty() ? RunInGroup({"vm", "list", only_ids}) : ListMembers(only_ids);
+  const auto run = RunVmCommand(InGroup({"vm", "list", "--query=[].{id:id}"}));
+  const absl::StatusOr<Json> listed =
+      run ? cli_.ListOf(*run)
+          : RestList(absl::StrCat(absl::StripSuffix(ResourceId(""), "/"), kComputeVersion));
   std::set<std::string> names;
-  for (const char* code :
-       {"(ResourceGroupNotFound)", "(ResourceNotFound)", "(ParentResourceNotFound)"}) {
-    if (run.ok() && absl::StrContains(run->errors, code)) return names;
+  for (const char* code : {"ResourceGroupNotFound", "ResourceNotFound"}) {
+    if (absl::StrContains(listed.status().message(), code)) return names;
   }
-  ASSIGN_OR_RETURN(const Json listed, cli_.ListOf(run));
-  for (const Json& vm : listed) {
+  RETURN_IF_ERROR(listed.status());
+  for (const Json& vm : *listed) {
     const std::string name = NameIn(TextAt(vm, "id"));
     if (name.empty()) return absl::UnknownError("az lists a VM that is not of the group");
     names.insert(name);
@@ -90,8 +102,8 @@ absl::StatusOr<std::set<std::string>> AzurePlace::Ended(const Names& names) cons
       "[].{id:resourceId,operation:operationName.value,status:status.value,"
       "detail:subStatus.value,time:eventTimestamp}";
   ASSIGN_OR_RETURN(const Json log,
-                   cli_.ListOf(RunInGroup({"monitor", "activity-log", "list", "--offset=7d",
-                                           "--max-events=20000", "--query=" + fields})));
+                   cli_.ListOf(cli_.Run(InGroup({"monitor", "activity-log", "list", "--offset=7d",
+                                                 "--max-events=20000", "--query=" + fields}))));
   // The empty name stands for the whole scale set.
   ByName<absl::Time> last_end;
   ByName<absl::Time> last_launch;
@@ -122,18 +134,17 @@ absl::StatusOr<std::set<std::string>> AzurePlace::Ended(const Names& names) cons
 ByName<absl::Status> AzurePlace::Request(const Names& names, Action action) const {
   const std::string verb = AzureVerbOf(action);
   const bool deleting = action == v1::FallbackPolicy::TERMINATE;
-  if (scale_set_.empty()) {
-    const absl::StatusOr<RunResult> run = RunOnEach(
-        Concat({"vm", verb}, deleting ? Argv{"--yes", "--no-wait"} : Argv{"--no-wait"}), names);
-    const absl::Status result = FailureOfAny(run);
-    const bool some = !result.ok() && cli_.StatusOf(run).ok();
+  const Argv flags = deleting ? Argv{"--yes", "--no-wait"} : Argv{"--no-wait"};
+  if (const auto run = RunOnEach(Concat({"vm", verb}, flags), names)) {
+    const absl::Status result = FailureOfAny(*run);
+    const bool some = !result.ok() && cli_.StatusOf(*run).ok();
     return AllGet(names, some ? absl::UnknownError(result.message()) : result);
   }
-  // One by one, since the log's entry for a call on the whole set does not name the members.
+  // A scale set would take many members in one call, but its log would not name them.
   const auto request = [&](const std::string& name) {
-    return cli_.StatusOf(Rest(
-        deleting ? "delete" : "post",
-        absl::StrCat(ResourceId(name), deleting ? "" : "/" + verb, "?api-version=2022-11-01")));
+    return cli_.StatusOf(
+        Rest(deleting ? "delete" : "post",
+             absl::StrCat(ResourceId(name), deleting ? "" : "/" + verb, kComputeVersion)));
   };
   const std::vector<absl::Status> taken = ForEachAtOnce(names, request, kSingleCallsAtOnce);
   ByName<absl::Status> results;
@@ -141,27 +152,27 @@ ByName<absl::Status> AzurePlace::Request(const Names& names, Action action) cons
   return results;
 }
 
-absl::StatusOr<Names> AzurePlace::Addresses(const std::string& name) const {
-  if (scale_set_.empty()) {
+absl::StatusOr<Names> AzurePlace::Addresses(const std::string& name, const Json& vm) const {
+  if (const auto run = RunOnEach({"vm", "show", "--show-details"}, {name})) {
     // az follows the VM's interfaces to their addresses, and joins those with commas.
-    ASSIGN_OR_RETURN(const Json details,
-                     cli_.JsonOf(RunOnEach({"vm", "show", "--show-details"}, {name})));
+    ASSIGN_OR_RETURN(const Json details, cli_.JsonOf(*run));
     return Names(
         absl::StrSplit(TextAt(details, "privateIps") + "," + TextAt(details, "publicIps"), ','));
   }
-  ASSIGN_OR_RETURN(
-      const Json interfaces,
-      cli_.JsonOf(Rest("get", ResourceId(name) + "/networkInterfaces?api-version=2018-10-01")));
   Names addresses;
-  for (const Json& interface : ListAt(interfaces, "value")) {
-    for (const Json& configuration : ListAt(interface, "properties.ipConfigurations")) {
+  for (const Json& reference : ListAt(vm, "networkProfile.networkInterfaces")) {
+    ASSIGN_OR_RETURN(const Json interface,
+                     RestGet(TextAt(reference, "id") + "?api-version=2018-10-01"));
+    for (const Json& configuration : ListAt(interface, "ipConfigurations")) {
       addresses.push_back(TextAt(configuration, "properties.privateIPAddress"));
     }
   }
   return addresses;
 }
 
-absl::StatusOr<Json> AzurePlace::Locks() const { return cli_.ListOf(RunInGroup({"lock", "list"})); }
+absl::StatusOr<Json> AzurePlace::Locks() const {
+  return cli_.ListOf(cli_.Run(InGroup({"lock", "list"})));
+}
 
 absl::StatusOr<Json> AzurePlace::Permissions(const std::string& name) const {
   return cli_.JsonOf(Rest(
@@ -174,16 +185,16 @@ std::string AzurePlace::ScaleSetOf(const Json& vm) const {
 }
 
 int AzurePlace::MinimumSize(const std::string& scale_set_id) const {
-  const absl::StatusOr<Json> settings = cli_.JsonOf(Rest(
-      "get", GroupId() + "/providers/Microsoft.Insights/autoscalesettings?api-version=2022-10-01"));
+  const absl::StatusOr<Json> settings = RestList(
+      GroupId() + "/providers/Microsoft.Insights/autoscalesettings?api-version=2022-10-01");
   if (!settings.ok()) return 0;
   int most = 0;
-  for (const Json& setting : ListAt(*settings, "value")) {
-    if (!TrueAt(setting, "properties.enabled") ||
-        !absl::EqualsIgnoreCase(TextAt(setting, "properties.targetResourceUri"), scale_set_id)) {
+  for (const Json& setting : *settings) {
+    if (!TrueAt(setting, "enabled") ||
+        !absl::EqualsIgnoreCase(TextAt(setting, "targetResourceUri"), scale_set_id)) {
       continue;
     }
-    for (const Json& profile : ListAt(setting, "properties.profiles")) {
+    for (const Json& profile : ListAt(setting, "profiles")) {
       int least = 0;
       if (absl::SimpleAtoi(TextAt(profile, "capacity.minimum"), &least))
         most = std::max(most, least);
@@ -208,24 +219,60 @@ std::string AzurePlace::NameIn(const std::string& resource_id) const {
              : "";
 }
 
-absl::StatusOr<RunResult> AzurePlace::ListMembers(const std::string& flag) const {
-  return RunInGroup({"vmss", "list-instances", "--name=" + scale_set_, flag});
+std::optional<absl::StatusOr<RunResult>> AzurePlace::RunVmCommand(const Argv& command) const {
+  if (!scale_set_.empty()) return std::nullopt;
+  absl::StatusOr<RunResult> run = cli_.Run(command);
+  // Its library lacks the version of the API that it asks for.
+  for (const char* sign : {"does not have operation group", "No module named 'azure.mgmt."}) {
+    if (run.ok() && run->exit_code != 0 && absl::StrContains(run->errors, sign))
+      return std::nullopt;
+  }
+  return run;
 }
 
-absl::StatusOr<RunResult> AzurePlace::RunOnEach(Argv command, const Names& names) const {
+std::optional<absl::StatusOr<RunResult>> AzurePlace::RunOnEach(Argv command,
+                                                               const Names& names) const {
   command.emplace_back("--ids");
   for (const std::string& name : names) command.push_back(ResourceId(name));
-  return cli_.Run(command);
+  return RunVmCommand(command);
 }
 
-absl::StatusOr<RunResult> AzurePlace::RunInGroup(const Argv& command) const {
-  return cli_.Run(
-      Concat(command, {"--subscription=" + subscription_, "--resource-group=" + group_}));
+Argv AzurePlace::InGroup(const Argv& command) const {
+  return Concat(command, {"--subscription=" + subscription_, "--resource-group=" + group_});
 }
 
 absl::StatusOr<RunResult> AzurePlace::Rest(const std::string& method,
                                            const std::string& url) const {
   return cli_.Run({"rest", "--method=" + method, "--url", url});
+}
+
+absl::StatusOr<Json> AzurePlace::RestList(std::string url) const {
+  Json all = Json::array();
+  for (int pages = 0; pages < kMostPages; ++pages) {
+    ASSIGN_OR_RETURN(const Json page, cli_.JsonOf(Rest("get", url)));
+    if (!At(page, "value").is_array()) break;
+    for (const Json& resource : ListAt(page, "value")) all.push_back(Flattened(resource));
+    url = TextAt(page, "nextLink");
+    if (url.empty()) return all;
+  }
+  return absl::UnknownError("Azure's answer is not a whole list");
+}
+
+absl::StatusOr<Json> AzurePlace::RestGet(const std::string& url) const {
+  ASSIGN_OR_RETURN(Json resource, cli_.JsonOf(Rest("get", url)));
+  return Flattened(std::move(resource));
+}
+
+ByName<absl::StatusOr<Json>> AzurePlace::Pick(const Names& names, const absl::StatusOr<Json>& vms,
+                                              const absl::Status& missing) const {
+  auto picked = AllGet<absl::StatusOr<Json>>(names, vms.ok() ? missing : vms.status());
+  if (!vms.ok()) return picked;
+  // A single result is not wrapped in a list.
+  for (const Json& vm : vms->is_array() ? *vms : Json::array({*vms})) {
+    const auto slot = picked.find(NameIn(TextAt(vm, "id")));
+    if (slot != picked.end()) slot->second = vm;
+  }
+  return picked;
 }
 
 // az treats each id separately, and exits with 0 if any of them succeeded.

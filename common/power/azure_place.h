@@ -3,9 +3,13 @@
 // member of a flexible scale set is an ordinary VM. Deleting a member of either kind shrinks its
 // set.
 //
+// One run of `az vm` serves many VMs. But in Debian 12 those commands fail before they call Azure,
+// so there each VM takes a run of `az rest`, as a member of a uniform scale set does.
+//
 // Azure ignores case, and varies it from one answer to the next, so names here are in lower case.
 #pragma once
 
+#include <optional>
 #include <set>
 #include <string>
 
@@ -37,7 +41,8 @@ class AzurePlace {
   // Does not wait for the action. UNKNOWN means that some requests were taken, but not which.
   ByName<absl::Status> Request(const Names& names, Action action) const;
 
-  absl::StatusOr<Names> Addresses(const std::string& name) const;
+  // For a machine that has been viewed.
+  absl::StatusOr<Names> Addresses(const std::string& name, const Json& vm) const;
   absl::StatusOr<Json> Locks() const;
   // The caller's roles on a machine.
   absl::StatusOr<Json> Permissions(const std::string& name) const;
@@ -52,10 +57,16 @@ class AzurePlace {
   std::string ScaleSetId() const;
   // The name in a resource id, if that is of a machine of this place.
   std::string NameIn(const std::string& resource_id) const;
-  absl::StatusOr<RunResult> ListMembers(const std::string& flag) const;
-  absl::StatusOr<RunResult> RunOnEach(Argv command, const Names& names) const;
-  absl::StatusOr<RunResult> RunInGroup(const Argv& command) const;
+  // Both are unset where `az vm` is of no use.
+  std::optional<absl::StatusOr<RunResult>> RunVmCommand(const Argv& command) const;
+  std::optional<absl::StatusOr<RunResult>> RunOnEach(Argv command, const Names& names) const;
+  Argv InGroup(const Argv& command) const;
   absl::StatusOr<RunResult> Rest(const std::string& method, const std::string& url) const;
+  // All pages of a list, with `properties` lifted to the top as `az vm` has them.
+  absl::StatusOr<Json> RestList(std::string url) const;
+  absl::StatusOr<Json> RestGet(const std::string& url) const;
+  ByName<absl::StatusOr<Json>> Pick(const Names& names, const absl::StatusOr<Json>& vms,
+                                    const absl::Status& missing) const;
   absl::Status FailureOfAny(const absl::StatusOr<RunResult>& run) const;
 
   const CloudCli& cli_;

@@ -1,5 +1,6 @@
-// Debian 12's static C++ runtime refers to two functions that came with glibc 2.35 and 2.36. With
-// these instead, the programs also start on Enterprise Linux 9, Amazon Linux 2023 and Ubuntu 22.04.
+// Debian 12's archives of the C++ runtime and libevent refer to functions that came with glibc 2.35
+// and 2.36. With these instead, the programs also start on Enterprise Linux 9, Amazon Linux 2023
+// and Ubuntu 22.04.
 #define _GNU_SOURCE  // NOLINT(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp)
 #include <dlfcn.h>
 #include <errno.h>
@@ -9,12 +10,20 @@
 #include <sys/random.h>
 
 __attribute__((visibility("hidden"))) uint32_t OwnArc4random(void) __asm__("arc4random");
+__attribute__((visibility("hidden"))) void OwnArc4randomBuf(void* buffer,
+                                                            size_t size) __asm__("arc4random_buf");
+
+void OwnArc4randomBuf(void* buffer, size_t size) {
+  for (size_t filled = 0; filled < size;) {
+    const ssize_t count = getrandom((char*)buffer + filled, size - filled, 0);
+    if (count < 0 && errno != EINTR) abort();
+    if (count > 0) filled += count;
+  }
+}
 
 uint32_t OwnArc4random(void) {
   uint32_t value = 0;
-  while (getrandom(&value, sizeof value, 0) < 0) {
-    if (errno != EINTR) abort();
-  }
+  OwnArc4randomBuf(&value, sizeof value);
   return value;
 }
 

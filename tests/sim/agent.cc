@@ -103,6 +103,15 @@ void Agent::OnHangUp(const Keeper& keeper) {
   core().OnKeeperLost(keeper.job());
 }
 
+void Agent::ShutDown(absl::Duration downtime) {
+  Post([this, downtime] {
+    if (state().shutdown) return;
+    downtime_ = downtime;
+    world_.oracle.OnShutdown(machine_);
+    core().BeginShutdown();
+  });
+}
+
 void Agent::Admit(const agent::PendingAdmission& admission,
                   std::function<void(const absl::Status&)> done) {
   const std::string& job = admission.request.job_id();
@@ -148,9 +157,14 @@ void Agent::Flush() {
     RelayCancel(world_, *this, job, core_.state().parts.at(job).report().cancel());
   }
   if (effects.power_off && !std::exchange(powering_off_, true)) {
-    world_.oracle.OnOwnPowerOff(machine_, *effects.power_off, "power-offs by an agent");
+    if (core_.state().ordered_fence == *effects.power_off) {
+      world_.oracle.OnOrderedPowerOff(machine_);
+    } else {
+      world_.oracle.OnOwnPowerOff(machine_, *effects.power_off, "power-offs by an agent");
+    }
     world_.cloud.PowerOff(machine_, *effects.power_off);
   }
+  if (effects.exit) Post([this] { world_.cloud.Reboot(machine_, downtime_); });
   ServeWaiters();
   ServeCallers();
   if (const absl::Status status = core_.CheckInvariants(); !status.ok()) {

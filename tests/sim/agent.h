@@ -30,6 +30,9 @@ class Agent : public Daemon {
   void OnStatus(const Keeper& keeper, const wire::KeeperStatus& status);
   void OnHangUp(const Keeper& keeper);
 
+  // As systemd would have it. The machine reboots once the agent has left.
+  void ShutDown(absl::Duration downtime);
+
   // Asks the head for a part, as agent/daemon/api/admission.cc does.
   void Admit(const agent::PendingAdmission& admission,
              std::function<void(const absl::Status&)> done);
@@ -73,6 +76,7 @@ class Agent : public Daemon {
   // By job.
   std::map<std::string, Caller> callers_;
   bool powering_off_ = false;
+  absl::Duration downtime_;
 };
 
 }  // namespace allstop::sim

@@ -25,6 +25,13 @@ void Cloud::Reboot(Machine& machine, absl::Duration downtime) {
 
 void Cloud::PowerOff(Machine& machine, power::Action action) {
   const Phase phase = PhaseOf(machine);
+  if (action == v1::FallbackPolicy::REBOOT) {
+    world_.Count("reboots by the fallback");
+    // Resets that come at about the same time make one.
+    return world_.scheduler.After(world_.random.Millis(0, 20), [this, &machine] {
+      Reboot(machine, world_.random.Millis(1, 3000));
+    });
+  }
   const bool terminate = action == v1::FallbackPolicy::TERMINATE;
   if (phase.power == v1::Node::STOPPED && terminate) {
     Enter(machine, v1::Node::TERMINATED, phase.launch);

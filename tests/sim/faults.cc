@@ -120,6 +120,8 @@ void Inject(World& world, const Fault& fault, const Records& backup) {
       return world.network.RepeatMessages(fault.length);
     case Fault::kReboot:
       return world.cloud.Reboot(machine, fault.length);
+    case Fault::kOrderlyReboot:
+      return machine.agent->ShutDown(fault.length);
     case Fault::kPreemption:
       return Preempt(world, machine);
     case Fault::kPreemptionNotice:

@@ -39,6 +39,8 @@ class Oracle {
   void OnSignal(const Machine& machine, const std::string& job, bool remote = false);
   void OnStraySignalled(const Machine& machine, const Stray& stray, const std::string& job);
   void OnPowerOffCall(const head::PowerCall& call);
+  void OnOrderedPowerOff(const Machine& machine);
+  void OnShutdown(const Machine& machine);
   void OnOwnPowerOff(const Machine& machine, v1::FallbackPolicy::Action action, const char* kind);
 
   // What happens to it.
@@ -129,6 +131,8 @@ class Oracle {
     bool fence_justified = false;
     // The boot that the head knew of when it decided on the fence.
     std::string fenced_boot;
+    // The boot that is being shut down.
+    std::string leaving_boot;
   };
 
   struct SetFacts {

@@ -114,6 +114,20 @@ void Oracle::OnPowerOffCall(const head::PowerCall& call) {
   }
 }
 
+void Oracle::OnOrderedPowerOff(const Machine& machine) {
+  world_.Trace(machine.name, "powers itself off, as the head has told it to");
+  world_.Count("power-offs that the head has left to a node");
+  if (CheckMayPowerOff(machine, PowersOff(PolicyOn(machine))) &&
+      !nodes_[machine.name].fence_justified) {
+    world_.Fail("contained: ", machine.name, " is told to power off without a fence");
+  }
+}
+
+void Oracle::OnShutdown(const Machine& machine) {
+  nodes_[machine.name].leaving_boot = machine.boot_id();
+  Observe(machine);
+}
+
 void Oracle::OnOwnPowerOff(const Machine& machine, v1::FallbackPolicy::Action action,
                            const char* kind) {
   world_.Trace(machine.name, "powers itself off (", kind, ")");
@@ -159,7 +173,8 @@ void Oracle::ObservePart(const Machine& machine, JobFacts& job, PartFacts& part)
   const Time now = world_.now();
   const absl::Duration lease = std::min(node.remembered_lease, LeaseWithSlack(policy));
   const bool lapsed = now - node.remembered_renewal >= lease && !IsHeld(machine);
-  if (lapsed || node.stranger || node.fence || machine.preempted_at != kNever) part.lost = true;
+  const bool leaving = machine.preempted_at != kNever || node.leaving_boot == machine.boot_id();
+  if (lapsed || node.stranger || node.fence || leaving) part.lost = true;
   // Exempt: nothing starts without its records.
   const bool unrecorded = !part.started && machine.disk.ever_faulty;
   const bool checks_fail = now < machine.checks_fail_until && !job.plan->works.empty();

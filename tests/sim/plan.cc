@@ -23,6 +23,7 @@ const std::array<const char*, Fault::kKinds> kFaultNames = {"head crashes",
                                                             "agent crashes at a write",
                                                             "spells of repeated messages",
                                                             "reboots",
+                                                            "orderly reboots",
                                                             "preemptions without notice",
                                                             "preemptions with notice",
                                                             "clock jumps",
@@ -79,14 +80,15 @@ class Planner {
     set.name = name;
     for (int i = 1; i <= size; ++i) set.nodes.push_back(name + std::to_string(i));
     set.policy = DrawPolicy(lease_ticks);
-    set.has_provider = PowersOff(set.policy) || random_.Percent(50);
+    set.has_provider = random_.Percent(PowersOff(set.policy) ? 80 : 50);
   }
 
   int DrawLeaseTicks() { return random_.OneOf({20, 30, 40, 40}); }
 
   Policy DrawPolicy(int lease_ticks) {
     Policy policy;
-    policy.set_action(random_.OneOf({Policy::KILL_JOBS, Policy::STOP, Policy::TERMINATE}));
+    policy.set_action(
+        random_.OneOf({Policy::KILL_JOBS, Policy::STOP, Policy::TERMINATE, Policy::REBOOT}));
     policy.set_scope(random_.OneOf({Policy::NODE_SET, Policy::FAILED_NODES}));
     *policy.mutable_lease() = ToProto(Ticks(lease_ticks));
     *policy.mutable_ack_timeout() = ToProto(Ticks(random_.Between(8, 20)));
@@ -99,7 +101,7 @@ class Planner {
   Policy DrawNewPolicy(const std::string& node) {
     const SetPlan& set = plan_.sets[node.starts_with("a") ? 0 : 1];
     Policy policy = DrawPolicy(DrawLeaseTicks());
-    if (!set.has_provider || std::ranges::count(set.nodes, plan_.head_machine) > 0) {
+    if (std::ranges::count(set.nodes, plan_.head_machine) > 0) {
       policy.set_action(set.policy.action());
     }
     return policy;

@@ -137,6 +137,7 @@ struct Fault {
     kAgentCrashAtWrite,
     kRepeatedMessages,
     kReboot,
+    kOrderlyReboot,
     kPreemption,
     kPreemptionNotice,
     kClockJump,

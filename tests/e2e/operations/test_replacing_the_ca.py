@@ -57,7 +57,12 @@ def test_the_ca_is_replaced_with_no_node_joining_again(site):
     allstop("nodes", env=as_client(stolen), code=1)
     agent = ["--agent", cluster.node("gpu1")["agentAddress"]]
     cluster.stop("head")
-    until(lambda: allstop("status", "job", *agent, env=as_client(stolen), code=None).returncode)
+
+    def is_served(client):
+        return allstop("status", "job", *agent, env=as_client(client), code=None).returncode == 0
+
+    # Servers read their files every ten seconds.
+    until(lambda: is_served(ada) and not is_served(stolen))
     allstop("cancel", "job", *agent, env=as_client(ada))
     assert not device.held()
 

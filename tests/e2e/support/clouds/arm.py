@@ -105,7 +105,6 @@ class Arm(Server):
         below = [m for id, m in self._machines.items() if id.rpartition("/")[0] == path]
         lists = {
             "virtualmachines": [self._view(machine) for machine in below],
-            "networkinterfaces": [interface],
             "permissions": [{"actions": ["*"], "notActions": []}],
             "locks": [],
             "autoscalesettings": [{"properties": setting}],
