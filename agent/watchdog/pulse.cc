@@ -29,16 +29,17 @@ std::map<std::string, BootTime> ReadPulses(const std::string& directory) {
 
 }  // namespace
 
-bool Pulse::Beat(const LeaseWatch& lease) {
+bool Pulse::Beat(const LeaseWatch& lease, bool even_if_unarmed) {
   if (path_.empty()) return false;
-  if (!lease.lease() || !lease.lease()->armed()) {
+  if (!even_if_unarmed && !(lease.lease() && lease.lease()->armed())) {
     End();
     return false;
   }
   const BootTime now = BootNow();
   if (now < next_beat_) return false;
   // A pause that is shorter than the lease harms nothing, and neither does one within a hold.
-  const BootTime until = std::max(now + LeaseWithSlack(lease.policy()), lease.deadline());
+  const BootTime until =
+      std::max(now + LeaseWithSlack(lease.policy()), lease.lease() ? lease.deadline() : now);
   // Written in place, so that a full file system cannot make a running process look stopped.
   if (const absl::StatusOr<Fd> file = Open(path_, O_WRONLY | O_CREAT); file.ok()) {
     WriteAll(file->get(),
@@ -64,10 +65,12 @@ std::optional<BootTime> LatestPulse(const std::string& directory) {
   return latest;
 }
 
-void RemoveStalePulses(const std::string& directory) {
-  for (const auto& [path, time] : ReadPulses(directory)) {
-    if (time < BootNow()) unlink(path.c_str());
-  }
+size_t RemoveStalePulses(const std::string& directory) {
+  std::map<std::string, BootTime> pulses = ReadPulses(directory);
+  std::erase_if(pulses, [](const auto& pulse) {
+    return pulse.second < BootNow() && unlink(pulse.first.c_str()) == 0;
+  });
+  return pulses.size();
 }
 
 }  // namespace allstop::agent

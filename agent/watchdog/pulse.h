@@ -23,7 +23,7 @@ class Pulse {
       : loop_(loop), path_(directory.empty() ? "" : directory + "/" + name) {}
 
   // For each round of the loop. Returns whether it has renewed the file.
-  bool Beat(const LeaseWatch& lease);
+  bool Beat(const LeaseWatch& lease, bool even_if_unarmed = false);
   void End();
 
  private:
@@ -38,7 +38,7 @@ class Pulse {
 // The latest time in the directory's files. Unset if there are none.
 std::optional<BootTime> LatestPulse(const std::string& directory);
 
-// For a process that is running, on behalf of those that were killed.
-void RemoveStalePulses(const std::string& directory);
+// For a process that is running, on behalf of those that were killed. Returns how many are left.
+size_t RemoveStalePulses(const std::string& directory);
 
 }  // namespace allstop::agent

@@ -17,12 +17,12 @@
 namespace allstop::cli {
 namespace {
 
-constexpr char kOwnCommands[] = R"(
+constexpr char kPowerOffHeader[] = R"(
 # How this node carries out the fallback by itself. Unlike systemctl, these work while systemd hangs.
 [power_off]
-command = ["poweroff", "--force"]
-reboot_command = ["reboot", "--force"]
 )";
+constexpr char kPowerOffLine[] = "command = [\"poweroff\", \"--force\"]\n";
+constexpr char kRebootLine[] = "reboot_command = [\"reboot\", \"--force\"]\n";
 
 using ProviderKeys = std::map<std::string, std::string>;
 
@@ -46,6 +46,15 @@ std::string ProviderTable(const std::string& name, const std::string& cloud,
     absl::StrAppend(&table, "program = ", TomlStrings({AbsolutePath(*cli)}), "\n");
   }
   return table;
+}
+
+absl::Status InsertIntoConfig(const std::string& path, std::string text, size_t place,
+                              const std::string& addition) {
+  text.insert(place, addition);
+  if (!Config::Parse(text, path).ok())
+    return Refused("add this to ", path, " by hand:\n", addition);
+  struct stat old {};
+  return ReplaceFile(path, text, stat(path.c_str(), &old) == 0 ? old.st_mode & 0777 : 0644);
 }
 
 }  // namespace
@@ -91,7 +100,12 @@ absl::Status ArmNode(const std::string& config, const v1::FallbackPolicy& policy
   const bool stays_off = PowersOff(policy) && policy.action() != v1::FallbackPolicy::REBOOT;
   bool has_provider = file.Table("power_off").Has("provider");
   std::string tables;
-  if (PowersOff(policy) && !file.Has("power_off")) tables += kOwnCommands;
+  if (PowersOff(policy) && !file.Has("power_off")) {
+    absl::StrAppend(&tables, kPowerOffHeader, kPowerOffLine, kRebootLine);
+  } else if (PowersOff(policy) && !has_provider &&
+             !file.Table("power_off").Has(stays_off ? "command" : "reboot_command")) {
+    RETURN_IF_ERROR(AddToConfig(config, "[power_off]", stays_off ? kPowerOffLine : kRebootLine));
+  }
   if (stays_off && !has_provider && !cloud.name.empty() && FindProgram(CliOf(cloud.name)).ok()) {
     tables += ProviderTable("power_off.provider", cloud.name, machine.provider_keys);
     has_provider = true;
@@ -100,7 +114,7 @@ absl::Status ArmNode(const std::string& config, const v1::FallbackPolicy& policy
     absl::StrAppend(&tables, "\n[preemption]\ncloud = ", TomlString(cloud.name),
                     "\nurl = ", TomlString(cloud.metadata_url), "\n");
   }
-  if (!tables.empty()) RETURN_IF_ERROR(ExtendConfig(config, "", tables));
+  if (!tables.empty()) RETURN_IF_ERROR(AppendToConfig(config, tables));
 
   Note("if the head is lost while the set has a job, this node ", DescribeHeadLoss(policy));
   if (stays_off && !has_provider && !cloud.name.empty()) {
@@ -111,17 +125,22 @@ absl::Status ArmNode(const std::string& config, const v1::FallbackPolicy& policy
   return absl::OkStatus();
 }
 
-absl::Status ExtendConfig(const std::string& path, const std::string& keys_above,
-                          const std::string& tables_below) {
-  ASSIGN_OR_RETURN(std::string text, ReadInputFile(path));
-  const absl::string_view byte_order_mark = "\xEF\xBB\xBF";
-  text.insert(text.starts_with(byte_order_mark.data()) ? byte_order_mark.size() : 0, keys_above);
-  text += tables_below;
-  if (!Config::Parse(text, path).ok()) {
-    return Refused("add this to ", path, " by hand:\n", keys_above, tables_below);
+absl::Status AppendToConfig(const std::string& path, const std::string& tables) {
+  ASSIGN_OR_RETURN(const std::string text, ReadInputFile(path));
+  return InsertIntoConfig(path, text, text.size(), tables);
+}
+
+absl::Status AddToConfig(const std::string& path, const std::string& header,
+                         const std::string& line) {
+  ASSIGN_OR_RETURN(const std::string text, ReadInputFile(path));
+  if (header.empty()) {
+    const std::string byte_order_mark = "\xEF\xBB\xBF";
+    return InsertIntoConfig(path, text, text.starts_with(byte_order_mark) ? 3 : 0, line);
   }
-  struct stat old {};
-  return ReplaceFile(path, text, stat(path.c_str(), &old) == 0 ? old.st_mode & 0777 : 0644);
+  const size_t table = text.find("\n" + header);
+  const size_t end = table == std::string::npos ? table : text.find('\n', table + 1);
+  if (end == std::string::npos) return Refused("add this to ", header, " in ", path, ":\n", line);
+  return InsertIntoConfig(path, text, end + 1, line);
 }
 
 }  // namespace allstop::cli

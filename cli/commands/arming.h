@@ -1,5 +1,5 @@
-// The tables that `init` and `join` write, so that the fallback can power machines off. A table
-// that a file has already is never changed.
+// The tables that `init` and `join` write, so that the fallback can power machines off. What a
+// file has already is never changed.
 #pragma once
 
 #include <string>
@@ -28,8 +28,10 @@ absl::StatusOr<std::string> HeadProviderTable(const CloudOptions& cloud, const S
 absl::Status ArmNode(const std::string& config, const v1::FallbackPolicy& policy,
                      const CloudOptions& cloud, const power::CloudMachine& machine);
 
-// Fails, and changes nothing, unless the result is valid TOML.
-absl::Status ExtendConfig(const std::string& path, const std::string& keys_above,
-                          const std::string& tables_below);
+// Both fail, and change nothing, unless the result is valid TOML. The second puts a line below a
+// table's header, or with an empty one, at the top of the file.
+absl::Status AppendToConfig(const std::string& path, const std::string& tables);
+absl::Status AddToConfig(const std::string& path, const std::string& header,
+                         const std::string& line);
 
 }  // namespace allstop::cli

@@ -34,7 +34,17 @@ bool IsPending(const v1::Node& node) { return node.fence_pending(); }
 bool IsUnconfirmed(const v1::Node& node) {
   return node.fence_pending() || !power::IsOff(node.power());
 }
-bool IsNotBack(const v1::Node& node) { return node.fence_pending() || !node.connected(); }
+
+// Those that are not back with another boot id than they had in the plan.
+std::vector<std::string> NotRebooted(const Response& plan, const Response& response) {
+  std::map<std::string, std::string> earlier;
+  for (const v1::Node& node : plan.nodes()) earlier[node.name()] = node.boot_id();
+  std::vector<std::string> names;
+  for (const v1::Node& node : response.nodes()) {
+    if (!node.connected() || node.boot_id() == earlier[node.name()]) names.push_back(node.name());
+  }
+  return names;
+}
 
 // Returns whether to go ahead.
 absl::StatusOr<bool> Approve(const Context& context, const FenceOptions& options,
@@ -54,10 +64,12 @@ absl::StatusOr<bool> Approve(const Context& context, const FenceOptions& options
   return true;
 }
 
-int Report(const Context& context, const FenceOptions& options, const Response& response) {
+int Report(const Context& context, const FenceOptions& options, const Response& plan,
+           const Response& response) {
   context.json ? PrintJson(response) : Print(NodeTable(response.nodes()));
   const bool reboot = response.action() == v1::FallbackPolicy::REBOOT;
-  const auto unconfirmed = NamesWhere(response, reboot ? IsNotBack : IsUnconfirmed);
+  const auto unconfirmed =
+      reboot ? NotRebooted(plan, response) : NamesWhere(response, IsUnconfirmed);
   if (unconfirmed.empty() || options.detach) return kOk;
   if (reboot) {
     Note(FormatHosts(unconfirmed), " has not come back");
@@ -180,7 +192,7 @@ Result FenceDirectly(const Context& context, const FenceOptions& options) {
   }
   FenceOptions waited = options;
   waited.detach = false;  // Without a head, nobody else would see it through.
-  return Report(context, waited, response);
+  return Report(context, waited, plan, response);
 }
 
 }  // namespace
@@ -204,7 +216,7 @@ Result FenceSet(const Context& context, const FenceOptions& options) {
 
   // Exactly what was approved, whatever has happened to the set meanwhile.
   const std::vector<std::string> names = NamesWhere(*plan, Any);
-  if (names.empty()) return Report(context, options, *plan);
+  if (names.empty()) return Report(context, options, *plan, *plan);
   request.mutable_nodes()->Assign(names.begin(), names.end());
   request.set_action(plan->action());
   request.set_dry_run(false);
@@ -213,7 +225,7 @@ Result FenceSet(const Context& context, const FenceOptions& options) {
   if (!options.detach) ShowProgress("waiting for " + ShowHosts(names), {});
   ASSIGN_OR_RETURN(const Response response,
                    session.Call<Response>(request, wait + absl::Seconds(30)));
-  return Report(context, options, response);
+  return Report(context, options, *plan, response);
 }
 
 }  // namespace allstop::cli

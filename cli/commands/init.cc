@@ -1,3 +1,5 @@
+#include <set>
+
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/substitute.h"
@@ -41,6 +43,12 @@ bool DefinesSet(const InitOptions& options) {
   return !options.provider.empty() || options.policy.ByteSizeLong() > 0;
 }
 
+// A process can open only one.
+absl::StatusOr<Session*> AdminSession(const std::string& directory) {
+  static const auto& session = *new auto(Session::Open(directory + "/client.toml"));
+  return session;
+}
+
 // The addresses given, or those of an earlier run, or this machine's name.
 absl::StatusOr<std::vector<Address>> HeadAddresses(const InitOptions& options,
                                                    const std::string& client_path) {
@@ -82,6 +90,30 @@ absl::Status WriteFiles(const Authority& authority, const std::string& directory
       absl::StrCat("head = ", HeadValue(WithPort(heads, head.port)), "\n", TlsTable("admin/")));
 }
 
+// For the line that workers run. Unless the command names the set's provider, only the head knows
+// it. Without an answer, a head with one cloud has that.
+std::string CloudOfSet(const InitOptions& options, const std::string& directory,
+                       const Config& head) {
+  const Config providers = head.Table("providers");
+  const auto cloud_of = [&](const std::string& provider) {
+    const std::string type = ChoiceName(providers.Table(provider).String("type"));
+    return IsCloud(type) ? type : "";
+  };
+  if (!options.provider.empty()) return cloud_of(options.provider);
+  std::set<std::string> clouds;
+  for (const std::string& provider : providers.Keys()) clouds.insert(cloud_of(provider));
+  clouds.erase("");
+  if (clouds.empty()) return "";
+  if (const absl::StatusOr<Session*> session = AdminSession(directory); session.ok()) {
+    v1::GetNodeSetRequest request;
+    request.set_name(options.node_set);
+    const auto set = (*session)->Call<v1::GetNodeSetResponse>(request, absl::Seconds(5));
+    if (set.ok()) return cloud_of(set->node_set().provider());
+    if (absl::IsNotFound(set.status())) return "";
+  }
+  return clouds.size() == 1 ? *clouds.begin() : "";
+}
+
 // The head need not be running. It finds the token beside the CA's key.
 absl::StatusOr<v1::CreateTokenResponse> LeaveToken(const Authority& authority,
                                                    const std::string& directory,
@@ -113,8 +145,7 @@ absl::StatusOr<v1::CreateTokenResponse> LeaveToken(const Authority& authority,
   *response.mutable_token() = token;
   response.set_text(text.ToString());
   response.set_enrollment_port(listen.port);
-  const std::string type = file.Table("providers").Table(options.provider).String("type");
-  if (IsCloud(type)) response.set_cloud(type);
+  if (options.admin.empty()) response.set_cloud(CloudOfSet(options, directory, file));
   return response;
 }
 
@@ -144,27 +175,22 @@ absl::StatusOr<std::string> MissingProviderTable(const InitOptions& options,
   return HeadProviderTable({options.provider, options.metadata_url}, options.provider_keys);
 }
 
-// A head that has run before may have the set already, which a token would leave as it is. Returns
-// the name of the set's provider.
-absl::StatusOr<std::string> DefineSetAtHead(const InitOptions& options,
-                                            const std::string& directory) {
-  ASSIGN_OR_RETURN(Session * session, Session::Open(directory + "/client.toml"));
+// A head that has run before may have the set already, which a token would leave as it is.
+absl::Status UpdateSetAtHead(const InitOptions& options, const std::string& directory) {
+  ASSIGN_OR_RETURN(Session * session, AdminSession(directory));
   v1::UpdateNodeSetRequest update;
   update.set_name(options.node_set);
   if (!options.provider.empty()) update.set_provider(options.provider);
   *update.mutable_policy() = options.policy;
-  const auto updated = session->Call<v1::UpdateNodeSetResponse>(update);
-  if (absl::IsNotFound(updated.status())) return options.provider;
-  if (!updated.ok()) {
-    return Refused("cannot change the set ", options.node_set, ": ", updated.status().message(),
-                   "; mend that, and run this again");
-  }
-  return updated->node_set().provider();
+  const absl::Status status = session->Call<v1::UpdateNodeSetResponse>(update).status();
+  if (status.ok() || absl::IsNotFound(status)) return absl::OkStatus();
+  return Refused("cannot change the set ", options.node_set, ": ", status.message(),
+                 "; mend that, and run this again");
 }
 
 }  // namespace
 
-Result Init(InitOptions options, bool json) {
+Result Init(const InitOptions& options, bool json) {
   RETURN_IF_ERROR(CheckNodeSetName(options.node_set));
   if (!options.admin.empty()) RETURN_IF_ERROR(CheckNodeName(options.admin));
   RETURN_IF_ERROR(
@@ -185,14 +211,12 @@ Result Init(InitOptions options, bool json) {
   ASSIGN_OR_RETURN(const std::string provider_table, MissingProviderTable(options, config));
   ASSIGN_OR_RETURN(const Authority authority, Authority::Open(directory));
   RETURN_IF_ERROR(WriteFiles(authority, directory, options.state_directory, heads, etcd_table));
-  if (!provider_table.empty()) RETURN_IF_ERROR(ExtendConfig(config, "", provider_table));
+  if (!provider_table.empty()) RETURN_IF_ERROR(AppendToConfig(config, provider_table));
   // The head reads its providers only when it starts.
   if (!first && !options.provider.empty()) {
     RETURN_IF_ERROR(StartService("head", config, options.no_start));
   }
-  if (!first && DefinesSet(options)) {
-    ASSIGN_OR_RETURN(options.provider, DefineSetAtHead(options, directory));
-  }
+  if (!first && DefinesSet(options)) RETURN_IF_ERROR(UpdateSetAtHead(options, directory));
   ASSIGN_OR_RETURN(const v1::CreateTokenResponse token, LeaveToken(authority, directory, options));
   if (first) RETURN_IF_ERROR(StartService("head", config, options.no_start));
   if (first && directory != InitOptions().directory) {

@@ -177,7 +177,7 @@ absl::StatusOr<std::string> NodeName(const JoinOptions& options, const std::stri
 absl::Status NameHeadsNode(const std::string& head_config, const std::string& node, bool no_start) {
   ASSIGN_OR_RETURN(const Config file, Config::Load(head_config));
   if (file.Has("node")) return absl::OkStatus();
-  RETURN_IF_ERROR(ExtendConfig(head_config, absl::StrCat("node = ", TomlString(node), "\n"), ""));
+  RETURN_IF_ERROR(AddToConfig(head_config, "", absl::StrCat("node = ", TomlString(node), "\n")));
   return StartService("head", head_config, no_start);
 }
 

@@ -31,7 +31,7 @@ struct InitOptions {
   absl::Duration ttl = absl::Hours(1);
   bool no_start = false;
 };
-Result Init(InitOptions options, bool json);
+Result Init(const InitOptions& options, bool json);
 
 struct JoinOptions {
   // With commas between them.

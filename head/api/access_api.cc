@@ -241,8 +241,8 @@ absl::Status AccessApi::Renew(const rpc::Call& call) {
 absl::Status AccessApi::Enroll(const rpc::Call& call, const v1::EnrollRequest& request,
                                const std::string& checked, bool unconfirmed) {
   ASSIGN_OR_RETURN(const std::string key_id, KeyIdOf(request.public_key()));
-  ASSIGN_OR_RETURN(Enrollment plan,
-                   driver_.core().PlanEnrollment(request, Sha256(request.secret()), key_id));
+  ASSIGN_OR_RETURN(Enrollment plan, driver_.core().PlanEnrollment(request, Sha256(request.secret()),
+                                                                  key_id, call->caller().name));
   const std::string claim =
       absl::StrCat(plan.provider, " ", plan.instance_id, plan.declared ? " declared" : "",
                    plan.needs_proof ? " contested" : "");

@@ -310,8 +310,10 @@ absl::StatusOr<wire::KeyRecord> Core::RevokeCertificates(
 
 absl::StatusOr<Enrollment> Core::PlanEnrollment(const v1::EnrollRequest& request,
                                                 const std::string& digest,
-                                                const std::string& key_id) const {
-  return head::PlanEnrollment(*state_, state_->tokens, state_->keys, request, digest, key_id);
+                                                const std::string& key_id,
+                                                const std::string& caller_host) const {
+  return head::PlanEnrollment(*state_, state_->tokens, state_->keys, request, digest, key_id,
+                              caller_host);
 }
 
 absl::Status Core::Enroll(const v1::EnrollRequest& request, const Enrollment& plan,

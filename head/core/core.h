@@ -163,8 +163,8 @@ class Core {
   absl::StatusOr<wire::KeyRecord> RevokeCertificates(const std::string& actor,
                                                      const v1::RevokeCertificatesRequest& request);
   absl::StatusOr<Enrollment> PlanEnrollment(const v1::EnrollRequest& request,
-                                            const std::string& digest,
-                                            const std::string& key_id) const;
+                                            const std::string& digest, const std::string& key_id,
+                                            const std::string& caller_host) const;
   absl::Status Enroll(const v1::EnrollRequest& request, const Enrollment& plan,
                       const std::string& caller_host);
   void ImportRevocations(const wire::KeyRecord& file);

@@ -239,6 +239,7 @@ void Agent::Execute(agent::KeeperCommand& command) {
       (*connection)->Send(*this, std::move(*command.setup.mutable_order()));
       if (command.kind == Kind::kDismiss) connections_.erase(job);
       break;
+    case Kind::kAbandon:
     case Kind::kEvict:
       if (connection != nullptr) (*connection)->Kill();
       break;

@@ -116,8 +116,12 @@ std::string Oracle::UnsettledNode(const Machine& machine) const {
   const head::State& state = world_.head->peek();
   const head::Node* node = Find(state.nodes, machine.name);
   if (node == nullptr || node->record->node_set().empty()) return "is in no set";
-  if (node->record->has_fence()) return "is still being fenced";
-  if (power::IsOff(world_.cloud.PowerOf(machine))) return "";
+  const bool off = power::IsOff(world_.cloud.PowerOf(machine));
+  // Exempt: without a provider, the head waits 45 leases for a reboot of a machine that is off.
+  const bool awaited = off && !machine.set->has_provider &&
+                       node->record->fence().action() == v1::FallbackPolicy::REBOOT;
+  if (node->record->has_fence() && !awaited) return "is still being fenced";
+  if (off) return "";
   if (!machine.keepers.empty()) return "still has a keeper";
   return IsRunning(machine.agent) && IsReusable(state, *node, {}) ? "" : "takes no jobs";
 }

@@ -35,7 +35,7 @@ def deb():
 def base_disk():
     if os.geteuid() != 0 or not is_confined():
         pytest.exit("these tests start machines: run them with ./dev test vm")
-    run("ip", "link", "add", BRIDGE, "up", "type", "bridge")
+    run("ip", "link", "add", BRIDGE, "up", "address", "52:54:00:00:00:fe", "type", "bridge")
     run("ip", "address", "add", f"{HOST}/24", "dev", BRIDGE)
     with tempfile.TemporaryDirectory(dir=HOME) as directory:
         yield make_base_disk(Path(directory))

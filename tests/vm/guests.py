@@ -17,7 +17,7 @@ BRIDGE = "guests0"
 HOST = "10.80.0.254"
 NUMBERS = {"head": 1, "gpu1": 2, "gpu2": 3}
 # For a boot or an install, beside other guests on few cores.
-SLOW = 900
+SLOW = 180
 
 NETWORK = """[Match]
 MACAddress={mac}

@@ -27,6 +27,8 @@ struct KeeperCommand {
     kDismiss,
     // Kill a keeper that does not answer.
     kEvict,
+    // Kill a keeper that has nothing left to do before the machine goes down.
+    kAbandon,
     // Kill everything in setup.cgroup, or without one, below `subreaper`.
     kKillGroup,
   };

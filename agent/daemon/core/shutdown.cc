@@ -31,6 +31,18 @@ absl::Duration PatienceWithHead(const State& state) {
                                                     : LeaseWithSlack(state.lease.policy());
 }
 
+// A keeper stays until its part is gone. One that only waits for an admin or for something
+// elsewhere would hold the shutdown up until its lease ran out, and then turn a reboot into a
+// power-off. Its records are on disk, so the next boot takes the part up again.
+void AbandonIdleKeepers(State& state) {
+  for (const std::string& id : state.active) {
+    const wire::PartReport& report = state.parts.at(id).report();
+    if (report.outcome() == v1::Part::STUCK && !MayHoldNode(report.outcome(), report.receipt())) {
+      state.effects.keeper_commands.push_back({KeeperCommand::Kind::kAbandon, id});
+    }
+  }
+}
+
 }  // namespace
 
 void BeginShutdown(State& state) {
@@ -62,7 +74,11 @@ bool AdvanceShutdown(State& state) {
   }
   const bool heard = state.lease.lease() &&
                      FromProto(state.lease.lease()->renewed_at()) >= shutdown.last_heartbeat;
-  return heard || now >= std::min(shutdown.deadline, shutdown.idle_since + PatienceWithHead(state));
+  if (!heard && now < std::min(shutdown.deadline, shutdown.idle_since + PatienceWithHead(state))) {
+    return false;
+  }
+  AbandonIdleKeepers(state);
+  return true;
 }
 
 }  // namespace allstop::agent

@@ -53,6 +53,9 @@ void KeeperPool::Execute(KeeperCommand command) {
     case KeeperCommand::Kind::kEvict:
       if (connection != nullptr) Evict(*connection, command.subreaper);
       break;
+    case KeeperCommand::Kind::kAbandon:
+      if (connection != nullptr) SendSignal(connection->pidfd, SIGKILL);
+      break;
     case KeeperCommand::Kind::kKillGroup:
       if (command.setup.cgroup().empty()) {
         KillDescendants(FromProto(command.subreaper));

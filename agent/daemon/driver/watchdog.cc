@@ -19,6 +19,7 @@ Watchdog::Watchdog(Driver& driver)
       pulse_(driver.loop(), directory_, "agent") {
   if (directory_.empty()) return;
   error_ = MakeDirectories(directory_);
+  others_beat_ = LatestPulse(directory_).has_value();
   observer_ = driver.Observe([this] { Tend(); });
 }
 
@@ -29,8 +30,9 @@ std::optional<absl::Status> Watchdog::health() const {
 }
 
 void Watchdog::Tend() {
-  if (!pulse_.Beat(driver_.state().lease)) return;
-  RemoveStalePulses(directory_);
+  const LeaseWatch& lease = driver_.state().lease;
+  if (!pulse_.Beat(lease, others_beat_)) return;
+  others_beat_ = RemoveStalePulses(directory_) > 1;
   const absl::Status status = StartFeederIfNone();
   if (std::exchange(error_, status) != status && !status.ok()) {
     LogError("the watchdog is off: ", status.message());

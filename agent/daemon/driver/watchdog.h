@@ -30,6 +30,8 @@ class Watchdog {
   Driver& driver_;
   const std::string directory_;
   Pulse pulse_;
+  // A keeper that is killed leaves its pulse behind, which must not become the last one.
+  bool others_beat_ = false;
   absl::Status error_;
   std::optional<Child> feeder_;
   Subscription feeder_watch_;

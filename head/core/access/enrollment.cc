@@ -18,7 +18,7 @@ namespace {
 // Whoever has a name speaks for its parts, and its instance is what the fallback powers off.
 absl::Status PlanNode(const SharedState& state, const wire::TokenRecord& record,
                       const wire::KeyRecord* keys, const v1::EnrollRequest& request, bool known_key,
-                      Enrollment& plan) {
+                      const std::string& caller_host, Enrollment& plan) {
   const std::string& name = request.node();
   const NodeSet* set = Find(state.sets, plan.node_set);
   if (set == nullptr) return Refused("the token's node set, ", plan.node_set, ", does not exist");
@@ -44,9 +44,15 @@ absl::Status PlanNode(const SharedState& state, const wire::TokenRecord& record,
   const bool named = !record.token().principal().name().empty();
   const bool same_instance = node != nullptr && node->record->instance_id() == plan.instance_id;
   // Anyone can show a node's public key, so a known key must not be enough to change its instance.
+  // But a node that has never had an id may get one, if both the head and the provider know the
+  // caller's address as that machine's.
   if (known_key && node != nullptr && !same_instance) {
-    return Refused(name, " is the instance ", node->record->instance_id(),
-                   "; an admin changes that with `allstop set update`");
+    if (node->record->instance_id() != name || set->record->provider().empty() ||
+        !node->record->address().starts_with(caller_host + ":")) {
+      return Refused(name, " is the instance ", node->record->instance_id(),
+                     "; an admin changes that with `allstop set update`");
+    }
+    plan.needs_proof = true;
   }
   if (plan.replaces && node != nullptr) {
     plan.needs_proof = !named && !power::IsOff(node->record->power());
@@ -67,7 +73,8 @@ absl::Status PlanNode(const SharedState& state, const wire::TokenRecord& record,
 
 absl::StatusOr<Enrollment> PlanEnrollment(const SharedState& state, const Tokens& tokens,
                                           const Keys& keys, const v1::EnrollRequest& request,
-                                          const std::string& digest, const std::string& key_id) {
+                                          const std::string& digest, const std::string& key_id,
+                                          const std::string& caller_host) {
   ASSIGN_OR_RETURN(const wire::TokenRecord* record, tokens.FindUsable(digest));
   const v1::Token& token = record->token();
   Enrollment plan{.token_id = token.id(),
@@ -106,7 +113,8 @@ absl::StatusOr<Enrollment> PlanEnrollment(const SharedState& state, const Tokens
     }
   }
   if (for_node)
-    RETURN_IF_ERROR(PlanNode(state, *record, keys.Of(holder), request, known_key, plan));
+    RETURN_IF_ERROR(
+        PlanNode(state, *record, keys.Of(holder), request, known_key, caller_host, plan));
   RETURN_IF_ERROR(CheckStoreWorks(state));
   return plan;
 }

@@ -15,7 +15,8 @@ namespace allstop::head {
 // Changes nothing. `digest` is that of the request's secret, and `key_id` names its public key.
 absl::StatusOr<Enrollment> PlanEnrollment(const SharedState& state, const Tokens& tokens,
                                           const Keys& keys, const v1::EnrollRequest& request,
-                                          const std::string& digest, const std::string& key_id);
+                                          const std::string& digest, const std::string& key_id,
+                                          const std::string& caller_host);
 
 // The actor in the events of an enrolment.
 inline std::string ActorOf(const Enrollment& plan) { return "token:" + plan.token_id; }

@@ -142,8 +142,8 @@ bool Fallback::IsRipe(const NodeSet& set, const Node& node) {
          state_.now() - *node.trouble_since >= FromProto(set.policy().fence_delay());
 }
 
-// A node that has not been seen on since it failed may just have been preempted. One that has been
-// asked to reboot has taken the others along already, and they may be back with new jobs.
+// A node that has not been seen on since it failed may just have been preempted. Once it has been
+// asked to go by itself or to reboot, it is too late for the others to follow.
 bool Fallback::TakesSetAlong(const NodeSet& set, const Node& node) {
   const bool seen_on = SwitchesItself(set, node)
                            ? IsLive(state_, node)
@@ -199,6 +199,12 @@ void Fallback::DecideFences(NodeSet& set) {
   power_.StartFences(
       set, targets, set.policy().action(), "",
       absl::StrCat("the fallback, since ", FormatHosts(failed), " failed to free a job"));
+  // A failure takes the others along once. They may be back with new jobs before its own fence
+  // ends.
+  for (const std::string& name : failed) {
+    Node& node = state_.nodes.at(name);
+    if (whole_set && node.record->has_fence()) node.failed_since.reset();
+  }
 }
 
 }  // namespace allstop::head

@@ -167,7 +167,8 @@ void PowerWatch::Tick(NodeSet& set) {
   for (const std::string& name : set.nodes) {
     Node& node = state_.nodes.at(name);
     if (SwitchesItself(set, node)) {
-      if (node.record->fence().requested() && node.open_jobs.empty() && IsSilent(state_, set, node)) {
+      if (node.record->fence().requested() && !IsRebootFence(node) && node.open_jobs.empty() &&
+          IsSilent(state_, set, node)) {
         DropFence(node, "the node has gone silent, and no part waits for a confirmation");
       }
       RequestPowerOff(set, node);

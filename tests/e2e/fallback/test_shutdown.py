@@ -49,8 +49,11 @@ def test_a_job_that_cannot_be_verified_does_not_make_the_silence_a_failure(clust
     cluster.start("job", nodes=["node1"], check_hook="exit 7")
     bystander = cluster.start("bystander", nodes=["node2"])
     cluster.stop("node1")
+    until(lambda: not cluster.keepers("node1"), timeout=3)
     assert_nobody_else_is_harmed(cluster, bystander)
-    assert outcomes(cluster.job("job")) == {"node1": "STUCK"}
+    cluster.local("reboot", "node1")
+    until(lambda: cluster.node("node1")["reusable"])
+    assert outcomes(cluster.cancel("job", code=4)) == {"node1": "STUCK"}
 
 
 def test_it_waits_for_a_head_that_is_restarting(cluster):

@@ -34,6 +34,20 @@ def test_the_device_is_fed_while_the_agent_or_a_keeper_runs(up, tmp_path):
     until(lambda: device.read_text().endswith(".V") and not cluster.keepers("node1"))
 
 
+def test_the_pulse_of_a_killed_keeper_does_not_become_the_last(up, tmp_path):
+    device = tmp_path / "device"
+    device.touch()
+    cluster = up(1, lease="2s")
+    cluster.reconfigure("node1", lambda text: f'{text}[watchdog]\ndevice = "{device}"\n')
+    cluster.start("job")
+    pulses = cluster.home("node1") / "run/watchdog"
+    time = until(lambda: (pulses / "part-job").exists() and (pulses / "part-job").read_text())
+    (pulses / "part-killed").write_text(str(int(time) + 2000))
+    until(device.read_text)
+    cluster.cancel("job")
+    until(lambda: device.read_text().endswith(".V"))
+
+
 def test_doctor_finds_a_device_that_is_missing(up, tmp_path):
     cluster = up(1)
     cluster.reconfigure("node1", lambda text: f'{text}[watchdog]\ndevice = "{tmp_path}/none"\n')

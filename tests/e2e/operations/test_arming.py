@@ -33,6 +33,7 @@ def test_two_lines_arm_a_cluster_in_a_cloud(name, request, site, monkeypatch):
         cluster = site(flags=["--fallback", "terminate", "--provider", name, *mock_url])
         assert cluster.line[3:] == ["--cloud", name, *mock_url]
         assert cluster.token("--set", "main")[3:] == ["--cloud", name]
+        assert cluster.init()[3:] == ["--cloud", name]
         assert "after 1m9s and then powers itself off" in cluster.join("gpu1").stderr
         written = settings(cluster.config("gpu1"))
         assert written["preemption"] == metadata.table()
@@ -103,6 +104,32 @@ def test_a_cluster_is_armed_later_by_the_same_two_lines(site):
     until(lambda: (cluster.dir / "gpu1" / OWN_POWER_OFFS).exists())
     assert not device.held()
     assert (cluster.dir / "gpu1" / OWN_POWER_OFFS).read_text().startswith("poweroff\n")
+
+
+def test_nodes_that_are_armed_later_in_a_cloud_get_their_instance_ids(site, gcloud, monkeypatch):
+    monkeypatch.setenv("PATH", f"{gcloud.directory}:{os.environ['PATH']}")
+    instance = gcloud.launch("gpu1", networkInterfaces=[{"networkIP": "127.0.0.1"}])
+    cluster = site()
+    cluster.add_worker("gpu1")
+    with Metadata("gcp", instance=instance) as metadata:
+        flags = ["--fallback", "stop", "--provider", "gcp", "--metadata-url", metadata.url]
+        # Without systemd, it takes a restart by hand for the head to know the provider.
+        assert "run this again" in allstop("init", "--dir", cluster.dir, *flags, code=1).stderr
+        cluster.stop("head")
+        cluster.start("head")
+        cluster.join("gpu1", line=cluster.init(*flags))
+    assert cluster.node("gpu1")["instanceId"] == instance
+    assert cluster.init("--set", "other")[3:] == []
+
+
+def test_join_adds_the_command_that_a_new_fallback_needs(site):
+    cluster = site()
+    cluster.join("gpu1")
+    config = cluster.config("gpu1")
+    config.write_text(config.read_text() + '[power_off]\r\ncommand = ["true"]\r\n')
+    cluster.join("gpu1", line=cluster.init("--fallback", "reboot"))
+    wanted = {"command": ["true"], "reboot_command": ["reboot", "--force"]}
+    assert settings(config)["power_off"] == wanted
 
 
 def test_a_node_without_a_provider_is_never_fenced_and_takes_no_other_along(site):

@@ -187,9 +187,10 @@ class AgentScene : public Scene {
     switch (command.kind) {
       case Kind::kKillGroup:
         return Say("to the kernel: kill " + id + "'s cgroup");
+      case Kind::kAbandon:
       case Kind::kEvict:
       case Kind::kDismiss:
-        say(command.kind == Kind::kEvict ? "SIGKILL" : "exit");
+        say(command.kind == Kind::kDismiss ? "exit" : "SIGKILL");
         keepers_.erase(id);
         if (command.kind == Kind::kEvict) Core().OnKeeperLost(id);
         return;
