@@ -26,7 +26,9 @@ if(ALLSTOP_SANITIZE)
   include(cmake/sanitize.cmake)
 endif()
 include(cmake/folders.cmake)
+# Newer libraries deprecate functions whose replacements Debian 12 does not have.
 add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers
+                    -Wno-error=deprecated-declarations
                     $<$<BOOL:${ALLSTOP_WERROR}>:-Werror>)
 include_directories("${PROJECT_SOURCE_DIR}")
 

@@ -59,6 +59,9 @@ def make_base_disk(directory):
         (SYSTEM / path).parent.mkdir(exist_ok=True)
         (SYSTEM / path).write_text(text)
     (SYSTEM / "etc/hostname").unlink(missing_ok=True)
+    [modules] = (SYSTEM / "usr/lib/modules").iterdir()
+    only_the_disk = ["-m", "no", "-M", "no", "--include-modules=virtio_pci,virtio_blk"]
+    run("chroot", SYSTEM, "mktirfs", "-o", "/boot/initrd", *only_the_disk, modules.name)
     run("install", STUBBORN, SYSTEM / "usr/local/bin")
     run("systemctl", "--root", SYSTEM, "enable", "systemd-networkd")
     run("systemctl", "--root", SYSTEM, "mask", *IDLE_UNITS)
@@ -85,12 +88,11 @@ class Guest:
 
     def power_on(self):
         [kernel] = SYSTEM.glob("boot/vmlinuz-*")
-        # The kernel has NVMe built in, and so needs no initrd.
-        arguments = f"root=/dev/nvme0n1 rw console=ttyS0 quiet systemd.hostname={self.name}"
+        arguments = f"root=/dev/vda rw console=ttyS0 quiet systemd.hostname={self.name}"
         arguments += " mitigations=off" + ("" if self._seed else " cloud-init=disabled")
         command = f"""qemu-system-x86_64 -accel tcg -cpu qemu64 -m 512 -nodefaults -display none
-            -kernel {kernel} -append '{arguments}' -device virtio-rng-pci
-            -drive file={self.disk},if=none,id=disk,cache=unsafe -device nvme,serial=1,drive=disk
+            -kernel {kernel} -initrd {SYSTEM}/boot/initrd -append '{arguments}'
+            -drive file={self.disk},if=virtio,cache=unsafe -device virtio-rng-pci
             -netdev tap,id=net,ifname=tap-{self.name},script=no,downscript=no
             -device virtio-net-pci,netdev=net,mac={mac_of(self.name)},romfile=
             -chardev file,id=console,path={self._stem}.console,append=on -serial chardev:console
