@@ -30,6 +30,10 @@ include(cmake/folders.cmake)
 add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers
                     -Wno-error=deprecated-declarations
                     $<$<BOOL:${ALLSTOP_WERROR}>:-Werror>)
+# It fires for any function that takes a temporary and returns a reference to something else.
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_GREATER_EQUAL 13)
+  add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-Wno-dangling-reference>)
+endif()
 include_directories("${PROJECT_SOURCE_DIR}")
 
 add_subdirectory(proto)

@@ -57,7 +57,12 @@ if(Protobuf_FOUND)
 else()
   list(TRANSFORM abseil PREPEND absl_)
   allstop_import(protobuf MODULES protobuf ${abseil})
-  allstop_import(grpc MODULES grpc++ protobuf)
+  # Debian 13's gRPC needs it without saying so, and Debian 12's Abseil does not have it.
+  pkg_check_modules(abseil_log QUIET absl_log)
+  if(abseil_log_FOUND)
+    set(log absl_log)
+  endif()
+  allstop_import(grpc MODULES grpc++ protobuf ${log})
 endif()
 
 allstop_import(libevent MODULES libevent libevent_pthreads)
