@@ -65,10 +65,10 @@ std::optional<BootTime> LatestPulse(const std::string& directory) {
   return latest;
 }
 
-size_t RemoveStalePulses(const std::string& directory) {
+size_t RemovePulsesBefore(const std::string& directory, BootTime time) {
   std::map<std::string, BootTime> pulses = ReadPulses(directory);
-  std::erase_if(pulses, [](const auto& pulse) {
-    return pulse.second < BootNow() && unlink(pulse.first.c_str()) == 0;
+  std::erase_if(pulses, [time](const auto& pulse) {
+    return pulse.second < time && unlink(pulse.first.c_str()) == 0;
   });
   return pulses.size();
 }

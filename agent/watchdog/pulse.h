@@ -38,7 +38,7 @@ class Pulse {
 // The latest time in the directory's files. Unset if there are none.
 std::optional<BootTime> LatestPulse(const std::string& directory);
 
-// For a process that is running, on behalf of those that were killed. Returns how many are left.
-size_t RemoveStalePulses(const std::string& directory);
+// For those of processes that were killed. Returns how many are left.
+size_t RemovePulsesBefore(const std::string& directory, BootTime time);
 
 }  // namespace allstop::agent

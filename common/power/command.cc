@@ -52,11 +52,15 @@ class CommandProvider : public Provider {
 
   std::vector<absl::Status> PowerOff(const Ids& ids, Action action) const override {
     const std::string verb = ActionName(action);
-    return ForEachAtOnce(ids, [&](const std::string& id) { return Run(off_, id, verb).status(); });
+    return ForEachAtOnce(ids, [&](const std::string& id) {
+      RETURN_IF_ERROR(CheckCanDo(action));
+      return Run(off_, id, verb).status();
+    });
   }
 
-  std::vector<absl::Status> Check(const Ids& ids, Action /*action*/) const override {
-    return ForEachAtOnce(ids, [this](const std::string& id) {
+  std::vector<absl::Status> Check(const Ids& ids, Action action) const override {
+    return ForEachAtOnce(ids, [&](const std::string& id) {
+      RETURN_IF_ERROR(CheckCanDo(action));
       RETURN_IF_ERROR(FindProgram(off_[0]).status());
       return DescribeOne(id).status();
     });
@@ -85,6 +89,15 @@ class CommandProvider : public Provider {
       table.Check(key, Invalid("no argument has ", kInstance, ", so it cannot tell nodes apart"));
     }
     return argv;
+  }
+
+  absl::Status CheckCanDo(Action action) const {
+    const auto names_action = [](const auto& word) { return absl::StrContains(word, "{action}"); };
+    if (action != v1::FallbackPolicy::REBOOT || std::ranges::any_of(off_, names_action)) {
+      return absl::OkStatus();
+    }
+    return Refused(
+        "the provider's `off` has no {action}, so it would power off instead of rebooting");
   }
 
   absl::StatusOr<Instance> DescribeOne(const std::string& id) const {

@@ -157,11 +157,11 @@ void SetMembers(State& state, NodeSet& set, const Members& members, bool other_p
     if (node.record->instance_id() != instance_id) state.keys.OnInstanceNamed(node, instance_id);
     wire::NodeRecord& record = node.record.Edit(state.journal);
     record.set_node_set(set.name());
+    if (record.instance_id() != instance_id) record.clear_instance_unconfirmed();
     record.set_instance_id(instance_id);
     record.set_power(node.link == 0 ? v1::Node::POWER_UNSPECIFIED : v1::Node::ON);
     record.set_provider_doubted(false);
     record.set_relaunched(false);
-    record.clear_instance_unconfirmed();
     NoteOtherInstance(state, node);
     state.power.OnOtherInstance(node);
     node.ForgetTrouble();

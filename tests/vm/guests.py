@@ -50,7 +50,8 @@ def make_base_disk(directory):
         "etc/apt/sources.list": "",
         "etc/cloud/cloud.cfg.d/99-tests.cfg": "datasource_list: [NoCloud]\n"
         "network: {config: disabled}\nssh_deletekeys: false\nssh_genkeytypes: [ed25519]\n"
-        "disable_root: false\napt: {preserve_sources_list: true}\nusers: []\nlocale: false\n",
+        "disable_root: false\napt: {preserve_sources_list: true}\nusers: []\nlocale: C.UTF-8\n"
+        "resize_rootfs: false\n",
     }
     for name in NUMBERS:
         text = NETWORK.format(mac=mac_of(name), address=address_of(name))

@@ -52,6 +52,7 @@ def test_a_worker_joins_armed_as_it_boots(name, request, site, boot, deb, tmp_pa
         cloud.fail("expired")
         [guest] = boot("gpu1", bare=True, seed=seed)
         assert "error" in guest("cloud-init status --wait", code=None)
+        guest("cloud-init schema --system")
         assert "does not confirm the instance" in guest("cat /var/log/cloud-init-output.log")
         assert guest("systemctl is-enabled allstop-agent", code=1) == "disabled\n"
         cloud.fail(None)

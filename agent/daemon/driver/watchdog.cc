@@ -29,10 +29,15 @@ std::optional<absl::Status> Watchdog::health() const {
   return access(device.c_str(), W_OK) == 0 ? error_ : ErrnoError(device);
 }
 
+void Watchdog::OnStop() {
+  pulse_.End();
+  if (!directory_.empty() && driver_.state().shutdown) RemovePulsesBefore(directory_, kNever);
+}
+
 void Watchdog::Tend() {
   const LeaseWatch& lease = driver_.state().lease;
   if (!pulse_.Beat(lease, others_beat_)) return;
-  others_beat_ = RemoveStalePulses(directory_) > 1;
+  others_beat_ = RemovePulsesBefore(directory_, BootNow()) > 1;
   const absl::Status status = StartFeederIfNone();
   if (std::exchange(error_, status) != status && !status.ok()) {
     LogError("the watchdog is off: ", status.message());

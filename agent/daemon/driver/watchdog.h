@@ -16,8 +16,8 @@ class Watchdog {
  public:
   explicit Watchdog(Driver& driver);
 
-  // An agent that is stopped on purpose is no reason for a reset.
-  void OnStop() { pulse_.End(); }
+  // An agent that is stopped on purpose is no reason for a reset, and neither is a slow shutdown.
+  void OnStop();
 
   // Whether the device can be used, as far as is known without starting its timer. Unset without a
   // watchdog.

@@ -1,5 +1,6 @@
 """`--fallback reboot`, on pretend machines. tests/vm has real ones."""
 
+from support.clouds.probe import Probe
 from support.fencing import QUICK, Lab, hang_and_cancel
 from support.harness import outcomes, pause, stays, until
 
@@ -60,6 +61,14 @@ def test_the_attempts_are_bounded_even_across_a_restart_of_the_head(up):
     cluster.restart("head")
     assert outcomes(cluster.cancel("job", code=4)) == {"node1": "UNREACHABLE"}
     stays(lambda: lab.count("reboot node1") == 3, 2)
+
+
+def test_a_program_that_can_only_power_off_is_not_asked_to_reboot(confined_root, tmp_path):
+    keys = {"type": "command", "off": ["touch", f"{tmp_path}/{{instance}}"]}
+    probe = Probe(tmp_path, keys | {"status": ["sh", "-c", "echo on", "{instance}"]})
+    assert all("has no {action}" in probe(verb, "gpu1")[0] for verb in ("check-reboot", "reboot"))
+    assert not (tmp_path / "gpu1").exists()
+    assert probe("stop", "gpu1") == ["ok"]
 
 
 def test_an_admin_can_reboot_a_node(up):
