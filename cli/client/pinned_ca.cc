@@ -54,7 +54,9 @@ absl::StatusOr<std::string> FetchPinnedCa(const Address& server, const std::stri
     std::string pem = PemOf(sk_X509_value(chain, i));
     if (PinOf(pem) == pin) return pem;
   }
-  return Refused("the server is not the head that made this token, so the token was not sent");
+  return Refused(
+      "the server is not the head that made this token, or its CA has been replaced since; ",
+      "the token was not sent");
 }
 
 }  // namespace allstop

@@ -149,6 +149,21 @@ absl::StatusOr<v1::CreateTokenResponse> LeaveToken(const Authority& authority,
   return response;
 }
 
+absl::Status CheckProviderHasKeys(const InitOptions& options, const Config& head,
+                                  const std::string& path) {
+  const Config table = head.Table("providers").Table(options.provider);
+  for (const auto& [key, value] : options.provider_keys) {
+    const bool is_boolean = value == "true" || value == "false";
+    if (table.Has(key) && (is_boolean ? table.Boolean(key, false) == (value == "true")
+                                      : table.String(key) == value)) {
+      continue;
+    }
+    return Refused("the provider ", options.provider, " is defined already, without that ",
+                   Printable(key), "; change it in ", path, ", and run this again");
+  }
+  return absl::OkStatus();
+}
+
 // The table that the head's config file needs for the set's provider. Empty if it needs none.
 absl::StatusOr<std::string> MissingProviderTable(const InitOptions& options,
                                                  const std::string& config) {
@@ -165,7 +180,10 @@ absl::StatusOr<std::string> MissingProviderTable(const InitOptions& options,
   }
   if (Exists(config)) {
     ASSIGN_OR_RETURN(const Config file, Config::Load(config));
-    if (file.Table("providers").Has(options.provider)) return "";
+    if (file.Table("providers").Has(options.provider)) {
+      RETURN_IF_ERROR(CheckProviderHasKeys(options, file, config));
+      return "";
+    }
   }
   if (!IsCloud(options.provider)) {
     return Invalid("the provider ", Quote(options.provider),
@@ -176,16 +194,24 @@ absl::StatusOr<std::string> MissingProviderTable(const InitOptions& options,
 }
 
 // A head that has run before may have the set already, which a token would leave as it is.
-absl::Status UpdateSetAtHead(const InitOptions& options, const std::string& directory) {
+absl::Status DefineSetAtHead(const InitOptions& options, const std::string& directory) {
   ASSIGN_OR_RETURN(Session * session, AdminSession(directory));
   v1::UpdateNodeSetRequest update;
   update.set_name(options.node_set);
   if (!options.provider.empty()) update.set_provider(options.provider);
   *update.mutable_policy() = options.policy;
-  const absl::Status status = session->Call<v1::UpdateNodeSetResponse>(update).status();
-  if (status.ok() || absl::IsNotFound(status)) return absl::OkStatus();
-  return Refused("cannot change the set ", options.node_set, ": ", status.message(),
-                 "; mend that, and run this again");
+  absl::Status status = session->Call<v1::UpdateNodeSetResponse>(update).status();
+  if (absl::IsNotFound(status)) {
+    v1::CreateNodeSetRequest create;
+    create.mutable_node_set()->set_name(options.node_set);
+    create.mutable_node_set()->set_provider(options.provider);
+    *create.mutable_node_set()->mutable_policy() = options.policy;
+    status = session->Call<v1::CreateNodeSetResponse>(create).status();
+    if (status.ok()) Note("made the new set ", options.node_set);
+  }
+  if (!rpc::IsUnreachable(status) && !absl::IsInvalidArgument(status)) return status;
+  return Refused("cannot define the set ", options.node_set, ": ", status.message(),
+                 "; run this again once the head is running with its present config file");
 }
 
 }  // namespace
@@ -216,7 +242,7 @@ Result Init(const InitOptions& options, bool json) {
   if (!first && !options.provider.empty()) {
     RETURN_IF_ERROR(StartService("head", config, options.no_start));
   }
-  if (!first && DefinesSet(options)) RETURN_IF_ERROR(UpdateSetAtHead(options, directory));
+  if (!first && DefinesSet(options)) RETURN_IF_ERROR(DefineSetAtHead(options, directory));
   ASSIGN_OR_RETURN(const v1::CreateTokenResponse token, LeaveToken(authority, directory, options));
   if (first) RETURN_IF_ERROR(StartService("head", config, options.no_start));
   if (first && directory != InitOptions().directory) {

@@ -106,7 +106,7 @@ class Enroller {
     if (options_.move || (known && (!has_ca || TrustsAuthorityOf(token_, files_.ca)))) {
       return absl::OkStatus();
     }
-    return Refused(config_, " belongs to another head, at ", absl::StrJoin(old_heads_, ","),
+    return Refused(config_, " belongs to another head or CA, at ", absl::StrJoin(old_heads_, ","),
                    "; add --move to leave that one");
   }
 

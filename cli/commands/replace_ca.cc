@@ -15,12 +15,9 @@
 namespace allstop::cli {
 namespace {
 
-// Returns whether that has changed what the head trusts.
-absl::StatusOr<bool> Trust(const std::string& directory, const std::string& authorities) {
-  const bool same = ReadInputFile(directory + "/head/ca.pem").value_or("") == authorities;
+absl::Status Trust(const std::string& directory, const std::string& authorities) {
   RETURN_IF_ERROR(ReplaceFile(directory + "/admin/ca.pem", authorities, 0644));
-  RETURN_IF_ERROR(ReplaceFile(directory + "/head/ca.pem", authorities, 0644));
-  return !same;
+  return ReplaceFile(directory + "/head/ca.pem", authorities, 0644);
 }
 
 // Those who would be locked out without the old CA, in words. Empty if there are none.
@@ -39,7 +36,7 @@ absl::StatusOr<std::string> HoldersOfOld(const std::string& directory, const Key
   std::string text;
   if (!nodes.empty()) text = "the agents of " + FormatHosts({nodes.begin(), nodes.end()});
   if (clients.empty()) return text;
-  return absl::StrCat(text, text.empty() ? "" : ", and ",
+  return absl::StrCat(text, text.empty() ? "" : "; ", "the clients ",
                       FormatHosts({clients.begin(), clients.end()}),
                       ", who must run `allstop certificate renew` or be revoked");
 }
@@ -70,30 +67,37 @@ Result Begin(const ReplaceCaOptions& options, const std::string& directory) {
   const bool exists = Exists(home + "/cert.pem");
   ASSIGN_OR_RETURN(const KeyPair next, exists ? ReadKeyPair(home) : CreateAuthority());
   // In this order, since a head refuses to issue certificates that it would not trust.
-  ASSIGN_OR_RETURN(const bool changed, Trust(directory, current.certificate + next.certificate));
+  RETURN_IF_ERROR(Trust(directory, current.certificate + next.certificate));
   if (!exists) RETURN_IF_ERROR(WriteKeyPair(home, next));
-  if (changed) {
-    RETURN_IF_ERROR(StartService("head", directory + "/head/head.toml", options.no_start));
-    Print("the head trusts a new CA beside the old one, and agents change to it by themselves\n");
-    Note("people must run `allstop certificate renew`. Repeat this command to see who is left, ",
-         "and then add --finish");
+  RETURN_IF_ERROR(StartService("head", directory + "/head/head.toml", options.no_start));
+  Print("the head trusts a new CA beside the old one, and agents change to it by themselves\n");
+  Note("people must run `allstop certificate renew`. Without --begin, this command says who is ",
+       "left; then give --finish");
+  return kOk;
+}
+
+Result ShowWhoIsLeft(const std::string& directory) {
+  if (!Exists(directory + "/ca/next/cert.pem")) {
+    Print("no replacement is under way; --begin starts one\n");
     return kOk;
   }
+  ASSIGN_OR_RETURN(const KeyPair next, ReadKeyPair(directory + "/ca/next"));
   ASSIGN_OR_RETURN(const std::string left, HoldersOfOld(directory, next));
-  Print(left.empty() ? "everyone has changed to the new CA; add --finish to retire the old one\n"
+  Print(left.empty() ? "everyone has changed to the new CA; --finish retires the old one\n"
                      : absl::StrCat("still on the old CA: ", left, "\n"));
   return kOk;
 }
 
 Result Finish(const ReplaceCaOptions& options, const std::string& directory) {
   const std::string home = directory + "/ca/next";
-  if (!Exists(home + "/cert.pem")) return Refused("no replacement has begun; leave out --finish");
+  if (!Exists(home + "/cert.pem"))
+    return Refused("no replacement is under way; --begin starts one");
   ASSIGN_OR_RETURN(const KeyPair next, ReadKeyPair(home));
   RETURN_IF_ERROR(options.force ? MoveToNext(directory + "/admin/cert.pem", next)
                                 : CheckNobodyIsLeft(directory, next));
   RETURN_IF_ERROR(MoveToNext(directory + "/head/cert.pem", next));
   RETURN_IF_ERROR(WriteKeyPair(directory + "/ca", next));
-  RETURN_IF_ERROR(Trust(directory, next.certificate).status());
+  RETURN_IF_ERROR(Trust(directory, next.certificate));
   std::error_code error;
   std::filesystem::remove(home + "/cert.pem", error);  // Without it, the rest counts for nothing.
   if (!error) std::filesystem::remove_all(home, error);
@@ -108,11 +112,13 @@ Result Finish(const ReplaceCaOptions& options, const std::string& directory) {
 
 Result ReplaceCa(const ReplaceCaOptions& options) {
   const std::string directory = AbsolutePath(options.directory);
+  if (options.begin && options.finish) return Invalid("give --begin first, and --finish later");
   if (options.force && !options.finish) return Invalid("--force goes with --finish");
   if (!Exists(directory + "/head/head.toml")) {
     return Refused(directory, " is not from `allstop init`; run this as root on a head's machine");
   }
-  return options.finish ? Finish(options, directory) : Begin(options, directory);
+  if (options.begin) return Begin(options, directory);
+  return options.finish ? Finish(options, directory) : ShowWhoIsLeft(directory);
 }
 
 }  // namespace allstop::cli

@@ -51,6 +51,7 @@ Result Login(const JoinOptions& options, bool json);
 
 struct ReplaceCaOptions {
   std::string directory = "/etc/allstop";
+  bool begin = false;
   bool finish = false;
   bool force = false;
   bool no_start = false;

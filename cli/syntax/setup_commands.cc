@@ -151,6 +151,8 @@ void DeclareCertificates(Invocation& line, Command certificate) {
   certificate
       .Sub("replace-ca", "On a head's machine: bring in a new CA, under running jobs",
            line.Alone([&] { return ReplaceCa(replacement); }))
+      .Flag("--begin", "Make a new CA. Without this or --finish, say who is still on the old one",
+            replacement.begin)
       .Flag("--finish", "Retire the old CA, once everyone has changed", replacement.finish)
       .Flag("--force", "Even if that locks some out", replacement.force)
       .Text("--dir DIR", "As for init [/etc/allstop]", &replacement.directory)

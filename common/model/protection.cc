@@ -32,7 +32,10 @@ std::vector<std::string> GapsOf(const v1::NodeSet& set, const Repeated<v1::Findi
   const v1::FallbackPolicy::Action action = set.policy().action();
   std::vector<std::string> gaps;
   if (const std::string nodes = FailingIn(set, findings, "agent"); !nodes.empty()) {
-    gaps.push_back(absl::StrCat("the agent of ", nodes, " is not in order"));
+    gaps.push_back(absl::StrCat("the agent of ", nodes, " is away or has something stuck"));
+  }
+  if (const std::string nodes = FailingIn(set, findings, "watchdog"); !nodes.empty()) {
+    gaps.push_back(absl::StrCat("the watchdog of ", nodes, " does not work"));
   }
   if (!PowersOff(set.policy())) {
     gaps.emplace_back("nothing is ever powered off, so a node that hangs can keep its GPUs");
@@ -43,7 +46,7 @@ std::vector<std::string> GapsOf(const v1::NodeSet& set, const Repeated<v1::Findi
         absl::StrCat(nodes, " may fail to ", OwnActionName(action), " without the head"));
   }
   if (const std::string nodes = FailingIn(set, findings, "provider"); !nodes.empty()) {
-    gaps.push_back(absl::StrCat("the head cannot ", ActionName(action), " ", nodes, " for good"));
+    gaps.push_back(absl::StrCat("the provider does not work for ", nodes));
   }
   if (!set.provider().empty()) {
     gaps.emplace_back("a node that hangs while the head is lost stays as it is");
@@ -73,12 +76,12 @@ std::string DescribeProtection(const v1::NodeSet& set, const Repeated<v1::Findin
       absl::StrCat("While the set ", set.name(), " has a job, a node that loses the head ",
                    DescribeHeadLoss(policy));
   if (PowersOff(policy)) {
-    const char* nodes = FencesWholeSet(policy) ? "the whole set" : "that node";
-    absl::StrAppend(
-        &sentence, ", and if a node fails to free a job, the head has ",
-        set.provider().empty()
-            ? absl::StrCat(nodes, " ", OwnActionName(policy.action()))
-            : absl::StrCat(set.provider(), " ", ActionName(policy.action()), " ", nodes));
+    const std::string nodes = FencesWholeSet(policy) ? "the whole set" : "that node";
+    absl::StrAppend(&sentence, ", and if a node fails to free a job, the head ",
+                    set.provider().empty()
+                        ? absl::StrCat("tells ", nodes, " to ", OwnActionName(policy.action()))
+                        : absl::StrCat(ActionName(policy.action()), "s ", nodes,
+                                       " through the provider ", set.provider()));
   }
   return absl::StrCat(sentence, "; but ", absl::StrJoin(GapsOf(set, findings), ", and "), ".");
 }

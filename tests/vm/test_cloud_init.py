@@ -60,7 +60,7 @@ def test_a_worker_joins_armed_as_it_boots(name, request, site, boot, deb, tmp_pa
 
         until(lambda: head.node("gpu1")["reusable"], SLOW)
         assert head.node("gpu1")["instanceId"].lower() == instance
-        assert f"the head has {name} terminate the whole set" in head("doctor").stdout
+        assert f"terminates the whole set through the provider {name}" in head("doctor").stdout
         start(head, "preempted", guest)
         metadata.preempt(30)
         job = ended(head, "preempted")

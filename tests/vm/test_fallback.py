@@ -87,7 +87,7 @@ def test_the_watchdog_resets_a_node_whose_agent_and_keepers_have_stopped(cluster
         return guest("cat /sys/class/watchdog/watchdog0/state") == "active\n"
 
     until(lambda: head.node("gpu1")["reusable"])
-    assert not timer_runs()
+    assert "the node has a watchdog" in head("doctor").stdout and not timer_runs()
     # Without the agent, the keeper is enough. When it has ended the job, nothing is left to guard.
     start(head, "first", guest)
     until(timer_runs)

@@ -1,7 +1,10 @@
 #include "agent/daemon/driver/watchdog.h"
 
 #include <fcntl.h>
-#include <unistd.h>
+#include <sys/stat.h>
+#include <sys/sysmacros.h>
+
+#include <filesystem>
 
 #include "agent/daemon/core/views.h"
 #include "agent/watchdog/feeder.h"
@@ -12,6 +15,28 @@
 #include "common/part/start_keeper.h"
 
 namespace allstop::agent {
+namespace {
+
+// Returns the device's number.
+absl::StatusOr<dev_t> CheckIsDevice(const std::string& path) {
+  struct stat about {};
+  if (stat(path.c_str(), &about) != 0) return ErrnoError(path);
+  if (!S_ISCHR(about.st_mode)) return Refused(path, " is not a device");
+  return about.st_rdev;
+}
+
+// Without opening it, which would start its timer.
+absl::Status CheckIsWatchdog(const std::string& path) {
+  ASSIGN_OR_RETURN(const dev_t number, CheckIsDevice(path));
+  std::error_code ignored;
+  const std::string kind = std::filesystem::read_symlink(
+      absl::StrCat("/sys/dev/char/", major(number), ":", minor(number), "/subsystem"), ignored);
+  const bool is_the_default = number == makedev(10, 130);  // It is among the "misc" devices.
+  return is_the_default || kind.ends_with("/watchdog") ? absl::OkStatus()
+                                                       : Refused(path, " is not a watchdog");
+}
+
+}  // namespace
 
 Watchdog::Watchdog(Driver& driver)
     : driver_(driver),
@@ -25,8 +50,7 @@ Watchdog::Watchdog(Driver& driver)
 
 std::optional<absl::Status> Watchdog::health() const {
   if (directory_.empty()) return std::nullopt;
-  const std::string& device = driver_.config().watchdog_device;
-  return access(device.c_str(), W_OK) == 0 ? error_ : ErrnoError(device);
+  return error_.ok() ? CheckIsWatchdog(driver_.config().watchdog_device) : error_;
 }
 
 void Watchdog::OnStop() {
@@ -51,8 +75,9 @@ absl::Status Watchdog::StartFeederIfNone() {
   if (!lock.ok()) return absl::OkStatus();  // An earlier agent's feeder has it.
   const std::string cgroup = KeepersCgroup(driver_.state());
   if (!cgroup.empty()) RETURN_IF_ERROR(Cgroup(cgroup).Create());
+  RETURN_IF_ERROR(CheckIsDevice(driver_.config().watchdog_device).status());
   // This starts the timer.
-  ASSIGN_OR_RETURN(const Fd device, Open(driver_.config().watchdog_device, O_WRONLY));
+  ASSIGN_OR_RETURN(const Fd device, Open(driver_.config().watchdog_device, O_WRONLY | O_NOCTTY));
   absl::StatusOr<Child> feeder =
       Child::Spawn({.argv = {SiblingProgram("allstop-keeper"), kFeederOption, directory_},
                     .descriptors = {-1, -1, -1, device.get(), lock->get()},

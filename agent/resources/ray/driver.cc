@@ -111,6 +111,7 @@ class RayDriver {
     if (memory_.start_time() == 0 || job.start_time() < memory_.start_time()) {
       memory_.set_start_time(job.start_time());
     }
+    if (job.status() == "STOPPED") memory_.set_stopped(true);
     if (!job.job_id().empty()) AddOnce(*memory_.mutable_own_ids(), job.job_id());
     if (job.runtime_env().fields().empty()) memory_.set_took_idle_workers(true);
     for (const wire::Launch& launch : request_.tracked().launches()) {

@@ -50,7 +50,8 @@ absl::Status PlanNode(const SharedState& state, const wire::TokenRecord& record,
     if (node->record->instance_id() != name || set->record->provider().empty() ||
         !node->record->address().starts_with(caller_host + ":")) {
       return Refused(name, " is the instance ", node->record->instance_id(),
-                     "; an admin changes that with `allstop set update`");
+                     "; an admin changes that with `allstop set update ", set->name(),
+                     " --add-nodes ", name, "=", plan.instance_id, "`");
     }
     plan.needs_proof = true;
   }

@@ -39,7 +39,8 @@ absl::StatusOr<Fenced> FenceNodeSet(JobState& state, PowerWatch& power, const st
   if (request.action() != v1::FallbackPolicy::ACTION_UNSPECIFIED)
     policy.set_action(request.action());
   if (set->record->provider().empty() && policy.action() != v1::FallbackPolicy::REBOOT) {
-    return Refused("the set ", set->name(), " has no provider to power its nodes off");
+    return Refused("the set ", set->name(),
+                   " has no provider, so nothing could confirm a power-off");
   }
   if (!PowersOff(policy))
     return Invalid("give an action: say whether to stop, terminate or reboot the nodes");
@@ -47,6 +48,12 @@ absl::StatusOr<Fenced> FenceNodeSet(JobState& state, PowerWatch& power, const st
   Fenced fenced{.action = policy.action()};
   ASSIGN_OR_RETURN(fenced.nodes, MembersNamed(*set, request.nodes()));
   if (fenced.nodes.empty()) fenced.nodes.assign(set->nodes.begin(), set->nodes.end());
+  if (fenced.action == v1::FallbackPolicy::REBOOT && !fenced.nodes.empty()) {
+    std::erase_if(fenced.nodes, [&](const std::string& name) {
+      return power::IsOff(state.nodes.at(name).record->power());
+    });
+    if (fenced.nodes.empty()) return Refused("a node that is off is not turned on by a reboot");
+  }
   const std::string& own = state.settings.own_node;
   for (const auto& [name, other] : state.sets) {
     if (&other == set || !other.armed() ||

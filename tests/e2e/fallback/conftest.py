@@ -1,1 +1,2 @@
 from support.clouds.fixtures import az, ec2, gcloud, moto  # noqa: F401
+from support.watchdog import watchdog  # noqa: F401

@@ -79,3 +79,6 @@ def test_an_admin_can_reboot_a_node(up):
     cluster("set", "fence", "local", "--nodes", "node1", "--action", "reboot", "-y")
     assert devices.held() == [] and cluster.node("node1")["reusable"]
     assert boot_ids(cluster)[0] != before[0] and boot_ids(cluster)[1] == before[1]
+    cluster("set", "fence", "local", "--nodes", "node2", "--action", "stop", "-y")
+    again = ["set", "fence", "local", "--nodes", "node2", "--action", "reboot", "-y"]
+    assert "is off" in cluster(*again, code=1).stderr

@@ -44,16 +44,15 @@ def test_it_takes_no_job_meanwhile(cluster):
     assert refusal.returncode != 0 and "shutting down" in refusal.stderr
 
 
-def test_a_job_that_cannot_be_verified_does_not_make_the_silence_a_failure(cluster, tmp_path):
-    watchdog = tmp_path / "watchdog"
-    watchdog.touch()
-    cluster.reconfigure("node1", lambda text: f'{text}[watchdog]\ndevice = "{watchdog}"\n')
+def test_a_job_that_cannot_be_verified_does_not_make_the_silence_a_failure(cluster, watchdog):
+    watchdog.give_to(cluster, "node1")
     cluster("set", "update", "local", "--kill-timeout", "500ms")
     cluster.start("job", nodes=["node1"], check_hook="exit 7")
     bystander = cluster.start("bystander", nodes=["node2"])
+    until(watchdog.fed)
     cluster.stop("node1")
     until(lambda: not cluster.keepers("node1"), timeout=3)
-    assert watchdog.read_text().endswith(".V")
+    assert watchdog.fed().endswith(".V")
     assert_nobody_else_is_harmed(cluster, bystander)
     cluster.local("reboot", "node1")
     until(lambda: cluster.node("node1")["reusable"])

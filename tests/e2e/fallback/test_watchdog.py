@@ -1,59 +1,68 @@
-"""The watchdog's feeder, with a plain file for the device. tests/vm has a real reset."""
+"""The watchdog's feeder, with a stand-in for the device. tests/vm has a real reset."""
 
-from support.harness import pause, resume, stays, until
+import time
+from pathlib import Path
+
+import pytest
+from support.harness import pause, resume, until
+
+# Several of the feeder's intervals.
+QUIET = 2
 
 
-def test_the_device_is_fed_while_the_agent_or_a_keeper_runs(up, tmp_path):
-    device = tmp_path / "device"
-    device.touch()
+def test_the_device_is_fed_while_the_agent_or_a_keeper_runs(up, watchdog):
     cluster = up(1, lease="2s")
-    cluster.reconfigure("node1", lambda text: f'{text}[watchdog]\ndevice = "{device}"\n')
-    assert "the node has a watchdog" in cluster("doctor").stdout
-    assert device.read_text() == ""
-
-    def is_fed():
-        """Over more than the feeder's interval."""
-        before = device.read_text()
-        stays(lambda: True, 1.5)
-        return device.read_text() != before
-
+    watchdog.give_to(cluster, "node1")
     cluster.start("job", grace="1m")
-    until(lambda: len(cluster.keepers("node1")) == 2)
-    keeper = min(cluster.keepers("node1"), key=lambda pid: "--feed" in command_line(pid))
+    until(watchdog.fed)
+    [keeper] = [
+        pid
+        for pid in cluster.keepers("node1")
+        if Path(f"/proc/{pid}/cmdline").read_text().split("\0")[1] == "job"
+    ]
     agent = cluster.pid("node1")
+
+    def await_feeds(count):
+        goal = len(watchdog.fed()) + count
+        until(lambda: len(watchdog.fed()) >= goal)
+
+    def await_silence():
+        last = {}
+        until(lambda: time.monotonic() - last.setdefault(watchdog.fed(), time.monotonic()) > QUIET)
+
     pause(agent)
-    stays(is_fed, 4)
+    await_feeds(10)  # For twice the lease.
     pause(keeper)
-    until(lambda: not is_fed())
+    await_silence()
+    assert "V" not in watchdog.fed()
     resume(agent)
     resume(keeper)
-    until(is_fed)
-
-    # The last byte tells a driver to stop its timer.
+    await_feeds(1)
     cluster.cancel("job", "--grace", 0)
-    until(lambda: device.read_text().endswith(".V") and not cluster.keepers("node1"))
+    until(lambda: watchdog.fed().endswith(".V") and not cluster.keepers("node1"))
 
 
-def test_the_pulse_of_a_killed_keeper_does_not_become_the_last(up, tmp_path):
-    device = tmp_path / "device"
-    device.touch()
+def test_the_pulse_of_a_killed_keeper_does_not_become_the_last(up, watchdog):
     cluster = up(1, lease="2s")
-    cluster.reconfigure("node1", lambda text: f'{text}[watchdog]\ndevice = "{device}"\n')
+    watchdog.give_to(cluster, "node1")
     cluster.start("job")
     pulses = cluster.home("node1") / "run/watchdog"
-    time = until(lambda: (pulses / "part-job").exists() and (pulses / "part-job").read_text())
-    (pulses / "part-killed").write_text(str(int(time) + 2000))
-    until(device.read_text)
+    end = until(lambda: (pulses / "part-job").exists() and (pulses / "part-job").read_text())
+    (pulses / "part-killed").write_text(str(int(end) + 2000))
+    until(watchdog.fed)
     cluster.cancel("job")
-    until(lambda: device.read_text().endswith(".V"))
+    until(lambda: watchdog.fed().endswith(".V"))
 
 
-def test_doctor_finds_a_device_that_is_missing(up, tmp_path):
+@pytest.mark.parametrize(
+    ("device", "problem"),
+    [("missing", "No such file"), ("text", "is not a device"), ("/dev/null", "is not a watchdog")],
+)
+def test_doctor_finds_a_device_that_is_no_watchdog(up, tmp_path, device, problem):
+    (tmp_path / "text").write_text("precious")
     cluster = up(1)
-    cluster.reconfigure("node1", lambda text: f'{text}[watchdog]\ndevice = "{tmp_path}/none"\n')
-    assert "none: No such file" in cluster("doctor", code=1).stdout
-
-
-def command_line(pid):
-    with open(f"/proc/{pid}/cmdline") as file:
-        return file.read()
+    cluster.reconfigure("node1", lambda text: f'{text}[watchdog]\ndevice = "{tmp_path / device}"\n')
+    cluster.start("job")
+    report = cluster("doctor", code=1).stdout
+    assert problem in report and "the watchdog of node1 does not work" in report
+    assert (tmp_path / "text").read_text() == "precious"

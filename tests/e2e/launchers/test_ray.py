@@ -158,17 +158,34 @@ def test_so_is_one_that_was_named(ray):
     assert ray.call("jobs/late")["status"] in ("STOPPED", "FAILED")
 
 
-def test_rays_word_is_no_evidence_where_nobody_can_look(ray, nobody):
+@pytest.fixture
+def blind_user(nobody):
+    """Its programs are closed to Ray's account, so no probe can look on Ray's nodes."""
     with tempfile.TemporaryDirectory() as programs:
         shutil.copytree(nobody.programs, programs, dirs_exist_ok=True, copy_function=os.link)
         shutil.chown(programs, Nobody.ID)
         Path(programs).chmod(0o700)
-        run = submit(ray, "blind", user=Nobody(Path(programs), nobody.home))
-        devices = ray.ready("blind")
-        run.terminate()
-        check = ray_check(run.end(125)["receipt"])
+        yield Nobody(Path(programs), nobody.home)
+
+
+def test_rays_word_is_no_evidence_where_nobody_can_look(ray, blind_user):
+    run = submit(ray, "blind", user=blind_user)
+    devices = ray.ready("blind")
+    run.terminate()
+    check = ray_check(run.end(125)["receipt"])
     assert (check["result"], check["permanent"]) == ("UNKNOWN", True)
     assert "not installed" in check["detail"] and devices.all_held()
+
+
+def test_a_job_that_someone_else_has_stopped_has_not_ended_by_itself(ray, blind_user):
+    ray.submit("stopped")
+    devices = ray.ready("stopped")
+    ray.call("jobs/stopped/stop", {})
+    until(lambda: ray.call("jobs/stopped")["status"] == "STOPPED", interval=0.2)
+    flags = ["--standalone", "--grace", 0, "--resource", "ray-job:stopped"]
+    run = Exec(*flags, "--", "true", env=ray.env, user=blind_user)
+    assert ray_check(run.end(125)["receipt"])["result"] == "UNKNOWN"
+    assert devices.held()
 
 
 def test_a_named_job_leaves_its_detached_actor(ray):

@@ -45,9 +45,9 @@ def test_two_lines_arm_a_cluster_in_a_cloud(name, request, site, monkeypatch):
         report = cluster("doctor").stdout
         assert "WARNING" not in report and report.endswith(
             "\nWhile the set main has a job, a node that loses the head kills its jobs after 1m9s "
-            "and then powers itself off, and if a node fails to free a job, the head has "
-            f"{name} terminate the whole set; but a node that hangs while the head is lost stays "
-            "as it is.\n"
+            "and then powers itself off, and if a node fails to free a job, the head terminates "
+            f"the whole set through the provider {name}; but a node that hangs while the head is "
+            "lost stays as it is.\n"
         )
 
 
@@ -120,6 +120,15 @@ def test_nodes_that_are_armed_later_in_a_cloud_get_their_instance_ids(site, gclo
         cluster.join("gpu1", line=cluster.init(*flags))
     assert cluster.node("gpu1")["instanceId"] == instance
     assert cluster.init("--set", "other")[3:] == []
+    flags += ["--provider-option", "project=another"]
+    assert "defined already" in allstop("init", "--dir", cluster.dir, *flags, code=1).stderr
+
+
+def test_the_last_init_decides_a_new_sets_fallback(site):
+    cluster = site()
+    first = cluster.init("--set", "new", "--fallback", "stop")
+    cluster.init("--set", "new", "--fallback", "kill-jobs")
+    assert "and stays on" in cluster.join("gpu1", line=first).stderr
 
 
 def test_join_adds_the_command_that_a_new_fallback_needs(site):
@@ -167,7 +176,7 @@ def test_machines_join_under_the_provider_that_init_suggests(site, tmp_path, wit
     said = cluster.join("gpu1").stderr
     cluster.add_worker("gpu1")
     if not with_addresses:
-        assert "the head cannot stop gpu1" in cluster("doctor", code=1).stdout
+        assert "the provider does not work for gpu1" in cluster("doctor", code=1).stdout
         assert not (tmp_path / "calls").exists()
         cluster(*re.search("runs: allstop (.*)", said)[1].split())
     assert "the head can stop the instance" in cluster("doctor").stdout

@@ -29,10 +29,10 @@ def test_the_ca_is_replaced_with_no_node_joining_again(site):
     device = cluster.run("job", "gpu[1-2]")
     until(lambda: len(device.lines("ready")) == 2)
     old = authorities(ada)
-    assert "no replacement has begun" in replace_ca(cluster, "--finish", code=1)
+    assert "no replacement is under way" in replace_ca(cluster, "--finish", code=1)
 
-    replace_ca(cluster, restart=True)
-    until(lambda: "the agents of asleep, and ada, who must" in replace_ca(cluster))
+    replace_ca(cluster, "--begin", restart=True)
+    until(lambda: "the agents of asleep; the clients ada, who must" in replace_ca(cluster))
     assert "asleep" in replace_ca(cluster, "--finish", code=1)
     allstop("nodes", env=as_client(ada))
     allstop("certificate", "renew", env=as_client(ada))
@@ -41,6 +41,7 @@ def test_the_ca_is_replaced_with_no_node_joining_again(site):
     until(lambda: "everyone has changed" in replace_ca(cluster))
 
     replace_ca(cluster, "--finish", restart=True)
+    assert "no replacement is under way" in replace_ca(cluster)
     new = authorities(cluster.dir / "head")
     assert old not in new and new.count("BEGIN") == 1
     nodes = ["asleep", "gpu1", "gpu2", "late"]
@@ -71,11 +72,16 @@ def test_a_node_that_cannot_store_its_new_certificate_holds_up_the_end(site):
     cluster = site()
     cluster.add_worker("gpu1")
     (cluster.dir / "gpu1/key.pem").rename(cluster.dir / "key.pem")
-    replace_ca(cluster, restart=True)
+    replace_ca(cluster, "--begin", restart=True)
     until(lambda: "cannot renew the certificate" in cluster.log("gpu1"))
     assert "the agents of gpu1" in replace_ca(cluster, "--finish", code=1)
     replace_ca(cluster, "--finish", "--force", restart=True)
     assert not cluster.node("gpu1")["connected"]
+    cluster.stop("gpu1")
+    (cluster.dir / "key.pem").rename(cluster.dir / "gpu1/key.pem")
+    cluster.join("gpu1", "--move", line=cluster.token("--set", "main"))
+    cluster.start("gpu1")
+    until(lambda: cluster.node("gpu1")["reusable"])
 
 
 def test_standby_heads_change_one_by_one(site, etcd):
@@ -86,9 +92,9 @@ def test_standby_heads_change_one_by_one(site, etcd):
     second = site("second", listen="127.0.0.2", **options)
     device = first.run("job", "gpu1")
 
-    replace_ca(second, restart=True)
+    replace_ca(second, "--begin", restart=True)
     shutil.copytree(second.dir / "ca/next", first.dir / "ca/next")
-    replace_ca(first, restart=True)
+    replace_ca(first, "--begin", restart=True)
     until(lambda: "everyone has changed" in replace_ca(first, code=None))
     for head in (first, second):
         replace_ca(head, "--finish", restart=True)
