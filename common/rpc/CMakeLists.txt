@@ -1,6 +1,6 @@
 allstop_library(USES common/tls LINKS deps::grpc allstop_standard_proto)
 
-# See accept_errors.cc.
+# See accept_errors.h.
 if(ALLSTOP_STATIC_GRPC)
   set(accept _Z12grpc_accept4iP21grpc_resolved_addressii)
   target_compile_definitions(common_rpc PRIVATE ALLSTOP_WRAP_ACCEPT="${accept}")

@@ -10,6 +10,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "common/base/find.h"
+#include "common/rpc/accept_errors.h"
 #include "common/rpc/arrivals.h"
 #include "common/rpc/codec.h"
 #include "common/tls/certificates.h"
@@ -167,6 +168,7 @@ absl::StatusOr<Runtime*> StartTransport(
     EventLoop& loop, const TransportOptions& options,
     std::function<void(std::shared_ptr<ServerStream>)> on_call) {
   Runtime::SilenceLibraryLog();
+  ReserveDescriptorForAccept();
   grpc::ServerBuilder builder;
   ASSIGN_OR_RETURN(const auto credentials, CredentialsFrom(options.tls, options.mutual_tls));
   builder.AddListeningPort(options.address, credentials);

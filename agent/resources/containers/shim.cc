@@ -140,6 +140,7 @@ class EngineShim {
     }
     const bool unreadable = line_.action == LineAction::kOther && line_.verb != "buildx";
     if (!podman && (relays || unreadable) && Relay(/*probe=*/true).ok()) return absl::OkStatus();
+    if (!podman && client_.sudo && client_.sudo->login) return GiveUp("through a login shell");
     return MarkLine(podman);
   }
 

@@ -24,6 +24,7 @@ std::optional<SudoLine> ReadSudoLine(const Argv& arguments) {
   const Options options(kSudo, arguments, at);
   if (options.On("e edit help K l list remove-timestamp V v validate version")) return std::nullopt;
   line.background = options.On("b background");
+  line.login = options.On("i login");
   for (const Option& option : options.all()) {
     if (In(option.name, "u user")) line.same_way.push_back("--user=" + option.value);
     if (In(option.name, "g group")) line.same_way.push_back("--group=" + option.value);

@@ -16,6 +16,8 @@ struct SudoLine {
   Argv same_way;
   // Sudo returns while the command runs.
   bool background = false;
+  // The command runs after the target account's profile, which may choose another engine.
+  bool login = false;
 };
 
 // Unset if sudo runs no command. It does no I/O.

@@ -18,7 +18,8 @@ namespace {
 
 constexpr absl::Duration kOwnClusterWatch = absl::Seconds(5);
 
-// ray also returns when it has lost its connection, and the job then runs on.
+// ray also returns when it has lost its connection, and the job then runs on. It returns too when
+// someone has stopped the job, whose processes may outlive that.
 bool NothingRunsFor(uint64_t launch_id, const wire::RayServer& server) {
   const absl::StatusOr<Repeated<wire::RayJob>> jobs = RayDashboard(server).Jobs();
   const auto is_mark = [&](const auto& member) {
@@ -26,7 +27,8 @@ bool NothingRunsFor(uint64_t launch_id, const wire::RayServer& server) {
   };
   return jobs.ok() && std::ranges::none_of(*jobs, [&](const wire::RayJob& job) {
            const auto& members = job.metadata().fields();
-           return !HasEnded(job) && std::any_of(members.begin(), members.end(), is_mark);
+           return (!HasEnded(job) || job.status() == "STOPPED") &&
+                  std::any_of(members.begin(), members.end(), is_mark);
          });
 }
 

@@ -1,4 +1,4 @@
-"""The known faults of gRPC 1.51 that docs/reference/security.md lists, against a head of our own."""
+"""The known faults of gRPC 1.51 that docs/reference/security.md lists, against our own head."""
 
 import contextlib
 import resource

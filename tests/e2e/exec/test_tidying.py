@@ -74,8 +74,12 @@ def test_systemd_tmpfiles_leaves_a_long_jobs_files_alone(job, tmp_path):
 @pytest.mark.parametrize("tidy", ["rm -r ./*", "find . ! -type d -delete"])
 def test_files_that_are_removed_come_back(job, tidy):
     before = set(job.files()) - {"keeper.sock"}
-    subprocess.run(tidy, shell=True, cwd=job.tmp, check=True)
+    shim = job.runtime_directory / "shims/docker"
+    made = shim.lstat().st_ctime_ns
+    # rm fails on a directory whose files come back before it has removed it.
+    subprocess.run(tidy, shell=True, cwd=job.tmp, check=False)
     until(lambda: set(job.files()) == before)
+    assert shim.lstat().st_ctime_ns != made
     job.finish()
 
 

@@ -100,6 +100,15 @@ def test_a_sudo_rule_that_names_the_arguments_keeps_working_and_is_a_doubt(engin
 
 
 @on(Docker)
+def test_a_login_shell_that_cannot_be_given_the_engine_is_a_doubt(engine, nobody):
+    scene = Scene(engine, nobody.home, nobody)
+    with sudo_rule(engine, "ALL, !/usr/bin/docker --host *"):
+        script = "sudo -i " + scene.command(DEAF, "--detach")
+        receipt = scene.start(script, env={"DOCKER_HOST": ""}, ready=False).end(125)["receipt"]
+    assert "unfollowed:sudo docker run, through a login shell" in str(receipt)
+
+
+@on(Docker)
 def test_a_client_that_another_command_of_sudo_runs_is_a_doubt(engine, nobody):
     scene = Scene(engine, nobody.home, nobody)
     with sudo_rule(engine, "ALL"):

@@ -5,7 +5,6 @@ import re
 import tomllib
 
 import pytest
-from support.clouds.fixtures import az, ec2, gcloud, moto  # noqa: F401
 from support.clouds.metadata import Metadata
 from support.harness import allstop, outcomes, pause, resume, stays, until
 from support.sites import OWN_POWER_OFFS

@@ -44,7 +44,7 @@ COMMAND_LINES = [
     (["logs", "job", "--nodes", "node9"], 2, "node9"),
     (["nodes", "--set", "missing"], 1, "missing"),
     (["set", "create", "a/b"], 2, "'a/b'"),
-    (["set", "create", "s", "--fallback", "stop"], 2, "needs a provider"),
+    (["set", "create", "s", "--fallback", "halt"], 2, "'halt'"),
     (["set", "create", "s", "--provider", "local"], 2, "choose its fallback"),
     (["set", "create", "s", "--provider", "nope", "--fallback", "stop"], 2, "'nope'"),
     (["set", "create", "s", "--nodes", "a=--force"], 2, "'--force'"),
@@ -122,8 +122,8 @@ def check(daemon, path):
         ("agent", 'name = "a"', 'name = "b"', "is for the node a, not for the node b"),
         ("agent", 'name = "a"', 'name = "../a"', "'../a' is not a valid node name"),
         ("agent", "head =", "# head =", "the key 'head' is missing"),
-        ("agent", "# [power_off]", "[power_off]\ncommand = []", "expected a program"),
-        ("agent", "# [power_off]", "[poweroff]", "did you mean 'power_off'?"),
+        ("agent", "[tls]", "[power_off]\ncommand = []\n[tls]", "expected a program"),
+        ("agent", "[tls]", "[poweroff]\n[tls]", "did you mean 'power_off'?"),
     ],
 )
 def test_config_files(files, daemon, old, new, message):

@@ -100,7 +100,7 @@ def test_set_fence_lets_ladders_end_and_asks_first(up):
     cluster = up(3)
     devices = cluster.start("job", "checkpoint", argument=1, grace="1m")
     fence = ["set", "fence", "local", "--nodes", "node[1-2]"]
-    assert "stop or to terminate" in cluster(*fence, "-y", code=2).stderr
+    assert "stop, terminate or reboot" in cluster(*fence, "-y", code=2).stderr
     assert "-y" in cluster(*fence, "--action", "stop", code=2).stderr
     assert (
         cluster(*fence, "--action", "stop", "--dry-run").stdout

@@ -48,7 +48,7 @@ class Arm(Server):
         self.minimum = 0
 
     def provider(self):
-        """The keys of a provider's table. az has a managed identity, whose tokens come from here."""
+        """The keys of a provider's table. az has a managed identity, with tokens from here."""
         user = {"name": "systemAssignedIdentity", "type": "servicePrincipal"}
         account = {"id": SUBSCRIPTION, "name": "mock", "state": "Enabled", "isDefault": True}
         account |= {"tenantId": SUBSCRIPTION, "environmentName": "Mock"}
