@@ -30,6 +30,7 @@ class ManagedGroup {
   // That of its autoscaler. Zero if it has none, or if it cannot be read.
   int MinimumSize(const CloudCli& cli) const;
 
+  // NOLINTNEXTLINE(modernize-use-nullptr): it takes the comparison with 0 for a pointer.
   auto operator<=>(const ManagedGroup&) const = default;
 
  private:

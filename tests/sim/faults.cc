@@ -2,6 +2,7 @@
 
 #include <memory>
 
+#include "common/base/status.h"
 #include "tests/sim/agent.h"
 #include "tests/sim/head.h"
 #include "tests/sim/keeper.h"
@@ -76,6 +77,11 @@ void UpsetElection(World& world, const Fault& fault) {
     world.election.KeepOut(*world.head_machine, end);
     world.election.RevokeLease();
   }
+}
+
+const SetPlan& SetOf(const Machine& node) {
+  ALLSTOP_CHECK(node.set != nullptr);
+  return *node.set;
 }
 
 void Inject(World& world, const Fault& fault, const Records& backup) {
@@ -154,13 +160,13 @@ void Inject(World& world, const Fault& fault, const Records& backup) {
       machine.RollBackAgentStore(backup);
       return CrashAgent(world, machine, end);
     case Fault::kHold:
-      return HoldSet(world, *machine.set, fault.length);
+      return HoldSet(world, SetOf(machine), fault.length);
     case Fault::kNewPolicy:
-      return ChangePolicy(world, *machine.set, fault.policy);
+      return ChangePolicy(world, SetOf(machine), fault.policy);
     case Fault::kRemovedNode:
-      return RemoveNode(world, *machine.set, machine.name, end);
+      return RemoveNode(world, SetOf(machine), machine.name, end);
     case Fault::kDeletedSet:
-      return DeleteSet(world, *machine.set, end);
+      return DeleteSet(world, SetOf(machine), end);
     case Fault::kKinds:
       return;
   }

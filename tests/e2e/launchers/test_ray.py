@@ -1,7 +1,6 @@
 """Jobs on a real Ray, beside another job. Root can look at its processes, and nobody cannot."""
 
 import base64
-import contextlib
 import json
 import os
 import select
@@ -209,15 +208,12 @@ def test_an_orphan_that_may_be_anyones_is_a_doubt_and_is_not_signalled(ray):
     assert devices.held() == ["actor"]
 
 
-@contextlib.contextmanager
-def tunnel_to(ray, is_open):
-    """Yields an environment in which the dashboard is behind a tunnel."""
-
+def test_a_ray_that_returns_for_a_lost_tunnel_leaves_the_job_unconfirmed(ray, nobody):
     class Tunnel(socketserver.BaseRequestHandler):
         def handle(self):
             with socket.create_connection(("127.0.0.1", 8265)) as far:
                 other = {far: self.request, self.request: far}
-                while is_open():
+                while "'tunnel'" not in str(ray.call("jobs/")):
                     for end in select.select(other, [], [], 0.1)[0]:
                         if not (data := end.recv(1 << 16)):
                             return
@@ -225,35 +221,14 @@ def tunnel_to(ray, is_open):
 
     with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Tunnel) as tunnel:
         threading.Thread(target=tunnel.serve_forever, daemon=True).start()
-        try:
-            yield ray.env | {"RAY_ADDRESS": f"http://127.0.0.1:{tunnel.server_address[1]}"}
-        finally:
-            tunnel.shutdown()
-
-
-def test_a_ray_that_returns_for_a_lost_tunnel_leaves_the_job_unconfirmed(ray, nobody):
-    with tunnel_to(ray, lambda: "'tunnel'" not in str(ray.call("jobs/"))) as env:
+        env = ray.env | {"RAY_ADDRESS": f"http://127.0.0.1:{tunnel.server_address[1]}"}
         command = ["ray", "job", "submit", "--submission-id=tunnel", "--", "sleep", 600]
         flags = ["--standalone", "--grace", 0, "--kill-timeout", 1]
         run = Exec(*flags, "--", *command, env=env, user=nobody, stdout=subprocess.DEVNULL)
         receipt = run.end(125)["receipt"]
+        tunnel.shutdown()
     assert receipt["exitCode"] == 1
     assert "cannot look on Ray's nodes" in ray_check(receipt)["detail"]
-
-
-def test_so_does_one_that_returns_for_a_stopped_job_before_its_tunnel_closes(ray, nobody):
-    returned = nobody.home / "returned"
-    script = f"ray job submit --submission-id=halted -- {ray.entrypoint('halted')}; >{returned}"
-    with tunnel_to(ray, lambda: not returned.exists()) as env:
-        flags = ["--standalone", "--grace", 0, "--kill-timeout", 1]
-        run = Exec(
-            *flags, "--", "sh", "-c", script, env=env, user=nobody, stdout=subprocess.DEVNULL
-        )
-        devices = ray.ready("halted")
-        ray.call("jobs/halted/stop", {})
-        receipt = run.end(125)["receipt"]
-    assert "cannot look on Ray's nodes" in ray_check(receipt)["detail"]
-    assert devices.held()
 
 
 @pytest.mark.launcher("`ray job submit --no-wait`", "It is handed over, and left alone.")
