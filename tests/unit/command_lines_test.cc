@@ -88,12 +88,18 @@ TEST(EngineLine, LeavesOutWhatARelayTakesThePlaceOf) {
   EXPECT_THAT(compose.options, ElementsAre("--context=far"));
 }
 
+TEST(EngineLine, HandsABuilderOver) {
+  EXPECT_TRUE(Docker("buildx create --use").hands_over);
+  EXPECT_FALSE(Docker("buildx imagetools create x").hands_over);
+}
+
 TEST(EngineLine, KnowsWhenTheWorkEndsWithTheClient) {
-  for (const char* text : {"run x", "exec c x", "start -a c", "compose up", "buildx build ."}) {
+  for (const char* text : {"run x", "exec c x", "start -a c", "compose up",
+                           "compose run --no-deps a", "buildx build ."}) {
     EXPECT_TRUE(Docker(text).waits) << text;
   }
-  for (const char* text :
-       {"run -d x", "exec -d c x", "start c", "compose up -d", "compose start"}) {
+  for (const char* text : {"run -d x", "exec -d c x", "start c", "compose up -d", "compose start",
+                           "compose run a", "compose exec -dT a x", "compose up --detach=true"}) {
     EXPECT_FALSE(Docker(text).waits) << text;
   }
 }
@@ -222,7 +228,8 @@ TEST(KubectlLine, TellsWhatIsHandedOverFromWhatIsWaitedFor) {
            {"run p -i --attach=false", "hands over"},
            {"run p --image i -- app -i", "hands over"},
            {"run --rm -it p --image i", "waits"},
-           {"run p --image i --attach", "waits"},
+           {"run p --image i --attach --restart=Never", "waits"},
+           {"run p --image i --attach", "hands over, waits"},
            {"exec p -c c -- ls -h", "waits"},
            {"debug node/n -it --image i", "waits"},
            {"-n apply get pods", ""},
@@ -233,7 +240,8 @@ TEST(KubectlLine, TellsWhatIsHandedOverFromWhatIsWaitedFor) {
            {"exec --help", ""},
        }) {
     const KubectlLine line = ReadKubectlLine(Words(words));
-    EXPECT_EQ(absl::StrCat(line.hands_over ? "hands over" : "", line.waits ? "waits" : ""),
+    EXPECT_EQ(absl::StrCat(line.hands_over ? "hands over" : "",
+                           line.hands_over && line.waits ? ", " : "", line.waits ? "waits" : ""),
               expected)
         << words;
   }
@@ -315,11 +323,14 @@ TEST(SshLine, DetachesWhereTheCommandShowsIt) {
   for (const char* command :
        {"nohup x >log 2>&1 &", "x& y", "(x &)", "sh -c 'x &'", "wait; x &", "setsid x",
         "tmux new -d x", "screen -dmS a x", "screen -d -m x", "x >log 2>&1 &echo $!",
-        "docker run -itd x", "sudo docker compose up --detach"}) {
+        "docker run -itd x", "sudo docker compose up --detach", "x & y & wait $!",
+        "x & echo 'please wait'", "x >log 2>&1&disown", "curl h?a&"}) {
     EXPECT_TRUE(Detaches(command)) << command;
   }
-  for (const char* command : {"", "x && y", "x >& log", "x &>log", "x 2>&1 |& y", "x & y & wait",
-                              "curl 'h?a&b'", "tmux ls", "screen -ls", "docker run --device d x"}) {
+  for (const char* command :
+       {"", "x && y", "x >& log", "x &>log", "x 2>&1 |& y", "x & y & wait", "x & wait $!",
+        "sh -c 'x & y & wait'", "for a in b c; do x & done; wait", "x 0<&-", "curl 'h?a&b'",
+        "tmux ls", "screen -ls", "docker run --device d x"}) {
     EXPECT_FALSE(Detaches(command)) << command;
   }
 }

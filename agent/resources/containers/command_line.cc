@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "absl/strings/match.h"
+#include "agent/resources/shared/detaching.h"
 #include "agent/resources/shared/options.h"
 #include "common/base/printable.h"
 #include "common/os/files.h"
@@ -67,8 +68,12 @@ void ReadOther(const Argv& rest, EngineLine& line) {
   if (has("--help")) return;
   line.builds = line.verb == "build" || is("builder buildx image", "b bake build");
   line.hands_over = is("service", "create rollback scale update") || is("stack", "deploy up") ||
-                    is("kube", "apply");
-  line.waits = line.builds || (is("compose", "build exec run up") && !has("-d --detach --wait"));
+                    is("kube", "apply") ||
+                    // Other jobs may come to use the builder.
+                    (line.verb == "buildx" && !rest.empty() && rest[0] == "create");
+  // `compose run` leaves the services running that its own depends on.
+  const bool stays = is("compose", "run") ? has("--no-deps") : is("compose", "build exec up");
+  line.waits = line.builds || (stays && !SaysDetach(rest) && !has("--wait"));
   if (line.builds || line.hands_over ||
       is("compose", "build exec restart run scale start up watch") ||
       is("pod", "clone restart start") || is("kube", "play") || is("clone", "--run") ||

@@ -54,7 +54,9 @@ KubectlLine ReadKubectlLine(const Argv& arguments) {
   const std::string object = operands.size() > 1 ? operands[1] : "";
   const bool attaches = values.contains("attach") ? on("attach") : on("i") || on("stdin");
   if (verb == "exec") return {.verb = verb, .waits = true};
-  if (verb == "run") return {.verb = verb, .hands_over = !attaches, .waits = attaches};
+  // By default, the pod starts again after kubectl has returned.
+  const bool pod_ends = attaches && (on("rm") || values["restart"] == "Never");
+  if (verb == "run") return {.verb = verb, .hands_over = !pod_ends, .waits = attaches};
   if (verb == "debug") return {.verb = verb, .hands_over = !attaches, .waits = true};
   const bool starts =
       In(verb, "apply autoscale edit patch replace scale set") ||

@@ -351,9 +351,23 @@ class RayDriver {
                             : memory_.start_time() != 0 && !memory_.running();
   }
 
+  // On any node, or empty.
+  std::string Launcher() const {
+    for (const auto& [node_id, far] : memory_.far_nodes()) {
+      if (!far.report().trail().launcher().empty()) return far.report().trail().launcher();
+    }
+    return memory_.trail().launcher();
+  }
+
   absl::Status Judge() {
     if (!alive_.empty()) return Found(response_, v1::Check::ALIVE, absl::StrJoin(alive_, "; "));
     if (!doubts_.empty()) return Refused(doubts_[0]);
+    if (const std::string launcher = Launcher(); !launcher.empty()) {
+      // Until then, the job may start more that has to be ended.
+      response_.mutable_check()->set_permanent(final_);
+      return Refused("Allstop cannot stop or check what the Ray job started with ", Quote(launcher),
+                     ", so end that by hand", ThenConfirmGone(request_));
+    }
     if (!blind_.empty() && HasEndedByItself()) {
       response_.add_warnings(Printable(blind_ + ", for what the Ray job may have left behind"));
       return Found(response_, v1::Check::GONE, "it has ended by itself");

@@ -2,7 +2,12 @@
 
 #include <string>
 
+#include "common/os/subprocess.h"
+
 namespace allstop::resources {
+
+// Whether one of the words is such an option, as in `screen -dmS` and `docker run -itd`.
+bool SaysDetach(const Argv& words);
 
 // Whether a shell's command shows that it leaves something running when it returns. That it does
 // not proves nothing, since any program may.

@@ -33,4 +33,7 @@ struct KindRegistration {
 // A kind that is not registered has no functions.
 Kind RegisteredKind(v1::Resource::KindCase id);
 
+// Kind::starts_work, for the whole command line of a process that has the name of a shim.
+bool ProcessStartsWork(const std::string& program, const Argv& argv);
+
 }  // namespace allstop::resources

@@ -1,8 +1,6 @@
 // Unfollowed work can be neither stopped nor checked. All that there is to decide is whether any of
 // its launches has started something that may still run.
 #include <algorithm>
-#include <filesystem>
-#include <string>
 
 #include "agent/resources/shared/kind.h"
 #include "common/model/resources.h"
@@ -10,22 +8,11 @@
 namespace allstop::resources {
 namespace {
 
-bool StartsWork(const std::string& program, const wire::Launch& launch) {
-  const auto& argv = launch.argv();
-  // The command line of a script begins with its interpreter.
-  const auto own = std::ranges::find_if(argv, [&](const std::string& word) {
-    return std::filesystem::path(word).filename() == program;
-  });
-  const ResourceKind* row = KindWithShim(program);
-  if (own == argv.end() || row == nullptr) return true;
-  return RegisteredKind(row->id).starts_work(program, {own + 1, argv.end()});
-}
-
 absl::Status Drive(const wire::HelperRequest& request, wire::HelperResponse& response) {
   const wire::TrackedResource& tracked = request.tracked();
   if (tracked.program().empty()) return Refused("only Allstop itself names unfollowed work");
   const auto starts_work = [&](const wire::Launch& launch) {
-    return StartsWork(tracked.program(0), launch);
+    return ProcessStartsWork(tracked.program(0), {launch.argv().begin(), launch.argv().end()});
   };
   const bool harmless = std::ranges::none_of(tracked.launches(), starts_work);
   if (request.rung() == wire::HelperRequest::ATTACH) {

@@ -208,6 +208,31 @@ def test_an_orphan_that_may_be_anyones_is_a_doubt_and_is_not_signalled(ray):
     assert devices.held() == ["actor"]
 
 
+@pytest.mark.parametrize("through_probe", [False, True])
+@pytest.mark.parametrize("verb, result", [("run", "UNKNOWN"), ("logs", "GONE")])
+def test_a_launcher_within_the_ray_job_is_a_doubt(ray, nobody, through_probe, verb, result):
+    docker = ray.dir / f"{verb}-{through_probe}" / "docker"
+    docker.parent.mkdir()
+    docker.parent.chmod(0o777)
+    docker.write_text('#!/bin/sh\ntouch "$0.ready"; sleep 600; :\n')
+    docker.chmod(0o755)
+    command = ["ray", "job", "submit", "--", docker, verb, "image"]
+    options = {"env": ray.env, "stdout": subprocess.DEVNULL}
+    run = Exec(
+        "--standalone",
+        "--grace=20",
+        "--",
+        *command,
+        user=nobody if through_probe else None,
+        **options,
+    )
+    until(docker.with_suffix(".ready").exists)
+    run.terminate()
+    check = ray_check(run.end(run.wait(2 * PATIENCE))["receipt"])
+    assert check["result"] == result
+    assert ("started with 'docker'" in check["detail"]) == (verb == "run")
+
+
 def test_a_ray_that_returns_for_a_lost_tunnel_leaves_the_job_unconfirmed(ray, nobody):
     class Tunnel(socketserver.BaseRequestHandler):
         def handle(self):
