@@ -37,8 +37,6 @@ listen = $3
 # addresses = ["/usr/local/bin/node-power", "addresses", "{instance}"]
 )";
 
-bool IsCloud(const std::string& name) { return std::ranges::count(power::CloudNames(), name) > 0; }
-
 bool DefinesSet(const InitOptions& options) {
   return !options.provider.empty() || options.policy.ByteSizeLong() > 0;
 }
@@ -97,7 +95,7 @@ std::string CloudOfSet(const InitOptions& options, const std::string& directory,
   const Config providers = head.Table("providers");
   const auto cloud_of = [&](const std::string& provider) {
     const std::string type = ChoiceName(providers.Table(provider).String("type"));
-    return IsCloud(type) ? type : "";
+    return power::IsCloud(type) ? type : "";
   };
   if (!options.provider.empty()) return cloud_of(options.provider);
   std::set<std::string> clouds;
@@ -185,7 +183,7 @@ absl::StatusOr<std::string> MissingProviderTable(const InitOptions& options,
       return "";
     }
   }
-  if (!IsCloud(options.provider)) {
+  if (!power::IsCloud(options.provider)) {
     return Invalid("the provider ", Quote(options.provider),
                    " is not aws, gcp or azure; define it in ", config,
                    " after a first `allstop init` without it");

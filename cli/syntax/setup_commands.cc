@@ -90,7 +90,7 @@ void DeclareJoin(Invocation& line, Command& root) {
       .Value("--cloud aws|gcp|azure", "Ask this cloud for that id, and watch for its preemptions",
              [&](const std::string& name) {
                options.cloud.name = ChoiceName(name);
-               return std::ranges::count(power::CloudNames(), options.cloud.name) > 0
+               return power::IsCloud(options.cloud.name)
                           ? absl::OkStatus()
                           : Invalid(Quote(name), " is not aws, gcp or azure");
              })

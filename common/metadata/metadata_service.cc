@@ -57,6 +57,8 @@ absl::StatusOr<CloudMachine> IdentifyOnAzure(const MetadataService& service) {
 
 std::vector<std::string> CloudNames() { return {"aws", "gcp", "azure"}; }
 
+bool IsCloud(const std::string& name) { return std::ranges::count(CloudNames(), name) > 0; }
+
 absl::StatusOr<MetadataService> MetadataService::At(std::string cloud, absl::string_view url) {
   if (!absl::StartsWith(url, "http://") && !absl::StartsWith(url, "https://")) {
     return Invalid("expected a URL that starts with http:// or https://");

@@ -15,6 +15,7 @@ inline constexpr char kMetadataUrl[] = "http://169.254.169.254";
 
 // The providers' types that have a metadata service.
 std::vector<std::string> CloudNames();
+bool IsCloud(const std::string& name);
 
 // A machine as the provider for its cloud needs to know it.
 struct CloudMachine {

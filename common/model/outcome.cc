@@ -66,6 +66,10 @@ bool MayHoldNode(v1::Part::Outcome outcome, const v1::Receipt& receipt) {
   return false;
 }
 
+bool IsHarmlesslyStuck(v1::Part::Outcome outcome, const v1::Receipt& receipt) {
+  return outcome == v1::Part::STUCK && !MayHoldNode(outcome, receipt);
+}
+
 bool HasBootCheck(const v1::Receipt& receipt) {
   return std::ranges::count(receipt.checks(), kBootCheck, &v1::Check::resource) > 0;
 }

@@ -54,6 +54,9 @@ bool HasLocalSurvivors(v1::Part::Outcome outcome, const v1::Receipt& receipt);
 // now cannot be checked. Only that keeps other jobs off the node, or gets it powered off.
 bool MayHoldNode(v1::Part::Outcome outcome, const v1::Receipt& receipt);
 
+// The part is STUCK, but on nothing that may hold its node.
+bool IsHarmlesslyStuck(v1::Part::Outcome outcome, const v1::Receipt& receipt);
+
 // Whether the agent has judged the part by the life that it was given to, instead of looking at it.
 bool HasBootCheck(const v1::Receipt& receipt);
 

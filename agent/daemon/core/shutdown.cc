@@ -37,7 +37,7 @@ absl::Duration PatienceWithHead(const State& state) {
 void AbandonIdleKeepers(State& state) {
   for (const std::string& id : state.active) {
     const wire::PartReport& report = state.parts.at(id).report();
-    if (report.outcome() == v1::Part::STUCK && !MayHoldNode(report.outcome(), report.receipt())) {
+    if (IsHarmlesslyStuck(report.outcome(), report.receipt())) {
       state.effects.keeper_commands.push_back({KeeperCommand::Kind::kAbandon, id});
     }
   }

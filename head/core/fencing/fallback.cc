@@ -18,8 +18,7 @@ constexpr absl::Duration kFenceWindow = absl::Minutes(10);
 // under their whole lease.
 bool IsBeingStopped(const Part& part) {
   const v1::Part& reported = part.status();
-  return part.stop_time && (reported.outcome() != v1::Part::STUCK ||
-                            MayHoldNode(reported.outcome(), reported.receipt()));
+  return part.stop_time && !IsHarmlesslyStuck(reported.outcome(), reported.receipt());
 }
 
 bool MissedDeadline(const JobState& state, const NodeSet& set, const Node& node, const Part& part) {

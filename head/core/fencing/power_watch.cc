@@ -345,7 +345,7 @@ AwakeTime PowerWatch::EndCall(const std::string& name, bool ok) {
 bool PowerWatch::LaddersAllow(const Node& node) {
   const auto ended = [&](const std::string& id) {
     const v1::Part& part = state_.jobs.at(id).parts.at(node.name()).status();
-    return part.outcome() == v1::Part::STUCK && !MayHoldNode(part.outcome(), part.receipt());
+    return IsHarmlesslyStuck(part.outcome(), part.receipt());
   };
   return node.record->has_fence() && state_.journal.Settled(Watch(node).fence_revision) &&
          (node.trouble_since || WasSeenOff(node) ||

@@ -133,8 +133,7 @@ void StopLeftover(JobState& state, Node& node, const wire::PartReport& report,
                   const std::string& why) {
   const std::string& job_id = report.job_id();
   const auto [entry, added] = node.leftovers.try_emplace(job_id);
-  entry->second.holds_node =
-      report.outcome() != v1::Part::STUCK || MayHoldNode(report.outcome(), report.receipt());
+  entry->second.holds_node = !IsHarmlesslyStuck(report.outcome(), report.receipt());
   if (IsBeyondChecking(report)) entry->second.beyond_checking = true;
   if (!added) return;
   AddEvent(state, {.kind = v1::Event::PART_STUCK,

@@ -37,9 +37,7 @@ std::string ShowReport(const wire::PartReport& report) {
       report.job_id(), " is ", ShowOutcome(report.outcome(), report.receipt()),
       report.has_cancel() ? " (" + ShowCause(report.cancel().cause()) + ")" : "",
       report.receipt().error().empty() ? "" : ": ", report.receipt().error(),
-      report.outcome() == v1::Part::STUCK && !MayHoldNode(report.outcome(), report.receipt())
-          ? ", but does not hold the node"
-          : "",
+      IsHarmlesslyStuck(report.outcome(), report.receipt()) ? ", but does not hold the node" : "",
       exited ? absl::StrCat(", and exited with ", report.receipt().exit_code()) : "");
 }
 
