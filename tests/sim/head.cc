@@ -140,10 +140,11 @@ void Head::Tick() {
 }
 
 void Head::ShowOracle() {
-  if (world_.head != this || !Leads()) return;
+  if (!Leads()) return;
   // Evidence and fences are always stored, so nothing is new without a new revision.
   if (std::exchange(checked_revision_, core_.journal().latest()) != core_.journal().latest()) {
-    world_.oracle.OnHeadChange(*this);
+    world_.head == this ? world_.oracle.OnHeadChange(*this)
+                        : world_.oracle.OnDeposedHeadChange(*this);
   }
 }
 

@@ -90,7 +90,8 @@ void Oracle::OnAnswer(const v1::Job& view, bool relayed) {
     const auto outcome = (result == view.parts().end() ? v1::Part() : *result).outcome();
     if (!IsGone(outcome) && (!final || part.out_of_sight)) continue;
     CheckGone(view.id(), node, outcome, final, relayed ? "a relaying agent" : "the head");
-    if (relayed) part.called_gone_by_peer = true;
+    // Exempt: the relay repeats what the node has promised from a store that has since been lost.
+    if (relayed && !part.promise_lost) part.called_gone_by_peer = true;
   }
   if (job.plan->origin == Origin::kRun && view.parts().size() > std::ssize(job.parts)) {
     world_.Fail("answered: an answer about ", view.id(), " has a node too many");
@@ -175,8 +176,12 @@ const v1::FallbackPolicy& Oracle::PolicyOn(const Machine& machine) const {
 }
 
 void Oracle::OnReport(const Machine& machine, const wire::PartReport& report) {
-  if (IsGone(report.outcome()))
-    CheckGone(report.job_id(), machine.name, report.outcome(), /*job_is_final=*/false, "its agent");
+  if (!IsGone(report.outcome())) return;
+  CheckGone(report.job_id(), machine.name, report.outcome(), /*job_is_final=*/false, "its agent");
+  if (PartFacts* part = Find(jobs_.at(report.job_id()).parts, machine.name)) {
+    part->reported_gone = true;
+    part->promise_lost = false;
+  }
 }
 
 void Oracle::OnLaunch(const Machine& machine, const std::string& job) {
@@ -230,7 +235,10 @@ void Oracle::OnWipe(const Machine& machine) {
   // Exempt: what the agent had promised was in the store that is gone.
   for (auto& [id, job] : jobs_) {
     job.cancel_holders.erase(machine.name);
-    if (PartFacts* part = Find(job.parts, machine.name)) part->called_gone_by_peer = false;
+    if (PartFacts* part = Find(job.parts, machine.name)) {
+      part->called_gone_by_peer = false;
+      part->promise_lost = part->reported_gone;
+    }
   }
 }
 

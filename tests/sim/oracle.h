@@ -29,6 +29,8 @@ class Oracle {
   // What Allstop claims.
   void OnHeadStart(const Head& head);
   void OnHeadChange(const Head& head);
+  // For a head that is still within its term, although another has been elected.
+  void OnDeposedHeadChange(const Head& head);
   void OnReport(const Machine& machine, const wire::PartReport& report);
 
   // What Allstop does.
@@ -81,6 +83,9 @@ class Oracle {
     bool started = false;
     bool called_gone_by_head = false;
     bool called_gone_by_peer = false;
+    // Its agent has called it gone, and has then lost the record of that.
+    bool reported_gone = false;
+    bool promise_lost = false;
     bool exited = false;
     bool exit_status_lost = false;
     // The node has halted, lost its state or its lease, or is about to be powered off.
@@ -150,6 +155,7 @@ class Oracle {
 
   // oracle_containment.cc: contained.
   void ObservePart(const Machine& machine, JobFacts& job, PartFacts& part);
+  bool HasCauseForFence(const head::State& state, const Machine& machine);
   void CheckFence(const head::State& state, const Machine& machine);
   bool CheckMayPowerOff(const Machine& machine, bool by_policy);
   bool IsHeld(const Machine& machine);

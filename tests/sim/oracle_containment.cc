@@ -211,7 +211,7 @@ void Oracle::ObservePart(const Machine& machine, JobFacts& job, PartFacts& part)
 }
 
 // A new fence needs an unfinished part, within the scope, whose trouble has outlasted the delay.
-void Oracle::CheckFence(const head::State& state, const Machine& machine) {
+bool Oracle::HasCauseForFence(const head::State& state, const Machine& machine) {
   const v1::FallbackPolicy& policy = sets_.at(machine.set->name).policy;
   const Time ripe = world_.now() - FromProto(policy.fence_delay()) + AwakeClock::kTick;
   bool justified = false;
@@ -224,6 +224,24 @@ void Oracle::CheckFence(const head::State& state, const Machine& machine) {
       if (in_scope && part.troubled_at <= ripe) justified = true;
     }
   }
+  return justified;
+}
+
+// It can neither store a fence nor power a node off, but its orders still end that node's jobs.
+void Oracle::OnDeposedHeadChange(const Head& head) {
+  for (const auto& [name, node] : head.peek().nodes) {
+    if (!node.record->has_fence() || !HasCauseForFence(head.peek(), world_.machines.at(name))) {
+      continue;
+    }
+    for (auto& [id, job] : jobs_) {
+      if (PartFacts* part = Find(job.parts, name); part && job.submitted) part->lost = true;
+    }
+  }
+}
+
+void Oracle::CheckFence(const head::State& state, const Machine& machine) {
+  const v1::FallbackPolicy& policy = sets_.at(machine.set->name).policy;
+  const bool justified = HasCauseForFence(state, machine);
   world_.Count("nodes fenced");
   NodeFacts& facts = nodes_[machine.name];
   facts.fence_justified = justified;

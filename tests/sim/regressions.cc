@@ -124,6 +124,49 @@ Plan KeeperOfAPartFromBeforeTheBoot() {
   return plan;
 }
 
+// The agent of a2 loses its state while the new keeper, which has never had a lease, ends the job's
+// container.
+Plan KeeperWithoutALease() {
+  Plan plan = KeeperOfAPartFromBeforeTheBoot();
+  plan.faults = {{Fault::kPartition, Milliseconds(900), "a2", Milliseconds(1500)},
+                 {Fault::kReboot, Milliseconds(1000), "a2", Milliseconds(500)},
+                 {Fault::kWipedAgentStore, Milliseconds(1510), "a2", Milliseconds(1000)}};
+  return plan;
+}
+
+// The node a3 is out of the set when the head loses its store and a1 takes a cancel. The next head
+// has it in the set again, and hears of its `exec` before it hears from a1.
+Plan NewMemberOfANewHead() {
+  Plan plan = TwoNodes(/*continues=*/false);
+  plan.sets[0].nodes = {"a1", "a2", "a3"};
+  JobPlan& job = plan.jobs[0];
+  job.origin = Origin::kExec;
+  job.grace = Milliseconds(900);
+  job.programs = {{"a1", {.leader = Temper::kDeaf}},
+                  {"a3", {.leader = Temper::kDeaf, .caller_delay = Milliseconds(300)}}};
+  plan.faults = {{Fault::kRemovedNode, Milliseconds(400), "a3", Milliseconds(100)},
+                 {Fault::kEmptyHeadStore, Milliseconds(450), "a1", Milliseconds(500)},
+                 {Fault::kPartition, Milliseconds(1350), "a1", Milliseconds(2000)}};
+  plan.cancels = {{.at = Milliseconds(900), .job = "job1", .via = "a1"}};
+  return plan;
+}
+
+// Two parts on a2 end while its agent is paused, beside a stray that the last of them has to end.
+Plan PartsThatEndTogether() {
+  Plan plan = TwoNodes(/*continues=*/false);
+  plan.sets[0].policy.set_strays(v1::FallbackPolicy::KILL);
+  plan.has_gpus = true;
+  plan.old_strays = {{.name = "leak"}};
+  plan.jobs[0].grace = Milliseconds(300);
+  plan.jobs[0].programs["a2"].leader = Temper::kDeaf;
+  plan.jobs.push_back(plan.jobs[0]);
+  plan.jobs[1].id = "job2";
+  plan.cancels = {{.at = Milliseconds(1000), .job = "job1"},
+                  {.at = Milliseconds(1000), .job = "job2"}};
+  plan.faults = {{Fault::kAgentPause, Milliseconds(1100), "a2", Milliseconds(800)}};
+  return plan;
+}
+
 }  // namespace
 
 std::vector<Regression> Regressions() {
@@ -142,6 +185,9 @@ std::vector<Regression> Regressions() {
     all.push_back({"a relay goes by its peers' rosters too", MemberThatAnAgentLacks("a2"), seed});
     all.push_back({"no keeper is forgotten", KeeperOfAPartThatStartsOver(), seed});
     all.push_back({"nor is one after a reboot", KeeperOfAPartFromBeforeTheBoot(), seed});
+    all.push_back({"nor one that never had a lease", KeeperWithoutALease(), seed});
+    all.push_back({"a new head hears its nodes out first", NewMemberOfANewHead(), seed});
+    all.push_back({"one of two parts ends the strays", PartsThatEndTogether(), seed});
   }
   return all;
 }

@@ -185,7 +185,8 @@ void SendReports(State& state) {
     Part& part = state.parts.at(id);
     if (!part.gone() && state.now.boot < part.quiet_until) return false;
     // "It will never start" is a promise, and only its record keeps it.
-    if (!part.may_have_started() && !state.journal.Settled(part.record.revision())) return false;
+    const bool is_promise = part.gone() && !part.may_have_started();
+    if (is_promise && !state.journal.Settled(part.record.revision())) return false;
     wire::PartReport& report = *state.effects.sends.emplace_back().mutable_report() = part.report();
     if (!std::exchange(part.header_owed, false)) report.clear_job();
     return true;

@@ -177,12 +177,12 @@ void TreeStopper::Halt() {
 // A tree can be large, so one read of each process serves all purposes.
 void TreeStopper::Prepare(ProcessReport& report) {
   tree_.LookForWitness();
-  ExtendThroughShims();
   std::vector<pid_t> services;
   // The walk of a large tree that still runs would hold the signal up. What has left its cgroup
   // since the last census is found by the signal's walk, or the kill's.
   std::vector<pid_t> pids = tree_.KnownPids();
   if (tree_.cgroup() && pids.size() < kManyProcesses) pids = tree_.Pids();
+  ExtendThroughShims();
   for (const pid_t pid : pids) {
     const ProcessStat stat = ReadProcessStat(pid).value_or(ProcessStat());
     report.resident_bytes += stat.resident_bytes;
@@ -195,7 +195,8 @@ void TreeStopper::Prepare(ProcessReport& report) {
   HandOverSharedServices(services);
 }
 
-// What a launcher runs has come through its shim too, unless that may be the user's own code.
+// What a launcher runs has come through its shim too, unless that may be the user's own code. This
+// has to follow the listing of the suspects, or else it would miss a child that is born in between.
 void TreeStopper::ExtendThroughShims() {
   std::set<ProcessId> launchers;
   std::set<ProcessId> covered;
@@ -222,15 +223,17 @@ void TreeStopper::NoteIfPastShim(pid_t pid, const ProcessStat& stat, ProcessRepo
   }
   // A shim has the launcher's name from its first moment, before it has called the keeper.
   if (ReadProcLink(pid, "exe").ends_with("/allstop-helper")) return;
-  wire::Launch launch = LaunchOf(pid);
+  wire::Launch launch = LaunchOf(LiveThread(pid).value_or(pid));
+  // The command line is empty only before the program has begun, and after it has ended.
+  if (launch.argv_size() == 1 && launch.argv(0).empty()) return;
   launch.set_id(stat.start_ticks << 22U | static_cast<uint64_t>(pid));
-  // One that has exited meanwhile has lost its command line.
-  if (!IsDead(pid)) *report.past_shims[program].Add() = std::move(launch);
+  *report.past_shims[program].Add() = std::move(launch);
 }
 
 void TreeStopper::FindPastShims(ProcessReport& report) {
+  const std::vector<pid_t> pids = tree_.KnownPids();
   ExtendThroughShims();
-  for (const pid_t pid : tree_.KnownPids()) {
+  for (const pid_t pid : pids) {
     NoteIfPastShim(pid, ReadProcessStat(pid).value_or(ProcessStat()), report);
   }
 }

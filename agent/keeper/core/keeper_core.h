@@ -110,7 +110,10 @@ class KeeperCore {
   // Whether EndRound needs to know in this round if the keeper is `abandoned`, so that no agent
   // would have renewed its lease. Unset means not known yet.
   bool asks_if_abandoned() const {
-    return power_off_due() || (lease_.expired() && NothingIsLeftToCheck());
+    // After a reboot, a keeper has no lease until its agent has heard from the head.
+    const bool leaseless = !lease_.lease() && !setup_.standalone();
+    return power_off_due() || (leaseless && verified()) ||
+           ((leaseless || lease_.expired()) && NothingIsLeftToCheck());
   }
   Wish EndRound(BootTime now, bool on_disk, std::optional<bool> abandoned);
 

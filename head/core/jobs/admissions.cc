@@ -12,6 +12,7 @@
 #include "head/core/jobs/placement.h"
 #include "head/core/jobs/ssh_parts.h"
 #include "head/core/jobs/starts.h"
+#include "head/core/shared/blind_spots.h"
 #include "head/core/shared/messages.h"
 #include "head/core/shared/nodes.h"
 #include "head/core/shared/terms.h"
@@ -31,6 +32,18 @@ Part& Grow(JobState& state, Job& job, const std::string& node,
   return part;
 }
 
+// After a restore or a take-over, a job that seems new may have parts and a cancel on nodes that
+// have yet to call, and those may not know of this node. They are given a lease to do so.
+absl::Status CheckNoOtherPartsAreDue(const JobState& state, const NodeSet& set,
+                                     const std::string& job_id) {
+  for (const std::string& name : set.nodes) {
+    if (!IsExpectedToReport(state, set, state.nodes.at(name))) continue;
+    return absl::UnavailableError(absl::StrCat(
+        name, " may have a part of the job ", job_id, ", and has yet to report to this head"));
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<Job*> Create(JobState& state, const Node& node,
                             const wire::AdmissionRequest& request) {
   const size_t most = SetOf(state, node)->nodes.size();
@@ -38,6 +51,9 @@ absl::StatusOr<Job*> Create(JobState& state, const Node& node,
   if (static_cast<size_t>(num_nodes) > most) {
     return Invalid("the job is to have ", num_nodes, " nodes, but the set ",
                    node.record->node_set(), " has ", most);
+  }
+  if (num_nodes > 1) {
+    RETURN_IF_ERROR(CheckNoOtherPartsAreDue(state, *SetOf(state, node), request.job_id()));
   }
   v1::CreateJobRequest create;
   create.set_job_id(request.job_id());

@@ -68,6 +68,10 @@ bool MayBeAdmittedUnseen(const Node& node, const NodeSet& set, Provenance job) {
          (job == Provenance::kRecovered && IsUnaccounted(node));
 }
 
+bool IsExpectedToReport(const SharedState& state, const NodeSet& set, const Node& node) {
+  return node.record->unaccounted() && !IsSilent(state, set, node);
+}
+
 bool NeedsAdminsWord(const SharedState& state, const Node& node) {
   return HasUnheardParts(node) || node.record->has_untracked_parts() ||
          (node.record->unaccounted() && (state.record->from_backup() || node.record->take_over()));

@@ -65,6 +65,9 @@ inline bool AwaitsFirstHello(const Node& node) {
   return node.unheard || node.record->unaccounted();
 }
 
+// A restore or a take-over has left the node unaccounted, and its lease has yet to run out.
+bool IsExpectedToReport(const SharedState& state, const NodeSet& set, const Node& node);
+
 // What the node may have is unknown and may reach beyond it, so its being off is no evidence.
 bool NeedsAdminsWord(const SharedState& state, const Node& node);
 

@@ -102,7 +102,7 @@ def test_such_a_driver_is_not_forgotten_if_it_ends_long_before_the_job(ray, nobo
     run = submit(ray, "early", "slow-inner", flags, user=nobody)
     inner, _ = ray.ready("early-inner"), ray.ready("early")
     run.terminate()
-    assert run.wait(2 * PATIENCE) == (125 if inner.held() else 137)
+    assert run.wait(2 * PATIENCE) == (125 if inner.held() else 143)
 
 
 def test_a_node_whose_clock_is_behind_rays_head_still_finds_the_orphans(ray, stubs):

@@ -96,6 +96,7 @@ def test_launches_that_return_by_themselves_leave_no_doubt(path, tmp_path):
 
 
 def test_a_launch_that_puts_its_command_in_the_background_is_a_doubt(path, tmp_path):
+    (tmp_path / "bin/kubectl").write_text("#!/bin/sh\n")  # The command is in the pod, not here.
     end = standalone("kubectl exec pod -- 'nohup true >log 2>&1 &'", tmp_path, path).end(125)
     assert doubts(end["receipt"]) == ["unfollowed:kubectl exec"]
 
