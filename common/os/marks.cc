@@ -3,12 +3,12 @@
 #include <sys/resource.h>
 
 #include <cstdlib>
+#include <functional>
 #include <set>
 #include <string_view>
 
 #include "absl/strings/match.h"
 #include "common/os/proc.h"
-#include "common/os/system.h"
 
 namespace allstop {
 namespace {
@@ -25,6 +25,15 @@ bool Shows(const std::string& limits, Mark mark) {
   return absl::StrContains(limits, absl::StrCat(" ", mark, " "));
 }
 
+// A large machine has ten of these for each of its processes.
+std::set<pid_t> KernelThreads() {
+  constexpr pid_t kTheirParent = 2;
+  const std::optional<ProcessStat> parent = ReadProcessStat(kTheirParent);
+  if (!parent || parent->name != "kthreadd" || parent->parent != 0) return {};
+  const std::vector<pid_t> threads = ChildrenOf(kTheirParent);
+  return {threads.begin(), threads.end()};
+}
+
 }  // namespace
 
 bool HasMark(pid_t pid, Mark mark) { return Shows(LimitsOf(pid), mark); }
@@ -36,7 +45,9 @@ bool HasSomeMark(pid_t pid) {
          std::strtoull(limits.c_str() + line + kLimitName.size(), nullptr, 10) >> kMarkBit == 1;
 }
 
-Mark NewMark() { return Mark{1} << kMarkBit | std::stoull(RandomHex(7), nullptr, 16); }
+Mark MarkOf(const std::string& name) {
+  return Mark{1} << kMarkBit | std::hash<std::string>()(name) >> (64 - kMarkBit);
+}
 
 bool SetMark(pid_t pid, Mark mark) {
   rlimit limit{};
@@ -47,19 +58,20 @@ bool SetMark(pid_t pid, Mark mark) {
 
 std::optional<std::vector<ProcessId>> FindMarked(Mark mark) {
   std::vector<ProcessId> marked;
-  std::set<pid_t> visited;
+  std::set<pid_t> visited = KernelThreads();
   for (int pass = 0; pass < kMostPasses; ++pass) {
     const absl::StatusOr<std::vector<pid_t>> pids = ListPids();
     if (!pids.ok()) break;
     bool missed = false;
     for (const pid_t pid : *pids) {
       if (!visited.insert(pid).second) continue;
-      const std::optional<ProcessId> id = IdOf(pid);
       const std::string limits = LimitsOf(pid);
-      const bool has_mark = Shows(limits, mark);
-      if (id && has_mark && IsAlive(*id)) {
+      if (!limits.empty() && !Shows(limits, mark)) continue;
+      // The second look shows that the id is that of the marked process.
+      const std::optional<ProcessId> id = IdOf(pid);
+      if (id && HasMark(pid, mark) && IsAlive(*id)) {
         marked.push_back(*id);
-      } else if (has_mark || limits.empty()) {
+      } else {
         missed = true;
       }
     }

@@ -9,6 +9,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "common/os/process.h"
@@ -17,8 +18,8 @@ namespace allstop {
 
 using Mark = uint64_t;
 
-// One that no other job has.
-Mark NewMark();
+// One that no other job has, if no other has the name.
+Mark MarkOf(const std::string& name);
 
 bool HasMark(pid_t pid, Mark mark);
 bool HasSomeMark(pid_t pid);

@@ -220,6 +220,7 @@ void Keeper::Do(const agent::ProcessTask& task) {
   if (task.tree == agent::ProcessTask::Tree::kLeftovers) {
     // No helper of the model leaves a process behind.
     report.evidence = {.subreaper = agent::ProcessEvidence::Subreaper::kChildless,
+                       .has_escapees = false,
                        .escapee_cgroups_removed = true};
     return core_.OnProcessTaskDone(task, report);
   }

@@ -25,6 +25,7 @@ TEST(ProcessEvidenceTest, GoneTakesEveryAnswer) {
   EXPECT_TRUE(Judge(Empty()).gone());
   for (const auto forget : {+[](ProcessEvidence& tree) { tree.cgroup_populated.reset(); },
                             +[](ProcessEvidence& tree) { tree.subreaper.reset(); },
+                            +[](ProcessEvidence& tree) { tree.has_escapees.reset(); },
                             +[](ProcessEvidence& tree) { tree.escapee_cgroups_removed.reset(); },
                             +[](ProcessEvidence& tree) { tree.cgroup_still_empty.reset(); }}) {
     ProcessEvidence tree = Empty();

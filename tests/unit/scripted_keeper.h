@@ -122,6 +122,7 @@ class ScriptedKeeper : public testing::Test {
                .evidence = {.has_cgroup = true,
                             .cgroup_populated = of_part ? cgroup_populated_ : has_leftovers_,
                             .subreaper = ProcessEvidence::Subreaper::kChildless,
+                            .has_escapees = false,
                             .escapee_cgroups_removed = true,
                             .cgroup_still_empty = true}});
   }

@@ -14,8 +14,8 @@ namespace allstop::agent {
 
 // All the processes that a keeper has to do with.
 struct PartProcesses {
-  // `cgroup` may be empty.
-  explicit PartProcesses(const std::string& cgroup) : tree(cgroup, exempt) {}
+  // `cgroup` may be empty. Each of a part's keepers has to give the same `mark`.
+  PartProcesses(const std::string& cgroup, Mark mark) : tree(cgroup, exempt, mark) {}
   PartProcesses(const PartProcesses&) = delete;
 
   // Those of `tree` and `remote`, sorted.

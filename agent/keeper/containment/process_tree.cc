@@ -10,6 +10,7 @@
 
 #include "common/os/descendants.h"
 #include "common/os/files.h"
+#include "common/os/proc.h"
 #include "common/os/system.h"
 #include "common/os/users.h"
 #include "common/part/process_ids.h"
@@ -22,6 +23,19 @@ constexpr size_t kMostStored = 1024;
 constexpr int kMostAdoptionRounds = 100;
 constexpr absl::Duration kReapingTime = absl::Milliseconds(200);
 
+size_t DepthOfPidNamespace(pid_t pid) {
+  return StatusNumbers(ReadProc(pid, "status"), "NSpid").size();
+}
+
+bool IsAtOrBelow(pid_t pid, const std::set<ProcessId>& roots) {
+  std::set<pid_t> visited;
+  for (std::optional<ProcessStat> stat; visited.insert(pid).second && (stat = ReadProcessStat(pid));
+       pid = stat->parent) {
+    if (roots.contains({pid, stat->start_ticks})) return true;
+  }
+  return false;
+}
+
 }  // namespace
 
 bool IsDead(pid_t pid) { return !LiveThread(pid) && IdOf(pid); }
@@ -33,13 +47,14 @@ void Store(const std::set<ProcessId>& ids, google::protobuf::Map<int32_t, uint64
   }
 }
 
-ProcessTree::ProcessTree(const std::string& cgroup, ExemptProcesses& exempt) : exempt_(exempt) {
+ProcessTree::ProcessTree(const std::string& cgroup, ExemptProcesses& exempt, Mark mark)
+    : exempt_(exempt), own_mark_(mark) {
   if (!cgroup.empty()) cgroup_.emplace(cgroup);
 }
 
 void ProcessTree::AnnounceLaunch() {
   subreaper_ = IdOf(getpid()).value_or(ProcessId{getpid()});
-  mark_ = NewMark();
+  mark_ = own_mark_;
 }
 
 absl::Status ProcessTree::Launch(SpawnOptions options) {
@@ -68,9 +83,7 @@ absl::Status ProcessTree::TakeChildOf(const ProcessId& reaper, uid_t owner) {
     caller_cgroup_ = *group;
   }
   // The mark of a job around this one stays, since that job needs it to find the same processes.
-  if (const Mark mark = NewMark(); !HasSomeMark(child->pid) && SetMark(child->pid, mark)) {
-    mark_ = mark;
-  }
+  if (!HasSomeMark(child->pid) && SetMark(child->pid, own_mark_)) mark_ = own_mark_;
   begun_ = has_reaper_ = true;
   subreaper_ = reaper;
   leader_ = *child;
@@ -124,7 +137,7 @@ void ProcessTree::TakeOver(const wire::KeeperStatus& last, bool rebooted) {
   leader_ = {last.leader_pid(), last.leader_start_ticks()};
   subreaper_ = FromProto(last.subreaper());
   has_reaper_ = last.has_reaper();
-  mark_ = last.mark();
+  mark_ = last.cgroup_namespace().empty() ? own_mark_ : last.mark();
   if (cgroup_ && mark_ != 0 && !cgroup_out_of_sight_) escapee_cgroups_.Recover(*cgroup_, mark_);
   has_unmarked_ = last.has_unmarked();
   for (const auto& escapee : last.escapees()) escapees_.insert({escapee.first, escapee.second});
@@ -140,7 +153,10 @@ void ProcessTree::NoteForSuccessor(bool census, wire::KeeperStatus& status) {
   const BootTime start = BootNow();
   const bool skip_walk = std::exchange(skip_next_walk_, false);
   if (!census || start < next_census_) return;
-  if (!skip_walk) Escapees(Members());
+  if (!skip_walk) {
+    SearchAdrift();
+    Escapees(Members());
+  }
   // A program such as `su` resets limits, and so drops the mark. Where only the mark would lead to
   // an escapee's orphans, each census therefore also moves the escapee to a cgroup of ours.
   if (cgroup_ && mark_ != 0 && !cgroup_out_of_sight_ && SubreaperIsLost()) {
@@ -248,8 +264,14 @@ std::vector<ProcessId> ProcessTree::Escapees(const std::vector<pid_t>& members) 
     return true;
   };
   const auto visit = [&](const ProcessId& id, const ProcessStat&, const Fd&) { return add(id); };
+  adrift_.clear();
   if (!marking) {
     VisitDescendants(subreaper_, visit);
+    for (const ProcessId& id : escapees_) {
+      if (seen.contains(id.pid) || !IsAlive(id) || IsAtOrBelow(id.pid, not_own)) continue;
+      adrift_.insert(id);
+      if (add(id)) VisitDescendants(id, visit);
+    }
   } else if (begun_) {
     for (const ProcessId& root : RootsWithoutSubreaper(members)) {
       if (!seen.contains(root.pid) && IsAlive(root) && add(root)) VisitDescendants(root, visit);
@@ -259,13 +281,24 @@ std::vector<ProcessId> ProcessTree::Escapees(const std::vector<pid_t>& members) 
   return escapees;
 }
 
+void ProcessTree::SearchAdrift() {
+  if (mark_ == 0 || !begun_ || SubreaperIsLost()) return;
+  const std::optional<std::vector<ProcessId>> marked = FindMarked(mark_);
+  search_failed_ = !marked;
+  if (!marked || marked->empty()) return;
+  const size_t own_depth = DepthOfPidNamespace(getpid());
+  for (const ProcessId& id : *marked) {
+    if (DepthOfPidNamespace(id.pid) > own_depth) escapees_.insert(id);
+  }
+}
+
 std::set<ProcessId> ProcessTree::RootsWithoutSubreaper(const std::vector<pid_t>& members) {
   std::set<ProcessId> roots = escapees_;
   roots.insert(leader_);
   for (const pid_t pid : members) roots.insert(IdOf(pid).value_or(ProcessId()));
   for (const pid_t pid : escapee_cgroups_.Pids()) roots.insert(IdOf(pid).value_or(ProcessId()));
   if (mark_ == 0) {
-    mark_ = NewMark();
+    mark_ = own_mark_;
     return roots;
   }
   // The agent has moved to a container, and the marked processes are outside it.
@@ -342,9 +375,13 @@ void ProcessTree::Answer(Question question, ProcessEvidence& evidence) {
           std::ranges::any_of(pids, [](pid_t pid) { return !ChildrenOf(pid).empty(); });
       break;
     }
-    case Question::kAreThereEscapees:
-      evidence.has_escapees = !Escapees({}).empty();
+    case Question::kAreThereEscapees: {
+      SearchAdrift();
+      const bool any = !Escapees({}).empty();
+      // A childless subreaper may still lead to dead processes.
+      evidence.has_escapees = SubreaperIsLost() ? any : !adrift_.empty();
       break;
+    }
     case Question::kAreEscapeeCgroupsRemoved:
       evidence.escapee_cgroups_removed = escapee_cgroups_.Remove(NotOwn());
       break;

@@ -16,17 +16,22 @@
 #include "common/os/marks.h"
 #include "common/os/process.h"
 #include "common/os/subprocess.h"
+#include "common/os/system.h"
 
 namespace allstop::agent {
 
 // Keeps track of every process that a command has started: those in its cgroup, and those below its
 // subreaper. A tree without a subreaper marks its processes, and finds escapees by that mark.
 //
+// The mark also finds processes that are *adrift*. An orphan in a PID namespace that the job has
+// joined, as `apptainer exec instance://` does, goes to that namespace's first process, and so
+// past the subreaper.
+//
 // It only observes. TreeStopper sends the signals, and the core judges the evidence.
 class ProcessTree {
  public:
-  // `cgroup` may be empty.
-  ProcessTree(const std::string& cgroup, ExemptProcesses& exempt);
+  // `cgroup` may be empty. The `mark` is for when the tree needs one.
+  ProcessTree(const std::string& cgroup, ExemptProcesses& exempt, Mark mark = MarkOf(RandomHex(8)));
 
   // The five ways to get processes. Until one of them, the tree is empty.
 
@@ -88,6 +93,10 @@ class ProcessTree {
   // The same without a walk where a cgroup allows that, so with the escapees of the last one.
   std::vector<pid_t> KnownPids();
   const std::set<ProcessId>& known_escapees() const { return escapees_; }
+  // Those of the last walk that the subreaper does not lead to.
+  const std::set<ProcessId>& adrift() const { return adrift_; }
+  // Searches all of the machine's processes for such, so that the next walk has them too.
+  void SearchAdrift();
   // The processes below the subreaper that are not the tree's.
   std::set<ProcessId> NotOwn() const;
 
@@ -124,6 +133,9 @@ class ProcessTree {
 
   // As last seen. Without a subreaper, nothing else may lead to them.
   std::set<ProcessId> escapees_;
+  std::set<ProcessId> adrift_;
+  const Mark own_mark_;
+  // Zero until the tree's processes have been given `own_mark_`.
   Mark mark_ = 0;
   EscapeeCgroups escapee_cgroups_;
   bool skip_next_walk_ = false;

@@ -177,6 +177,7 @@ void TreeStopper::Halt() {
 // A tree can be large, so one read of each process serves all purposes.
 void TreeStopper::Prepare(ProcessReport& report) {
   tree_.LookForWitness();
+  if (!tree_.cgroup()) tree_.SearchAdrift();
   std::vector<pid_t> services;
   // The walk of a large tree that still runs would hold the signal up. What has left its cgroup
   // since the last census is found by the signal's walk, or the kill's.
@@ -338,7 +339,10 @@ void TreeStopper::KillEscapees(const std::vector<pid_t>& members, ProcessReport&
     HandOverSharedServices(PidsOf(tree_.Escapees(members)));
     FindEscapeesPastShims(report);
   }
-  if (!tree_.SubreaperIsLost()) return KillDescendants(tree_.subreaper(), tree_.NotOwn());
+  if (!tree_.SubreaperIsLost()) {
+    for (const ProcessId& id : tree_.adrift()) KillWithDescendants(OpenProcess(id), id.pid);
+    return KillDescendants(tree_.subreaper(), tree_.NotOwn());
+  }
   for (const ProcessId& id : tree_.Escapees(members)) SendSignal(OpenProcess(id), SIGKILL);
 }
 

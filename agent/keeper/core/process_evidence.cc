@@ -42,10 +42,8 @@ std::optional<Finding> AskOutsideCgroup(const ProcessEvidence& evidence) {
                       .has_escapees = true};
   if (!evidence.subreaper) return Question::kHasSubreaperChildren;
   if (evidence.subreaper == Subreaper::kHasChildren) return alive;
-  if (evidence.subreaper == Subreaper::kLost) {
-    if (!evidence.has_escapees) return Question::kAreThereEscapees;
-    if (*evidence.has_escapees) return alive;
-  }
+  if (!evidence.has_escapees) return Question::kAreThereEscapees;
+  if (*evidence.has_escapees) return alive;
   if (!evidence.escapee_cgroups_removed) return Question::kAreEscapeeCgroupsRemoved;
   if (!*evidence.escapee_cgroups_removed) return alive;
   return std::nullopt;

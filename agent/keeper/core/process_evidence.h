@@ -1,8 +1,9 @@
 // Whether a tree of processes is gone.
 //
 // There are two main witnesses, and each one that the tree has must see nothing: its cgroup, and
-// its subreaper, which inherits every orphan. The subreaper catches a process that was allowed to
-// move itself to another cgroup. With neither, nothing can be proved.
+// its subreaper, which inherits the orphans. The subreaper catches a process that was allowed to
+// move itself to another cgroup, and a search catches one that has also joined another PID
+// namespace. With neither witness, nothing can be proved.
 #pragma once
 
 #include <optional>

@@ -58,7 +58,7 @@ Keeper::Keeper(EventLoop& loop, wire::KeeperSetup setup, const wire::KeeperStatu
       setup_(std::move(setup)),
       writer_(loop),
       abandonment_(loop, writer_, setup_.directory(), std::move(directory_lock)),
-      processes_(setup_.cgroup()),
+      processes_(setup_.cgroup(), MarkOf(setup_.runtime_directory())),
       helpers_(loop, setup_, processes_),
       core_(BootNow(), setup_, earlier, MostHelpers()),
       agent_(loop, std::move(agent), setup_.directory()),

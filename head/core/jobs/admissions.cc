@@ -38,8 +38,8 @@ absl::Status CheckNoOtherPartsAreDue(const JobState& state, const NodeSet& set,
                                      const std::string& job_id) {
   for (const std::string& name : set.nodes) {
     if (!IsExpectedToReport(state, set, state.nodes.at(name))) continue;
-    return absl::UnavailableError(absl::StrCat(
-        name, " may have a part of the job ", job_id, ", and has yet to report to this head"));
+    return absl::UnavailableError(absl::StrCat(name, " may have a part of the job ", job_id,
+                                               ", and has yet to report to this head"));
   }
   return absl::OkStatus();
 }

@@ -131,6 +131,21 @@ def test_a_new_keeper_knows_of_processes_that_have_left_the_cgroup(up, tmp_path,
     assert not device.held()
 
 
+def test_a_new_keeper_finds_an_escapee_without_the_last_ones_status(up, tmp_path):
+    cluster = up(1)
+    (outside := cluster.cgroup("node1") / "outside").mkdir()
+    device = Device(tmp_path / "device")
+    leave = f"echo 0 >{outside}/cgroup.procs && exec {STUBBORN} daemon {device.path}"
+    cluster.shell("job", f"({leave}); exec sleep 600")
+    until(lambda: device.lines("ready"))
+    [keeper] = cluster.keepers("node1")
+    pause(keeper)
+    (cluster.home("node1") / "state/parts/job/status").unlink()
+    kill(keeper)
+    cluster("cancel", "job", "--grace", "100ms")
+    assert not device.held()
+
+
 @pytest.mark.parametrize("grace", ["0", "100ms"])
 def test_a_new_keeper_finds_what_left_the_cgroup_while_its_parent_stayed(up, tmp_path, grace):
     cluster = up(1)

@@ -1,0 +1,54 @@
+"""Jobs that join a PID namespace, as `apptainer exec instance://` and `lxc-attach` do.
+
+An orphan in there goes to the namespace's first process, and not to the job's subreaper.
+"""
+
+import subprocess
+from pathlib import Path
+
+import pytest
+from support.harness import STUBBORN, Device, Exec, until
+
+
+@pytest.fixture
+def enter(confined_root, tmp_path):
+    """The command that joins a namespace, whose own process has to stay."""
+    own = Device(tmp_path / "own")
+    command = ["unshare", "--pid", "--kill-child", STUBBORN, "plain", own.path]
+    with subprocess.Popen(command) as unshare:
+        until(lambda: own.lines("ready"))
+        first = Path(f"/proc/{unshare.pid}/task/{unshare.pid}/children").read_text().strip()
+        yield f"nsenter --pid --target {first}"
+        stayed = own.held()
+        unshare.kill()
+    assert stayed
+
+
+# The first is orphaned by the polite signal, and the second long before.
+WORKERS = ["{} & wait", "{} & exit"]
+
+
+@pytest.mark.parametrize("worker", WORKERS)
+@pytest.mark.parametrize("grace", ["0", "200ms"])
+def test_a_tree_without_a_cgroup_ends_them(enter, tmp_path, worker, grace):
+    device = Device(tmp_path / "device")
+    script = f"{enter} sh -c '{worker.format(f'{STUBBORN} deaf {device.path}')}'; exec sleep 600"
+    run = Exec(
+        "--standalone", "--containment=subreaper", "--grace", grace, "--", "sh", "-c", script
+    )
+    until(lambda: device.lines("ready"))
+    run.terminate()
+    assert run.end(run.wait())["outcome"] == "VERIFIED"
+    assert not device.held()
+
+
+@pytest.mark.parametrize("worker", WORKERS)
+def test_so_does_one_whose_cgroup_they_have_left(up, enter, tmp_path, worker):
+    cluster = up(1)
+    (outside := cluster.cgroup("node1") / "outside").mkdir()
+    device = Device(tmp_path / "device")
+    inside = f"echo 0 >{outside}/cgroup.procs; " + worker.format(f"{STUBBORN} deaf {device.path}")
+    cluster.shell("job", f"{enter} sh -c '{inside}'; exec sleep 600")
+    until(lambda: device.lines("ready"))
+    cluster("cancel", "job", "--grace", "200ms")
+    assert not device.held()
