@@ -94,12 +94,12 @@ TEST(EngineLine, HandsABuilderOver) {
 }
 
 TEST(EngineLine, KnowsWhenTheWorkEndsWithTheClient) {
-  for (const char* text : {"run x", "exec c x", "start -a c", "compose up",
+  for (const char* text : {"run x", "exec c x", "start -a c", "compose exec a x",
                            "compose run --no-deps a", "buildx build ."}) {
     EXPECT_TRUE(Docker(text).waits) << text;
   }
   for (const char* text : {"run -d x", "exec -d c x", "start c", "compose up -d", "compose start",
-                           "compose run a", "compose exec -dT a x", "compose up --detach=true"}) {
+                           "compose run a", "compose exec -dT a x", "compose up tests"}) {
     EXPECT_FALSE(Docker(text).waits) << text;
   }
 }

@@ -225,6 +225,7 @@ wire::HelperRequest HelperSchedule::RequestFor(const ResourceEntry& entry) const
   request.set_unclaimed(entry.unclaimed);
   request.set_job_id(own ? setup_.job_id() : tracked.inner_part().job_id());
   request.set_standalone(setup_.standalone());
+  *request.mutable_no_follow() = setup_.no_follow();
   request.set_runtime_directory(setup_.runtime_directory());
   return request;
 }

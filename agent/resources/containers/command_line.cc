@@ -71,9 +71,10 @@ void ReadOther(const Argv& rest, EngineLine& line) {
                     is("kube", "apply") ||
                     // Other jobs may come to use the builder.
                     (line.verb == "buildx" && !rest.empty() && rest[0] == "create");
-  // `compose run` leaves the services running that its own depends on.
-  const bool stays = is("compose", "run") ? has("--no-deps") : is("compose", "build exec up");
-  line.waits = line.builds || (stays && !SaysDetach(rest) && !has("--wait"));
+  // `compose run` leaves the services running that its own depends on. So does `up` if it names a
+  // service, or if one fails to start.
+  const bool stays = is("compose", "run") ? has("--no-deps") : is("compose", "build exec");
+  line.waits = line.builds || (stays && !SaysDetach(rest) && !has("up"));
   if (line.builds || line.hands_over ||
       is("compose", "build exec restart run scale start up watch") ||
       is("pod", "clone restart start") || is("kube", "play") || is("clone", "--run") ||

@@ -15,6 +15,7 @@
 #include "agent/resources/containers/command_line.h"
 #include "agent/resources/containers/sudo.h"
 #include "agent/resources/containers/tracking.h"
+#include "agent/resources/shared/detaching.h"
 #include "agent/resources/shared/options.h"
 #include "agent/resources/shared/search_path.h"
 #include "common/os/files.h"
@@ -92,7 +93,7 @@ void DoubtScriptUnderSudo(ShimCall& call) {
     const EngineLine line = Client{name_of(*client)}.Read({client + 1, words.end()});
     if (line.action == LineAction::kNothing || line.hands_over || line.verb == "create") continue;
     call.Unfollowed(absl::StrCat(name_of(*command), " with ", name_of(*client), " ", line.verb),
-                    line.waits && !sudo->background);
+                    line.waits && !sudo->background && !CallDetaches(script));
   }
 }
 
@@ -244,7 +245,12 @@ class EngineShim {
 
   void Note() {
     if (line_.hands_over) return call_.HandOver(Words(line_.verb));
-    call_.Unfollowed(Words(line_.unfollowed), line_.waits);
+    if (line_.unfollowed.empty()) return;
+    // What an exec puts in the background stays, since its container does.
+    const auto own = call_.arguments.begin() + static_cast<int>(client_.first);
+    const bool detaches = In(line_.verb, "compose exec") &&
+                          CallDetaches(absl::StrJoin(own, call_.arguments.end(), " "));
+    call_.Unfollowed(Words(line_.unfollowed), line_.waits && !detaches);
   }
 
   // The call runs as it was given, and its client gets the polite signal.

@@ -21,7 +21,7 @@ absl::Status Shim(ShimCall& call) {
   if (line.hands_over) call.HandOver(line.verb);
   const std::string command =
       absl::StrJoin(std::ranges::find(call.arguments, "--"), call.arguments.end(), " ");
-  if (line.waits) call.Unfollowed(line.verb, /*waits=*/!Detaches(command));
+  if (line.waits) call.Unfollowed(line.verb, /*waits=*/!CallDetaches(command));
   return absl::OkStatus();
 }
 

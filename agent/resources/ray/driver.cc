@@ -14,6 +14,7 @@
 #include "agent/resources/ray/processes.h"
 #include "agent/resources/ray/shim.h"
 #include "agent/resources/ray/workers.h"
+#include "agent/resources/shared/inner_launchers.h"
 #include "agent/resources/shared/kind.h"
 #include "agent/resources/shared/search_path.h"
 #include "agent/resources/shared/stamps.h"
@@ -29,11 +30,8 @@ using Request = wire::HelperRequest;
 // agent first. This is how long such a submission may lag behind a later one.
 constexpr absl::Duration kSubmissionTime = absl::Seconds(3);
 constexpr absl::Duration kEndingTogether = absl::Seconds(10);
-
-template <typename List, typename Item>
-void AddOnce(List& list, Item item) {
-  if (std::ranges::count(list, item) == 0) list.Add(std::move(item));
-}
+// How long the first signal may wait for the first look on the other nodes.
+constexpr absl::Duration kLongestFirstLook = absl::Seconds(5);
 
 class RayDriver {
  public:
@@ -76,6 +74,7 @@ class RayDriver {
         blind_ = absl::StrCat("Allstop cannot look on Ray's nodes (", asked.message(), ")");
       }
     }
+    only_look_ = AwaitsFirstLooks();
     bool looked_here = false;
     for (const wire::RayNode& node : nodes_) {
       if (node.state() != "ALIVE") {
@@ -95,6 +94,23 @@ class RayDriver {
 
  private:
   bool killing() const { return request_.rung() == Request::KILL; }
+
+  // Once the driver has exited, Ray kills its workers on all nodes, and so any launcher below them.
+  // Where the job may have workers on several nodes, each is therefore looked at first.
+  bool AwaitsFirstLooks() {
+    const auto is_alive = [](const wire::RayNode& node) { return node.state() == "ALIVE"; };
+    if (!memory_.running() || std::ranges::count_if(nodes_, is_alive) < 2) return false;
+    if (memory_.first_look_time() == 0) memory_.set_first_look_time(Stamp());
+    const absl::Duration grace = FromProto(request_.policy().grace());
+    const absl::Duration patience =
+        killing() ? kLongestFirstLook : std::min(kLongestFirstLook, grace / 3);
+    return Since(memory_.first_look_time()) < patience &&
+           std::ranges::any_of(nodes_, [&](const wire::RayNode& node) {
+             const wire::RayMemory::FarNode* far = Find(memory_.far_nodes(), node.node_id());
+             return is_alive(node) && (far == nullptr || !far->has_report()) &&
+                    !FindRaylet(node.node_id());
+           });
+  }
 
   bool IsOurs(const wire::RayJob& job) const {
     if (which_.has_tag()) return job.metadata().fields().contains(RayMarkName(which_.tag()));
@@ -223,6 +239,7 @@ class RayDriver {
     // Once the leader has ended, the signal is for all that it has left.
     if (!memory_.running()) order.mutable_policy()->clear_signal_to();
     order.set_kill(killing());
+    order.set_only_look(only_look_);
     *order.mutable_trail() = trail;
     return order;
   }
@@ -267,8 +284,10 @@ class RayDriver {
     // Until the job has ended, a node that had nothing of it is left in peace.
     const bool has_driver =
         std::ranges::count(jobs_, node.node_id(), &wire::RayJob::driver_node_id) > 0;
-    if (!far.probe().empty() || (clear && !final_ && !has_driver && far.kill() == killing()))
+    if (!far.probe().empty() || (clear && !final_ && !has_driver && far.kill() == killing()) ||
+        (only_look_ && far.has_report())) {
       return;
+    }
     const absl::StatusOr<std::string> started =
         StartProbe(ray_, node, OrderFor(node.node_id(), far.report().trail()));
     if (!started.ok()) {
@@ -310,7 +329,8 @@ class RayDriver {
     for (const wire::RayJob& job : jobs_) {
       if (HasEnded(job)) continue;
       std::string what = "job " + job.submission_id() + " is " + job.status();
-      if (killing() || job.status() == "PENDING" || blind_nodes_.contains(job.driver_node_id())) {
+      const bool due = killing() || blind_nodes_.contains(job.driver_node_id());
+      if ((due && !only_look_) || job.status() == "PENDING") {
         const absl::Status stopped = ray_.Stop(job.submission_id());
         if (!stopped.ok()) absl::StrAppend(&what, "; ", stopped.message());
       }
@@ -351,22 +371,22 @@ class RayDriver {
                             : memory_.start_time() != 0 && !memory_.running();
   }
 
-  // On any node, or empty.
-  std::string Launcher() const {
+  // On all nodes.
+  Repeated<std::string> Launchers() const {
+    Repeated<std::string> names = memory_.trail().launchers();
     for (const auto& [node_id, far] : memory_.far_nodes()) {
-      if (!far.report().trail().launcher().empty()) return far.report().trail().launcher();
+      names.MergeFrom(far.report().trail().launchers());
     }
-    return memory_.trail().launcher();
+    return names;
   }
 
   absl::Status Judge() {
     if (!alive_.empty()) return Found(response_, v1::Check::ALIVE, absl::StrJoin(alive_, "; "));
     if (!doubts_.empty()) return Refused(doubts_[0]);
-    if (const std::string launcher = Launcher(); !launcher.empty()) {
+    if (absl::Status seen = CheckInnerLaunchers(request_, Launchers(), "the Ray job"); !seen.ok()) {
       // Until then, the job may start more that has to be ended.
       response_.mutable_check()->set_permanent(final_);
-      return Refused("Allstop cannot stop or check what the Ray job started with ", Quote(launcher),
-                     ", so end that by hand", ThenConfirmGone(request_));
+      return seen;
     }
     if (!blind_.empty() && HasEndedByItself()) {
       response_.add_warnings(Printable(blind_ + ", for what the Ray job may have left behind"));
@@ -395,6 +415,7 @@ class RayDriver {
   RayWorkers workers_;
   // Neither the part nor Ray can start anything more for the job.
   bool final_ = false;
+  bool only_look_ = false;
 
   // What the looks have found.
   std::vector<std::string> alive_;

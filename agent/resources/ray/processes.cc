@@ -13,9 +13,9 @@
 #include "absl/time/clock.h"
 #include "agent/resources/claims/process_walk.h"
 #include "agent/resources/shared/driver.h"
-#include "agent/resources/shared/kind.h"
+#include "agent/resources/shared/inner_launchers.h"
+#include "common/base/find.h"
 #include "common/base/printable.h"
-#include "common/model/resources.h"
 #include "common/model/signals.h"
 #include "common/os/files.h"
 #include "common/os/proc.h"
@@ -226,12 +226,6 @@ bool IsDueSignal(const Census& census, pid_t pid, const wire::RayOrder& order,
   return root != 0 && (known == before.processes().end() || !known->second.signalled());
 }
 
-bool IsLauncher(pid_t pid, const std::string& name) {
-  if (KindWithShim(name) == nullptr) return false;
-  const Argv argv = absl::StrSplit(ReadOfLiveThread(pid, "cmdline"), '\0', absl::SkipEmpty());
-  return !argv.empty() && ProcessStartsWork(name, argv);
-}
-
 std::optional<ProcessId> RayletWith(const std::string& option, const std::string& ending) {
   for (const pid_t pid : ListPids().value_or(std::vector<pid_t>())) {
     if (ReadProcessStat(pid).value_or(ProcessStat()).name == "raylet" &&
@@ -262,7 +256,7 @@ wire::RayReport CarryOut(const wire::RayOrder& order) {
   wire::RayTrail& trail = *report.mutable_trail();
   trail.set_boot_id(boot_id);
   trail.set_signalled(before.signalled());
-  trail.set_launcher(order.trail().launcher());
+  *trail.mutable_launchers() = order.trail().launchers();
   if (!census.complete()) report.set_doubt("processes came and went too fast to look at all");
   report.mutable_unknown_ids()->Assign(census.unknown_ids().begin(), census.unknown_ids().end());
   for (const auto& [pid, owner] : census.owners()) {
@@ -277,8 +271,9 @@ wire::RayReport CarryOut(const wire::RayOrder& order) {
       process = known->second;
     }
     process.set_start_ticks(stat.start_ticks);
-    if (IsLauncher(pid, stat.name)) trail.set_launcher(stat.name);
+    if (IsLauncherAtWork(pid, stat.name)) AddOnce(*trail.mutable_launchers(), stat.name);
     if (report.survivors_size() < kMostSurvivors) *report.add_survivors() = Survivor(pid, "");
+    if (order.only_look()) continue;
     const Fd pidfd = OpenProcess({pid, stat.start_ticks});
     if (order.kill()) {
       if (!SendSignal(pidfd, SIGKILL) || process.killed()) continue;

@@ -17,6 +17,10 @@ namespace allstop::resources {
 namespace {
 
 constexpr absl::Duration kOwnClusterWatch = absl::Seconds(5);
+// The words have no detail, since calls that are described alike share one resource.
+constexpr char kCannotAsk[] = "job submit, to a dashboard that Allstop cannot ask";
+// It only serves to find the job again when ray returns.
+constexpr char kUnfollowedTag[] = "unfollowed";
 
 // ray also returns when it has lost its connection, and the job then runs on. It returns too when
 // someone has stopped the job, whose processes may outlive that.
@@ -32,16 +36,25 @@ bool NothingRunsFor(uint64_t launch_id, const wire::RayServer& server) {
          });
 }
 
-absl::Status Follow(const RaySubmission& line, ShimCall& call) {
+absl::StatusOr<wire::RayServer> ServerOf(const RaySubmission& line, const ShimCall& call) {
   wire::RayServer given;
   given.set_url(line.Value("address"));
   given.set_headers(line.Value("headers"));
   const std::string verify = line.Value("verify");
   given.set_verify(!verify.empty() && Exists(verify) ? AbsolutePath(verify) : verify);
-  wire::RayMemory memory;
-  ASSIGN_OR_RETURN(*memory.mutable_server(), FindRayServer(call.real, given));
+  return FindRayServer(call.real, given);
+}
 
-  ASSIGN_OR_RETURN(const Repeated<wire::RayNode> nodes, RayDashboard(memory.server()).Nodes());
+// Returns the tags under which the parts know the submission.
+Argv Follow(const wire::RayServer& server, ShimCall& call) {
+  wire::RayMemory memory;
+  *memory.mutable_server() = server;
+  const absl::StatusOr<Repeated<wire::RayNode>> listed = RayDashboard(server).Nodes();
+  if (!listed.ok()) {
+    call.Unfollowed(kCannotAsk);
+    return {kUnfollowedTag};
+  }
+  const Repeated<wire::RayNode>& nodes = *listed;
   // By the runtime directories of the parts that have started the cluster's head.
   std::map<std::string, wire::RayMemory> own_clusters;
   for (const ShimCall::Part& part : call.parts) {
@@ -51,7 +64,7 @@ absl::Status Follow(const RaySubmission& line, ShimCall& call) {
     if (!std::ranges::all_of(nodes, is_own)) {
       call.Unfollowed(
           "job submit, to a cluster whose head ends with the job before its other nodes");
-      return absl::OkStatus();
+      return {kUnfollowedTag};
     }
     auto& cluster = *(own_clusters[part.runtime_directory] = memory).mutable_own_cluster();
     cluster.set_runtime_directory(part.runtime_directory);
@@ -64,12 +77,8 @@ absl::Status Follow(const RaySubmission& line, ShimCall& call) {
   tracked.set_memory(memory.SerializeAsString());
   const std::string fingerprint = Fingerprint(tracked);
   tracked.set_watched(true);
-  call.launch_id = NewLaunchId();
-  call.has_ended = [id = call.launch_id, server = memory.server()] {
-    return NothingRunsFor(id, server);
-  };
-  tracked.add_launches()->set_id(call.launch_id);
-  std::vector<std::string> members;
+  tracked.add_launches()->set_id(call.BeginLaunch());
+  Argv tags;
   for (auto& [runtime_directory, attachment] : call.parts) {
     const std::string tag = TagOf(runtime_directory) + "." + fingerprint;
     tracked.mutable_resource()->mutable_ray_jobs()->set_tag(tag);
@@ -79,11 +88,9 @@ absl::Status Follow(const RaySubmission& line, ShimCall& call) {
       *added.mutable_watch_interval() = ToProto(kOwnClusterWatch);
       added.set_needs_survey(true);
     }
-    members.push_back(
-        absl::StrCat("\"", RayMarkName(tag), "\":\"", RayMarkValue(call.launch_id), "\""));
+    tags.push_back(tag);
   }
-  call.arguments = line.Marked(absl::StrJoin(members, ","));
-  return absl::OkStatus();
+  return tags;
 }
 
 }  // namespace
@@ -93,10 +100,20 @@ absl::Status ShimRay(ShimCall& call) {
   if (!line || call.again) return absl::OkStatus();
   if (!line->Value("no-wait").empty()) {
     call.HandOver("job submit --no-wait");
-  } else if (!Follow(*line, call).ok()) {
-    // The words have no detail, since calls that are described alike share one resource.
-    call.Unfollowed("job submit, to a dashboard that Allstop cannot ask");
+    return absl::OkStatus();
   }
+  const absl::StatusOr<wire::RayServer> server = ServerOf(*line, call);
+  if (!server.ok()) {
+    call.Unfollowed(kCannotAsk, /*waits=*/false);
+    return absl::OkStatus();
+  }
+  Argv members;
+  for (const std::string& tag : Follow(*server, call)) {
+    members.push_back(
+        absl::StrCat("\"", RayMarkName(tag), "\":\"", RayMarkValue(call.launch_id), "\""));
+  }
+  call.arguments = line->Marked(absl::StrJoin(members, ","));
+  call.has_ended = [id = call.launch_id, server = *server] { return NothingRunsFor(id, server); };
   return absl::OkStatus();
 }
 

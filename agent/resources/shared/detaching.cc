@@ -1,11 +1,17 @@
 #include "agent/resources/shared/detaching.h"
 
+#include <fcntl.h>
+#include <poll.h>
+#include <unistd.h>
+
 #include <algorithm>
+#include <array>
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "agent/resources/shared/options.h"
+#include "common/os/fd.h"
 
 namespace allstop::resources {
 namespace {
@@ -45,6 +51,26 @@ bool LeavesBackgroundJobs(const Argv& words) {
   return running > 0;
 }
 
+// The beginning of a file or a pipe, which stays there for the launcher to read.
+std::string PeekAtInput() {
+  constexpr int kMillisecondsForTheWriter = 200;
+  std::string text(64 << 10, '\0');
+  ssize_t size = 0;
+  std::array<int, 2> ends{};
+  if (const off_t offset = lseek(STDIN_FILENO, 0, SEEK_CUR); offset >= 0) {
+    size = pread(STDIN_FILENO, text.data(), text.size(), offset);
+  } else if (isatty(STDIN_FILENO) == 0 && pipe2(ends.data(), O_CLOEXEC) == 0) {
+    const Fd copy(ends[0]);
+    const Fd into_copy(ends[1]);
+    pollfd hang_up{.fd = STDIN_FILENO};
+    poll(&hang_up, 1, kMillisecondsForTheWriter);
+    size = tee(STDIN_FILENO, into_copy.get(), text.size(), SPLICE_F_NONBLOCK);
+    if (size > 0) size = read(copy.get(), text.data(), text.size());
+  }
+  text.resize(std::max<ssize_t>(size, 0));
+  return text;
+}
+
 }  // namespace
 
 bool SaysDetach(const Argv& words) {
@@ -63,6 +89,16 @@ bool Detaches(const std::string& command) {
          (says_detach && AnyIn(words, "screen")) ||
          (says_detach && AnyIn(words, "docker docker-compose podman") &&
           AnyIn(words, "exec run up"));
+}
+
+bool CallDetaches(const std::string& command) {
+  const Argv words = WordsOf(command);
+  const auto is_shell = [](const std::string& word) {
+    return In(word.substr(word.rfind('/') + 1), "ash bash dash sh zsh");
+  };
+  const Argv from_shell(std::ranges::find_if(words, is_shell), words.end());
+  const bool reads_script = !from_shell.empty() && !AnyIn(from_shell, "-c -ec -lc");
+  return Detaches(command) || (reads_script && Detaches(PeekAtInput()));
 }
 
 }  // namespace allstop::resources

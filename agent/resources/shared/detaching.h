@@ -13,4 +13,7 @@ bool SaysDetach(const Argv& words);
 // not proves nothing, since any program may.
 bool Detaches(const std::string& command);
 
+// The same for a command that gets this process's standard input, which may be a shell's script.
+bool CallDetaches(const std::string& command);
+
 }  // namespace allstop::resources

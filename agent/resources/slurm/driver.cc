@@ -5,9 +5,11 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
+#include "agent/resources/shared/inner_launchers.h"
 #include "agent/resources/shared/search_path.h"
 #include "agent/resources/shared/stamps.h"
 #include "agent/resources/slurm/step_signals.h"
+#include "common/base/find.h"
 #include "common/base/printable.h"
 
 namespace allstop::resources {
@@ -76,18 +78,30 @@ absl::Status SlurmDriver::Notify() {
 std::set<std::string> SlurmDriver::SignalOnTheirNodes(const std::vector<SlurmStep>& steps) {
   std::set<std::string> reached;
   const bool notice = request_.rung() == wire::HelperRequest::NOTIFY;
-  if (!notice && request_.policy().signal_to() != v1::StopPolicy::AUTO) return reached;
+  v1::StopPolicy policy = request_.policy();
+  if (killing_) policy.Clear();
+  if (!notice && policy.signal_to() != v1::StopPolicy::AUTO) policy.clear_signal();
   // It takes an srun for each job, and a large array would use up the grace.
   const BootTime give_up = BootNow() + kTimeForOwnSteps;
   for (const SlurmJob& job : jobs_) {
     std::vector<SlurmStep> of_job = steps;
     std::erase_if(of_job, [&](const SlurmStep& step) { return !step.IsOf(job); });
     if (of_job.empty() || BootNow() >= give_up) continue;
-    StepSignals sent = SignalOnNodes(slurm_, job, of_job, request_.policy());
+    StepSignals sent = SignalOnNodes(slurm_, job, of_job, policy);
     response_.set_signalled_count(response_.signalled_count() + sent.count);
     reached.merge(sent.reached);
+    if (OwnsAllSteps()) sent.launchers.erase("srun");
+    for (const std::string& name : sent.launchers) AddOnce(*memory_.mutable_launchers(), name);
+    for (size_t i = 0; sent.searched && i < of_job.size(); ++i) memory_.add_searched(of_job[i].id);
   }
   return reached;
+}
+
+void SlurmDriver::SearchOnce(std::vector<SlurmStep> steps) {
+  const std::set<std::string> searched(memory_.searched().begin(), memory_.searched().end());
+  std::erase_if(steps, [&](const SlurmStep& step) { return searched.contains(step.id); });
+  SignalOnTheirNodes(steps);
+  for (const SlurmStep& step : steps) AddOnce(*memory_.mutable_searched(), step.id);
 }
 
 bool SlurmDriver::RepeatLastAnswer() {
@@ -191,6 +205,7 @@ void SlurmDriver::Signal(const std::vector<SlurmStep>& steps) {
   }
   if (ids.empty()) return;
   if (killing_) {
+    SearchOnce(due);
     trouble_.clear();
     Cancel({"--signal=KILL"}, ids);
     if (!trouble_.empty()) return;
@@ -237,6 +252,10 @@ absl::Status SlurmDriver::Judge(const std::string& allocated, const std::string&
     return Found(response_, v1::Check::ALIVE, absl::StrJoin(alive_, "; "));
   }
   if (request_.settled()) RETURN_IF_ERROR(nodes_.Check(jobs_, allocated));
+  if (const absl::Status seen = CheckInnerLaunchers(request_, memory_.launchers(), "a Slurm task");
+      !seen.ok()) {
+    return request_.settled() ? absl::DataLossError(seen.message()) : seen;
+  }
   return Found(response_, v1::Check::GONE, evidence + ", and has given up on none of its nodes");
 }
 

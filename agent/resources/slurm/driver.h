@@ -30,6 +30,9 @@ class SlurmDriver {
   // Those whose processes are the resource's, with the scripts of whole jobs.
   virtual absl::StatusOr<std::vector<SlurmStep>> FindOwnSteps() = 0;
 
+  // Whether all the steps of `jobs_` are the resource's, whoever has started them.
+  virtual bool OwnsAllSteps() const = 0;
+
   static bool HasTag(const std::string& label, const std::string& tag);
 
   // These fill in `jobs_` with jobs that end with the part.
@@ -40,14 +43,17 @@ class SlurmDriver {
   void Cancel(Argv options, const Argv& ids);
   // Kills them, or gives the polite signal to those that have not had it.
   void Signal(const std::vector<SlurmStep>& steps);
-  // Returns the ids of those that have got the signal there, and need none from Slurm.
+  // Looks for launchers there, and sends the polite signal if Allstop is to choose its receivers.
+  // Returns the ids of those that have got it, and need none from Slurm.
   std::set<std::string> SignalOnTheirNodes(const std::vector<SlurmStep>& steps);
+  // For just before the kill, which may come without a polite signal.
+  void SearchOnce(std::vector<SlurmStep> steps);
   bool WasSignalled(const SlurmStep& step) const;
   void WithdrawPendingJobs();
 
   void NameAlive(const std::string& resource, const std::string& what);
-  // The resource is gone unless something was named alive, or a node is in doubt. `allocated` is
-  // as for SlurmNodes::Check.
+  // The resource is gone unless something was named alive, or a node or a launcher is in doubt.
+  // `allocated` is as for SlurmNodes::Check.
   absl::Status Judge(const std::string& allocated, const std::string& evidence);
 
   const wire::HelperRequest& request_;

@@ -76,6 +76,8 @@ class JobDriver : public SlurmDriver {
     return Judge("", "Slurm lists no such job that has not ended");
   }
 
+  bool OwnsAllSteps() const override { return true; }
+
   // Under salloc, srun runs among the part's own processes, where its steps are followed.
   bool IsFollowedApart(const SlurmStep& step) const {
     return absl::StrContains(step.name_onwards, "@" + TagOf(request_.runtime_directory()) + ".");
@@ -161,13 +163,18 @@ class JobDriver : public SlurmDriver {
 
   void Kill(const std::vector<RunningJob>& running) {
     std::vector<SlurmStep> steps;
+    std::vector<SlurmStep> with_scripts;
     Argv scripts;
     Argv ids;
     for (const RunningJob& job : running) {
       steps.insert(steps.end(), job.steps.begin(), job.steps.end());
-      if (!job.script.empty()) scripts.push_back(job.script);
       ids.push_back(job.id);
+      if (job.script.empty()) continue;
+      scripts.push_back(job.script);
+      with_scripts.push_back(job.script_step);
     }
+    with_scripts.insert(with_scripts.end(), steps.begin(), steps.end());
+    SearchOnce(with_scripts);
     // A script that outlived its steps would start more.
     Cancel({"--batch", "--signal=STOP", "--quiet"}, steps.empty() ? Argv() : scripts);
     Signal(steps);

@@ -16,10 +16,12 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "agent/resources/shared/inner_launchers.h"
 #include "agent/resources/shared/options.h"
 #include "agent/resources/shared/wave_sender.h"
 #include "common/model/host_range.h"
 #include "common/model/signals.h"
+#include "common/os/marks.h"
 #include "common/os/proc.h"
 #include "common/part/far_side.h"
 
@@ -28,7 +30,11 @@ namespace {
 
 constexpr char kFoundLine[] = "allstop-found ";
 constexpr char kSentLine[] = "allstop-sent ";
+// Sets a launcher's name apart from the steps' numbers.
+constexpr char kLauncherPrefix[] = "launcher=";
 constexpr absl::Duration kLongestStart = absl::Seconds(5);
+// A mere look that has no grace to spend holds up a kill.
+constexpr absl::Duration kLongestStartOfLook = absl::Seconds(2);
 
 // A node may have Allstop where this one has it, or on its PATH.
 constexpr char kFindHelper[] =
@@ -132,20 +138,26 @@ StepSignals SignalOnNodes(const Slurm& slurm, const SlurmJob& job,
   if (!srun.ok()) return {};
   srun_writes.Close();
 
+  const bool signals = !policy.signal().empty();
   const absl::Duration patience =
-      policy.has_grace() ? std::min(kLongestStart, FromProto(policy.grace()) / 3) : kLongestStart;
+      std::min(signals ? kLongestStart : kLongestStartOfLook,
+               policy.has_grace() ? FromProto(policy.grace()) / 3 : kNever);
   const std::vector<std::string> answers =
       lines.Read(kFoundLine, nodes.size(), BootNow() + patience);
-  if (answers.size() < nodes.size() || !WriteAll(go.get(), "go\n").ok()) {
-    SendSignal(srun->pidfd(), SIGTERM);
-    return {};
-  }
-  StepSignals sent;
+  StepSignals sent{.searched = answers.size() == nodes.size()};
+  std::set<std::string> found;
   for (const std::string& answer : answers) {
-    for (const absl::string_view number : absl::StrSplit(answer, ' ', absl::SkipEmpty())) {
-      sent.reached.insert(ids_by_number[std::string(number)]);
+    for (absl::string_view word : absl::StrSplit(answer, ' ', absl::SkipEmpty())) {
+      absl::ConsumePrefix(&word, kLauncherPrefix) ? sent.launchers.emplace(word)
+                                                  : found.insert(ids_by_number[std::string(word)]);
     }
   }
+  if (sent.searched && !signals) return sent;
+  if (!sent.searched || !WriteAll(go.get(), "go\n").ok()) {
+    SendSignal(srun->pidfd(), SIGTERM);
+    return sent;
+  }
+  sent.reached = std::move(found);
   for (const std::string& line : lines.Read(kSentLine, nodes.size(), BootNow() + patience)) {
     if (int count = 0; absl::SimpleAtoi(line, &count)) sent.count += count;
   }
@@ -165,7 +177,14 @@ int SignalStepsHere(const Argv& arguments) {
       found.insert(*step);
     }
   }
-  PrintLine(kFoundLine + absl::StrJoin(found, " "));
+  std::set<std::string> words = found;
+  for (const ProcessId& id : WithDescendants(members)) {
+    const std::string name = ReadProcessStat(id.pid).value_or(ProcessStat()).name;
+    // One with a mark is under an `allstop exec` of the task's own, which follows it.
+    if (IsLauncherAtWork(id.pid, name) && !HasSomeMark(id.pid))
+      words.insert(kLauncherPrefix + name);
+  }
+  PrintLine(kFoundLine + absl::StrJoin(words, " "));
   if (std::string line; !std::getline(std::cin, line)) return 0;
 
   const ProcessPlace place = LocalPlace([&members] {

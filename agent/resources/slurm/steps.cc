@@ -70,6 +70,8 @@ class StepDriver : public SlurmDriver {
     return steps_;
   }
 
+  bool OwnsAllSteps() const override { return allocation_.empty(); }
+
   void KeepOurs(const std::vector<SlurmStep>& steps) {
     for (const SlurmStep& step : steps) {
       if (which_.has_id() ? absl::EndsWith(step_, "." + step.Number())

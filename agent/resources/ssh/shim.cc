@@ -39,7 +39,7 @@ absl::Status LeaveUnfollowed(ShimCall& call, const SshLine& line, absl::string_v
   const std::string words = absl::StrCat("to ", line.destination, " (", why, ")");
   const bool forks =
       std::ranges::any_of(line.options, [](const Option& option) { return option.name == "f"; });
-  const bool waits = !forks && !Detaches(line.command);
+  const bool waits = !forks && !CallDetaches(line.command.empty() ? "sh" : line.command);
   call.Unfollowed(words, waits);
   if (waits)
     call.Warn(absl::StrCat("the job ran ssh ", words, "; what that left running is not followed"));

@@ -1,5 +1,6 @@
 """Each client of a container engine, beside a container that is not the job's."""
 
+import json
 import os
 import shlex
 import shutil
@@ -100,6 +101,29 @@ def test_a_sudo_rule_that_names_the_arguments_keeps_working_and_is_a_doubt(engin
 
 
 @on(Docker)
+@pytest.mark.parametrize("form", ["sudo {}", 'sudo sh -c "{}"'])
+def test_an_unfollowed_exec_is_a_doubt_if_it_leaves_something_behind(engine, nobody, form):
+    scene = Scene(engine, nobody.home, nobody)
+    scene.bystander()
+    with sudo_rule(engine, "/usr/bin/docker exec *, /usr/bin/sh"):
+        for command, code in [("true", 0), ("sleep 600 >/dev/null 2>&1 &", 125)]:
+            script = form.format(f"docker exec bystander sh -c '{command}'")
+            scene.start(script, env={"DOCKER_HOST": ""}, ready=False).end(code)
+
+
+@on(Docker)
+def test_an_unfollowed_compose_that_returns_may_have_left_a_dependency(engine, nobody):
+    scene = Scene(engine, nobody.home, nobody)
+    service = {"image": IMAGE, "network_mode": "none", "command": ["sleep", "600"]}
+    services = {"db": service, "tests": service | {"command": ["sleep", "0"], "depends_on": ["db"]}}
+    (scene.dir / "docker-compose.yml").write_text(json.dumps({"services": services}))
+    with sudo_rule(engine, "ALL"):
+        script = "sudo sh -c 'docker-compose up tests'"
+        receipt = scene.start(script, env={"DOCKER_HOST": ""}, ready=False).end(125)["receipt"]
+    assert receipt["exitCode"] == 0 and "db" in engine("ps", "--format={{.Names}}")
+
+
+@on(Docker)
 def test_a_login_shell_that_cannot_be_given_the_engine_is_a_doubt(engine, nobody):
     scene = Scene(engine, nobody.home, nobody)
     with sudo_rule(engine, "ALL, !/usr/bin/docker --host *"):
@@ -149,7 +173,7 @@ def test_exec_in_anothers_container(engine, nobody, as_root):
     "engine, options, command",
     [
         (Docker, [], "/bin/stubborn daemon daemon"),
-        (Podman, [], "/bin/stubborn daemon daemon"),
+        (PodmanApi, [], "/bin/stubborn daemon daemon"),
         (Docker, ["--pid=host"], "/bin/stubborn daemon daemon"),
         # It leads a session and has the name of the container's first process.
         (
@@ -159,6 +183,8 @@ def test_exec_in_anothers_container(engine, nobody, as_root):
         ),
         # This is the environment that sudo leaves.
         (Docker, [], "HOSTNAME=box SUDO_COMMAND=train /bin/stubborn daemon daemon"),
+        # And this is what `su -` leaves, with Red Hat's profile.
+        (Docker, [], "HOSTNAME=box LOGNAME=app /bin/stubborn daemon daemon"),
     ],
     indirect=["engine"],
 )
@@ -175,6 +201,18 @@ def test_a_daemon_of_exec_that_does_not_show_whose_it_is_is_a_doubt(
     assert "its environment does not tell" in str(run.end(125)["receipt"]["checks"])
     assert daemon.held() and other.held()
     engine("kill", "bystander")
+
+
+@on(Podman)
+def test_without_a_service_such_a_daemon_has_the_jobs_mark(engine, nobody):
+    scene = Scene(engine, nobody.home, None)
+    other, daemon = scene.bystander(), Device(scene.dir / "daemon")
+    script = "podman exec --detach bystander busybox env -i /bin/stubborn daemon daemon"
+    run = scene.start(f"{script}; touch returned; exec sleep 600", grace=0, ready=False)
+    until(lambda: daemon.lines("ready") and (scene.dir / "returned").exists())
+    run.terminate()
+    assert run.end(137)["outcome"] == "VERIFIED"
+    assert not daemon.held() and other.held()
 
 
 @pytest.mark.launcher(

@@ -233,6 +233,21 @@ def test_a_launcher_within_the_ray_job_is_a_doubt(ray, nobody, through_probe, ve
     assert ("started with 'docker'" in check["detail"]) == (verb == "run")
 
 
+def test_a_launcher_on_another_node_is_seen_before_ray_kills_it(ray):
+    """The driver is on this node, and dies of the signal at once."""
+    (docker := ray.dir / "docker").write_text('#!/bin/sh\ntouch "$0.ready"; sleep 600; :\n')
+    docker.chmod(0o755)
+    driver = f"""import ray, subprocess
+task = ray.remote(resources=dict(far=1))(lambda: subprocess.run(['{docker}', 'run', 'image']))
+ray.get(task.remote())"""
+    with ray.second_node():
+        command = ["ray", "job", "submit", "--", "python", "-c", driver]
+        run = Exec("--standalone", "--", *command, env=ray.env, stdout=subprocess.DEVNULL)
+        until(docker.with_suffix(".ready").exists)
+        run.terminate()
+        assert "started with 'docker'" in ray_check(run.end(125)["receipt"])["detail"]
+
+
 def test_a_ray_that_returns_for_a_lost_tunnel_leaves_the_job_unconfirmed(ray, nobody):
     class Tunnel(socketserver.BaseRequestHandler):
         def handle(self):

@@ -121,6 +121,32 @@ def test_an_allocation_is_given_back_although_salloc_is_killed(slurm, scene, nei
     assert devices.held() == [] and len(slurm.jobs()) == 1
 
 
+@pytest.mark.launcher(
+    "A launcher within a Slurm task or batch script",
+    "If it still runs at the cancel, the job is unconfirmed.",
+)
+@pytest.mark.parametrize("outer", ["sbatch -W --mem=0 --wrap", "srun -N1 --mem=0 sh -c"])
+@pytest.mark.parametrize(
+    ("inner", "flags", "doubted"),
+    [
+        ("./docker run image", ["--grace=20"], True),
+        ("./docker run image", ["--grace=20", "--signal-to=all"], True),
+        ("./docker run image", ["--grace=0"], True),
+        ("./docker run image", ["--grace=20", "--no-follow=containers"], False),
+        ("./docker logs name", ["--grace=20"], False),
+    ],
+)
+def test_a_launcher_that_slurm_runs_is_a_doubt(scene, outer, inner, flags, doubted):
+    (docker := scene.user.home / "docker").write_text("#!/bin/sh\ntouch up; sleep 600; :\n")
+    docker.chmod(0o755)
+    run = start(scene, f"{outer} '{inner}; true'", "--standalone", *flags)
+    until((scene.user.home / "up").exists)
+    run.terminate()
+    part = run.end(125 if doubted else run.wait())
+    assert part["outcome"] == ("STUCK" if doubted else "VERIFIED")
+    assert ("started with 'docker'" in str(part["receipt"]["checks"])) == doubted
+
+
 @pytest.mark.parametrize(("launcher", "code"), [("/usr/bin/srun -N1", 0), ("./kubectl exec", 125)])
 def test_an_allocation_covers_only_its_own_steps(slurm, scene, launcher, code):
     (kubectl := scene.user.home / "kubectl").write_text('#!/bin/sh\nshift; "$@"; true\n')

@@ -4,7 +4,7 @@ import os
 import signal
 
 import pytest
-from support.harness import Exec, checks_of, kill, outcomes, stays, until
+from support.harness import Exec, checks_of, free_ports, kill, outcomes, stays, until
 
 # Like a client that waits for its remote command.
 KUBECTL = """#!/bin/sh
@@ -101,6 +101,15 @@ def test_a_launch_that_puts_its_command_in_the_background_is_a_doubt(path, tmp_p
     assert doubts(end["receipt"]) == ["unfollowed:kubectl exec"]
 
 
+@pytest.mark.parametrize("form", ["{} <script", "cat script | {}", "{} <<END\n$(cat script)\nEND"])
+@pytest.mark.parametrize(("script", "code"), [("train\n", 0), ("nohup train &\n", 125)])
+def test_so_is_one_whose_script_on_standard_input_does(path, tmp_path, form, script, code):
+    (tmp_path / "bin/kubectl").write_text("#!/bin/sh\ncat >got\n")
+    (tmp_path / "script").write_text(script)
+    standalone(form.format("kubectl exec -i pod -- bash"), tmp_path, path).end(code)
+    assert (tmp_path / "got").read_text() == script
+
+
 @pytest.mark.parametrize("how", ["TERM", "KILL"])
 def test_a_launcher_that_the_job_kills_is_a_doubt_and_dies_as_it_would(path, tmp_path, how):
     script = f"""kubectl {WAITS} & until [ -s pid ]; do sleep 0.01; done
@@ -165,6 +174,15 @@ def test_one_past_its_shim_is_met_below_a_ray_node_that_the_job_runs(path, tmp_p
     launcher_pid(tmp_path)
     run.terminate()
     assert doubts(run.end(125)["receipt"]) == ["unfollowed:kubectl past its shim"]
+
+
+def test_a_ray_that_returns_proves_nothing_where_its_dashboard_cannot_be_asked(path, tmp_path):
+    """It also exits with 0 when its stream of logs is closed."""
+    (tmp_path / "bin/ray").write_text("#!/bin/sh\n")
+    (tmp_path / "bin/ray").chmod(0o755)
+    env = path | {"RAY_ADDRESS": f"http://127.0.0.1:{free_ports(1)[0]}"}
+    [doubt] = doubts(standalone("ray job submit -- train", tmp_path, env).end(125)["receipt"])
+    assert "a dashboard that Allstop cannot ask" in doubt
 
 
 def test_a_program_past_its_shim_that_starts_nothing_is_no_doubt(path, tmp_path):

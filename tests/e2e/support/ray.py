@@ -2,7 +2,9 @@
 
 import contextlib
 import json
+import os
 import shutil
+import signal
 import subprocess
 import tempfile
 import urllib.request
@@ -31,26 +33,58 @@ class Ray:
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
         }
         self.env = quiet | {"PATH": f"{self.program.parent}:/usr/bin:/bin"}
-        flags = ["--head", "--block", "--disable-usage-stats", "--node-ip-address=127.0.0.1"]
-        flags += ["--num-cpus=1", "--num-gpus=0", '--resources={"TPU": 0}']
-        with open(self.dir / "log", "w") as log:
-            self.head = subprocess.Popen(
-                [self.program, "start", *flags, "--object-store-memory=80000000"],
-                env=self.env | {"HOME": str(self.dir), "RAY_TMPDIR": str(self.dir)},
-                **{"user": ACCOUNT, "group": ACCOUNT, "extra_groups": [], "cwd": self.dir},
-                **{"stdout": log, "stderr": log, "start_new_session": True},
-            )
-        # It forks nothing before it has imported Ray.
         self.cgroup = Path("/sys/fs/cgroup") / self.dir.name
         self.cgroup.mkdir()
-        (self.cgroup / "cgroup.procs").write_text(str(self.head.pid))
-        until(self._is_up, 3 * PATIENCE, 0.2)
+        self.head = self._start(
+            [], "--head", "--node-ip-address=127.0.0.1", '--resources={"TPU": 0}'
+        )
+        until(lambda: self._nodes() == 1, 3 * PATIENCE, 0.2)
         self.env["RAY_ADDRESS"] = URL
 
-    def _is_up(self):
+    def _start(self, wrapper, *flags):
+        flags += ("--block", "--disable-usage-stats", "--num-cpus=1", "--num-gpus=0")
+        account = ["setpriv", f"--reuid={ACCOUNT}", f"--regid={ACCOUNT}", "--clear-groups"]
+        with open(self.dir / "log", "a") as log:
+            node = subprocess.Popen(
+                [
+                    *wrapper,
+                    *account,
+                    self.program,
+                    "start",
+                    *flags,
+                    "--object-store-memory=80000000",
+                ],
+                env=self.env | {"HOME": str(self.dir), "RAY_TMPDIR": str(self.dir)},
+                **{"cwd": self.dir, "stdout": log, "stderr": log, "start_new_session": True},
+            )
+        # It forks nothing before it has imported Ray.
+        (self.cgroup / "cgroup.procs").write_text(str(node.pid))
+        return node
+
+    @contextlib.contextmanager
+    def second_node(self):
+        """It has the resource "far", and only a probe can look on it."""
+        apart = ["unshare", "--pid", "--kill-child", "--mount-proc"]
+        node = self._start(
+            [*apart, "env", "-u", "RAY_ADDRESS", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=1"],
+            "--address=127.0.0.1:6379",
+            "--node-ip-address=127.0.0.2",
+            '--resources={"TPU": 0, "far": 1}',
+            f"--dashboard-agent-listen-port={AGENT_PORT + 1}",
+        )
+        try:
+            until(lambda: self._nodes() == 2 or node.poll() is not None, 3 * PATIENCE, 0.2)
+            assert node.poll() is None, (self.dir / "log").read_text()
+            yield
+        finally:
+            os.killpg(node.pid, signal.SIGKILL)
+            until(lambda: self._nodes() == 1, 3 * PATIENCE, 0.2)
+            node.wait()
+
+    def _nodes(self):
         assert self.head.poll() is None, (self.dir / "log").read_text()
         with contextlib.suppress(OSError):
-            return "ALIVE" in str(self.call("v0/nodes"))
+            return str(self.call("v0/nodes")).count("'ALIVE'")
 
     def call(self, path, body=None):
         data = None if body is None else json.dumps(body).encode()

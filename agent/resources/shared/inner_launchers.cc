@@ -1,0 +1,30 @@
+#include "agent/resources/shared/inner_launchers.h"
+
+#include "absl/strings/str_split.h"
+#include "agent/resources/shared/kind.h"
+#include "common/base/printable.h"
+#include "common/model/resources.h"
+#include "common/os/proc.h"
+#include "common/os/process.h"
+
+namespace allstop::resources {
+
+bool IsLauncherAtWork(pid_t pid, const std::string& name) {
+  if (KindWithShim(name) == nullptr) return false;
+  const std::string line = ReadProc(LiveThread(pid).value_or(pid), "cmdline");
+  const Argv argv = absl::StrSplit(line, '\0', absl::SkipEmpty());
+  return !argv.empty() && ProcessStartsWork(name, argv);
+}
+
+absl::Status CheckInnerLaunchers(const wire::HelperRequest& request,
+                                 const Repeated<std::string>& names, absl::string_view runner) {
+  for (const std::string& name : names) {
+    const ResourceKind* kind = KindWithShim(name);
+    if (kind != nullptr && !IsFollowed(*kind, request.no_follow())) continue;
+    return Refused("Allstop cannot stop or check what ", runner, " started with ", Quote(name),
+                   ", so end that by hand", ThenConfirmGone(request));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace allstop::resources

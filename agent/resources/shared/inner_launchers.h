@@ -1,0 +1,23 @@
+// What Slurm or Ray runs for a job has no shims, since its nodes have no job socket. A launcher in
+// there can therefore only be seen, by a look that comes before the first signal.
+#pragma once
+
+#include <sys/types.h>
+
+#include <string>
+
+#include "allstop/internal/v1/helper.pb.h"
+#include "common/base/protos.h"
+#include "common/base/status.h"
+
+namespace allstop::resources {
+
+// Whether the process, which has this name, is starting work outside its process tree.
+bool IsLauncherAtWork(pid_t pid, const std::string& name);
+
+// Fails if the job's owner expects one of these launchers to be followed. `runner` is what has run
+// them, such as "the Ray job".
+absl::Status CheckInnerLaunchers(const wire::HelperRequest& request,
+                                 const Repeated<std::string>& names, absl::string_view runner);
+
+}  // namespace allstop::resources
