@@ -46,9 +46,11 @@ class Etcd:
         new = ["openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256"]
         new += ["-nodes", "-days", "2"]
         ca_key = self.dir / "ca-key.pem"
-        run(*new, "-subj", "/CN=etcd CA", "-out", ca, "-keyout", ca_key, capture_output=True)
+        as_ca = ["-subj", "/CN=etcd CA", "-addext", "keyUsage=keyCertSign"]
+        run(*new, *as_ca, "-out", ca, "-keyout", ca_key, capture_output=True)
         names = ",".join(f"IP:{self._network.ip[member]}" for member in self.members)
         new += ["-CA", ca, "-CAkey", ca_key, "-addext", f"subjectAltName={names}"]
+        new += ["-addext", "basicConstraints=CA:FALSE"]
         run(*new, "-subj", "/CN=etcd", "-out", cert, "-keyout", key, capture_output=True)
         self.options |= {"etcd_ca": ca, "etcd_cert": cert, "etcd_key": key}
         self._flags += [f"--trusted-ca-file={ca}", f"--cert-file={cert}", f"--key-file={key}"]

@@ -147,6 +147,9 @@ class ControlPlane:
             with self._opener.open(request, timeout=60) as response:
                 return json.load(response)
         except urllib.error.HTTPError as error:
+            if error.code == 429:  # Its cache of a new kind is still being filled.
+                time.sleep(int(error.headers["Retry-After"]))
+                return self(method, path, body)
             if error.code != 404:
                 raise
             return None

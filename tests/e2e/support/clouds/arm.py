@@ -60,6 +60,7 @@ class Arm(Server):
             f"AZURE_CONFIG_DIR={self._directory}",
             "AZURE_CORE_COLLECT_TELEMETRY=false",
             f"MSI_ENDPOINT={self.url}/token",
+            "MSI_SECRET=any",  # Without it, a newer az asks the metadata service instead.
             f"REQUESTS_CA_BUNDLE={self._certificate}",
             "no_proxy=127.0.0.1",
         ]
