@@ -73,7 +73,7 @@ void UpdateOffNodePart(JobState& state, Job& job, int index, const v1::OffNodePa
 }
 
 Repeated<v1::Resource> AddHeadResources(JobState& state, Job& job,
-                                        const Repeated<v1::Resource>& resources) {
+                                        const Repeated<v1::Resource>& resources, bool from_agent) {
   Repeated<v1::Resource> added;
   if (IsFinal(job.record->job().state())) return added;
   for (const v1::Resource& resource : resources) {
@@ -89,8 +89,9 @@ Repeated<v1::Resource> AddHeadResources(JobState& state, Job& job,
     }
     wire::JobRecord& record = job.record.Edit(state.journal);
     // The empty entry tells the next head that the first look is still owed.
-    if (target.uid().empty())
-      (*record.mutable_pods_seen())[record.job().off_node_parts_size()] = {};
+    if (target.uid().empty()) {
+      (*record.mutable_pods_seen())[record.job().off_node_parts_size()].set_learnt_late(from_agent);
+    }
     *record.mutable_job()->add_off_node_parts()->mutable_resource() = resource;
     *added.Add() = resource;
   }

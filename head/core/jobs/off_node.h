@@ -20,7 +20,8 @@ void UpdateOffNodePart(JobState& state, Job& job, int index, const v1::OffNodePa
 // Gives the job an off-node part for each resource that the head drives, unless it has one or the
 // config file forbids it. Returns the new ones.
 Repeated<v1::Resource> AddHeadResources(JobState& state, Job& job,
-                                        const Repeated<v1::Resource>& resources);
+                                        const Repeated<v1::Resource>& resources,
+                                        bool from_agent = false);
 
 // The part is about to count as gone with its node. What it holds beyond the node does not.
 // Returns whether it holds any such thing.

@@ -157,7 +157,7 @@ void OnPartReport(JobState& state, Node& node, const wire::PartReport& report) {
   if (job != nullptr && report.has_job()) RecoverAdmission(state, *job, node, report);
   if (job != nullptr) RecoverGeneration(state, *job, node, report);
   if (job != nullptr && job->parts.contains(node.name()) &&
-      !AddHeadResources(state, *job, report.job().head_resources()).empty()) {
+      !AddHeadResources(state, *job, report.job().head_resources(), /*from_agent=*/true).empty()) {
     SendHeaders(state, *job);  // Those that this head has sent before lacked the resources.
   }
   if (job == nullptr) {

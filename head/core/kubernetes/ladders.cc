@@ -9,6 +9,7 @@
 #include "head/core/jobs/off_node.h"
 #include "head/core/kubernetes/pods.h"
 #include "head/core/kubernetes/subject.h"
+#include "head/core/shared/blind_spots.h"
 
 namespace allstop::head {
 namespace {
@@ -31,6 +32,13 @@ bool IsOpen(const JobState& state, const OffNodeId& id) {
 
 void SavePods(JobState& state, const Subject& subject, int index) {
   (*subject.job.record.Edit(state.journal).mutable_pods_seen())[index] = subject.pods;
+}
+
+bool HasUnaccountedNode(const JobState& state, const Job& job) {
+  return std::ranges::any_of(job.parts, [&](const auto& named) {
+    const Node* node = Find(state.nodes, named.first);
+    return node != nullptr && IsUnaccounted(*node);
+  });
 }
 
 void LookSoon(const JobState& state, KubernetesWatch& watch) {
@@ -146,7 +154,8 @@ void KubernetesLadders::OnLooked(const KubernetesCall& call,
   const AwakeTime asked_at = EndCall(state_, subject);
   const bool overdue = state_.now() >= subject.stuck_at();
   if (snapshot.ok() && subject.target().uid().empty() && subject.pods.version().empty()) {
-    snapshot->history_lost = state_.wall - subject.watch.given_at > kLatestFirstLook;
+    snapshot->history_lost =
+        subject.pods.learnt_late() || state_.wall - subject.watch.given_at > kLatestFirstLook;
   }
   if (snapshot.ok() && LeaveOutNamesakes(subject, *snapshot, asked_at))
     SavePods(state_, subject, index);
@@ -204,6 +213,13 @@ void KubernetesLadders::UpdateWatches() {
 void KubernetesLadders::LookIfDue(const OffNodeId& id, KubernetesWatch& watch) {
   if (watch.call_time || state_.now() < watch.next_call) return;
   const Subject subject(state_, id, watch);
+  if (subject.pods.from_backup() && !watch.stop_time) {
+    // A job that its agents still run has never given the name up.
+    if (HasUnaccountedNode(state_, subject.job)) return;
+    subject.pods.clear_from_backup();
+    subject.pods.clear_job_uids();
+    SavePods(state_, subject, id.index);
+  }
   if (calls_[subject.target().cluster()] >= kCallsPerCluster) return;
   const int64_t grace = watch.stop_time ? GraceSeconds(state_, watch) : 0;
   const bool urgent = std::exchange(watch.grace_at_look, grace) != grace;

@@ -4,6 +4,8 @@
 #include <map>
 #include <set>
 
+#include "common/base/find.h"
+
 namespace allstop::head {
 namespace {
 
@@ -137,6 +139,17 @@ bool AccountForPods(wire::PodsSeen& known, const WorkloadSnapshot& seen, bool pi
   }
   if (known.cluster_uid().empty()) known.set_cluster_uid(seen.cluster_uid);
   return !Same(known, before);
+}
+
+void NoteBackedUp(wire::PodsSeen& known) {
+  if (known.uids_complete() || known.from_backup()) return;
+  known.set_from_backup(true);
+  if (!known.object_uid().empty()) AddOnce(*known.mutable_job_uids(), known.object_uid());
+  for (const auto& [uid, member] : known.family().members()) {
+    AddOnce(*known.mutable_job_uids(), member.root_uid());
+  }
+  for (const auto& [uid, root] : known.family().labelled())
+    AddOnce(*known.mutable_job_uids(), root);
 }
 
 }  // namespace allstop::head

@@ -13,4 +13,7 @@ namespace allstop::head {
 // says that the workload is given with its uid. Returns whether there is anything new to store.
 bool AccountForPods(wire::PodsSeen& known, const WorkloadSnapshot& seen, bool pinned);
 
+// For the entry of a workload that is given by its name alone, as it goes into a backup.
+void NoteBackedUp(wire::PodsSeen& known);
+
 }  // namespace allstop::head

@@ -164,6 +164,19 @@ bool LeaveOutNamesakes(Subject& subject, WorkloadSnapshot& seen, AwakeTime asked
     LeaveOutRoots(seen, known, is_new);
     return false;
   }
+  if (known.from_backup()) {
+    const auto is_other = [&](const auto& one) { return is_new(one.root_uid); };
+    const bool doubts = known.doubt().empty() && ((seen.object && is_new(seen.object->uid)) ||
+                                                  std::ranges::any_of(seen.pods, is_other) ||
+                                                  std::ranges::any_of(seen.owners, is_other));
+    if (doubts) {
+      known.set_doubt(
+          "what has the name now is newer than the head's backup, and may be a later job's, so it "
+          "is not touched");
+    }
+    LeaveOutRoots(seen, known, is_new);
+    return doubts;
+  }
   const int before = known.job_uids_size();
   if (seen.object && is_new(seen.object->uid)) known.add_job_uids(seen.object->uid);
   for (const WorkloadSnapshot::Pod& pod : seen.pods) {

@@ -81,7 +81,8 @@ void LeaveOutRoots(WorkloadSnapshot& seen, const wire::PodsSeen& known,
                    const std::function<bool(const std::string& uid)>& is_other);
 
 // A name stands for whatever has it for as long as the job's commands can make a workload. One that
-// comes later is a retry's, and is taken out of `seen`. Returns whether `subject.pods` has changed.
+// comes later is a retry's, and is taken out of `seen`. So is one that a backup does not know, if
+// the job may have ended since. Returns whether `subject.pods` has changed.
 bool LeaveOutNamesakes(Subject& subject, WorkloadSnapshot& seen, AwakeTime asked_at);
 
 }  // namespace allstop::head

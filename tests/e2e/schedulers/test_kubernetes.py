@@ -203,8 +203,7 @@ def test_a_restored_head_waits_to_be_told_of_what_was_attached_since(connect, sp
     cluster("attach", "job", space.ref("train"))
     cluster.kill("head")
     cluster.local("preempt", "node1")
-    cluster("restore", tmp_path / "backup.db", "--replace", "--head-config", cluster.config("head"))
-    cluster.restart("head")
+    restore(cluster, tmp_path / "backup.db")
     until(lambda: cluster.events("NODE_OFF"))
     answer = cluster.json("cancel", "-l", "run=7", "-y", "--timeout=1s", code=4)
     assert answer["unsearchedNodes"] == ["node1", "the head before its restore"] and pod.held()
@@ -213,6 +212,59 @@ def test_a_restored_head_waits_to_be_told_of_what_was_attached_since(connect, sp
     cluster("resume-fencing")
     assert outcomes(cluster.ended("job")) == {"node1": "FENCED"} and not pod.held()
     cluster("cancel", "-l", "run=7", "-y")
+
+
+def restore(cluster, backup):
+    cluster("restore", backup, "--replace", "--head-config", cluster.config("head"))
+    cluster.restart("head")
+
+
+def test_a_job_that_has_ended_since_the_backup_leaves_its_successors_workload_alone(
+    connect, space, tmp_path
+):
+    cluster = connect()
+    cluster.shell("first", "sleep 600", resource=space.ref("train"), grace="0")
+    space.launch("train", mode="plain")
+    cluster("backup", tmp_path / "backup.db")
+    cluster("cancel", "first")
+    cluster.shell("second", "sleep 600", resource=space.ref("train"), grace="0")
+    _, [pod] = space.launch("train", mode="plain")
+    cluster("set", "hold", "local", "--for", "10m")
+    cluster.kill("head")
+    restore(cluster, tmp_path / "backup.db")
+    until(lambda: cluster.job("first")["state"] == "CANCELLING")
+    assert "may be a later job's" in cluster("cancel", "first", code=4).stdout
+    assert pod.held() and space.job("train")
+
+
+def test_one_that_still_runs_ends_what_it_has_made_since(connect, space, tmp_path):
+    cluster = connect()
+    cluster.shell("job", "sleep 600", resource=space.ref("train"), grace="0")
+    cluster("backup", tmp_path / "backup.db")
+    _, [pod] = space.launch("train", mode="plain")
+    cluster("set", "hold", "local", "--for", "10m")
+    cluster.kill("head")
+    restore(cluster, tmp_path / "backup.db")
+    until(lambda: cluster.node("node1")["connected"])
+    stays(pod.held, 1)
+    cluster("cancel", "job", code=None)
+    assert not pod.held()
+
+
+def test_a_name_that_only_an_agent_remembers_is_not_verified_by_absence(connect, space, tmp_path):
+    cluster = connect()
+    cluster("backup", tmp_path / "backup.db")
+    cluster.shell("job", "sleep 600", resource=space.ref("train"), grace="0")
+    _, [pod] = space.launch("train", backoffLimit=0)
+    cluster("set", "hold", "local", "--for", "10m")
+    cluster.kill("head")
+    space.reachable = False
+    space.set_ready("Unknown")
+    space.api("DELETE", space.path("Job", "train"), {"propagationPolicy": "Background"})
+    space.force(pod)
+    restore(cluster, tmp_path / "backup.db")
+    until(lambda: cluster("status", "job", code=None).returncode == 0)
+    assert "may have had pods" in cluster("cancel", "job", code=4).stdout and pod.held()
 
 
 @pytest.mark.parametrize("namesake", [False, True])
