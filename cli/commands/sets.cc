@@ -1,4 +1,3 @@
-#include "absl/strings/str_join.h"
 #include "cli/client/session.h"
 #include "cli/commands/commands.h"
 #include "cli/output/terminal.h"
@@ -17,15 +16,7 @@ std::vector<std::string> NamesOf(const v1::NodeSet& set) {
 }
 
 std::string Fallback(const v1::FallbackPolicy& policy) {
-  return absl::StrCat(ActionName(policy.action()), " (",
-                      ChoiceName(v1::FallbackPolicy::Scope_Name(policy.scope())), ")");
-}
-
-std::string Strays(const v1::FallbackPolicy& policy) {
-  const auto rule = Override(DefaultFallbackPolicy(), policy).strays();
-  const auto& allowed = policy.allowed_strays();
-  return absl::StrCat(ChoiceName(v1::FallbackPolicy::Strays_Name(rule)),
-                      allowed.empty() ? "" : ", but allow ", absl::StrJoin(allowed, ", "));
+  return ShowSettings(policy).front().second;
 }
 
 std::string Condition(const v1::NodeSet& set) {
@@ -47,13 +38,8 @@ Result Show(const Context& context, const absl::StatusOr<Response>& response) {
   std::vector<Row> rows = {{"name:", set.name()},
                            {"nodes:", FormatHosts(NamesOf(set))},
                            {"state:", Condition(set)},
-                           {"provider:", set.provider().empty() ? "none" : set.provider()},
-                           {"fallback:", Fallback(policy)},
-                           {"lease:", ShowDuration(FromProto(policy.lease()))},
-                           {"ack timeout:", ShowDuration(FromProto(policy.ack_timeout()))},
-                           {"kill timeout:", ShowDuration(FromProto(policy.kill_timeout()))},
-                           {"fence delay:", ShowDuration(FromProto(policy.fence_delay()))},
-                           {"strays:", Strays(policy)}};
+                           {"provider:", set.provider().empty() ? "none" : set.provider()}};
+  for (const auto& [name, value] : ShowSettings(policy)) rows.push_back({name + ":", value});
   for (const v1::Member& member : set.members()) {
     if (member.instance_id() == member.name()) continue;
     rows.push_back({"instance:", absl::StrCat(member.name(), "=", member.instance_id())});

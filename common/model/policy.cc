@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "absl/strings/match.h"
+#include "absl/strings/str_join.h"
+#include "common/base/duration.h"
 #include "common/base/printable.h"
 #include "common/model/names.h"
 #include "common/model/signals.h"
@@ -117,6 +119,21 @@ absl::StatusOr<absl::Duration> CheckDuration(const google::protobuf::Duration& d
 
 std::string ActionName(v1::FallbackPolicy::Action action) {
   return ChoiceName(v1::FallbackPolicy::Action_Name(action));
+}
+
+std::vector<std::pair<std::string, std::string>> ShowSettings(const v1::FallbackPolicy& policy) {
+  using Policy = v1::FallbackPolicy;
+  const auto& allowed = policy.allowed_strays();
+  const Policy::Strays strays = Override(DefaultFallbackPolicy(), policy).strays();
+  return {{"fallback", absl::StrCat(ActionName(policy.action()), " (",
+                                    ChoiceName(Policy::Scope_Name(policy.scope())), ")")},
+          {"lease", ShowDuration(FromProto(policy.lease()))},
+          {"ack timeout", ShowDuration(FromProto(policy.ack_timeout()))},
+          {"kill timeout", ShowDuration(FromProto(policy.kill_timeout()))},
+          {"fence delay", ShowDuration(FromProto(policy.fence_delay()))},
+          {"strays",
+           absl::StrCat(ChoiceName(Policy::Strays_Name(strays)),
+                        allowed.empty() ? "" : ", but allow ", absl::StrJoin(allowed, ", "))}};
 }
 
 const char* OwnActionName(v1::FallbackPolicy::Action action) {

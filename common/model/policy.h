@@ -2,6 +2,8 @@
 #pragma once
 
 #include <string>
+#include <utility>
+#include <vector>
 
 #include "allstop/v1/job.pb.h"
 #include "allstop/v1/node.pb.h"
@@ -41,6 +43,9 @@ inline bool PowersOff(const v1::FallbackPolicy& policy) {
 
 // As the command line spells it.
 std::string ActionName(v1::FallbackPolicy::Action action);
+
+// Each setting's name and value, with the fallback first.
+std::vector<std::pair<std::string, std::string>> ShowSettings(const v1::FallbackPolicy& policy);
 
 // What a node does by itself for such an action: "power off" or "reboot".
 const char* OwnActionName(v1::FallbackPolicy::Action action);

@@ -246,9 +246,11 @@ absl::StatusOr<NodeSet*> UpdateNodeSet(State& state, const std::string& actor,
       request.policy().action() == v1::FallbackPolicy::ACTION_UNSPECIFIED) {
     return ChooseAction();
   }
-  return Define(state, actor, next,
-                absl::StrCat("updated: provider: ", Quote(next.provider), " ",
-                             next.policy.ShortDebugString()));
+  std::string settings = "updated: provider " + (next.provider.empty() ? "none" : next.provider);
+  for (const auto& [name, value] : ShowSettings(next.policy)) {
+    absl::StrAppend(&settings, "; ", name, " ", value);
+  }
+  return Define(state, actor, next, settings);
 }
 
 absl::StatusOr<NodeSet*> AddNodes(State& state, const std::string& actor,
