@@ -38,11 +38,12 @@ std::set<pid_t> KernelThreads() {
 
 bool HasMark(pid_t pid, Mark mark) { return Shows(LimitsOf(pid), mark); }
 
-bool HasSomeMark(pid_t pid) {
+Mark MarkOn(pid_t pid) {
   const std::string limits = LimitsOf(pid);
   const size_t line = limits.find(kLimitName);
-  return line != std::string::npos &&
-         std::strtoull(limits.c_str() + line + kLimitName.size(), nullptr, 10) >> kMarkBit == 1;
+  if (line == std::string::npos) return 0;
+  const Mark limit = std::strtoull(limits.c_str() + line + kLimitName.size(), nullptr, 10);
+  return limit >> kMarkBit == 1 ? limit : 0;
 }
 
 Mark MarkOf(const std::string& name) {

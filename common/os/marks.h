@@ -22,7 +22,9 @@ using Mark = uint64_t;
 Mark MarkOf(const std::string& name);
 
 bool HasMark(pid_t pid, Mark mark);
-bool HasSomeMark(pid_t pid);
+// Zero if it has none.
+Mark MarkOn(pid_t pid);
+inline bool HasSomeMark(pid_t pid) { return MarkOn(pid) != 0; }
 
 // Zero takes a mark off. Pid 0 is this process, and then it is safe after a fork. False if the
 // process may not be changed, or its hard limit is too low.

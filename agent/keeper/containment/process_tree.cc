@@ -27,6 +27,13 @@ size_t DepthOfPidNamespace(pid_t pid) {
   return StatusNumbers(ReadProc(pid, "status"), "NSpid").size();
 }
 
+// Its parent is the first process of a namespace that the marked processes have not made.
+bool IsOrphanInNamespace(pid_t pid, Mark mark) {
+  const pid_t parent = ReadProcessStat(pid).value_or(ProcessStat()).parent;
+  const std::vector<uint32_t> ids = StatusNumbers(ReadProc(parent, "status"), "NSpid");
+  return ids.size() > 1 && ids.back() == 1 && !HasMark(parent, mark);
+}
+
 bool IsAtOrBelow(pid_t pid, const std::set<ProcessId>& roots) {
   std::set<pid_t> visited;
   for (std::optional<ProcessStat> stat; visited.insert(pid).second && (stat = ReadProcessStat(pid));
@@ -83,7 +90,8 @@ absl::Status ProcessTree::TakeChildOf(const ProcessId& reaper, uid_t owner) {
     caller_cgroup_ = *group;
   }
   // The mark of a job around this one stays, since that job needs it to find the same processes.
-  if (!HasSomeMark(child->pid) && SetMark(child->pid, own_mark_)) mark_ = own_mark_;
+  outer_mark_ = MarkOn(child->pid);
+  if (outer_mark_ == 0 && SetMark(child->pid, own_mark_)) mark_ = own_mark_;
   begun_ = has_reaper_ = true;
   subreaper_ = reaper;
   leader_ = *child;
@@ -282,13 +290,20 @@ std::vector<ProcessId> ProcessTree::Escapees(const std::vector<pid_t>& members) 
 }
 
 void ProcessTree::SearchAdrift() {
-  if (mark_ == 0 || !begun_ || SubreaperIsLost()) return;
-  const std::optional<std::vector<ProcessId>> marked = FindMarked(mark_);
+  const Mark mark = mark_ != 0 ? mark_ : outer_mark_;
+  if (mark == 0 || !begun_ || SubreaperIsLost()) return;
+  const std::optional<std::vector<ProcessId>> marked = FindMarked(mark);
   search_failed_ = !marked;
+  may_have_adrift_ = false;
   if (!marked || marked->empty()) return;
   const size_t own_depth = DepthOfPidNamespace(getpid());
   for (const ProcessId& id : *marked) {
-    if (DepthOfPidNamespace(id.pid) > own_depth) escapees_.insert(id);
+    if (id.start_ticks < leader_.start_ticks || DepthOfPidNamespace(id.pid) <= own_depth) continue;
+    if (mark == mark_) {
+      escapees_.insert(id);
+    } else if (!cgroup_ && !escapees_.contains(id)) {
+      may_have_adrift_ |= IsOrphanInNamespace(id.pid, mark);
+    }
   }
 }
 
@@ -353,6 +368,7 @@ ProcessEvidence ProcessTree::Look(bool killed) {
                   // Any walk may have changed these.
                   evidence.search_failed = search_failed_;
                   evidence.has_unmarked = has_unmarked_;
+                  evidence.may_have_adrift = may_have_adrift_;
                 });
 }
 

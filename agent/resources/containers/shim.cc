@@ -80,8 +80,12 @@ void DoubtScriptUnderSudo(ShimCall& call) {
   const auto command = call.arguments.begin() + static_cast<int>(sudo->command_at);
   const auto name_of = [](const std::string& word) { return word.substr(word.rfind('/') + 1); };
   const bool keeps_socket = AnyIn(sudo->same_way, "--preserve-env");
-  if (!In(name_of(*command), "bash dash nice nohup sh su timeout zsh")) return;
   const std::string script = absl::StrJoin(command, call.arguments.end(), " ");
+  // Sudo also drops the mark that would find an orphan in there.
+  if (In(name_of(*command), "lxc-attach nsenter") && CallDetaches(script)) {
+    call.Unfollowed(name_of(*command) + " with a command in the background", /*waits=*/false);
+  }
+  if (!In(name_of(*command), "bash dash nice nohup sh su timeout zsh")) return;
   for (const absl::string_view piece : absl::StrSplit(script, absl::ByAnyChar(";&|()`\n"))) {
     const Argv words = absl::StrSplit(piece, absl::ByAnyChar(" \t'\""), absl::SkipEmpty());
     const auto client = std::ranges::find_if(words, [&](const std::string& word) {

@@ -7,7 +7,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support.harness import STUBBORN, Device, Exec, until
+from support.harness import BIN, STUBBORN, Device, Exec, until
 
 
 @pytest.fixture
@@ -52,3 +52,18 @@ def test_so_does_one_whose_cgroup_they_have_left(up, enter, tmp_path, worker):
     until(lambda: device.lines("ready"))
     cluster("cancel", "job", "--grace", "200ms")
     assert not device.held()
+
+
+def test_an_inner_exec_doubts_what_may_be_its_own_and_the_outer_one_ends_it(enter, tmp_path):
+    device = Device(tmp_path / "device")
+    inner = f"{BIN}/allstop exec --standalone --containment=subreaper --"
+    worker = f"{STUBBORN} deaf {device.path} >/dev/null 2>&1 & until [ -s {device.path}.ready ]; do sleep 0.01; done"
+    script = f"{inner} true && {inner} {enter} sh -c '{worker}'; echo $? >status"
+    flags = ["--standalone", "--containment=subreaper", "--grace=0"]
+    Exec(*flags, "--", "sh", "-c", script, cwd=tmp_path).end(0)
+    assert (tmp_path / "status").read_text() == "125\n" and not device.held()
+
+
+def test_sudo_drops_the_mark_so_a_command_that_detaches_is_a_doubt(enter):
+    receipt = Exec("--standalone", "--", "sh", "-c", f"sudo {enter} sh -c 'true &'").end(125)
+    assert "unfollowed:sudo nsenter" in str(receipt)
