@@ -25,6 +25,7 @@ absl::Status StopAndCheck(ContainerSet& set) {
   if (containers.ok() && stopper.Act(*containers)) containers = set.List();
   // This much works even if the engine hangs.
   if (killing) stopper.KillProcesses(/*all=*/true);
+  if (killing && containers.ok()) stopper.FinishRemovals(*containers);
   absl::Status judged = JudgeContainers(set, containers, stopper.trouble());
   set.Remember();
   return judged;

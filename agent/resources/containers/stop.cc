@@ -61,6 +61,13 @@ void ContainerStopper::KillProcesses(bool all) {
   }
 }
 
+void ContainerStopper::FinishRemovals(const std::vector<Container>& containers) {
+  if (set_.request().tracked().resource().containers().engine() != v1::Containers::PODMAN) return;
+  for (const Container& container : containers) {
+    if (container.Ended() && container.auto_remove) CleanUp(container);
+  }
+}
+
 absl::Status ContainerStopper::Tell(const Argv& arguments) {
   acted_ = true;
   absl::Status status = set_.engine().Ask(arguments).status();

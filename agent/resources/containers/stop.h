@@ -20,6 +20,9 @@ class ContainerStopper {
   // and restart them.
   void KillProcesses(bool all);
 
+  // Podman leaves `--rm` to conmon, which is killed with the job, and a retry needs the name.
+  void FinishRemovals(const std::vector<Container>& containers);
+
   // The engine's last refusal. Only the next look decides, so it is just for the check's detail.
   const std::string& trouble() const { return trouble_; }
 
