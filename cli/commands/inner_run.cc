@@ -2,11 +2,14 @@
 
 #include "common/model/unfollowed.h"
 #include "common/os/files.h"
+#include "common/os/system.h"
+#include "common/part/enclosing_parts.h"
 #include "common/part/job_socket.h"
 
 namespace allstop::cli {
 
-InnerRun::InnerRun() : parts_(OwnRuntimeDirectories()), launch_id_(NewLaunchId()) {
+InnerRun::InnerRun()
+    : parts_(EnclosingParts("", GetEnv(kRuntimeDirectoriesVariable))), launch_id_(NewLaunchId()) {
   // An environment can outlast its job, as in a tmux server.
   std::erase_if(parts_, [](const std::string& directory) { return !Exists(directory); });
 }

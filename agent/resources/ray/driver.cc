@@ -30,7 +30,7 @@ using Request = wire::HelperRequest;
 // agent first. This is how long such a submission may lag behind a later one.
 constexpr absl::Duration kSubmissionTime = absl::Seconds(3);
 constexpr absl::Duration kEndingTogether = absl::Seconds(10);
-// How long the first signal may wait for the first look on the other nodes.
+// How long the driver's signal may wait for the first look on the other nodes.
 constexpr absl::Duration kLongestFirstLook = absl::Seconds(5);
 
 class RayDriver {
@@ -74,11 +74,13 @@ class RayDriver {
         blind_ = absl::StrCat("Allstop cannot look on Ray's nodes (", asked.message(), ")");
       }
     }
-    only_look_ = AwaitsFirstLooks();
+    driver_waits_ = asked.ok() && DriverWaits();
     bool looked_here = false;
     for (const wire::RayNode& node : nodes_) {
       if (node.state() != "ALIVE") {
         NoteDeadNode(node);
+      } else if (driver_waits_ && HasDriver(node)) {
+        continue;  // The job is still running, which keeps it from being gone.
       } else if (FindRaylet(node.node_id())) {
         LookHere(node.node_id());
         looked_here = true;
@@ -86,7 +88,7 @@ class RayDriver {
         LookThroughProbe(node);
       }
     }
-    if (!looked_here) LookHere("");
+    if (!looked_here && !driver_waits_) LookHere("");
     if (asked.ok()) Attribute(unknown_ids_);
     StopThroughRay();
     return Judge();
@@ -95,21 +97,26 @@ class RayDriver {
  private:
   bool killing() const { return request_.rung() == Request::KILL; }
 
+  bool HasDriver(const wire::RayNode& node) const {
+    return std::ranges::count(jobs_, node.node_id(), &wire::RayJob::driver_node_id) > 0;
+  }
+
   // Once the driver has exited, Ray kills its workers on all nodes, and so any launcher below them.
-  // Where the job may have workers on several nodes, each is therefore looked at first.
-  bool AwaitsFirstLooks() {
-    const auto is_alive = [](const wire::RayNode& node) { return node.state() == "ALIVE"; };
-    if (!memory_.running() || std::ranges::count_if(nodes_, is_alive) < 2) return false;
+  // The driver's node therefore comes after the first look on the others, unless those take long.
+  bool DriverWaits() {
+    if (memory_.reached_driver() || !memory_.running()) return false;
     if (memory_.first_look_time() == 0) memory_.set_first_look_time(Stamp());
     const absl::Duration grace = FromProto(request_.policy().grace());
     const absl::Duration patience =
-        killing() ? kLongestFirstLook : std::min(kLongestFirstLook, grace / 3);
-    return Since(memory_.first_look_time()) < patience &&
-           std::ranges::any_of(nodes_, [&](const wire::RayNode& node) {
-             const wire::RayMemory::FarNode* far = Find(memory_.far_nodes(), node.node_id());
-             return is_alive(node) && (far == nullptr || !far->has_report()) &&
-                    !FindRaylet(node.node_id());
-           });
+        grace == absl::ZeroDuration() ? kLongestFirstLook : std::min(kLongestFirstLook, grace / 3);
+    const auto is_unseen = [&](const wire::RayNode& node) {
+      const wire::RayMemory::FarNode* far = Find(memory_.far_nodes(), node.node_id());
+      return node.state() == "ALIVE" && !HasDriver(node) &&
+             (far == nullptr || !far->has_report()) && !FindRaylet(node.node_id());
+    };
+    memory_.set_reached_driver(Since(memory_.first_look_time()) >= patience ||
+                               std::ranges::none_of(nodes_, is_unseen));
+    return !memory_.reached_driver();
   }
 
   bool IsOurs(const wire::RayJob& job) const {
@@ -239,7 +246,6 @@ class RayDriver {
     // Once the leader has ended, the signal is for all that it has left.
     if (!memory_.running()) order.mutable_policy()->clear_signal_to();
     order.set_kill(killing());
-    order.set_only_look(only_look_);
     *order.mutable_trail() = trail;
     return order;
   }
@@ -282,12 +288,8 @@ class RayDriver {
     Weigh(far.report(), " on " + node.node_ip());
     doubts_.push_back("the check on " + node.node_ip() + " has yet to answer");
     // Until the job has ended, a node that had nothing of it is left in peace.
-    const bool has_driver =
-        std::ranges::count(jobs_, node.node_id(), &wire::RayJob::driver_node_id) > 0;
-    if (!far.probe().empty() || (clear && !final_ && !has_driver && far.kill() == killing()) ||
-        (only_look_ && far.has_report())) {
+    if (!far.probe().empty() || (clear && !final_ && !HasDriver(node) && far.kill() == killing()))
       return;
-    }
     const absl::StatusOr<std::string> started =
         StartProbe(ray_, node, OrderFor(node.node_id(), far.report().trail()));
     if (!started.ok()) {
@@ -330,7 +332,7 @@ class RayDriver {
       if (HasEnded(job)) continue;
       std::string what = "job " + job.submission_id() + " is " + job.status();
       const bool due = killing() || blind_nodes_.contains(job.driver_node_id());
-      if ((due && !only_look_) || job.status() == "PENDING") {
+      if ((due && !driver_waits_) || job.status() == "PENDING") {
         const absl::Status stopped = ray_.Stop(job.submission_id());
         if (!stopped.ok()) absl::StrAppend(&what, "; ", stopped.message());
       }
@@ -415,7 +417,7 @@ class RayDriver {
   RayWorkers workers_;
   // Neither the part nor Ray can start anything more for the job.
   bool final_ = false;
-  bool only_look_ = false;
+  bool driver_waits_ = false;
 
   // What the looks have found.
   std::vector<std::string> alive_;

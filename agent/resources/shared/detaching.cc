@@ -7,7 +7,9 @@
 #include <algorithm>
 #include <array>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "agent/resources/shared/options.h"
@@ -51,9 +53,27 @@ bool LeavesBackgroundJobs(const Argv& words) {
   return running > 0;
 }
 
+bool ReadsScript(const Argv& words) {
+  const auto is_shell = [&](const std::string& word) {
+    return In(word.substr(word.rfind('/') + 1), "ash bash dash sh su zsh") ||
+           (word == "sudo" && AnyIn(words, "-i -iu -s"));
+  };
+  const auto shell = std::ranges::find_if(words, is_shell);
+  return shell != words.end() && !AnyIn({shell, std::find(shell, words.end(), "--")}, "-c -ec -lc");
+}
+
+std::string WithoutComments(const std::string& script) {
+  std::string kept;
+  for (const absl::string_view line : absl::StrSplit(script, '\n')) {
+    if (!absl::StartsWith(absl::StripLeadingAsciiWhitespace(line), "#"))
+      absl::StrAppend(&kept, line, "\n");
+  }
+  return kept;
+}
+
 // The beginning of a file or a pipe, which stays there for the launcher to read.
 std::string PeekAtInput() {
-  constexpr int kMillisecondsForTheWriter = 200;
+  constexpr int kMillisecondsForTheWriter = 1000;
   std::string text(64 << 10, '\0');
   ssize_t size = 0;
   std::array<int, 2> ends{};
@@ -92,13 +112,8 @@ bool Detaches(const std::string& command) {
 }
 
 bool CallDetaches(const std::string& command) {
-  const Argv words = WordsOf(command);
-  const auto is_shell = [](const std::string& word) {
-    return In(word.substr(word.rfind('/') + 1), "ash bash dash sh zsh");
-  };
-  const Argv from_shell(std::ranges::find_if(words, is_shell), words.end());
-  const bool reads_script = !from_shell.empty() && !AnyIn(from_shell, "-c -ec -lc");
-  return Detaches(command) || (reads_script && Detaches(PeekAtInput()));
+  return Detaches(command) ||
+         (ReadsScript(WordsOf(command)) && Detaches(WithoutComments(PeekAtInput())));
 }
 
 }  // namespace allstop::resources

@@ -76,11 +76,15 @@ absl::Status SlurmDriver::Notify() {
 }
 
 std::set<std::string> SlurmDriver::SignalOnTheirNodes(const std::vector<SlurmStep>& steps) {
-  std::set<std::string> reached;
-  const bool notice = request_.rung() == wire::HelperRequest::NOTIFY;
   v1::StopPolicy policy = request_.policy();
-  if (killing_) policy.Clear();
+  const bool notice = request_.rung() == wire::HelperRequest::NOTIFY;
   if (!notice && policy.signal_to() != v1::StopPolicy::AUTO) policy.clear_signal();
+  return VisitNodes(steps, policy);
+}
+
+std::set<std::string> SlurmDriver::VisitNodes(const std::vector<SlurmStep>& steps,
+                                              const v1::StopPolicy& policy) {
+  std::set<std::string> reached;
   // It takes an srun for each job, and a large array would use up the grace.
   const BootTime give_up = BootNow() + kTimeForOwnSteps;
   for (const SlurmJob& job : jobs_) {
@@ -100,7 +104,9 @@ std::set<std::string> SlurmDriver::SignalOnTheirNodes(const std::vector<SlurmSte
 void SlurmDriver::SearchOnce(std::vector<SlurmStep> steps) {
   const std::set<std::string> searched(memory_.searched().begin(), memory_.searched().end());
   std::erase_if(steps, [&](const SlurmStep& step) { return searched.contains(step.id); });
-  SignalOnTheirNodes(steps);
+  v1::StopPolicy only_look;
+  if (!killing_) *only_look.mutable_grace() = request_.policy().grace();
+  VisitNodes(steps, only_look);
   for (const SlurmStep& step : steps) AddOnce(*memory_.mutable_searched(), step.id);
 }
 

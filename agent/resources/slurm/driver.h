@@ -46,7 +46,7 @@ class SlurmDriver {
   // Looks for launchers there, and sends the polite signal if Allstop is to choose its receivers.
   // Returns the ids of those that have got it, and need none from Slurm.
   std::set<std::string> SignalOnTheirNodes(const std::vector<SlurmStep>& steps);
-  // For just before the kill, which may come without a polite signal.
+  // Only looks, for steps that may end without having had that signal.
   void SearchOnce(std::vector<SlurmStep> steps);
   bool WasSignalled(const SlurmStep& step) const;
   void WithdrawPendingJobs();
@@ -66,6 +66,8 @@ class SlurmDriver {
 
  private:
   absl::Status Notify();
+  std::set<std::string> VisitNodes(const std::vector<SlurmStep>& steps,
+                                   const v1::StopPolicy& policy);
   bool RepeatLastAnswer();
   absl::Status FollowJobs(int64_t list_time);
 

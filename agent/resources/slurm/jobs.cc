@@ -132,6 +132,7 @@ class JobDriver : public SlurmDriver {
     const auto had_signal = [&](const SlurmStep& step) { return WasSignalled(step); };
     std::vector<SlurmStep> steps;
     std::vector<SlurmStep> script_steps;
+    std::vector<SlurmStep> waiting_scripts;
     Argv scripts;
     Argv idle;
     for (const RunningJob& job : running) {
@@ -146,10 +147,12 @@ class JobDriver : public SlurmDriver {
         memory_.add_signalled(job.script);
         continue;
       }
+      if (steps_first && !job.script.empty()) waiting_scripts.push_back(job.script_step);
       for (const SlurmStep& step : job.steps) {
         if (!IsFollowedApart(step)) steps.push_back(step);
       }
     }
+    SearchOnce(waiting_scripts);  // Such a script often ends with its steps.
     Signal(steps);
     const std::set<std::string> reached = SignalOnTheirNodes(script_steps);
     for (size_t i = scripts.size(); i-- > 0;) {

@@ -96,7 +96,9 @@ bool IsOfStep(pid_t pid, const ProcessStat& stat, const std::string& job, const 
     return absl::StrContains(environment, '\0' + text);
   };
   const bool here = has("SLURMD_NODENAME=" + GetEnv("SLURMD_NODENAME") + '\0');
-  if (here && has("SLURM_JOB_ID=" + job + '\0') && has("SLURM_STEP_ID=" + step + '\0')) return true;
+  const bool of_step =
+      step == "batch" ? !has("SLURM_STEP_ID=") : has("SLURM_STEP_ID=" + step + '\0');
+  if (here && has("SLURM_JOB_ID=" + job + '\0') && of_step) return true;
   return (here || !has("SLURMD_NODENAME=")) && stat.name != "slurmstepd" &&
          ReadProcessStat(stat.parent).value_or(ProcessStat()).name == "slurmstepd" &&
          absl::StrContains(ReadProc(stat.parent, "cmdline"), "[" + job + "." + step + "]");

@@ -4,8 +4,8 @@ import pytest
 from support.harness import BIN, STUBBORN, Device, Exec, until
 
 
-def start(cluster, tmp_path, grace, flags="", nodes="node1", mode="plain"):
-    inner = f"{BIN}/allstop run --job inner --nodes {nodes} {flags} -- {STUBBORN} {mode} device"
+def start(cluster, tmp_path, grace, flags="", nodes="node1", mode="plain", wrapper=""):
+    inner = f"{wrapper} {BIN}/allstop run --job inner --nodes {nodes} {flags} -- {STUBBORN} {mode} device"
     command = ["--standalone", "--grace", grace, "--", "sh", "-c", f"{inner}; true"]
     return Exec(*command, env=cluster.env, cwd=tmp_path), Device(tmp_path / "device")
 
@@ -24,6 +24,14 @@ def test_the_outer_job_is_not_gone_before_the_inner_one(up, tmp_path, grace, mod
     run.terminate()
     left = [c["resource"] for c in run.end(code)["receipt"]["checks"] if c["result"] != "GONE"]
     assert device.held() == ("allstop run" in str(left)) == (code == 125)
+
+
+def test_nor_if_only_the_path_is_passed_on_as_under_tox(up, tmp_path):
+    trimmed = 'env -i PATH="$PATH" ALLSTOP_CONFIG="$ALLSTOP_CONFIG"'
+    run, device = start(up(1), tmp_path, 0, "--grace 10m", mode="deaf", wrapper=trimmed)
+    until(lambda: device.lines("ready"))
+    run.terminate()
+    assert "allstop run" in str(run.end(125)["receipt"]["checks"])
 
 
 def test_a_refused_job_leaves_no_doubt(up, tmp_path):

@@ -237,8 +237,8 @@ def test_a_launcher_on_another_node_is_seen_before_ray_kills_it(ray):
     """The driver is on this node, and dies of the signal at once."""
     (docker := ray.dir / "docker").write_text('#!/bin/sh\ntouch "$0.ready"; sleep 600; :\n')
     docker.chmod(0o755)
-    driver = f"""import ray, subprocess
-task = ray.remote(resources=dict(far=1))(lambda: subprocess.run(['{docker}', 'run', 'image']))
+    driver = f"""import os, ray
+task = ray.remote(resources=dict(far=1), max_retries=0)(lambda: os.system('{docker} run it; :'))
 ray.get(task.remote())"""
     with ray.second_node():
         command = ["ray", "job", "submit", "--", "python", "-c", driver]

@@ -147,6 +147,22 @@ def test_a_launcher_that_slurm_runs_is_a_doubt(scene, outer, inner, flags, doubt
     assert ("started with 'docker'" in str(part["receipt"]["checks"])) == doubted
 
 
+@pytest.mark.parametrize(
+    "script",
+    [
+        "./docker run image & srun sh -c 'touch step; sleep 600'",
+        "(./docker run image &); touch step; sleep 600",
+    ],
+)
+def test_so_is_one_beside_a_step_or_without_its_parent(scene, script):
+    (docker := scene.user.home / "docker").write_text("#!/bin/sh\ntouch up; sleep 600; :\n")
+    docker.chmod(0o755)
+    run = start(scene, f"sbatch -W --mem=0 --wrap {shlex.quote(script)}", "--standalone")
+    until(lambda: (scene.user.home / "up").exists() and (scene.user.home / "step").exists())
+    run.terminate()
+    assert "started with 'docker'" in str(run.end(125)["receipt"]["checks"])
+
+
 @pytest.mark.parametrize(("launcher", "code"), [("/usr/bin/srun -N1", 0), ("./kubectl exec", 125)])
 def test_an_allocation_covers_only_its_own_steps(slurm, scene, launcher, code):
     (kubectl := scene.user.home / "kubectl").write_text('#!/bin/sh\nshift; "$@"; true\n')

@@ -101,12 +101,21 @@ def test_a_launch_that_puts_its_command_in_the_background_is_a_doubt(path, tmp_p
     assert doubts(end["receipt"]) == ["unfollowed:kubectl exec"]
 
 
-@pytest.mark.parametrize("form", ["{} <script", "cat script | {}", "{} <<END\n$(cat script)\nEND"])
-@pytest.mark.parametrize(("script", "code"), [("train\n", 0), ("nohup train &\n", 125)])
+@pytest.mark.parametrize(
+    "form",
+    [
+        "{} bash -s -- -c conf <script",
+        "cat script | {} su - app",
+        "{} sudo -i <<END\n$(cat script)\nEND",
+    ],
+)
+@pytest.mark.parametrize(
+    ("script", "code"), [("# build & test\ntrain\n", 0), ("nohup train &\n", 125)]
+)
 def test_so_is_one_whose_script_on_standard_input_does(path, tmp_path, form, script, code):
     (tmp_path / "bin/kubectl").write_text("#!/bin/sh\ncat >got\n")
     (tmp_path / "script").write_text(script)
-    standalone(form.format("kubectl exec -i pod -- bash"), tmp_path, path).end(code)
+    standalone(form.format("kubectl exec -i pod --"), tmp_path, path).end(code)
     assert (tmp_path / "got").read_text() == script
 
 

@@ -12,7 +12,7 @@ from support.slurm_scenes import step_check
 
 @pytest.mark.parametrize("daemon", ["controller", "n2"])
 def test_a_step_is_not_gone_while_slurm_does_not_answer(up, slurm, scene, daemon):
-    cluster = up(1, kill_timeout="500ms")
+    cluster = up(1, kill_timeout="8s")  # The look for launchers waits 2 s for a node that hangs.
     cluster.open_to_all()
     scene.allocate()
     _, devices = scene.start("deaf", flags=["--job", "job"], grace=0, env=cluster.socket("node1"))
@@ -293,7 +293,7 @@ def test_private_nodes_do_not_hide_that_slurm_has_given_up(up, slurm, scene, los
             if loss == "lost a node":
                 slurm("scontrol", "update", "nodename=n2", "state=down", "reason=test")
             else:
-                stays(scene.steps, 2)
+                stays(lambda: set(slurm.steps().values()) - {"allstop-check"}, 2)
         finally:
             resume(slurm.daemons["n2"].pid)
             slurm("scontrol", "update", "nodename=n2", "state=resume", check=False)
