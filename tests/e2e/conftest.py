@@ -21,7 +21,6 @@ from support.sites import Site  # noqa: E402
 from support.ssh import Hosts  # noqa: E402
 
 os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
-os.environ["USE_LIBUV"] = "0"  # Debian 13's PyTorch expects that library, and was built without it.
 
 
 def pytest_addoption(parser):

@@ -302,7 +302,8 @@ def test_podmans_default_connection_is_off_the_node(engine, scene, far, cli):
 def test_podman_without_a_service_is_on_the_node(engine, scene):
     run = scene.start(scene.command("true"), "--resource", "podman:other", ready=False)
     resources = run.end(0)["receipt"]["resources"]
-    assert [resource["containers"]["remoteHost"] for resource in resources] == ["", ""]
+    # The podman that cleans up after the container may be listed too.
+    assert [r["containers"]["remoteHost"] for r in resources if "containers" in r] == ["", ""]
 
 
 @on(Docker)

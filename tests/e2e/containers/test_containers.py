@@ -47,6 +47,10 @@ def test_azure_batch_shipyard_a_container_that_retries_forever_stays_stopped(up,
     assert scene.device.lines("ready") == ["ready"]
 
 
+def podman_update_help():
+    return subprocess.check_output(["podman", "update", "--help"], text=True)
+
+
 @on(*ALL)
 @pytest.mark.parametrize("option", ["--rm", "--restart=always"])
 def test_each_process_in_a_container_gets_the_signal_once(engine, scene, option):
@@ -57,7 +61,8 @@ def test_each_process_in_a_container_gets_the_signal_once(engine, scene, option)
     assert "killTime" not in receipt
     assert scene.device.lines("ready") == ["ready"]
     # Podman 4 cannot drop a restart policy.
-    assert len(receipt["warnings"]) == (option != "--rm" and not isinstance(engine, Docker))
+    keeps_it = not isinstance(engine, Docker) and "--restart" not in podman_update_help()
+    assert len(receipt["warnings"]) == (option != "--rm" and keeps_it)
 
 
 @on(Docker, PodmanApi)

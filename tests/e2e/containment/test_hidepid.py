@@ -10,10 +10,10 @@ from support.harness import Device, Exec, Nobody, kill, open_to_all
 
 # Like ssh-agent, it makes itself private (PR_SET_DUMPABLE), which hides it from its own account.
 PRIVATE = """
-import ctypes, fcntl, signal, sys, time
+import ctypes, fcntl, os, signal, sys, time
 ctypes.CDLL(None).prctl(4, 0)
 fcntl.flock(device := open(sys.argv[1]), fcntl.LOCK_SH)
-signal.signal(signal.SIGTERM, lambda *_: print("TERM", flush=True))
+signal.signal(signal.SIGTERM, lambda *_: os.write(1, b"TERM\\n"))  # print is not reentrant.
 print("up", flush=True)
 time.sleep(600)
 """

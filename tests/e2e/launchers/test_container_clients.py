@@ -225,7 +225,8 @@ def test_without_a_service_such_a_daemon_has_the_jobs_mark(engine, nobody):
         (Docker, "docker build"),
         (Docker, "DOCKER_BUILDKIT=1 /usr/bin/docker build"),
         (Docker, "docker buildx build"),
-        (Podman, "podman build"),
+        # Podman 5 would raise the limits, which root may not do everywhere.
+        (Podman, "podman build --ulimit=nofile=1024 --ulimit=nproc=4096"),
     ],
     indirect=["engine"],
 )

@@ -122,7 +122,8 @@ def test_mpirun_leaves_no_rank_on_any_host(up, hosts, tmp_path, how):
     (tmp_path / "hostfile").write_text("node2 slots=1\nbare slots=1\n")
     # Open MPI would take an address of this machine's for its own host, and start no ssh.
     mpirun = f"{need('mpirun')} --allow-run-as-root --hostfile {tmp_path}/hostfile"
-    mpirun += " --mca oob_tcp_if_include lo --mca if_base_do_not_resolve 1 sh -c"
+    mpirun += " --mca if_base_do_not_resolve 1 sh -c"
+    hosts.add_interface()
     lines = {name: f"{mpirun} {q(hosts.workload(name, 'daemon'))}" for name in ("job", "other")}
     cluster.shell("other", lines["other"], grace="0", env=PATH)
     if how == "run":

@@ -36,8 +36,8 @@ def test_mpirun_over_ssh_waits_for_the_ranks_of_every_host(up, hosts):
     need("mpirun")
     cluster, trainer = up(2), Trainer(hosts.dir)
     hosts.add_nodes(cluster)
-    mpirun = f"{MPIRUN} --host localhost,node2,bare --mca oob_tcp_if_include lo"
-    mpirun += " --mca if_base_do_not_resolve 1"
+    hosts.add_interface()
+    mpirun = f"{MPIRUN} --host localhost,node2,bare --mca if_base_do_not_resolve 1"
     rank = q(trainer.command("--seconds", 3, "--slowest", 2) + " | cat")
     cluster.shell("job", f"{mpirun} sh -c {rank} | tee log", grace="1m", env=PATH)
     trainer.wait_ready(3)

@@ -1,7 +1,6 @@
 """What `run` gives a training job, and the guide that uses it."""
 
 import os
-import os
 import re
 import shutil
 import subprocess
@@ -32,7 +31,6 @@ def test_the_guides_commands_resume_after_a_cancel_and_a_lost_node(confined_root
     env = {"PATH": f"{BIN}:/usr/bin:/bin", "HOME": str(tmp_path), "GLOO_SOCKET_IFNAME": "lo"}
     # Debian's torchrun cannot read the defaults of the first two.
     env |= {"PET_REDIRECTS": "1", "PET_TEE": "1", "PYTHONUNBUFFERED": "1"}
-    env["USE_LIBUV"] = os.environ["USE_LIBUV"]
     try:
         done = subprocess.run(
             ["bash", "-e", "-c", script],

@@ -8,10 +8,7 @@ from pathlib import Path
 
 import pytest
 from support.harness import PATIENCE, ROOT, STUBBORN, Device, Devices, Exec, outcomes, until
-
-
-def need(program):
-    return shutil.which(program, path="/usr/bin") or pytest.skip(f"needs {program}")
+from support.training import need
 
 
 def processes_naming(path):

@@ -84,7 +84,10 @@ class Engine:
 
     def clear(self):
         for name in reversed(self.names()):  # Others may depend on the bystander.
-            self("rm", "--force", *(["--time=0"] if self.cli == "podman" else []), name)
+            remove = ["rm", "--force", *(["--time=0"] if self.cli == "podman" else []), name]
+            # Podman 5 fails once, if the container's conmon has been killed.
+            if self(*remove, check=False) is None:
+                self(*remove)
 
     def close(self):
         self.stop()

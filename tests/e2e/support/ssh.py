@@ -96,6 +96,13 @@ class Hosts:
             place = {"address": network.ip[node], "enter": network.enter(node)} if network else {}
             self.add(node, cluster.socket(node), cgroup=cgroup, **place)
 
+    def add_interface(self):
+        """Open MPI 5 does not talk over loopback. This one leads nowhere."""
+        run("ip", "link", "add", "mpi", "up", "type", "veth", "peer", "name", "mpi-peer")
+        self._stack.callback(run, "ip", "link", "delete", "mpi")
+        run("ip", "link", "set", "mpi-peer", "up")
+        run("ip", "address", "add", "10.79.0.1/24", "dev", "mpi")
+
     def workload(self, name, mode="deaf", argument=""):
         """A remote command that holds the device of that name on its host."""
         return f"{self.stubborn} {mode} {self.dir}/{name}-$ON {argument}"

@@ -2,6 +2,7 @@
 
 import shlex
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -13,8 +14,12 @@ MPIRUN = "mpirun --allow-run-as-root --oversubscribe"
 # Debian's torchrun cannot read the defaults of the last two.
 TORCHRUN = "torchrun --master_addr=127.0.0.1 --redirects=1 --tee=1"
 
+BROKEN_TORCH = Path("/usr/lib/python3/dist-packages/torch-2.6.0+debian.egg-info")
+
 
 def need(program):
+    if program == "torchrun" and BROKEN_TORCH.exists():
+        pytest.skip("Debian 13's torchrun needs libuv, and was built without it")
     return shutil.which(program, path="/usr/bin") or pytest.skip(f"needs {program}")
 
 

@@ -83,6 +83,10 @@ class Arm(Server):
 
     def answer(self, request, body):
         path = request.path.partition("?")[0].lower()
+        if path == "/token":
+            expiry = str(int(time.time()) + 3600)
+            token = {"access_token": "token", "token_type": "Bearer", "expires_on": expiry}
+            return 200, json.dumps(token), JSON
         found = self._get(path) if request.command == "GET" else self._change(request.command, path)
         if found is None:
             return 404, json.dumps({"error": {"code": "ResourceNotFound", "message": path}}), JSON
@@ -119,9 +123,6 @@ class Arm(Server):
         return {"value": lists[last]} if last in lists else None
 
     def _change(self, method, path):
-        if path == "/token":
-            expiry = str(int(time.time()) + 3600)
-            return {"access_token": "token", "token_type": "Bearer", "expires_on": expiry}
         id, _, verb = (path + "/delete" if method == "DELETE" else path).rpartition("/")
         if id not in self._machines:
             return None
