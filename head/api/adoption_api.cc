@@ -14,6 +14,17 @@ absl::Status AnswerWithJob(Driver& driver, const rpc::Call& call, const std::str
   return AnswerNow(driver, call, ReplyAnyway(call, response));
 }
 
+// The job is made before its process is adopted, and a lost link or head calls that off.
+absl::Status CheckWasAdopted(const v1::Job& job) {
+  const v1::Part& part = job.parts(0);
+  if (part.receipt().adopted()) return absl::OkStatus();
+  if (part.outcome() == v1::Part::OUTCOME_UNSPECIFIED) {
+    return absl::UnavailableError("the process has yet to be adopted");
+  }
+  return Refused("the job ", job.id(), " has ended before its process was adopted, so that ",
+                 "process is untouched; adopt it again under another id");
+}
+
 // The agent checks the process, and then asks for its admission as `allstop exec` would.
 absl::Status HandleAdopt(Driver& driver, const rpc::Call& call,
                          const v1::AdoptProcessRequest& request) {
@@ -25,7 +36,11 @@ absl::Status HandleAdopt(Driver& driver, const rpc::Call& call,
   *create.mutable_spec() = request.spec();
   create.set_request_id(absl::StrCat(request.pid(), "/", request.request_id()));
   ASSIGN_OR_RETURN(const bool repeated, driver.core().PreviewCreateJob(create));
-  if (repeated) return AnswerWithJob(driver, call, request.job_id());
+  if (repeated) {
+    ASSIGN_OR_RETURN(const v1::Job job, driver.core().GetJob(request.job_id()));
+    RETURN_IF_ERROR(CheckWasAdopted(job));
+    return AnswerWithJob(driver, call, request.job_id());
+  }
 
   wire::Question question;
   *question.mutable_adopt()->mutable_request() = request;

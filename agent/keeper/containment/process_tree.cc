@@ -34,6 +34,12 @@ bool IsOrphanInNamespace(pid_t pid, Mark mark) {
   return ids.size() > 1 && ids.back() == 1 && !HasMark(parent, mark);
 }
 
+// Whether the process is still in the group above `cgroup`, where an outer job's others are.
+bool IsBeside(const std::optional<Cgroup>& cgroup, pid_t pid) {
+  const absl::StatusOr<Cgroup> its = Cgroup::Of(pid);
+  return cgroup && its.ok() && (its->path() + "/").starts_with(DirectoryOf(cgroup->path()) + "/");
+}
+
 bool IsAtOrBelow(pid_t pid, const std::set<ProcessId>& roots) {
   std::set<pid_t> visited;
   for (std::optional<ProcessStat> stat; visited.insert(pid).second && (stat = ReadProcessStat(pid));
@@ -146,6 +152,7 @@ void ProcessTree::TakeOver(const wire::KeeperStatus& last, bool rebooted) {
   subreaper_ = FromProto(last.subreaper());
   has_reaper_ = last.has_reaper();
   mark_ = last.cgroup_namespace().empty() ? own_mark_ : last.mark();
+  if (has_reaper_ && IsAlive(subreaper_)) outer_mark_ = MarkOn(subreaper_.pid);
   if (cgroup_ && mark_ != 0 && !cgroup_out_of_sight_) escapee_cgroups_.Recover(*cgroup_, mark_);
   has_unmarked_ = last.has_unmarked();
   for (const auto& escapee : last.escapees()) escapees_.insert({escapee.first, escapee.second});
@@ -289,19 +296,24 @@ std::vector<ProcessId> ProcessTree::Escapees(const std::vector<pid_t>& members) 
   return escapees;
 }
 
+void ProcessTree::Search(Mark mark) {
+  std::optional<std::vector<ProcessId>> found = FindMarked(mark);
+  search_failed_ = !found;
+  marked_ = std::move(found).value_or(std::vector<ProcessId>());
+}
+
 void ProcessTree::SearchAdrift() {
   const Mark mark = mark_ != 0 ? mark_ : outer_mark_;
   if (mark == 0 || !begun_ || SubreaperIsLost()) return;
-  const std::optional<std::vector<ProcessId>> marked = FindMarked(mark);
-  search_failed_ = !marked;
+  Search(mark);
   may_have_adrift_ = false;
-  if (!marked || marked->empty()) return;
+  if (marked_.empty()) return;
   const size_t own_depth = DepthOfPidNamespace(getpid());
-  for (const ProcessId& id : *marked) {
+  for (const ProcessId& id : marked_) {
     if (id.start_ticks < leader_.start_ticks || DepthOfPidNamespace(id.pid) <= own_depth) continue;
     if (mark == mark_) {
       escapees_.insert(id);
-    } else if (!cgroup_ && !escapees_.contains(id)) {
+    } else if (!escapees_.contains(id) && !IsBeside(cgroup_, id.pid)) {
       may_have_adrift_ |= IsOrphanInNamespace(id.pid, mark);
     }
   }
@@ -318,9 +330,8 @@ std::set<ProcessId> ProcessTree::RootsWithoutSubreaper(const std::vector<pid_t>&
   }
   // The agent has moved to a container, and the marked processes are outside it.
   if (cgroup_out_of_sight_) return roots;
-  const std::optional<std::vector<ProcessId>> marked = FindMarked(mark_);
-  search_failed_ = !marked;
-  if (marked) roots.insert(marked->begin(), marked->end());
+  Search(mark_);
+  roots.insert(marked_.begin(), marked_.end());
   return roots;
 }
 
@@ -394,6 +405,9 @@ void ProcessTree::Answer(Question question, ProcessEvidence& evidence) {
     case Question::kAreThereEscapees: {
       SearchAdrift();
       const bool any = !Escapees({}).empty();
+      // One that has exited since the search may have left a child.
+      if (mark_ != 0 && !std::ranges::all_of(std::exchange(marked_, {}), IsAlive))
+        search_failed_ = true;
       // A childless subreaper may still lead to dead processes.
       evidence.has_escapees = SubreaperIsLost() ? any : !adrift_.empty();
       break;

@@ -107,6 +107,7 @@ class ProcessTree {
   absl::Status Enclose(const ProcessId& id);
   std::optional<LeaderExit> FindUnreapedLeader();
   std::set<ProcessId> RootsWithoutSubreaper(const std::vector<pid_t>& members);
+  void Search(Mark mark);
   void Answer(Question question, ProcessEvidence& evidence);
 
   std::optional<Cgroup> cgroup_;
@@ -135,6 +136,8 @@ class ProcessTree {
   // As last seen. Without a subreaper, nothing else may lead to them.
   std::set<ProcessId> escapees_;
   std::set<ProcessId> adrift_;
+  // What the last search has found.
+  std::vector<ProcessId> marked_;
   const Mark own_mark_;
   // Zero until the tree's processes have been given `own_mark_`.
   Mark mark_ = 0;

@@ -69,6 +69,8 @@ struct Job {
   // When this head made the job, and under which terms of its set. Zero for one that it has loaded.
   AwakeTime added_at;
   int64_t terms_version = 0;
+  // An agent has told this head of a part that still runs, so no other head has seen the job end.
+  bool seen_running = false;
   // Nothing starts until this is stored.
   Revision start_revision = 0;
   // Set once the job has been moved to the history, to the revision that covers the move.

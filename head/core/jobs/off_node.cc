@@ -90,7 +90,9 @@ Repeated<v1::Resource> AddHeadResources(JobState& state, Job& job,
     wire::JobRecord& record = job.record.Edit(state.journal);
     // The empty entry tells the next head that the first look is still owed.
     if (target.uid().empty()) {
-      (*record.mutable_pods_seen())[record.job().off_node_parts_size()].set_learnt_late(from_agent);
+      wire::PodsSeen& pods = (*record.mutable_pods_seen())[record.job().off_node_parts_size()];
+      pods.set_learnt_late(from_agent);
+      pods.set_may_be_given_up(from_agent);
     }
     *record.mutable_job()->add_off_node_parts()->mutable_resource() = resource;
     *added.Add() = resource;

@@ -171,6 +171,7 @@ void OnPartReport(JobState& state, Node& node, const wire::PartReport& report) {
     Part& part = job->parts.at(node.name());
     // The agent reports again when it has the order for the present generation.
     if (report.generation() < part.record->generation()) return;
+    job->seen_running |= report.outcome() == v1::Part::OUTCOME_UNSPECIFIED && !report.has_cancel();
     if (DeniesStart(report.receipt(), part.status().receipt())) {
       ApplyReport(state, *job, part, AsLostRecord(*job, part, report));
     } else {

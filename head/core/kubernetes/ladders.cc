@@ -9,7 +9,6 @@
 #include "head/core/jobs/off_node.h"
 #include "head/core/kubernetes/pods.h"
 #include "head/core/kubernetes/subject.h"
-#include "head/core/shared/blind_spots.h"
 
 namespace allstop::head {
 namespace {
@@ -32,13 +31,6 @@ bool IsOpen(const JobState& state, const OffNodeId& id) {
 
 void SavePods(JobState& state, const Subject& subject, int index) {
   (*subject.job.record.Edit(state.journal).mutable_pods_seen())[index] = subject.pods;
-}
-
-bool HasUnaccountedNode(const JobState& state, const Job& job) {
-  return std::ranges::any_of(job.parts, [&](const auto& named) {
-    const Node* node = Find(state.nodes, named.first);
-    return node != nullptr && IsUnaccounted(*node);
-  });
 }
 
 void LookSoon(const JobState& state, KubernetesWatch& watch) {
@@ -213,13 +205,12 @@ void KubernetesLadders::UpdateWatches() {
 void KubernetesLadders::LookIfDue(const OffNodeId& id, KubernetesWatch& watch) {
   if (watch.call_time || state_.now() < watch.next_call) return;
   const Subject subject(state_, id, watch);
-  if (subject.pods.from_backup() && !watch.stop_time) {
-    // A job that its agents still run has never given the name up.
-    if (HasUnaccountedNode(state_, subject.job)) return;
-    subject.pods.clear_from_backup();
-    subject.pods.clear_job_uids();
+  if (subject.pods.may_be_given_up() && subject.job.seen_running) {
+    subject.pods.clear_may_be_given_up();
     SavePods(state_, subject, id.index);
   }
+  // Until the ladder, a look would take a later job's pods for this one's.
+  if (subject.pods.may_be_given_up() && !watch.stop_time) return;
   if (calls_[subject.target().cluster()] >= kCallsPerCluster) return;
   const int64_t grace = watch.stop_time ? GraceSeconds(state_, watch) : 0;
   const bool urgent = std::exchange(watch.grace_at_look, grace) != grace;

@@ -142,8 +142,8 @@ bool AccountForPods(wire::PodsSeen& known, const WorkloadSnapshot& seen, bool pi
 }
 
 void NoteBackedUp(wire::PodsSeen& known) {
-  if (known.uids_complete() || known.from_backup()) return;
-  known.set_from_backup(true);
+  if (known.uids_complete() || known.may_be_given_up()) return;
+  known.set_may_be_given_up(true);
   if (!known.object_uid().empty()) AddOnce(*known.mutable_job_uids(), known.object_uid());
   for (const auto& [uid, member] : known.family().members()) {
     AddOnce(*known.mutable_job_uids(), member.root_uid());

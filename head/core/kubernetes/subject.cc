@@ -164,15 +164,16 @@ bool LeaveOutNamesakes(Subject& subject, WorkloadSnapshot& seen, AwakeTime asked
     LeaveOutRoots(seen, known, is_new);
     return false;
   }
-  if (known.from_backup()) {
+  if (known.may_be_given_up()) {
     const auto is_other = [&](const auto& one) { return is_new(one.root_uid); };
     const bool doubts = known.doubt().empty() && ((seen.object && is_new(seen.object->uid)) ||
                                                   std::ranges::any_of(seen.pods, is_other) ||
                                                   std::ranges::any_of(seen.owners, is_other));
     if (doubts) {
       known.set_doubt(
-          "what has the name now is newer than the head's backup, and may be a later job's, so it "
-          "is not touched");
+          "this head has not seen the job make what has the name now, and that may be a later "
+          "job's, "
+          "so it is not touched");
     }
     LeaveOutRoots(seen, known, is_new);
     return doubts;

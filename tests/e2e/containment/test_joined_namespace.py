@@ -54,14 +54,37 @@ def test_so_does_one_whose_cgroup_they_have_left(up, enter, tmp_path, worker):
     assert not device.held()
 
 
-def test_an_inner_exec_doubts_what_may_be_its_own_and_the_outer_one_ends_it(enter, tmp_path):
+def test_a_worker_that_keeps_changing_its_pid_is_not_overlooked(enter, tmp_path):
+    """Each one inherits the lock on the device."""
     device = Device(tmp_path / "device")
-    inner = f"{BIN}/allstop exec --standalone --containment=subreaper --"
-    worker = f"{STUBBORN} deaf {device.path} >/dev/null 2>&1 & until [ -s {device.path}.ready ]; do sleep 0.01; done"
-    script = f"{inner} true && {inner} {enter} sh -c '{worker}'; echo $? >status"
-    flags = ["--standalone", "--containment=subreaper", "--grace=0"]
+    (tmp_path / "hop").write_text("[ -e stop ] || sh hop &\n")
+    script = f"exec 9>>{device.path} >/dev/null 2>&1; flock --shared 9; {enter} sh hop; sleep 0.1"
+    flags = ["--standalone", "--containment=subreaper", "--grace=0", "--kill-timeout=500ms"]
+    for _ in range(8):
+        code = Exec(*flags, "--", "sh", "-c", script, cwd=tmp_path).wait()
+        assert code == 125 or not device.held()
+        (tmp_path / "stop").touch()
+        until(lambda: not device.held())
+        (tmp_path / "stop").unlink()
+
+
+@pytest.mark.parametrize("containment", ["subreaper", "cgroup"])
+def test_an_inner_exec_doubts_what_may_be_its_own_and_the_outer_one_ends_it(
+    enter, tmp_path, containment
+):
+    device = Device(tmp_path / "device")
+    (outside := Path("/sys/fs/cgroup/outside")).mkdir(exist_ok=True)
+    (tmp_path / "worker").write_text(
+        f"""echo 0 >{outside}/cgroup.procs
+        {STUBBORN} deaf {device.path} >/dev/null 2>&1 &
+        until [ -s {device.path}.ready ]; do sleep 0.01; done"""
+    )
+    flags = ["--standalone", f"--containment={containment}", "--grace=0"]
+    inner = f"{BIN}/allstop exec {' '.join(flags)} --"
+    script = f"{inner} true && {inner} {enter} sh worker; echo $? >status"
     Exec(*flags, "--", "sh", "-c", script, cwd=tmp_path).end(0)
     assert (tmp_path / "status").read_text() == "125\n" and not device.held()
+    outside.rmdir()
 
 
 def test_sudo_drops_the_mark_so_a_command_that_detaches_is_a_doubt(enter):

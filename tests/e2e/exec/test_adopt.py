@@ -1,8 +1,11 @@
 """`allstop adopt`."""
 
+import sqlite3
 import subprocess
+from contextlib import closing
 
 import pytest
+from support.api import Code, connect, failure
 from support.harness import STUBBORN, Device, kill, outcomes, until
 
 
@@ -36,6 +39,25 @@ def test_an_adopted_tree_can_be_cancelled_and_its_receipt_says_so(up, stray, mod
     ended = cluster.job(job)
     assert (outcomes(ended), ended["owner"]) == ({"node2": "VERIFIED"}, "admin")
     assert ended["parts"][0]["receipt"]["adopted"]
+
+
+def test_a_repeated_request_does_not_succeed_if_the_first_was_called_off(up, pb, stray):
+    cluster = up(1)
+    process, device = stray("device", "plain")
+    request = pb.AdoptProcessRequest(
+        job_id="job", request_id="one", pid=process.pid, spec={"nodes": ["node1"]}
+    )
+    with closing(sqlite3.connect(cluster.home("node1") / "state/agent.db")) as store:
+        store.execute("begin immediate")  # The agent adopts nothing before its record is written.
+        first = pb.JobServiceStub(connect(cluster)).AdoptProcess.future(request)
+        until(lambda: cluster("status", "job", code=None).returncode == 0)
+        cluster.stop("head")
+        until(lambda: "head" in cluster.log("node1").read_text().split("connected to the head")[-1])
+    assert first.exception()
+    cluster.restart("head")
+    cluster.ended("job")
+    code, _ = failure(pb.JobServiceStub(connect(cluster)).AdoptProcess, request)
+    assert code == Code.FAILED_PRECONDITION and device.held()
 
 
 def test_an_adopted_job_ends_with_its_root_and_survives_its_keeper(up, stray):

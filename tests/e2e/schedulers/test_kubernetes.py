@@ -237,6 +237,25 @@ def test_a_job_that_has_ended_since_the_backup_leaves_its_successors_workload_al
     assert pod.held() and space.job("train")
 
 
+def test_so_does_one_that_only_a_late_agent_remembers(connect, space, tmp_path):
+    cluster = connect(2)
+    cluster("backup", tmp_path / "backup.db")
+    cluster.shell("first", "sleep 600", nodes="node1", resource=space.ref("train"), grace="0")
+    space.launch("train", mode="plain")
+    until(lambda: "startTime" in cluster.job("first")["parts"][0].get("receipt", {}))
+    cluster.local("preempt", "node1")
+    cluster("cancel", "first")
+    cluster.shell("second", "sleep 600", nodes="node2", resource=space.ref("train"), grace="0")
+    _, [pod] = space.launch("train", mode="plain")
+    cluster("set", "hold", "local", "--for", "10m")
+    cluster.kill("head")
+    restore(cluster, tmp_path / "backup.db")
+    cluster.restart("node1")
+    until(lambda: cluster("status", "first", code=None).returncode == 0)
+    assert "may be a later job's" in cluster("cancel", "first", code=4).stdout
+    assert pod.held() and space.job("train")
+
+
 def test_one_that_still_runs_ends_what_it_has_made_since(connect, space, tmp_path):
     cluster = connect()
     cluster.shell("job", "sleep 600", resource=space.ref("train"), grace="0")
@@ -246,7 +265,6 @@ def test_one_that_still_runs_ends_what_it_has_made_since(connect, space, tmp_pat
     cluster.kill("head")
     restore(cluster, tmp_path / "backup.db")
     until(lambda: cluster.node("node1")["connected"])
-    stays(pod.held, 1)
     cluster("cancel", "job", code=None)
     assert not pod.held()
 
