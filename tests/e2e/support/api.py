@@ -1,6 +1,8 @@
 """Calling the gRPC API as any client would."""
 
+import os
 import re
+from unittest import mock
 
 import grpc
 import pytest
@@ -8,6 +10,11 @@ import pytest
 from support.harness import PATIENCE
 
 Code = grpc.StatusCode
+
+# With this poller, Debian 13's gRPC hangs in any fork. The setting is read once, with the first
+# channel, and the programs under test must not inherit it.
+with mock.patch.dict(os.environ, GRPC_EXPERIMENTS="-posix_event_engine_enable_polling"):
+    grpc.insecure_channel("127.0.0.1:1").close()
 
 
 def connect(cluster, daemon="head", identity=None, name=None, options=()):
