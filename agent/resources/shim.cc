@@ -63,7 +63,9 @@ absl::Status Prepare(ShimCall& call) {
 
 // Unlike ssh, these clients tell of a lost connection with a status that a command may have too. A
 // short call with that status is far more likely a test that has failed, or has started nothing.
+// Behind sudo, 124 is timeout's word that it has killed the client.
 bool MayHaveLostItsConnection(const std::string& program, int status, absl::Duration took) {
+  if (program == "sudo" && status == 124) return true;
   return program != "ssh" && (status == 1 || status == 125) && took > absl::Seconds(5);
 }
 

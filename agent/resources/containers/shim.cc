@@ -16,6 +16,7 @@
 #include "agent/resources/containers/sudo.h"
 #include "agent/resources/containers/tracking.h"
 #include "agent/resources/shared/detaching.h"
+#include "agent/resources/shared/inner_launchers.h"
 #include "agent/resources/shared/options.h"
 #include "agent/resources/shared/search_path.h"
 #include "common/os/files.h"
@@ -85,6 +86,9 @@ void DoubtScriptUnderSudo(ShimCall& call) {
   if (In(name_of(*command), "lxc-attach nsenter") && CallDetaches(script)) {
     call.Unfollowed(name_of(*command) + " with a command in the background", /*waits=*/false);
   }
+  if (name_of(*command) == "allstop" && IsAttendedRun({command, call.arguments.end()})) {
+    call.Unfollowed("allstop run", /*waits=*/!sudo->background);
+  }
   if (!In(name_of(*command), "bash dash nice nohup sh su timeout zsh")) return;
   for (const absl::string_view piece : absl::StrSplit(script, absl::ByAnyChar(";&|()`\n"))) {
     const Argv words = absl::StrSplit(piece, absl::ByAnyChar(" \t'\""), absl::SkipEmpty());
@@ -96,8 +100,10 @@ void DoubtScriptUnderSudo(ShimCall& call) {
     if (client == words.end()) continue;
     const EngineLine line = Client{name_of(*client)}.Read({client + 1, words.end()});
     if (line.action == LineAction::kNothing || line.hands_over || line.verb == "create") continue;
+    // A shell's script can hide the status with which timeout tells that it has killed the client.
+    const bool timed = name_of(*command) != "timeout" && AnyIn({words.begin(), client}, "timeout");
     call.Unfollowed(absl::StrCat(name_of(*command), " with ", name_of(*client), " ", line.verb),
-                    line.waits && !sudo->background && !CallDetaches(script));
+                    line.waits && !sudo->background && !timed && !CallDetaches(script));
   }
 }
 

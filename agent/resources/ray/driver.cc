@@ -30,7 +30,7 @@ using Request = wire::HelperRequest;
 // agent first. This is how long such a submission may lag behind a later one.
 constexpr absl::Duration kSubmissionTime = absl::Seconds(3);
 constexpr absl::Duration kEndingTogether = absl::Seconds(10);
-// How long the driver's signal may wait for the first look on the other nodes.
+// How long the first signal may wait for the first look on the other nodes.
 constexpr absl::Duration kLongestFirstLook = absl::Seconds(5);
 
 class RayDriver {
@@ -74,12 +74,12 @@ class RayDriver {
         blind_ = absl::StrCat("Allstop cannot look on Ray's nodes (", asked.message(), ")");
       }
     }
-    driver_waits_ = asked.ok() && DriverWaits();
+    only_look_ = asked.ok() && AwaitsFirstLooks();
     bool looked_here = false;
     for (const wire::RayNode& node : nodes_) {
       if (node.state() != "ALIVE") {
         NoteDeadNode(node);
-      } else if (driver_waits_ && HasDriver(node)) {
+      } else if (only_look_ && !IsUnseen(node)) {
         continue;  // The job is still running, which keeps it from being gone.
       } else if (FindRaylet(node.node_id())) {
         LookHere(node.node_id());
@@ -88,7 +88,7 @@ class RayDriver {
         LookThroughProbe(node);
       }
     }
-    if (!looked_here && !driver_waits_) LookHere("");
+    if (!looked_here && !only_look_) LookHere("");
     if (asked.ok()) Attribute(unknown_ids_);
     StopThroughRay();
     return Judge();
@@ -101,22 +101,24 @@ class RayDriver {
     return std::ranges::count(jobs_, node.node_id(), &wire::RayJob::driver_node_id) > 0;
   }
 
+  bool IsUnseen(const wire::RayNode& node) const {
+    const wire::RayMemory::FarNode* far = Find(memory_.far_nodes(), node.node_id());
+    return node.state() == "ALIVE" && !HasDriver(node) && (far == nullptr || !far->has_report()) &&
+           !FindRaylet(node.node_id());
+  }
+
   // Once the driver has exited, Ray kills its workers on all nodes, and so any launcher below them.
-  // The driver's node therefore comes after the first look on the others, unless those take long.
-  bool DriverWaits() {
-    if (memory_.reached_driver() || !memory_.running()) return false;
+  // No signal is therefore sent before a look on the other nodes, unless the grace is too short to
+  // spare that time.
+  bool AwaitsFirstLooks() {
+    if (memory_.first_looks_over() || !memory_.running()) return false;
     if (memory_.first_look_time() == 0) memory_.set_first_look_time(Stamp());
     const absl::Duration grace = FromProto(request_.policy().grace());
-    const absl::Duration patience =
-        grace == absl::ZeroDuration() ? kLongestFirstLook : std::min(kLongestFirstLook, grace / 3);
-    const auto is_unseen = [&](const wire::RayNode& node) {
-      const wire::RayMemory::FarNode* far = Find(memory_.far_nodes(), node.node_id());
-      return node.state() == "ALIVE" && !HasDriver(node) &&
-             (far == nullptr || !far->has_report()) && !FindRaylet(node.node_id());
-    };
-    memory_.set_reached_driver(Since(memory_.first_look_time()) >= patience ||
-                               std::ranges::none_of(nodes_, is_unseen));
-    return !memory_.reached_driver();
+    memory_.set_first_looks_over(
+        (grace > absl::ZeroDuration() && grace < 3 * kLongestFirstLook) ||
+        Since(memory_.first_look_time()) >= kLongestFirstLook ||
+        std::ranges::none_of(nodes_, [&](const wire::RayNode& node) { return IsUnseen(node); }));
+    return !memory_.first_looks_over();
   }
 
   bool IsOurs(const wire::RayJob& job) const {
@@ -246,6 +248,7 @@ class RayDriver {
     // Once the leader has ended, the signal is for all that it has left.
     if (!memory_.running()) order.mutable_policy()->clear_signal_to();
     order.set_kill(killing());
+    order.set_only_look(only_look_);
     *order.mutable_trail() = trail;
     return order;
   }
@@ -288,8 +291,10 @@ class RayDriver {
     Weigh(far.report(), " on " + node.node_ip());
     doubts_.push_back("the check on " + node.node_ip() + " has yet to answer");
     // Until the job has ended, a node that had nothing of it is left in peace.
-    if (!far.probe().empty() || (clear && !final_ && !HasDriver(node) && far.kill() == killing()))
+    if (!far.probe().empty() || (clear && !final_ && !HasDriver(node) && far.kill() == killing()) ||
+        (only_look_ && far.has_report())) {
       return;
+    }
     const absl::StatusOr<std::string> started =
         StartProbe(ray_, node, OrderFor(node.node_id(), far.report().trail()));
     if (!started.ok()) {
@@ -332,7 +337,7 @@ class RayDriver {
       if (HasEnded(job)) continue;
       std::string what = "job " + job.submission_id() + " is " + job.status();
       const bool due = killing() || blind_nodes_.contains(job.driver_node_id());
-      if ((due && !driver_waits_) || job.status() == "PENDING") {
+      if ((due && !only_look_) || job.status() == "PENDING") {
         const absl::Status stopped = ray_.Stop(job.submission_id());
         if (!stopped.ok()) absl::StrAppend(&what, "; ", stopped.message());
       }
@@ -417,7 +422,7 @@ class RayDriver {
   RayWorkers workers_;
   // Neither the part nor Ray can start anything more for the job.
   bool final_ = false;
-  bool driver_waits_ = false;
+  bool only_look_ = false;
 
   // What the looks have found.
   std::vector<std::string> alive_;

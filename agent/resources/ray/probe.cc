@@ -68,7 +68,7 @@ int RunProbe(const std::string& order) {
     report = CarryOut(*next);
     report.set_signalled_count(signalled += report.signalled_count());
     report.set_killed_count(killed += report.killed_count());
-    if (IsClear(report) || BootNow() >= end) break;
+    if (next->only_look() || IsClear(report) || BootNow() >= end) break;
     *next->mutable_trail() = report.trail();
     absl::SleepFor(absl::Milliseconds(100));
   }

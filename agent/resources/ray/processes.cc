@@ -273,6 +273,7 @@ wire::RayReport CarryOut(const wire::RayOrder& order) {
     process.set_start_ticks(stat.start_ticks);
     if (IsLauncherAtWork(pid, stat.name)) AddOnce(*trail.mutable_launchers(), stat.name);
     if (report.survivors_size() < kMostSurvivors) *report.add_survivors() = Survivor(pid, "");
+    if (order.only_look()) continue;
     const Fd pidfd = OpenProcess({pid, stat.start_ticks});
     if (order.kill()) {
       if (!SendSignal(pidfd, SIGKILL) || process.killed()) continue;

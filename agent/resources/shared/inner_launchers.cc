@@ -1,7 +1,10 @@
 #include "agent/resources/shared/inner_launchers.h"
 
+#include <algorithm>
+
 #include "absl/strings/str_split.h"
 #include "agent/resources/shared/kind.h"
+#include "agent/resources/shared/options.h"
 #include "common/base/printable.h"
 #include "common/model/resources.h"
 #include "common/os/proc.h"
@@ -10,10 +13,15 @@
 namespace allstop::resources {
 
 bool IsLauncherAtWork(pid_t pid, const std::string& name) {
-  if (KindWithShim(name) == nullptr) return false;
+  if (KindWithShim(name) == nullptr && name != "allstop") return false;
   const std::string line = ReadProc(LiveThread(pid).value_or(pid), "cmdline");
   const Argv argv = absl::StrSplit(line, '\0', absl::SkipEmpty());
-  return !argv.empty() && ProcessStartsWork(name, argv);
+  return !argv.empty() && (name == "allstop" ? IsAttendedRun(argv) : ProcessStartsWork(name, argv));
+}
+
+bool IsAttendedRun(const Argv& argv) {
+  const Argv own(argv.begin(), std::ranges::find(argv, "--"));
+  return AnyIn(own, "run") && !AnyIn(own, "--detach --help exec");
 }
 
 absl::Status CheckInnerLaunchers(const wire::HelperRequest& request,

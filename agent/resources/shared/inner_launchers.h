@@ -9,11 +9,15 @@
 #include "allstop/internal/v1/helper.pb.h"
 #include "common/base/protos.h"
 #include "common/base/status.h"
+#include "common/os/subprocess.h"
 
 namespace allstop::resources {
 
 // Whether the process, which has this name, is starting work outside its process tree.
 bool IsLauncherAtWork(pid_t pid, const std::string& name);
+
+// For a command line of `allstop`: whether it starts a job and waits for it.
+bool IsAttendedRun(const Argv& argv);
 
 // Fails if the job's owner expects one of these launchers to be followed. `runner` is what has run
 // them, such as "the Ray job".

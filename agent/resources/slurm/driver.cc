@@ -20,6 +20,7 @@ constexpr absl::Duration kLookInterval = absl::Milliseconds(500);
 // Each scancel of a step fetches all of the cluster's jobs.
 constexpr absl::Duration kKillInterval = absl::Seconds(3);
 constexpr absl::Duration kTimeForOwnSteps = absl::Seconds(3);
+constexpr absl::Duration kTimeForLooks = absl::Seconds(1);
 
 // The components of a heterogeneous step, JOB.STEP+N, are signalled as one.
 std::string WholeStep(const SlurmStep& step) {
@@ -86,7 +87,11 @@ std::set<std::string> SlurmDriver::VisitNodes(const std::vector<SlurmStep>& step
                                               const v1::StopPolicy& policy) {
   std::set<std::string> reached;
   // It takes an srun for each job, and a large array would use up the grace.
-  const BootTime give_up = BootNow() + kTimeForOwnSteps;
+  BootTime give_up = BootNow() + kTimeForOwnSteps;
+  if (policy.signal().empty()) {
+    const absl::Duration share = killing_ ? kNever : FromProto(policy.grace()) / 6;
+    give_up = looks_end_at_ = std::min(looks_end_at_, BootNow() + std::min(kTimeForLooks, share));
+  }
   for (const SlurmJob& job : jobs_) {
     std::vector<SlurmStep> of_job = steps;
     std::erase_if(of_job, [&](const SlurmStep& step) { return !step.IsOf(job); });

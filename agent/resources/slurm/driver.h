@@ -73,6 +73,8 @@ class SlurmDriver {
 
   std::vector<std::string> alive_;
   std::string trouble_;
+  // From then on, this run starts no step that only looks.
+  BootTime looks_end_at_ = kNever;
 };
 
 }  // namespace allstop::resources

@@ -21,7 +21,6 @@
 #include "agent/resources/shared/wave_sender.h"
 #include "common/model/host_range.h"
 #include "common/model/signals.h"
-#include "common/os/marks.h"
 #include "common/os/proc.h"
 #include "common/part/far_side.h"
 
@@ -182,9 +181,7 @@ int SignalStepsHere(const Argv& arguments) {
   std::set<std::string> words = found;
   for (const ProcessId& id : WithDescendants(members)) {
     const std::string name = ReadProcessStat(id.pid).value_or(ProcessStat()).name;
-    // One with a mark is under an `allstop exec` of the task's own, which follows it.
-    if (IsLauncherAtWork(id.pid, name) && !HasSomeMark(id.pid))
-      words.insert(kLauncherPrefix + name);
+    if (IsLauncherAtWork(id.pid, name)) words.insert(kLauncherPrefix + name);
   }
   PrintLine(kFoundLine + absl::StrJoin(words, " "));
   if (std::string line; !std::getline(std::cin, line)) return 0;

@@ -112,6 +112,16 @@ def test_an_unfollowed_exec_is_a_doubt_if_it_leaves_something_behind(engine, nob
 
 
 @on(Docker)
+@pytest.mark.parametrize("form", ["sudo {}", "sudo sh -c '{}; true'"])
+def test_so_is_one_whose_client_timeout_has_killed(engine, nobody, form):
+    scene = Scene(engine, nobody.home, nobody)
+    scene.bystander()
+    with sudo_rule(engine, "ALL"):
+        script = form.format("timeout 1 docker exec bystander sleep 600")
+        scene.start(script, env={"DOCKER_HOST": ""}, ready=False).end(125)
+
+
+@on(Docker)
 def test_an_unfollowed_compose_that_returns_may_have_left_a_dependency(engine, nobody):
     scene = Scene(engine, nobody.home, nobody)
     service = {"image": IMAGE, "network_mode": "none", "command": ["sleep", "600"]}

@@ -26,8 +26,9 @@ def test_the_outer_job_is_not_gone_before_the_inner_one(up, tmp_path, grace, mod
     assert device.held() == ("allstop run" in str(left)) == (code == 125)
 
 
-def test_nor_if_only_the_path_is_passed_on_as_under_tox(up, tmp_path):
-    trimmed = 'env -i PATH="$PATH" ALLSTOP_CONFIG="$ALLSTOP_CONFIG"'
+@pytest.mark.parametrize("wrapper", ['env -i PATH="$PATH"', "sudo"])
+def test_nor_if_its_environment_is_trimmed_as_by_tox(up, tmp_path, wrapper):
+    trimmed = f'{wrapper} ALLSTOP_CONFIG="$ALLSTOP_CONFIG"'
     run, device = start(up(1), tmp_path, 0, "--grace 10m", mode="deaf", wrapper=trimmed)
     until(lambda: device.lines("ready"))
     run.terminate()

@@ -234,18 +234,22 @@ def test_a_launcher_within_the_ray_job_is_a_doubt(ray, nobody, through_probe, ve
 
 
 def test_a_launcher_on_another_node_is_seen_before_ray_kills_it(ray):
-    """The driver is on this node, and dies of the signal at once."""
+    """The driver is on this node. It saves quickly, and fails if its task is signalled first."""
     (docker := ray.dir / "docker").write_text('#!/bin/sh\ntouch "$0.ready"; sleep 600; :\n')
     docker.chmod(0o755)
-    driver = f"""import os, ray
+    driver = f"""import os, ray, signal
+ray.init()
+signal.signal(signal.SIGTERM, lambda *_: (open('{docker}.saved', 'w'), os._exit(0)))
 task = ray.remote(resources=dict(far=1), max_retries=0)(lambda: os.system('{docker} run it; :'))
-ray.get(task.remote())"""
+result = task.remote()
+while not ray.wait([result], timeout=0.05)[0]: pass"""
     with ray.second_node():
         command = ["ray", "job", "submit", "--", "python", "-c", driver]
         run = Exec("--standalone", "--", *command, env=ray.env, stdout=subprocess.DEVNULL)
         until(docker.with_suffix(".ready").exists)
         run.terminate()
         assert "started with 'docker'" in ray_check(run.end(125)["receipt"])["detail"]
+    assert docker.with_suffix(".saved").exists()
 
 
 def test_a_ray_that_returns_for_a_lost_tunnel_leaves_the_job_unconfirmed(ray, nobody):

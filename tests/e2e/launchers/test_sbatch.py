@@ -34,6 +34,12 @@ def start(scene, script, *flags, env=None, **options):
     return Exec(*arguments, env=scene.env | (env or {}), user=scene.user, **options)
 
 
+def add_launchers(scene):
+    for name in ("allstop", "docker"):
+        (scene.user.home / name).write_text("#!/bin/sh\ntouch up; sleep 600; :\n")
+        (scene.user.home / name).chmod(0o755)
+
+
 @pytest.fixture
 def neighbour(scene):
     submit(scene, "--comment=mine", "--wrap", stubborn(scene, "plain", "other"))
@@ -133,18 +139,20 @@ def test_an_allocation_is_given_back_although_salloc_is_killed(slurm, scene, nei
         ("./docker run image", ["--grace=20", "--signal-to=all"], True),
         ("./docker run image", ["--grace=0"], True),
         ("./docker run image", ["--grace=20", "--no-follow=containers"], False),
+        ("./allstop run -- train", ["--grace=20"], True),
+        ("{programs}/allstop exec --standalone -- ./docker run image", ["--grace=20"], True),
         ("./docker logs name", ["--grace=20"], False),
     ],
 )
 def test_a_launcher_that_slurm_runs_is_a_doubt(scene, outer, inner, flags, doubted):
-    (docker := scene.user.home / "docker").write_text("#!/bin/sh\ntouch up; sleep 600; :\n")
-    docker.chmod(0o755)
+    add_launchers(scene)
+    inner = inner.format(programs=scene.user.programs)
     run = start(scene, f"{outer} '{inner}; true'", "--standalone", *flags)
     until((scene.user.home / "up").exists)
     run.terminate()
     part = run.end(125 if doubted else run.wait())
     assert part["outcome"] == ("STUCK" if doubted else "VERIFIED")
-    assert ("started with 'docker'" in str(part["receipt"]["checks"])) == doubted
+    assert ("a Slurm task started with" in str(part["receipt"]["checks"])) == doubted
 
 
 @pytest.mark.parametrize(
@@ -155,8 +163,7 @@ def test_a_launcher_that_slurm_runs_is_a_doubt(scene, outer, inner, flags, doubt
     ],
 )
 def test_so_is_one_beside_a_step_or_without_its_parent(scene, script):
-    (docker := scene.user.home / "docker").write_text("#!/bin/sh\ntouch up; sleep 600; :\n")
-    docker.chmod(0o755)
+    add_launchers(scene)
     run = start(scene, f"sbatch -W --mem=0 --wrap {shlex.quote(script)}", "--standalone")
     until(lambda: (scene.user.home / "up").exists() and (scene.user.home / "step").exists())
     run.terminate()
