@@ -14,7 +14,8 @@ from support.harness import BIN, STUBBORN, Device, Exec, until
 def enter(confined_root, tmp_path):
     """The command that joins a namespace, whose own process has to stay."""
     own = Device(tmp_path / "own")
-    command = ["unshare", "--pid", "--kill-child", STUBBORN, "plain", own.path]
+    # The shell reaps the orphans.
+    command = ["unshare", "--pid", "--kill-child", "sh", "-c", f"{STUBBORN} plain {own.path}; :"]
     with subprocess.Popen(command) as unshare:
         until(lambda: own.lines("ready"))
         first = Path(f"/proc/{unshare.pid}/task/{unshare.pid}/children").read_text().strip()
