@@ -9,6 +9,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "absl/time/clock.h"
 #include "common/base/printable.h"
 #include "common/power/for_each.h"
 
@@ -96,31 +97,42 @@ absl::StatusOr<std::set<std::string>> AzurePlace::List() const {
   return names;
 }
 
+absl::StatusOr<Json> AzurePlace::ActivityLog() const {
+  const auto run = RunUnlessBroken(
+      InGroup({"monitor", "activity-log", "list", "--offset=7d", "--max-events=20000",
+               "--query=[].{resourceId:resourceId,operationName:operationName,status:status,"
+               "subStatus:subStatus,eventTimestamp:eventTimestamp}"}));
+  if (run) return cli_.ListOf(*run);
+  const auto in_days = [](int days) {
+    return absl::FormatTime("'%FT%TZ'", absl::Now() + absl::Hours(24) * days, absl::UTCTimeZone());
+  };
+  return RestList(absl::StrCat(
+      "/subscriptions/", subscription_,
+      "/providers/Microsoft.Insights/eventtypes/management/values?api-version=2015-04-01",
+      "&$filter=eventTimestamp ge ", in_days(-7), " and eventTimestamp le ", in_days(1),
+      " and resourceGroupName eq '", group_, "'"));
+}
+
 // A spot VM can be set to be deleted when it is evicted.
 absl::StatusOr<std::set<std::string>> AzurePlace::Ended(const Names& names) const {
-  const std::string fields =
-      "[].{id:resourceId,operation:operationName.value,status:status.value,"
-      "detail:subStatus.value,time:eventTimestamp}";
-  ASSIGN_OR_RETURN(const Json log,
-                   cli_.ListOf(cli_.Run(InGroup({"monitor", "activity-log", "list", "--offset=7d",
-                                                 "--max-events=20000", "--query=" + fields}))));
+  ASSIGN_OR_RETURN(const Json log, ActivityLog());
   // The empty name stands for the whole scale set.
   ByName<absl::Time> last_end;
   ByName<absl::Time> last_launch;
   for (const Json& entry : log) {
-    const std::string id = TextAt(entry, "id");
+    const std::string id = TextAt(entry, "resourceId");
     const bool of_set = !scale_set_.empty() && absl::EqualsIgnoreCase(id, ScaleSetId());
     const std::string type = of_set ? "Microsoft.Compute/virtualMachineScaleSets" : Type();
-    const std::string operation = LowerAt(entry, "operation");
-    const std::string status = LowerAt(entry, "status");
+    const std::string operation = LowerAt(entry, "operationName.value");
+    const std::string status = LowerAt(entry, "status.value");
     absl::string_view verb = operation;
     if (!absl::ConsumePrefix(&verb, absl::AsciiStrToLower(type))) continue;
     // "No content" is the answer to deleting what is not there.
     const bool end = (verb == "/delete" || (verb == "/evictspotvm/action" && !of_set)) &&
-                     status == "succeeded" && LowerAt(entry, "detail") != "nocontent";
+                     status == "succeeded" && LowerAt(entry, "subStatus.value") != "nocontent";
     const bool launch = (verb == "/write" || verb == "/start/action") && status != "failed";
     if ((!end && !launch) || (!of_set && NameIn(id).empty())) continue;
-    ASSIGN_OR_RETURN(const absl::Time time, TimeAt(entry, "time"));
+    ASSIGN_OR_RETURN(const absl::Time time, TimeAt(entry, "eventTimestamp"));
     absl::Time& last = (end ? last_end : last_launch)[NameIn(id)];
     last = std::max(last, time);
   }
@@ -220,10 +232,14 @@ std::string AzurePlace::NameIn(const std::string& resource_id) const {
 }
 
 std::optional<absl::StatusOr<RunResult>> AzurePlace::RunVmCommand(const Argv& command) const {
-  if (!scale_set_.empty()) return std::nullopt;
+  return scale_set_.empty() ? RunUnlessBroken(command) : std::nullopt;
+}
+
+std::optional<absl::StatusOr<RunResult>> AzurePlace::RunUnlessBroken(const Argv& command) const {
   absl::StatusOr<RunResult> run = cli_.Run(command);
-  // Its library lacks the version of the API that it asks for.
-  for (const char* sign : {"does not have operation group", "No module named 'azure.mgmt."}) {
+  // Debian's libraries lack the version of the API that az asks for, or cannot be loaded.
+  for (const char* sign : {"does not have operation group", "No module named 'azure.mgmt.",
+                           "Error loading command module"}) {
     if (run.ok() && run->exit_code != 0 && absl::StrContains(run->errors, sign))
       return std::nullopt;
   }

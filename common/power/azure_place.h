@@ -57,6 +57,10 @@ class AzurePlace {
   std::string ScaleSetId() const;
   // The name in a resource id, if that is of a machine of this place.
   std::string NameIn(const std::string& resource_id) const;
+  // The group's entries of the last seven days.
+  absl::StatusOr<Json> ActivityLog() const;
+  // Unset if this az has the command in a state that cannot work.
+  std::optional<absl::StatusOr<RunResult>> RunUnlessBroken(const Argv& command) const;
   // Both are unset where `az vm` is of no use.
   std::optional<absl::StatusOr<RunResult>> RunVmCommand(const Argv& command) const;
   std::optional<absl::StatusOr<RunResult>> RunOnEach(Argv command, const Names& names) const;
