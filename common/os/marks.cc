@@ -18,6 +18,8 @@ constexpr int kMostPasses = 16;
 constexpr int kMarkBit = 56;
 constexpr std::string_view kLimitName = "Max file locks";
 
+bool IsMark(uint64_t limit) { return limit >> kMarkBit == 1; }
+
 // Unlike prlimit, this file is open to every user.
 std::string LimitsOf(pid_t pid) { return ReadProc(pid, "limits"); }
 
@@ -38,12 +40,11 @@ std::set<pid_t> KernelThreads() {
 
 bool HasMark(pid_t pid, Mark mark) { return Shows(LimitsOf(pid), mark); }
 
-Mark MarkOn(pid_t pid) {
+bool HasSomeMark(pid_t pid) {
   const std::string limits = LimitsOf(pid);
   const size_t line = limits.find(kLimitName);
-  if (line == std::string::npos) return 0;
-  const Mark limit = std::strtoull(limits.c_str() + line + kLimitName.size(), nullptr, 10);
-  return limit >> kMarkBit == 1 ? limit : 0;
+  return line != std::string::npos &&
+         IsMark(std::strtoull(limits.c_str() + line + kLimitName.size(), nullptr, 10));
 }
 
 Mark MarkOf(const std::string& name) {
@@ -51,10 +52,18 @@ Mark MarkOf(const std::string& name) {
 }
 
 bool SetMark(pid_t pid, Mark mark) {
-  rlimit limit{};
-  if (prlimit(pid, RLIMIT_LOCKS, nullptr, &limit) != 0) return false;
-  limit.rlim_cur = mark == 0 ? limit.rlim_max : mark;
-  return prlimit(pid, RLIMIT_LOCKS, &limit, nullptr) == 0;
+  for (const auto resource : {RLIMIT_LOCKS, RLIMIT_RTTIME}) {
+    rlimit limit{};
+    if (prlimit(pid, resource, nullptr, &limit) != 0) return false;
+    const bool taken = IsMark(limit.rlim_cur) && limit.rlim_cur != mark;
+    if (mark == 0 ? !taken : taken && resource == RLIMIT_LOCKS) continue;
+    // A limit on real time that someone has chosen has to stay.
+    if (resource == RLIMIT_RTTIME && limit.rlim_cur >> kMarkBit == 0) return false;
+    limit.rlim_cur = mark == 0 ? limit.rlim_max : mark;
+    if (prlimit(pid, resource, &limit, nullptr) != 0) return false;
+    if (mark != 0) break;
+  }
+  return true;
 }
 
 std::optional<std::vector<ProcessId>> FindMarked(Mark mark) {

@@ -5,6 +5,9 @@
 // changes nothing for the process, and is inherited across fork, exec, setsid and any move between
 // cgroups. A program can drop it, as PAM does, so finding no marked process only ever adds to other
 // evidence.
+//
+// A job within a job has its mark on RLIMIT_RTTIME, since the outer job needs its own to find the
+// same processes. That limit is then over 2,000 years.
 #pragma once
 
 #include <cstdint>
@@ -22,11 +25,9 @@ using Mark = uint64_t;
 Mark MarkOf(const std::string& name);
 
 bool HasMark(pid_t pid, Mark mark);
-// Zero if it has none.
-Mark MarkOn(pid_t pid);
-inline bool HasSomeMark(pid_t pid) { return MarkOn(pid) != 0; }
+bool HasSomeMark(pid_t pid);
 
-// Zero takes a mark off. Pid 0 is this process, and then it is safe after a fork. False if the
+// Zero takes all marks off. Pid 0 is this process, and then it is safe after a fork. False if the
 // process may not be changed, or its hard limit is too low.
 bool SetMark(pid_t pid, Mark mark);
 

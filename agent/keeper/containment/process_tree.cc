@@ -27,19 +27,6 @@ size_t DepthOfPidNamespace(pid_t pid) {
   return StatusNumbers(ReadProc(pid, "status"), "NSpid").size();
 }
 
-// Its parent is the first process of a namespace that the marked processes have not made.
-bool IsOrphanInNamespace(pid_t pid, Mark mark) {
-  const pid_t parent = ReadProcessStat(pid).value_or(ProcessStat()).parent;
-  const std::vector<uint32_t> ids = StatusNumbers(ReadProc(parent, "status"), "NSpid");
-  return ids.size() > 1 && ids.back() == 1 && !HasMark(parent, mark);
-}
-
-// Whether the process is still in the group above `cgroup`, where an outer job's others are.
-bool IsBeside(const std::optional<Cgroup>& cgroup, pid_t pid) {
-  const absl::StatusOr<Cgroup> its = Cgroup::Of(pid);
-  return cgroup && its.ok() && (its->path() + "/").starts_with(DirectoryOf(cgroup->path()) + "/");
-}
-
 bool IsAtOrBelow(pid_t pid, const std::set<ProcessId>& roots) {
   std::set<pid_t> visited;
   for (std::optional<ProcessStat> stat; visited.insert(pid).second && (stat = ReadProcessStat(pid));
@@ -95,9 +82,7 @@ absl::Status ProcessTree::TakeChildOf(const ProcessId& reaper, uid_t owner) {
   } else if (const absl::StatusOr<Cgroup> group = Cgroup::Of(reaper.pid); group.ok()) {
     caller_cgroup_ = *group;
   }
-  // The mark of a job around this one stays, since that job needs it to find the same processes.
-  outer_mark_ = MarkOn(child->pid);
-  if (outer_mark_ == 0 && SetMark(child->pid, own_mark_)) mark_ = own_mark_;
+  if (SetMark(child->pid, own_mark_)) mark_ = own_mark_;
   begun_ = has_reaper_ = true;
   subreaper_ = reaper;
   leader_ = *child;
@@ -152,7 +137,6 @@ void ProcessTree::TakeOver(const wire::KeeperStatus& last, bool rebooted) {
   subreaper_ = FromProto(last.subreaper());
   has_reaper_ = last.has_reaper();
   mark_ = last.cgroup_namespace().empty() ? own_mark_ : last.mark();
-  if (has_reaper_ && IsAlive(subreaper_)) outer_mark_ = MarkOn(subreaper_.pid);
   if (cgroup_ && mark_ != 0 && !cgroup_out_of_sight_) escapee_cgroups_.Recover(*cgroup_, mark_);
   has_unmarked_ = last.has_unmarked();
   for (const auto& escapee : last.escapees()) escapees_.insert({escapee.first, escapee.second});
@@ -296,26 +280,19 @@ std::vector<ProcessId> ProcessTree::Escapees(const std::vector<pid_t>& members) 
   return escapees;
 }
 
-void ProcessTree::Search(Mark mark) {
-  std::optional<std::vector<ProcessId>> found = FindMarked(mark);
+void ProcessTree::Search() {
+  std::optional<std::vector<ProcessId>> found = FindMarked(mark_);
   search_failed_ = !found;
   marked_ = std::move(found).value_or(std::vector<ProcessId>());
 }
 
 void ProcessTree::SearchAdrift() {
-  const Mark mark = mark_ != 0 ? mark_ : outer_mark_;
-  if (mark == 0 || !begun_ || SubreaperIsLost()) return;
-  Search(mark);
-  may_have_adrift_ = false;
+  if (mark_ == 0 || !begun_ || SubreaperIsLost()) return;
+  Search();
   if (marked_.empty()) return;
   const size_t own_depth = DepthOfPidNamespace(getpid());
   for (const ProcessId& id : marked_) {
-    if (id.start_ticks < leader_.start_ticks || DepthOfPidNamespace(id.pid) <= own_depth) continue;
-    if (mark == mark_) {
-      escapees_.insert(id);
-    } else if (!escapees_.contains(id) && !IsBeside(cgroup_, id.pid)) {
-      may_have_adrift_ |= IsOrphanInNamespace(id.pid, mark);
-    }
+    if (DepthOfPidNamespace(id.pid) > own_depth) escapees_.insert(id);
   }
 }
 
@@ -330,7 +307,7 @@ std::set<ProcessId> ProcessTree::RootsWithoutSubreaper(const std::vector<pid_t>&
   }
   // The agent has moved to a container, and the marked processes are outside it.
   if (cgroup_out_of_sight_) return roots;
-  Search(mark_);
+  Search();
   roots.insert(marked_.begin(), marked_.end());
   return roots;
 }
@@ -379,7 +356,6 @@ ProcessEvidence ProcessTree::Look(bool killed) {
                   // Any walk may have changed these.
                   evidence.search_failed = search_failed_;
                   evidence.has_unmarked = has_unmarked_;
-                  evidence.may_have_adrift = may_have_adrift_;
                 });
 }
 
@@ -406,8 +382,7 @@ void ProcessTree::Answer(Question question, ProcessEvidence& evidence) {
       SearchAdrift();
       const bool any = !Escapees({}).empty();
       // One that has exited since the search may have left a child.
-      if (mark_ != 0 && !std::ranges::all_of(std::exchange(marked_, {}), IsAlive))
-        search_failed_ = true;
+      if (!std::ranges::all_of(std::exchange(marked_, {}), IsAlive)) search_failed_ = true;
       // A childless subreaper may still lead to dead processes.
       evidence.has_escapees = SubreaperIsLost() ? any : !adrift_.empty();
       break;

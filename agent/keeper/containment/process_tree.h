@@ -107,7 +107,7 @@ class ProcessTree {
   absl::Status Enclose(const ProcessId& id);
   std::optional<LeaderExit> FindUnreapedLeader();
   std::set<ProcessId> RootsWithoutSubreaper(const std::vector<pid_t>& members);
-  void Search(Mark mark);
+  void Search();
   void Answer(Question question, ProcessEvidence& evidence);
 
   std::optional<Cgroup> cgroup_;
@@ -131,7 +131,6 @@ class ProcessTree {
   bool cgroup_out_of_sight_ = false;
   bool search_failed_ = false;
   bool has_unmarked_ = false;
-  bool may_have_adrift_ = false;
 
   // As last seen. Without a subreaper, nothing else may lead to them.
   std::set<ProcessId> escapees_;
@@ -141,8 +140,6 @@ class ProcessTree {
   const Mark own_mark_;
   // Zero until the tree's processes have been given `own_mark_`.
   Mark mark_ = 0;
-  // That of a job around this one, which its other processes have too.
-  Mark outer_mark_ = 0;
   EscapeeCgroups escapee_cgroups_;
   bool skip_next_walk_ = false;
   BootTime next_census_;

@@ -58,10 +58,6 @@ std::optional<Finding> DoubtTheSearch(const ProcessEvidence& evidence) {
     return Unknown("a process was outside the part's cgroup, where its orphans cannot be found",
                    /*permanent=*/true);
   }
-  if (evidence.may_have_adrift) {
-    return Unknown("an orphan in another PID namespace may be the part's, or the outer job's",
-                   /*permanent=*/true);
-  }
   if (evidence.cgroup_out_of_sight) {
     return Unknown(
         "the part's keeper is dead, and its cgroup cannot be seen from the agent's new cgroup "

@@ -47,8 +47,6 @@ struct ProcessEvidence {
   bool search_failed = false;
   // A process outside the cgroup could not be marked, so its orphans could not be found.
   bool has_unmarked = false;
-  // An orphan in another PID namespace is the tree's, or else of the job around it.
-  bool may_have_adrift = false;
 
   // The answers, in the order of the questions. One that is unset has not been asked.
 

@@ -144,6 +144,7 @@ bool AccountForPods(wire::PodsSeen& known, const WorkloadSnapshot& seen, bool pi
 void NoteBackedUp(wire::PodsSeen& known) {
   if (known.uids_complete() || known.may_be_given_up()) return;
   known.set_may_be_given_up(true);
+  known.set_learnt_late(true);
   if (!known.object_uid().empty()) AddOnce(*known.mutable_job_uids(), known.object_uid());
   for (const auto& [uid, member] : known.family().members()) {
     AddOnce(*known.mutable_job_uids(), member.root_uid());

@@ -1,6 +1,7 @@
 #include "head/core/kubernetes/subject.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "common/base/find.h"
 #include "common/base/printable.h"
@@ -175,7 +176,11 @@ bool LeaveOutNamesakes(Subject& subject, WorkloadSnapshot& seen, AwakeTime asked
           "job's, "
           "so it is not touched");
     }
+    // Pods that have vanished or left lead to no deletion, and may well have been the job's.
+    WorkloadSnapshot all = seen;
     LeaveOutRoots(seen, known, is_new);
+    seen.vanished = std::move(all.vanished);
+    seen.taken = std::move(all.taken);
     return doubts;
   }
   const int before = known.job_uids_size();

@@ -70,21 +70,24 @@ def test_a_worker_that_keeps_changing_its_pid_is_not_overlooked(enter, tmp_path)
 
 
 @pytest.mark.parametrize("containment", ["subreaper", "cgroup"])
-def test_an_inner_exec_doubts_what_may_be_its_own_and_the_outer_one_ends_it(
-    enter, tmp_path, containment
-):
-    device = Device(tmp_path / "device")
+def test_an_inner_exec_ends_its_own_and_not_the_outer_jobs(enter, tmp_path, containment):
+    inner, outer = Device(tmp_path / "inner"), Device(tmp_path / "outer")
     (outside := Path("/sys/fs/cgroup/outside")).mkdir(exist_ok=True)
     (tmp_path / "worker").write_text(
         f"""echo 0 >{outside}/cgroup.procs
-        {STUBBORN} deaf {device.path} >/dev/null 2>&1 &
-        until [ -s {device.path}.ready ]; do sleep 0.01; done"""
+        {STUBBORN} deaf $1 >/dev/null 2>&1 &
+        until [ -s $1.ready ]; do sleep 0.01; done"""
     )
     flags = ["--standalone", f"--containment={containment}", "--grace=0"]
-    inner = f"{BIN}/allstop exec {' '.join(flags)} --"
-    script = f"{inner} true && {inner} {enter} sh worker; echo $? >status"
-    Exec(*flags, "--", "sh", "-c", script, cwd=tmp_path).end(0)
-    assert (tmp_path / "status").read_text() == "125\n" and not device.held()
+    script = f"""{enter} sh worker outer
+        {BIN}/allstop exec {" ".join(flags)} -- {enter} sh worker inner && touch done
+        exec sleep 600"""
+    run = Exec(*flags, "--", "sh", "-c", script, cwd=tmp_path)
+    until((tmp_path / "done").exists)
+    assert outer.held() and not inner.held()
+    run.terminate()
+    run.end(137)
+    assert not outer.held()
     outside.rmdir()
 
 
