@@ -122,7 +122,7 @@ int RunShim(Argv argv) {
   };
   StandInFor(in_child, [&, began = BootNow()](int status) {
     if (call.unfollowed && MayHaveLostItsConnection(name, status, BootNow() - began)) return;
-    if (!call.has_ended || call.has_ended()) call.TellAll(returned);
+    if (!call.has_ended || call.has_ended(status)) call.TellAll(returned);
   });
   return cannot_run();
 }

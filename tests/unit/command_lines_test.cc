@@ -98,8 +98,9 @@ TEST(EngineLine, KnowsWhenTheWorkEndsWithTheClient) {
                            "compose run --no-deps a", "buildx build ."}) {
     EXPECT_TRUE(Docker(text).waits) << text;
   }
-  for (const char* text : {"run -d x", "exec -d c x", "start c", "compose up -d", "compose start",
-                           "compose run a", "compose exec -dT a x", "compose up tests"}) {
+  for (const char* text :
+       {"run -d x", "run --restart=always x", "exec -d c x", "start c", "compose up -d",
+        "compose start", "compose run a", "compose exec -dT a x", "compose up tests"}) {
     EXPECT_FALSE(Docker(text).waits) << text;
   }
 }

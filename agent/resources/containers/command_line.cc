@@ -125,6 +125,9 @@ EngineLine ReadEngineLine(bool podman, const Argv& arguments, const std::string&
     line.action = EngineLine::Action::kCreate;
     line.waits = verb == "run" && !options.On("d detach");
     line.proxies_signals = line.waits && !options.Off("sig-proxy");
+    if (const std::string policy = options.Value("restart"); !policy.empty() && policy != "no") {
+      line.waits = false;
+    }
     if (absl::StartsWith(options.Value("pod"), "new:")) line.unfollowed = verb + " --pod new:";
     // Podman takes these after the verb as well.
     for (std::string& option : EngineOptions(podman, options, directory)) {

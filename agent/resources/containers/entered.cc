@@ -25,12 +25,14 @@ using Entered = wire::ContainersMemory::Entered;
 // The script uses only what is built into a POSIX shell. It takes the mark, and prints for
 // each process what its environment shows, its pid, and its stat from the state on. Engines set
 // HOSTNAME for every process, so one without it has hidden, cleared or overwritten its environment.
-// Sudo and `su -` clear it too, but may keep HOSTNAME or have a profile set it. Unlike engines,
-// they set LOGNAME. Such a process is "kin" if it has the name of the first process, or else
-// "hidden". A process may fork and exit while it is being listed, so that goes on until no pid is
-// new.
+// Sudo and `su -` clear it too, but may keep HOSTNAME or have a profile set it. They set LOGNAME,
+// which tells them unless the container has it too. Such a process is "kin" if it has the name of
+// the first process, and otherwise "hidden".
+// A process may fork and exit while it is being listed, so that goes on until no pid is new.
 constexpr char kListScript[] = R"(
 { read -r first </proc/1/comm; } 2>/dev/null
+login=LOGNAME=
+[ -z "$LOGNAME" ] || login=SUDO_COMMAND=
 for round in 1 2 3 4 5 6 7 8 9 10; do
   new=
   for p in /proc/[0-9]*; do
@@ -39,7 +41,7 @@ for round in 1 2 3 4 5 6 7 8 9 10; do
     while IFS= read -r l; do s=$s$l; done <$p/stat
     while IFS= read -r l || [ -n "$l" ]; do e=$e$l; done <$p/environ
     case $e in
-      *"$1"*) e=marked ;; *SUDO_COMMAND=* | *LOGNAME=*) e=hidden ;;
+      *"$1"*) e=marked ;; *SUDO_COMMAND=* | *"$login"*) e=hidden ;;
       *HOSTNAME=*) e=other ;; *) e=hidden ;;
     esac
     case $e$s in hidden*"($first) "*) e=kin ;; esac

@@ -80,22 +80,25 @@ void DoubtScriptUnderSudo(ShimCall& call) {
   if (!sudo) return;
   const auto command = call.arguments.begin() + static_cast<int>(sudo->command_at);
   const auto name_of = [](const std::string& word) { return word.substr(word.rfind('/') + 1); };
-  const bool keeps_socket = AnyIn(sudo->same_way, "--preserve-env");
-  const std::string script = absl::StrJoin(command, call.arguments.end(), " ");
+  const bool keeps_environment = AnyIn(sudo->same_way, "--preserve-env");
+  const std::string script =
+      absl::StrReplaceAll(absl::StrJoin(command, call.arguments.end(), " "), {{"\\\n", " "}});
   // Sudo also drops the mark that would find an orphan in there.
   if (In(name_of(*command), "lxc-attach nsenter") && CallDetaches(script)) {
     call.Unfollowed(name_of(*command) + " with a command in the background", /*waits=*/false);
   }
-  if (name_of(*command) == "allstop" && IsAttendedRun({command, call.arguments.end()})) {
-    call.Unfollowed("allstop run", /*waits=*/!sudo->background);
-  }
-  if (!In(name_of(*command), "bash dash nice nohup sh su timeout zsh")) return;
+  if (!In(name_of(*command), "allstop bash dash nice nohup sh su timeout zsh")) return;
+  const bool waits = !sudo->background && !Backgrounds(script);
   for (const absl::string_view piece : absl::StrSplit(script, absl::ByAnyChar(";&|()`\n"))) {
     const Argv words = absl::StrSplit(piece, absl::ByAnyChar(" \t'\""), absl::SkipEmpty());
+    // With the job's environment, it tells the keeper itself.
+    const auto own = std::ranges::find(words, "allstop", name_of);
+    if (!keeps_environment && IsAttendedRun({own, words.end()}))
+      call.Unfollowed("allstop run", waits);
     const auto client = std::ranges::find_if(words, [&](const std::string& word) {
       return name_of(word) == "podman" ||
              (In(name_of(word), "docker docker-compose") &&
-              !(keeps_socket && ReadOrigin(SocketOfHost(GetEnv("DOCKER_HOST")))));
+              !(keeps_environment && ReadOrigin(SocketOfHost(GetEnv("DOCKER_HOST")))));
     });
     if (client == words.end()) continue;
     const EngineLine line = Client{name_of(*client)}.Read({client + 1, words.end()});
@@ -103,7 +106,7 @@ void DoubtScriptUnderSudo(ShimCall& call) {
     // A shell's script can hide the status with which timeout tells that it has killed the client.
     const bool timed = name_of(*command) != "timeout" && AnyIn({words.begin(), client}, "timeout");
     call.Unfollowed(absl::StrCat(name_of(*command), " with ", name_of(*client), " ", line.verb),
-                    line.waits && !sudo->background && !timed && !CallDetaches(script));
+                    line.waits && waits && !timed);
   }
 }
 

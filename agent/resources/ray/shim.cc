@@ -104,7 +104,11 @@ absl::Status ShimRay(ShimCall& call) {
   }
   const absl::StatusOr<wire::RayServer> server = ServerOf(*line, call);
   if (!server.ok()) {
-    call.Unfollowed(kCannotAsk, /*waits=*/false);
+    call.Unfollowed(kCannotAsk);
+    // A script may try again and again while its cluster starts.
+    call.has_ended = [&call, line](int status) {
+      return status != 0 && !ServerOf(*line, call).ok();
+    };
     return absl::OkStatus();
   }
   Argv members;
@@ -113,7 +117,9 @@ absl::Status ShimRay(ShimCall& call) {
         absl::StrCat("\"", RayMarkName(tag), "\":\"", RayMarkValue(call.launch_id), "\""));
   }
   call.arguments = line->Marked(absl::StrJoin(members, ","));
-  call.has_ended = [id = call.launch_id, server = *server] { return NothingRunsFor(id, server); };
+  call.has_ended = [id = call.launch_id, server = *server](int) {
+    return NothingRunsFor(id, server);
+  };
   return absl::OkStatus();
 }
 

@@ -54,12 +54,22 @@ bool LeavesBackgroundJobs(const Argv& words) {
 }
 
 bool ReadsScript(const Argv& words) {
-  const auto is_shell = [&](const std::string& word) {
-    return In(word.substr(word.rfind('/') + 1), "ash bash dash sh su zsh") ||
-           (word == "sudo" && AnyIn(words, "-i -iu -s"));
-  };
-  const auto shell = std::ranges::find_if(words, is_shell);
-  return shell != words.end() && !AnyIn({shell, std::find(shell, words.end(), "--")}, "-c -ec -lc");
+  const auto name_of = [](const std::string& word) { return word.substr(word.rfind('/') + 1); };
+  auto word = std::ranges::find_if(
+      words, [&](const std::string& one) { return In(name_of(one), "ash bash dash sh su zsh"); });
+  if (word == words.end()) {
+    const size_t last = words.size() - 1;  // That is the ";".
+    return AnyIn(words, "sudo") &&
+           (In(words[last - 1], "-i -s") || (last > 1 && words[last - 2] == "-iu"));
+  }
+  const bool takes_user = name_of(*word) == "su";
+  while (!In(*++word, "; &")) {
+    const bool is_short = word->starts_with("-") && !word->starts_with("--");
+    if (is_short && absl::StrContains(*word, 'c')) return false;
+    if (is_short && absl::StrContains(*word, 's')) return true;
+    if (!word->starts_with("-") && !takes_user) return false;  // The script's file.
+  }
+  return true;
 }
 
 std::string WithoutComments(const std::string& script) {
@@ -100,14 +110,17 @@ bool SaysDetach(const Argv& words) {
   });
 }
 
+bool Backgrounds(const std::string& command) {
+  const Argv words = WordsOf(command);
+  return LeavesBackgroundJobs(words) || AnyIn(words, "setsid systemd-run") ||
+         (AnyIn(words, "tmux") && AnyIn(words, "new new-session new-window send-keys")) ||
+         (SaysDetach(words) && AnyIn(words, "screen"));
+}
+
 bool Detaches(const std::string& command) {
   const Argv words = WordsOf(command);
-  if (LeavesBackgroundJobs(words)) return true;
-  const bool says_detach = SaysDetach(words);
-  return AnyIn(words, "setsid systemd-run") ||
-         (AnyIn(words, "tmux") && AnyIn(words, "new new-session new-window send-keys")) ||
-         (says_detach && AnyIn(words, "screen")) ||
-         (says_detach && AnyIn(words, "docker docker-compose podman") &&
+  return Backgrounds(command) ||
+         (SaysDetach(words) && AnyIn(words, "docker docker-compose podman") &&
           AnyIn(words, "exec run up"));
 }
 

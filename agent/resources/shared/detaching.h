@@ -12,6 +12,8 @@ bool SaysDetach(const Argv& words);
 // Whether a shell's command shows that it leaves something running when it returns. That it does
 // not proves nothing, since any program may.
 bool Detaches(const std::string& command);
+// The same without the guess about containers, for a caller that reads their lines itself.
+bool Backgrounds(const std::string& command);
 
 // The same for a command that gets this process's standard input, which may be a shell's script.
 bool CallDetaches(const std::string& command);

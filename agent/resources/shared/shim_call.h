@@ -62,7 +62,7 @@ struct ShimCall {
   // That is all that will ever tell of the end of its work.
   bool unfollowed = false;
   // If set, it has to confirm then that the program's work has ended too.
-  std::function<bool()> has_ended;
+  std::function<bool(int status)> has_ended;
 };
 
 // The variables with which a CLI finds its server again: `names`, and those that any program needs.

@@ -50,6 +50,8 @@ absl::Status SlurmDriver::Drive() {
     return Notify();
   } else if ((killing_ || request_.rung() == wire::HelperRequest::SIGNAL) && !RepeatLastAnswer()) {
     response_.clear_memory();
+    // A handler may have started a launcher during the grace.
+    if (killing_ && memory_.look_rung() != request_.rung()) memory_.clear_searched();
     if (const absl::Status status = Advance(); !status.ok()) {
       Found(response_, v1::Check::UNKNOWN, status.message()).IgnoreError();
       // If one of Slurm's commands is not installed, no later look can do better either.

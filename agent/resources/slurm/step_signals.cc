@@ -21,6 +21,7 @@
 #include "agent/resources/shared/wave_sender.h"
 #include "common/model/host_range.h"
 #include "common/model/signals.h"
+#include "common/os/marks.h"
 #include "common/os/proc.h"
 #include "common/part/far_side.h"
 
@@ -88,7 +89,7 @@ Environment EnvironmentForSrun() {
 }
 
 // Whether a process is one of a step's tasks, or has the environment of one. A machine can be
-// several of Slurm's nodes.
+// several of Slurm's nodes. One with a mark may be another job's, that was given the environment.
 bool IsOfStep(pid_t pid, const ProcessStat& stat, const std::string& job, const std::string& step) {
   const std::string environment = '\0' + ReadProc(pid, "environ");
   const auto has = [&](const std::string& text) {
@@ -97,7 +98,7 @@ bool IsOfStep(pid_t pid, const ProcessStat& stat, const std::string& job, const 
   const bool here = has("SLURMD_NODENAME=" + GetEnv("SLURMD_NODENAME") + '\0');
   const bool of_step =
       step == "batch" ? !has("SLURM_STEP_ID=") : has("SLURM_STEP_ID=" + step + '\0');
-  if (here && has("SLURM_JOB_ID=" + job + '\0') && of_step) return true;
+  if (here && has("SLURM_JOB_ID=" + job + '\0') && of_step && !HasSomeMark(pid)) return true;
   return (here || !has("SLURMD_NODENAME=")) && stat.name != "slurmstepd" &&
          ReadProcessStat(stat.parent).value_or(ProcessStat()).name == "slurmstepd" &&
          absl::StrContains(ReadProc(stat.parent, "cmdline"), "[" + job + "." + step + "]");

@@ -106,7 +106,7 @@ def test_an_unfollowed_exec_is_a_doubt_if_it_leaves_something_behind(engine, nob
     scene = Scene(engine, nobody.home, nobody)
     scene.bystander()
     with sudo_rule(engine, "/usr/bin/docker exec *, /usr/bin/sh"):
-        for command, code in [("true", 0), ("sleep 600 >/dev/null 2>&1 &", 125)]:
+        for command, code in [("test -d /", 0), ("sleep 600 >/dev/null 2>&1 &", 125)]:
             script = form.format(f"docker exec bystander sh -c '{command}'")
             scene.start(script, env={"DOCKER_HOST": ""}, ready=False).end(code)
 
@@ -211,6 +211,17 @@ def test_a_daemon_of_exec_that_does_not_show_whose_it_is_is_a_doubt(
     assert "its environment does not tell" in str(run.end(125)["receipt"]["checks"])
     assert daemon.held() and other.held()
     engine("kill", "bystander")
+
+
+@on(Docker)
+def test_a_logname_of_the_containers_own_is_no_sign_of_a_login(engine, scene):
+    scene.bystander("--env=LOGNAME=ada")
+    script = "docker exec bystander true; touch returned; exec sleep 600"
+    run = scene.start(script, "--kill-timeout", 5, grace=0, ready=False)
+    until((scene.dir / "returned").exists)
+    engine("exec", "--detach", "bystander", "sleep", 600)
+    run.terminate()
+    assert run.end(137)["outcome"] == "VERIFIED"
 
 
 @on(Podman)

@@ -170,6 +170,29 @@ def test_so_is_one_beside_a_step_or_without_its_parent(scene, script):
     assert "started with 'docker'" in str(run.end(125)["receipt"]["checks"])
 
 
+def test_and_one_that_a_handler_starts(scene):
+    add_launchers(scene)
+    task = "trap './docker run image' TERM; touch step; sleep 600 & wait"
+    run = start(scene, f"srun -N1 --mem=0 sh -c {shlex.quote(task)}", "--standalone", "--grace=9")
+    until((scene.user.home / "step").exists)
+    run.terminate()
+    assert "started with 'docker'" in str(run.end(125)["receipt"]["checks"])
+
+
+def test_another_job_that_has_been_given_the_scripts_variables_is_left_alone(scene):
+    script = "env | grep ^SLURM >part; mv part variables; sleep 600"
+    run = start(scene, f"sbatch -W --mem=0 --wrap '{script}'", "--standalone")
+    until((variables := scene.user.home / "variables").exists)
+    env = dict(line.split("=", 1) for line in variables.read_text().splitlines())
+    exported = " ".join(f"{name}={env[name]}" for name in ("SLURM_JOB_ID", "SLURMD_NODENAME"))
+    other = start(scene, f"{exported} {stubborn(scene, 'plain', 'other')}", "--standalone")
+    devices = ready(scene, "other")
+    run.terminate()
+    assert run.end(run.wait())["outcome"] == "VERIFIED" and devices.all_held()
+    other.terminate()
+    other.wait()
+
+
 @pytest.mark.parametrize(("launcher", "code"), [("/usr/bin/srun -N1", 0), ("./kubectl exec", 125)])
 def test_an_allocation_covers_only_its_own_steps(slurm, scene, launcher, code):
     (kubectl := scene.user.home / "kubectl").write_text('#!/bin/sh\nshift; "$@"; true\n')

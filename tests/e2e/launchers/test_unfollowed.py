@@ -119,6 +119,12 @@ def test_so_is_one_whose_script_on_standard_input_does(path, tmp_path, form, scr
     assert (tmp_path / "got").read_text() == script
 
 
+@pytest.mark.parametrize("command", ["bash load.sh", "bash -euc cat", "sudo -i load"])
+def test_data_on_standard_input_is_no_script(path, tmp_path, command):
+    (tmp_path / "bin/kubectl").write_text("#!/bin/sh\ncat >got\n")
+    standalone(f"echo 'AT&T' | kubectl exec -i pod -- {command}", tmp_path, path).end(0)
+
+
 @pytest.mark.parametrize("how", ["TERM", "KILL"])
 def test_a_launcher_that_the_job_kills_is_a_doubt_and_dies_as_it_would(path, tmp_path, how):
     script = f"""kubectl {WAITS} & until [ -s pid ]; do sleep 0.01; done
@@ -192,6 +198,8 @@ def test_a_ray_that_returns_proves_nothing_where_its_dashboard_cannot_be_asked(p
     env = path | {"RAY_ADDRESS": f"http://127.0.0.1:{free_ports(1)[0]}"}
     [doubt] = doubts(standalone("ray job submit -- train", tmp_path, env).end(125)["receipt"])
     assert "a dashboard that Allstop cannot ask" in doubt
+    (tmp_path / "bin/ray").write_text("#!/bin/sh\nexit 1\n")
+    assert standalone("ray job submit -- train", tmp_path, env).end(1)["outcome"] == "VERIFIED"
 
 
 def test_a_program_past_its_shim_that_starts_nothing_is_no_doubt(path, tmp_path):
