@@ -18,6 +18,12 @@ bool EndsInnerJobs(int signal) {
   return signal == SIGTERM || signal == SIGINT || signal == SIGHUP || signal == SIGQUIT;
 }
 
+// mpirun kills the ranks of all nodes if one of these dies.
+bool IsMpiDaemon(const SeenProcess* process) {
+  const std::string& name = process->stat.name;
+  return name == "hydra_pmi_proxy" || name == "orted" || name == "prted";
+}
+
 }  // namespace
 
 void SignalWaves::NoteSignalled(const SeenProcess& process) {
@@ -127,6 +133,12 @@ void SignalWaves::TendLaunchers(const Family& family, const Receivers& found, Wa
   for (const SeenProcess* process : found.above) {
     if (family.RoleOf(*process) == SignalRole::kLauncher) launchers_[process->id()] = kNever;
   }
+  for (const SeenProcess* process : family.all()) {
+    // It runs on every host of the hostfile, even on one that has no ranks.
+    if (IsMpiDaemon(process) && std::ranges::all_of(family.DescendantsOf(*process), IsMpiDaemon)) {
+      launchers_.try_emplace(process->id(), now_);
+    }
+  }
   history_.ending_launchers.clear();
   for (const auto& [id, last_busy] : launchers_) {
     const SeenProcess* launcher = family.Find(id);
@@ -143,7 +155,7 @@ void SignalWaves::TendLaunchers(const Family& family, const Receivers& found, Wa
     history_.ending_launchers.insert(id);
     if (now_ < last_busy + kSettlingTime) continue;
     for (const SeenProcess* below : family.DescendantsOf(*launcher)) {
-      if (!below->spared) Signal(*below, wave);
+      if (!below->spared && !IsMpiDaemon(below)) Signal(*below, wave);
     }
   }
 }

@@ -32,18 +32,20 @@ def test_torchrun_with_loaders_and_tee_saves_and_restarts_nothing(up, tmp_path):
     assert len(list(tmp_path.glob("gpu.*.pt"))) == 2 and not trainer.held()
 
 
-def test_mpirun_over_ssh_waits_for_the_ranks_of_every_host(up, hosts):
+@pytest.mark.parametrize("ranks", [3, 2])
+def test_mpirun_over_ssh_waits_for_the_ranks_of_every_host(up, hosts, ranks):
+    """With two ranks, the last host has only Open MPI's daemon."""
     need("mpirun")
     cluster, trainer = up(2), Trainer(hosts.dir)
     hosts.add_nodes(cluster)
     hosts.add_interface()
-    mpirun = f"{MPIRUN} --host localhost,node2,bare --mca if_base_do_not_resolve 1"
-    rank = q(trainer.command("--seconds", 3, "--slowest", 2) + " | cat")
+    mpirun = f"{MPIRUN} --host localhost,node2,bare -np {ranks} --mca if_base_do_not_resolve 1"
+    rank = q(trainer.command("--seconds", 3, "--slowest", ranks - 1) + " | cat")
     cluster.shell("job", f"{mpirun} sh -c {rank} | tee log", grace="1m", env=PATH)
-    trainer.wait_ready(3)
+    trainer.wait_ready(ranks)
     assert not was_killed(cluster.cancel("job"))
-    assert trainer.saves() == ["saved"] * 3 and not trainer.held()
-    assert (cluster.work / "log").read_text().count("saved") == 3
+    assert trainer.saves() == ["saved"] * ranks and not trainer.held()
+    assert (cluster.work / "log").read_text().count("saved") == ranks
 
 
 @pytest.mark.parametrize("host", ["node2", "bare"])

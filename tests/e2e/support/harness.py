@@ -190,7 +190,7 @@ class Exec(subprocess.Popen):
         os.set_blocking(self.stderr.fileno(), False)  # A survivor may hold the pipe.
         said = (self.stderr.buffer.read() or b"").decode()
         assert self.returncode == code, said
-        return json.loads(said.splitlines()[-1])
+        return json.loads(said.splitlines()[-1].lstrip("\0"))  # Open MPI 5 ends with a NUL.
 
 
 def keeper_at(runtime_directory):

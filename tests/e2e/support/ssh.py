@@ -82,7 +82,8 @@ class Hosts:
         )
         move = ["sh", "-c", f'echo 0 >{cgroup}/cgroup.procs && exec "$@"', "sh"] if cgroup else []
         log = ["-E", self.dir / f"{host}.log"]
-        command = [*move, *enter, "/usr/sbin/sshd", "-D", *log, "-f", config]
+        named = ["unshare", "--uts", "sh", "-c", 'hostname "$0" && exec "$@"', host]
+        command = [*move, *enter, *named, "/usr/sbin/sshd", "-D", *log, "-f", config]
         self.servers[host] = subprocess.Popen(command)
         until((self.dir / f"{host}.pid").exists)
 
