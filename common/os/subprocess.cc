@@ -155,6 +155,15 @@ bool Assume(const wire::Account& who) {
          syscall(SYS_setresuid, who.uid(), who.uid(), who.uid()) == 0;
 }
 
+// Likewise: from glibc 2.41, setting SIGABRT's action takes a lock that another thread may have
+// held at the clone3. Zeros mean SIG_DFL in the kernel's structure, whatever its layout.
+void ResetSignals() {
+  const std::array<uint64_t, 8> by_default{};
+  for (int number = 1; number < NSIG; ++number) {
+    syscall(SYS_rt_sigaction, number, by_default.data(), nullptr, sizeof(uint64_t));
+  }
+}
+
 [[noreturn]] void BecomeProgram(const SpawnOptions& options, Plan& plan, bool must_join,
                                 int errors) {
   Report(errors, Step::kAlive, 0);
@@ -186,7 +195,7 @@ bool Assume(const wire::Account& who) {
     Report(errors, Step::kEntered, static_cast<int>(entered - options.directories.begin()));
   }
 
-  for (int number = 1; number < NSIG; ++number) (void)signal(number, SIG_DFL);
+  ResetSignals();
   sigset_t none;
   sigemptyset(&none);
   sigprocmask(SIG_SETMASK, &none, nullptr);

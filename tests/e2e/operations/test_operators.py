@@ -234,3 +234,10 @@ def test_the_demo_passes_its_own_checks():
     )
     assert demo.returncode == 0, demo.stdout + demo.stderr
     assert demo.stdout.count("train is CANCELLED: gone on 4 of 4 nodes") == 3
+
+
+def test_programs_that_an_agent_starts_at_the_same_moment_do_not_hang(up):
+    """For `doctor`, two of its threads do. The one child must need no lock of the other's."""
+    cluster = up(1)
+    for _ in range(40):
+        assert "jobs can be started and killed" in cluster("doctor").stdout
