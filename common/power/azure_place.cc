@@ -98,10 +98,11 @@ absl::StatusOr<std::set<std::string>> AzurePlace::List() const {
 }
 
 absl::StatusOr<Json> AzurePlace::ActivityLog() const {
+  const std::string query =
+      "--query=[].{resourceId:resourceId,operationName:operationName,status:status,"
+      "subStatus:subStatus,eventTimestamp:eventTimestamp}";
   const auto run = RunUnlessBroken(
-      InGroup({"monitor", "activity-log", "list", "--offset=7d", "--max-events=20000",
-               "--query=[].{resourceId:resourceId,operationName:operationName,status:status,"
-               "subStatus:subStatus,eventTimestamp:eventTimestamp}"}));
+      InGroup({"monitor", "activity-log", "list", "--offset=7d", "--max-events=20000", query}));
   if (run) return cli_.ListOf(*run);
   const auto in_days = [](int days) {
     return absl::FormatTime("'%FT%TZ'", absl::Now() + absl::Hours(24) * days, absl::UTCTimeZone());

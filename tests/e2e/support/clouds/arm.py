@@ -94,7 +94,8 @@ class Arm(Server):
 
     def _view(self, machine):
         statuses = [{"code": "ProvisioningState/succeeded"}]
-        statuses.append({"code": f"PowerState/{machine['power']}"})
+        power = machine["power"]
+        statuses.append({"code": f"PowerState/{power}", "displayStatus": f"VM {power}"})
         properties = {"vmId": machine["vmId"], "instanceView": {"statuses": statuses}}
         interface = f"{GROUP}/providers/Microsoft.Network/networkInterfaces/nic"
         properties["networkProfile"] = {"networkInterfaces": [{"id": interface}]}
