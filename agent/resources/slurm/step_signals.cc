@@ -89,7 +89,7 @@ Environment EnvironmentForSrun() {
 }
 
 // Whether a process is one of a step's tasks, or has the environment of one. A machine can be
-// several of Slurm's nodes. One with a mark may be another job's, that was given the environment.
+// several of Slurm's nodes.
 bool IsOfStep(pid_t pid, const ProcessStat& stat, const std::string& job, const std::string& step) {
   const std::string environment = '\0' + ReadProc(pid, "environ");
   const auto has = [&](const std::string& text) {
@@ -98,7 +98,7 @@ bool IsOfStep(pid_t pid, const ProcessStat& stat, const std::string& job, const 
   const bool here = has("SLURMD_NODENAME=" + GetEnv("SLURMD_NODENAME") + '\0');
   const bool of_step =
       step == "batch" ? !has("SLURM_STEP_ID=") : has("SLURM_STEP_ID=" + step + '\0');
-  if (here && has("SLURM_JOB_ID=" + job + '\0') && of_step && !HasSomeMark(pid)) return true;
+  if (here && has("SLURM_JOB_ID=" + job + '\0') && of_step) return true;
   return (here || !has("SLURMD_NODENAME=")) && stat.name != "slurmstepd" &&
          ReadProcessStat(stat.parent).value_or(ProcessStat()).name == "slurmstepd" &&
          absl::StrContains(ReadProc(stat.parent, "cmdline"), "[" + job + "." + step + "]");
@@ -169,18 +169,22 @@ StepSignals SignalOnNodes(const Slurm& slurm, const SlurmJob& job,
 int SignalStepsHere(const Argv& arguments) {
   v1::StopPolicy policy;
   if (arguments.size() < 3 || !FromWord(arguments[0], policy)) return 2;
+  std::set<ProcessId> related;
   std::set<ProcessId> members;
   std::set<std::string> found;
   for (const pid_t pid : ListPids().value_or(std::vector<pid_t>())) {
     const std::optional<ProcessStat> stat = ReadProcessStat(pid);
     for (auto step = arguments.begin() + 2; stat && step != arguments.end(); ++step) {
       if (!IsOfStep(pid, *stat, arguments[1], *step)) continue;
+      related.insert({pid, stat->start_ticks});
+      // That is another job's, which has been given the environment or gets an inner exec's signal.
+      if (HasSomeMark(pid)) continue;
       members.insert({pid, stat->start_ticks});
       found.insert(*step);
     }
   }
   std::set<std::string> words = found;
-  for (const ProcessId& id : WithDescendants(members)) {
+  for (const ProcessId& id : WithDescendants(related)) {
     const std::string name = ReadProcessStat(id.pid).value_or(ProcessStat()).name;
     if (IsLauncherAtWork(id.pid, name)) words.insert(kLauncherPrefix + name);
   }

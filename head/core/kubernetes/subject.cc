@@ -173,8 +173,7 @@ bool LeaveOutNamesakes(Subject& subject, WorkloadSnapshot& seen, AwakeTime asked
     if (doubts) {
       known.set_doubt(
           "this head has not seen the job make what has the name now, and that may be a later "
-          "job's, "
-          "so it is not touched");
+          "job's, so it is not touched");
     }
     // Pods that have vanished or left lead to no deletion, and may well have been the job's.
     WorkloadSnapshot all = seen;

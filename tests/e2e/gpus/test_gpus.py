@@ -287,12 +287,12 @@ def test_a_gpu_whose_library_only_the_job_can_find_is_checked(
     """In a mount namespace of its own, the job has a /dev with NVIDIA's devices."""
     (dev := tmp_path / "dev").mkdir()
     script = f"""mount -t tmpfs none {dev}; cp -a /dev/null /dev/urandom {dev}; mkdir {dev}/shm
-        touch {dev}/nvidiactl {dev}/nvidia0; mount --bind {dev} /dev; mkfifo {tmp_path}/up
+        touch {dev}/nvidiactl {dev}/nvidia0; mount --bind {dev} /dev; mkfifo {tmp_path}/up {tmp_path}/too
         {BIN}/allstop exec --standalone --kill-timeout=1 -- sh -c \\
             '{HOLDS_GPU0}; echo >{tmp_path}/up; exec sleep 600' &
         job=$!; read _ <{tmp_path}/up
-        ({others}; echo >{tmp_path}/up; exec sleep 600) >/dev/null 2>&1 &
-        trap "kill $!" EXIT; read _ <{tmp_path}/up; kill $job; wait $job"""
+        ({others}; echo >{tmp_path}/too; exec sleep 600) >/dev/null 2>&1 &
+        trap "kill $!" EXIT; read _ <{tmp_path}/too; kill $job; wait $job"""
     command = ["unshare", "--mount", "sh", "-ec", script]
     done = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE, check=False)
     assert done.returncode == code and ("has a GPU open" in done.stderr) == (code == 125)

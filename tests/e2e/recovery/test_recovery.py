@@ -92,13 +92,14 @@ def test_logs_and_exit_code_outlive_the_agent(up, tmp_path):
     assert cluster("logs", "j").stdout == "before\nafter\n"
 
 
-def test_a_dead_keeper_is_replaced_and_the_job_goes_on(up, tmp_path):
+def test_a_dead_keeper_is_replaced_and_the_job_goes_on(up, pb, tmp_path):
     cluster = up(1)
     run = cluster.spawn(
         "run", "--job", "j", "--nodes", "node1", "--", "sh", "-c", GATED, cwd=tmp_path
     )
     assert run.stdout.readline() == "before\n"
-    until((cluster.home("node1") / "state/parts/j/status").exists)
+    until((status := cluster.home("node1") / "state/parts/j/status").exists)
+    until(lambda: pb.KeeperStatus.FromString(status.read_bytes()).receipt.HasField("start_time"))
     [keeper] = cluster.keepers("node1")
     kill(keeper)
     until(lambda: cluster.keepers("node1"))
@@ -138,9 +139,10 @@ def test_a_new_keeper_finds_an_escapee_without_the_last_ones_status(up, tmp_path
     leave = f"echo 0 >{outside}/cgroup.procs && exec {STUBBORN} daemon {device.path}"
     cluster.shell("job", f"({leave}); exec sleep 600")
     until(lambda: device.lines("ready"))
+    until((status := cluster.home("node1") / "state/parts/job/status").exists)
     [keeper] = cluster.keepers("node1")
     pause(keeper)
-    (cluster.home("node1") / "state/parts/job/status").unlink()
+    status.unlink()
     kill(keeper)
     cluster("cancel", "job", "--grace", "100ms")
     assert not device.held()
