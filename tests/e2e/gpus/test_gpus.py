@@ -287,7 +287,8 @@ def test_a_gpu_whose_library_only_the_job_can_find_is_checked(
     """In a mount namespace of its own, the job has a /dev with NVIDIA's devices."""
     (dev := tmp_path / "dev").mkdir()
     script = f"""mount -t tmpfs none {dev}; cp -a /dev/null /dev/urandom {dev}; mkdir {dev}/shm
-        touch {dev}/nvidiactl {dev}/nvidia0; mount --bind {dev} /dev; mkfifo {tmp_path}/up {tmp_path}/too
+        touch {dev}/nvidiactl {dev}/nvidia0; mount --bind {dev} /dev
+        mkfifo {tmp_path}/up {tmp_path}/too
         {BIN}/allstop exec --standalone --kill-timeout=1 -- sh -c \\
             '{HOLDS_GPU0}; echo >{tmp_path}/up; exec sleep 600' &
         job=$!; read _ <{tmp_path}/up
