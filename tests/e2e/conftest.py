@@ -15,7 +15,7 @@ from support.claims import claim, device  # noqa: E402, F401
 from support.etcd import Etcd  # noqa: E402
 from support.gpus import STAND_IN, Driver  # noqa: E402
 from support.harness import BIN, ROOT, STUBBORN, Cluster, Nobody, is_confined  # noqa: E402
-from support.leftovers import remove_leftovers  # noqa: E402
+from support.leftovers import remove_directory, remove_leftovers  # noqa: E402
 from support.scenes import engine, scene, started_engines  # noqa: E402, F401
 from support.sites import Site  # noqa: E402
 from support.ssh import Hosts  # noqa: E402
@@ -40,8 +40,12 @@ def pytest_runtest_makereport(item):
         report.outcome = "failed"
         report.longrepr = f"nothing may skip in CI: {report.longrepr}"
     if report.failed:
+        item.has_failed = True
         for cluster in getattr(item, "clusters", []) + getattr(item, "sites", []):
             report.sections.append(("daemon logs", cluster.logs()))
+    directory = (item.funcargs or {}).get("tmp_path")
+    if report.when == "teardown" and directory and not hasattr(item, "has_failed"):
+        remove_directory(directory)
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 import signal
 from pathlib import Path
 
@@ -30,3 +31,9 @@ def _remove_cgroups():
 def remove_leftovers():
     """Under tests/confined, all that can be seen is the test run's own."""
     until(lambda: not _kill_programs() and _remove_cgroups())
+
+
+def remove_directory(path):
+    """Removes a test's files, which add up to 10 GB in a run, unless it has left a mount there."""
+    if str(path) not in Path("/proc/self/mountinfo").read_text(errors="replace"):
+        shutil.rmtree(path, ignore_errors=True)
