@@ -78,8 +78,9 @@ absl::Status RunHead(EventLoop& loop, const HeadConfig& config, Leadership* lead
   server.set_gate([&] { return driver.CheckLeads(); });
   AccessApi access(server, driver, config);
   driver.ServeLinks(server);
-  for (const auto serve : {ServeJobs, ServeAdoption, ServeResources, ServeSignals, ServeLogs,
-                           ServeNodes, ServeDiagnosis, ServeHolders, ServeEvents, ServeBackup}) {
+  for (const auto serve :
+       {ServeJobs, ServeAdoption, ServeResources, ServeSignals, ServeLogs, ServeNodes,
+        ServeDiagnosis, ServeHolders, ServeFreeing, ServeEvents, ServeBackup}) {
     serve(server, driver);
   }
   const auto start = [&](Loaded& loaded) {

@@ -12,6 +12,7 @@
 #include "agent/daemon/core/core.h"
 #include "agent/daemon/core/views.h"
 #include "agent/daemon/driver/certificate_renewer.h"
+#include "agent/daemon/driver/gpu_freer.h"
 #include "agent/daemon/driver/holder_finder.h"
 #include "agent/daemon/driver/log_reader.h"
 #include "agent/daemon/driver/log_trimmer.h"
@@ -68,14 +69,15 @@ absl::StatusOr<Core> LoadCore(Store& store, const AgentConfig& config) {
 }
 
 Subscription AnswerQuestion(Driver& driver, UserNames& names, Peers& peers, LogReader& logs,
-                            HolderFinder& holders, const PreemptionWatcher& preemption,
-                            const Watchdog& watchdog, const wire::Question& question,
-                            const Driver::Reply& reply) {
+                            HolderFinder& holders, GpuFreer& freer,
+                            const PreemptionWatcher& preemption, const Watchdog& watchdog,
+                            const wire::Question& question, const Driver::Reply& reply) {
   if (question.has_adopt()) return Adopt(driver, names, question.adopt(), reply);
   if (question.has_attach()) return AttachToPart(driver, question.attach(), reply);
   if (question.has_signal()) return SendNotice(driver, question.signal(), reply);
   if (question.has_log()) return logs.Answer(question.log(), reply);
   if (question.has_holders()) return holders.Answer(question.holders(), reply);
+  if (question.has_free_gpus()) return freer.Answer(question.free_gpus(), reply);
   if (question.has_diagnosis()) {
     return Diagnose(driver, peers, holders, {preemption.health(), watchdog.health()}, reply);
   }
@@ -111,10 +113,11 @@ absl::Status Run(EventLoop& loop, const DaemonFlags& flags) {
   LogTrimmer trimmer(driver);
   HolderFinder holders(driver);
   StrayCensus strays(driver, holders);
+  GpuFreer freer(driver, strays);
   PreemptionWatcher preemption(driver);
   ASSIGN_OR_RETURN(const Subscription metrics, ServeMetrics(driver, preemption));
   UserNames names(loop);
-  ExecServer execs(driver, names, peers);
+  ExecServer execs(driver, names, peers, retrier);
   RETURN_IF_ERROR(execs.Listen());
   Sweeper sweeper(driver);
   Watchdog watchdog(driver);
@@ -124,11 +127,12 @@ absl::Status Run(EventLoop& loop, const DaemonFlags& flags) {
   ServeJobs(server, driver, peers, retrier);
   ASSIGN_OR_RETURN(rpc::Runtime * runtime, server.Start(config.listen, config.tls));
   CertificateRenewer renewer(driver, *runtime, tls);
-  driver.Start(rpc::Dialer(*runtime, tls),
-               {.on_question = std::bind_front(AnswerQuestion, std::ref(driver), std::ref(names),
-                                               std::ref(peers), std::ref(logs), std::ref(holders),
-                                               std::cref(preemption), std::cref(watchdog)),
-                .relay_cancel = std::bind_front(&CancelRetrier::Deliver, &retrier)});
+  driver.Start(
+      rpc::Dialer(*runtime, tls),
+      {.on_question = std::bind_front(AnswerQuestion, std::ref(driver), std::ref(names),
+                                      std::ref(peers), std::ref(logs), std::ref(holders),
+                                      std::ref(freer), std::cref(preemption), std::cref(watchdog)),
+       .relay_cancel = std::bind_front(&CancelRetrier::Deliver, &retrier)});
   LogInfo("allstop-agent ", ReleaseName(), " of ", config.name, " is listening on ", config.listen);
   Serve(loop, [&] {
     LeaveIfShuttingDown(driver);

@@ -30,6 +30,10 @@ constexpr absl::Duration kRetryDelay = absl::Seconds(1);
 
 int64_t UnitsFor(int64_t bytes) { return (bytes + kUnit - 1) / kUnit; }
 
+int64_t UnitsFor(const Segment& segment) {
+  return UnitsFor(segment.size) + UnitsFor(segment.times_size);
+}
+
 struct Disk {
   int64_t reserve = 0;
   // Beyond the reserve, so it may be negative.
@@ -127,15 +131,15 @@ void LogBudget::DropOldest(int tally, int64_t coming_bytes) const {
   const int64_t before = lseek(tally, 0, SEEK_END);
   const std::vector<Segment> segments = OldestFirst(directory_ + "/parts");
   int64_t units = 1 + UnitsFor(coming_bytes);
-  for (const Segment& segment : segments) units += UnitsFor(segment.size);
+  for (const Segment& segment : segments) units += UnitsFor(segment);
   const Disk disk = DiskOf(directory_);
   int64_t surplus = std::max(units * kUnit - (limit_ - limit_ / kSlackDivisor),
                              coming_bytes + disk.reserve / kSlackDivisor - disk.room);
   for (const Segment& segment : segments) {
     if (surplus <= 0) break;
     if (!DropSegment(segment)) continue;
-    units -= UnitsFor(segment.size);
-    surplus -= UnitsFor(segment.size) * kUnit;
+    units -= UnitsFor(segment);
+    surplus -= UnitsFor(segment) * kUnit;
   }
   // What others have added meanwhile may not have been measured. If this fails, the tally stays
   // too long, which costs only another measuring.

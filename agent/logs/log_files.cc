@@ -5,9 +5,11 @@
 #include <algorithm>
 #include <array>
 #include <cerrno>
+#include <utility>
 
 #include "agent/logs/segments.h"
 #include "common/os/files.h"
+#include "common/os/system.h"
 
 namespace allstop::agent {
 namespace {
@@ -18,11 +20,18 @@ constexpr size_t kChunkBytes = 64 << 10;
 constexpr int64_t kUsualSegmentBytes = 1 << 20;
 constexpr int64_t kMostSegments = 64;
 
-std::string StemOf(const std::string& directory, v1::LogPosition::Stream stream) {
-  return directory + (stream == v1::LogPosition::STDERR ? kStderrStem : kStdoutStem);
-}
+constexpr int64_t kResolutionNanos = 10'000'000;
 
 }  // namespace
+
+std::optional<int64_t> LogClock::Stamp(const void* stream, bool always) {
+  const int64_t now = absl::ToUnixNanos(Now().wall);
+  const bool continues =
+      std::exchange(last_stream_, stream) == stream && now - last_nanos_ < kResolutionNanos;
+  if (continues && !always) return std::nullopt;
+  last_nanos_ = std::max(now, last_nanos_ + 1);
+  return last_nanos_;
+}
 
 absl::StatusOr<LogWriter> LogWriter::Open(const std::string& directory,
                                           v1::LogPosition::Stream stream, int64_t limit_bytes,
@@ -39,6 +48,7 @@ absl::StatusOr<LogWriter> LogWriter::Open(const std::string& directory,
   if (const std::vector<Segment> segments = SegmentsOf(writer.stem_); !segments.empty()) {
     writer.segment_start_ = segments.back().start;
     writer.segment_size_ = segments.back().size;
+    writer.times_size_ = segments.back().times_size;
   }
   return writer;
 }
@@ -51,25 +61,26 @@ absl::StatusOr<Fd> LogWriter::OpenForJob(const std::optional<wire::Account>& use
   return allstop::Open(stem_ + "fifo", O_RDWR);
 }
 
-bool LogWriter::CopySome() {
+bool LogWriter::CopySome(LogClock& clock) {
   std::array<char, kChunkBytes> buffer;
   const ssize_t count = read(fifo_.get(), buffer.data(), buffer.size());
-  if (count > 0) Append({buffer.data(), static_cast<size_t>(count)});
+  if (count > 0) Append({buffer.data(), static_cast<size_t>(count)}, clock);
   return count > 0;
 }
 
-void LogWriter::CopyAll() {
+void LogWriter::CopyAll(LogClock& clock) {
   // Bounded, since something outside the job may have been handed the FIFO. A pipe holds 1 MiB at
   // most.
-  for (int chunks = 0; chunks < 64 && CopySome();) ++chunks;
+  for (int chunks = 0; chunks < 64 && CopySome(clock);) ++chunks;
 }
 
-void LogWriter::Append(absl::string_view data) {
+void LogWriter::Append(absl::string_view data, LogClock& clock) {
   while (!data.empty()) {
-    if (segment_size_ >= segment_limit_) StartSegment(segment_start_ + segment_size_);
+    if (std::max(segment_size_, times_size_) >= segment_limit_)
+      StartSegment(segment_start_ + segment_size_);
     const absl::string_view piece = data.substr(0, segment_limit_ - segment_size_);
     const int64_t end = segment_start_ + segment_size_ + std::ssize(piece);
-    if ((!budget_ || budget_->Take(std::ssize(piece))) && Write(piece)) {
+    if ((!budget_ || budget_->Take(std::ssize(piece))) && Write(piece, clock)) {
       segment_size_ += std::ssize(piece);
     } else {
       StartSegment(end);  // The gap tells readers how much they have missed.
@@ -78,7 +89,7 @@ void LogWriter::Append(absl::string_view data) {
   }
 }
 
-bool LogWriter::Write(absl::string_view piece) {
+bool LogWriter::Write(absl::string_view piece, LogClock& clock) {
   const auto open = [&] {
     const int create = segment_size_ == 0 ? O_CREAT : 0;
     return allstop::Open(absl::StrCat(stem_, segment_start_), O_WRONLY | O_APPEND | create);
@@ -88,45 +99,35 @@ bool LogWriter::Write(absl::string_view piece) {
     StartSegment(segment_start_ + segment_size_);
     segment = open();
   }
-  return segment.ok() && WriteAll(segment->get(), piece).ok();
+  return segment.ok() && WriteTime(clock) && WriteAll(segment->get(), piece).ok();
+}
+
+bool LogWriter::WriteTime(LogClock& clock) {
+  const std::optional<int64_t> nanos = clock.Stamp(this, /*always=*/segment_size_ == 0);
+  if (!nanos) return true;
+  const SegmentTime time{segment_start_ + segment_size_, *nanos};
+  if (budget_ && !budget_->Take(sizeof time)) return false;
+  const absl::StatusOr<Fd> file = allstop::Open(absl::StrCat(stem_, segment_start_, kTimesSuffix),
+                                                O_WRONLY | O_APPEND | O_CREAT);
+  times_size_ += sizeof time;
+  return file.ok() &&
+         WriteAll(file->get(), {reinterpret_cast<const char*>(&time), sizeof time}).ok();
 }
 
 // Also removes what the stream's limit leaves no room for once the new segment is full.
 void LogWriter::StartSegment(int64_t start) {
   segment_start_ = start;
-  segment_size_ = 0;
+  segment_size_ = times_size_ = 0;
   MarkOffset(stem_, start);
   int64_t kept = segment_limit_;
   const std::vector<Segment> segments = SegmentsOf(stem_);
   for (auto segment = segments.rbegin(); segment != segments.rend(); ++segment) {
     if (segment->start >= start) continue;
-    kept += segment->size;
-    if (kept > limit_ || segment->size == 0) unlink(segment->path().c_str());
+    kept += std::max(segment->size, segment->times_size);
+    if (kept <= limit_ && segment->size > 0) continue;
+    unlink(segment->times_path().c_str());
+    unlink(segment->path().c_str());
   }
-}
-
-absl::StatusOr<wire::LogAnswer> ReadLog(const std::string& directory,
-                                        const v1::LogPosition& position) {
-  const std::vector<Segment> segments = SegmentsOf(StemOf(directory, position.stream()));
-  wire::LogAnswer answer;
-  answer.set_offset(position.offset());
-  if (segments.empty()) return answer;
-  answer.set_end_offset(segments.back().end());
-  const auto segment = std::find_if(segments.begin(), segments.end() - 1, [&](const Segment& one) {
-    return one.size > 0 && one.end() > position.offset();
-  });
-  answer.set_offset(std::max(position.offset(), segment->start));
-
-  const absl::StatusOr<Fd> file = Open(segment->path(), O_RDONLY);
-  if (absl::IsNotFound(file.status())) return ReadLog(directory, position);  // Just dropped.
-  RETURN_IF_ERROR(file.status());
-  std::string& data = *answer.mutable_data();
-  data.resize(kChunkBytes);
-  const ssize_t count =
-      pread(file->get(), data.data(), data.size(), answer.offset() - segment->start);
-  if (count < 0) return ErrnoError("read " + segment->path());
-  data.resize(count);
-  return answer;
 }
 
 }  // namespace allstop::agent

@@ -6,11 +6,24 @@
 #include <string>
 
 #include "agent/logs/log_budget.h"
-#include "allstop/internal/v1/link.pb.h"
+#include "allstop/internal/v1/account.pb.h"
+#include "allstop/v1/job_service.pb.h"
 #include "common/base/protos.h"
 #include "common/os/subprocess.h"
 
 namespace allstop::agent {
+
+// Stamps the pieces of one part's output. Both of its writers share it.
+class LogClock {
+ public:
+  // The time for output that has just come, or unset if it can go under the last one. `stream` is
+  // any address that tells the streams apart.
+  std::optional<int64_t> Stamp(const void* stream, bool always);
+
+ private:
+  const void* last_stream_ = nullptr;
+  int64_t last_nanos_ = 0;
+};
 
 // Copies one stream from its FIFO into segments, keeping the newest output within a limit.
 class LogWriter {
@@ -29,14 +42,15 @@ class LogWriter {
 
   // Returns false if there was nothing. What there is no room for is dropped, so that the job
   // does not block.
-  bool CopySome();
-  void CopyAll();
+  bool CopySome(LogClock& clock);
+  void CopyAll(LogClock& clock);
 
  private:
   LogWriter() = default;
 
-  void Append(absl::string_view data);
-  bool Write(absl::string_view piece);
+  void Append(absl::string_view data, LogClock& clock);
+  bool Write(absl::string_view piece, LogClock& clock);
+  bool WriteTime(LogClock& clock);
   void StartSegment(int64_t start);
 
   std::string stem_;
@@ -47,10 +61,7 @@ class LogWriter {
   // Of the last segment. It is not kept open, so that dropping it frees its room at once.
   int64_t segment_start_ = 0;
   int64_t segment_size_ = 0;
+  int64_t times_size_ = 0;
 };
-
-// One chunk from `position`, or from the oldest output that is kept if that is later.
-absl::StatusOr<wire::LogAnswer> ReadLog(const std::string& directory,
-                                        const v1::LogPosition& position);
 
 }  // namespace allstop::agent

@@ -1,5 +1,9 @@
 #include "cli/client/client_config.h"
 
+#include <unistd.h>
+
+#include <cerrno>
+
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
@@ -13,6 +17,8 @@
 namespace allstop::cli {
 namespace {
 
+constexpr char kSystemDirectory[] = "/etc/allstop";
+
 std::string UserDirectory(const char* variable, const char* below_home) {
   const std::string base = GetEnv(variable);
   if (!base.empty()) return base + "/allstop";
@@ -22,7 +28,7 @@ std::string UserDirectory(const char* variable, const char* below_home) {
 absl::StatusOr<std::string> Locate(const std::string& given) {
   if (!given.empty()) return given;
   if (std::string path = GetEnv("ALLSTOP_CONFIG"); !path.empty()) return path;
-  for (const std::string& directory : {UserConfigDirectory(), std::string("/etc/allstop")}) {
+  for (const std::string& directory : {UserConfigDirectory(), std::string(kSystemDirectory)}) {
     if (!directory.empty() && Exists(directory + "/client.toml")) return directory + "/client.toml";
   }
   return Refused(
@@ -48,6 +54,19 @@ v1::NodeSet ReadNodeSet(const Config& table, const power::Providers& providers) 
 }  // namespace
 
 std::string UserConfigDirectory() { return UserDirectory("XDG_CONFIG_HOME", ".config"); }
+
+bool ClientConfig::IsAvailable(const std::string& path) {
+  const absl::StatusOr<std::string> located = Locate(path);
+  if (!located.ok()) return false;
+  if (!path.empty() || !GetEnv("ALLSTOP_CONFIG").empty() ||
+      DirectoryOf(*located) != kSystemDirectory)
+    return true;
+  const auto is_closed = [](const std::string& file) {
+    return access(file.c_str(), R_OK) != 0 && errno == EACCES;
+  };
+  const absl::StatusOr<ClientConfig> config = Load(*located);
+  return !is_closed(config.ok() ? config->tls.key : *located);
+}
 
 absl::StatusOr<ClientConfig> ClientConfig::Load(const std::string& path) {
   ASSIGN_OR_RETURN(const std::string located, Locate(path));

@@ -16,6 +16,9 @@ struct ClientConfig {
   // An empty `path` means $ALLSTOP_CONFIG, then the user's file, then the machine's.
   static absl::StatusOr<ClientConfig> Load(const std::string& path);
 
+  // Whether the caller has named a config file, has one of its own, or may use the machine's.
+  static bool IsAvailable(const std::string& path);
+
   std::vector<std::string> heads;
   std::vector<std::string> agents;
   std::string cache_dir;

@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_join.h"
 #include "cli/output/terminal.h"
+#include "common/model/host_range.h"
 #include "common/model/outcome.h"
 #include "common/model/requests.h"
 #include "common/os/system.h"
@@ -35,6 +36,20 @@ absl::Duration SetWait(Request& request, const JobClient::Patience& patience) {
   const absl::Duration wait = std::min(patience.slice, left);
   if constexpr (requires { request.mutable_timeout(); }) *request.mutable_timeout() = ToProto(wait);
   return std::min(wait + kAnswerTime, left + kLastChance);
+}
+
+// A mistyped name selects nothing, which must not read as "all gone".
+void AddUnknownNames(const v1::JobFilter& filter, const FoundAgents& agents,
+                     Repeated<std::string>& unsearched) {
+  for (std::string& name : ExpandHosts(filter.nodes()).value_or(std::vector<std::string>())) {
+    if (!agents.nodes.contains(name)) unsearched.Add(std::move(name));
+  }
+  const auto is_in_set = [&](const auto& node) {
+    return node.second.node_set == filter.node_set();
+  };
+  if (!filter.node_set().empty() && std::ranges::none_of(agents.nodes, is_in_set)) {
+    unsearched.Add("the set " + filter.node_set());
+  }
 }
 
 }  // namespace
@@ -127,7 +142,7 @@ absl::StatusOr<v1::CancelJobsResponse> JobClient::CancelOnce(const v1::CancelJob
                                                              Patience patience) {
   v1::CancelJobsResponse all;
   auto response = AskHead<v1::CancelJobsResponse>(request, patience);
-  if (absl::IsNotFound(response.status())) {
+  if (absl::IsNotFound(response.status()) && !request.job_ids().empty()) {
     *all.mutable_not_found_job_ids() = request.job_ids();
     return all;
   }
@@ -149,6 +164,7 @@ absl::StatusOr<v1::CancelJobsResponse> JobClient::CancelOnce(const v1::CancelJob
   all.mutable_not_found_job_ids()->Assign(missing.begin(), missing.end());
   all.mutable_unsearched_nodes()->Add(answers.unheard.begin(), answers.unheard.end());
   if (!request.job_ids().empty() && missing.empty()) all.clear_unsearched_nodes();
+  if (agents_) AddUnknownNames(request.filter(), *agents_, *all.mutable_unsearched_nodes());
   return all;
 }
 
@@ -166,7 +182,9 @@ absl::StatusOr<Response> JobClient::AskAboutOneJob(const Request& request, Patie
 absl::StatusOr<v1::GetJobResponse> JobClient::Get(const std::string& id) {
   v1::GetJobRequest request;
   request.set_job_id(id);
-  return AskAboutOneJob<v1::GetJobResponse>(request, {});
+  ASSIGN_OR_RETURN(auto response, AskAboutOneJob<v1::GetJobResponse>(request, {}));
+  Remember(response.job());
+  return response;
 }
 
 absl::StatusOr<v1::WaitJobsResponse> JobClient::Wait(const std::string& id, Patience patience) {

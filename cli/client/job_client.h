@@ -6,43 +6,37 @@
 
 #include "allstop/v1/job_service.pb.h"
 #include "cli/client/agent_finder.h"
+#include "cli/client/job_source.h"
 #include "cli/client/session.h"
 
 namespace allstop::cli {
 
 // Cancel, get and wait: through the head, or through the agents when the head does not answer.
 // Not finding a job while some agents are unheard is the error SEARCH_INCOMPLETE.
-class JobClient {
+class JobClient : public JobSource {
  public:
   // `agents` are tried beside those in the config file and those remembered.
   JobClient(Session& session, std::vector<std::string> agents)
       : session_(session), given_agents_(std::move(agents)) {}
 
-  struct Patience {
-    // How long one call waits for the jobs. Calls are kept short, so that progress shows and so
-    // that a server that hangs is noticed.
-    absl::Duration slice;
-    // Past this, the head, the search for agents and the agents get one second each.
-    BootTime deadline = kNever;
-  };
-
-  // Ids that are known not to exist are in the response, never an error.
   absl::StatusOr<v1::CancelJobsResponse> Cancel(const v1::CancelJobsRequest& request,
-                                                Patience patience);
-
-  absl::StatusOr<v1::GetJobResponse> Get(const std::string& id);
-  absl::StatusOr<v1::WaitJobsResponse> Wait(const std::string& id, Patience patience);
-
-  // Replaces abridged jobs by whole ones, for a few seconds at most and not past `deadline`.
-  void Unabridge(Repeated<v1::Job>& jobs, BootTime deadline);
+                                                Patience patience) override;
+  absl::StatusOr<v1::GetJobResponse> Get(const std::string& id) override;
+  absl::StatusOr<v1::WaitJobsResponse> Wait(const std::string& id, Patience patience) override;
+  // This one needs the head.
+  absl::StatusOr<v1::ListJobsResponse> List(const v1::ListJobsRequest& request,
+                                            absl::Duration timeout) override {
+    return session_.ListAll<v1::ListJobsResponse>(request, timeout);
+  }
+  void Unabridge(Repeated<v1::Job>& jobs, BootTime deadline) override;
+  absl::Status Sleep(absl::Duration duration) override { return session_.Sleep(duration); }
+  bool asked_agents() const override { return announced_; }
 
   // Notes where a job's agents are.
   void Remember(const v1::Job& job) const;
 
   // When last the heads failed, one of them stood by.
   bool expects_a_leader() const;
-  // Whether agents have answered in the head's place.
-  bool asked_agents() const { return announced_; }
 
  private:
   // Fails at once if the head has just been silent.

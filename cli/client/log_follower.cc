@@ -7,18 +7,20 @@ namespace allstop::cli {
 namespace {
 
 constexpr absl::Duration kRetryDelay = absl::Milliseconds(500);
-constexpr size_t kLongestLine = 64 << 10;
 
 }  // namespace
 
-LogFollower::LogFollower(Session& session, v1::StreamLogsRequest request, Format format)
-    : session_(session), request_(std::move(request)), format_(format) {
+LogFollower::LogFollower(Session& session, v1::StreamLogsRequest request, LogPrinter::Format format,
+                         bool json)
+    : session_(session),
+      request_(std::move(request)),
+      printer_(format, [&session](int fd, absl::string_view text) { session.Write(fd, text); }),
+      json_(json) {
   Connect();
 }
 
 LogFollower::~LogFollower() {
-  for (auto& [key, stream] : streams_)
-    PrintLines(key, stream.partial_line, /*unfinished_too=*/true);
+  printer_.EndAllLines();
   for (const auto& [why, nodes] : unreadable_) {
     Note("the output of ", FormatHosts({nodes.begin(), nodes.end()}), " may be incomplete: ", why);
   }
@@ -26,11 +28,11 @@ LogFollower::~LogFollower() {
 
 void LogFollower::Connect() {
   request_.clear_start_positions();
-  for (const auto& [key, stream] : streams_) {
+  for (const auto& [key, offset] : offsets_) {
     v1::LogPosition& start = *request_.add_start_positions();
     start.set_node(key.first);
     start.set_stream(key.second);
-    start.set_offset(stream.offset);
+    start.set_offset(offset);
   }
   unreadable_.clear();
   call_ = session_.heads().Stream<v1::StreamLogsResponse>(
@@ -40,23 +42,21 @@ void LogFollower::Connect() {
 
 void LogFollower::OnResponse(const v1::StreamLogsResponse& response) {
   ++responses_;
-  if (format_.json) PrintJsonLine(response);
-  const Key key(response.position().node(), response.position().stream());
+  if (json_) PrintJsonLine(response);
+  const LogPrinter::Key key(response.position().node(), response.position().stream());
   if (!response.error().empty()) {
     unreadable_[response.error()].insert(key.first);
     return;
   }
-  Stream& stream = streams_[key];
-  const int64_t dropped = response.position().offset() - stream.offset;
-  stream.offset = response.position().offset() + static_cast<int64_t>(response.data().size());
-  if (format_.json) return;
+  const int64_t start = response.position().offset();
+  const int64_t dropped = start - std::exchange(offsets_[key], start + std::ssize(response.data()));
+  // A response without data only says where the request's tail or time puts the start.
+  if (json_ || response.data().empty()) return;
   if (dropped > 0) {
-    PrintLines(key, stream.partial_line, /*unfinished_too=*/true);
+    printer_.EndLine(key);
     Note(key.first, ": ", dropped, " bytes of output were dropped to fit the log's cap");
   }
-  stream.partial_line += response.data();
-  PrintLines(key, stream.partial_line,
-             !format_.prefix || stream.partial_line.size() > 2 * kLongestLine);
+  printer_.Add(response);
 }
 
 void LogFollower::OnEnd(const absl::Status& status) {
@@ -65,20 +65,6 @@ void LogFollower::OnEnd(const absl::Status& status) {
   } else {
     result_ = status;
   }
-}
-
-void LogFollower::PrintLines(const Key& key, std::string& text, bool unfinished_too) const {
-  std::string out;
-  if (!format_.prefix) out.swap(text);
-  size_t start = 0;
-  for (size_t end = 0; (end = text.find('\n', start)) != std::string::npos; start = end + 1) {
-    absl::StrAppend(&out, key.first, ": ", absl::string_view(text).substr(start, end + 1 - start));
-  }
-  text.erase(0, start);
-  if (unfinished_too && !text.empty())
-    absl::StrAppend(&out, key.first, ": ", std::exchange(text, ""), "\n");
-  const bool errors = format_.all_to_stderr || key.second == v1::LogPosition::STDERR;
-  session_.Write(errors ? STDERR_FILENO : STDOUT_FILENO, out);
 }
 
 }  // namespace allstop::cli

@@ -8,6 +8,7 @@
 
 #include "allstop/v1/job_service.pb.h"
 #include "cli/client/session.h"
+#include "cli/output/log_printer.h"
 
 namespace allstop::cli {
 
@@ -15,16 +16,9 @@ namespace allstop::cli {
 // after the head has been away.
 class LogFollower {
  public:
-  struct Format {
-    // Put the node's name before each line.
-    bool prefix = false;
-    // Print the responses instead, one to a line.
-    bool json = false;
-    // Keep standard output free for something else.
-    bool all_to_stderr = false;
-  };
-
-  LogFollower(Session& session, v1::StreamLogsRequest request, Format format);
+  // With `json` it prints the responses instead, one to a line.
+  LogFollower(Session& session, v1::StreamLogsRequest request, LogPrinter::Format format,
+              bool json);
   // Prints the lines that never ended.
   ~LogFollower();
 
@@ -36,21 +30,15 @@ class LogFollower {
   const std::map<std::string, std::set<std::string>>& unreadable() const { return unreadable_; }
 
  private:
-  struct Stream {
-    int64_t offset = 0;
-    std::string partial_line;
-  };
-  using Key = std::pair<std::string, v1::LogPosition::Stream>;
-
   void Connect();
   void OnResponse(const v1::StreamLogsResponse& response);
   void OnEnd(const absl::Status& status);
-  void PrintLines(const Key& key, std::string& text, bool unfinished_too) const;
 
   Session& session_;
   v1::StreamLogsRequest request_;
-  Format format_;
-  std::map<Key, Stream> streams_;
+  LogPrinter printer_;
+  bool json_;
+  std::map<LogPrinter::Key, int64_t> offsets_;
   std::map<std::string, std::set<std::string>> unreadable_;
   int64_t responses_ = 0;
   std::optional<absl::Status> result_;

@@ -1,13 +1,18 @@
+#include <unistd.h>
+
 #include <map>
 
 #include "absl/strings/str_join.h"
 #include "cli/client/job_client.h"
 #include "cli/commands/commands.h"
+#include "cli/output/job_table.h"
 #include "cli/output/receipt.h"
 #include "cli/output/terminal.h"
 #include "common/base/printable.h"
+#include "common/model/names.h"
 #include "common/model/outcome.h"
 #include "common/model/requests.h"
+#include "common/os/files.h"
 #include "common/os/system.h"
 
 namespace allstop::cli {
@@ -18,6 +23,8 @@ constexpr absl::Duration kAfterGrace = absl::Minutes(5);
 // Without --timeout, how long head and agents may all be silent in mid-wait.
 constexpr absl::Duration kSilence = absl::Seconds(10);
 constexpr absl::Duration kRetryDelay = absl::Milliseconds(250);
+constexpr absl::Duration kSuggestionTime = absl::Seconds(2);
+constexpr size_t kMostNamed = 20;
 
 absl::Duration Slice() { return ProgressIsLive() ? absl::Milliseconds(150) : absl::Seconds(2); }
 
@@ -29,7 +36,29 @@ std::vector<std::string> IdsOf(const Repeated<v1::Job>& jobs) {
 
 void CancelExactly(v1::CancelJobsRequest& request, const std::vector<std::string>& ids) {
   request.clear_label_selector();
+  request.clear_filter();
   request.mutable_job_ids()->Assign(ids.begin(), ids.end());
+}
+
+// Labels alone go where every release's servers look for them.
+void PreferLabelSelector(v1::CancelJobsRequest& request) {
+  v1::JobFilter rest = request.filter();
+  rest.clear_labels();
+  if (rest.ByteSizeLong() > 0) return;
+  *request.mutable_label_selector() = request.filter().labels();
+  request.clear_filter();
+}
+
+// "2 jobs (a, b)". A person at a terminal is first shown whose they are.
+std::string ListForQuestion(const Repeated<v1::Job>& jobs) {
+  if (!jobs.empty() && isatty(STDIN_FILENO) == 1)
+    WriteAll(STDERR_FILENO, Table(JobRows(jobs))).IgnoreError();
+  std::vector<std::string> ids = IdsOf(jobs);
+  if (ids.size() > kMostNamed) {
+    ids.resize(kMostNamed);
+    ids.emplace_back("...");
+  }
+  return absl::StrCat(Count(jobs.size(), "job"), " (", absl::StrJoin(ids, ", "), ")");
 }
 
 absl::Duration LongestGrace(const Repeated<v1::Job>& jobs) {
@@ -41,8 +70,8 @@ absl::Duration LongestGrace(const Repeated<v1::Job>& jobs) {
 
 // Follows an accepted cancel by repeating it, which also carries it to nodes that an agent could
 // not reach before. `all` keeps the latest word on each job.
-absl::Status Watch(Session& session, JobClient& client, const CancelOptions& options,
-                   BootTime start, v1::CancelJobsResponse& all) {
+absl::Status Watch(JobSource& client, const CancelOptions& options, BootTime start,
+                   v1::CancelJobsResponse& all) {
   const BootTime deadline =
       start + options.timeout.value_or(LongestGrace(all.jobs()) + kAfterGrace);
   v1::CancelJobsRequest request = options.request;
@@ -65,7 +94,7 @@ absl::Status Watch(Session& session, JobClient& client, const CancelOptions& opt
              response.ok() ? "nobody knows the job" : response.status().message());
         return absl::OkStatus();
       }
-      RETURN_IF_ERROR(session.Sleep(kRetryDelay));
+      RETURN_IF_ERROR(client.Sleep(kRetryDelay));
       continue;
     }
     heard = BootNow();
@@ -99,7 +128,28 @@ int ExitCodeFor(const v1::CancelJobsResponse& response, bool waited) {
   return response.not_found_job_ids().empty() ? kOk : kNoSuchJob;
 }
 
-int Report(const Context& context, const CancelOptions& options, const JobClient& client,
+// "; did you mean 'train-7'?", by the unfinished jobs. An attempt's id begins with its name.
+std::string SuggestJob(JobSource& source, const std::string& id) {
+  if (source.asked_agents()) return "";
+  const auto list = source.List(UnfinishedJobs(), kSuggestionTime).value_or(v1::ListJobsResponse());
+  for (const v1::Job& job : list.jobs()) {
+    if (job.spec().attempt().name() == id)
+      return absl::StrCat("; did you mean its attempt ", Quote(job.id()), "?");
+  }
+  return Suggestion(id, IdsOf(list.jobs()));
+}
+
+void NoteUnknown(const JobContext& context, const v1::CancelJobsResponse& all, bool dry_run) {
+  const auto& unknown = all.not_found_job_ids();
+  const bool barred = context.session != nullptr && !dry_run && !context.jobs.asked_agents() &&
+                      all.unsearched_nodes().empty() && all.store_error().empty();
+  Note(NoSuchJobs({unknown.begin(), unknown.end()}).message(),
+       barred ? " (and now none can start under that id)" : "",
+       context.session == nullptr ? " (among your own on this node)" : "",
+       SuggestJob(context.jobs, unknown[0]));
+}
+
+int Report(const JobContext& context, const CancelOptions& options,
            const v1::CancelJobsResponse& all) {
   const bool dry_run = options.request.dry_run();
   if (context.json) {
@@ -117,13 +167,10 @@ int Report(const Context& context, const CancelOptions& options, const JobClient
     }
   }
   const auto& unknown = all.not_found_job_ids();
-  if (!unknown.empty())
-    Note(NoSuchJobs({unknown.begin(), unknown.end()}).message(),
-         dry_run || client.asked_agents() || !all.unsearched_nodes().empty() ||
-                 !all.store_error().empty()
-             ? ""
-             : " (and now none can start under that id)");
-  if (all.jobs().empty() && unknown.empty()) Note("no unfinished job has those labels");
+  if (!unknown.empty()) NoteUnknown(context, all, dry_run);
+  if (all.jobs().empty() && unknown.empty()) {
+    Note("no unfinished job ", options.request.has_filter() ? "matches" : "has those labels");
+  }
   if (!all.unsearched_nodes().empty()) {
     Note(ShowHosts({all.unsearched_nodes().begin(), all.unsearched_nodes().end()}),
          " could not be searched, and may hold jobs that were not found");
@@ -145,29 +192,38 @@ int Report(const Context& context, const CancelOptions& options, const JobClient
 
 }  // namespace
 
-Result Cancel(const Context& context, CancelOptions options) {
+Result Cancel(const JobContext& context, CancelOptions options) {
   v1::CancelJobsRequest& request = options.request;
+  const bool selects = request.filter().ByteSizeLong() > 0;
+  if (selects == !request.job_ids().empty()) {
+    return Invalid("give either job ids, or filters such as --label, --owner and --node, or --all");
+  }
+  PreferLabelSelector(request);
+  if (selects && context.session == nullptr)
+    Note("without a certificate, this reaches only your own jobs on this node");
   RETURN_IF_ERROR(CheckCancel(request, "", {}).status());
   request.set_return_when_stalled(!options.timeout);
-  JobClient client(context.session, context.agents);
+  JobSource& client = context.jobs;
 
   Repeated<std::string> unsearched;
-  if (!request.label_selector().empty() && !options.yes && !request.dry_run()) {
+  if (selects && !options.yes && !request.dry_run()) {
     v1::CancelJobsRequest preview = request;
     preview.set_dry_run(true);
     ASSIGN_OR_RETURN(const v1::CancelJobsResponse matches, client.Cancel(preview, {}));
     const std::vector<std::string> ids = IdsOf(matches.jobs());
-    const std::string listed =
-        absl::StrCat(Count(ids.size(), "job"), " (", absl::StrJoin(ids, ", "), ")");
+    const std::string listed = ListForQuestion(matches.jobs());
     if (client.asked_agents()) {
       // The head may have accepted a job that no agent knows. Only the labels can stop that one.
-      RETURN_IF_ERROR(Confirm(absl::StrCat(
-          "Cancel ", ids.empty() ? "" : listed + " and ",
-          "any job with those labels that has yet to reach its nodes? The head does not answer.")));
+      RETURN_IF_ERROR(
+          Confirm(absl::StrCat("Cancel ", ids.empty() ? "" : listed + " and ", "any job ",
+                               request.has_filter() ? "that matches and" : "with those labels that",
+                               " has yet to reach its nodes? The head does not answer.")));
     } else if (ids.empty()) {
-      return Report(context, options, client, matches);
+      return Report(context, options, matches);
     } else {
       RETURN_IF_ERROR(Confirm(absl::StrCat("Cancel ", listed, "?")));
+      if (ids.size() > kMaxJobIds)
+        return Invalid("more than ", kMaxJobIds, " jobs can be cancelled only with -y");
       CancelExactly(request, ids);
       unsearched = matches.unsearched_nodes();
     }
@@ -179,14 +235,14 @@ Result Cancel(const Context& context, CancelOptions options) {
       request, {wait ? Slice() : absl::ZeroDuration(), start + options.timeout.value_or(kNever)});
   if (all.ok()) all->mutable_unsearched_nodes()->MergeFrom(unsearched);
   absl::Status status = all.status();
-  if (all.ok() && wait) status = Watch(context.session, client, options, start, *all);
+  if (all.ok() && wait) status = Watch(client, options, start, *all);
   if (absl::IsAborted(status)) {
     Note("stopped watching; a cancel that was accepted goes on, and `allstop status` shows it");
     return kInterrupted;
   }
   RETURN_IF_ERROR(status);
   if (wait) client.Unabridge(*all->mutable_jobs(), start + options.timeout.value_or(kNever));
-  return Report(context, options, client, *all);
+  return Report(context, options, *all);
 }
 
 }  // namespace allstop::cli

@@ -9,6 +9,7 @@
 #include "cli/output/holder_cells.h"
 #include "cli/output/terminal.h"
 #include "common/base/printable.h"
+#include "common/model/holders.h"
 #include "common/model/policy.h"
 #include "common/os/subprocess.h"
 #include "common/os/system.h"
@@ -34,14 +35,10 @@ absl::StatusOr<wire::NodeCheck> MakeNodeCheck(const CheckNodeOptions& options) {
 
 // A driver's library can crash the process that loads it, so the helper does that.
 absl::StatusOr<CheckReport> AskHelper(const wire::NodeCheck& check) {
-  // The helper keeps its own deadlines. This one is for a helper that is stuck in the kernel.
-  const absl::Duration limit = 2 * FromProto(check.timeout()) +
-                               2 * FromProto(check.kill().grace()) +
-                               FromProto(check.kill_timeout()) + absl::Seconds(20);
   ASSIGN_OR_RETURN(const RunResult result,
                    RunProgram({.argv = {SiblingProgram("allstop-helper"), "check"},
                                .input = check.SerializeAsString(),
-                               .timeout = limit}));
+                               .timeout = LongestNodeCheck(check)}));
   if (result.exit_code != 0) return result.AsError("allstop-helper");
   CheckReport report;
   if (!report.ParseFromString(result.output) ||

@@ -9,11 +9,13 @@
 #include "allstop/v1/event_service.pb.h"
 #include "allstop/v1/job_service.pb.h"
 #include "allstop/v1/node_service.pb.h"
+#include "cli/commands/attempts.h"
 #include "common/base/status.h"
 #include "common/base/time.h"
 
 namespace allstop::cli {
 
+class JobSource;
 class Session;
 
 enum ExitCode {
@@ -35,29 +37,56 @@ struct Context {
   std::vector<std::string> agents;
 };
 
+// For the commands that also work without a certificate, on an account's own jobs.
+struct JobContext {
+  JobSource& jobs;
+  bool json = false;
+  // Null without a certificate.
+  Session* session = nullptr;
+};
+
 struct RunOptions {
   v1::RunJobRequest request;
+  AttemptOptions attempt;
   bool detach = false;
 };
 Result Run(const Context& context, RunOptions options);
 Result Adopt(const Context& context, v1::AdoptProcessRequest request);
 Result Signal(const Context& context, v1::SignalJobRequest request);
-Result Wait(const Context& context, const std::string& id, absl::Duration timeout);
+Result Wait(const JobContext& context, const std::string& id, absl::Duration timeout);
 Result Logs(const Context& context, const v1::StreamLogsRequest& request);
 
 struct CancelOptions {
+  // With ids or a filter.
   v1::CancelJobsRequest request;
   std::optional<absl::Duration> timeout;
   bool detach = false;
   bool yes = false;
 };
-Result Cancel(const Context& context, CancelOptions options);
+Result Cancel(const JobContext& context, CancelOptions options);
 
-Result Status(const Context& context, const std::string& id);
-Result List(const Context& context, const v1::ListJobsRequest& request);
+// Without an id it shows the whole cluster.
+Result Status(const JobContext& context, const std::string& id, bool watch);
+Result List(const JobContext& context, const v1::ListJobsRequest& request);
 Result Events(const Context& context, v1::StreamEventsRequest request);
 
 Result Nodes(const Context& context, const v1::ListNodesRequest& request);
+
+struct DrainOptions {
+  v1::DrainNodesRequest request;
+  bool cancel = false;
+  // For `cancel`, without a filter or a reason.
+  CancelOptions cancelling;
+};
+Result Drain(const Context& context, DrainOptions options);
+Result Resume(const Context& context, const v1::ResumeNodesRequest& request);
+
+struct FreeOptions {
+  v1::FreeGpusRequest request;
+  bool yes = false;
+};
+Result Free(const Context& context, FreeOptions options);
+
 Result ConfirmOff(const Context& context, const v1::ConfirmNodeOffRequest& request);
 Result TakeOver(const Context& context, const v1::TakeOverNodesRequest& request);
 Result ResumeFencing(const Context& context, const v1::ResumeFencingRequest& request);

@@ -49,9 +49,8 @@ bool IsRefusal(const absl::Status& status) {
 
 // Returns at the deadline with the job as it then is. Fails with ABORTED on a signal. Silence is
 // waited out only once someone has been `heard`.
-absl::StatusOr<v1::WaitJobsResponse> AwaitEnd(Session& session, JobClient& client,
-                                              const std::string& id, BootTime deadline,
-                                              std::optional<BootTime> heard) {
+absl::StatusOr<v1::WaitJobsResponse> AwaitEnd(JobSource& client, const std::string& id,
+                                              BootTime deadline, std::optional<BootTime> heard) {
   for (bool warned = false;;) {
     auto response = client.Wait(id, {kSlice, deadline});
     if (response.ok()) {
@@ -65,7 +64,7 @@ absl::StatusOr<v1::WaitJobsResponse> AwaitEnd(Session& session, JobClient& clien
                BootNow() >= std::min(deadline, *heard + kLongestSilence)) {
       return response;
     } else {
-      RETURN_IF_ERROR(session.Sleep(kReconnectDelay));
+      RETURN_IF_ERROR(client.Sleep(kReconnectDelay));
     }
   }
 }
@@ -86,7 +85,7 @@ absl::StatusOr<v1::WaitJobsResponse> Attend(Session& session, JobClient& client,
       if (absl::IsAborted(status)) continue;
       RETURN_IF_ERROR(status);
     }
-    auto response = AwaitEnd(session, client, id, kNever, BootNow());
+    auto response = AwaitEnd(client, id, kNever, BootNow());
     if (!absl::IsAborted(response.status())) return response;
   }
   return absl::AbortedError(absl::StrCat("stopped watching ", id, ", which may not be gone yet"));
@@ -116,7 +115,12 @@ Result Run(const Context& context, RunOptions options) {
   request.set_request_id(RandomHex(16));
   const InnerRun inner;
   if (!options.detach) RETURN_IF_ERROR(inner.Begin());
-  absl::StatusOr<v1::RunJobResponse> started = Start(session, request);
+  absl::StatusOr<v1::RunJobResponse> started;
+  const auto start = [&] { return (started = Start(session, request)).status(); };
+  const absl::Status outcome =
+      StartAttempt(options.attempt, *request.mutable_job_id(), *request.mutable_spec(), start,
+                   [&](absl::Duration pause) { return session.Sleep(pause); });
+  if (!outcome.ok()) started = outcome;
   if (IsRefusal(started.status())) inner.End();
   JobClient client(session, context.agents);
   if (started.ok()) client.Remember(started->job());
@@ -128,7 +132,7 @@ Result Run(const Context& context, RunOptions options) {
     return kOk;
   }
 
-  if (!named) Note("the job's id is ", request.job_id());
+  if (!named || options.attempt.next) Note("the job's id is ", request.job_id());
   v1::RunJobResponse ended;
   {
     v1::StreamLogsRequest follow;
@@ -136,7 +140,8 @@ Result Run(const Context& context, RunOptions options) {
     follow.set_follow(true);
     LogFollower logs(
         session, follow,
-        {.prefix = started.ok() && started->job().parts_size() > 1, .all_to_stderr = context.json});
+        {.prefix = started.ok() && started->job().parts_size() > 1, .all_to_stderr = context.json},
+        /*json=*/false);
     ASSIGN_OR_RETURN(const v1::WaitJobsResponse end, Attend(session, client, request.job_id()));
     inner.End();
     DrainLogs(session, logs, end.relay_node().empty() || client.expects_a_leader());
@@ -159,10 +164,9 @@ Result Adopt(const Context& context, v1::AdoptProcessRequest request) {
   return kOk;
 }
 
-Result Wait(const Context& context, const std::string& id, absl::Duration timeout) {
-  JobClient client(context.session, context.agents);
+Result Wait(const JobContext& context, const std::string& id, absl::Duration timeout) {
   ASSIGN_OR_RETURN(const v1::WaitJobsResponse response,
-                   AwaitEnd(context.session, client, id, BootNow() + timeout, std::nullopt));
+                   AwaitEnd(context.jobs, id, BootNow() + timeout, std::nullopt));
   const v1::Job& job = response.jobs(0);
   context.json ? PrintJson(response) : Print(Receipt(job));
   if (IsFinal(job.state())) return job.exit_code();
@@ -177,7 +181,8 @@ Result Logs(const Context& context, const v1::StreamLogsRequest& request) {
   ASSIGN_OR_RETURN(
       const std::vector<std::string> nodes,
       ExpandHosts(request.nodes().empty() ? known.job().spec().nodes() : request.nodes()));
-  LogFollower logs(context.session, request, {.prefix = nodes.size() > 1, .json = context.json});
+  LogFollower logs(context.session, request,
+                   {.prefix = nodes.size() > 1, .timestamps = request.timestamps()}, context.json);
   RETURN_IF_ERROR(context.session.RunUntil([&] { return logs.result().has_value(); }));
   if (absl::IsNotFound(*logs.result())) return Invalid(logs.result()->message());
   RETURN_IF_ERROR(*logs.result());

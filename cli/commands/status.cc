@@ -1,67 +1,106 @@
 // The commands that only read about jobs: status, list and events.
-#include "absl/strings/str_join.h"
+#include <unistd.h>
+
 #include "cli/client/job_client.h"
 #include "cli/commands/commands.h"
+#include "cli/commands/overview_source.h"
 #include "cli/output/event_line.h"
+#include "cli/output/job_table.h"
+#include "cli/output/overview.h"
 #include "cli/output/receipt.h"
 #include "cli/output/terminal.h"
 #include "cli/output/timeline.h"
-#include "common/model/command.h"
-#include "common/model/host_range.h"
+#include "common/model/outcome.h"
+#include "common/os/system.h"
 
 namespace allstop::cli {
 namespace {
 
-std::string ShowLabels(const StringMap& labels) {
-  const std::map<std::string, std::string> sorted(labels.begin(), labels.end());
-  return absl::StrJoin(sorted, ",", absl::PairFormatter("="));
+constexpr absl::Duration kListTime = absl::Seconds(30);
+constexpr absl::Duration kBetweenFrames = absl::Seconds(1);
+
+struct Frame {
+  std::string text;
+  // Nothing about it will change any more.
+  bool last = false;
+};
+using Draw = std::function<absl::StatusOr<Frame>()>;
+
+std::string ShowJob(const v1::Job& job) {
+  std::vector<Row> facts = {
+      {"created:", absl::StrCat(ShowTime(FromProto(job.create_time())), " by ", job.owner(),
+                                job.node_set().empty() ? "" : ", in the set ", job.node_set())}};
+  if (job.has_end_time()) facts.push_back({"ended:", ShowTime(FromProto(job.end_time()))});
+  if (job.has_command()) facts.push_back({"command:", ShowCommand(job)});
+  if (job.abridged())
+    facts.push_back({"abridged:", "what was too long to keep or send is left out"});
+  if (!job.spec().labels().empty()) facts.push_back({"labels:", ShowLabels(job.spec().labels())});
+  return absl::StrCat(Receipt(job), "\n", Table(facts, "  "), Timeline(job));
+}
+
+Draw Drawing(const JobContext& context, const std::string& id, bool watch) {
+  const auto json = [watch](const Message& message) {
+    return watch ? JsonLine(message) : Json(message);
+  };
+  if (!id.empty()) {
+    return [&context, id, json]() -> absl::StatusOr<Frame> {
+      ASSIGN_OR_RETURN(const v1::GetJobResponse response, context.jobs.Get(id));
+      return Frame{context.json ? json(response) : ShowJob(response.job()),
+                   IsFinal(response.job().state())};
+    };
+  }
+  if (context.session == nullptr) {
+    Note("without a certificate, this shows only your own unfinished jobs on this node");
+    return [&context, json]() -> absl::StatusOr<Frame> {
+      ASSIGN_OR_RETURN(const v1::ListJobsResponse own,
+                       context.jobs.List(UnfinishedJobs(), kListTime));
+      return Frame{context.json ? json(own) : Table(JobRows(own.jobs()))};
+    };
+  }
+  return [&context, json,
+          source = OverviewSource(*context.session)]() mutable -> absl::StatusOr<Frame> {
+    ASSIGN_OR_RETURN(const wire::Overview overview, source.Fetch());
+    const Window window =
+        IsScreen(STDOUT_FILENO) ? WindowOf(STDOUT_FILENO) : Window{.columns = 120};
+    return Frame{context.json ? json(overview) : ShowOverview(overview, window)};
+  };
+}
+
+// A screen is drawn anew. Elsewhere each frame that differs is added.
+Result Watch(const JobContext& context, const Draw& draw) {
+  const bool screen = IsScreen(STDOUT_FILENO) && !context.json;
+  for (std::string shown;;) {
+    const absl::StatusOr<Frame> frame = draw();
+    if (!frame.ok() && !IsPassing(frame.status())) return frame.status();
+    const std::string text =
+        frame.ok() ? frame->text
+                   : absl::StrCat("allstop: ", Printable(frame.status().message()), "\n");
+    if (screen) {
+      Print(absl::StrCat("\033[H\033[J", text, "as of ", ShowTime(Now().wall),
+                         frame.ok() && frame->last ? "\n" : " "));
+    } else if (std::exchange(shown, text) != text) {
+      frame.ok() ? Print(context.json ? text : text + "\n") : Note(frame.status().message());
+    }
+    if (frame.ok() && frame->last) return kOk;
+    RETURN_IF_ERROR(context.jobs.Sleep(kBetweenFrames));
+  }
 }
 
 }  // namespace
 
-Result Status(const Context& context, const std::string& id) {
-  JobClient client(context.session, context.agents);
-  ASSIGN_OR_RETURN(const v1::GetJobResponse response, client.Get(id));
-  const v1::Job& job = response.job();
-  client.Remember(job);
-  if (context.json) {
-    PrintJson(response);
-    return kOk;
-  }
-  std::vector<Row> facts = {
-      {"created:", absl::StrCat(ShowTime(FromProto(job.create_time())), " by ", job.owner(),
-                                job.node_set().empty() ? "" : ", in the set ", job.node_set())}};
-  const auto add_word = [](std::string* out, const std::string& word) { *out += ShellWord(word); };
-  if (job.has_command()) {
-    const v1::Command command = Unescaped(job.command()).value_or(job.command());
-    facts.push_back({"command:", absl::StrJoin(command.argv(), " ", add_word)});
-  }
-  if (job.abridged())
-    facts.push_back({"abridged:", "what was too long to keep or send is left out"});
-  if (!job.spec().labels().empty()) facts.push_back({"labels:", ShowLabels(job.spec().labels())});
-  Print(absl::StrCat(Receipt(job), "\n", Table(facts, "  "), Timeline(job)));
+Result Status(const JobContext& context, const std::string& id, bool watch) {
+  const Draw draw = Drawing(context, id, watch);
+  if (watch) return Watch(context, draw);
+  ASSIGN_OR_RETURN(const Frame frame, draw());
+  Print(frame.text);
   return kOk;
 }
 
-Result List(const Context& context, const v1::ListJobsRequest& request) {
-  ASSIGN_OR_RETURN(auto response, context.session.ListAll<v1::ListJobsResponse>(request));
-  if (context.json) {
-    PrintJson(response);
-    return kOk;
-  }
-  auto& jobs = *response.mutable_jobs();
-  std::stable_sort(jobs.pointer_begin(), jobs.pointer_end(),
-                   [](const v1::Job* a, const v1::Job* b) {
-                     return FromProto(a->create_time()) < FromProto(b->create_time());
-                   });
-  std::vector<Row> rows = {{"JOB", "STATE", "EXIT", "NODES", "CREATED", "LABELS"}};
-  for (const v1::Job& job : jobs) {
-    rows.push_back({job.id(), v1::Job::State_Name(job.state()),
-                    job.has_exit_code() ? absl::StrCat(job.exit_code()) : "-",
-                    ShowHosts(ExpandHosts(job.spec().nodes()).value_or(std::vector<std::string>())),
-                    ShowTime(FromProto(job.create_time())), ShowLabels(job.spec().labels())});
-  }
-  Print(Table(rows));
+Result List(const JobContext& context, const v1::ListJobsRequest& request) {
+  if (context.session == nullptr)
+    Note("without a certificate, this shows only your own jobs on this node");
+  ASSIGN_OR_RETURN(const v1::ListJobsResponse response, context.jobs.List(request, kListTime));
+  context.json ? PrintJson(response) : Print(Table(JobRows(response.jobs())));
   return kOk;
 }
 

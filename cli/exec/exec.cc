@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <memory>
 
+#include "absl/time/clock.h"
 #include "cli/exec/command_proxy.h"
 #include "cli/output/receipt.h"
 #include "cli/output/terminal.h"
@@ -38,6 +39,9 @@ absl::Status Check(const ExecOptions& options) {
   if (options.spec.num_nodes() > 1 && (options.standalone || options.job_id.empty())) {
     return Invalid(options.standalone ? "--standalone has one node"
                                       : "--num-nodes needs the --job that the nodes share");
+  }
+  if (options.standalone && options.attempt.number) {
+    return Invalid("--attempt needs a head, which knows the earlier attempts");
   }
   if (!options.standalone && (!options.containment.empty() || options.kill_timeout)) {
     return Invalid("--containment and --kill-timeout go with --standalone; otherwise the agent's ",
@@ -81,7 +85,16 @@ Result Exec(ExecOptions options, bool json) {
   RETURN_IF_ERROR(Check(options));
   if (options.job_id.empty()) options.job_id = "exec-" + RandomHex(5);
   const std::unique_ptr<Host> host = options.standalone ? MakeStandaloneHost() : MakeAgentHost();
-  ASSIGN_OR_RETURN(const std::string runtime_directory, host->Start(options));
+  std::string runtime_directory;
+  const auto start = [&] {
+    ASSIGN_OR_RETURN(runtime_directory, host->Start(options));
+    return absl::OkStatus();
+  };
+  const auto sleep = [](absl::Duration pause) {
+    absl::SleepFor(pause);
+    return absl::OkStatus();
+  };
+  RETURN_IF_ERROR(StartAttempt(options.attempt, options.job_id, options.spec, start, sleep));
   auto proxy = std::make_unique<CommandProxy>(options, *host, runtime_directory);
   ASSIGN_OR_RETURN(const wire::PartProgress end, proxy->Run());
   const int stopped_by = proxy->stopped_by_manager();

@@ -7,6 +7,7 @@
 
 #include "absl/strings/match.h"
 #include "absl/time/clock.h"
+#include "cli/client/own_jobs.h"
 #include "cli/exec/standalone_keeper.h"
 #include "cli/output/terminal.h"
 #include "common/base/printable.h"
@@ -29,6 +30,7 @@ constexpr size_t kMostShownBytes = 16 << 10;
 class AgentHost : public Host {
  public:
   absl::StatusOr<std::string> Start(const ExecOptions& options) override {
+    request_.Clear();
     request_.set_job_id(options.job_id);
     *request_.mutable_spec() = options.spec;
     size_t room = kMostShownBytes;
@@ -49,7 +51,11 @@ class AgentHost : public Host {
       if (AwaitPacket(*agent, response, patience) != Received::kMessage) {
         return absl::UnavailableError("the agent did not answer, so nothing was started");
       }
-      if (!response.error().empty()) return Refused(response.error());
+      if (response.code() == static_cast<int>(absl::StatusCode::kAlreadyExists)) {
+        return absl::AlreadyExistsError(response.error());
+      }
+      if (!response.error().empty())
+        return WithReason(Refused(response.error()), response.reason());
       if (response.delay().empty()) return response.runtime_directory();
       Note(response.delay());
     }
@@ -148,10 +154,5 @@ class StandaloneHost : public Host {
 std::unique_ptr<Host> MakeAgentHost() { return std::make_unique<AgentHost>(); }
 
 std::unique_ptr<Host> MakeStandaloneHost() { return std::make_unique<StandaloneHost>(); }
-
-std::string AgentSocketPath() {
-  const std::string given = GetEnv("ALLSTOP_AGENT_SOCKET");
-  return given.empty() ? kUsualAgentSocket : given;
-}
 
 }  // namespace allstop::cli

@@ -30,6 +30,4 @@ class Host {
 std::unique_ptr<Host> MakeAgentHost();
 std::unique_ptr<Host> MakeStandaloneHost();
 
-std::string AgentSocketPath();
-
 }  // namespace allstop::cli

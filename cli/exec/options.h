@@ -4,6 +4,7 @@
 #include <string>
 
 #include "allstop/v1/job.pb.h"
+#include "cli/commands/attempts.h"
 #include "common/base/protos.h"
 #include "common/os/subprocess.h"
 
@@ -12,6 +13,7 @@ namespace allstop::cli {
 struct ExecOptions {
   std::string job_id;
   v1::JobSpec spec;
+  AttemptOptions attempt;
   Repeated<v1::Resource> resources;
   Argv command;
   bool standalone = false;

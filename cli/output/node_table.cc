@@ -13,11 +13,11 @@
 namespace allstop::cli {
 namespace {
 
-std::string Condition(const v1::Node& node) {
-  if (node.fence_pending()) return "fence-pending";
-  if (node.quarantined()) return "quarantined";
-  if (node.reusable()) return "ready";
-  return node.connected() ? "connected" : "away";
+// A node that is away for its repair is still to show why.
+std::string Problem(const v1::Node& node) {
+  const std::string drain = absl::StrCat("drained by ", node.drain().actor(), ": ");
+  if (!node.has_drain() || node.problem().starts_with(drain)) return node.problem();
+  return absl::StrCat(drain, node.drain().reason(), "; ", node.problem());
 }
 
 std::string Jobs(const v1::Node& node) {
@@ -28,13 +28,21 @@ std::string Jobs(const v1::Node& node) {
 
 }  // namespace
 
+std::string NodeCondition(const v1::Node& node) {
+  if (node.fence_pending()) return "fence-pending";
+  if (node.quarantined()) return "quarantined";
+  if (node.has_drain()) return node.job_ids().empty() ? "drained" : "draining";
+  if (node.reusable()) return "ready";
+  return node.connected() ? "connected" : "away";
+}
+
 std::string NodeTable(const Repeated<v1::Node>& nodes) {
   std::map<Row, std::vector<std::string>> groups;
   for (const v1::Node& node : nodes) {
     const bool power_known = node.power() != v1::Node::POWER_UNSPECIFIED;
-    groups[{node.node_set().empty() ? "-" : node.node_set(), Condition(node),
+    groups[{node.node_set().empty() ? "-" : node.node_set(), NodeCondition(node),
             power_known ? ChoiceName(v1::Node::Power_Name(node.power())) : "unknown", Jobs(node),
-            node.problem()}]
+            Problem(node)}]
         .push_back(node.name());
   }
   std::vector<Row> rows = {{"NODES", "SET", "STATE", "POWER", "JOBS", "PROBLEM"}};

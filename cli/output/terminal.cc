@@ -26,7 +26,13 @@ std::string& LastProgress() {
   return text;
 }
 
+bool& HasLiveLines() {
+  static bool shown = false;
+  return shown;
+}
+
 void Write(int fd, absl::string_view text) {
+  ClearLiveLines();
   if (ProgressIsLive() && !std::exchange(LastProgress(), "").empty()) {
     WriteAll(STDERR_FILENO, kClearLine).IgnoreError();
   }
@@ -50,7 +56,9 @@ std::string ToJson(const Message& message, bool indented) {
 
 void Print(absl::string_view text) { Write(STDOUT_FILENO, text); }
 
-void PrintJson(const Message& message) { Print(ToJson(message, /*indented=*/true)); }
+std::string Json(const Message& message) { return ToJson(message, /*indented=*/true); }
+
+void PrintJson(const Message& message) { Print(Json(message)); }
 
 std::string JsonLine(const Message& message) { return ToJson(message, /*indented=*/false) + "\n"; }
 
@@ -61,18 +69,48 @@ void NoteLine(absl::string_view text) {
 }
 
 bool ProgressIsLive() {
-  static const bool live = isatty(STDERR_FILENO) == 1 && GetEnv("TERM") != "dumb";
+  static const bool live = IsScreen(STDERR_FILENO);
   return live;
 }
 
 void ShowProgress(const std::string& text, absl::Duration elapsed) {
   if (std::exchange(LastProgress(), text) != text && !ProgressIsLive()) return NoteLine(text);
   if (!ProgressIsLive()) return;
-  winsize window{};
-  if (ioctl(STDERR_FILENO, TIOCGWINSZ, &window) != 0 || window.ws_col == 0) window.ws_col = 80;
   const std::string line =
       absl::StrFormat("%5.1fs  %s", absl::ToDoubleSeconds(elapsed), Printable(text));
-  WriteAll(STDERR_FILENO, kClearLine + line.substr(0, window.ws_col - 1)).IgnoreError();
+  WriteAll(STDERR_FILENO, kClearLine + line.substr(0, WindowOf(STDERR_FILENO).columns - 1))
+      .IgnoreError();
+}
+
+void ShowLiveLines(const std::vector<std::string>& lines) {
+  if (lines.empty()) return ClearLiveLines();
+  const size_t count = std::min(lines.size(), WindowOf(STDERR_FILENO).rows / 2 + 1);
+  // The terminal cuts long lines itself while it does not wrap. The cursor goes back to the first.
+  std::string text = "\r\033[J\033[?7l";
+  for (size_t i = 0; i < count; ++i) absl::StrAppend(&text, lines[i], "\033[m\r\n");
+  absl::StrAppend(&text, "\033[?7h\033[", count, "A");
+  WriteAll(STDERR_FILENO, text).IgnoreError();
+  HasLiveLines() = true;
+}
+
+void ClearLiveLines() {
+  if (std::exchange(HasLiveLines(), false)) WriteAll(STDERR_FILENO, "\r\033[J").IgnoreError();
+}
+
+Window WindowOf(int fd) {
+  winsize window{};
+  if (ioctl(fd, TIOCGWINSZ, &window) != 0 || window.ws_col == 0 || window.ws_row == 0) return {};
+  return {window.ws_row, window.ws_col};
+}
+
+bool IsScreen(int fd) { return isatty(fd) == 1 && GetEnv("TERM") != "dumb"; }
+
+std::string Shortened(absl::string_view text, size_t width) {
+  const std::string whole = Printable(text);
+  if (whole.size() <= width) return whole;
+  size_t end = std::max<size_t>(width, 3) - 3;
+  while (!IsUtf8(absl::string_view(whole).substr(0, end))) --end;
+  return whole.substr(0, end) + "...";
 }
 
 absl::Status Confirm(const std::string& question) {

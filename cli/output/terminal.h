@@ -15,6 +15,7 @@ void Print(absl::string_view text);
 // Protobuf's JSON mapping, default values included.
 void PrintJson(const Message& message);
 void PrintJsonLine(const Message& message);
+std::string Json(const Message& message);
 std::string JsonLine(const Message& message);
 
 void NoteLine(absl::string_view text);
@@ -29,6 +30,23 @@ bool ProgressIsLive();
 // On a terminal, one line that is rewritten, with the time so far. Elsewhere, a line for each
 // change.
 void ShowProgress(const std::string& text, absl::Duration elapsed);
+
+// For a terminal on standard error: lines below all other output, which replace the last ones. They
+// have to be cleared before anything is written that does not go through this file.
+void ShowLiveLines(const std::vector<std::string>& lines);
+void ClearLiveLines();
+
+// Whether `fd` is a terminal that can move its cursor.
+bool IsScreen(int fd);
+
+struct Window {
+  size_t rows = 40;
+  size_t columns = 80;
+};
+Window WindowOf(int fd);
+
+// Printable, and no longer than `width`.
+std::string Shortened(absl::string_view text, size_t width);
 
 // Asks for a yes. With nobody to ask, it is a usage error that points to -y.
 absl::Status Confirm(const std::string& question);

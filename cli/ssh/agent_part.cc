@@ -1,7 +1,7 @@
 #include "cli/ssh/agent_part.h"
 
 #include "absl/time/clock.h"
-#include "cli/exec/host.h"
+#include "cli/client/own_jobs.h"
 #include "common/os/packet_socket.h"
 #include "common/os/system.h"
 #include "common/part/far_side.h"

@@ -57,6 +57,7 @@ Outcome RunCommandLine(std::vector<std::string> arguments) {
     DeclareJobCommands(line, root);
     // Someone is waiting for these two, and declaring the rest takes a millisecond.
     if ((name == "cancel" || name == "exec") && arguments[0] == name) return;
+    DeclareJobQueries(line, root);
     DeclareNodeCommands(line, root);
     DeclareSetupCommands(line, root);
   });

@@ -1,14 +1,20 @@
 #include "cli/syntax/flags.h"
 
+#include <map>
+#include <set>
+
 #include "CLI/CLI.hpp"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "cli/syntax/moment.h"
 #include "cli/syntax/outline.h"
 #include "common/base/duration.h"
+#include "common/base/find.h"
 #include "common/base/printable.h"
 #include "common/base/version.h"
 #include "common/model/names.h"
+#include "common/os/system.h"
 #include "google/protobuf/descriptor.h"
 
 namespace allstop::cli {
@@ -25,6 +31,44 @@ std::pair<const CLI::App*, std::string> Reached(const CLI::App& root) {
   return {app, path};
 }
 
+// The names of a choice as the help shows them, and what takes one.
+std::pair<std::string, Command::Take> ChoiceOf(const google::protobuf::EnumDescriptor* type,
+                                               std::function<void(int)> set,
+                                               std::vector<int> numbers) {
+  const bool all = numbers.empty();
+  for (int i = 1; all && i < type->value_count(); ++i) numbers.push_back(type->value(i)->number());
+  std::vector<std::string> names;
+  names.reserve(numbers.size());
+  for (const int number : numbers)
+    names.push_back(ChoiceName(type->FindValueByNumber(number)->name()));
+  const auto take = [names, numbers, set = std::move(set)](const std::string& value) {
+    const auto found = std::find(names.begin(), names.end(), ChoiceName(value));
+    if (found == names.end())
+      return Invalid(Quote(value), " is not one of ", absl::StrJoin(names, ", "));
+    set(numbers[found - names.begin()]);
+    return absl::OkStatus();
+  };
+  return {absl::StrJoin(names, "|"), take};
+}
+
+// People paste a suggestion without reading its help. So none is a flag that skips a question or a
+// safeguard, or that ends more than the command would without it.
+std::string SuggestWord(const std::string& typed, std::vector<std::string> known) {
+  const std::set<std::string> drastic = {
+      "--all",  "--allow-root", "--cancel",         "--direct",  "--finish",   "--force", "--kill",
+      "--move", "--no-follow",  "--overrule-hooks", "--replace", "--reusable", "--yes"};
+  // What other schedulers call ours.
+  const std::map<std::string, std::string> synonyms = {{"--user", "--owner"},
+                                                       {"-u", "--owner"},
+                                                       {"--nodelist", "--nodes"},
+                                                       {"--partition", "--set"}};
+  const std::string word = typed.substr(0, typed.find('='));
+  const std::string* synonym = Find(synonyms, word);
+  std::erase_if(known, [&](const std::string& one) { return drastic.contains(one); });
+  const bool has_synonym = synonym != nullptr && std::ranges::count(known, *synonym) > 0;
+  return Suggestion(has_synonym ? *synonym : word, known);
+}
+
 // CLI11 would complain of a missing command or flag before it mentions the word it did not know.
 std::string Explain(const CLI::App& root, const CLI::ParseError& error) {
   const auto [app, path] = Reached(root);
@@ -36,7 +80,7 @@ std::string Explain(const CLI::App& root, const CLI::ParseError& error) {
   for (const CLI::Option* option : app->get_options()) {
     for (const std::string& name : option->get_lnames()) known.push_back("--" + name);
   }
-  return absl::StrCat("unexpected ", Quote(unknown[0]), Suggestion(unknown[0], known), pointer);
+  return absl::StrCat("unexpected ", Quote(unknown[0]), SuggestWord(unknown[0], known), pointer);
 }
 
 Outline OutlineOf(const CLI::App& app) {
@@ -179,25 +223,37 @@ Command& Command::Duration(const std::string& name, const std::string& help,
   });
 }
 
+Command& Command::Time(const std::string& name, const std::string& help,
+                       std::function<void(absl::Time)> set) {
+  return Value(name + " WHEN", help, [set = std::move(set)](const std::string& value) {
+    ASSIGN_OR_RETURN(const absl::Time time, ParseMoment(value, Now().wall, absl::LocalTimeZone()));
+    set(time);
+    return absl::OkStatus();
+  });
+}
+
 Command& Command::Choice(const std::string& name, const std::string& help,
                          const google::protobuf::EnumDescriptor* type, std::function<void(int)> set,
                          std::initializer_list<int> values) {
-  std::vector<int> numbers = values;
-  for (int i = 1; values.size() == 0 && i < type->value_count(); ++i) {
-    numbers.push_back(type->value(i)->number());
-  }
-  std::vector<std::string> names;
-  names.reserve(numbers.size());
-  for (const int number : numbers)
-    names.push_back(ChoiceName(type->FindValueByNumber(number)->name()));
-  const auto take = [names, numbers, set = std::move(set)](const std::string& value) {
-    const auto found = std::find(names.begin(), names.end(), ChoiceName(value));
-    if (found == names.end())
-      return Invalid(Quote(value), " is not one of ", absl::StrJoin(names, ", "));
-    set(numbers[found - names.begin()]);
+  const auto [shown, take] = ChoiceOf(type, std::move(set), values);
+  return Value(absl::StrCat(name, " ", shown), help, take);
+}
+
+Command& Command::Choices(const std::string& name, const std::string& help,
+                          const google::protobuf::EnumDescriptor* type,
+                          std::function<void(int)> add, std::initializer_list<int> values) {
+  const auto [shown, take] = ChoiceOf(type, std::move(add), values);
+  return Values(absl::StrCat(name, " ", shown), help, EachOf(take));
+}
+
+Command::Take EachOf(Command::Take take) {
+  return [take = std::move(take)](const std::string& list) {
+    for (const absl::string_view item : absl::StrSplit(list, ',')) {
+      const absl::string_view word = absl::StripAsciiWhitespace(item);
+      RETURN_IF_ERROR(word.empty() ? Invalid("it is empty") : take(std::string(word)));
+    }
     return absl::OkStatus();
   };
-  return Value(absl::StrCat(name, " ", absl::StrJoin(names, "|")), help, take);
 }
 
 absl::StatusOr<bool> ParseCommandLine(const std::vector<std::string>& arguments,

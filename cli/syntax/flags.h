@@ -44,16 +44,27 @@ class Command {
   Command& Duration(const std::string& name, const std::string& help,
                     std::function<void(absl::Duration)> set);
 
+  // A time, or how long ago.
+  Command& Time(const std::string& name, const std::string& help,
+                std::function<void(absl::Time)> set);
+
   // Takes the names of `values` in an enum as people type them, such as "failed-nodes".
   Command& Choice(const std::string& name, const std::string& help,
                   const google::protobuf::EnumDescriptor* type, std::function<void(int)> set,
                   std::initializer_list<int> values = {});
+  // The same for a flag that may be repeated, or list several with commas.
+  Command& Choices(const std::string& name, const std::string& help,
+                   const google::protobuf::EnumDescriptor* type, std::function<void(int)> add,
+                   std::initializer_list<int> values = {});
 
  private:
   Command& Add(const std::string& name, const std::string& help, Take take, bool many);
 
   CLI::App* app_;
 };
+
+// Gives each word of a list with commas to `take`.
+Command::Take EachOf(Command::Take take);
 
 // Returns true if a command was chosen, and false if something like the help was printed instead.
 absl::StatusOr<bool> ParseCommandLine(const std::vector<std::string>& arguments,

@@ -1,6 +1,7 @@
 #include "cli/syntax/hostfile.h"
 
 #include <algorithm>
+#include <map>
 #include <set>
 
 #include "absl/strings/ascii.h"
@@ -70,15 +71,47 @@ absl::Status CheckSetting(absl::string_view word) {
   return Invalid("unknown setting ", Quote(sides[0]), Suggestion(sides[0], keys));
 }
 
+// Grid Engine writes HOST SLOTS QUEUE@HOST BINDING. The queue tells it from a list of hosts.
+bool IsOfGridEngine(const Words& words) {
+  return (words.size() == 3 || words.size() == 4) && absl::StrContains(words[2], '@') &&
+         std::ranges::all_of(words[1], absl::ascii_isdigit);
+}
+
+// A DNS name that is too long for a node stands for its first label, which is what `join` calls a
+// node.
+bool IsLongDnsName(absl::string_view host) {
+  constexpr size_t kLongestDnsName = 253;
+  const auto is_label = [](absl::string_view label) { return CheckNodeName(label).ok(); };
+  const std::vector<absl::string_view> labels = absl::StrSplit(absl::StripSuffix(host, "."), '.');
+  return host.size() > kLongestNodeName && host.size() <= kLongestDnsName + 1 &&
+         std::ranges::all_of(labels, is_label) && CheckNodeName(ShortHostName(host)).ok();
+}
+
+// All of a file's names are shortened if one has to be, so that its hosts are named alike.
+absl::Status ShortenIfNeeded(Words& hosts) {
+  if (std::ranges::none_of(hosts, IsLongDnsName)) return absl::OkStatus();
+  std::map<std::string, std::string> whole_names;
+  for (std::string& host : hosts) {
+    const auto [entry, added] = whole_names.emplace(ShortHostName(host), host);
+    if (!added)
+      return Invalid(Quote(entry->second), " and ", Quote(host), " would both be the node ",
+                     entry->first);
+    host = entry->first;
+  }
+  return absl::OkStatus();
+}
+
 // [USER@]RANGE[:SLOTS] [KEY=VALUE]...
 absl::StatusOr<Words> ParseLine(absl::string_view line) {
-  const Words words = SplitWords(line.substr(0, line.find('#')));
+  Words words = SplitWords(line.substr(0, line.find('#')));
   if (words.empty()) return Words();
+  if (IsOfGridEngine(words)) words = {absl::StrCat(words[0], ":", words[1])};
   const Words halves = absl::StrSplit(words[0], absl::MaxSplits(':', 1));
   absl::string_view range = halves[0];
   const size_t at = range.find('@');
   if (at != absl::string_view::npos && range.find_first_of(",[^") > at) range.remove_prefix(at + 1);
-  ASSIGN_OR_RETURN(Words names, ExpandHosts(range));
+  ASSIGN_OR_RETURN(Words names,
+                   IsLongDnsName(range) ? Words{std::string(range)} : ExpandHosts(range));
   if (halves.size() == 2) RETURN_IF_ERROR(CheckSlots(halves[1]));
   for (size_t i = 1; i < words.size(); ++i) RETURN_IF_ERROR(CheckSetting(words[i]));
   return names;
@@ -113,6 +146,7 @@ absl::StatusOr<Words> ParseHostfile(absl::string_view text, absl::string_view pa
     }
   }
   if (nodes.empty()) return Invalid(path, ": the file names no nodes");
+  RETURN_IF_ERROR(Annotate(ShortenIfNeeded(nodes), path));
   return nodes;
 }
 

@@ -1,6 +1,7 @@
 #include "cli/syntax/invocation.h"
 
-#include "cli/client/session.h"
+#include "cli/client/job_client.h"
+#include "cli/client/own_jobs.h"
 #include "cli/commands/setup.h"
 #include "common/base/printable.h"
 #include "common/model/names.h"
@@ -34,14 +35,29 @@ std::function<void()> Invocation::Alone(std::function<Result()> action, Codes co
 
 std::function<void()> Invocation::Connected(std::function<Result(const Context&)> action,
                                             Codes codes) {
-  return Alone(
-      [this, action = std::move(action)]() -> Result {
-        ASSIGN_OR_RETURN(Session * session, Session::Open(config_));
-        Result result = action({*session, json_, agents_});
-        session->RenewIfDue();
-        return result;
-      },
-      codes);
+  return Alone([this, action = std::move(action)] { return RunConnected(action); }, codes);
+}
+
+std::function<void()> Invocation::WithJobs(std::function<Result(const JobContext&)> action,
+                                           Codes codes) {
+  const auto run = [this, action = std::move(action)] {
+    if (!ClientConfig::IsAvailable(config_) && OwnJobs::HasAgent()) {
+      OwnJobs own;
+      return action({own, json_});
+    }
+    return RunConnected([&](const Context& context) {
+      JobClient client(context.session, context.agents);
+      return action({client, json_, &context.session});
+    });
+  };
+  return Alone(run, codes);
+}
+
+Result Invocation::RunConnected(const std::function<Result(const Context&)>& action) const {
+  ASSIGN_OR_RETURN(Session * session, Session::Open(config_));
+  Result result = action({*session, json_, agents_});
+  session->RenewIfDue();
+  return result;
 }
 
 }  // namespace allstop::cli

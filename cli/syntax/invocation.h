@@ -31,6 +31,10 @@ class Invocation {
   std::function<void()> Connected(std::function<Result(const Context&)> action,
                                   Codes codes = Codes::kPlain);
 
+  // For a command that turns to this node's agent if the caller has no certificate.
+  std::function<void()> WithJobs(std::function<Result(const JobContext&)> action,
+                                 Codes codes = Codes::kPlain);
+
   Outcome Execute() const { return {action_(), codes_}; }
 
   // The words after --.
@@ -38,6 +42,8 @@ class Invocation {
   bool json() const { return json_; }
 
  private:
+  Result RunConnected(const std::function<Result(const Context&)>& action) const;
+
   std::vector<std::string> command_;
   std::string config_;
   bool json_ = false;
@@ -49,6 +55,7 @@ class Invocation {
 
 // In the order of the help.
 void DeclareJobCommands(Invocation& line, Command& root);
+void DeclareJobQueries(Invocation& line, Command& root);
 void DeclareNodeCommands(Invocation& line, Command& root);
 void DeclareSetupCommands(Invocation& line, Command& root);
 

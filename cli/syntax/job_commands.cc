@@ -7,6 +7,7 @@
 #include "cli/syntax/shared_flags.h"
 #include "common/base/printable.h"
 #include "common/model/host_range.h"
+#include "common/model/names.h"
 #include "common/model/resources.h"
 #include "common/model/signals.h"
 #include "common/os/files.h"
@@ -14,24 +15,6 @@
 
 namespace allstop::cli {
 namespace {
-
-void DeclareStopPolicy(Command& command, v1::StopPolicy* policy, bool overriding) {
-  const auto help = [&](const char* text, const char* fallback) {
-    return absl::StrCat(text, " [", overriding ? "the job's" : fallback, "]");
-  };
-  command
-      .Duration("--grace", help("From the signal to the kill; 0 kills at once", "30s"),
-                [policy](absl::Duration grace) { *policy->mutable_grace() = ToProto(grace); })
-      .Value("--signal S", help("The polite signal", "TERM"),
-             [policy](const std::string& name) {
-               ASSIGN_OR_RETURN(*policy->mutable_signal(), CanonicalSignal(name));
-               return absl::OkStatus();
-             })
-      .Choice("--signal-to", help("Who gets it; auto lets a trainer save first", "auto"),
-              v1::StopPolicy::SignalTo_descriptor(), [policy](int to) {
-                policy->set_signal_to(static_cast<v1::StopPolicy::SignalTo>(to));
-              });
-}
 
 void DeclareSpec(Command& command, v1::JobSpec* spec) {
   command.Values("--no-follow KIND",
@@ -48,6 +31,26 @@ void DeclareSpec(Command& command, v1::JobSpec* spec) {
                  v1::JobSpec::OnNodeLost_descriptor(), [spec](int choice) {
                    spec->set_on_node_lost(static_cast<v1::JobSpec::OnNodeLost>(choice));
                  });
+}
+
+void DeclareAttempt(Command& command, AttemptOptions* attempt) {
+  const auto take = [attempt](const std::string& text) {
+    attempt->next = SameChoice(text, "next");
+    return Number(
+        1'000'000'000, [attempt](int number) { attempt->number = number; },
+        0)(attempt->next ? "1" : text);
+  };
+  command
+      .Value("--attempt N|next",
+             "For retries: be the job ID.N, once the earlier attempt is cancelled and gone", take)
+      .Duration("--attempt-timeout", "How long to wait for that [10m]",
+                [attempt](absl::Duration timeout) { attempt->timeout = timeout; });
+}
+
+absl::Status CheckAttemptIsNamed(const AttemptOptions& attempt, const std::string& job_id) {
+  return attempt.number && job_id.empty()
+             ? Invalid("--attempt needs the --job that the attempts share")
+             : absl::OkStatus();
 }
 
 v1::Hooks& HooksAmong(Repeated<v1::Resource>& resources) {
@@ -135,6 +138,7 @@ void DeclareRun(Invocation& line, Command& root) {
       return Invalid("give the command after --, as in `allstop run --nodes node1 -- hostname`");
     if (spec.nodes().empty()) return Invalid("give the nodes with --nodes or --hostfile");
     if (require_idle) RETURN_IF_ERROR(RequireIdleGpus(*command.mutable_resources()));
+    RETURN_IF_ERROR(CheckAttemptIsNamed(options.attempt, options.request.job_id()));
     if (export_all) ExportEnvironment(*command.mutable_environment());
     command.mutable_argv()->Assign(line.command().begin(), line.command().end());
     const bool chosen = !command.working_directory().empty();
@@ -164,6 +168,7 @@ void DeclareRun(Invocation& line, Command& root) {
           "Usage: allstop run [OPTIONS] (--nodes RANGE | --hostfile FILE) -- COMMAND...\n"
           "Exits with the job's status, or 125 for a failure of Allstop's own. Ctrl-C cancels "
           "the job.");
+  DeclareAttempt(run, &options.attempt);
   DeclareSpec(run, &spec);
   DeclareStopPolicy(run, spec.mutable_stop_policy(), /*overriding=*/false);
   DeclareResources(run, command.mutable_resources());
@@ -175,6 +180,7 @@ void DeclareExec(Invocation& line, Command& root) {
   auto& require_idle = line.New<bool>(false);
   const auto action = [&]() -> Result {
     if (require_idle) RETURN_IF_ERROR(RequireIdleGpus(options.resources));
+    RETURN_IF_ERROR(CheckAttemptIsNamed(options.attempt, options.job_id));
     options.command = line.command();
     return Exec(options, line.json());
   };
@@ -193,6 +199,7 @@ void DeclareExec(Invocation& line, Command& root) {
           "failure of Allstop's own.\nThe agent is at $ALLSTOP_AGENT_SOCKET "
           "[/run/allstop/agent.sock].");
   DeclareContainment(exec, "With --standalone [auto]", &options.containment);
+  DeclareAttempt(exec, &options.attempt);
   DeclareSpec(exec, &options.spec);
   DeclareStopPolicy(exec, options.spec.mutable_stop_policy(), /*overriding=*/false);
   DeclareResources(exec, &options.resources);
@@ -216,17 +223,20 @@ void DeclareCancel(Invocation& line, Command& root) {
   auto& options = line.New<CancelOptions>();
   v1::CancelJobsRequest& request = options.request;
   Command cancel = root.Sub("cancel", "Cancel jobs, and wait for the proof that they are gone",
-                            line.Connected([&](const Context& c) { return Cancel(c, options); }));
-  cancel.Texts("ID", "The jobs", request.mutable_job_ids())
-      .Pairs("-l,--label K=V", "Instead of ids: the unfinished jobs with all of these labels",
-             request.mutable_label_selector())
+                            line.WithJobs([&](const JobContext& c) { return Cancel(c, options); }));
+  cancel.Texts("ID", "The jobs. Without ids, the unfinished ones that match every filter",
+               request.mutable_job_ids());
+  DeclareJobFilter(cancel, request.mutable_filter(), {v1::Job::RUNNING, v1::Job::CANCELLING});
+  cancel
+      .Flag("--all", "Every unfinished job that you may cancel",
+            [&request] { request.mutable_filter()->set_all(true); })
       .Value("--reason TEXT", "For the receipt", Into(request.mutable_reason()))
       .Duration("--timeout", "How long to wait [until nothing is left to try]",
                 [&](absl::Duration timeout) { options.timeout = timeout; })
       .Flag("--detach", "Return once the cancel is accepted", options.detach)
       .Flag("--dry-run", "Only show what would be cancelled",
             [&request] { request.set_dry_run(true); })
-      .Flag("-y,--yes", "Do not ask before cancelling by label", options.yes)
+      .Flag("-y,--yes", "Do not ask before cancelling by filter", options.yes)
       .Footer(
           "Exit codes: 0 gone everywhere, 1 error, 2 usage, 3 no such job, 4 unconfirmed, 5 "
           "known survivors.");
@@ -281,39 +291,6 @@ void DeclareAttach(Invocation& line, Command& root) {
             [&] { confirm.set_overrule_hooks(true); });
 }
 
-void DeclareJobQueries(Invocation& line, Command& root) {
-  auto& list = line.New<v1::ListJobsRequest>();
-  auto& logs = line.New<v1::StreamLogsRequest>();
-  auto& events = line.New<v1::StreamEventsRequest>();
-  auto& subject = line.New<std::string>();
-  auto& wait_timeout = line.New<absl::Duration>(kNever);
-  root.Sub("status", "Show a job and its receipt",
-           line.Connected([&](const Context& c) { return Status(c, subject); }, Codes::kAboutAJob))
-      .Text("!ID", "The job", &subject);
-  root.Sub("list", "List jobs", line.Connected([&](const Context& c) { return List(c, list); }))
-      .Choice("--state", "Only jobs in this state", v1::Job::State_descriptor(),
-              [&](int state) { list.add_states(static_cast<v1::Job::State>(state)); })
-      .Pairs("-l,--label K=V", "Only jobs with this label", list.mutable_label_selector())
-      .Text("--set NAME", "Only jobs of this node set", list.mutable_node_set())
-      .Text("--node NAME", "Only jobs with a part on this node", list.mutable_node());
-  root.Sub("wait", "Wait for a job to end, and exit with its status",
-           line.Connected([&](const Context& c) { return Wait(c, subject, wait_timeout); },
-                          Codes::kOfTheJob))
-      .Text("!ID", "The job", &subject)
-      .Duration("--timeout", "Give up with 125 after this long",
-                [&](absl::Duration timeout) { wait_timeout = timeout; });
-  root.Sub("logs", "Print a job's output",
-           line.Connected([&](const Context& c) { return Logs(c, logs); }, Codes::kAboutAJob))
-      .Text("!ID", "The job", logs.mutable_job_id())
-      .Texts("--nodes RANGE", "Only these nodes", logs.mutable_nodes())
-      .Flag("-f,--follow", "Go on until the job is gone", [&] { logs.set_follow(true); });
-  root.Sub("events", "Print what has happened, and who asked for it",
-           line.Connected([&](const Context& c) { return Events(c, events); }))
-      .Text("--job ID", "Only events of this job", events.mutable_job_id())
-      .Text("--set NAME", "Only events of this node set", events.mutable_node_set())
-      .Flag("-f,--follow", "Go on with new events", [&] { events.set_follow(true); });
-}
-
 }  // namespace
 
 void DeclareJobCommands(Invocation& line, Command& root) {
@@ -323,7 +300,6 @@ void DeclareJobCommands(Invocation& line, Command& root) {
   DeclareCancel(line, root);
   DeclareSignal(line, root);
   DeclareAttach(line, root);
-  DeclareJobQueries(line, root);
 }
 
 }  // namespace allstop::cli

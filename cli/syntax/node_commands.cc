@@ -30,6 +30,51 @@ void DeclareCheck(Invocation& line, Command& root) {
           "Exit codes: 0 nothing else holds a GPU, 4 cannot tell, 5 something does.");
 }
 
+void DeclareFree(Invocation& line, Command& root) {
+  auto& options = line.New<FreeOptions>();
+  v1::FreeGpusRequest& request = options.request;
+  Command free =
+      root.Sub("free", "End the processes that hold GPUs and belong to no job, and verify that",
+               line.Connected([&](const Context& c) { return Free(c, options); }));
+  free.Texts("!--nodes RANGE", "The nodes", request.mutable_nodes())
+      .Values("--gpus IDS", "Only these GPUs: 0,1 or UUIDs [all]",
+              EachOf([&](const std::string& id) {
+                request.add_gpu_ids(id);
+                return absl::OkStatus();
+              }))
+      .Value("--reason TEXT", "For the record", Into(request.mutable_reason()))
+      .Flag("--dry-run", "Only show what would be ended", [&request] { request.set_dry_run(true); })
+      .Flag("-y,--yes", "Do not ask", options.yes)
+      .Footer(
+          "Running jobs of Allstop's or Slurm's, pods and the set's allowed strays are never "
+          "signalled.\n"
+          "Exit codes: 0 no stray is left, 4 cannot tell, 5 a stray is left.");
+  DeclareStopPolicy(free, request.mutable_stop_policy(), /*overriding=*/false);
+}
+
+void DeclareDrains(Invocation& line, Command& node) {
+  auto& options = line.New<DrainOptions>();
+  auto& resume = line.New<v1::ResumeNodesRequest>();
+  CancelOptions& cancelling = options.cancelling;
+  Command drain = node.Sub("drain", "Keep new jobs off nodes, as for a repair",
+                           line.Connected([&](const Context& c) { return Drain(c, options); }));
+  drain.Texts("!NODES", "Names or host ranges", options.request.mutable_nodes())
+      .Text("!--reason TEXT", "Why, for all to see", options.request.mutable_reason())
+      .Flag("--cancel", "Also cancel the jobs there, on all their nodes, and wait for the proof",
+            options.cancel)
+      .Duration("--timeout", "How long to wait [until nothing is left to try]",
+                [&](absl::Duration timeout) { cancelling.timeout = timeout; })
+      .Flag("--dry-run", "Only show what would be cancelled",
+            [&] { cancelling.request.set_dry_run(true); })
+      .Flag("-y,--yes", "Do not ask on a terminal", cancelling.yes)
+      .Footer("With --cancel, the exit codes are those of `allstop cancel`.");
+  DeclareStopPolicy(drain, cancelling.request.mutable_stop_policy(), /*overriding=*/true);
+  node.Sub("resume", "Let drained nodes take jobs again",
+           line.Connected([&](const Context& c) { return Resume(c, resume); }))
+      .Texts("!NODES", "Names or host ranges", resume.mutable_nodes())
+      .Value("--reason TEXT", "For the record", Into(resume.mutable_reason()));
+}
+
 void DeclareNodes(Invocation& line, Command& root) {
   auto& who = line.New<WhoOptions>();
   auto& nodes = line.New<v1::ListNodesRequest>();
@@ -48,8 +93,11 @@ void DeclareNodes(Invocation& line, Command& root) {
       .Duration("--timeout", "How long a node has to answer [30s]",
                 [&](absl::Duration timeout) { who.timeout = timeout; })
       .Footer("Exits with 4 if a node's list may be incomplete.");
+  DeclareFree(line, root);
   DeclareCheck(line, root);
-  Command node = root.Sub("node", "Settle what the head cannot know about a node");
+  Command node =
+      root.Sub("node", "Drain and resume nodes, and settle what the head cannot know of them");
+  DeclareDrains(line, node);
   node.Sub("confirm-off", "Record that a node no longer exists, which makes its parts ATTESTED",
            line.Connected([&](const Context& c) { return ConfirmOff(c, confirm); }))
       .Text("!NODE", "The node", confirm.mutable_node())

@@ -7,6 +7,7 @@
 #include "common/base/printable.h"
 #include "common/model/host_range.h"
 #include "common/model/names.h"
+#include "common/model/signals.h"
 #include "common/os/files.h"
 #include "common/os/input_file.h"
 
@@ -23,6 +24,12 @@ void DeclareFallback(Command& command, v1::FallbackPolicy* policy) {
               [policy](int action) { policy->set_action(static_cast<Policy::Action>(action)); })
       .Choice("--scope", "Which nodes to power off [node-set]", Policy::Scope_descriptor(),
               [policy](int scope) { policy->set_scope(static_cast<Policy::Scope>(scope)); })
+      .Choice("--on-head-lost",
+              "keep lets jobs run on without bound, for a pilot with kill-jobs [cancel]",
+              Policy::OnHeadLost_descriptor(),
+              [policy](int choice) {
+                policy->set_on_head_lost(static_cast<Policy::OnHeadLost>(choice));
+              })
       .Duration("--lease", "How long jobs run without the head [60s]", into(&Policy::mutable_lease))
       .Duration("--ack-timeout", "How long an agent has to confirm a cancel [30s]",
                 into(&Policy::mutable_ack_timeout))
@@ -40,6 +47,41 @@ void DeclareFallback(Command& command, v1::FallbackPolicy* policy) {
                 policy->add_allowed_strays(name);
                 return absl::OkStatus();
               });
+}
+
+void DeclareStopPolicy(Command& command, v1::StopPolicy* policy, bool overriding) {
+  const auto help = [&](const char* text, const char* fallback) {
+    return absl::StrCat(text, " [", overriding ? "the job's" : fallback, "]");
+  };
+  command
+      .Duration("--grace", help("From the signal to the kill; 0 kills at once", "30s"),
+                [policy](absl::Duration grace) { *policy->mutable_grace() = ToProto(grace); })
+      .Value("--signal S", help("The polite signal", "TERM"),
+             [policy](const std::string& name) {
+               ASSIGN_OR_RETURN(*policy->mutable_signal(), CanonicalSignal(name));
+               return absl::OkStatus();
+             })
+      .Choice("--signal-to", help("Who gets it; auto lets a trainer save first", "auto"),
+              v1::StopPolicy::SignalTo_descriptor(), [policy](int to) {
+                policy->set_signal_to(static_cast<v1::StopPolicy::SignalTo>(to));
+              });
+}
+
+void DeclareJobFilter(Command& command, v1::JobFilter* filter, std::initializer_list<int> states) {
+  command.Pairs("-l,--label K=V", "Only jobs with this label", filter->mutable_labels())
+      .Values("--owner NAME", "Only jobs of this owner, or of one of several",
+              EachOf([filter](const std::string& name) {
+                filter->add_owners(name);
+                return absl::OkStatus();
+              }))
+      .Texts("--node,--nodes RANGE", "Only jobs with a part on one of these nodes",
+             filter->mutable_nodes())
+      .Text("--set NAME", "Only jobs of this node set", filter->mutable_node_set())
+      .Duration("--older-than", "Only jobs that were created at least this long ago",
+                [filter](absl::Duration age) { *filter->mutable_older_than() = ToProto(age); })
+      .Choices(
+          "--state", "Only jobs in one of these states", v1::Job::State_descriptor(),
+          [filter](int state) { filter->add_states(static_cast<v1::Job::State>(state)); }, states);
 }
 
 void DeclareContainment(Command& command, const std::string& help, std::string* target) {
@@ -67,11 +109,11 @@ void DeclareHostfile(Command& command, const std::string& help,
   command.Value("--hostfile FILE", help + ", as for mpirun; - is standard input", read);
 }
 
-Command::Take Number(int most, std::function<void(int)> set) {
-  return [most, set = std::move(set)](const std::string& text) {
+Command::Take Number(int most, std::function<void(int)> set, int least) {
+  return [least, most, set = std::move(set)](const std::string& text) {
     int number = 0;
-    if (!absl::SimpleAtoi(text, &number) || number < 1 || number > most) {
-      return Invalid(Quote(text), " is not a number from 1 to ", most);
+    if (!absl::SimpleAtoi(text, &number) || number < least || number > most) {
+      return Invalid(Quote(text), " is not a number from ", least, " to ", most);
     }
     set(number);
     return absl::OkStatus();

@@ -35,4 +35,10 @@ std::string ReasonOf(const absl::Status& status) {
   return std::string(status.GetPayload(kReasonPayload).value_or(absl::Cord()));
 }
 
+absl::Status StatusFrom(int code, absl::string_view message, absl::string_view reason) {
+  const absl::Status status(
+      code == 0 ? absl::StatusCode::kUnknown : static_cast<absl::StatusCode>(code), message);
+  return reason.empty() ? status : WithReason(status, reason);
+}
+
 }  // namespace allstop

@@ -53,7 +53,9 @@ absl::Status Refused(const Pieces&... pieces) {
 
 // A reason crosses the network in the "allstop-reason" trailer.
 namespace reason {
+inline constexpr char kEarlierAttempt[] = "EARLIER_ATTEMPT";
 inline constexpr char kJobCancelled[] = "JOB_CANCELLED";
+inline constexpr char kNodeDrained[] = "NODE_DRAINED";
 inline constexpr char kNodeNotConnected[] = "NODE_NOT_CONNECTED";
 inline constexpr char kNodeQuarantined[] = "NODE_QUARANTINED";
 inline constexpr char kNodeFencing[] = "NODE_FENCING";
@@ -64,5 +66,8 @@ inline constexpr char kStoreFailed[] = "STORE_FAILED";
 
 absl::Status WithReason(absl::Status status, absl::string_view reason);
 std::string ReasonOf(const absl::Status& status);
+
+// An error that has crossed a socket as three fields. The reason may be empty.
+absl::Status StatusFrom(int code, absl::string_view message, absl::string_view reason);
 
 }  // namespace allstop

@@ -2,7 +2,24 @@
 
 #include <algorithm>
 
+#include "common/model/names.h"
+#include "common/model/policy.h"
+
 namespace allstop {
+
+absl::Status CheckFreeRequest(const v1::FreeGpusRequest& request) {
+  RETURN_IF_ERROR(CheckReason(request.reason()));
+  RETURN_IF_ERROR(CheckStopPolicy(request.stop_policy()).status());
+  if (request.gpu_ids().empty()) return absl::OkStatus();
+  v1::Resource claim;
+  *claim.mutable_gpu_claim()->mutable_ids() = request.gpu_ids();
+  return CheckResource(claim);
+}
+
+absl::Duration LongestNodeCheck(const wire::NodeCheck& check) {
+  return 2 * FromProto(check.timeout()) + 2 * FromProto(check.kill().grace()) +
+         FromProto(check.kill_timeout()) + absl::Seconds(20);
+}
 
 void UpdateStrays(Repeated<v1::Holder>& named, Repeated<v1::Holder> found,
                   const std::function<bool(const v1::Holder&)>& is_unseen) {

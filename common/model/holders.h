@@ -6,7 +6,9 @@
 #include <string>
 
 #include "absl/strings/str_cat.h"
+#include "allstop/internal/v1/node_check.pb.h"
 #include "allstop/v1/node_service.pb.h"
+#include "common/base/time.h"
 #include "common/model/host_range.h"
 #include "common/model/resources.h"
 
@@ -41,6 +43,12 @@ inline absl::StatusOr<std::set<std::string>> CheckHolderRequest(
   ASSIGN_OR_RETURN(const std::vector<std::string> names, ExpandHosts(request.nodes()));
   return std::set<std::string>(names.begin(), names.end());
 }
+
+// Checks all but the nodes.
+absl::Status CheckFreeRequest(const v1::FreeGpusRequest& request);
+
+// The helper keeps its own deadlines. This one is for a helper that is stuck in the kernel.
+absl::Duration LongestNodeCheck(const wire::NodeCheck& check);
 
 // Replaces a list of strays by the first of those `found`, with the suspects ahead of the rest. One
 // that was not found stays if `is_unseen` says that the search could not have found it.

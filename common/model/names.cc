@@ -49,7 +49,9 @@ size_t EditDistance(absl::string_view a, absl::string_view b) {
 
 absl::Status CheckJobId(absl::string_view id) { return CheckName(id, "job id", 128); }
 
-absl::Status CheckNodeName(absl::string_view name) { return CheckName(name, "node name", 63); }
+absl::Status CheckNodeName(absl::string_view name) {
+  return CheckName(name, "node name", kLongestNodeName);
+}
 
 absl::Status CheckNodeSetName(absl::string_view name) {
   return CheckName(name, "node set name", 63);
@@ -88,14 +90,21 @@ absl::StatusOr<Address> Address::Parse(absl::string_view text) {
 
 std::string Suggestion(absl::string_view word, const std::vector<std::string>& candidates) {
   const std::string lower = absl::AsciiStrToLower(word);
+  // A flag's dashes agree with those of every other flag, so they earn it no more mistakes.
+  const size_t letters = word.size() - std::min(word.find_first_not_of('-'), word.size());
   const auto distance = [&](const std::string& candidate) {
     return EditDistance(lower, absl::AsciiStrToLower(candidate));
   };
   const auto nearest =
       std::min_element(candidates.begin(), candidates.end(),
                        [&](const auto& a, const auto& b) { return distance(a) < distance(b); });
-  if (nearest == candidates.end() || distance(*nearest) > 1 + word.size() / 3) return "";
+  if (nearest == candidates.end() || distance(*nearest) > 1 + letters / 3) return "";
   return absl::StrCat("; did you mean ", Quote(*nearest), "?");
+}
+
+absl::string_view ShortHostName(absl::string_view name) {
+  const absl::string_view first = name.substr(0, name.find('.'));
+  return std::all_of(first.begin(), first.end(), absl::ascii_isdigit) ? name : first;
 }
 
 bool SameChoice(absl::string_view a, absl::string_view b) { return ChoiceName(a) == ChoiceName(b); }

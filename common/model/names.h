@@ -9,6 +9,9 @@
 
 namespace allstop {
 
+// A certificate has no room for a longer one.
+inline constexpr size_t kLongestNodeName = 63;
+
 absl::Status CheckJobId(absl::string_view id);
 absl::Status CheckNodeName(absl::string_view name);
 absl::Status CheckNodeSetName(absl::string_view name);
@@ -30,6 +33,9 @@ struct Address {
 
 // "; did you mean 'x'?" if a candidate is close to `word`, and otherwise nothing.
 std::string Suggestion(absl::string_view word, const std::vector<std::string>& candidates);
+
+// The first label of a DNS name. An IP address stays whole.
+absl::string_view ShortHostName(absl::string_view name);
 
 // Whether two spellings of a choice agree, ignoring case, outer spaces, and '-' against '_'.
 bool SameChoice(absl::string_view a, absl::string_view b);

@@ -88,6 +88,7 @@ v1::FallbackPolicy DefaultFallbackPolicy() {
   policy.mutable_kill_timeout()->set_seconds(60);
   policy.mutable_fence_delay()->set_seconds(30);
   policy.set_strays(v1::FallbackPolicy::HOLD);
+  policy.set_on_head_lost(v1::FallbackPolicy::CANCEL);
   return policy;
 }
 
@@ -99,6 +100,14 @@ absl::Status CheckFallbackPolicy(const v1::FallbackPolicy& policy) {
     return Invalid("the scope has the unknown value ", policy.scope());
   }
   RETURN_IF_ERROR(CheckStrays(policy));
+  if (!v1::FallbackPolicy::OnHeadLost_IsValid(policy.on_head_lost())) {
+    return Invalid("on_head_lost has the unknown value ", policy.on_head_lost());
+  }
+  if (KeepsJobsWithoutHead(policy) && PowersOff(policy)) {
+    return Invalid(
+        "only a set with the fallback kill-jobs can keep its jobs when the head is lost; ",
+        "for the fallback ", ActionName(policy.action()), ", give --on-head-lost cancel");
+  }
   const absl::Duration tenth = absl::Milliseconds(100);
   RETURN_IF_ERROR(CheckDuration(policy.lease(), "lease", 5 * tenth, kLongest).status());
   RETURN_IF_ERROR(CheckDuration(policy.ack_timeout(), "ack timeout", tenth, kLongest).status());
@@ -127,6 +136,8 @@ std::vector<std::pair<std::string, std::string>> ShowSettings(const v1::Fallback
   const Policy::Strays strays = Override(DefaultFallbackPolicy(), policy).strays();
   return {{"fallback", absl::StrCat(ActionName(policy.action()), " (",
                                     ChoiceName(Policy::Scope_Name(policy.scope())), ")")},
+          {"on head lost",
+           KeepsJobsWithoutHead(policy) ? "keep, so the Bounded promise is off" : "cancel"},
           {"lease", ShowDuration(FromProto(policy.lease()))},
           {"ack timeout", ShowDuration(FromProto(policy.ack_timeout()))},
           {"kill timeout", ShowDuration(FromProto(policy.kill_timeout()))},

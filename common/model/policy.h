@@ -41,6 +41,11 @@ inline bool PowersOff(const v1::FallbackPolicy& policy) {
          policy.action() == v1::FallbackPolicy::REBOOT;
 }
 
+// Silence between head and node ends no job, however long it lasts.
+inline bool KeepsJobsWithoutHead(const v1::FallbackPolicy& policy) {
+  return policy.on_head_lost() == v1::FallbackPolicy::KEEP;
+}
+
 // As the command line spells it.
 std::string ActionName(v1::FallbackPolicy::Action action);
 

@@ -63,6 +63,9 @@ std::vector<std::string> GapsOf(const v1::NodeSet& set, const Repeated<v1::Findi
 }  // namespace
 
 std::string DescribeHeadLoss(const v1::FallbackPolicy& policy) {
+  if (KeepsJobsWithoutHead(policy)) {
+    return "keeps its jobs running without limit, so the Bounded promise is off";
+  }
   const std::string kills = "kills its jobs after " + ShowDuration(LeaseWithSlack(policy));
   if (!PowersOff(policy)) return kills + " and stays on";
   const bool reboots = policy.action() == v1::FallbackPolicy::REBOOT;

@@ -1,9 +1,12 @@
 #include "common/model/requests.h"
 
+#include <algorithm>
+#include <array>
 #include <set>
 
 #include "absl/strings/str_join.h"
 #include "common/model/host_range.h"
+#include "common/model/job_selector.h"
 #include "common/model/names.h"
 #include "common/model/outcome.h"
 #include "common/model/policy.h"
@@ -12,6 +15,19 @@ namespace allstop {
 namespace {
 
 constexpr size_t kMaxLabels = 64;
+
+absl::Status CheckCancelFilter(const v1::JobFilter& filter) {
+  if (filter.ByteSizeLong() == 0)
+    return Invalid("the filter is empty; set `all` to cancel every job");
+  for (const int number : filter.states()) {
+    const auto state = static_cast<v1::Job::State>(number);
+    if (IsFinal(state)) {
+      return Invalid("a job that is ", v1::Job::State_Name(state),
+                     " has ended, so it cannot be cancelled");
+    }
+  }
+  return absl::OkStatus();
+}
 
 }  // namespace
 
@@ -35,11 +51,14 @@ absl::StatusOr<std::vector<std::string>> CheckJobIds(const Repeated<std::string>
 
 absl::StatusOr<wire::Cancel> CheckCancel(const v1::CancelJobsRequest& request,
                                          const std::string& actor, absl::Time now) {
-  if (request.job_ids().empty() == request.label_selector().empty()) {
-    return Invalid("give either job ids or a label selector");
+  const std::array ways = {!request.job_ids().empty(), !request.label_selector().empty(),
+                           request.has_filter()};
+  if (std::ranges::count(ways, true) != 1) {
+    return Invalid("give either job ids, a label selector or a filter");
   }
   RETURN_IF_ERROR(CheckJobIds(request.job_ids()).status());
-  RETURN_IF_ERROR(CheckLabels(request.label_selector()));
+  RETURN_IF_ERROR(JobSelector::Make(request.filter(), request.label_selector(), now).status());
+  if (request.has_filter()) RETURN_IF_ERROR(CheckCancelFilter(request.filter()));
   RETURN_IF_ERROR(CheckReason(request.reason()));
   wire::Cancel cancel;
   ASSIGN_OR_RETURN(*cancel.mutable_policy(), CheckStopPolicy(request.stop_policy()));
@@ -61,6 +80,12 @@ absl::StatusOr<absl::Duration> CheckTimeout(const v1::WaitJobsRequest& request,
   if (request.job_ids().empty()) return Invalid("give at least one job id");
   return CheckTimeout(request.has_timeout() ? request.timeout() : ToProto(absl::Seconds(60)),
                       time_left);
+}
+
+absl::Status CheckAttempt(const v1::JobSpec& spec) {
+  if (!spec.has_attempt()) return absl::OkStatus();
+  if (spec.attempt().number() < 0) return Invalid("the attempt's number is negative");
+  return Annotate(CheckJobId(spec.attempt().name()), "the attempt's name");
 }
 
 absl::Status NotYours(const std::string& job_id, const std::string& owner) {

@@ -24,6 +24,8 @@ absl::StatusOr<std::vector<std::string>> CheckJobIds(const Repeated<std::string>
 absl::StatusOr<wire::Cancel> CheckCancel(const v1::CancelJobsRequest& request,
                                          const std::string& actor, absl::Time now);
 
+absl::Status CheckAttempt(const v1::JobSpec& spec);
+
 // How long to wait, so that the answer still reaches a caller whose deadline is `time_left` away.
 absl::StatusOr<absl::Duration> CheckTimeout(const google::protobuf::Duration& timeout,
                                             absl::Duration time_left);

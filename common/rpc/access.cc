@@ -40,6 +40,9 @@ std::map<std::string, AccessRule> MakeRules() {
       {"NodeService.DeleteNodeSet", admins},
       {"NodeService.AddNodes", admins},
       {"NodeService.RemoveNodes", admins},
+      {"NodeService.FreeGpus", admins},
+      {"NodeService.DrainNodes", admins},
+      {"NodeService.ResumeNodes", admins},
       {"NodeService.HoldNodeSet", admins},
       {"NodeService.FenceNodeSet", {admins.roles, /*urgent=*/true}},
       {"NodeService.ConfirmNodeOff", admins},
@@ -59,6 +62,7 @@ std::map<std::string, AccessRule> MakeRules() {
 
       {"BackupService.StreamBackup", admins},
       {"LinkService.Link", {{Role::kNode}, /*urgent=*/true}},
+      {"LinkService.DescribeJobs", {{Role::kNode}}},
       {"PeerService.Relay", {{Role::kNode}, /*urgent=*/true}},
   };
 }

@@ -31,11 +31,13 @@ absl::Status HandleAdopt(Driver& driver, const rpc::Call& call,
   ASSIGN_OR_RETURN(const std::vector<std::string> nodes, ExpandHosts(request.spec().nodes()));
   if (nodes.size() != 1) return Invalid("give the one node that the process is on");
   if (request.pid() <= 0) return Invalid("the pid must be above 0");
+  if (request.spec().has_attempt())
+    return Invalid("a process that runs already cannot be an attempt");
   v1::CreateJobRequest create;
   create.set_job_id(request.job_id());
   *create.mutable_spec() = request.spec();
   create.set_request_id(absl::StrCat(request.pid(), "/", request.request_id()));
-  ASSIGN_OR_RETURN(const bool repeated, driver.core().PreviewCreateJob(create));
+  ASSIGN_OR_RETURN(const bool repeated, driver.core().PreviewAdoption(create));
   if (repeated) {
     ASSIGN_OR_RETURN(const v1::Job job, driver.core().GetJob(request.job_id()));
     RETURN_IF_ERROR(CheckWasAdopted(job));

@@ -17,6 +17,7 @@ void ServeLogs(rpc::Server& server, Driver& driver);
 void ServeNodes(rpc::Server& server, Driver& driver);
 void ServeDiagnosis(rpc::Server& server, Driver& driver);
 void ServeHolders(rpc::Server& server, Driver& driver);
+void ServeFreeing(rpc::Server& server, Driver& driver);
 void ServeEvents(rpc::Server& server, Driver& driver);
 void ServeBackup(rpc::Server& server, Driver& driver);
 
@@ -40,7 +41,7 @@ inline v1::Job ShowJob(const rpc::Call& call, const Core& core, const std::strin
   v1::Job view = core.GetJob(id).value();
   const Identity& caller = call->caller();
   const bool entitled =
-      caller.role != Role::kViewer && CheckReach(view, caller.name, ReachOf(call)).ok();
+      caller.role == Role::kAdmin || (caller.role == Role::kUser && caller.name == view.owner());
   if (!entitled && view.has_command()) view.mutable_command()->clear_environment();
   if (!entitled) HideHookOutput(view);
   return view;

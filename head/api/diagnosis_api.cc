@@ -43,7 +43,7 @@ class Diagnosis : public std::enable_shared_from_this<Diagnosis> {
     if (sets.empty()) Add(MakeWarning("agent", "there is no node set; see `allstop set create`"));
     for (const auto& [name, cluster] : driver_.clusters()) AskCluster(name, cluster);
     for (const v1::NodeSet& set : sets) {
-      CheckRestart(set);
+      CheckLease(set);
       AskProvider(set);
       for (const v1::Member& member : set.members()) AskAgent(member.name());
     }
@@ -73,7 +73,12 @@ class Diagnosis : public std::enable_shared_from_this<Diagnosis> {
   }
 
   // After a restart or a failover, the agents of all sets call at once.
-  void CheckRestart(const v1::NodeSet& set) {
+  void CheckLease(const v1::NodeSet& set) {
+    if (KeepsJobsWithoutHead(set.policy())) {
+      return Add(MakeWarning("fallback",
+                             absl::StrCat("the Bounded promise is off for the set ", set.name(),
+                                          ", whose jobs run on when the head is lost")));
+    }
     const size_t agents = driver_.core().connected_agents();
     const absl::Duration needed = 2 * kTimePerReconnection * agents;
     if (FromProto(set.policy().lease()) >= needed) return;

@@ -74,7 +74,8 @@ class EventStream {
   }
 
   bool Matches(const v1::Event& event) const {
-    return (request_.job_id().empty() || request_.job_id() == event.job_id()) &&
+    return FromProto(event.time()) >= FromProto(request_.since_time()) &&
+           (request_.job_id().empty() || request_.job_id() == event.job_id()) &&
            (request_.node_set().empty() || request_.node_set() == event.node_set());
   }
 

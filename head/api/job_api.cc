@@ -152,15 +152,24 @@ absl::Status HandleCancel(Driver& driver, const rpc::Call& call,
   return absl::OkStatus();
 }
 
+// A node may ask only about the jobs that have a part on it.
+absl::Status CheckMayAskAbout(const rpc::Call& call, const Core& core, const std::string& id) {
+  RETURN_IF_ERROR(core.CheckJobExists(id));
+  const Identity& caller = call->caller();
+  if (caller.role != Role::kNode || core.HasPart(id, caller.name)) return absl::OkStatus();
+  return absl::NotFoundError(absl::StrCat("the job ", id, " has no part on ", caller.name));
+}
+
+template <typename Response>
 absl::Status HandleWait(Driver& driver, const rpc::Call& call, const v1::WaitJobsRequest& request) {
   ASSIGN_OR_RETURN(const absl::Duration timeout, CheckTimeout(request, call->time_left()));
   ASSIGN_OR_RETURN(const JobIds ids, CheckJobIds(request.job_ids()));
   const auto wait = [&driver, call, ids, end = BootNow() + timeout,
                      or_stalled = request.return_when_stalled()] {
     const Core& core = driver.core();
-    for (const std::string& id : ids) RETURN_IF_ERROR(core.CheckJobExists(id));
+    for (const std::string& id : ids) RETURN_IF_ERROR(CheckMayAskAbout(call, core, id));
     driver.Answer(call, end - BootNow(), AllOver(core, ids, or_stalled), [&core, call, ids] {
-      return ReplyAnyway(call, ShowJobs<v1::WaitJobsResponse>(call, core, ids));
+      return ReplyAnyway(call, ShowJobs<Response>(call, core, ids));
     });
     return absl::OkStatus();
   };
@@ -192,7 +201,11 @@ void ServeJobs(rpc::Server& server, Driver& driver) {
   ServeWithJob<v1::CreateJobRequest>(server, driver, HandleCreate);
   ServeWithJob<v1::RunJobRequest>(server, driver, HandleRun);
   server.Handle<v1::CancelJobsRequest>(std::bind_front(HandleCancel, std::ref(driver)));
-  server.Handle<v1::WaitJobsRequest>(std::bind_front(HandleWait, std::ref(driver)));
+  server.Handle<v1::WaitJobsRequest>(
+      std::bind_front(HandleWait<v1::WaitJobsResponse>, std::ref(driver)));
+  server.Handle<wire::DescribeJobsRequest>([&driver](const rpc::Call& call, const auto& request) {
+    return HandleWait<wire::DescribeJobsResponse>(driver, call, request.wait());
+  });
   ServeWithJob<v1::GetJobRequest>(server, driver, HandleGet);
   server.Handle<v1::ListJobsRequest>(std::bind_front(HandleList, std::ref(driver)));
 }

@@ -175,6 +175,8 @@ void WriteSets(const State& state, Page& page) {
         [&](const Node& node) { return IsLive(state, node); });
   nodes("allstop_head_nodes_quarantined", "Nodes that take no jobs because something is stuck.",
         [&](const Node& node) { return IsQuarantined(state, node); });
+  nodes("allstop_head_nodes_drained", "Nodes that an admin keeps new jobs off.",
+        [](const Node& node) { return node.record->has_drain(); });
   nodes("allstop_head_nodes_with_strays", "Nodes where a process of no job holds a GPU.",
         [&](const Node& node) { return !StraysOn(state, node).empty(); });
   nodes("allstop_head_nodes_fencing", "Nodes whose power-off is decided and not yet confirmed.",

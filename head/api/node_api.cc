@@ -152,7 +152,22 @@ void ServeSets(rpc::Server& server, Driver& driver) {
   });
 }
 
+// Serves a method that changes some nodes and returns them.
+template <typename Response, typename Request>
+void ServeNodeChange(rpc::Server& server, Driver& driver,
+                     absl::StatusOr<std::vector<std::string>> (Core::*change)(const std::string&,
+                                                                              const Request&)) {
+  ServeChange<Response, Request>(
+      server, driver, [change](Core& core, const auto& actor, const auto& request, auto& response) {
+        ASSIGN_OR_RETURN(const std::vector<std::string> names, (core.*change)(actor, request));
+        *response.mutable_nodes() = core.GetNodes(names);
+        return absl::OkStatus();
+      });
+}
+
 void ServeOperations(rpc::Server& server, Driver& driver) {
+  ServeNodeChange<v1::DrainNodesResponse>(server, driver, &Core::DrainNodes);
+  ServeNodeChange<v1::ResumeNodesResponse>(server, driver, &Core::ResumeNodes);
   server.Handle<v1::HoldNodeSetRequest>(std::bind_front(HandleHold, std::ref(driver)));
   server.Handle<v1::FenceNodeSetRequest>(std::bind_front(HandleFence, std::ref(driver)));
   ServeChange<v1::ConfirmNodeOffResponse, v1::ConfirmNodeOffRequest>(

@@ -23,6 +23,7 @@
 #include "head/core/links.h"
 #include "head/core/node_sets.h"
 #include "head/core/shared/blind_spots.h"
+#include "head/core/shared/drains.h"
 #include "head/core/shared/epochs.h"
 #include "head/core/shared/nodes.h"
 #include "head/core/shared/state.h"
@@ -166,7 +167,7 @@ bool Core::Knows(const std::string& job_id) const { return state_->jobs.Knows(jo
 
 absl::StatusOr<Revision> Core::CreateJob(const std::string& actor,
                                          const v1::CreateJobRequest& request, Reach reach) {
-  ASSIGN_OR_RETURN(const Job* job, head::CreateJob(*state_, actor, request, reach));
+  ASSIGN_OR_RETURN(const Job* job, head::CreateJob(*state_, actor, request, reach, Work::kNew));
   return job->start_revision;
 }
 
@@ -176,8 +177,8 @@ absl::StatusOr<Revision> Core::RunJob(const std::string& actor, const v1::RunJob
   return job->start_revision;
 }
 
-absl::StatusOr<bool> Core::PreviewCreateJob(const v1::CreateJobRequest& request) {
-  ASSIGN_OR_RETURN(const Job* repeated, head::PreviewCreateJob(*state_, request));
+absl::StatusOr<bool> Core::PreviewAdoption(const v1::CreateJobRequest& request) {
+  ASSIGN_OR_RETURN(const Job* repeated, head::PreviewAdoption(*state_, request));
   return repeated != nullptr;
 }
 
@@ -253,6 +254,25 @@ absl::StatusOr<v1::NodeSet> Core::RemoveNodes(const std::string& actor,
 absl::Status Core::DeleteNodeSet(const std::string& actor,
                                  const v1::DeleteNodeSetRequest& request) {
   return head::DeleteNodeSet(*state_, actor, request);
+}
+
+absl::StatusOr<std::vector<std::string>> Core::DrainNodes(const std::string& actor,
+                                                          const v1::DrainNodesRequest& request) {
+  return head::DrainNodes(*state_, actor, request);
+}
+
+absl::StatusOr<std::vector<std::string>> Core::ResumeNodes(const std::string& actor,
+                                                           const v1::ResumeNodesRequest& request) {
+  return head::ResumeNodes(*state_, actor, request);
+}
+
+absl::StatusOr<std::vector<std::string>> Core::NoteFreeing(const std::string& actor,
+                                                           const v1::FreeGpusRequest& request) {
+  ASSIGN_OR_RETURN(std::vector<std::string> names, NodesInSets(*state_, request.nodes()));
+  if (request.dry_run()) return names;
+  AddNodeEvents(*state_, names,
+                {.kind = v1::Event::GPUS_FREEING, .actor = actor, .detail = request.reason()});
+  return names;
 }
 
 absl::StatusOr<Held> Core::HoldNodeSet(const std::string& actor,
@@ -350,6 +370,10 @@ absl::Status Core::CheckJobExists(const std::string& id) const {
 bool Core::IsOver(const std::string& job_id, bool or_stalled) const {
   const Job* job = Find(state_->jobs.open(), job_id);
   return job == nullptr || (or_stalled ? IsFinalOrStalled(*state_, *job) : job->ended());
+}
+
+bool Core::HasPart(const std::string& job_id, const std::string& node) const {
+  return state_->jobs.at(job_id).parts.contains(node);
 }
 
 bool Core::PartIsGone(const std::string& job_id, const std::string& node) const {

@@ -35,8 +35,9 @@ struct State;
 // out. A driver calls SetTime before each event, Tick every AwakeClock::kTick, and TakeEffects
 // whenever it is about to wait. All of that happens on one thread at a time.
 //
-// A request that fails has changed nothing. One that succeeds is in effect at once, and is durable
-// when journal() has stored the revision that was its latest just afterwards.
+// A request that fails has changed nothing, unless it says EARLIER_ATTEMPT. One that succeeds is in
+// effect at once, and is durable when journal() has stored the revision that was its latest just
+// afterwards.
 //
 // Finished jobs are not in memory. A request or query that names a job id therefore has to follow
 // a look-up of that id, or else it ends the program.
@@ -104,8 +105,9 @@ class Core {
                                      Reach reach = Reach::kAnyJob);
   absl::StatusOr<Revision> RunJob(const std::string& actor, const v1::RunJobRequest& request,
                                   Reach reach = Reach::kAnyJob);
-  // Changes nothing, but fails where CreateJob would. Returns whether the request is a repeat.
-  absl::StatusOr<bool> PreviewCreateJob(const v1::CreateJobRequest& request);
+  // Changes nothing, but fails where an adoption's job could not be made. Returns whether the
+  // request is a repeat.
+  absl::StatusOr<bool> PreviewAdoption(const v1::CreateJobRequest& request);
   // The orders go out at once, whatever becomes of the write.
   absl::StatusOr<Cancelled> CancelJobs(const std::string& actor,
                                        const v1::CancelJobsRequest& request,
@@ -139,6 +141,14 @@ class Core {
   absl::StatusOr<v1::NodeSet> RemoveNodes(const std::string& actor,
                                           const v1::RemoveNodesRequest& request);
   absl::Status DeleteNodeSet(const std::string& actor, const v1::DeleteNodeSetRequest& request);
+  // These three return the nodes that the request names.
+  absl::StatusOr<std::vector<std::string>> DrainNodes(const std::string& actor,
+                                                      const v1::DrainNodesRequest& request);
+  absl::StatusOr<std::vector<std::string>> ResumeNodes(const std::string& actor,
+                                                       const v1::ResumeNodesRequest& request);
+  // Only checks the nodes and puts the request on record, since it goes past the core.
+  absl::StatusOr<std::vector<std::string>> NoteFreeing(const std::string& actor,
+                                                       const v1::FreeGpusRequest& request);
   absl::StatusOr<Held> HoldNodeSet(const std::string& actor, const v1::HoldNodeSetRequest& request);
   absl::StatusOr<Fenced> FenceNodeSet(const std::string& actor,
                                       const v1::FenceNodeSetRequest& request);
@@ -176,8 +186,9 @@ class Core {
   absl::StatusOr<v1::Job> GetJob(const std::string& id) const;
   absl::Status CheckJobExists(const std::string& id) const;
 
-  // These two are for a job that exists, and are cheap enough to ask after every event.
+  // These three are for a job that exists, and are cheap enough to ask after every event.
   bool IsOver(const std::string& job_id, bool or_stalled) const;
+  bool HasPart(const std::string& job_id, const std::string& node) const;
   bool PartIsGone(const std::string& job_id, const std::string& node) const;
   absl::StatusOr<v1::NodeSet> GetNodeSet(const std::string& name) const;
   std::vector<v1::NodeSet> AllNodeSets() const;

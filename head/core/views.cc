@@ -10,6 +10,7 @@
 #include "head/core/jobs/placement.h"
 #include "head/core/jobs/strays.h"
 #include "head/core/shared/blind_spots.h"
+#include "head/core/shared/drains.h"
 #include "head/core/shared/nodes.h"
 #include "head/core/types/paginate.h"
 
@@ -78,7 +79,8 @@ std::string ProblemOf(const State& state, const Node& node) {
     return absl::StrCat("not reusable until the stray is gone, or `allstop confirm-gone ", *id,
                         "`");
   }
-  return watch.check_error.empty() ? "" : "the provider check failed: " + watch.check_error;
+  if (!watch.check_error.empty()) return "the provider check failed: " + watch.check_error;
+  return node.record->has_drain() ? DescribeDrain(node) : "";
 }
 
 // A job that waits only for such nodes shows them as parts, so that its answer says what is
@@ -177,6 +179,7 @@ Repeated<v1::Node> ViewNodes(const State& state, const std::vector<std::string>&
     view.set_quarantined(IsQuarantined(state, *node));
     view.set_fence_pending(IsFencePending(state, *node, outlooks.For(*node)));
     view.set_problem(ProblemOf(state, *node));
+    if (node->record->has_drain()) *view.mutable_drain() = node->record->drain();
     for (const std::string& id : node->open_jobs) {
       list_bytes += id.size() + 3;  // With its tag and length.
       if (list_bytes > kListBytes && !view.job_ids().empty()) break;
@@ -247,6 +250,7 @@ absl::StatusOr<v1::ListNodesResponse> ListNodes(const State& state,
     if (!request.node_set().empty() && request.node_set() != node.record->node_set()) return false;
     names.push_back(node.name());
     for (const std::string& id : node.open_jobs) bytes += id.size();
+    bytes += node.record->drain().ByteSizeLong();
     return true;
   };
   ASSIGN_OR_RETURN(*response.mutable_next_page_token(),

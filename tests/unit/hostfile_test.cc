@@ -16,6 +16,10 @@ TEST(Hostfile, ReadsEachDialectAndEachWayOfSavingIt) {
            "b\na1\na2\n",
            "b slots=4 max_slots=8\nme@a1 slots = 4\na2\tSlots=1 max-slots=2 port=22\n",
            "b:4\na1 : 2 ifhn=a1-ib\na2:1 binding=user:0,1\n",
+           "b 40 all.q@b UNDEFINED\na1 2 all.q@a1 <NULL>\na2 2 gpu.q@a2 0,0:0,1\nb 8 gpu.q@b\n",
+           "b.job.svc slots=1\na1.a-rather-long-name-of-a-job.machine-learning.svc.cluster.local "
+           "slots=1\n"
+           "a2.a-rather-long-name-of-a-job.machine-learning.svc.cluster.local.:8\n",
            "b\nb\na1\nb\na2\na1\n",
            "b, a[1, 2] slots=8\n",
            "# r\xe4"
@@ -43,6 +47,8 @@ TEST(Hostfile, NamesTheLineAndNeverDropsAHost) {
            {"a slots=", "is not a setting"},
            {"a slots=-1", "not a number of slots"},
            {"a slots=0", "has no slots"},
+           {"a 0 all.q@a UNDEFINED", "has no slots"},
+           {"a b me@c", "'b' is not a setting"},
            {"a:0", "has no slots"},
            {"a = i-0123", "not a valid node name"},
            {"a[1 2]", "not a number or a range"},
@@ -52,6 +58,11 @@ TEST(Hostfile, NamesTheLineAndNeverDropsAHost) {
     EXPECT_THAT(error, testing::StartsWith("hosts:3: ")) << line;
     EXPECT_THAT(error, HasSubstr(message));
   }
+}
+
+TEST(Hostfile, NeverMakesOneNodeOfTwoHosts) {
+  EXPECT_THAT(MessageOf(ParseHostfile("a.east\na." + std::string(62, 'x'), "hosts").status()),
+              HasSubstr("would both be the node a"));
 }
 
 TEST(Hostfile, RefusesAFileWithoutNodesOrInUtf16) {

@@ -2,6 +2,7 @@
 
 #include <random>
 
+#include "agent/logs/log_reading.h"
 #include "common/os/files.h"
 #include "gtest/gtest.h"
 #include "tests/unit/scratch.h"
@@ -19,6 +20,7 @@ TEST(LogFiles, KeepTheNewestOutputWithinTheLimit) {
   };
   LogWriter writer = open();
   const Fd job = *writer.OpenForJob(std::nullopt);
+  LogClock clock;
   std::mt19937 random(4);
   std::string written;
   for (int round = 0; round < 300; ++round) {
@@ -26,11 +28,12 @@ TEST(LogFiles, KeepTheNewestOutputWithinTheLimit) {
     written += data;
     ASSERT_TRUE(WriteAll(job.get(), data).ok());
     if (random() % 4 == 0) writer = open();
-    writer.CopyAll();
+    writer.CopyAll(clock);
 
     std::string kept;
-    v1::LogPosition position;
-    for (wire::LogAnswer chunk; !(chunk = *ReadLog(scratch.path(), position)).data().empty();) {
+    wire::LogQuestion question;
+    v1::LogPosition& position = *question.mutable_position();
+    for (wire::LogAnswer chunk; !(chunk = *ReadLog(scratch.path(), question)).data().empty();) {
       kept += chunk.data();
       position.set_offset(chunk.offset() + static_cast<int64_t>(chunk.data().size()));
     }

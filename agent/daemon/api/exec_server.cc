@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 
 #include "agent/daemon/api/admission.h"
+#include "agent/daemon/api/own_jobs.h"
 #include "agent/daemon/api/relay.h"
 #include "agent/daemon/core/views.h"
 #include "agent/daemon/driver/pinned_parts.h"
@@ -23,6 +24,8 @@ constexpr int kMostCallersPerUser = 512;
 constexpr absl::Duration kRequestTime = absl::Seconds(10);
 constexpr absl::Duration kQuietWait = absl::Seconds(2);
 constexpr absl::Duration kBehindSsh = absl::Milliseconds(5);
+constexpr size_t kPieceBytes = 32 << 10;
+constexpr absl::Duration kSocketFullPause = absl::Milliseconds(5);
 // For each account. Every job is a keeper here, and records and events at the head.
 constexpr int kJobsPerSecond = 20;
 constexpr absl::Duration kBurst = absl::Seconds(5);
@@ -98,6 +101,8 @@ void ExecServer::Read(Callers::iterator caller) {
   if (received == Received::kNothing) return;
   if (received == Received::kClosed || caller->work) {
     callers_.erase(caller);
+  } else if (request.has_own_jobs()) {
+    AnswerAboutOwnJobs(caller, request.own_jobs());
   } else if (request.has_through_ssh()) {
     PlaceRemoteCommand(caller, request);
   } else if (request.inquiry() && request.about_ssh_nodes()) {
@@ -171,7 +176,39 @@ void ExecServer::PlaceRemoteCommand(Callers::iterator caller, wire::ExecRequest 
   AdmitInTurn(caller, request);
 }
 
+void ExecServer::AnswerAboutOwnJobs(Callers::iterator caller, const wire::OwnJobsRequest& request) {
+  const auto send = [this, caller](const absl::StatusOr<std::string>& response) {
+    if (!response.ok()) return Finish(caller, response.status(), {});
+    caller->timer = driver_.loop().After(kRequestTime, [this, caller] { callers_.erase(caller); });
+    SendInPieces(caller, std::make_shared<std::string>(*response), 0);
+  };
+  InTurn(caller, [this, caller, request, send](const std::string& user) {
+    caller->timer = {};
+    caller->work = AnswerOwnJobs(driver_, peers_, retrier_, user, request, send);
+    return absl::OkStatus();
+  });
+}
+
+void ExecServer::SendInPieces(Callers::iterator caller,
+                              const std::shared_ptr<const std::string>& bytes, size_t sent) {
+  for (wire::ExecResponse response;; sent += kPieceBytes) {
+    response.set_piece(bytes->substr(sent, kPieceBytes));
+    response.set_more_pieces(sent + kPieceBytes < bytes->size());
+    if (!SendPacket(caller->socket, response)) break;
+    if (!response.more_pieces()) return void(callers_.erase(caller));
+  }
+  caller->work = driver_.loop().After(
+      kSocketFullPause, [this, caller, bytes, sent] { SendInPieces(caller, bytes, sent); });
+}
+
 void ExecServer::AdmitInTurn(Callers::iterator caller, const wire::ExecRequest& request) {
+  InTurn(caller, [this, caller, request](const std::string& user) {
+    return RequestPart(caller, request, user);
+  });
+}
+
+void ExecServer::InTurn(Callers::iterator caller,
+                        std::function<absl::Status(const std::string&)> serve) {
   const int rate = std::min(kJobsPerSecond, driver_.config().limits.requests_per_second);
   const std::string why = absl::StrCat("this account is past its ", rate, " jobs a second");
   BootTime& rested_at = rested_at_[caller->peer.uid()];
@@ -179,9 +216,9 @@ void ExecServer::AdmitInTurn(Callers::iterator caller, const wire::ExecRequest& 
   const absl::Duration wait = next - kBurst - BootNow();
   if (wait > kLongestTurnWait) return Finish(caller, Refused(why, "; slow down"), {});
   rested_at = next;
-  const auto admit = [this, caller, request] {
-    caller->work = names_.LookUp(caller->peer.uid(), [this, caller, request](const auto& name) {
-      const absl::Status status = name.ok() ? RequestPart(caller, request, *name) : name.status();
+  const auto admit = [this, caller, serve = std::move(serve)] {
+    caller->work = names_.LookUp(caller->peer.uid(), [this, caller, serve](const auto& name) {
+      const absl::Status status = name.ok() ? serve(*name) : name.status();
       if (!status.ok()) Finish(caller, status, {});
     });
   };
@@ -253,6 +290,7 @@ void ExecServer::Finish(Callers::iterator caller, const absl::Status& status,
                         wire::ExecResponse response) {
   response.set_error(Printable(status.message()));
   response.set_code(static_cast<int>(status.code()));
+  response.set_reason(ReasonOf(status));
   SendPacket(caller->socket, response);
   callers_.erase(caller);
 }

@@ -5,6 +5,7 @@
 #include <list>
 #include <map>
 
+#include "agent/daemon/api/cancel_retrier.h"
 #include "agent/daemon/api/peers.h"
 #include "agent/daemon/api/user_names.h"
 #include "agent/daemon/driver/driver.h"
@@ -15,10 +16,11 @@ namespace allstop::agent {
 
 // Serves `allstop exec` and the far side of ssh on the agent's Unix socket. It only gets a caller a
 // part and a keeper: the caller starts the command itself, so the agent runs nothing on its behalf.
+// The same socket takes an account's requests about its own jobs.
 class ExecServer {
  public:
-  ExecServer(Driver& driver, UserNames& names, Peers& peers)
-      : driver_(driver), names_(names), peers_(peers) {}
+  ExecServer(Driver& driver, UserNames& names, Peers& peers, CancelRetrier& retrier)
+      : driver_(driver), names_(names), peers_(peers), retrier_(retrier) {}
 
   absl::Status Listen();
 
@@ -39,6 +41,11 @@ class ExecServer {
   void Inquire(Callers::iterator caller, const std::string& job_id);
   void InquireAboutSshNodes(Callers::iterator caller, const std::string& job_id);
   void PlaceRemoteCommand(Callers::iterator caller, wire::ExecRequest request);
+  void AnswerAboutOwnJobs(Callers::iterator caller, const wire::OwnJobsRequest& request);
+  void SendInPieces(Callers::iterator caller, const std::shared_ptr<const std::string>& bytes,
+                    size_t sent);
+  // Runs `serve` with the name of the caller's account, once that account's rate allows.
+  void InTurn(Callers::iterator caller, std::function<absl::Status(const std::string& user)> serve);
   void AdmitInTurn(Callers::iterator caller, const wire::ExecRequest& request);
   absl::Status RequestPart(Callers::iterator caller, const wire::ExecRequest& request,
                            const std::string& user);
@@ -48,6 +55,7 @@ class ExecServer {
   Driver& driver_;
   UserNames& names_;
   Peers& peers_;
+  CancelRetrier& retrier_;
   Fd listener_;
   Subscription listener_watch_;
   Callers callers_;

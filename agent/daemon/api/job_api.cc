@@ -69,7 +69,8 @@ absl::Status HandleCancel(Driver& driver, Peers& peers, CancelRetrier& retrier,
     relayed.cancel.reset();
     relayed.timeout = {};
   }
-  const bool by_label = !request.label_selector().empty();
+  if (request.has_filter()) relayed.filter = request.filter();
+  const bool by_label = request.job_ids().empty();
   const auto answer = [&driver, call, by_label,
                        dry_run = request.dry_run()](const v1::CancelJobsResponse& result) {
     const bool missing = !result.not_found_job_ids().empty();

@@ -73,8 +73,10 @@ void Relay::Refuse(const absl::Status& why) {
 void Relay::Search() {
   wire::RelayRequest search;
   *search.mutable_label_selector() = request_.label_selector;
-  if (request_.cancel && !request_.label_selector.empty()) {
+  if (request_.filter) *search.mutable_filter() = *request_.filter;
+  if (request_.cancel && Selects()) {
     wire::LabelCancel& cancel = *search.mutable_label_cancel();
+    if (request_.filter) *cancel.mutable_filter() = *request_.filter;
     *cancel.mutable_selector() = request_.label_selector;
     cancel.set_owner(request_.owner);
     *cancel.mutable_cancel() = *request_.cancel;
@@ -93,8 +95,8 @@ void Relay::Search() {
 
 void Relay::OnSearched(const std::string& node,
                        const absl::StatusOr<wire::RelayResponse>& response) {
-  const bool by_id = request_.label_selector.empty();
-  if (response.ok()) {
+  const bool by_id = !Selects();
+  if (response.ok() && response->filtered() == request_.filter.has_value()) {
     // A node that could not keep a cancel by label may yet start a job that it is for.
     if (by_id || !request_.cancel || response->store_error().empty()) unsearched_.erase(node);
     NoteHeaderless(node, *response);
@@ -253,8 +255,7 @@ v1::CancelJobsResponse Relay::Summarize() {
     }
   }
   for (const auto& [id, nodes] : headerless_) {
-    const bool may_be_meant = !request_.label_selector.empty() ||
-                              std::ranges::count(response.not_found_job_ids(), id) > 0;
+    const bool may_be_meant = Selects() || std::ranges::count(response.not_found_job_ids(), id) > 0;
     if (may_be_meant && !nodes_of_.contains(id)) unsearched.insert(nodes.begin(), nodes.end());
   }
   if (missing) {

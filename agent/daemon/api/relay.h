@@ -19,6 +19,7 @@ class Relay {
   struct Request {
     std::vector<std::string> job_ids;
     StringMap label_selector;
+    std::optional<v1::JobFilter> filter;
     std::optional<wire::Cancel> cancel;
     // Zero waits only for each node's first answer.
     absl::Duration timeout;
@@ -49,6 +50,7 @@ class Relay {
   bool heard_from_all() const;
 
  private:
+  bool Selects() const { return !request_.label_selector.empty() || request_.filter; }
   void Search();
   void OnSearched(const std::string& node, const absl::StatusOr<wire::RelayResponse>& response);
   bool MayKeep(const std::string& node, const wire::RelayResponse& response);

@@ -47,22 +47,31 @@ wire::RelayResponse ReportOn(const State& state, const std::vector<std::string>&
   return response;
 }
 
-std::vector<std::string> JobsAskedAbout(const State& state, const wire::RelayRequest& request) {
+std::vector<std::string> JobsAskedAbout(const State& state, const wire::RelayRequest& request,
+                                        const std::optional<JobSelector>& selector) {
   std::vector<std::string> ids(request.job_ids().begin(), request.job_ids().end());
-  if (!request.label_selector().empty()) {
-    for (const std::string& id : SelectJobs(state, request.label_selector())) ids.push_back(id);
+  if (selector) {
+    for (const std::string& id : SelectJobs(state, *selector)) ids.push_back(id);
   }
   return ids;
+}
+
+std::optional<JobSelector> SelectorOf(const State& state, const wire::RelayRequest& request) {
+  if (request.label_selector().empty() && !request.has_filter()) return std::nullopt;
+  auto selector = JobSelector::Make(request.filter(), request.label_selector(), state.now.wall);
+  return selector.ok() ? std::optional(*std::move(selector)) : std::nullopt;
 }
 
 // Waits for the look-ups, then for news or the end of the wait, and for the store.
 class PendingAnswer {
  public:
   PendingAnswer(Driver& driver, const wire::RelayRequest& request,
+                const std::optional<JobSelector>& selector,
                 std::function<void(const wire::RelayResponse&)> done)
       : driver_(driver),
         done_(std::move(done)),
-        parts_(driver, JobsAskedAbout(driver.state(), request)),
+        filtered_(request.has_filter() && selector),
+        parts_(driver, JobsAskedAbout(driver.state(), request, selector)),
         until_(driver.state().now.boot + FromProto(request.wait())),
         timer_(driver.loop().At(until_, [] {})) {
     if (request.has_cancel()) {
@@ -92,6 +101,7 @@ class PendingAnswer {
     wire::RelayResponse response = ReportOn(state, parts_.job_ids());
     kept_.Update(state.journal.Stored(revision_) ? *looked_up_ : state.journal.error());
     response.set_store_error(MessageOf(kept_));
+    response.set_filtered(filtered_);
     done_(response);
   }
 
@@ -114,6 +124,7 @@ class PendingAnswer {
 
   Driver& driver_;
   const std::function<void(const wire::RelayResponse&)> done_;
+  const bool filtered_;
   PinnedParts parts_;
   BootTime until_;
   Subscription timer_;
@@ -131,7 +142,8 @@ class PendingAnswer {
 
 Subscription AnswerRelay(Driver& driver, const wire::RelayRequest& request,
                          std::function<void(const wire::RelayResponse&)> done) {
-  const auto answer = std::make_shared<PendingAnswer>(driver, request, std::move(done));
+  const auto answer = std::make_shared<PendingAnswer>(
+      driver, request, SelectorOf(driver.state(), request), std::move(done));
   return driver.Observe([answer] { answer->Advance(); });
 }
 

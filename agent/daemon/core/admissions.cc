@@ -13,7 +13,8 @@ namespace {
 absl::Status Taken(const State& state, const std::string& id) {
   const Part* part = Find(state.parts, id);
   if (part != nullptr && part->report().has_cancel()) {
-    return Refused("the job ", id, " has been cancelled, so nothing of it can start");
+    return WithReason(Refused("the job ", id, " has been cancelled, so nothing of it can start"),
+                      reason::kJobCancelled);
   }
   return absl::AlreadyExistsError(
       absl::StrCat("the job ", id, " already has a part on ", state.settings.node,
@@ -74,7 +75,7 @@ void SendAdmissions(State& state) {
 void OnAdmissionRefusal(State& state, const wire::AdmissionRefusal& refusal) {
   PendingAdmission* pending = Find(state.admissions, refusal.job_id());
   if (pending == nullptr || pending->request.admission_id() != refusal.admission_id()) return;
-  pending->refusal = {static_cast<absl::StatusCode>(refusal.code()), refusal.message()};
+  pending->refusal = StatusFrom(refusal.code(), refusal.message(), refusal.reason());
 }
 
 }  // namespace allstop::agent

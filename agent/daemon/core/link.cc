@@ -104,19 +104,24 @@ void SetLease(State& state, const wire::Lease& lease) {
   if (lease.armed() || was_armed || new_policy || !state.active.empty()) EditAgentRecord(state);
 }
 
-void OnRenewal(State& state, const wire::Renewal& renewal) {
-  const BootTime echo = std::min(FromProto(renewal.echo()), state.now.boot);
-  BootTime deadline = echo + FromProto(renewal.hold()) + LeaseWithSlack(renewal.policy());
+BootTime DeadlineOf(const State& state, const wire::Renewal& renewal, BootTime echo) {
+  constexpr absl::Duration kWithoutEnd = absl::Hours(24 * 36500);
+  if (KeepsJobsWithoutHead(renewal.policy())) return echo + kWithoutEnd;
+  const absl::Duration span = FromProto(renewal.hold()) + LeaseWithSlack(renewal.policy());
   // When the head sends new terms unasked, it echoes an old heartbeat. A shorter lease that was
   // counted from there could have run out already, so such a renewal never brings the deadline
   // forward.
   const std::optional<wire::Lease>& current = state.lease.lease();
-  if (current && echo <= FromProto(current->renewed_at())) {
-    deadline = std::max(deadline, state.lease.deadline());
-  }
+  if (!current || echo > FromProto(current->renewed_at())) return echo + span;
+  if (KeepsJobsWithoutHead(current->policy())) return state.now.boot + span;
+  return std::max(echo + span, state.lease.deadline());
+}
+
+void OnRenewal(State& state, const wire::Renewal& renewal) {
+  const BootTime echo = std::min(FromProto(renewal.echo()), state.now.boot);
   wire::Lease lease;
   *lease.mutable_renewed_at() = ToProto(echo);
-  *lease.mutable_deadline() = ToProto(deadline);
+  *lease.mutable_deadline() = ToProto(DeadlineOf(state, renewal, echo));
   *lease.mutable_policy() = renewal.policy();
   lease.set_armed(renewal.armed());
   lease.set_instance_id(renewal.instance_id());

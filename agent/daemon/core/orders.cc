@@ -51,8 +51,9 @@ void Prepare(State& state, const wire::PartOrder& order) {
     }
     record.set_cgroup(admission->setup.cgroup());
     record.set_user(admission->request.command().user());
-  } else if (!CgroupRoot(state).empty()) {
-    record.set_cgroup(JobCgroup(CgroupRoot(state), order.job_id()));
+  } else {
+    if (!CgroupRoot(state).empty()) record.set_cgroup(JobCgroup(CgroupRoot(state), order.job_id()));
+    record.set_user(order.start().command().user());
   }
   record.set_uncontained(record.cgroup().empty());
   state.journal.StopLingering();

@@ -72,12 +72,18 @@ const wire::Cancel* FindCancel(const State& state, const std::string& job_id) {
   return nullptr;
 }
 
-std::vector<std::string> SelectJobs(const State& state, const StringMap& selector) {
+std::vector<std::string> SelectJobs(const State& state, const JobSelector& selector) {
   std::vector<std::string> ids;
   for (const auto& [id, part] : state.parts) {
-    if (!part.gone() && MatchesLabels(part.report().job().spec().labels(), selector)) {
-      ids.push_back(id);
-    }
+    const wire::PartReport& report = part.report();
+    if (part.gone() || !report.has_job()) continue;
+    // Only a node itself knows whether a job that runs is still there.
+    const auto is_on = [&](const std::set<std::string>& nodes) {
+      return nodes.contains(state.settings.node) ||
+             (report.has_cancel() && RunsOnAny(report.job().spec(), nodes));
+    };
+    const v1::Job::State job_state = report.has_cancel() ? v1::Job::CANCELLING : v1::Job::RUNNING;
+    if (selector.Matches(report.job(), job_state, is_on)) ids.push_back(id);
   }
   return ids;
 }

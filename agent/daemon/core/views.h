@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "agent/daemon/core/state.h"
+#include "common/model/job_selector.h"
 
 namespace allstop::agent {
 
@@ -40,8 +41,8 @@ wire::PartReport ReportWithoutHead(const State& state, const Part& part);
 // The job's cancel, also if that still waits for a look-up. Null if memory has none.
 const wire::Cancel* FindCancel(const State& state, const std::string& job_id);
 
-// The parts that are not gone and have all of the labels.
-std::vector<std::string> SelectJobs(const State& state, const StringMap& selector);
+// The parts that are not gone, and whose jobs the selector matches.
+std::vector<std::string> SelectJobs(const State& state, const JobSelector& selector);
 
 // The parts that are not gone, and whose labels, owner and other nodes the agent has lost.
 std::vector<std::string> HeaderlessJobs(const State& state);

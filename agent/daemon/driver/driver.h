@@ -40,6 +40,7 @@ class Driver {
   EventLoop& loop() { return loop_; }
   const AgentConfig& config() const { return config_; }
   const rpc::Dialer& dialer() const { return *dialer_; }
+  const rpc::Heads& heads() const { return *heads_; }
   void set_dialer(const rpc::Dialer& dialer);
   // Opens a new stream to the head, with the present dialer.
   void Redial();

@@ -5,7 +5,7 @@
 #include <array>
 
 #include "agent/daemon/driver/pinned_parts.h"
-#include "agent/logs/log_files.h"
+#include "agent/logs/log_reading.h"
 #include "common/base/printable.h"
 #include "common/model/names.h"
 #include "common/os/system.h"
@@ -26,12 +26,11 @@ wire::Answer MakeAnswer(const absl::StatusOr<wire::LogAnswer>& chunk) {
   return answer;
 }
 
-// Clients see a gap by the offset of the data after it, so one at the very end has to be an error.
-absl::StatusOr<wire::LogAnswer> Read(const std::string& directory, const v1::LogPosition& position,
-                                     bool more_may_come) {
-  ASSIGN_OR_RETURN(wire::LogAnswer chunk, ReadLog(directory, position));
-  if (more_may_come || !chunk.data().empty() || chunk.offset() == position.offset()) return chunk;
-  return Refused("it was dropped to make room on the node's disk");
+bool HasOutput(const wire::LogAnswer& answer) {
+  const auto has_more = [](const wire::LogAnswer& chunk) {
+    return chunk.offset() < chunk.end_offset();
+  };
+  return has_more(answer) || has_more(answer.other());
 }
 
 }  // namespace
@@ -77,14 +76,14 @@ void LogReader::ReadIfDue(const std::shared_ptr<Reading>& reading) {
   reading->under_way = true;
   worker_.Submit([this, wait, weak = std::weak_ptr(reading), writes = writes_,
                   directory = driver_.config().PartDirectory(reading->question.job_id()),
-                  position = reading->question.position()] {
+                  question = reading->question] {
     // The watch comes before the read, so that no write falls in between.
     const bool watched =
         wait && inotify_add_watch(inotify_.get(), directory.c_str(), IN_MODIFY | IN_ONESHOT) >= 0;
-    driver_.loop().Post([wait, weak, writes, watched, chunk = Read(directory, position, wait)] {
+    driver_.loop().Post([wait, weak, writes, watched, chunk = ReadLog(directory, question)] {
       const std::shared_ptr<Reading> alive = weak.lock();
       if (!alive) return;
-      if (!wait || !chunk.ok() || !chunk->data().empty()) return alive->reply(MakeAnswer(chunk));
+      if (!wait || !chunk.ok() || HasOutput(*chunk)) return alive->reply(MakeAnswer(chunk));
       alive->under_way = false;
       alive->quiet_at = watched ? std::optional(writes) : std::nullopt;
       if (!watched) alive->retry_at = BootNow() + kUnwatchedRetry;

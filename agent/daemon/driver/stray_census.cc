@@ -40,6 +40,19 @@ void StrayCensus::Search() {
   });
 }
 
+void StrayCensus::OnEnded(const Repeated<v1::Holder>& ended) {
+  if (ended.empty()) return;
+  wire::HolderListing rest;
+  for (const v1::Holder& stray : driver_.state().strays) {
+    const auto is_it = [&](const v1::Holder& one) {
+      return one.pid() == stray.pid() && one.uuid() == stray.uuid();
+    };
+    if (std::ranges::none_of(ended, is_it)) *rest.add_holders() = stray;
+  }
+  driver_.core().OnStrays(rest);
+  Search();  // One that is under way may have seen them still.
+}
+
 // A part that ends may have taken the strays with it.
 void StrayCensus::OnRound() {
   const State& state = driver_.state();

@@ -12,6 +12,9 @@ class StrayCensus {
  public:
   StrayCensus(Driver& driver, HolderFinder& holders);
 
+  // The driver no longer lists these.
+  void OnEnded(const Repeated<v1::Holder>& ended);
+
  private:
   void AwaitGpus();
   void Search();

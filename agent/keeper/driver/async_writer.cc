@@ -25,13 +25,14 @@ void AsyncWriter::Drain() {
 void AsyncWriter::Copy(LogWriter log) {
   loop_.Post([this, shared = std::make_shared<LogWriter>(std::move(log))] {
     Output& output = outputs_.emplace_back(Output{std::move(*shared)});
-    output.watch = loop_.WhenReadable(output.log.source(), [&output] { output.log.CopySome(); });
+    output.watch =
+        loop_.WhenReadable(output.log.source(), [this, &output] { output.log.CopySome(clock_); });
   });
 }
 
 void AsyncWriter::FlushLogs() {
   loop_.Post([this] {
-    for (Output& output : outputs_) output.log.CopyAll();
+    for (Output& output : outputs_) output.log.CopyAll(clock_);
   });
   Drain();
 }

@@ -67,6 +67,7 @@ class AsyncWriter {
   EventLoop loop_;
   // For the writer's thread only.
   std::list<Output> outputs_;
+  LogClock clock_;
   std::map<std::string, Draft> drafts_;
   int64_t drafted_ = 0;
   Subscription timer_;

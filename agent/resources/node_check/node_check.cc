@@ -32,12 +32,13 @@ bool WasKilled(const ProcessId& id, const wire::StrayLadder& ladder) {
 class NodeChecker {
  public:
   explicit NodeChecker(const wire::NodeCheck& check)
-      : check_(check), surveyor_(std::make_shared<Surveyor>(check.allowed_strays())) {}
+      : check_(check),
+        surveyor_(std::make_shared<Surveyor>(check.allowed_strays(), check.gpu_ids())) {}
 
   wire::NodeCheckReport Run() {
     Look();
     Settle();
-    if (check_.has_kill() && !survey_.strays.empty()) EndStrays();
+    if (check_.has_kill() && HasAnyToEnd()) EndStrays();
     return Report();
   }
 
@@ -77,6 +78,25 @@ class NodeChecker {
            std::ranges::any_of(survey.others, is_it);
   }
 
+  // Whether the caller has agreed to its end. A forked child shows only once its parent is dead.
+  bool IsMeant(const Stray& stray) const {
+    const auto is_listed = [&](const Stray& one) {
+      return std::ranges::any_of(check_.only(), [&](const v1::Holder& shown) {
+        return shown.pid() == one.holder.pid() &&
+               (one.dead || shown.start_ticks() == one.facts.start_ticks());
+      });
+    };
+    const auto is_its_parent = [&](const Stray& other) {
+      return other.dead && other.holder.device() == stray.holder.device() && is_listed(other);
+    };
+    return check_.only().empty() || is_listed(stray) ||
+           (stray.heir && std::ranges::any_of(survey_.strays, is_its_parent));
+  }
+
+  bool HasAnyToEnd() const {
+    return std::ranges::any_of(survey_.strays, [&](const Stray& stray) { return IsMeant(stray); });
+  }
+
   bool MayGetAKeeper(const Stray& stray) const {
     return stray.may_be_in_a_job() && BootNow() - first_seen_.at(stray.process()) < kSettlingTime;
   }
@@ -99,15 +119,15 @@ class NodeChecker {
     const BootTime latest =
         BootNow() + kSettlingTime + 2 * FromProto(check_.kill().grace()) + kill_timeout;
     BootTime give_up = BootNow() + kill_timeout;
-    for (wire::StrayLadder ladder; !survey_.strays.empty() && BootNow() < latest; LookAgain()) {
+    for (wire::StrayLadder ladder; HasAnyToEnd() && BootNow() < latest; LookAgain()) {
       std::set<ProcessId> processes;
       for (const Stray& stray : survey_.strays) {
-        if (stray.dead || MayGetAKeeper(stray)) continue;
+        if (stray.dead || MayGetAKeeper(stray) || !IsMeant(stray)) continue;
         processes.insert(stray.process());
         signalled_.try_emplace({stray.holder.uuid(), stray.holder.pid()}, stray.holder);
       }
       const bool all_killed = std::ranges::all_of(survey_.strays, [&](const Stray& stray) {
-        return stray.dead || WasKilled(stray.process(), ladder);
+        return stray.dead || !IsMeant(stray) || WasKilled(stray.process(), ladder);
       });
       if (all_killed && BootNow() >= give_up) return;
       if (!all_killed) give_up = BootNow() + kill_timeout;
@@ -119,7 +139,11 @@ class NodeChecker {
 
   wire::NodeCheckReport Report() const {
     wire::NodeCheckReport report;
-    for (const Stray& stray : survey_.strays) *report.add_strays() = stray.holder;
+    for (const Stray& stray : survey_.strays) {
+      v1::Holder& holder = *report.add_strays() = stray.holder;
+      holder.set_start_ticks(stray.facts.start_ticks());
+      if (!IsMeant(stray)) holder.set_remark("spared, since it came after the list was made");
+    }
     report.mutable_others()->Assign(survey_.others.begin(), survey_.others.end());
     for (const auto& [line, holder] : signalled_) {
       if (survey_.answered.contains(holder.uuid()) && !Lists(survey_, holder)) {

@@ -57,15 +57,32 @@ std::set<pid_t> AddLeftOut(const std::vector<Gpu>& gpus, const std::vector<Stray
   return listed;
 }
 
+// A GPU's id covers its MIG devices.
+void KeepNamed(const Repeated<std::string>& ids, std::vector<Gpu>& gpus, Survey& survey) {
+  if (ids.empty() || std::ranges::count(ids, "all") > 0) return;
+  const auto names = [](const std::string& id, const Gpu& gpu) {
+    return id == absl::StrCat(gpu.index) || id == gpu.uuid || id == gpu.gpu_uuid;
+  };
+  for (const std::string& id : ids) {
+    if (std::ranges::any_of(gpus, [&](const Gpu& gpu) { return names(id, gpu); })) continue;
+    survey.errors.push_back(absl::StrCat("the driver has no GPU ", Quote(id)));
+  }
+  std::erase_if(gpus, [&](const Gpu& gpu) {
+    return std::ranges::none_of(ids, [&](const std::string& id) { return names(id, gpu); });
+  });
+}
+
 }  // namespace
 
 Survey Surveyor::Look() {
-  const absl::StatusOr<std::vector<Gpu>> gpus = ListGpus();
+  absl::StatusOr<std::vector<Gpu>> gpus = ListGpus();
   Survey survey{.errors = BlindSpots(gpus)};
   if (!gpus.ok()) {
-    if (!MeansNoDriver(gpus.status())) survey.errors.push_back(MessageOf(gpus.status()));
+    if (!MeansNoDriver(gpus.status()) || !gpu_ids_.empty())
+      survey.errors.push_back(MessageOf(gpus.status()));
     return survey;
   }
+  KeepNamed(gpu_ids_, *gpus, survey);
   GpuFiles files;
   LiveJobs jobs;
   SlurmOwners slurm;

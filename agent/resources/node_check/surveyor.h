@@ -14,7 +14,7 @@
 
 namespace allstop::resources {
 
-// One look at all of a node's GPUs.
+// One look at a node's GPUs.
 struct Survey {
   std::vector<Stray> strays;
   // Each one's remark says why it is no stray, or may not be one.
@@ -29,7 +29,9 @@ struct Survey {
 // Sorts the holders of GPUs into those that somebody answers for, and the rest.
 class Surveyor {
  public:
-  explicit Surveyor(Repeated<std::string> allowed) : allowed_(std::move(allowed)) {}
+  // Without `gpu_ids` it looks at every GPU.
+  Surveyor(Repeated<std::string> allowed, Repeated<std::string> gpu_ids)
+      : allowed_(std::move(allowed)), gpu_ids_(std::move(gpu_ids)) {}
 
   // A driver or a stuck process can make it hang.
   Survey Look();
@@ -42,6 +44,7 @@ class Surveyor {
                 Survey& survey);
 
   const Repeated<std::string> allowed_;
+  const Repeated<std::string> gpu_ids_;
   // Slurm's controller is asked about a process only once.
   std::map<ProcessId, absl::StatusOr<std::string>> slurm_owners_;
   // The pids of all strays so far. The driver may go on listing one after its death.

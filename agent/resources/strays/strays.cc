@@ -61,7 +61,7 @@ class StrayFinder {
         if (IsSystemService(pid)) continue;  // A daemon has forked too.
         const std::optional<wire::ProcessFacts> facts = FactsOf({pid, stat->start_ticks});
         if (!facts || !added.emplace(gpu->index, pid).second) continue;
-        Stray heir{.facts = *facts};
+        Stray heir{.facts = *facts, .heir = true};
         heir.holder.set_remark("has it open, and may keep another pid's memory");
         Add(*gpu, std::move(heir));
       }

@@ -26,6 +26,8 @@ struct Stray {
   wire::ProcessFacts facts;
   // The driver lists a pid that has no process here.
   bool dead = false;
+  // It is not listed itself, but may be keeping the memory of a dead pid.
+  bool heir = false;
   // The pid's number says nothing, since it is of another PID namespace.
   bool foreign = false;
   LiveJobs::Standing standing = LiveJobs::Standing::kNone;

@@ -117,7 +117,10 @@ void Fallback::NoteTrouble(const NodeSet& set, Node& node) {
 }
 
 void Fallback::CheckDeadlines(const NodeSet& set, Node& node, Overdue& newly_overdue) {
-  const bool silent = !node.open_jobs.empty() && IsSilent(state_, set, node);
+  // The head cannot tell a lost node from being cut off itself, when such a node's jobs are to run
+  // on.
+  const bool silent =
+      !node.open_jobs.empty() && !KeepsJobsWithoutHead(set.policy()) && IsSilent(state_, set, node);
   if (silent) {
     const std::string why = absl::StrCat("silent for ", ShowDuration(LeaseWithSlack(set.policy())),
                                          SelfFenceHint(set, node));

@@ -3,9 +3,8 @@
 #include <algorithm>
 
 #include "common/model/history.h"
-#include "common/model/names.h"
+#include "common/model/job_selector.h"
 #include "common/model/outcome.h"
-#include "common/model/requests.h"
 #include "head/core/history/mover.h"
 #include "head/core/jobs/job.h"
 #include "head/core/shared/nodes.h"
@@ -19,19 +18,13 @@ namespace {
 // cancel.
 constexpr size_t kJobsPerSearch = 1000;
 
-bool WantsOnlyOpenJobs(const v1::ListJobsRequest& request) {
-  return !request.states().empty() && std::ranges::none_of(request.states(), [](int state) {
-    return IsFinal(static_cast<v1::Job::State>(state));
-  });
-}
-
-bool IsWanted(const v1::ListJobsRequest& request, const Job& job) {
+bool IsWanted(const JobSelector& selector, const Job& job) {
   const v1::Job& stored = job.record->job();
-  return !stored.expired() &&
-         (request.states().empty() || std::ranges::count(request.states(), stored.state()) > 0) &&
-         MatchesLabels(stored.spec().labels(), request.label_selector()) &&
-         (request.node_set().empty() || request.node_set() == stored.node_set()) &&
-         (request.node().empty() || job.parts.contains(request.node()));
+  const auto is_on = [&](const std::set<std::string>& nodes) {
+    return std::ranges::any_of(job.parts,
+                               [&](const auto& part) { return nodes.contains(part.first); });
+  };
+  return !stored.expired() && selector.Matches(stored, stored.state(), is_on);
 }
 
 // The ids that one page may show, from all the places that have jobs.
@@ -70,11 +63,10 @@ struct Candidates {
 
 absl::StatusOr<std::optional<Query>> PlanListJobs(const JobState& state,
                                                   const v1::ListJobsRequest& request) {
-  if (!request.node_set().empty()) RETURN_IF_ERROR(CheckSetExists(state, request.node_set()));
-  RETURN_IF_ERROR(CheckLabels(request.label_selector()));
-  if (!request.node().empty()) RETURN_IF_ERROR(CheckNodeName(request.node()));
+  ASSIGN_OR_RETURN(const JobSelector selector, JobSelector::Make(request, state.wall));
+  if (!selector.node_set().empty()) RETURN_IF_ERROR(CheckSetExists(state, selector.node_set()));
   ASSIGN_OR_RETURN(const std::string after, KeyBeforePage(request));
-  if (WantsOnlyOpenJobs(request)) return std::nullopt;
+  if (selector.WantsOnlyUnfinishedJobs()) return std::nullopt;
   return Query{
       .ranges = {HistoryAfter(after)}, .most_records = kJobsPerSearch, .most_bytes = kPageBytes};
 }
@@ -82,11 +74,12 @@ absl::StatusOr<std::optional<Query>> PlanListJobs(const JobState& state,
 absl::StatusOr<v1::ListJobsResponse> ListJobs(const JobState& state,
                                               const v1::ListJobsRequest& request,
                                               const Page& history) {
+  ASSIGN_OR_RETURN(const JobSelector selector, JobSelector::Make(request, state.wall));
   v1::ListJobsResponse response;
   size_t bytes = 0;
   const auto full = [&] { return bytes >= kPageBytes; };
   const auto take = [&](const Job& job) {
-    if (!IsWanted(request, job)) return false;
+    if (!IsWanted(selector, job)) return false;
     v1::Job& shown = *response.add_jobs() = job.record->job();
     if (shown.has_command()) shown.mutable_command()->clear_environment();
     HideHookOutput(shown);
@@ -95,7 +88,7 @@ absl::StatusOr<v1::ListJobsResponse> ListJobs(const JobState& state,
     return true;
   };
   std::string& token = *response.mutable_next_page_token();
-  if (WantsOnlyOpenJobs(request)) {
+  if (selector.WantsOnlyUnfinishedJobs()) {
     ASSIGN_OR_RETURN(token, Paginate(state.jobs.open(), request, take, full));
     return response;
   }

@@ -66,7 +66,8 @@ absl::StatusOr<Job*> Create(JobState& state, const Node& node,
   RETURN_IF_ERROR(CheckAllowance(state, owner, request.job_id(),
                                  WeightOf(request.spec(), request.command(), num_nodes),
                                  request.adopter().empty() ? Reach::kOwnJobs : Reach::kAnyJob));
-  RETURN_IF_ERROR(CreateJob(state, owner, create, Reach::kAnyJob).status());
+  const Work work = request.adopter().empty() ? Work::kNew : Work::kExisting;
+  RETURN_IF_ERROR(CreateJob(state, owner, create, Reach::kAnyJob, work).status());
   Job& job = state.jobs.at(request.job_id());
   job.record.Edit(state.journal).mutable_job()->mutable_spec()->set_num_nodes(num_nodes);
   return &job;
@@ -90,8 +91,9 @@ absl::Status CheckAdmissible(const JobState& state, const Job& job, const Node& 
                              const wire::AdmissionRequest& request) {
   const v1::Job& stored = job.record->job();
   if (stored.has_cause() && stored.cause().kind() != v1::Cause::COMPLETED) {
-    return Refused("the job ", job.id(),
-                   " has been cancelled or has failed, so nothing of it can start");
+    return WithReason(Refused("the job ", job.id(),
+                              " has been cancelled or has failed, so nothing of it can start"),
+                      reason::kJobCancelled);
   }
   const Part* part = Find(job.parts, node.name());
   const bool has_room = part == nullptr
@@ -172,6 +174,7 @@ void RefuseAdmission(JobState& state, LinkId link, const wire::AdmissionRequest&
   refusal.set_admission_id(request.admission_id());
   refusal.set_code(static_cast<int>(status.code()));
   refusal.set_message(MessageOf(status));
+  refusal.set_reason(ReasonOf(status));
 }
 
 void RecoverAdmission(JobState& state, Job& job, const Node& node, const wire::PartReport& report) {

@@ -1,10 +1,12 @@
 #include "head/core/jobs/cancels.h"
 
 #include "common/base/printable.h"
+#include "common/model/job_selector.h"
 #include "common/model/outcome.h"
 #include "common/model/requests.h"
 #include "head/core/jobs/life_cycle.h"
 #include "head/core/shared/blind_spots.h"
+#include "head/core/shared/nodes.h"
 
 namespace allstop::head {
 namespace {
@@ -42,18 +44,43 @@ void AddTombstones(JobState& state, std::vector<std::string> ids, const wire::Ca
                    .detail = (ids.size() > 1 ? others : "") + cancel.cause().reason()});
 }
 
+// A mistyped name would select nothing, which reads as "all gone".
+absl::Status CheckNamesExist(const JobState& state, const JobSelector& selector) {
+  for (const std::string& name : selector.nodes()) {
+    if (!state.nodes.contains(name)) return absl::NotFoundError("no such node: " + name);
+  }
+  return selector.node_set().empty() ? absl::OkStatus()
+                                     : CheckSetExists(state, selector.node_set());
+}
+
+// A job that runs on without a node is not that node's to cancel. One that is ending stays
+// selected, so that a repeated cancel reports on all of it.
+bool IsSelected(const JobSelector& selector, const Job& job) {
+  const v1::Job& stored = job.record->job();
+  const auto is_on = [&](const std::set<std::string>& nodes) {
+    return std::ranges::any_of(job.parts, [&](const auto& entry) {
+      const v1::Part& part = entry.second.status();
+      return nodes.contains(entry.first) &&
+             (stored.has_cause() || !(IsGone(part.outcome()) || part.has_lost()));
+    });
+  };
+  return !job.ended() && selector.Matches(stored, stored.state(), is_on);
+}
+
 }  // namespace
 
 absl::StatusOr<Cancelled> CancelJobs(JobState& state, const std::string& actor,
                                      const v1::CancelJobsRequest& request, Reach reach) {
   ASSIGN_OR_RETURN(const wire::Cancel cancel, CheckCancel(request, actor, state.wall));
   ASSIGN_OR_RETURN(std::vector<std::string> ids, CheckJobIds(request.job_ids()));
+  std::optional<JobSelector> selector;
   if (ids.empty()) {
+    ASSIGN_OR_RETURN(selector,
+                     JobSelector::Make(request.filter(), request.label_selector(), state.wall));
+    RETURN_IF_ERROR(CheckNamesExist(state, *selector));
     for (const auto& [id, job] : state.jobs.open()) {
-      if (!IsFinal(job.record->job().state()) && CheckReach(job.record->job(), actor, reach).ok() &&
-          MatchesLabels(job.spec().labels(), request.label_selector())) {
+      if (CheckReach(job.record->job(), actor, reach).ok() && IsSelected(*selector, job))
         ids.push_back(id);
-      }
     }
   }
 
@@ -78,8 +105,10 @@ absl::StatusOr<Cancelled> CancelJobs(JobState& state, const std::string& actor,
     }
   }
   if (!request.dry_run()) AddTombstones(state, result.unknown_ids, cancel, reach);
-  if (!result.unknown_ids.empty() || !request.label_selector().empty()) {
-    result.unsearched_nodes = UnsearchedNodes(state, request);
+  if (!result.unknown_ids.empty() || selector) {
+    const StringMap& labels =
+        request.has_filter() ? request.filter().labels() : request.label_selector();
+    result.unsearched_nodes = UnsearchedNodes(state, request.job_ids(), labels);
   }
   return result;
 }

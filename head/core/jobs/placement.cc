@@ -7,6 +7,7 @@
 #include "common/model/outcome.h"
 #include "common/model/policy.h"
 #include "head/core/shared/blind_spots.h"
+#include "head/core/shared/drains.h"
 #include "head/core/shared/nodes.h"
 
 namespace allstop::head {
@@ -34,7 +35,10 @@ std::string StoreProblem(const Node& node) {
 }
 
 absl::Status CheckTakeJob(const JobState& state, const NodeSet& set, const Node& node,
-                          bool set_is_being_fenced) {
+                          bool set_is_being_fenced, Work work) {
+  if (node.record->has_drain() && work == Work::kNew) {
+    return WithReason(Refused(DescribeDrain(node)), reason::kNodeDrained);
+  }
   const bool with_its_set = set_is_being_fenced && FencesWholeSet(set.policy());
   if (with_its_set || node.record->has_fence()) {
     return WithReason(Refused(with_its_set ? "the set" : "it", " is being fenced"),
@@ -64,12 +68,12 @@ absl::Status CheckTakeJob(const JobState& state, const NodeSet& set, const Node&
 }
 
 absl::Status CheckTakeJobs(const JobState& state, const NodeSet& set,
-                           const std::vector<std::string>& nodes) {
+                           const std::vector<std::string>& nodes, Work work) {
   const bool being_fenced = IsBeingFenced(state, set);
   absl::Status first;
   std::vector<std::string> alike;
   for (const std::string& name : nodes) {
-    const absl::Status status = CheckTakeJob(state, set, state.nodes.at(name), being_fenced);
+    const absl::Status status = CheckTakeJob(state, set, state.nodes.at(name), being_fenced, work);
     first.Update(status);
     if (!status.ok() && status == first) alike.push_back(name);
   }

@@ -62,7 +62,7 @@ absl::Status CheckMayJoin(const JobState& state, const Job& job, const Node& nod
       (part->status().has_lost() || part->status().outcome() != v1::Part::VERIFIED)) {
     return Refused("the job has lost this node");
   }
-  RETURN_IF_ERROR(CheckTakeJobs(state, *SetOf(state, node), {node.name()}));
+  RETURN_IF_ERROR(CheckTakeJobs(state, *SetOf(state, node), {node.name()}, Work::kExisting));
   return CheckStoreWorks(state);
 }
 

@@ -9,6 +9,7 @@
 #include "common/model/requests.h"
 #include "head/core/jobs/allowances.h"
 #include "head/core/jobs/attach.h"
+#include "head/core/jobs/attempts.h"
 #include "head/core/jobs/deferred.h"
 #include "head/core/jobs/life_cycle.h"
 #include "head/core/jobs/off_node.h"
@@ -27,11 +28,22 @@ struct CheckedSpec {
   std::vector<std::string> nodes;
 };
 
-absl::StatusOr<CheckedSpec> CheckSpec(const v1::JobSpec& given) {
+// A hostfile may have full DNS names where `join` has named the nodes after their first labels.
+void UseShortNames(const JobState& state, std::vector<std::string>& names) {
+  std::set<std::string> taken(names.begin(), names.end());
+  for (std::string& name : names) {
+    const std::string first(ShortHostName(name));
+    if (!state.nodes.contains(name) && state.nodes.contains(first) && taken.insert(first).second)
+      name = first;
+  }
+}
+
+absl::StatusOr<CheckedSpec> CheckSpec(const JobState& state, const v1::JobSpec& given) {
   CheckedSpec checked{.spec = given};
   v1::JobSpec& spec = checked.spec;
   ASSIGN_OR_RETURN(checked.nodes, ExpandHosts(given.nodes()));
   if (checked.nodes.empty()) return Invalid("a job needs at least one node");
+  UseShortNames(state, checked.nodes);
   spec.DiscardUnknownFields();
   spec.clear_nodes();
   spec.clear_num_nodes();
@@ -39,6 +51,7 @@ absl::StatusOr<CheckedSpec> CheckSpec(const v1::JobSpec& given) {
   RETURN_IF_ERROR(CheckLabels(spec.labels()));
   RETURN_IF_ERROR(CheckNoFollow(spec.no_follow()));
   RETURN_IF_ERROR(CheckTimeLimit(spec));
+  RETURN_IF_ERROR(CheckAttempt(spec));
   ASSIGN_OR_RETURN(const v1::StopPolicy policy, CheckStopPolicy(spec.stop_policy()));
   *spec.mutable_stop_policy() = Override(DefaultStopPolicy(), policy);
   if (!v1::JobSpec::OnNodeLost_IsValid(spec.on_node_lost())) {
@@ -72,32 +85,26 @@ absl::Status CheckCommand(const v1::Command& given) {
   return absl::OkStatus();
 }
 
-// The set that has all of the nodes, if they can all take a job.
-absl::StatusOr<NodeSet*> CheckPlacement(JobState& state, const CheckedSpec& job) {
-  NodeSet* set = nullptr;
-  std::vector<std::string> unknown;
+// The set that has all of the nodes.
+absl::StatusOr<NodeSet*> SetFor(JobState& state, const CheckedSpec& job) {
+  RETURN_IF_ERROR(NodesInSets(state, job.spec.nodes()).status());
+  NodeSet* set = SetOf(state, state.nodes.at(job.nodes[0]));
   for (const std::string& name : job.nodes) {
-    const Node* node = Find(state.nodes, name);
-    NodeSet* own = node == nullptr ? nullptr : SetOf(state, *node);
-    if (own == nullptr) {
-      unknown.push_back(name);
-    } else if (set != nullptr && own != set) {
-      return Invalid("a job's nodes must be of one set, but ", name, " is in ", own->name(),
-                     " and others are in ", set->name());
-    } else {
-      set = own;
-    }
-  }
-  if (set == nullptr || !unknown.empty()) {
-    return absl::NotFoundError(absl::StrCat("no node set has ", FormatHosts(unknown),
-                                            "; `allstop nodes` lists the nodes"));
+    const NodeSet* own = SetOf(state, state.nodes.at(name));
+    if (own == set) continue;
+    return Invalid("a job's nodes must be of one set, but ", name, " is in ", own->name(),
+                   " and others are in ", set->name());
   }
   if (job.spec.on_node_lost() == v1::JobSpec::CONTINUE && FencesWholeSet(set->policy())) {
     return Refused("a job can continue without a lost node only if its set has the scope ",
                    "failed-nodes or the fallback kill-jobs, and ", set->name(), " has neither");
   }
-  RETURN_IF_ERROR(CheckTakeJobs(state, *set, job.nodes));
   return set;
+}
+
+absl::Status CheckPlacement(JobState& state, const CheckedSpec& job, Work work) {
+  ASSIGN_OR_RETURN(const NodeSet* set, SetFor(state, job));
+  return CheckTakeJobs(state, *set, job.nodes, work);
 }
 
 absl::Status Taken(const std::string& id) {
@@ -111,10 +118,13 @@ absl::Status WasCancelled(const std::string& id) {
 }
 
 absl::StatusOr<Job*> Create(JobState& state, const std::string& actor, const std::string& id,
-                            const CheckedSpec& checked, const std::string& request_id,
-                            Reach reach) {
+                            const CheckedSpec& checked, const std::string& request_id, Reach reach,
+                            Work work) {
   if (state.tombstones.For(id, actor) != nullptr) return WasCancelled(id);
-  ASSIGN_OR_RETURN(NodeSet * set, CheckPlacement(state, checked));
+  ASSIGN_OR_RETURN(NodeSet * set, SetFor(state, checked));
+  // This comes first, since a node may be in quarantine only until the earlier attempt is gone.
+  RETURN_IF_ERROR(EndEarlierAttempts(state, actor, checked.spec));
+  RETURN_IF_ERROR(CheckTakeJobs(state, *set, checked.nodes, work));
   RETURN_IF_ERROR(CheckStoreWorks(state));
 
   wire::JobHeader header;
@@ -147,7 +157,6 @@ absl::StatusOr<const Job*> Preview(JobState& state, const v1::CreateJobRequest& 
     return Taken(job->id());
   }
   if (state.tombstones.For(request.job_id()) != nullptr) return WasCancelled(request.job_id());
-  RETURN_IF_ERROR(CheckPlacement(state, checked).status());
   return nullptr;
 }
 
@@ -169,16 +178,18 @@ absl::Status CheckAllowance(const JobState& state, const std::string& owner, con
                    " MiB of the head; wait for some to end, or cancel them"));
 }
 
-absl::StatusOr<const Job*> PreviewCreateJob(JobState& state, const v1::CreateJobRequest& request) {
+absl::StatusOr<const Job*> PreviewAdoption(JobState& state, const v1::CreateJobRequest& request) {
   RETURN_IF_ERROR(CheckIds(request.job_id(), request.request_id()));
-  ASSIGN_OR_RETURN(CheckedSpec checked, CheckSpec(request.spec()));
-  return Preview(state, request, checked);
+  ASSIGN_OR_RETURN(CheckedSpec checked, CheckSpec(state, request.spec()));
+  ASSIGN_OR_RETURN(const Job* repeated, Preview(state, request, checked));
+  if (repeated == nullptr) RETURN_IF_ERROR(CheckPlacement(state, checked, Work::kExisting));
+  return repeated;
 }
 
 absl::StatusOr<const Job*> CreateJob(JobState& state, const std::string& actor,
-                                     const v1::CreateJobRequest& request, Reach reach) {
+                                     const v1::CreateJobRequest& request, Reach reach, Work work) {
   RETURN_IF_ERROR(CheckIds(request.job_id(), request.request_id()));
-  ASSIGN_OR_RETURN(CheckedSpec checked, CheckSpec(request.spec()));
+  ASSIGN_OR_RETURN(CheckedSpec checked, CheckSpec(state, request.spec()));
   ASSIGN_OR_RETURN(const Job* repeated, Preview(state, request, checked));
   if (repeated != nullptr) {
     if (!CheckReach(repeated->record->job(), actor, reach).ok()) return Taken(repeated->id());
@@ -186,8 +197,8 @@ absl::StatusOr<const Job*> CreateJob(JobState& state, const std::string& actor,
   }
   RETURN_IF_ERROR(CheckAllowance(state, actor, request.job_id(),
                                  WeightOf(checked.spec, {}, checked.nodes.size()), reach));
-  ASSIGN_OR_RETURN(Job * job,
-                   Create(state, actor, request.job_id(), checked, request.request_id(), reach));
+  ASSIGN_OR_RETURN(Job * job, Create(state, actor, request.job_id(), checked, request.request_id(),
+                                     reach, work));
   DeferStart(state, *job);
   return job;
 }
@@ -206,8 +217,9 @@ absl::StatusOr<const Job*> RunJob(JobState& state, const std::string& actor,
     ASSIGN_OR_RETURN(head_resources,
                      CheckCommandResources(state, request.job_id(), request.command()));
   }
-  ASSIGN_OR_RETURN(const CheckedSpec checked,
-                   CheckSpec(job == nullptr || request.has_spec() ? request.spec() : job->spec()));
+  ASSIGN_OR_RETURN(
+      const CheckedSpec checked,
+      CheckSpec(state, job == nullptr || request.has_spec() ? request.spec() : job->spec()));
   if (job == nullptr || !job->record->job().has_command()) {
     RETURN_IF_ERROR(CheckAllowance(state, actor, request.job_id(),
                                    WeightOf(checked.spec, request.command(), checked.nodes.size()),
@@ -215,8 +227,8 @@ absl::StatusOr<const Job*> RunJob(JobState& state, const std::string& actor,
   }
 
   if (job == nullptr) {
-    ASSIGN_OR_RETURN(job,
-                     Create(state, actor, request.job_id(), checked, request.request_id(), reach));
+    ASSIGN_OR_RETURN(job, Create(state, actor, request.job_id(), checked, request.request_id(),
+                                 reach, Work::kNew));
   } else {
     const v1::Job& stored = job->record->job();
     if (job->record->recovered() || !Same(job->spec(), checked.spec)) return Taken(job->id());
@@ -227,7 +239,7 @@ absl::StatusOr<const Job*> RunJob(JobState& state, const std::string& actor,
       return Taken(job->id());
     }
     if (stored.has_cause()) return WasCancelled(job->id());
-    RETURN_IF_ERROR(CheckPlacement(state, checked).status());
+    RETURN_IF_ERROR(CheckPlacement(state, checked, Work::kNew));
     RETURN_IF_ERROR(CheckStoreWorks(state));
     for (auto& [name, part] : job->parts) {  // A node may have rebooted since the job was created.
       *part.record.Edit(state.journal).mutable_incarnation() =

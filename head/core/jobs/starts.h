@@ -1,4 +1,5 @@
-// The requests that create and start jobs. One that fails has changed nothing.
+// The requests that create and start jobs. One that fails has changed nothing, except as
+// attempts.h says.
 #pragma once
 
 #include <cstddef>
@@ -6,6 +7,7 @@
 
 #include "allstop/v1/job_service.pb.h"
 #include "common/base/status.h"
+#include "head/core/jobs/placement.h"
 #include "head/core/jobs/state.h"
 #include "head/core/types/requests.h"
 
@@ -16,10 +18,11 @@ absl::Status CheckAllowance(const JobState& state, const std::string& owner, con
                             size_t weight, Reach reach);
 
 absl::StatusOr<const Job*> CreateJob(JobState& state, const std::string& actor,
-                                     const v1::CreateJobRequest& request, Reach reach);
+                                     const v1::CreateJobRequest& request, Reach reach, Work work);
 
-// Fails where CreateJob would. Returns the job if the request is a repeat, and otherwise null.
-absl::StatusOr<const Job*> PreviewCreateJob(JobState& state, const v1::CreateJobRequest& request);
+// Fails where an adoption's CreateJob would. Returns the job if the request is a repeat, and
+// otherwise null.
+absl::StatusOr<const Job*> PreviewAdoption(JobState& state, const v1::CreateJobRequest& request);
 
 absl::StatusOr<const Job*> RunJob(JobState& state, const std::string& actor,
                                   const v1::RunJobRequest& request, Reach reach);

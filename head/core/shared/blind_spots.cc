@@ -36,12 +36,12 @@ bool IsUnaccounted(const Node& node) {
 }
 
 std::vector<std::string> UnsearchedNodes(const SharedState& state,
-                                         const v1::CancelJobsRequest& search) {
+                                         const Repeated<std::string>& job_ids,
+                                         const StringMap& labels) {
   const auto is_sought = [&](const std::pair<const std::string, Leftover>& entry) {
-    const std::optional<StringMap>& labels = entry.second.untracked_labels;
-    return labels &&
-           (search.job_ids().empty() ? MatchesLabels(*labels, search.label_selector())
-                                     : std::ranges::count(search.job_ids(), entry.first) > 0);
+    const std::optional<StringMap>& untracked = entry.second.untracked_labels;
+    return untracked && (job_ids.empty() ? MatchesLabels(*untracked, labels)
+                                         : std::ranges::count(job_ids, entry.first) > 0);
   };
   std::vector<std::string> names;
   for (const auto& [name, node] : state.nodes) {

@@ -45,9 +45,11 @@ namespace allstop::head {
 // The node may have jobs, or resources of a job, that this store has never heard of.
 bool IsUnaccounted(const Node& node);
 
-// Where a search of this store is not enough, for a cancel's answer.
+// Where a search of this store is not enough: one for `job_ids`, or else for jobs with the
+// `labels`.
 std::vector<std::string> UnsearchedNodes(const SharedState& state,
-                                         const v1::CancelJobsRequest& search);
+                                         const Repeated<std::string>& job_ids,
+                                         const StringMap& labels);
 
 // How a job has come to a head.
 enum class Provenance {

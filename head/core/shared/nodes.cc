@@ -48,6 +48,31 @@ absl::StatusOr<std::vector<std::string>> MembersNamed(const NodeSet& set,
   return names;
 }
 
+absl::StatusOr<std::vector<std::string>> NodesInSets(const SharedState& state,
+                                                     const Repeated<std::string>& ranges) {
+  ASSIGN_OR_RETURN(std::vector<std::string> names, ExpandHosts(ranges));
+  if (names.empty()) return Invalid("give at least one node");
+  std::vector<std::string> unknown;
+  for (const std::string& name : names) {
+    const Node* node = Find(state.nodes, name);
+    if (node == nullptr || SetOf(state, *node) == nullptr) unknown.push_back(name);
+  }
+  if (unknown.empty()) return names;
+  return absl::NotFoundError(
+      absl::StrCat("no node set has ", FormatHosts(unknown), "; `allstop nodes` lists the nodes"));
+}
+
+void AddNodeEvents(SharedState& state, const std::vector<std::string>& names, EventFields fields) {
+  std::map<std::string, std::vector<std::string>> by_set;
+  for (const std::string& name : names)
+    by_set[state.nodes.at(name).record->node_set()].push_back(name);
+  for (const auto& [set, members] : by_set) {
+    fields.node_set = set;
+    fields.nodes = FormatHosts(members);
+    AddEvent(state, fields);
+  }
+}
+
 bool HasActiveFence(const NodeSet& set, const Node& node) {
   const wire::Fence& fence = node.record->fence();
   const bool open_ended = fence.action() == v1::FallbackPolicy::REBOOT || SwitchesItself(set, node);

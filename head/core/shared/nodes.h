@@ -35,6 +35,13 @@ absl::StatusOr<NodeSet*> FindSet(SharedState& state, const std::string& name);
 absl::StatusOr<std::vector<std::string>> MembersNamed(const NodeSet& set,
                                                       const Repeated<std::string>& ranges);
 
+// Expands `ranges`, which have to name at least one node, and only nodes that are in a set.
+absl::StatusOr<std::vector<std::string>> NodesInSets(const SharedState& state,
+                                                     const Repeated<std::string>& ranges);
+
+// Adds one event for each set that has some of the nodes.
+void AddNodeEvents(SharedState& state, const std::vector<std::string>& names, EventFields fields);
+
 // The agent has neither rebooted nor lost its state in between.
 inline bool SameLife(const wire::Incarnation& a, const wire::Incarnation& b) {
   return a.boot_id() == b.boot_id() && a.state_id() == b.state_id();

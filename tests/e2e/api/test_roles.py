@@ -27,6 +27,7 @@ RULES = {
         **dict.fromkeys(("CreateNodeSet", "UpdateNodeSet", "DeleteNodeSet", "AddNodes"), ADMINS),
         **dict.fromkeys(("RemoveNodes", "HoldNodeSet", "FenceNodeSet", "ConfirmNodeOff"), ADMINS),
         **dict.fromkeys(("ResumeFencing", "TakeOverNodes", "Diagnose"), ADMINS),
+        **dict.fromkeys(("FreeGpus", "DrainNodes", "ResumeNodes"), ADMINS),
     },
     "EventService": {"StreamEvents": READERS},
     "AccessService": {
@@ -36,7 +37,7 @@ RULES = {
     },
     "EnrollmentService": {"Enroll": set()},
     "BackupService": {"StreamBackup": ADMINS},
-    "LinkService": {"Link": {"node"}},
+    "LinkService": {"Link": {"node"}, "DescribeJobs": {"node"}},
     "PeerService": {"Relay": {"node"}},
 }
 OF_AGENTS = {"CancelJobs", "GetJob", "WaitJobs", "ListNodes", "ListHolders", "Relay"}

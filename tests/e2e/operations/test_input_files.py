@@ -24,6 +24,20 @@ def test_run_takes_its_nodes_and_their_order_from_a_hostfile(up, tmp_path):
     assert "rank 1 on node2." in piped.stdout
 
 
+@pytest.mark.parametrize(
+    "line",
+    [
+        "{0} 40 all.q@{0} UNDEFINED",
+        "{0}.cluster.example 40 all.q@{0}.cluster.example <NULL>",
+        "{0}.a-rather-long-name-of-a-job.machine-learning.svc.cluster.local slots=8",
+    ],
+)
+def test_the_hostfiles_of_grid_engine_and_mpi_operator_name_the_nodes(up, line):
+    hosts = "".join(line.format(node) + "\n" for node in ("node2", "node1"))
+    said = up(2)("run", "--hostfile", "-", *RANKS, input=hosts, stdin=None).stdout
+    assert "rank 0 on node2." in said and "rank 1 on node1." in said
+
+
 def test_sets_take_nodes_from_a_hostfile(up):
     cluster = up(1)
 

@@ -1,0 +1,16 @@
+// Of one owner's attempts with the same name, at most one is unfinished.
+#pragma once
+
+#include <string>
+
+#include "allstop/v1/job.pb.h"
+#include "common/base/status.h"
+#include "head/core/jobs/state.h"
+
+namespace allstop::head {
+
+// For a job that is about to be created. Fails unless it is no attempt, or every other attempt is
+// known to be gone. One with a lower number is cancelled, so that a repeat can succeed.
+absl::Status EndEarlierAttempts(JobState& state, const std::string& owner, const v1::JobSpec& spec);
+
+}  // namespace allstop::head

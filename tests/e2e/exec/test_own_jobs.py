@@ -1,0 +1,93 @@
+"""An account's status, list and cancel on a node, without a certificate."""
+
+import json
+
+import pytest
+from support.api import connect
+from support.harness import Device, Devices, Exec, outcomes, until
+
+
+@pytest.fixture
+def scene(up, nobody):
+    """The account nobody has `mine` on both nodes, beside the admin's `other`."""
+    cluster = up(2, fallback="stop", scope="failed-nodes", ack_timeout="2s", fence_delay=0)
+    cluster.open_to_all()
+    cluster.other = cluster.start("other", nodes=["node1"])
+    cluster.mine = Devices({node: Device(nobody.home / node) for node in cluster.nodes})
+    tasks = [
+        Exec(
+            *("--job", "mine", "--num-nodes", 2, "--grace", "200ms"),
+            *("--", nobody.programs / "stubborn", "deaf", device.path),
+            env=cluster.socket(node),
+            user=nobody,
+        )
+        for node, device in cluster.mine.items()
+    ]
+    until(lambda: all(cluster.mine.lines("ready")))
+    socket = cluster.socket("node1")
+    cluster.user = lambda *arguments, **options: nobody(*arguments, env=socket, **options)
+    cluster.user_json = lambda *arguments: json.loads(cluster.user("-o", "json", *arguments).stdout)
+    yield cluster
+    for task in tasks:
+        task.kill()
+        task.communicate()
+
+
+@pytest.mark.parametrize("head", ["with the head", "without the head"])
+@pytest.mark.parametrize("which", [["mine"], ["--all", "-y"]], ids=["by id", "all"])
+def test_an_account_sees_and_cancels_its_own_jobs_and_no_others(scene, head, which):
+    if head == "without the head":
+        scene.kill("head")
+    assert [job["id"] for job in scene.user_json("list")["jobs"]] == ["mine"]
+    assert scene.user_json("list", "--state", "failed")["jobs"] == []
+    assert "mine" in (glance := scene.user("status").stdout) and "other" not in glance
+    assert "mine is RUNNING" in scene.user("status", "mine").stdout
+    scene.user("status", "other", code=3)
+    assert "among your own on this node" in scene.user("cancel", "other", code=3).stderr
+    assert "did you mean 'mine'?" in scene.user("cancel", "mien", code=3).stderr
+    assert "would cancel mine" in scene.user("cancel", *which, "--dry-run").stdout
+    assert scene.mine.all_held()
+
+    [job] = scene.user_json("cancel", *which, "--reason", "done")["jobs"]
+    assert scene.mine.held() == [] and scene.other.all_held()
+    assert (job["state"], set(outcomes(job).values())) == ("CANCELLED", {"VERIFIED"})
+    assert (job["cause"]["actor"], job["cause"]["reason"]) == ("nobody", "done")
+    assert [job["state"] for job in scene.user_json("list")["jobs"]] == ["CANCELLED"]
+
+
+def test_the_head_has_the_last_word_on_a_node_that_it_has_fenced(scene):
+    scene.kill("node2")
+    [job] = scene.user_json("cancel", "mine")["jobs"]
+    assert outcomes(job) == {"node1": "VERIFIED", "node2": "FENCED"}
+    assert scene.mine.held() == []
+
+
+def test_a_silent_node_leaves_the_cancel_unconfirmed(scene):
+    scene.kill("head", "node2")
+    assert "UNREACHABLE" in scene.user("cancel", "mine", code=4).stdout
+    assert scene.mine.held() == ["node2"]
+
+
+def test_an_account_with_an_admins_name_gets_none_of_that_admins_jobs(up, nobody):
+    cluster = up(1)
+    cluster.open_to_all()
+    cluster.env = {"ALLSTOP_CONFIG": f"{cluster.login('admin', 'nobody')}/client.toml"}
+    devices = cluster.start("job")
+    nobody("cancel", "job", env=cluster.socket("node1"), code=3)
+    nobody("cancel", "--all", "-y", env=cluster.socket("node1"))
+    assert devices.all_held()
+
+
+def test_a_long_history_comes_in_pages_and_pieces(up, nobody, pb):
+    cluster = up(1)
+    cluster.open_to_all()
+    jobs = pb.JobServiceStub(connect(cluster))
+    spec = pb.JobSpec(nodes=["node1"], labels={f"k{i}": "v" * 250 for i in range(8)})
+    ids = [f"job{i:03}" for i in range(210)]
+    for id in ids:
+        jobs.RunJob(
+            pb.RunJobRequest(job_id=id, spec=spec, command=pb.Command(argv=["true"], user="nobody"))
+        )
+        jobs.WaitJobs(pb.WaitJobsRequest(job_ids=[id]))
+    listed = json.loads(nobody("-o", "json", "list", env=cluster.socket("node1")).stdout)["jobs"]
+    assert [(job["id"], job["state"]) for job in listed] == [(id, "SUCCEEDED") for id in ids]
