@@ -2,7 +2,6 @@
 
 import contextlib
 import ctypes
-import http.client
 import json
 import os
 import re
@@ -17,26 +16,16 @@ from support.clouds.metadata import Metadata
 from support.clouds.probe import need, toml_table
 from support.faults import StalledMount, small_disk
 from support.harness import BIN, PATIENCE, ROOT, outcomes, pause, until
+from support.monitoring import METRICS_PORTS, RULES, get, monitor
 
-RULES = ROOT / "deploy/prometheus"
-# Outside the ranges of local clusters and of outgoing connections.
-PORTS = {"head": 9420, "node1": 9421}
+PORTS = {daemon: METRICS_PORTS[daemon] for daemon in ("head", "node1")}
 LOCAL = '{node_set="local"}'
 
 
-def monitor(cluster, daemon, more=""):
-    table = toml_table("metrics", {"listen": f"127.0.0.1:{PORTS[daemon]}"})
-    cluster.reconfigure(daemon, lambda text: text + table + more)
-    until(lambda: all(node["connected"] for node in cluster.json("nodes")["nodes"]))
-
-
 def page(daemon):
-    client = http.client.HTTPConnection("127.0.0.1", PORTS[daemon], timeout=PATIENCE)
-    with contextlib.closing(client):
-        client.request("GET", "/metrics")
-        response = client.getresponse()
-        assert response.status == 200
-        return response.read().decode()
+    status, text = get(PORTS[daemon], "/metrics")
+    assert status == 200
+    return text
 
 
 def scrape(daemon):
