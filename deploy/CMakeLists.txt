@@ -30,6 +30,8 @@ install(FILES completion/allstop.bash RENAME allstop
 install(FILES completion/allstop.zsh RENAME _allstop
         DESTINATION "${CMAKE_INSTALL_DATADIR}/zsh/site-functions")
 install(FILES profile/zz-allstop.sh DESTINATION "${CMAKE_INSTALL_DATADIR}/allstop")
+install(FILES prometheus/alerts.yml prometheus/dashboard.json
+        DESTINATION "${CMAKE_INSTALL_DATADIR}/allstop/prometheus")
 foreach(script IN ITEMS epilog health-check)
   install(PROGRAMS slurm/${script} RENAME slurm-${script}
           DESTINATION "${CMAKE_INSTALL_LIBEXECDIR}/allstop")

@@ -94,6 +94,13 @@ def test_the_dependencies_can_be_met(deb, release):
         assert any(map(met, dependency.split(" | "))), dependency
 
 
+def test_the_alert_rules_and_the_dashboard_are_packaged(deb, tmp_path):
+    run("dpkg-deb", "--extract", deb, tmp_path)
+    for name in ("alerts.yml", "dashboard.json"):
+        packaged = tmp_path / "usr/share/allstop/prometheus" / name
+        assert packaged.read_text() == (ROOT / "deploy/prometheus" / name).read_text()
+
+
 def test_the_tarball_works_wherever_it_is_unpacked(confined_root, packages, tmp_path):
     [tarball] = packages.glob("*.tar.gz")
     run("tar", "-xf", tarball, "-C", tmp_path, "--strip-components=1")
