@@ -4,6 +4,7 @@
 #include "agent/resources/outer_parts.h"
 #include "agent/resources/shared/driver.h"
 #include "agent/resources/shared/kind.h"
+#include "agent/resources/shared/matching.h"
 
 namespace allstop::resources {
 namespace {
@@ -13,6 +14,7 @@ absl::Status Dispatch(const wire::HelperRequest& request, wire::HelperResponse& 
   const Kind kind =
       RegisteredKind(request.claims().empty() ? request.tracked().resource().kind_case()
                                               : v1::Resource::kContainers);
+  if (kind.notes_matches) PresumeUnmatched(request, response);
   if (request.tracked().inner_part().confined()) {
     response.mutable_check()->set_permanent(true);
     return Refused("a job in another PID or user namespace named it, and has not found it gone");

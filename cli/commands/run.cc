@@ -5,6 +5,7 @@
 #include "cli/commands/inner_run.h"
 #include "cli/output/receipt.h"
 #include "cli/output/terminal.h"
+#include "cli/output/unmatched.h"
 #include "common/base/duration.h"
 #include "common/model/command.h"
 #include "common/model/host_range.h"
@@ -149,6 +150,7 @@ Result Run(const Context& context, RunOptions options) {
   }
   const v1::Job& job = ended.job();
   if (context.json) PrintJson(ended);
+  NoteUnmatched(job);
   if (job.state() != v1::Job::SUCCEEDED) {
     Note(job.id(), " is ", v1::Job::State_Name(job.state()), ": ", DescribeCause(job.cause()));
   }

@@ -9,6 +9,7 @@
 #include "cli/exec/command_proxy.h"
 #include "cli/output/receipt.h"
 #include "cli/output/terminal.h"
+#include "cli/output/unmatched.h"
 #include "common/model/names.h"
 #include "common/model/outcome.h"
 #include "common/model/policy.h"
@@ -69,8 +70,9 @@ void Report(const ExecOptions& options, const wire::PartProgress& end, bool json
     part.set_outcome(end.outcome());
     *part.mutable_receipt() = receipt;
     WriteAll(STDERR_FILENO, PartReceipt(part)).IgnoreError();
-  } else if (!receipt.error().empty()) {
-    Note(receipt.error());
+  } else {
+    if (!receipt.error().empty()) Note(receipt.error());
+    NoteUnmatched(receipt);
   }
   if (end.outcome() != v1::Part::STUCK) return;
   const bool may_go = std::ranges::any_of(receipt.checks(), [](const v1::Check& check) {

@@ -2,6 +2,7 @@
 
 #include "agent/keeper/core/keeper_core.h"
 #include "common/model/resources.h"
+#include "common/model/unmatched.h"
 #include "gmock/gmock.h"
 #include "tests/unit/scripted_keeper.h"
 
@@ -55,6 +56,37 @@ class KeeperResourcesTest : public ScriptedKeeper {
     Round();
   }
 };
+
+TEST_F(KeeperResourcesTest, WarnsOfANameUntilALookFindsAMatch) {
+  const std::string warning = UnmatchedWarning(ByHand("docker:web").resource());
+  Attach({ByHand("docker:web")});
+  Answer("docker:web", Check::RESULT_UNSPECIFIED, {warning});
+  EXPECT_THAT(receipt().warnings(), ElementsAre(warning));
+  Replace();
+  RunUntil(1);
+  Answer("docker:web", absl::DeadlineExceededError("the engine hangs"));
+  EXPECT_THAT(receipt().warnings(), ElementsAre(warning));
+  RunUntil(2);
+  Answer("docker:web", Check::RESULT_UNSPECIFIED);
+  EXPECT_THAT(receipt().warnings(), IsEmpty());
+  RunUntil(100);
+  EXPECT_THAT(Done(),
+              ElementsAre("0 ATTACH docker:web", "1s WATCH docker:web", "2s WATCH docker:web"));
+}
+
+TEST_F(KeeperResourcesTest, AShimsCallBringsForwardTheNextLookForAMatch) {
+  const std::string warning = UnmatchedWarning(ByHand("docker:web").resource());
+  Attach({ByHand("docker:web")});
+  Answer("docker:web", Check::RESULT_UNSPECIFIED, {warning});
+  for (const int seconds : {1, 2, 4, 8}) {
+    RunUntil(seconds);
+    Answer("docker:web", Check::RESULT_UNSPECIFIED, {warning});
+  }
+  Done();
+  Attach({ByShim("docker:label=part")});
+  RunUntil(9);
+  EXPECT_THAT(Done(), ElementsAre("9s WATCH docker:web"));
+}
 
 TEST_F(KeeperResourcesTest, GoneCountsOnlyFromARunThatBeganAfterTheProcessesWereGone) {
   Attach({ByShim("docker:web")});

@@ -67,11 +67,13 @@ class ScriptedKeeper : public testing::Test {
   }
 
   // Ends the run of the helper for that resource, and runs a round.
-  void Answer(const std::string& name, const absl::StatusOr<v1::Check::Result>& result) {
+  void Answer(const std::string& name, const absl::StatusOr<v1::Check::Result>& result,
+              const std::vector<std::string>& warnings = {}) {
     const auto run = runs_.extract(name);
     ASSERT_TRUE(run) << "no helper runs for " << name;
     wire::HelperResponse response;
     response.mutable_check()->set_result(result.value_or(v1::Check::RESULT_UNSPECIFIED));
+    response.mutable_warnings()->Add(warnings.begin(), warnings.end());
     core_->OnHelperAnswer(
         {now_, {}}, run.mapped(),
         result.ok() ? absl::StatusOr<wire::HelperResponse>(response) : result.status());

@@ -7,6 +7,7 @@
 #include "common/base/printable.h"
 #include "common/model/outcome.h"
 #include "common/model/resources.h"
+#include "common/model/unmatched.h"
 
 namespace allstop::agent {
 namespace {
@@ -69,7 +70,10 @@ void RecordAnswer(ResourceEntry& entry, const absl::StatusOr<wire::HelperRespons
 
   receipt.set_signalled_count(receipt.signalled_count() + answer->signalled_count());
   receipt.set_killed_count(receipt.killed_count() + answer->killed_count());
-  for (const std::string& warning : answer->warnings()) AddWarning(receipt, warning);
+  for (const std::string& warning : answer->warnings()) {
+    // ResourceList sees to those, since a later look can withdraw them.
+    if (!IsUnmatchedWarning(warning)) AddWarning(receipt, warning);
+  }
   entry.gone = check.result() == v1::Check::GONE && entry.run_settled && entry.settled;
   if (entry.gone && IsClaim(entry.resource())) {
     AddReleasedMemory(*answer, *receipt.mutable_gpu_memory_released());

@@ -4,8 +4,10 @@
 #include <set>
 #include <utility>
 
+#include "common/model/outcome.h"
 #include "common/model/resources.h"
 #include "common/model/tracked_resources.h"
+#include "common/model/unmatched.h"
 
 namespace allstop::agent {
 namespace {
@@ -18,6 +20,8 @@ constexpr size_t kMostListedBytes = 48 << 10;
 // A launcher such as pdsh makes one for each machine.
 constexpr int kMostWithShims = 256;
 constexpr size_t kMostLaunchBytes = 256 << 10;
+// A receipt takes 16 warnings, and others need room too.
+constexpr int kMostUnmatchedWarnings = 8;
 
 Stage StageOf(const wire::TrackedResource& tracked) {
   if (IsClaim(tracked.resource())) return Stage::kClaims;
@@ -27,6 +31,40 @@ Stage StageOf(const wire::TrackedResource& tracked) {
 
 bool AwaitsAdmission(const ResourceEntry& entry) {
   return entry.look == Request::ATTACH || entry.rejected;
+}
+
+// A resource that a user has named is watched for as long as it has matched nothing.
+bool IsUnmatched(const ResourceEntry& entry) {
+  return IsNamedByHand(entry.tracked) && entry.tracked.watched();
+}
+
+// Only the first look can make a resource unmatched. Returns whether the answer changes anything.
+bool UpdateUnmatched(ResourceEntry& entry) {
+  const bool first_look = entry.run_rung == Request::ATTACH && IsNamedByHand(entry.tracked);
+  if (!first_look && !IsUnmatched(entry)) return false;
+  const bool unmatched = std::ranges::any_of(entry.last.warnings(), IsUnmatchedWarning);
+  if (unmatched == entry.tracked.watched()) return false;
+  entry.tracked.set_watched(unmatched);
+  return true;
+}
+
+// A shim's program may be about to make what a user has named, and that may not last long.
+void WatchClosely(std::vector<ResourceEntry>& entries, const wire::TrackedResource& shimmed) {
+  for (ResourceEntry& entry : entries) {
+    const bool same_kind = entry.resource().kind_case() == shimmed.resource().kind_case();
+    if (!same_kind || !IsUnmatched(entry) || entry.watch_pause == absl::ZeroDuration()) continue;
+    entry.next_watch.reset();
+    entry.watch_pause = {};
+  }
+}
+
+void WarnOfUnmatched(const std::vector<ResourceEntry>& entries, v1::Receipt& receipt) {
+  EraseUnmatchedWarnings(*receipt.mutable_warnings());
+  int count = 0;
+  for (const ResourceEntry& entry : entries) {
+    if (entry.moot || !IsUnmatched(entry) || ++count > kMostUnmatchedWarnings) continue;
+    AddWarning(receipt, UnmatchedWarning(entry.resource()));
+  }
 }
 
 // The first look at a resource may have told others that it is the part's, which has to be undone.
@@ -91,7 +129,10 @@ absl::Status ResourceList::Add(const Repeated<wire::TrackedResource>& batch) {
   if (count > count_before && incomplete_) {
     return Refused("the part's record of its resources has been lost");
   }
-  for (const wire::TrackedResource& tracked : batch) AddLaunches(tracked);
+  for (const wire::TrackedResource& tracked : batch) {
+    AddLaunches(tracked);
+    if (!tracked.program().empty()) WatchClosely(entries_, tracked);
+  }
   if (count == count_before) return absl::OkStatus();
   ++batches_;
   for (const wire::TrackedResource& tracked : batch) {
@@ -214,6 +255,10 @@ void ResourceList::OnAnswer(ResourceEntry& entry, bool answered) {
     if (answer.seen()) entry.tracked.set_seen(true);
     unsaved_ |= !entry.unclaimed;
   }
+  if (answered && UpdateUnmatched(entry)) {
+    WarnOfUnmatched(entries_, receipt_);
+    unsaved_ = true;
+  }
   const bool first_look = entry.run_rung == Request::ATTACH;
   // Work that the keeper has met is there whether or not a helper could look at it.
   if (first_look && entry.last_result() == v1::Check::UNKNOWN &&
@@ -257,6 +302,7 @@ void ResourceList::ForgoAll() {
     EndRun(entry);
     Forgo(entry);
   }
+  WarnOfUnmatched(entries_, receipt_);
 }
 
 void ResourceList::KeepOnlyWhatHooksMade() {
@@ -303,6 +349,7 @@ const ResourceEntry* ResourceList::Find(const wire::TrackedResource& tracked) co
     wire::TrackedResource known = entry.tracked;
     known.set_memory(tracked.memory());
     known.set_seen(tracked.seen());
+    if (IsUnmatched(entry)) known.set_watched(tracked.watched());
     *known.mutable_launches() = tracked.launches();
     if (known.program().empty() &&
         Same(AsWritten(known.resource()), AsWritten(tracked.resource()))) {
@@ -326,6 +373,7 @@ void ResourceList::ListInReceipt() {
     if (entry.unclaimed || unadmitted.contains(entry.batch)) continue;
     *receipt_.add_resources() = entry.resource();
   }
+  WarnOfUnmatched(entries_, receipt_);
 }
 
 }  // namespace allstop::agent

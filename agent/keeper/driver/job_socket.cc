@@ -13,6 +13,7 @@
 #include "common/model/outcome.h"
 #include "common/model/policy.h"
 #include "common/model/resources.h"
+#include "common/model/tracked_resources.h"
 #include "common/os/packet_socket.h"
 #include "common/os/system.h"
 #include "common/part/engine_socket.h"
@@ -202,6 +203,7 @@ absl::Status JobSocket::OnAttachment(Connection& connection, wire::Attachment& a
                       .is_agent = peer.uid() == geteuid(),
                       .mount_namespace = helpers_.mount_namespaces().Pin(peer.process.pid)};
   RETURN_IF_ERROR(core_.OnAttachment(sender, attachment));
+  connection.names_resources = std::ranges::any_of(attachment.tracked(), IsNamedByHand);
   // The ssh master that a late shim has started would otherwise hold the part up until the kill.
   if (core_.ending() && !attachment.tracked().empty()) {
     for (TreeStopper* tree : processes_.Trees()) tree->HandOverNewServices();
@@ -313,7 +315,10 @@ void JobSocket::Answer(bool on_disk) {
     const Connection& connection = connections_.at(reply.connection);
     wire::JobSocketResponse response = ResponseWith(reply.answer);
     // Nothing is run for a confined caller, so nobody would renew a part that it opens elsewhere.
-    if (!connection.peer.caller.confined()) *response.mutable_origin() = core_.Origin();
+    if (!connection.peer.caller.confined()) {
+      *response.mutable_origin() = core_.Origin();
+      if (connection.names_resources) *response.mutable_progress() = core_.Progress();
+    }
     if (reply.signalled) *response.mutable_signalled() = *reply.signalled;
     response.set_answers_signal(core_.ending() &&
                                 processes_.signaller.AnswersSignal(connection.peer.process.pid));

@@ -50,6 +50,8 @@ class JobSocket {
     Fd socket;
     Peer peer;
     Subscription watch;
+    // The caller has named resources, and learns from the part's progress if they match nothing.
+    bool names_resources = false;
     // An attachment whose claims are being published. The core hears of it again afterwards.
     std::unique_ptr<HelperRun> publication;
     wire::JobSocketRequest request;

@@ -5,6 +5,7 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
+#include "agent/resources/shared/matching.h"
 #include "common/part/engine_socket.h"
 
 namespace allstop::resources {
@@ -50,6 +51,7 @@ absl::Status ContainerSet::Attach() {
                      " characters of the id");
     }
   }
+  if (!containers.empty()) NoteMatch(response_);
   owners_.Claim(containers);
   Remember();
   owners_.TakeOutOthers(containers).IgnoreError();
@@ -69,6 +71,7 @@ absl::StatusOr<std::vector<Container>> ContainerSet::List() {
   Argv known;
   for (const auto& [id, record] : memory_.containers()) known.push_back(id);
   ASSIGN_OR_RETURN(std::vector<Container> containers, ListContainers(engine_, which_, known));
+  if (!containers.empty()) NoteMatch(response_);
   if (!memory_.looked()) {
     for (const Container& container : containers) {
       RecordOf(container.id).set_first_run(container.started);

@@ -10,6 +10,7 @@
 #include "agent/resources/containers/verdict.h"
 #include "agent/resources/shared/driver.h"
 #include "agent/resources/shared/kind.h"
+#include "agent/resources/shared/matching.h"
 #include "agent/resources/shared/search_path.h"
 
 namespace allstop::resources {
@@ -31,6 +32,14 @@ absl::Status StopAndCheck(ContainerSet& set) {
   return judged;
 }
 
+absl::Status SeekMatch(ContainerSet& set) {
+  const v1::Containers& which = set.request().tracked().resource().containers();
+  ASSIGN_OR_RETURN(const std::vector<Container> containers,
+                   ListContainers(set.engine(), which, {}));
+  if (!containers.empty()) NoteMatch(set.response());
+  return absl::OkStatus();
+}
+
 absl::Status DriveContainers(const Request& request, wire::HelperResponse& response) {
   if (!request.claims().empty()) {
     for (const wire::ContainerClaim& claim : request.claims()) Publish(claim);
@@ -44,6 +53,7 @@ absl::Status DriveContainers(const Request& request, wire::HelperResponse& respo
   ContainerSet set(request, response);
   if (request.rung() == Request::ATTACH) return set.Attach();
   set.Recall();
+  if (OnlySeeksMatch(request)) return SeekMatch(set);
   if (set.memory().has_entered()) return DriveEntered(set);
   const bool notice = request.rung() == Request::NOTIFY;
   if (set.memory().has_builds_since_ticks()) {
@@ -65,7 +75,8 @@ const KindRegistration kRegistration({.id = v1::Resource::kContainers,
                                       .drive = DriveContainers,
                                       .forgo = DriveContainers,
                                       .shim = ShimEngine,
-                                      .starts_work = StartsContainers});
+                                      .starts_work = StartsContainers,
+                                      .notes_matches = true});
 
 }  // namespace
 }  // namespace allstop::resources

@@ -16,6 +16,7 @@
 #include "agent/resources/ray/workers.h"
 #include "agent/resources/shared/inner_launchers.h"
 #include "agent/resources/shared/kind.h"
+#include "agent/resources/shared/matching.h"
 #include "agent/resources/shared/search_path.h"
 #include "agent/resources/shared/stamps.h"
 #include "common/base/find.h"
@@ -52,6 +53,7 @@ class RayDriver {
     ASSIGN_OR_RETURN(listed_, ray_.Jobs());
     std::ranges::copy_if(listed_, std::back_inserter(jobs_),
                          [&](const wire::RayJob& job) { return IsOurs(job); });
+    if (!jobs_.empty()) NoteMatch(response_);
     for (const wire::RayJob& job : jobs_) Note(job);
     memory_.set_running(!std::ranges::all_of(jobs_, HasEnded));
     return absl::OkStatus();
@@ -439,6 +441,7 @@ absl::Status DriveRayJobs(const Request& request, wire::HelperResponse& response
     ASSIGN_OR_RETURN(*memory.mutable_server(), FindRayServer("ray", {}));
   }
   RayDriver driver(request, memory, response);
+  if (OnlySeeksMatch(request)) return driver.FindJobs();
   const bool ladder = request.rung() == Request::SIGNAL || request.rung() == Request::KILL;
   absl::Status status = memory.has_own_cluster() ? WatchOwnCluster(request, memory, response)
                         : ladder                 ? driver.Advance()
@@ -455,7 +458,8 @@ bool SubmitsAndWaits(const std::string& /*program*/, const Argv& arguments) {
 const KindRegistration kRegistration({.id = v1::Resource::kRayJobs,
                                       .drive = DriveRayJobs,
                                       .shim = ShimRay,
-                                      .starts_work = SubmitsAndWaits});
+                                      .starts_work = SubmitsAndWaits,
+                                      .notes_matches = true});
 
 }  // namespace
 }  // namespace allstop::resources

@@ -23,6 +23,8 @@ struct Kind {
   // outside the process tree that nothing else follows.
   bool (*starts_work)(const std::string& program, const Argv& arguments) =
       [](const std::string& /*program*/, const Argv& /*arguments*/) { return true; };
+  // A user can name one that does not exist, and `drive` follows matching.h to tell of that.
+  bool notes_matches = false;
 };
 
 // A kind's folder has one constant of this type.

@@ -6,6 +6,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
 #include "agent/resources/shared/inner_launchers.h"
+#include "agent/resources/shared/matching.h"
 #include "agent/resources/shared/search_path.h"
 #include "agent/resources/shared/stamps.h"
 #include "agent/resources/slurm/step_signals.h"
@@ -44,6 +45,8 @@ absl::Status SlurmDriver::Drive() {
   if (!memory_.ParseFromString(response_.memory())) memory_.Clear();
   if (request_.rung() == wire::HelperRequest::ATTACH) {
     RETURN_IF_ERROR(Attach());
+  } else if (OnlySeeksMatch(request_)) {
+    return FindOwnSteps().status();
   } else if (request_.rung() == wire::HelperRequest::WATCH) {
     RETURN_IF_ERROR(FindJobs());
   } else if (request_.rung() == wire::HelperRequest::NOTIFY) {

@@ -6,6 +6,7 @@
 
 #include "absl/strings/match.h"
 #include "agent/resources/shared/kind.h"
+#include "agent/resources/shared/matching.h"
 #include "agent/resources/shared/stamps.h"
 #include "agent/resources/slurm/command_line.h"
 #include "agent/resources/slurm/driver.h"
@@ -77,6 +78,7 @@ class StepDriver : public SlurmDriver {
       if (which_.has_id() ? absl::EndsWith(step_, "." + step.Number())
                           : HasTag(step.name_onwards, which_.tag())) {
         steps_.push_back(step);
+        NoteMatch(response_);
       }
     }
   }
@@ -148,7 +150,8 @@ bool StartsUntaggedStep(const std::string& /*program*/, const Argv& arguments) {
 const KindRegistration kSteps({.id = v1::Resource::kSlurmSteps,
                                .drive = DriveSteps,
                                .shim = ShimSrun,
-                               .starts_work = StartsUntaggedStep});
+                               .starts_work = StartsUntaggedStep,
+                               .notes_matches = true});
 
 }  // namespace
 }  // namespace allstop::resources

@@ -5,6 +5,7 @@
 #include "common/base/find.h"
 #include "common/model/outcome.h"
 #include "common/model/resources.h"
+#include "common/model/unmatched.h"
 #include "head/core/jobs/life_cycle.h"
 #include "head/core/jobs/off_node.h"
 #include "head/core/kubernetes/pods.h"
@@ -87,6 +88,21 @@ bool NeedsDeletion(const WorkloadSnapshot& seen, int64_t grace) {
          });
 }
 
+// Warns of a name from the first look, if that finds nothing, until any look finds something.
+// Returns whether the subject's part has changed.
+bool UpdateUnmatched(Subject& subject, const WorkloadSnapshot& seen) {
+  if (!subject.target().uid().empty()) return false;
+  if (seen.object || !seen.owners.empty() || !seen.pods.empty() || !seen.taken.empty() ||
+      (seen.vanished.ok() && !seen.vanished->empty())) {
+    return subject.part.has_receipt() &&
+           EraseUnmatchedWarnings(*subject.receipt().mutable_warnings());
+  }
+  // Another head may have seen what this one has learnt of late.
+  if (!subject.pods.version().empty() || subject.pods.learnt_late()) return false;
+  AddWarning(subject.receipt(), UnmatchedWarning(subject.part.resource()));
+  return true;
+}
+
 // Shows that the ladder has begun, and ends the wait for calls that hang or get no turn.
 void ShowLadder(JobState& state, const OffNodeId& id, KubernetesWatch& watch) {
   Subject subject(state, id, watch);
@@ -148,6 +164,9 @@ void KubernetesLadders::OnLooked(const KubernetesCall& call,
   if (snapshot.ok() && subject.target().uid().empty() && subject.pods.version().empty()) {
     snapshot->history_lost =
         subject.pods.learnt_late() || state_.wall - subject.watch.given_at > kLatestFirstLook;
+  }
+  if (snapshot.ok() && UpdateUnmatched(subject, *snapshot)) {
+    UpdateOffNodePart(state_, subject.job, index, subject.part);
   }
   if (snapshot.ok() && LeaveOutNamesakes(subject, *snapshot, asked_at))
     SavePods(state_, subject, index);
