@@ -48,11 +48,21 @@ def module_of(proto: str) -> str:
 def messages(file: FileDescriptorProto) -> Iterator[str]:
     yield "from google.protobuf import descriptor_pool as _pool"
     yield "from google.protobuf.internal import builder as _builder"
+    yield "from allstop._messages import refine as _refine"
     for dependency in file.dependency:
         yield f"import {module_of(dependency)} as _"
     yield f"DESCRIPTOR = _pool.Default().AddSerializedFile({file.SerializeToString()!r})"
     yield "_builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, globals())"
     yield "_builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, __name__, globals())"
+    yield f"_refine([{', '.join(message.name for message in file.message_type)}])"
+
+
+def widen_times(types: Path) -> None:
+    """Lets the constructors in a .pyi file take what allstop._messages converts."""
+    text = types.read_text()
+    text = text.replace(".Duration, _Mapping", ".Duration, float, _datetime.timedelta, _Mapping")
+    text = text.replace(".Timestamp, _Mapping", ".Timestamp, _datetime.datetime, _Mapping")
+    types.write_text(f"import datetime as _datetime\n{text}")
 
 
 def imports(files: list[FileDescriptorProto]) -> Iterator[str]:
@@ -99,6 +109,7 @@ def main() -> None:
     files = compile_protos()
     for file in files:
         write(f"{Path(file.name).stem}_pb2.py", messages(file))
+        widen_times(PACKAGE / f"{Path(file.name).stem}_pb2.pyi")
     write("_services.py", services(files))
     write("__init__.py", exports(files))
 
