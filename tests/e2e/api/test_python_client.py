@@ -4,20 +4,15 @@ import os
 import re
 import shutil
 import sys
-from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import pytest
 from support.client_config import hide_a_set, strip_client_config
 from support.faults import StalledMount
 from support.harness import allstop, kill, pause
-from support.python_client import CURRENT
+from support.python_client import CURRENT, Middleman, states
 
 Code = grpc.StatusCode
-
-
-def states(answer):
-    return {job["id"]: job["state"] for job in answer["jobs"]}
 
 
 def reusable(job):
@@ -33,10 +28,15 @@ def test_only_proof_makes_a_cancel_or_a_wait_return(up, connect):
     devices = cluster.start("job", grace="10m")
     python = connect(cluster)
     left = python("client.wait('job', timeout=0.1)")
-    assert (left["raised"], states(left)) == ("NotGone", {"job": "RUNNING"})
+    assert (left["raised"], states(left)) == ("WaitTimeout", {"job": "RUNNING"})
+    assert left["text"] == "job is still running"
+    kinds = "allstop.Error, TimeoutError, allstop.NotGone"
+    assert python(f"[issubclass(allstop.WaitTimeout, k) for k in ({kinds})]") == [True, True, False]
     left = python("client.cancel('job', 'typo', timeout=0)")
     assert (left["raised"], states(left)) == ("NotGone", {"job": "CANCELLING"})
     assert left["text"] == "job is not known to be gone on node1, node2"
+    left = python("client.wait('job', timeout=timedelta(milliseconds=100))")
+    assert (left["raised"], states(left)) == ("NotGone", {"job": "CANCELLING"})
     assert devices.all_held()
 
     at_once = "v1.StopPolicy(grace={})"
@@ -173,7 +173,7 @@ def test_a_set_of_which_no_agent_is_known_does_not_count_as_searched(up, connect
 def test_lists_are_paged_and_events_resume_after_a_restart(up, connect):
     cluster = up(1)
     python = connect(cluster)
-    python("setattr(allstop._client, 'PAGE_SIZE', 2)")
+    python("setattr(allstop._session, 'PAGE_SIZE', 2)")
     cluster("set", "create", "spare", "--nodes", "spare[1-4]")
     create = "client.stub(v1.JobServiceStub).CreateJob"
     request = "v1.CreateJobRequest(job_id=id, spec={'nodes': ['node1'], 'labels': {'id': id}})"
@@ -194,42 +194,6 @@ def test_lists_are_paged_and_events_resume_after_a_restart(up, connect):
     kinds = [event["kind"] for event in python("list(client.events(job_id='c'))")]
     assert kinds == ["JOB_CREATED", "JOB_CANCELLING", "JOB_ENDED"]
     assert python("list(client.events(after_sequence=10**6))")["code"] == "OUT_OF_RANGE"
-
-
-class Middleman(grpc.GenericRpcHandler):
-    """Takes the head's place in client.toml. It passes calls on, then fails them as told."""
-
-    def __init__(self, cluster):
-        self.failures = []
-        self.requests = []
-        path = cluster.dir / "client.toml"
-        head = cluster.status()["head"]["address"]
-        ca = (cluster.dir / "ca/cert.pem").read_bytes()
-        admin, own = (
-            [(cluster.dir / owner / file).read_bytes() for file in ("key.pem", "cert.pem")]
-            for owner in ("admin", "head")
-        )
-        credentials = grpc.ssl_channel_credentials(ca, *admin)
-        self.head = grpc.secure_channel(head, credentials, [("grpc.enable_http_proxy", 0)])
-        self.server = grpc.server(ThreadPoolExecutor(1), [self])
-        port = self.server.add_secure_port("127.0.0.1:0", grpc.ssl_server_credentials([own]))
-        self.server.start()
-        path.write_text(path.read_text().replace(head, f"127.0.0.1:{port}"))
-
-    def service(self, details):
-        def relay(request, context):
-            self.requests.append(request)
-            try:
-                response = self.head.unary_unary(details.method)(request)
-            except grpc.RpcError as error:
-                context.abort(error.code(), error.details())
-            if self.failures:
-                code, reason = self.failures.pop(0)
-                context.set_trailing_metadata([("allstop-reason", reason)] if reason else [])
-                context.abort(code, "as told")
-            return response
-
-        return grpc.unary_unary_rpc_method_handler(relay)
 
 
 def test_it_retries_what_may_pass_and_starts_a_job_once(up, connect, request, tmp_path):

@@ -10,7 +10,9 @@ import select
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
+import grpc
 import pytest
 
 from support.harness import PATIENCE, ROOT
@@ -22,6 +24,7 @@ CURRENT = ROOT / ".tools/python-current/bin/python"
 # Evaluates a line at a time, and answers with the value or with the client's exception.
 EVALUATOR = """
 import json, math, pickle, sys
+from datetime import datetime, timedelta, timezone
 import allstop
 from allstop import v1
 from google.protobuf.json_format import MessageToDict
@@ -94,13 +97,61 @@ class Python(subprocess.Popen):
     def send(self, expression):
         print(expression, file=self.stdin, flush=True)
 
+    def line(self):
+        """Reads past no newline, since select knows nothing of what is buffered."""
+        line = bytearray()
+        while not line.endswith(b"\n"):
+            assert select.select([self.stdout], [], [], PATIENCE)[0]
+            assert (byte := os.read(self.stdout.fileno(), 1)), "the interpreter has exited"
+            line += byte
+        return line.decode()
+
     def receive(self):
-        assert select.select([self.stdout], [], [], PATIENCE)[0]
-        return json.loads(self.stdout.readline())
+        return json.loads(self.line())
 
     def __call__(self, expression):
         self.send(expression)
         return self.receive()
+
+
+class Middleman(grpc.GenericRpcHandler):
+    """Takes the head's place in client.toml. It passes calls on, then fails them as told."""
+
+    def __init__(self, cluster):
+        self.failures = []  # A code and a reason for each call, or None to let it pass.
+        self.requests = []
+        path = cluster.dir / "client.toml"
+        head = cluster.status()["head"]["address"]
+        ca = (cluster.dir / "ca/cert.pem").read_bytes()
+        admin, own = (
+            [(cluster.dir / owner / file).read_bytes() for file in ("key.pem", "cert.pem")]
+            for owner in ("admin", "head")
+        )
+        credentials = grpc.ssl_channel_credentials(ca, *admin)
+        self.head = grpc.secure_channel(head, credentials, [("grpc.enable_http_proxy", 0)])
+        self.server = grpc.server(ThreadPoolExecutor(1), [self])
+        port = self.server.add_secure_port("127.0.0.1:0", grpc.ssl_server_credentials([own]))
+        self.server.start()
+        path.write_text(path.read_text().replace(head, f"127.0.0.1:{port}"))
+
+    def service(self, details):
+        def relay(request, context):
+            self.requests.append(request)
+            try:
+                response = self.head.unary_unary(details.method)(request)
+            except grpc.RpcError as error:
+                context.abort(error.code(), error.details())
+            if self.failures and (failure := self.failures.pop(0)):
+                code, reason = failure
+                context.set_trailing_metadata([("allstop-reason", reason)] if reason else [])
+                context.abort(code, "as told")
+            return response
+
+        return grpc.unary_unary_rpc_method_handler(relay)
+
+
+def states(answer):
+    return {job["id"]: job["state"] for job in answer["jobs"]}
 
 
 @pytest.fixture

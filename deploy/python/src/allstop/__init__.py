@@ -1,6 +1,14 @@
 """A client for Allstop. The API's messages and stubs are in allstop.v1."""
 
 from allstop._client import Client
-from allstop._errors import CallError, ConfigError, Error, NotGone
+from allstop._errors import CallError, ConfigError, Error, NotFree, NotGone, WaitTimeout
 
-__all__ = ["CallError", "Client", "ConfigError", "Error", "NotGone"]
+__all__ = [
+    "CallError",
+    "Client",
+    "ConfigError",
+    "Error",
+    "NotFree",
+    "NotGone",
+    "WaitTimeout",
+]

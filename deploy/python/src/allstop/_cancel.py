@@ -1,9 +1,10 @@
+import copy
 import time
 
 import grpc
 
 from allstop import v1
-from allstop._errors import CallError, NotGone, is_final, is_passing
+from allstop._errors import SEARCH_INCOMPLETE, CallError, NotGone, is_final, is_passing
 from allstop._route import SLICE, Route, keep_best, no_such_jobs
 from allstop._transport import Patience
 
@@ -38,12 +39,18 @@ class Cancel:
 
     def _attempt(self, patience: Patience) -> None:
         if self._search is None or self._search.unsearched_nodes:
+            if self._request.filter.states:
+                # A cancel changes the state. If its answer is lost, a repeat matches nothing, which
+                # would pass for proof. So the jobs are learnt first.
+                look = copy.deepcopy(self._request)
+                look.dry_run = True
+                self._send(look, wait=0)
             self._search = self._send(self._request, wait=0)
             if not patience.left():
                 return
         if not all(map(is_final, self._jobs.values())):
-            # By id, since labels do not match a job that has ended. Final ones are included so that
-            # all that is said of the nodes is of the same age.
+            # By id, since conditions do not match a job that has ended. Final ones are included so
+            # that all that is said of the nodes is of the same age.
             ids = sorted(self._jobs, key=lambda id: is_final(self._jobs[id]))[:MAX_JOB_IDS]
             given = self._request
             again = v1.CancelJobsRequest(
@@ -79,3 +86,14 @@ class Cancel:
         return v1.CancelJobsResponse(
             jobs=jobs, store_error=self._latest.store_error, relay_node=self._latest.relay_node
         )
+
+
+def preview(route: Route, request: v1.CancelJobsRequest) -> v1.CancelJobsResponse:
+    """Makes one attempt at a dry run, which fails unless its list is complete."""
+    response = route.cancel(request, wait=0)
+    if response.unsearched_nodes:
+        why = f"the search is incomplete without {', '.join(response.unsearched_nodes)}"
+        raise CallError(grpc.StatusCode.UNAVAILABLE, why, SEARCH_INCOMPLETE)
+    if response.not_found_job_ids:
+        raise no_such_jobs(response.not_found_job_ids)
+    return response

@@ -4,6 +4,7 @@ import grpc
 
 from allstop import v1
 
+EARLIER_ATTEMPT = "EARLIER_ATTEMPT"
 NOT_LEADING = "NOT_LEADING"
 SEARCH_INCOMPLETE = "SEARCH_INCOMPLETE"
 
@@ -57,6 +58,34 @@ class NotGone(Error):
         return _few(clauses, "; ")
 
 
+class WaitTimeout(Error, TimeoutError):
+    """A wait has ended while its job ran on, with nothing wrong. `jobs` has the latest word."""
+
+    def __init__(self, jobs: Sequence[v1.Job]) -> None:
+        self.jobs = list(jobs)
+        super().__init__(self.jobs)
+
+    def __str__(self) -> str:
+        return _few([f"{job.id} is still running" for job in self.jobs], "; ")
+
+
+class NotFree(Error):
+    """Some node's GPUs are held, or are not known to be free. `results` has every node's."""
+
+    def __init__(self, results: Sequence[v1.FreeGpusResponse.Result]) -> None:
+        self.results = list(results)
+        super().__init__(self.results)
+
+    def __str__(self) -> str:
+        clauses = []
+        for result in self.results:
+            if not is_free(result):
+                strays = [f"pid {stray.pid} on {stray.device}" for stray in result.strays]
+                why = _few([*strays, *result.errors])
+                clauses.append(f"{result.node} is {result.verdict} ({why})")
+        return _few(clauses, "; ") or "no node was checked"
+
+
 def _describe(job: v1.Job) -> str:
     gone = (v1.Part.VERIFIED, v1.Part.FENCED, v1.Part.ATTESTED)
     places = [part.node for part in job.parts if part.outcome not in gone]
@@ -69,6 +98,15 @@ def _few(items: Sequence[str], separator: str = ", ") -> str:
 
 def is_final(job: v1.Job) -> bool:
     return job.state in (v1.Job.CANCELLED, v1.Job.SUCCEEDED, v1.Job.FAILED)
+
+
+def is_healthy(job: v1.Job) -> bool:
+    outcomes = {part.outcome for part in job.parts} | {part.outcome for part in job.off_node_parts}
+    return job.state == v1.Job.RUNNING and not outcomes & {v1.Part.UNREACHABLE, v1.Part.STUCK}
+
+
+def is_free(result: v1.FreeGpusResponse.Result) -> bool:
+    return result.verdict == v1.FreeGpusResponse.Result.FREE
 
 
 def is_unreachable(error: CallError) -> bool:
@@ -84,7 +122,7 @@ def is_unreachable(error: CallError) -> bool:
 def is_passing(error: CallError) -> bool:
     """Whether trying again may cure it."""
     busy = error.code == grpc.StatusCode.RESOURCE_EXHAUSTED
-    return busy or is_unreachable(error) or error.reason == SEARCH_INCOMPLETE
+    return busy or is_unreachable(error) or error.reason in (SEARCH_INCOMPLETE, EARLIER_ATTEMPT)
 
 
 def is_not_found(error: CallError) -> bool:

@@ -8,7 +8,9 @@ from typing import Any, TypeVar
 
 from allstop import v1
 from allstop._errors import NOT_LEADING, CallError, Error, is_unreachable
+from allstop._interrupt import spawn
 from allstop._methods import Stream, Unary
+from allstop._times import Seconds
 from allstop._transport import CONNECT_TIME, LAST_CHANCE, Patience, Server
 
 T = TypeVar("T")
@@ -30,7 +32,7 @@ class Heads:
         self._leader = servers[0]
 
     def unary_unary(self, *method: Any) -> Unary[Any, Any]:
-        def call(request: Any, timeout: float | None = None) -> Any:
+        def call(request: Any, timeout: Seconds | None = None) -> Any:
             return self._race(
                 lambda head, limit: head.unary_unary(*method)(request, limit), timeout
             )
@@ -38,7 +40,7 @@ class Heads:
         return self._leader.unary_unary(*method) if len(self._servers) == 1 else call
 
     def unary_stream(self, *method: Any) -> Stream[Any, Any]:
-        def call(request: Any, timeout: float | None = None) -> Iterator[Any]:
+        def call(request: Any, timeout: Seconds | None = None) -> Iterator[Any]:
             head = self._find_leader()
             ended = threading.Event()
             with head.open_stream(method, request, timeout) as responses:
@@ -68,7 +70,7 @@ class Heads:
             except ValueError:  # The client is closed.
                 return
 
-    def _race(self, attempt: Callable[[Server, float], T], timeout: float | None) -> T:
+    def _race(self, attempt: Callable[[Server, float], T], timeout: Seconds | None) -> T:
         """Attempts that nobody waits for end at their own time limit."""
         patience = Patience(math.inf if timeout is None else timeout)
         results: queue.SimpleQueue[tuple[Server, T | Exception]] = queue.SimpleQueue()
@@ -82,11 +84,8 @@ class Heads:
             except Exception as error:
                 results.put((head, error))
 
-        def ask(head: Server, delay: float) -> None:
-            threading.Thread(target=work, args=[head, delay], daemon=True).start()
-
         for head in self._servers:
-            ask(head, 0 if head == self._leader else HEAD_START)
+            spawn(work, head, 0 if head == self._leader else HEAD_START)
         failures: dict[Server, CallError] = {}
         try:
             pending = len(self._servers)
@@ -99,7 +98,7 @@ class Heads:
                     raise result
                 failures[head] = result
                 if len(failures) < len(self._servers) and patience.left():
-                    ask(head, HEAD_START)
+                    spawn(work, head, HEAD_START)
                 else:
                     pending -= 1
         finally:

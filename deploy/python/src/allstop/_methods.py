@@ -3,13 +3,15 @@
 from collections.abc import Iterator
 from typing import Protocol, TypeVar
 
+from allstop._times import Seconds
+
 Request = TypeVar("Request", contravariant=True)
 Response = TypeVar("Response", covariant=True)
 
 
 class Unary(Protocol[Request, Response]):
-    def __call__(self, request: Request, timeout: float | None = None) -> Response: ...
+    def __call__(self, request: Request, timeout: Seconds | None = None) -> Response: ...
 
 
 class Stream(Protocol[Request, Response]):
-    def __call__(self, request: Request, timeout: float | None = None) -> Iterator[Response]: ...
+    def __call__(self, request: Request, timeout: Seconds | None = None) -> Iterator[Response]: ...

@@ -1,7 +1,6 @@
 """Cancel, get and wait: through the head, or through the agents when the head does not answer."""
 
 import queue
-import threading
 import time
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
@@ -20,6 +19,9 @@ from allstop._errors import (
     is_unreachable,
 )
 from allstop._heads import Heads
+from allstop._hosts import expand
+from allstop._interrupt import spawn
+from allstop._times import to_duration
 from allstop._transport import CONNECT_TIME, LAST_CHANCE, Connections, Patience
 
 T = TypeVar("T")
@@ -40,6 +42,10 @@ class Answers(Generic[T]):
     responses: list[T]
     # The addresses of agents whose sets have not been searched in full.
     unheard: list[str]
+    # A server's NOT_FOUND, if there was one.
+    not_found: CallError | None = None
+    # The nodes that the agents know of. None if the head answered.
+    roster: list[v1.Node] | None = None
 
 
 class Route:
@@ -81,8 +87,13 @@ class Route:
             return stub.CancelJobs(timed, limit)
 
         answers = self._ask(ask, wait)
+        if answers.not_found and not answers.responses and not request.job_ids:
+            # The filter names an unknown node or set, so nothing was searched.
+            raise answers.not_found
         jobs: dict[str, v1.Job] = {}
         unsearched = set(answers.unheard)
+        if answers.roster is not None:
+            unsearched.update(_not_on(answers.roster, request.filter))
         merged = v1.CancelJobsResponse()
         for response in answers.responses:
             for job in response.jobs:
@@ -92,7 +103,7 @@ class Route:
             merged.relay_node = response.relay_node
         merged.jobs.extend(jobs.values())
         merged.not_found_job_ids.extend(id for id in request.job_ids if id not in jobs)
-        if request.label_selector or merged.not_found_job_ids:
+        if not request.job_ids or merged.not_found_job_ids:
             merged.unsearched_nodes.extend(sorted(unsearched))
         return merged
 
@@ -110,10 +121,10 @@ class Route:
             limit = wait_here + _clamp(left / 3, LAST_CHANCE, ANSWER_TIME)
             try:
                 head = v1.JobServiceStub(self._heads)
-                return Answers([ask(head, _duration(wait_here), limit)], [])
+                return Answers([ask(head, to_duration(wait_here), limit)], [])
             except CallError as error:
                 if is_not_found(error):
-                    return Answers([], [])
+                    return Answers([], [], error)
                 if not is_unreachable(error):
                     raise
                 self._head_failure = error.message
@@ -122,24 +133,29 @@ class Route:
         return self._ask_agents(ask, wait)
 
     def _ask_agents(self, ask: Ask[T], wait: float) -> Answers[T]:
-        chosen, unheard = self._find_agents()
+        chosen, unheard, roster = self._find_agents()
         left = self._patience.left()
         wait = min(wait, left)
         limit = min(wait + ANSWER_TIME, left + LAST_CHANCE)
 
         def ask_one(address: str) -> T:
-            return ask(v1.JobServiceStub(self._connections.agent(address)), _duration(wait), limit)
+            return ask(
+                v1.JobServiceStub(self._connections.agent(address)), to_duration(wait), limit
+            )
 
         responses: list[T] = []
         doubts = [f"{address} could not be asked" for address in unheard]
         heard = False
+        not_found = None
         for address, result in list(_all_at_once(chosen, ask_one)):
             if not isinstance(result, CallError):
                 responses.append(result)
             elif is_passing(result):
                 unheard.append(address)
                 doubts.append(result.message)
-            elif not is_not_found(result):
+            elif is_not_found(result):
+                not_found = result
+            else:
                 raise result
             heard = heard or not (isinstance(result, CallError) and is_unreachable(result))
         if not heard:
@@ -149,10 +165,10 @@ class Route:
         if unheard and not responses:
             message = f"nothing was found, but the search is incomplete: {'; '.join(doubts)}"
             raise CallError(grpc.StatusCode.UNAVAILABLE, message, SEARCH_INCOMPLETE)
-        return Answers(responses, unheard)
+        return Answers(responses, unheard, not_found, roster)
 
-    def _find_agents(self) -> tuple[list[str], list[str]]:
-        """Agents that between them reach every node, and the addresses that none speaks for."""
+    def _find_agents(self) -> tuple[list[str], list[str], list[v1.Node]]:
+        """Agents that together reach every node, addresses that none speaks for, and the nodes."""
         limit = _clamp(self._patience.left() / 3, LAST_CHANCE, CONNECT_TIME)
 
         def roster_of(address: str) -> v1.ListNodesResponse:
@@ -162,7 +178,7 @@ class Route:
         known = self._known_agents()
         unheard = set(known)
         chosen: list[str] = []
-        names: set[str] = set()
+        nodes: dict[str, v1.Node] = {}
         sets: set[str] = set()
         set_count = 0
         refusal = None
@@ -174,8 +190,8 @@ class Route:
             sets |= {node.node_set for node in roster.nodes}
             set_count = max(set_count, roster.node_set_count)
             # An agent that was away may have an old roster, so whoever knows of more is asked too.
-            if more := {node.name for node in roster.nodes} - names:
-                names |= more
+            if more := {node.name: node for node in roster.nodes if node.name not in nodes}:
+                nodes |= more
                 chosen.append(address)
             if not unheard:
                 break
@@ -183,7 +199,7 @@ class Route:
             raise refusal
         if not unheard and len(sets) < set_count:
             unheard.add("other node sets")
-        return chosen, sorted(unheard)
+        return chosen, sorted(unheard), list(nodes.values())
 
 
 def keep_best(jobs: dict[str, v1.Job], job: v1.Job) -> None:
@@ -194,6 +210,15 @@ def keep_best(jobs: dict[str, v1.Job], job: v1.Job) -> None:
 
 def no_such_jobs(ids: Collection[str]) -> CallError:
     return CallError(grpc.StatusCode.NOT_FOUND, f"no such job: {', '.join(ids)}")
+
+
+def _not_on(roster: list[v1.Node], conditions: v1.JobFilter) -> set[str]:
+    """What a filter names and no agent knows of. Only the head can tell that it does not exist."""
+    missing = {name for hosts in conditions.nodes for name in expand(hosts)}
+    missing -= {node.name for node in roster}
+    if conditions.node_set and all(node.node_set != conditions.node_set for node in roster):
+        missing.add(f"the set {conditions.node_set}")
+    return missing
 
 
 def _all_at_once(
@@ -209,7 +234,7 @@ def _all_at_once(
             results.put((address, error))
 
     for address in addresses:
-        threading.Thread(target=work, args=[address], daemon=True).start()
+        spawn(work, address)
     for _ in addresses:
         address, result = results.get()
         if isinstance(result, Exception) and not isinstance(result, CallError):
@@ -219,9 +244,3 @@ def _all_at_once(
 
 def _clamp(value: float, low: float, high: float) -> float:
     return max(low, min(value, high))
-
-
-def _duration(seconds: float) -> Duration:
-    duration = Duration()
-    duration.FromMilliseconds(round(seconds * 1000))
-    return duration

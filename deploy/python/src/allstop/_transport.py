@@ -15,7 +15,9 @@ import grpc
 
 from allstop._config import Config, Tls
 from allstop._errors import NOT_LEADING, CallError, is_passing, is_unreachable
+from allstop._interrupt import CURRENT
 from allstop._methods import Stream, Unary
+from allstop._times import Seconds, to_seconds
 
 T = TypeVar("T")
 
@@ -53,8 +55,8 @@ class Callee(Protocol):
 class Patience:
     """A deadline, and the backoff between attempts before it."""
 
-    def __init__(self, seconds: float) -> None:
-        if not seconds >= 0:
+    def __init__(self, timeout: Seconds) -> None:
+        if not (seconds := to_seconds(timeout)) >= 0:
             raise ValueError(f"a timeout is zero or more seconds, not {seconds}")
         self._deadline = time.monotonic() + seconds
         self._delay = FIRST_DELAY
@@ -66,7 +68,8 @@ class Patience:
         """Sleeps before another attempt, less the time `spent` on the last. False if time is up."""
         if not (left := self.left()):
             return False
-        time.sleep(min(max(random.uniform(self._delay / 2, self._delay) - spent, 0), left))
+        delay = random.uniform(self._delay / 2, self._delay) - spent
+        CURRENT.get().sleep(min(max(delay, 0), left))
         self._delay = min(2 * self._delay, LONGEST_DELAY)
         return True
 
@@ -111,6 +114,7 @@ class Connections:
         """Lends a channel for one call, and turns gRPC's errors into CallError."""
         channel = self._acquire(server)
         try:
+            CURRENT.get().check()
             yield channel
         except grpc.RpcError as failure:
             trailers: dict[str, Any] = dict(failure.trailing_metadata() or ())
@@ -167,33 +171,33 @@ class Server:
     address: str
 
     def unary_unary(self, *method: Any) -> Unary[Any, Any]:
-        def call(request: Any, timeout: float | None = None) -> Any:
+        def call(request: Any, timeout: Seconds | None = None) -> Any:
             with self.connections.use(self) as channel:
-                return channel.unary_unary(*method)(request, timeout=_for_grpc(timeout))
+                answer = channel.unary_unary(*method).future(request, timeout=_for_grpc(timeout))
+                with CURRENT.get().guard(answer.cancel):
+                    return answer.result()
 
         return call
 
     def unary_stream(self, *method: Any) -> Stream[Any, Any]:
-        def call(request: Any, timeout: float | None = None) -> Iterator[Any]:
+        def call(request: Any, timeout: Seconds | None = None) -> Iterator[Any]:
             with self.open_stream(method, request, timeout) as responses:
                 yield from responses
 
         return call
 
     @contextlib.contextmanager
-    def open_stream(self, method: Any, request: Any, timeout: float | None) -> Iterator[Any]:
+    def open_stream(self, method: Any, request: Any, timeout: Seconds | None) -> Iterator[Any]:
         """Gives gRPC's iterator of responses, which another thread may cancel."""
         with self.connections.use(self) as channel:
             responses = channel.unary_stream(*method)(request, timeout=_for_grpc(timeout))
-            try:
+            with CURRENT.get().guard(responses.cancel):
                 yield responses
-            finally:
-                responses.cancel()
 
 
-def _for_grpc(timeout: float | None) -> float | None:
+def _for_grpc(timeout: Seconds | None) -> float | None:
     """gRPC overflows on a deadline that is centuries away, and takes it for one that has passed."""
-    return None if timeout is None or timeout > 1e9 else timeout
+    return None if timeout is None or to_seconds(timeout) > 1e9 else to_seconds(timeout)
 
 
 @dataclass(frozen=True)
@@ -201,12 +205,12 @@ class Retrying:
     """Repeats unary calls, which the API allows for all of them. Streams get one attempt."""
 
     server: Callee
-    timeout: float
+    timeout: Seconds
 
     def unary_unary(self, *method: Any) -> Unary[Any, Any]:
         attempt = self.server.unary_unary(*method)
 
-        def call(request: Any, timeout: float | None = None) -> Any:
+        def call(request: Any, timeout: Seconds | None = None) -> Any:
             if getattr(request, "request_id", None) == "":
                 request = copy.deepcopy(request)
                 request.request_id = secrets.token_hex(16)
