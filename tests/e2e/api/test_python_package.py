@@ -1,7 +1,8 @@
-"""The Python package as it is shipped: its types, its example, and the manual's snippets."""
+"""The Python package as it is shipped: its types, and the manual's snippets."""
 
 import os
 import re
+import subprocess
 import sys
 
 import pytest
@@ -22,16 +23,17 @@ def test_the_manual_cancels_a_job(up, request, built, python):
         pytest.skip(f"needs {python}")
     package = request.getfixturevalue(built)
     cluster = up(2)
-    cancel, stub = SNIPPETS
+    cancel, stub, twin = SNIPPETS
     assert cancel.count("    try:\n") == 1
     held = cancel.replace("    try:\n", "    input()\n    try:\n")
     script = Python(package, cluster.env, "-c", held, python=python)
     sleepers = Sleepers("try-1")
     until(lambda: sleepers.find() == 2 or script.poll() is not None)
     assert sleepers.alive() == 2
-    assert script.output(input="\n") == "try-1 is gone from node1 node2\n"
+    assert script.output(input="\n") == "try-1 is CANCELLED on node1 node2\n"
     assert sleepers.alive() == 0
     assert Python(package, cluster.env, "-c", stub, python=python).output() == "60\n"
+    assert Python(package, cluster.env, "-c", twin, python=python).output() == "hello\nSUCCEEDED\n"
 
 
 def test_the_package_is_typed_and_has_every_service(package, evaluator):
@@ -44,16 +46,22 @@ def test_the_package_is_typed_and_has_every_service(package, evaluator):
     assert (package / f"allstop-{allstop('--version').stdout.split()[1]}.dist-info").exists()
 
 
-def test_the_example_retries_on_the_clean_nodes_only(up, package, tmp_path):
-    cluster = up(4)
-    devices = cluster.start("try-1", "daemon", nodes=cluster.nodes[:3], label="run=7")
-    neighbour = cluster.start("neighbour", nodes=["node4"], label="run=8")
-    cluster.kill("node3")
-    example = [ROOT / "deploy/python/examples/recover.py", "--node-set=local", "--run=7"]
-    command = ["--", "sh", "-c", f"echo $ALLSTOP_NODE >>{tmp_path}/ran"]
-    retry, *nodes = Python(package, cluster.env, *example, "--timeout=2", *command).output().split()
-    assert (devices.held(), neighbour.held()) == (["node3"], ["node4"])
-    assert cluster.ended(retry)["state"] == "SUCCEEDED"
-    assert nodes == sorted((tmp_path / "ran").read_text().split()) == ["node1", "node2"]
-    too_few = Python(package, cluster.env, *example, "--timeout=0", "--min-nodes=3", *command)
-    assert too_few.output(code=1) == ""
+def test_a_users_type_checker_sees_through_both_clients(current_package, tmp_path):
+    right = """
+async def use(client: allstop.AsyncClient) -> v1.Job.State:
+    v1.JobSpec(time_limit=timedelta(hours=1), stop_policy=v1.StopPolicy(grace=1.5))
+    return (await client.cancel(nodes="node1", older_than=timedelta(days=1))).jobs[0].state
+"""
+    wrong = """
+async def misuse(client: allstop.AsyncClient) -> None:
+    await client.wait("job", timeout="1m")  # type: ignore[arg-type]
+    (await client.get("job")).status  # type: ignore[attr-defined]
+    [event.data async for event in client.events()]  # type: ignore[attr-defined]
+    v1.StopPolicy(grace="1m")  # type: ignore[arg-type]
+"""
+    # Under --strict, an ignore that is not needed is an error.
+    (tmp_path / "user.py").write_text("".join([*SNIPPETS, right, wrong]))
+    env = os.environ | {"PYTHONPATH": str(current_package)}
+    subprocess.run(
+        [CURRENT, "-m", "mypy", "--strict", "user.py"], cwd=tmp_path, env=env, check=True
+    )
