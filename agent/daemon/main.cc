@@ -122,7 +122,7 @@ absl::Status Run(EventLoop& loop, const DaemonFlags& flags) {
   Sweeper sweeper(driver);
   Watchdog watchdog(driver);
   rpc::Server server(loop, config.limits, std::bind_front(Vet, std::ref(driver)));
-  peers.Serve(server);
+  peers.Serve(server, std::bind_front(&CancelRetrier::TakeOver, &retrier));
   holders.Serve(server);
   ServeJobs(server, driver, peers, retrier);
   ASSIGN_OR_RETURN(rpc::Runtime * runtime, server.Start(config.listen, config.tls));

@@ -206,13 +206,15 @@ Result Cancel(const JobContext& context, CancelOptions options) {
   JobSource& client = context.jobs;
 
   Repeated<std::string> unsearched;
-  if (selects && !options.yes && !request.dry_run()) {
+  // A cancel changes its jobs' state, so a repeat after a lost answer would no longer select them.
+  const bool by_state = !request.filter().states().empty();
+  if (selects && (!options.yes || by_state) && !request.dry_run()) {
     v1::CancelJobsRequest preview = request;
     preview.set_dry_run(true);
     ASSIGN_OR_RETURN(const v1::CancelJobsResponse matches, client.Cancel(preview, {}));
     const std::vector<std::string> ids = IdsOf(matches.jobs());
-    const std::string listed = ListForQuestion(matches.jobs());
-    if (client.asked_agents()) {
+    const std::string listed = options.yes ? "" : ListForQuestion(matches.jobs());
+    if (client.asked_agents() && !by_state) {
       // The head may have accepted a job that no agent knows. Only the labels can stop that one.
       RETURN_IF_ERROR(
           Confirm(absl::StrCat("Cancel ", ids.empty() ? "" : listed + " and ", "any job ",
@@ -221,9 +223,10 @@ Result Cancel(const JobContext& context, CancelOptions options) {
     } else if (ids.empty()) {
       return Report(context, options, matches);
     } else {
-      RETURN_IF_ERROR(Confirm(absl::StrCat("Cancel ", listed, "?")));
+      if (!options.yes) RETURN_IF_ERROR(Confirm(absl::StrCat("Cancel ", listed, "?")));
       if (ids.size() > kMaxJobIds)
-        return Invalid("more than ", kMaxJobIds, " jobs can be cancelled only with -y");
+        return Invalid("more than ", kMaxJobIds,
+                       " jobs can be cancelled only with -y, and without --state");
       CancelExactly(request, ids);
       unsearched = matches.unsearched_nodes();
     }

@@ -22,4 +22,6 @@ std::string Canonical(const Message& message) {
 
 bool Same(const Message& a, const Message& b) { return Canonical(a) == Canonical(b); }
 
+uint64_t DigestOf(const Message& message) { return std::hash<std::string>()(Canonical(message)); }
+
 }  // namespace allstop

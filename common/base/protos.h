@@ -1,6 +1,7 @@
 // Short names and small helpers for the generated messages.
 #pragma once
 
+#include <cstdint>
 #include <string>
 
 #include "google/protobuf/message.h"
@@ -17,5 +18,8 @@ using Repeated = google::protobuf::RepeatedPtrField<T>;
 
 // Whether two messages of one type have the same content.
 bool Same(const Message& a, const Message& b);
+
+// A hash of the content. It is the same in every run of one program.
+uint64_t DigestOf(const Message& message);
 
 }  // namespace allstop

@@ -1,7 +1,12 @@
 #include "common/model/abridge.h"
 
+#include <map>
+#include <tuple>
+#include <vector>
+
 #include <algorithm>
 #include <array>
+#include "common/model/host_range.h"
 
 #include "common/model/outcome.h"
 #include "common/model/resource_kinds.h"
@@ -111,6 +116,25 @@ bool DropBulk(v1::Job& job) {
     dropped = DropBulk(receipt) || dropped;
   });
   return dropped;
+}
+
+void Summarize(v1::Job& job) {
+  std::map<std::tuple<int, int, bool, bool>, size_t> index;
+  std::vector<std::vector<std::string>> nodes;
+  for (v1::Part& part : *job.mutable_parts()) {
+    const auto [entry, added] = index.try_emplace(
+        {part.outcome(), part.power(), part.reusable(), part.fence_pending()}, nodes.size());
+    if (added) {
+      nodes.emplace_back();
+      *job.add_part_groups()->mutable_first() = part;
+    }
+    nodes[entry->second].push_back(std::move(*part.mutable_node()));
+  }
+  job.clear_parts();
+  for (size_t i = 0; v1::PartGroup & group : *job.mutable_part_groups()) {
+    group.set_count(static_cast<int>(nodes[i].size()));
+    group.set_nodes(FoldHosts(nodes[i++]));
+  }
 }
 
 void JobPacker::Add(v1::Job job) {

@@ -19,6 +19,9 @@ bool DropBulk(v1::JobSpec& spec);
 bool DropBulk(v1::Receipt& receipt);
 bool DropBulk(v1::Job& job);
 
+// Replaces the job's parts by their groups.
+void Summarize(v1::Job& job);
+
 // Adds jobs to an answer. When they outgrow its room, all of them lose detail, the least needed
 // first, and those that lose any are marked `abridged`. Every job keeps its state and exit code,
 // and every part its outcome and what it says of its node, so the answer can still be too large.

@@ -72,11 +72,17 @@ std::function<bool()> AllOver(const Core& core, JobIds ids, bool or_stalled) {
   };
 }
 
+v1::Job ShowJob(const rpc::Call& call, const Core& core, const std::string& id, bool summary) {
+  v1::Job job = head::ShowJob(call, core, id);
+  if (summary) Summarize(job);
+  return job;
+}
+
 template <typename Response>
-Response ShowJobs(const rpc::Call& call, const Core& core, const JobIds& ids) {
+Response ShowJobs(const rpc::Call& call, const Core& core, const JobIds& ids, bool summary) {
   Response response;
   JobPacker packer(*response.mutable_jobs(), RoomForAnswer(call));
-  for (const std::string& id : ids) packer.Add(ShowJob(call, core, id));
+  for (const std::string& id : ids) packer.Add(ShowJob(call, core, id, summary));
   return response;
 }
 
@@ -89,8 +95,9 @@ absl::Status CancelAndAnswer(Driver& driver, const rpc::Call& call,
                    core.CancelJobs(call->caller().name, request, ReachOf(call)));
   // A selector may have matched jobs that the request has not named, and the answer needs them too.
   if (request.job_ids().empty()) driver.history().WithJobs(call, cancelled.job_ids, absl::OkStatus);
-  const auto respond = [&core, call, cancelled, dry_run = request.dry_run()]() -> Driver::Sender {
-    auto response = ShowJobs<v1::CancelJobsResponse>(call, core, cancelled.job_ids);
+  const auto respond = [&core, call, cancelled, dry_run = request.dry_run(),
+                        summary = request.summary()]() -> Driver::Sender {
+    auto response = ShowJobs<v1::CancelJobsResponse>(call, core, cancelled.job_ids, summary);
     for (const std::string& id : cancelled.unknown_ids) response.add_not_found_job_ids(id);
     for (const std::string& node : cancelled.unsearched_nodes) response.add_unsearched_nodes(node);
     return Keeping(
@@ -165,12 +172,13 @@ absl::Status HandleWait(Driver& driver, const rpc::Call& call, const v1::WaitJob
   ASSIGN_OR_RETURN(const absl::Duration timeout, CheckTimeout(request, call->time_left()));
   ASSIGN_OR_RETURN(const JobIds ids, CheckJobIds(request.job_ids()));
   const auto wait = [&driver, call, ids, end = BootNow() + timeout,
-                     or_stalled = request.return_when_stalled()] {
+                     or_stalled = request.return_when_stalled(), summary = request.summary()] {
     const Core& core = driver.core();
     for (const std::string& id : ids) RETURN_IF_ERROR(CheckMayAskAbout(call, core, id));
-    driver.Answer(call, end - BootNow(), AllOver(core, ids, or_stalled), [&core, call, ids] {
-      return ReplyAnyway(call, ShowJobs<Response>(call, core, ids));
-    });
+    driver.Answer(call, end - BootNow(), AllOver(core, ids, or_stalled),
+                  [&core, call, ids, summary] {
+                    return ReplyAnyway(call, ShowJobs<Response>(call, core, ids, summary));
+                  });
     return absl::OkStatus();
   };
   driver.history().WithJobs(call, ids, wait);
@@ -181,7 +189,8 @@ absl::Status HandleGet(Driver& driver, const rpc::Call& call, const v1::GetJobRe
   const Core& core = driver.core();
   RETURN_IF_ERROR(core.CheckJobExists(request.job_id()));
   v1::GetJobResponse response;
-  *response.mutable_job() = FitJob(ShowJob(call, core, request.job_id()), kLargestAnswerBytes);
+  *response.mutable_job() =
+      FitJob(ShowJob(call, core, request.job_id(), request.summary()), kLargestAnswerBytes);
   return AnswerNow(driver, call, ReplyAnyway(call, std::move(response)));
 }
 

@@ -23,6 +23,9 @@ absl::StatusOr<HeadConfig> HeadConfig::Load(const std::string& path) {
       static_cast<int>(file.Integer("fence_limit", settings.fence_limit, 0, 1'000'000));
   settings.provider_check_interval =
       file.Duration("provider_check_interval", settings.provider_check_interval);
+  settings.largest_flat_set =
+      file.Integer("hubs_above", static_cast<int64_t>(settings.largest_flat_set), 1, 10'000);
+  settings.hubs = file.Integer("hubs", static_cast<int64_t>(settings.hubs), 1, 1000);
   const std::string boot_id_file = file.Path("boot_id_file", kKernelBootIdFile);
   settings.retention = file.Duration("retention", kUsualRetention);
   config.tls = TlsFiles::Read(file);

@@ -26,6 +26,7 @@
 #include "head/core/shared/drains.h"
 #include "head/core/shared/epochs.h"
 #include "head/core/shared/nodes.h"
+#include "head/core/shared/rosters.h"
 #include "head/core/shared/state.h"
 #include "head/core/shared/terms.h"
 #include "head/core/state.h"
@@ -92,6 +93,7 @@ void Core::Tick() {
   state.fallback.ForgetOldFences();
   for (auto& [name, set] : state.sets) {
     CorrectHold(state, set);
+    ReviewRoster(state, set);
     state.fallback.Apply(set);
     state.power.Tick(set);
   }

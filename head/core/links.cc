@@ -14,6 +14,7 @@
 #include "head/core/shared/epochs.h"
 #include "head/core/shared/messages.h"
 #include "head/core/shared/nodes.h"
+#include "head/core/shared/rosters.h"
 
 namespace allstop::head {
 namespace {
@@ -72,10 +73,11 @@ void UpdateRecord(State& state, NodeSet& set, Node& node, const wire::Hello& hel
   // If the provider still says so, the instance id is another machine's.
   if (power::IsOff(node.record->power())) state.power.Question(node);
   NoteWelcomed(state, node, hello);
-  if (node.record->address() != hello.address()) ++set.roster_version;
+  if (node.record->address() != hello.address()) NoteNewAddress(state, set);
   wire::NodeRecord next = *node.record;
   *next.mutable_incarnation() = hello.incarnation();
   next.set_address(hello.address());
+  next.set_forwards(hello.forwards());
   next.set_power(v1::Node::ON);
   next.set_relaunched(false);
   if (!hello.heartbeat().shutting_down()) next.clear_shutting_down();
@@ -112,7 +114,7 @@ void OnHello(State& state, LinkId link, const std::string& caller, const wire::H
   state.links[link] = caller;
   node.release = hello.version().release();
   node.heartbeat = hello.heartbeat();
-  node.roster_sent = -1;
+  node.roster_digest = hello.roster_digest();
   node.leftovers.clear();
   for (const std::string& id : hello.uncheckable_job_ids()) {
     node.leftovers[id].beyond_checking = true;

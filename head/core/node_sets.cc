@@ -143,6 +143,9 @@ void Expel(State& state, NodeSet& set, const std::string& name) {
 }
 
 void SetMembers(State& state, NodeSet& set, const Members& members, bool other_provider) {
+  if (!std::ranges::equal(set.nodes, members, {}, {}, &Members::value_type::first)) {
+    set.record.Edit(state.journal).set_members_version(set.record->members_version() + 1);
+  }
   for (const std::string& name : std::set(set.nodes)) {
     if (!members.contains(name)) Expel(state, set, name);
   }

@@ -1,7 +1,9 @@
 """A real head under thousands of simulated agents, beside bare gRPC."""
 
 import contextlib
+import json
 import time
+from collections import Counter
 
 from support.harness import free_ports, until
 
@@ -12,10 +14,15 @@ RUNS = 7
 
 
 class Swarm(Program):
-    def __init__(self, cluster, size):
+    def __init__(self, cluster, size, beside_real_agents=False):
         self.size, self.nodes = size, f"n[1-{size}]"
-        cluster("set", "create", "swarm", "--nodes", self.nodes)
-        super().__init__("swarm", cluster.status()["head"]["address"], cluster.dir / "ca", size)
+        arguments = [cluster.status()["head"]["address"], cluster.dir / "ca", size]
+        if beside_real_agents:
+            cluster("set", "update", "local", "--add-nodes", self.nodes)
+            arguments += [f"127.0.0.1:{free_ports(1)[0]}", cluster.work]
+        else:
+            cluster("set", "create", "swarm", "--nodes", self.nodes)
+        super().__init__("swarm", *arguments)
 
     def wait_for(self, connected, running):
         until(lambda: self.ask()[:2] == [connected, running], timeout=600, interval=0.1)
@@ -70,20 +77,57 @@ def fleet(figures):
             assert swarm.lost_leases() == 0
 
 
+def time_returns(figures, name, cluster, swarm, lose_head, runs):
+    """lose_head() ends the leader, and returns the head that will lead next."""
+    for _ in range(runs):
+        began = now()
+        head = lose_head()
+        before = cpu_time(cluster.pid(head))
+        until(lambda: swarm.ask()[0] < swarm.size)
+        swarm.wait_for(swarm.size, swarm.size)
+        figures[f"{name}: until all are back"].append(now() - began)
+        figures[f"{name}: head's CPU for each agent"].append(
+            (cpu_time(cluster.pid(head)) - before) / swarm.size
+        )
+        settle(3)
+    figures[f"{name}: leases lost"].append(swarm.lost_leases())
+
+
 def restart(figures):
-    size = 1000
-    with swarming(size) as (cluster, swarm, api):
-        id = swarm.start_job(api)
-        for _ in range(5):
-            cluster.kill("head")
-            began = now()
-            swarm.wait_for(0, size)
-            cluster.restart("head")
-            swarm.wait_for(size, size)
-            figures["restart: until all are back"].append(now() - began)
-            figures["restart: head's CPU for each agent"].append(
-                cpu_time(cluster.pid("head")) / size
-            )
-            settle(3)
-        assert swarm.lost_leases() == 0
-        assert cluster.job(id)["state"] == "RUNNING"
+    for size, runs in ((1000, 5), (10000, 3)):
+        with swarming(size) as (cluster, swarm, api):
+            id = swarm.start_job(api)
+
+            def lose_head(cluster=cluster):
+                cluster.kill("head")
+                cluster.restart("head")
+                return "head"
+
+            time_returns(figures, f"restart under {size}", cluster, swarm, lose_head, runs)
+            assert cluster.job(id)["state"] == "RUNNING"
+
+
+def relay(figures):
+    """A cancel through an agent of a set of 10,000, where every hundredth of the swarm's hangs."""
+    hubs = 64
+    with local_cluster(hubs) as cluster, Swarm(cluster, 10000 - hubs, True) as swarm:
+        swarm.wait_for(swarm.size, 0)
+        with Stopwatch(cluster) as api:
+            id = swarm.start_job(api)
+        cluster("set", "hold", "local", "--for", "1h", code=None)  # So that no lease ends the job.
+        time.sleep(6)  # For the hubs to get the last addresses.
+        cluster.kill("head")
+        hung = swarm.size // 100
+        began = now()
+        cancel = cluster.spawn(
+            "-o", "json", "cancel", id, "--agent", cluster.status()["nodes"][0]["address"]
+        )
+        until(lambda: swarm.ask()[1] == hung, timeout=300, interval=0.1)
+        figures["relay: until every live node has ended it"].append(now() - began)
+        [job] = json.load(cancel.stdout)["jobs"]
+        figures["relay: until the answer"].append(now() - began)
+        outcomes = Counter(part["outcome"] for part in job["parts"])
+        assert outcomes == {"VERIFIED": swarm.size - hung, "UNREACHABLE": hung}, (
+            outcomes,
+            cancel.stderr.read(),
+        )

@@ -1,7 +1,10 @@
 // Many agents in one process. Each has the real core, its own certificate and its own mutual-TLS
 // connection. Their keepers, processes and disks are simulated: a process obeys its signal at once.
 //
-//   swarm HEAD CA_DIRECTORY COUNT      for the nodes n1 to nCOUNT
+//   swarm HEAD CA_DIRECTORY COUNT [ADDRESS DIRECTORY]      for the nodes n1 to nCOUNT
+//
+// With an address, one server there answers the hubs for all of them, with a certificate that it
+// writes to the directory. Every hundredth node hangs, and none of them can be a hub.
 //
 // For each line of input it prints how many agents are connected, how many run a part, and how many
 // have ever seen their lease run out.
@@ -10,11 +13,14 @@
 #include <list>
 
 #include "absl/strings/numbers.h"
+#include "absl/strings/strip.h"
 #include "agent/daemon/core/core.h"
+#include "allstop/internal/v1/peer.pb.h"
 #include "common/model/outcome.h"
 #include "common/os/files.h"
 #include "common/os/system.h"
 #include "common/rpc/heads.h"
+#include "common/rpc/server.h"
 #include "common/tls/certificates.h"
 
 namespace allstop::agent {
@@ -23,11 +29,12 @@ namespace {
 // Machines do not all boot in the same moment.
 constexpr int kFirstDialsAtOnce = 32;
 
-Core NewCore(const std::string& name) {
+Core NewCore(const std::string& name, const std::string& address) {
   const Settings settings = {.node = name,
                              .boot_id = RandomHex(16),
-                             .address = "127.0.0.1:1",
-                             .cgroup_parent = "/sys/fs/cgroup/system.slice/allstop-agent.service"};
+                             .address = address.empty() ? "127.0.0.1:1" : address,
+                             .cgroup_parent = "/sys/fs/cgroup/system.slice/allstop-agent.service",
+                             .forwards = false};
   Records records;
   for (const auto& [key, value] : Core::NewStore(settings, RandomHex(8))) records[key] = *value;
   return *Core::Load(settings, records, Now());
@@ -35,14 +42,26 @@ Core NewCore(const std::string& name) {
 
 class SimulatedAgent {
  public:
-  SimulatedAgent(const rpc::Dialer& dialer, const std::string& head, const std::string& name)
-      : loop_(dialer.loop()), core_(NewCore(name)), heads_(dialer, {head}) {
+  SimulatedAgent(const rpc::Dialer& dialer, const std::string& head, const std::string& name,
+                 const std::string& address)
+      : loop_(dialer.loop()), core_(NewCore(name, address)), heads_(dialer, {head}) {
     Flush();
   }
 
   bool connected() const { return core_.state().link.up(); }
   bool running() const { return !keepers_.empty(); }
   bool lost_lease() const { return lost_lease_; }
+
+  wire::RelayResponse Relay(const wire::RelayRequest& request) {
+    wire::RelayResponse response;
+    for (const std::string& id : request.job_ids()) {
+      if (request.has_cancel()) core().CancelWithoutHead(id, request.cancel());
+      Flush();
+      if (const Part* part = Find(core_.state().parts, id))
+        *response.add_reports() = ReportWithoutHead(core_.state(), *part);
+    }
+    return response;
+  }
 
  private:
   Core& core() {
@@ -127,7 +146,23 @@ class SimulatedAgent {
   bool lost_lease_ = false;
 };
 
-absl::Status RunSwarm(const std::string& head, const std::string& ca_directory, size_t count) {
+absl::StatusOr<rpc::Runtime*> ServePeers(rpc::Server& server, const std::string& address,
+                                         const TlsFiles& files,
+                                         std::deque<SimulatedAgent>& agents) {
+  server.Handle<wire::RelayRequest>([&agents](const rpc::Call& call, const auto& request) {
+    size_t number = 0;
+    if (!absl::SimpleAtoi(absl::StripPrefix(request.for_node(), "n"), &number) ||
+        number - 1 >= agents.size()) {
+      return Invalid("no such node");
+    }
+    if (number % 100 != 0) call->Reply(agents[number - 1].Relay(request));
+    return absl::OkStatus();
+  });
+  return server.Start(address, files);
+}
+
+absl::Status RunSwarm(const std::string& head, const std::string& ca_directory, size_t count,
+                      const std::string& address, const std::string& directory) {
   KeyPair authority;
   ASSIGN_OR_RETURN(authority.certificate, ReadFile(ca_directory + "/cert.pem"));
   ASSIGN_OR_RETURN(authority.key, ReadFile(ca_directory + "/key.pem"));
@@ -135,8 +170,22 @@ absl::Status RunSwarm(const std::string& head, const std::string& ca_directory, 
   ASSIGN_OR_RETURN(const std::string public_key, PublicKeyOf(key));
   RaiseDescriptorLimit();
   EventLoop loop;
-  rpc::Runtime& runtime = rpc::Runtime::Start(loop);
   std::deque<SimulatedAgent> agents;
+  rpc::Server server(loop);
+  rpc::Runtime* runtime = nullptr;
+  if (address.empty()) {
+    runtime = &rpc::Runtime::Start(loop);
+  } else {
+    const TlsFiles files = {.ca = ca_directory + "/cert.pem",
+                            .certificate = directory + "/cert.pem",
+                            .key = directory + "/key.pem"};
+    ASSIGN_OR_RETURN(const std::string certificate,
+                     IssueCertificate(authority, {Role::kNode, "n0"}, public_key, kUsualLifetime,
+                                      {NodeServerName("*")}));
+    RETURN_IF_ERROR(ReplaceFile(files.certificate, certificate));
+    RETURN_IF_ERROR(ReplaceFile(files.key, key));
+    ASSIGN_OR_RETURN(runtime, ServePeers(server, address, files, agents));
+  }
 
   size_t first_waiting = 0;
   loop.BeforeSleep([&] {
@@ -146,7 +195,8 @@ absl::Status RunSwarm(const std::string& head, const std::string& ca_directory, 
       const auto issued =
           IssueCertificate(authority, {Role::kNode, name}, public_key, kUsualLifetime);
       ALLSTOP_CHECK(issued.ok());
-      agents.emplace_back(rpc::Dialer(runtime, {authority.certificate, *issued, key}), head, name);
+      agents.emplace_back(rpc::Dialer(*runtime, {authority.certificate, *issued, key}), head, name,
+                          address);
     }
   });
   const Subscription questions = loop.WhenReadable(STDIN_FILENO, [&] {
@@ -164,9 +214,12 @@ absl::Status RunSwarm(const std::string& head, const std::string& ca_directory, 
 
 int main(int argc, char** argv) {
   size_t count = 0;
-  const absl::Status status = argc == 4 && absl::SimpleAtoi(argv[3], &count)
-                                  ? allstop::agent::RunSwarm(argv[1], argv[2], count)
-                                  : allstop::Invalid("see swarm.cc");
+  const bool serves = argc == 6;
+  const absl::Status status =
+      (argc == 4 || serves) && absl::SimpleAtoi(argv[3], &count)
+          ? allstop::agent::RunSwarm(argv[1], argv[2], count, serves ? argv[4] : "",
+                                     serves ? argv[5] : "")
+          : allstop::Invalid("see swarm.cc");
   std::cerr << "swarm: " << status.message() << '\n';
   return 1;
 }

@@ -8,6 +8,7 @@ namespace allstop::agent {
 namespace {
 
 constexpr absl::Duration kBetweenTries = absl::Seconds(1);
+constexpr absl::Duration kPausePerNode = absl::Microseconds(500);
 
 }  // namespace
 
@@ -23,8 +24,14 @@ CancelRetrier::CancelRetrier(Driver& driver, Peers& peers) : driver_(driver), pe
 void CancelRetrier::Deliver(const std::string& job_id) {
   Retry& retry = retries_[job_id];
   retry.since = BootNow();
+  retry.delivered = false;
   retry.relay.reset();
   retry.timer = driver_.loop().After({}, [this, job_id] { Try(job_id); });
+}
+
+bool CancelRetrier::TakeOver(const std::string& job_id) {
+  if (!std::exchange(retries_[job_id].taken_over, true)) Deliver(job_id);
+  return retries_.at(job_id).delivered;
 }
 
 void CancelRetrier::Try(const std::string& job_id) {
@@ -41,18 +48,33 @@ void CancelRetrier::Try(const std::string& job_id) {
     retries_.erase(job_id);
     return;
   }
+  if (retry.delivered) return OnTried(job_id, /*done=*/true);
+  if (!retry.taken_over && peers_.TakesAllHubs(MostNodesOf(state, job_id))) {
+    wire::RelayRequest request;
+    request.add_job_ids(job_id);
+    *request.mutable_cancel() = *cancel;
+    request.set_deliver(true);
+    retry.timer = peers_.Ask(peers_.HubFor(job_id), request,
+                             [this, job_id](const absl::StatusOr<wire::RelayResponse>& answer) {
+                               OnTried(job_id, answer.ok() && answer->delivered());
+                             });
+    return;
+  }
   retry.relay.emplace(driver_, peers_, Relay::Request{.job_ids = {job_id}, .cancel = *cancel},
-                      [this, job_id](const auto&) { OnTried(job_id); });
+                      [this, job_id](const auto&) {
+                        OnTried(job_id, retries_.at(job_id).relay->heard_from_all());
+                      });
 }
 
-void CancelRetrier::OnTried(const std::string& job_id) {
+void CancelRetrier::OnTried(const std::string& job_id, bool done) {
   Retry& retry = retries_.at(job_id);
-  const bool done = retry.relay->heard_from_all();
-  retry.timer =
-      driver_.loop().After(done ? absl::ZeroDuration() : kBetweenTries, [this, job_id, done] {
-        if (!done) return Try(job_id);
-        retries_.erase(job_id);
-      });
+  retry.delivered = done;
+  const bool leave = done && !retry.taken_over;
+  const absl::Duration pause = kBetweenTries + kPausePerNode * MostNodesOf(driver_.state(), job_id);
+  retry.timer = driver_.loop().After(leave ? absl::ZeroDuration() : pause, [this, job_id, leave] {
+    if (!leave) return Try(job_id);
+    retries_.erase(job_id);
+  });
 }
 
 }  // namespace allstop::agent

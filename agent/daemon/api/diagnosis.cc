@@ -95,10 +95,10 @@ class Diagnosis : public std::enable_shared_from_this<Diagnosis> {
           for (const v1::Finding& finding : findings) self->Add(finding);
           self->Done();
         });
-    if (state.roster->withheld()) {
-      Add(MakeWarning("peers", "the set is too large for agents to relay cancels"));
+    if (state.roster->withheld() && state.roster->hubs().empty()) {
+      Add(MakeWarning("peers", "the set has no hub yet, so its agents cannot relay cancels"));
     }
-    AskPeers(peers, state.settings.node);
+    AskPeers(peers, *state.roster, state.settings.node);
   }
 
   void CheckGpus(HolderFinder& holders) {
@@ -110,8 +110,8 @@ class Diagnosis : public std::enable_shared_from_this<Diagnosis> {
   }
 
  private:
-  void AskPeers(Peers& peers, const std::string& own) {
-    std::vector<std::string> names = peers.Names();
+  void AskPeers(Peers& peers, const wire::Roster& roster, const std::string& own) {
+    std::vector<std::string> names = peers.NamesIn(roster);
     std::rotate(names.begin(), std::find(names.begin(), names.end(), own), names.end());
     for (size_t i = 1; i < std::min(names.size(), kPeersTried + 1); ++i) {
       ++pending_;

@@ -1,5 +1,7 @@
 #include "agent/daemon/api/job_api.h"
 
+#include "agent/daemon/api/set_survey.h"
+#include "agent/daemon/core/views.h"
 #include "allstop/v1/node_service.pb.h"
 #include "common/model/abridge.h"
 #include "common/model/names.h"
@@ -11,10 +13,11 @@ namespace {
 
 // An agent sees only its own set, and of that only the peers that it knows and that answer.
 absl::Status CheckKnowsItsSet(const State& state) {
-  if (!state.roster->addresses().empty()) return absl::OkStatus();
-  return SearchIncomplete(absl::StrCat(
-      "the agent of ", state.settings.node, " cannot search its node set, ",
-      state.roster->withheld() ? "which is too large" : "since no head has put it in one"));
+  if (!state.roster->addresses().empty() || !state.roster->hubs().empty()) return absl::OkStatus();
+  return SearchIncomplete(
+      absl::StrCat("the agent of ", state.settings.node, " cannot search its node set, ",
+                   state.roster->withheld() ? "which is large and has no hub"
+                                            : "since no head has put it in one"));
 }
 
 absl::Status NotFound(const State& state, const v1::CancelJobsResponse& result) {
@@ -25,18 +28,19 @@ absl::Status NotFound(const State& state, const v1::CancelJobsResponse& result) 
 }
 
 // The job as the caller may see it.
-v1::Job ShowJob(const rpc::Call& call, v1::Job job) {
+v1::Job ShowJob(const rpc::Call& call, v1::Job job, bool summary) {
   const Identity& caller = call->caller();
   const bool entitled =
       caller.role == Role::kAdmin || (caller.role == Role::kUser && caller.name == job.owner());
   if (!entitled) HideHookOutput(job);
+  if (summary) Summarize(job);
   return job;
 }
 
-Repeated<v1::Job> Fit(const rpc::Call& call, const Repeated<v1::Job>& jobs) {
+Repeated<v1::Job> Fit(const rpc::Call& call, const Repeated<v1::Job>& jobs, bool summary) {
   Repeated<v1::Job> fitted;
   JobPacker packer(fitted, std::min(call->room(), kUsualAnswerBytes));
-  for (const v1::Job& job : jobs) packer.Add(ShowJob(call, job));
+  for (const v1::Job& job : jobs) packer.Add(ShowJob(call, job, summary));
   return fitted;
 }
 
@@ -44,7 +48,7 @@ absl::Status Start(Driver& driver, Peers& peers, const rpc::Call& call, Relay::R
                    Relay::Done done, CancelRetrier* retrier = nullptr) {
   ASSIGN_OR_RETURN(request.time_limit,
                    CheckTimeout(ToProto(absl::Hours(24 * 365)), call->time_left()));
-  RETURN_IF_ERROR(call->Reserve(Relay::BytesFor(request, peers.Names().size())));
+  RETURN_IF_ERROR(call->Reserve(Relay::BytesFor(request, SizeOfSet(driver.state()))));
   request.reserve = [call](size_t bytes) { return call->Reserve(bytes); };
   request.refuse = [call](const absl::Status& status) { call->Finish(status); };
   auto relay = std::make_shared<Relay>(driver, peers, std::move(request), std::move(done));
@@ -71,8 +75,8 @@ absl::Status HandleCancel(Driver& driver, Peers& peers, CancelRetrier& retrier,
   }
   if (request.has_filter()) relayed.filter = request.filter();
   const bool by_label = request.job_ids().empty();
-  const auto answer = [&driver, call, by_label,
-                       dry_run = request.dry_run()](const v1::CancelJobsResponse& result) {
+  const auto answer = [&driver, call, by_label, dry_run = request.dry_run(),
+                       summary = request.summary()](const v1::CancelJobsResponse& result) {
     const bool missing = !result.not_found_job_ids().empty();
     if (missing && result.jobs().empty()) {
       const absl::Status status = NotFound(driver.state(), result);
@@ -82,7 +86,7 @@ absl::Status HandleCancel(Driver& driver, Peers& peers, CancelRetrier& retrier,
     const absl::Status search = CheckKnowsItsSet(driver.state());
     if ((by_label || missing) && !search.ok()) return call->Finish(search);
     v1::CancelJobsResponse response = result;
-    *response.mutable_jobs() = Fit(call, result.jobs());
+    *response.mutable_jobs() = Fit(call, result.jobs(), summary);
     if (by_label && driver.state().roster->head_holds_work()) {
       response.add_unsearched_nodes(kTheHead);
     }
@@ -94,14 +98,15 @@ absl::Status HandleCancel(Driver& driver, Peers& peers, CancelRetrier& retrier,
 absl::Status HandleGet(Driver& driver, Peers& peers, const rpc::Call& call,
                        const v1::GetJobRequest& request) {
   RETURN_IF_ERROR(CheckJobId(request.job_id()));
-  return Start(
-      driver, peers, call, {.job_ids = {request.job_id()}}, [&driver, call](const auto& result) {
-        if (result.jobs().empty()) return call->Finish(NotFound(driver.state(), result));
-        v1::GetJobResponse response;
-        *response.mutable_job() = FitJob(ShowJob(call, result.jobs(0)), kLargestAnswerBytes);
-        response.set_relay_node(result.relay_node());
-        call->Reply(response);
-      });
+  return Start(driver, peers, call, {.job_ids = {request.job_id()}},
+               [&driver, call, summary = request.summary()](const auto& result) {
+                 if (result.jobs().empty()) return call->Finish(NotFound(driver.state(), result));
+                 v1::GetJobResponse response;
+                 *response.mutable_job() =
+                     FitJob(ShowJob(call, result.jobs(0), summary), kLargestAnswerBytes);
+                 response.set_relay_node(result.relay_node());
+                 call->Reply(response);
+               });
 }
 
 absl::Status HandleWait(Driver& driver, Peers& peers, const rpc::Call& call,
@@ -109,23 +114,21 @@ absl::Status HandleWait(Driver& driver, Peers& peers, const rpc::Call& call,
   Relay::Request relayed{.return_when_stalled = request.return_when_stalled()};
   ASSIGN_OR_RETURN(relayed.timeout, CheckTimeout(request, call->time_left()));
   ASSIGN_OR_RETURN(relayed.job_ids, CheckJobIds(request.job_ids()));
-  return Start(driver, peers, call, relayed, [&driver, call](const auto& result) {
-    if (!result.not_found_job_ids().empty()) return call->Finish(NotFound(driver.state(), result));
-    v1::WaitJobsResponse response;
-    *response.mutable_jobs() = Fit(call, result.jobs());
-    response.set_relay_node(result.relay_node());
-    call->Reply(response);
-  });
+  return Start(driver, peers, call, relayed,
+               [&driver, call, summary = request.summary()](const auto& result) {
+                 if (!result.not_found_job_ids().empty())
+                   return call->Finish(NotFound(driver.state(), result));
+                 v1::WaitJobsResponse response;
+                 *response.mutable_jobs() = Fit(call, result.jobs(), summary);
+                 response.set_relay_node(result.relay_node());
+                 call->Reply(response);
+               });
 }
 
-absl::Status HandleListNodes(Driver& driver, const rpc::Call& call,
-                             const v1::ListNodesRequest& /*request*/) {
-  const State& state = driver.state();
-  const wire::Roster& roster = *state.roster;
-  if (state.record->store_id().empty()) return CheckKnowsItsSet(state);
+v1::ListNodesResponse ListNodesOf(const wire::Roster& roster, const std::string& own_name) {
   std::map<std::string, std::string> addresses(roster.addresses().begin(),
                                                roster.addresses().end());
-  if (roster.withheld()) addresses.try_emplace(state.settings.node);
+  if (roster.withheld()) addresses.try_emplace(own_name);
   v1::ListNodesResponse response;
   response.set_node_set_count(roster.node_set_count());
   for (const auto& [name, address] : addresses) {
@@ -134,7 +137,22 @@ absl::Status HandleListNodes(Driver& driver, const rpc::Call& call,
     node.set_node_set(roster.node_set());
     node.set_agent_address(address);
   }
-  call->Reply(response);
+  return response;
+}
+
+absl::Status HandleListNodes(Driver& driver, Peers& peers, const rpc::Call& call,
+                             const v1::ListNodesRequest& /*request*/) {
+  const State& state = driver.state();
+  if (state.record->store_id().empty()) return CheckKnowsItsSet(state);
+  const auto reply = [&driver, call](const std::shared_ptr<const wire::Roster>& whole) {
+    call->Reply(ListNodesOf(whole ? *whole : *driver.state().roster, driver.config().name));
+  };
+  if (!state.roster->withheld() || state.roster->hubs().empty()) {
+    reply(nullptr);
+    return absl::OkStatus();
+  }
+  auto survey = std::make_shared<Subscription>(SurveySet(driver, peers, reply));
+  call->OnEnded([survey] {});  // Keeps it for as long as the call lasts.
   return absl::OkStatus();
 }
 
@@ -147,7 +165,7 @@ void ServeJobs(rpc::Server& server, Driver& driver, Peers& peers, CancelRetrier&
       bind_front(HandleCancel, ref(driver), ref(peers), ref(retrier)));
   server.Handle<v1::GetJobRequest>(bind_front(HandleGet, ref(driver), ref(peers)));
   server.Handle<v1::WaitJobsRequest>(bind_front(HandleWait, ref(driver), ref(peers)));
-  server.Handle<v1::ListNodesRequest>(bind_front(HandleListNodes, ref(driver)));
+  server.Handle<v1::ListNodesRequest>(bind_front(HandleListNodes, ref(driver), ref(peers)));
 }
 
 }  // namespace allstop::agent

@@ -1,5 +1,7 @@
 #include "agent/daemon/api/peers.h"
 
+#include <algorithm>
+
 #include "agent/daemon/api/relay_answer.h"
 #include "common/model/policy.h"
 #include "common/model/requests.h"
@@ -12,10 +14,11 @@ constexpr absl::Duration kConnectTimeout = absl::Seconds(20);
 constexpr absl::Duration kNetworkTimeout = absl::Seconds(5);
 // Failures further apart than this are separate outages.
 constexpr absl::Duration kOutageGap = absl::Seconds(15);
+constexpr int kMostHubsTried = 4;
 
 absl::Status CheckRelay(const State& state, const std::string& caller,
                         const wire::RelayRequest& request) {
-  if (!state.roster->addresses().contains(caller)) {
+  if (!state.roster->addresses().contains(caller) && !state.roster->hubs().contains(caller)) {
     return absl::PermissionDeniedError(
         absl::StrCat(state.settings.node, " does not know ", caller, " as a node of its set"));
   }
@@ -26,29 +29,125 @@ absl::Status CheckRelay(const State& state, const std::string& caller,
 
 }  // namespace
 
-void Peers::Serve(rpc::Server& server) {
+struct Peers::Detour {
+  wire::RelayRequest request;
+  Done done;
+  BootTime asked_at;
+  BootTime deadline;
+  int tries = 0;
+  Subscription call;
+};
+
+void Peers::Serve(rpc::Server& server, std::function<bool(const std::string&)> deliver) {
+  deliver_ = std::move(deliver);
   server.Handle<wire::RelayRequest>([this](const auto& call, const auto& request) {
     RETURN_IF_ERROR(CheckRelay(driver_.state(), call->caller().name, request));
-    auto work = std::make_shared<Subscription>(
-        AnswerRelay(driver_, request, [call](const auto& response) { call->Reply(response); }));
+    const auto work = std::make_shared<Subscription>();
+    if (request.for_node().empty() || request.for_node() == driver_.config().name) {
+      *work = Answer(request, [call](const auto& response) { call->Reply(response); });
+    } else {
+      // The caller has to hear in time that it is the node that is silent, and not the hub.
+      ASSIGN_OR_RETURN(const absl::Duration timeout,
+                       CheckTimeout(ToProto(absl::Minutes(5)), call->time_left()));
+      const auto pass_back = [call](const absl::StatusOr<wire::RelayResponse>& response) {
+        wire::RelayResponse failure;
+        if (!response.ok())
+          failure.set_forward_error(absl::StrCat("through a hub: ", response.status().message()));
+        call->Reply(response.ok() ? *response : failure);
+      };
+      *work = AskDirectly(request.for_node(), request, pass_back, timeout);
+    }
     call->OnEnded([work] {});  // Keeps it for as long as the call lasts.
     return absl::OkStatus();
   });
 }
 
-std::vector<std::string> Peers::Names() {
-  const State& state = driver_.state();
-  std::set<std::string> names = {state.settings.node};
-  for (const auto& peer : state.roster->addresses()) names.insert(peer.first);
+Subscription Peers::Answer(const wire::RelayRequest& request,
+                           const std::function<void(const wire::RelayResponse&)>& done) {
+  Repeated<std::string> to_deliver;
+  if (request.deliver()) to_deliver = request.job_ids();
+  return AnswerRelay(
+      driver_, request,
+      [this, done, to_deliver,
+       want_addresses = request.want_addresses()](wire::RelayResponse response) {
+        if (want_addresses) *response.mutable_addresses() = driver_.state().roster->addresses();
+        if (!to_deliver.empty())
+          response.set_delivered(std::ranges::count_if(to_deliver, deliver_) == to_deliver.size());
+        done(response);
+      });
+}
+
+std::vector<std::string> Peers::NamesIn(const wire::Roster& roster) {
+  std::set<std::string> names = {driver_.config().name};
+  for (const auto& peer : roster.addresses()) names.insert(peer.first);
+  for (const auto& hub : roster.hubs()) names.insert(hub.first);
   return {names.begin(), names.end()};
 }
 
 Subscription Peers::Ask(const std::string& node, const wire::RelayRequest& request,
                         const Done& done, absl::Duration answer_time) {
   const State& state = driver_.state();
-  if (node == state.settings.node) return AnswerRelay(driver_, request, done);
+  if (node == state.settings.node) return Answer(request, done);
+  const absl::Duration timeout = FromProto(request.wait()) + answer_time;
+  const StringMap& hubs = state.roster->hubs();
+  if (hubs.empty() || hubs.contains(node)) return AskDirectly(node, request, done, timeout);
+  const auto detour =
+      std::make_shared<Detour>(Detour{request, done, state.now.boot, state.now.boot + timeout});
+  detour->request.set_for_node(node);
+  AskThroughHub(*detour);
+  return Owning(detour);
+}
+
+bool Peers::TakesAllHubs(size_t nodes) {
+  const StringMap& hubs = driver_.state().roster->hubs();
+  return !hubs.empty() && nodes >= hubs.size();
+}
+
+std::string Peers::HubFor(const std::string& name) {
+  const State& state = driver_.state();
+  if (std::exchange(hubs_digest_, state.roster->digest()) != hubs_digest_) {
+    hubs_.clear();
+    for (const auto& hub : state.roster->hubs()) hubs_.push_back(hub.first);
+    std::ranges::sort(hubs_);
+  }
+  if (hubs_.empty()) return "";
+  // A node that does not answer one hub may have an old roster, or be cut off from just that hub.
+  const Outage* own = Find(outages_, name);
+  const size_t first =
+      std::hash<std::string>()(name) % hubs_.size() + (own == nullptr ? 0 : own->failures);
+  for (size_t i = 0; i < hubs_.size(); ++i) {
+    const std::string& hub = hubs_[(first + i) % hubs_.size()];
+    const Outage* outage = Find(outages_, hub);
+    if (outage == nullptr || state.now.boot - outage->last_failure >= kOutageGap) return hub;
+  }
+  return hubs_[first % hubs_.size()];
+}
+
+void Peers::AskThroughHub(Detour& detour) {
+  const std::string& node = detour.request.for_node();
+  const std::string hub = HubFor(node);
+  const absl::Duration left = detour.deadline - BootNow();
+  if (hub.empty() || hub == driver_.config().name) {
+    detour.call = AskDirectly(node, detour.request, detour.done, left);
+    return;
+  }
+  const auto on_answer = [this, &detour](absl::StatusOr<wire::RelayResponse> response) {
+    if (!response.ok() && ++detour.tries < kMostHubsTried && BootNow() < detour.deadline)
+      return AskThroughHub(detour);
+    if (response.ok() && !response->forward_error().empty())
+      response = absl::UnavailableError(response->forward_error());
+    NoteResult(detour.request.for_node(), detour.asked_at, response.ok());
+    Done(detour.done)(response);  // It may end the detour.
+  };
+  detour.call = AskDirectly(hub, detour.request, on_answer, left);
+}
+
+Subscription Peers::AskDirectly(const std::string& node, const wire::RelayRequest& request,
+                                const Done& done, absl::Duration timeout) {
+  const State& state = driver_.state();
   const BootTime asked_at = state.now.boot;
-  const std::string* address = Find(state.roster->addresses(), node);
+  const std::string* address =
+      Find(state.roster->withheld() ? state.roster->hubs() : state.roster->addresses(), node);
   if (address == nullptr || address->empty()) {
     NoteResult(node, asked_at, /*ok=*/false);
     return driver_.loop().After({},
@@ -60,8 +159,7 @@ Subscription Peers::Ask(const std::string& node, const wire::RelayRequest& reque
                                {*address, NodeServerName(node), kConnectTimeout, kNetworkTimeout}));
   }
   return Owning(channels_.at(key).Unary<wire::RelayResponse>(
-      request, FromProto(request.wait()) + answer_time,
-      [this, key, asked_at, done](const auto& response) {
+      request, timeout, [this, key, asked_at, done](const auto& response) {
         // A handshake that is only slow, as when there are hundreds, is left to finish.
         // A connection that has outlasted its certificate is no use either.
         if (absl::IsUnavailable(response.status()) || absl::IsUnauthenticated(response.status()))
@@ -82,7 +180,8 @@ void Peers::NoteResult(const std::string& node, BootTime asked_at, bool ok) {
     outages_.erase(node);
   } else {
     const bool continues = outage != nullptr && asked_at - outage->last_failure < kOutageGap;
-    outages_[node] = {continues ? outage->since : asked_at, BootNow()};
+    outages_[node] = {continues ? outage->since : asked_at, BootNow(),
+                      continues ? outage->failures + 1 : 1};
   }
 }
 

@@ -12,6 +12,9 @@
 namespace allstop::agent {
 
 // Both ends of PeerService. This node counts as a peer too, and is asked without the network.
+//
+// In a large set every question goes through one of the hubs. Each hub has a share of the nodes, so
+// that no agent needs a connection to all of them, and any hub can stand in for another.
 class Peers {
  public:
   // How long a peer has to answer, beyond what it is asked to wait.
@@ -19,31 +22,56 @@ class Peers {
 
   explicit Peers(Driver& driver) : driver_(driver) {}
 
-  void Serve(rpc::Server& server);
+  // `deliver` takes a job whose cancel this hub is to relay, and says whether that is done.
+  void Serve(rpc::Server& server, std::function<bool(const std::string& job_id)> deliver);
 
-  // Every node of the set that this agent knows of, itself included.
-  std::vector<std::string> Names();
+  // The nodes that a roster lists, and this one.
+  std::vector<std::string> NamesIn(const wire::Roster& roster);
 
   // `done` runs later, at most once, and not after the subscription has ended.
   using Done = std::function<void(const absl::StatusOr<wire::RelayResponse>&)>;
   Subscription Ask(const std::string& node, const wire::RelayRequest& request, const Done& done,
                    absl::Duration answer_time = kAnswerTime);
 
+  // Whether the set has hubs, and so many nodes are enough to keep all of them busy. Fewer need
+  // neither a survey of the set nor a hub that relays in this node's place.
+  bool TakesAllHubs(size_t nodes);
+
+  // The hub for a node or a job. All agents choose the same one while it answers. Empty if the set
+  // has none.
+  std::string HubFor(const std::string& name);
+
   // How long every attempt to reach the node has been failing.
   absl::Duration SilenceOf(const std::string& node) const;
+
+  // For a hub that has been too slow to be waited for.
+  void NoteSilent(const std::string& hub) {
+    NoteResult(hub, driver_.state().now.boot, /*ok=*/false);
+  }
 
  private:
   struct Outage {
     BootTime since;
     BootTime last_failure;
+    size_t failures = 0;
   };
+  struct Detour;
 
+  Subscription Answer(const wire::RelayRequest& request,
+                      const std::function<void(const wire::RelayResponse&)>& done);
+  Subscription AskDirectly(const std::string& node, const wire::RelayRequest& request,
+                           const Done& done, absl::Duration timeout);
+  void AskThroughHub(Detour& detour);
   void NoteResult(const std::string& node, BootTime asked_at, bool ok);
 
   Driver& driver_;
+  std::function<bool(const std::string&)> deliver_;
   std::map<std::string, Outage> outages_;
   // By node and address.
   std::map<std::pair<std::string, std::string>, rpc::Channel> channels_;
+  // The hubs in order of name, and the digest of the roster that they are from.
+  std::vector<std::string> hubs_;
+  uint64_t hubs_digest_ = 0;
 };
 
 }  // namespace allstop::agent

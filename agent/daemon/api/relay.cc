@@ -1,5 +1,6 @@
 #include "agent/daemon/api/relay.h"
 
+#include "agent/daemon/api/set_survey.h"
 #include "agent/daemon/core/views.h"
 #include "common/model/host_range.h"
 #include "common/model/outcome.h"
@@ -12,33 +13,61 @@ namespace {
 constexpr absl::Duration kRetryDelay = absl::Milliseconds(250);
 // A peer that hangs in mid-wait is noticed within this and Peers::kAnswerTime.
 constexpr absl::Duration kLongestWait = absl::Seconds(1);
-
-// The nodes that may have a part. Until all of a job's parts are admitted, that is any.
-std::set<std::string> NodesOf(const wire::JobHeader& job, Peers& peers) {
-  auto names = ExpandHosts(job.spec().nodes()).value_or(std::vector<std::string>());
-  if (AwaitsNodes(job.spec(), names.size())) {
-    for (const std::string& name : peers.Names()) names.push_back(name);
-  }
-  return {names.begin(), names.end()};
-}
+constexpr absl::Duration kAnswerTimePerNode = absl::Microseconds(300);
+// A review looks at every node, so it must not follow each of thousands of answers.
+constexpr absl::Duration kReviewPausePerNode = absl::Microseconds(10);
 
 }  // namespace
 
 Relay::Relay(Driver& driver, Peers& peers, Request request, Done done)
-    : driver_(driver), peers_(peers), request_(std::move(request)), done_(std::move(done)) {
-  // A search and a first answer each get their time even if the caller does not want to wait.
-  absl::Duration allowed = request_.timeout;
-  if (allowed == absl::ZeroDuration()) allowed = Peers::kAnswerTime + kRetryDelay;
-  const bool searches = request_.job_ids.empty() || !request_.owner.empty();
-  if (searches) allowed = std::max(allowed, 2 * Peers::kAnswerTime + kRetryDelay);
-  allowed = std::min(allowed, request_.time_limit);
-  deadline_ = BootNow() + allowed;
-  if (searches) {
-    timer_ = driver_.loop().After(std::min(allowed / 2, Peers::kAnswerTime), [this] { Follow(); });
-    Search();
-  } else {
-    Follow();
+    : driver_(driver),
+      peers_(peers),
+      request_(std::move(request)),
+      done_(std::move(done)),
+      time_limit_(BootNow() + request_.time_limit) {
+  if (!peers_.TakesAllHubs(CountNodesToAsk())) {
+    Begin();
+    return;
   }
+  awaited_.insert(driver_.config().name);
+  timer_ = SurveySet(driver_, peers_, [this](std::shared_ptr<const wire::Roster> whole) {
+    borrowed_ = std::move(whole);
+    lacks_roster_ = !borrowed_;
+    Begin();
+  });
+}
+
+// The nodes that may have a part. Until all of a job's parts are admitted, that is any.
+std::set<std::string> Relay::NodesOf(const wire::JobHeader& job) {
+  auto names = ExpandHosts(job.spec().nodes()).value_or(std::vector<std::string>());
+  if (AwaitsNodes(job.spec(), names.size())) {
+    for (const std::string& name : peers_.NamesIn(roster())) names.push_back(name);
+  }
+  return {names.begin(), names.end()};
+}
+
+size_t Relay::CountNodesToAsk() {
+  const State& state = driver_.state();
+  size_t count = Searches() ? SizeOfSet(state) : 0;
+  for (const std::string& id : request_.job_ids) {
+    if (count < SizeOfSet(state)) count += MostNodesOf(state, id);
+  }
+  return std::min(count, SizeOfSet(state));
+}
+
+void Relay::Begin() {
+  answer_time_ = Peers::kAnswerTime + kAnswerTimePerNode * CountNodesToAsk();
+  // A search and a first answer each get their time even if the caller does not want to wait. So do
+  // the first answers of thousands of nodes, or no repeat would ever hear from all of them.
+  absl::Duration allowed = request_.timeout;
+  if (allowed == absl::ZeroDuration() || borrowed_)
+    allowed = std::max(allowed, answer_time_ + kRetryDelay);
+  if (Searches()) allowed = std::max(allowed, 2 * answer_time_ + kRetryDelay);
+  deadline_ = std::min(BootNow() + allowed, time_limit_);
+  if (!Searches()) return Follow();
+  timer_ = driver_.loop().After(std::min((deadline_ - BootNow()) / 2, answer_time_),
+                                [this] { Follow(); });
+  Search();
 }
 
 size_t Relay::BytesFor(const Request& request, size_t nodes) {
@@ -85,11 +114,11 @@ void Relay::Search() {
     search.add_job_ids(id);
     sought_.insert(std::move(id));
   }
-  for (const std::string& node : peers_.Names()) {
+  for (const std::string& node : peers_.NamesIn(roster())) {
     awaited_.insert(node);
     unsearched_.insert(node);
-    calls_[node] =
-        peers_.Ask(node, search, [this, node](const auto& answer) { OnSearched(node, answer); });
+    calls_[node] = peers_.Ask(
+        node, search, [this, node](const auto& answer) { OnSearched(node, answer); }, answer_time_);
   }
 }
 
@@ -108,7 +137,7 @@ void Relay::OnSearched(const std::string& node,
         return Refuse(NotYours(report.job_id(), report.job().owner()));
       }
       sought_.erase(report.job_id());
-      if (nodes_of_.emplace(report.job_id(), NodesOf(report.job(), peers_)).second) {
+      if (nodes_of_.emplace(report.job_id(), NodesOf(report.job())).second) {
         request_.job_ids.push_back(report.job_id());
         jobs_[report.job_id()].reports[node] = report;
       }
@@ -127,19 +156,18 @@ void Relay::Follow() {
   const State& state = driver_.state();
   for (const std::string& id : request_.job_ids) {
     const Part* own = Find(state.parts, id);
-    if (own != nullptr && own->report().has_job())
-      nodes_of_[id] = NodesOf(own->report().job(), peers_);
+    if (own != nullptr && own->report().has_job()) nodes_of_[id] = NodesOf(own->report().job());
     const std::set<std::string>* nodes = Find(nodes_of_, id);
     if (nodes != nullptr) {
       awaited_.insert(nodes->begin(), nodes->end());
     } else {
-      for (const std::string& node : peers_.Names()) awaited_.insert(node);
+      for (const std::string& node : peers_.NamesIn(roster())) awaited_.insert(node);
     }
     // This node stores the cancel even if it has no part, to tell a head that returns.
     awaited_.insert(state.settings.node);
   }
   for (const std::string& node : awaited_) Ask(node, /*wait=*/false);
-  review_ = driver_.loop().After({}, [this] { Review(); });
+  ReviewSoon();
 }
 
 void Relay::Ask(const std::string& node, bool wait) {
@@ -147,8 +175,8 @@ void Relay::Ask(const std::string& node, bool wait) {
   request.mutable_job_ids()->Add(request_.job_ids.begin(), request_.job_ids.end());
   if (request_.cancel) *request.mutable_cancel() = *request_.cancel;
   if (wait) *request.mutable_wait() = ToProto(kLongestWait);
-  calls_[node] =
-      peers_.Ask(node, request, [this, node](const auto& answer) { OnAnswer(node, answer); });
+  calls_[node] = peers_.Ask(
+      node, request, [this, node](const auto& answer) { OnAnswer(node, answer); }, answer_time_);
 }
 
 void Relay::OnAnswer(const std::string& node, const absl::StatusOr<wire::RelayResponse>& response) {
@@ -162,10 +190,14 @@ void Relay::OnAnswer(const std::string& node, const absl::StatusOr<wire::RelayRe
     for (const wire::PartReport& report : response->reports()) {
       for (const std::string& other : jobs_[report.job_id()].Add(node, report)) again.insert(other);
       if (report.job().spec().num_nodes() > 1) {
-        jobs_[report.job_id()].AddCandidates(response->set_nodes());
+        RelayedJob& job = jobs_[report.job_id()];
+        job.AddCandidates(response->set_nodes());
+        if (response->set_nodes().empty() && !roster().hubs().empty()) {
+          job.members_version = std::max(job.members_version, response->members_version());
+        }
       }
       if (!report.has_job() || nodes_of_.contains(report.job_id())) continue;
-      for (const std::string& member : nodes_of_[report.job_id()] = NodesOf(report.job(), peers_)) {
+      for (const std::string& member : nodes_of_[report.job_id()] = NodesOf(report.job())) {
         if (!calls_.contains(member)) silent_.insert(member);  // It is not on the roster.
       }
     }
@@ -180,8 +212,16 @@ void Relay::OnAnswer(const std::string& node, const absl::StatusOr<wire::RelayRe
     awaited_.insert(other);
     Ask(other, /*wait=*/false);
   }
-  // One review serves all the answers of a round.
-  review_ = driver_.loop().After({}, [this] { Review(); });
+  ReviewSoon();
+}
+
+// One review serves all the answers that come before it.
+void Relay::ReviewSoon() {
+  if (std::exchange(review_due_, true)) return;
+  review_ = driver_.loop().After(kReviewPausePerNode * calls_.size(), [this] {
+    review_due_ = false;
+    Review();
+  });
 }
 
 bool Relay::Concerns(const std::string& node) const {
@@ -197,6 +237,11 @@ bool Relay::Concerns(const std::string& node) const {
 }
 
 bool Relay::heard_from_all() const {
+  if (lacks_roster_ && std::ranges::any_of(request_.job_ids, [&](const auto& id) {
+        return !nodes_of_.contains(id);
+      })) {
+    return false;
+  }
   const auto concerns = [this](const std::string& node) { return Concerns(node); };
   return std::none_of(awaited_.begin(), awaited_.end(), concerns) &&
          std::none_of(silent_.begin(), silent_.end(), concerns);
@@ -242,21 +287,23 @@ v1::CancelJobsResponse Relay::Summarize() {
       job.reports[state.settings.node] = ReportWithoutHead(state, *own);
     }
     if (job.header() != nullptr) {
-      *response.add_jobs() = job.View(id, unreachable, *state.roster, state.now.wall);
+      *response.add_jobs() = job.View(id, unreachable, roster(), state.now.wall);
     } else {
       response.add_not_found_job_ids(id);
       missing = true;
     }
   }
   for (const std::string& id : response.not_found_job_ids()) {
-    const wire::Roster& roster = *state.roster;
-    if (roster.head_has_clusters() || std::ranges::count(roster.left_behind(), id) > 0) {
+    if (roster().head_has_clusters() || std::ranges::count(roster().left_behind(), id) > 0) {
       unsearched.insert(kTheHead);
     }
   }
   for (const auto& [id, nodes] : headerless_) {
     const bool may_be_meant = Selects() || std::ranges::count(response.not_found_job_ids(), id) > 0;
     if (may_be_meant && !nodes_of_.contains(id)) unsearched.insert(nodes.begin(), nodes.end());
+  }
+  if (lacks_roster_ && (Selects() || !response.not_found_job_ids().empty())) {
+    unsearched.insert("the set " + roster().node_set());
   }
   if (missing) {
     unsearched.insert(silent_.begin(), silent_.end());

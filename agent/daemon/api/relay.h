@@ -51,6 +51,11 @@ class Relay {
 
  private:
   bool Selects() const { return !request_.label_selector.empty() || request_.filter; }
+  bool Searches() const { return request_.job_ids.empty() || !request_.owner.empty(); }
+  const wire::Roster& roster() { return borrowed_ ? *borrowed_ : *driver_.state().roster; }
+  std::set<std::string> NodesOf(const wire::JobHeader& job);
+  size_t CountNodesToAsk();
+  void Begin();
   void Search();
   void OnSearched(const std::string& node, const absl::StatusOr<wire::RelayResponse>& response);
   bool MayKeep(const std::string& node, const wire::RelayResponse& response);
@@ -61,6 +66,7 @@ class Relay {
   void OnAnswer(const std::string& node, const absl::StatusOr<wire::RelayResponse>& response);
   bool Concerns(const std::string& node) const;
   std::set<std::string> Unreachable();
+  void ReviewSoon();
   void Review();
   v1::CancelJobsResponse Summarize();
   void Finish();
@@ -69,7 +75,13 @@ class Relay {
   Peers& peers_;
   Request request_;
   Done done_;
+  const BootTime time_limit_;
   BootTime deadline_;
+  // The more nodes are asked at once, the longer each is given.
+  absl::Duration answer_time_;
+  // For a large set: the whole roster from a hub, or else the lack of it where that was needed.
+  std::shared_ptr<const wire::Roster> borrowed_;
+  bool lacks_roster_ = false;
   std::map<std::string, RelayedJob> jobs_;
   // The nodes of each job that is known.
   std::map<std::string, std::set<std::string>> nodes_of_;
@@ -87,6 +99,7 @@ class Relay {
   std::map<std::string, Subscription> calls_;
   Subscription timer_;
   Subscription review_;
+  bool review_due_ = false;
 };
 
 }  // namespace allstop::agent

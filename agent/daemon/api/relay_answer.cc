@@ -26,6 +26,7 @@ constexpr absl::Duration kSearchPatience = absl::Seconds(1);
 
 wire::RelayResponse ReportOn(const State& state, const std::vector<std::string>& ids) {
   wire::RelayResponse response;
+  response.set_members_version(state.roster->members_version());
   size_t bytes = 0;
   for (const std::string& id : ids) {
     const Part* part = Find(state.parts, id);

@@ -63,6 +63,8 @@ void StartDial(State& state) {
   hello.set_store_id(state.record->store_id());
   hello.set_epoch(state.record->epoch());
   hello.set_address(state.settings.address);
+  hello.set_roster_digest(state.roster->digest());
+  hello.set_forwards(state.settings.forwards);
   *hello.mutable_heartbeat() = MakeHeartbeat(state);
   if (state.record->has_self_fence() &&
       state.record->self_fence().boot_id() != state.settings.boot_id) {

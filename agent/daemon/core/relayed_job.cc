@@ -131,7 +131,7 @@ v1::Job RelayedJob::View(const std::string& id, const std::set<std::string>& sil
   // otherwise.
   bool unaccounted = awaits_nodes;
   if (awaits_nodes && std::any_of(reports.begin(), reports.end(), has_cancel)) {
-    unaccounted = roster.addresses().empty();
+    unaccounted = roster.addresses().empty() || roster.members_version() < members_version;
     const std::set<std::string> admitted(nodes.begin(), nodes.end());
     std::set<std::string> others = candidates;
     for (const auto& peer : roster.addresses()) others.insert(peer.first);

@@ -34,6 +34,9 @@ struct RelayedJob {
   // The nodes that peers count among the set. One may have been admitted to the job although this
   // agent's roster is too old to have it.
   std::set<std::string> candidates;
+  // The highest of any peer that has a part. A node of a large set does not list its set, so a
+  // roster that is older than this may lack a node that has been admitted to the job.
+  int64_t members_version = 0;
   // By node.
   std::map<std::string, wire::PartReport> reports;
   // The nodes that any report has named as having remote commands from its part.

@@ -29,6 +29,8 @@ struct Settings {
   // subreapers.
   std::string cgroup_parent;
   bool has_standby_heads = false;
+  // As in Hello.
+  bool forwards = true;
 };
 
 // A start that waits for its record to be stored, and for the head to confirm it.

@@ -1,6 +1,9 @@
 #include "agent/daemon/core/views.h"
 
+#include <algorithm>
+
 #include "absl/strings/strip.h"
+#include "common/model/host_range.h"
 #include "common/model/names.h"
 #include "common/model/outcome.h"
 #include "common/model/policy.h"
@@ -86,6 +89,18 @@ std::vector<std::string> SelectJobs(const State& state, const JobSelector& selec
     if (selector.Matches(report.job(), job_state, is_on)) ids.push_back(id);
   }
   return ids;
+}
+
+size_t SizeOfSet(const State& state) {
+  return std::max({state.roster->node_count(), state.roster->addresses_size(), 1});
+}
+
+size_t MostNodesOf(const State& state, const std::string& job_id) {
+  const Part* part = Find(state.parts, job_id);
+  if (part == nullptr || !part->report().has_job()) return SizeOfSet(state);
+  const v1::JobSpec& spec = part->report().job().spec();
+  const size_t listed = ExpandHosts(spec.nodes()).value_or(std::vector<std::string>()).size();
+  return AwaitsNodes(spec, listed) ? SizeOfSet(state) : listed;
 }
 
 std::vector<std::string> HeaderlessJobs(const State& state) {

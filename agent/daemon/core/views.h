@@ -44,6 +44,10 @@ const wire::Cancel* FindCancel(const State& state, const std::string& job_id);
 // The parts that are not gone, and whose jobs the selector matches.
 std::vector<std::string> SelectJobs(const State& state, const JobSelector& selector);
 
+// How many nodes the set has, and how many of them may have a part of the job.
+size_t SizeOfSet(const State& state);
+size_t MostNodesOf(const State& state, const std::string& job_id);
+
 // The parts that are not gone, and whose labels, owner and other nodes the agent has lost.
 std::vector<std::string> HeaderlessJobs(const State& state);
 

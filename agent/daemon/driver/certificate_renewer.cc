@@ -43,9 +43,10 @@ void CertificateRenewer::FollowAuthorities() {
   if (!state.link.up() || std::ranges::equal(ids, named_)) return;
   named_.assign(ids.begin(), ids.end());
   if (!HasOtherAuthorities()) return;
-  const absl::Duration spread = state.roster->withheld()
-                                    ? absl::Minutes(5)
-                                    : absl::Milliseconds(30) * state.roster->addresses_size();
+  const absl::Duration spread =
+      state.roster->withheld()
+          ? absl::Minutes(5)
+          : std::min(absl::Milliseconds(30) * state.roster->addresses_size(), absl::Minutes(5));
   const size_t slot = std::hash<std::string>()(state.settings.node) % 1000;
   timer_ = driver_.loop().After(spread * slot / 1000, [this] { Ask(); });
 }

@@ -3,36 +3,12 @@
 #include <algorithm>
 
 #include "common/base/find.h"
-#include "common/model/principal.h"
 #include "head/core/shared/epochs.h"
 #include "head/core/shared/nodes.h"
+#include "head/core/shared/rosters.h"
 
 namespace allstop::head {
 namespace {
-
-// Each node is sent the address of every other, so rosters cost the square of a set's size.
-constexpr size_t kLargestRoster = 2000;
-
-wire::Roster MakeRoster(const SharedState& state, const NodeSet& set) {
-  wire::Roster roster;
-  roster.set_node_set(set.name());
-  roster.set_head_has_clusters(!state.settings.clusters.empty());
-  roster.mutable_authority_ids()->Add(state.settings.authority_ids.begin(),
-                                      state.settings.authority_ids.end());
-  roster.set_withheld(set.nodes.size() > kLargestRoster);
-  for (auto keys = state.key_records.lower_bound("client/");
-       keys != state.key_records.end() && keys->first.starts_with("client/"); ++keys) {
-    if (RevokesAny(*keys->second)) *roster.add_revocations() = *keys->second;
-  }
-  if (roster.withheld()) return roster;
-  roster.mutable_left_behind()->Add(set.left_behind.begin(), set.left_behind.end());
-  for (const std::string& name : set.nodes) {
-    (*roster.mutable_addresses())[name] = state.nodes.at(name).record->address();
-    const auto* keys = Find(state.key_records, "node/" + name);
-    if (keys != nullptr && RevokesAny(**keys)) *roster.add_revocations() = **keys;
-  }
-  return roster;
-}
 
 int CountSetsWithAgents(const SharedState& state) {
   const auto has_called = [&](const std::string& name) {
@@ -78,9 +54,9 @@ wire::Renewal MakeRenewal(const SharedState& state, const NodeSet& set, Node& no
   renewal.set_node_set_count(CountSetsWithAgents(state));
   renewal.set_head_holds_work(!state.settings.clusters.empty() || set.has_job_unknown_to_agents ||
                               !set.left_behind.empty());
-  if (std::exchange(node.roster_sent, set.roster_version) != set.roster_version) {
-    *renewal.mutable_roster() = MakeRoster(state, set);
-  }
+  const wire::Roster& roster = RosterFor(state, set, node);
+  if (std::exchange(node.roster_digest, roster.digest()) != roster.digest())
+    *renewal.mutable_roster() = roster;
   return renewal;
 }
 

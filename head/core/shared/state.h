@@ -67,7 +67,8 @@ struct Node {
   bool foreign = false;
   bool newcomer = false;
   bool has_unread_parts = false;
-  int64_t roster_sent = -1;
+  // That of the roster which the agent has, or is being sent.
+  uint64_t roster_digest = 0;
   // The first terms of its set to list the node, if this head has added it.
   int64_t member_since_terms = 0;
   // Jobs whose part here is not gone.
@@ -87,6 +88,19 @@ struct Node {
   std::vector<DeferredMessage> releases;
 };
 
+// What a set's nodes are sent. It belongs to rosters.h.
+struct Rosters {
+  // The set's `roster_version` when these were made.
+  int64_t version = -1;
+  wire::Roster whole;
+  wire::Roster of_hubs;
+  std::set<std::string> hubs;
+  // For a large set: an address has changed since they were made, and when that is next looked
+  // into.
+  bool outdated = false;
+  AwakeTime next_review;
+};
+
 struct NodeSet {
   explicit NodeSet(const wire::NodeSetRecord& stored)
       : record(kSetPrefix + stored.name(), stored) {}
@@ -98,7 +112,9 @@ struct NodeSet {
   Stored<wire::NodeSetRecord> record;
   std::set<std::string> nodes;
   int open_jobs = 0;
+  // Rises with every change that has to be in the next roster.
   int64_t roster_version = 0;
+  mutable Rosters rosters;
   // At most a tick old. See Roster.left_behind and Renewal.head_holds_work.
   std::vector<std::string> left_behind;
   bool has_job_unknown_to_agents = false;

@@ -35,6 +35,9 @@ struct Settings {
   int fence_limit = 3;
   absl::Duration provider_check_interval = absl::Minutes(5);
   std::map<std::string, ClusterTerms> clusters;
+  // A set with more nodes than this has hubs, as Roster explains.
+  size_t largest_flat_set = 2000;
+  size_t hubs = 64;
   // How long a finished job keeps its receipts.
   absl::Duration retention = absl::InfiniteDuration();
   // For each owner's unfinished jobs, and again for its finished ones. See jobs/allowances.h.

@@ -239,3 +239,28 @@ def test_the_head_refuses_a_wrong_hello(up, pb, node, protocol, message):
     requests.put(None)
     assert message in caught.value.details()
     cluster("run", "--nodes", "node[1-2]", "--", "true")
+
+
+@pytest.mark.parametrize("server", ["head", "node1"])
+def test_a_summary_groups_the_parts_by_how_they_fared(up, pb, server):
+    cluster = up(4, ack_timeout="500ms")
+    devices = cluster.start("job")
+    cluster.kill("node3", *(["head"] if server != "head" else []))
+    jobs = pb.JobServiceStub(connect(cluster, server))
+    wait = {
+        "job_ids": ["job"],
+        "timeout": {"seconds": 30},
+        "return_when_stalled": True,
+        "summary": True,
+    }
+    for job in (
+        jobs.CancelJobs(pb.CancelJobsRequest(**wait)).jobs[0],
+        jobs.WaitJobs(pb.WaitJobsRequest(**wait)).jobs[0],
+        jobs.GetJob(pb.GetJobRequest(job_id="job", summary=True)).job,
+    ):
+        assert not job.parts and job.state == pb.Job.CANCELLING
+        assert [(group.nodes, group.count, group.first.outcome) for group in job.part_groups] == [
+            ("node[1-2,4]", 3, pb.Part.VERIFIED),
+            ("node3", 1, pb.Part.UNREACHABLE),
+        ]
+    assert devices.held() == ["node3"]
