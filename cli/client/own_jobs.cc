@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "absl/time/clock.h"
+#include "common/model/job_selector.h"
+#include "common/os/files.h"
 #include "common/os/packet_socket.h"
 #include "common/os/system.h"
 #include "common/part/files.h"
@@ -16,13 +18,18 @@ constexpr absl::Duration kAgentPatience = absl::Seconds(60);
 template <typename Response>
 absl::StatusOr<Response> Ask(const wire::OwnJobsRequest& own_jobs) {
   const absl::StatusOr<Fd> agent = ConnectForPackets(AgentSocketPath());
+  if (!agent.ok()) {
+    return absl::UnavailableError(
+        absl::StrCat("no agent answers (", agent.status().message(),
+                     "), and without one it takes a config file; see `allstop login`"));
+  }
   wire::ExecRequest request;
   *request.mutable_own_jobs() = own_jobs;
-  if (agent.ok() && !SendPacket(*agent, request))
+  if (!SendPacket(*agent, request))
     return Refused("the request is too large for the agent's socket");
   std::string bytes;
   for (wire::ExecResponse piece;;) {
-    if (!agent.ok() || AwaitPacket(*agent, piece, kAgentPatience) != Received::kMessage) {
+    if (AwaitPacket(*agent, piece, kAgentPatience) != Received::kMessage) {
       return absl::UnavailableError("this node's agent does not answer");
     }
     if (!piece.error().empty()) return StatusFrom(piece.code(), piece.error(), piece.reason());
@@ -33,6 +40,39 @@ absl::StatusOr<Response> Ask(const wire::OwnJobsRequest& own_jobs) {
   Response response;
   if (!response.ParseFromString(bytes)) return Refused("the agent's answer cannot be read");
   return response;
+}
+
+absl::StatusOr<v1::ListJobsResponse> ListWithParts(const v1::ListJobsRequest& request) {
+  wire::OwnJobsRequest own;
+  *own.mutable_list() = request;
+  v1::ListJobsResponse all;
+  do {
+    ASSIGN_OR_RETURN(const auto page, Ask<v1::ListJobsResponse>(own));
+    all.mutable_jobs()->MergeFrom(page.jobs());
+    own.mutable_list()->set_page_token(page.next_page_token());
+  } while (!own.list().page_token().empty());
+  return all;
+}
+
+// It goes by the jobs, and not by this node's parts, since a job may be gone here and not
+// elsewhere.
+absl::Status ReplaceFilterByIds(v1::CancelJobsRequest& request) {
+  v1::ListJobsRequest list;
+  *list.mutable_filter() = request.filter();
+  *list.mutable_label_selector() = request.label_selector();
+  ASSIGN_OR_RETURN(const JobSelector selector, JobSelector::Make(list, Now().wall));
+  ASSIGN_OR_RETURN(const v1::ListJobsResponse listed, ListWithParts(list));
+  request.clear_filter();
+  request.clear_label_selector();
+  for (const v1::Job& job : listed.jobs()) {
+    const auto ties = [&](const v1::Part& part) {
+      return selector.nodes().contains(part.node()) && TiesJobToNode(job, part);
+    };
+    if (!IsFinal(job.state()) &&
+        (selector.nodes().empty() || std::ranges::any_of(job.parts(), ties)))
+      request.add_job_ids(job.id());
+  }
+  return absl::OkStatus();
 }
 
 google::protobuf::Duration WaitFor(const JobSource::Patience& patience) {
@@ -46,12 +86,16 @@ std::string AgentSocketPath() {
   return given.empty() ? kUsualAgentSocket : given;
 }
 
-bool OwnJobs::HasAgent() { return ConnectForPackets(AgentSocketPath()).ok(); }
+bool OwnJobs::HasAgent() {
+  return AgentSocketPath() != kUsualAgentSocket || Exists(kUsualAgentSocket);
+}
 
 absl::StatusOr<v1::CancelJobsResponse> OwnJobs::Cancel(const v1::CancelJobsRequest& request,
                                                        Patience patience) {
   wire::OwnJobsRequest own;
   *own.mutable_cancel() = request;
+  if (request.job_ids().empty()) RETURN_IF_ERROR(ReplaceFilterByIds(*own.mutable_cancel()));
+  if (own.cancel().job_ids().empty()) return v1::CancelJobsResponse();
   *own.mutable_cancel()->mutable_timeout() = WaitFor(patience);
   return Ask<v1::CancelJobsResponse>(own);
 }
@@ -75,14 +119,8 @@ absl::StatusOr<v1::WaitJobsResponse> OwnJobs::Wait(const std::string& id, Patien
 
 absl::StatusOr<v1::ListJobsResponse> OwnJobs::List(const v1::ListJobsRequest& request,
                                                    absl::Duration /*timeout*/) {
-  wire::OwnJobsRequest own;
-  *own.mutable_list() = request;
-  v1::ListJobsResponse all;
-  do {
-    ASSIGN_OR_RETURN(const auto page, Ask<v1::ListJobsResponse>(own));
-    all.mutable_jobs()->MergeFrom(page.jobs());
-    own.mutable_list()->set_page_token(page.next_page_token());
-  } while (!own.list().page_token().empty());
+  ASSIGN_OR_RETURN(v1::ListJobsResponse all, ListWithParts(request));
+  for (v1::Job& job : *all.mutable_jobs()) job.clear_parts();
   return all;
 }
 

@@ -14,6 +14,7 @@ std::string AgentSocketPath();
 // certificate, since the kernel tells the agent who calls.
 class OwnJobs : public JobSource {
  public:
+  // Whether this machine is meant to have an agent, which may be down.
   static bool HasAgent();
 
   absl::StatusOr<v1::CancelJobsResponse> Cancel(const v1::CancelJobsRequest& request,

@@ -5,11 +5,11 @@
 #include "absl/strings/str_join.h"
 #include "cli/client/job_client.h"
 #include "cli/commands/commands.h"
+#include "cli/commands/hints.h"
 #include "cli/output/job_table.h"
 #include "cli/output/receipt.h"
 #include "cli/output/terminal.h"
 #include "common/base/printable.h"
-#include "common/model/names.h"
 #include "common/model/outcome.h"
 #include "common/model/requests.h"
 #include "common/os/files.h"
@@ -23,7 +23,6 @@ constexpr absl::Duration kAfterGrace = absl::Minutes(5);
 // Without --timeout, how long head and agents may all be silent in mid-wait.
 constexpr absl::Duration kSilence = absl::Seconds(10);
 constexpr absl::Duration kRetryDelay = absl::Milliseconds(250);
-constexpr absl::Duration kSuggestionTime = absl::Seconds(2);
 constexpr size_t kMostNamed = 20;
 
 absl::Duration Slice() { return ProgressIsLive() ? absl::Milliseconds(150) : absl::Seconds(2); }
@@ -128,17 +127,6 @@ int ExitCodeFor(const v1::CancelJobsResponse& response, bool waited) {
   return response.not_found_job_ids().empty() ? kOk : kNoSuchJob;
 }
 
-// "; did you mean 'train-7'?", by the unfinished jobs. An attempt's id begins with its name.
-std::string SuggestJob(JobSource& source, const std::string& id) {
-  if (source.asked_agents()) return "";
-  const auto list = source.List(UnfinishedJobs(), kSuggestionTime).value_or(v1::ListJobsResponse());
-  for (const v1::Job& job : list.jobs()) {
-    if (job.spec().attempt().name() == id)
-      return absl::StrCat("; did you mean its attempt ", Quote(job.id()), "?");
-  }
-  return Suggestion(id, IdsOf(list.jobs()));
-}
-
 void NoteUnknown(const JobContext& context, const v1::CancelJobsResponse& all, bool dry_run) {
   const auto& unknown = all.not_found_job_ids();
   const bool barred = context.session != nullptr && !dry_run && !context.jobs.asked_agents() &&
@@ -186,57 +174,82 @@ int Report(const JobContext& context, const CancelOptions& options,
         "that will not come back, see `allstop set fence` and `allstop node confirm-off`, and for ",
         "what cannot be checked, `allstop confirm-gone`");
   }
+  NoteAboutOwners(context.jobs, options.request.filter().owners(), !all.jobs().empty());
   if (!unknown.empty() && !all.store_error().empty() && !dry_run) return kError;
+  // A script that has lost its config file must not take this for the whole cluster's word.
+  if (context.session == nullptr && all.jobs().empty() && !options.request.filter().all())
+    return kNoSuchJob;
   return ExitCodeFor(all, waited);
+}
+
+// Asks, unless given -y. Returns the matches if exactly those are to be cancelled.
+absl::StatusOr<std::optional<v1::CancelJobsResponse>> AgreeOnJobs(JobSource& client,
+                                                                  const CancelOptions& options) {
+  v1::CancelJobsRequest preview = options.request;
+  // A cancel changes its jobs' state, so a repeat after a lost answer would no longer select them.
+  const bool by_state = !preview.filter().states().empty();
+  if (!preview.job_ids().empty() || preview.dry_run() || (options.yes && !by_state))
+    return std::nullopt;
+  preview.set_dry_run(true);
+  ASSIGN_OR_RETURN(const v1::CancelJobsResponse matches, client.Cancel(preview, {}));
+  if (client.asked_agents() && !by_state) {
+    // The head may have accepted a job that no agent knows. Only the filter can stop that one.
+    RETURN_IF_ERROR(Confirm(absl::StrCat(
+        "Cancel ", matches.jobs().empty() ? "" : ListForQuestion(matches.jobs()) + " and ",
+        "any job ", preview.has_filter() ? "that matches and" : "with those labels that",
+        " has yet to reach its nodes? The head does not answer.")));
+    return std::nullopt;
+  }
+  if (static_cast<size_t>(matches.jobs_size()) > kMaxJobIds) {
+    return Invalid("more than ", kMaxJobIds,
+                   " jobs can be cancelled only with -y, and without --state");
+  }
+  if (!options.yes && !matches.jobs().empty()) {
+    RETURN_IF_ERROR(Confirm(absl::StrCat("Cancel ", ListForQuestion(matches.jobs()), "?")));
+  }
+  return matches;
+}
+
+// Whether jobs match that the person was not asked about, and so were left alone.
+bool NoteNewcomers(JobSource& client, v1::CancelJobsRequest selection,
+                   const v1::CancelJobsResponse& shown) {
+  selection.set_dry_run(true);
+  std::vector<std::string> ids =
+      IdsOf(client.Cancel(selection, {}).value_or(v1::CancelJobsResponse()).jobs());
+  const std::vector<std::string> known = IdsOf(shown.jobs());
+  std::erase_if(ids, [&](const std::string& id) { return std::ranges::count(known, id) > 0; });
+  if (!ids.empty())
+    Note("not cancelled, since they came after the question: ", absl::StrJoin(ids, " "));
+  return !ids.empty();
 }
 
 }  // namespace
 
 Result Cancel(const JobContext& context, CancelOptions options) {
-  v1::CancelJobsRequest& request = options.request;
-  const bool selects = request.filter().ByteSizeLong() > 0;
-  if (selects == !request.job_ids().empty()) {
+  const bool selects = options.request.filter().ByteSizeLong() > 0;
+  if (selects == !options.request.job_ids().empty()) {
     return Invalid("give either job ids, or filters such as --label, --owner and --node, or --all");
   }
-  PreferLabelSelector(request);
-  if (selects && context.session == nullptr)
+  PreferLabelSelector(options.request);
+  RETURN_IF_ERROR(CheckCancel(options.request, "", {}).status());
+  if (selects && context.session == nullptr) {
     Note("without a certificate, this reaches only your own jobs on this node");
-  RETURN_IF_ERROR(CheckCancel(request, "", {}).status());
-  request.set_return_when_stalled(!options.timeout);
-  JobSource& client = context.jobs;
-
-  Repeated<std::string> unsearched;
-  // A cancel changes its jobs' state, so a repeat after a lost answer would no longer select them.
-  const bool by_state = !request.filter().states().empty();
-  if (selects && (!options.yes || by_state) && !request.dry_run()) {
-    v1::CancelJobsRequest preview = request;
-    preview.set_dry_run(true);
-    ASSIGN_OR_RETURN(const v1::CancelJobsResponse matches, client.Cancel(preview, {}));
-    const std::vector<std::string> ids = IdsOf(matches.jobs());
-    const std::string listed = options.yes ? "" : ListForQuestion(matches.jobs());
-    if (client.asked_agents() && !by_state) {
-      // The head may have accepted a job that no agent knows. Only the labels can stop that one.
-      RETURN_IF_ERROR(
-          Confirm(absl::StrCat("Cancel ", ids.empty() ? "" : listed + " and ", "any job ",
-                               request.has_filter() ? "that matches and" : "with those labels that",
-                               " has yet to reach its nodes? The head does not answer.")));
-    } else if (ids.empty()) {
-      return Report(context, options, matches);
-    } else {
-      if (!options.yes) RETURN_IF_ERROR(Confirm(absl::StrCat("Cancel ", listed, "?")));
-      if (ids.size() > kMaxJobIds)
-        return Invalid("more than ", kMaxJobIds,
-                       " jobs can be cancelled only with -y, and without --state");
-      CancelExactly(request, ids);
-      unsearched = matches.unsearched_nodes();
-    }
+  } else if (selects && context.session->identity().role == Role::kUser) {
+    Note("with a user's certificate, this reaches only your own jobs");
   }
+  options.request.set_return_when_stalled(!options.timeout);
+  JobSource& client = context.jobs;
+  ASSIGN_OR_RETURN(const std::optional<v1::CancelJobsResponse> agreed,
+                   AgreeOnJobs(client, options));
+  if (agreed && agreed->jobs().empty()) return Report(context, options, *agreed);
+  v1::CancelJobsRequest request = options.request;
+  if (agreed) CancelExactly(request, IdsOf(agreed->jobs()));
 
   const BootTime start = BootNow();
   const bool wait = !options.detach && !request.dry_run();
   absl::StatusOr<v1::CancelJobsResponse> all = client.Cancel(
       request, {wait ? Slice() : absl::ZeroDuration(), start + options.timeout.value_or(kNever)});
-  if (all.ok()) all->mutable_unsearched_nodes()->MergeFrom(unsearched);
+  if (all.ok() && agreed) all->mutable_unsearched_nodes()->MergeFrom(agreed->unsearched_nodes());
   absl::Status status = all.status();
   if (all.ok() && wait) status = Watch(client, options, start, *all);
   if (absl::IsAborted(status)) {
@@ -245,7 +258,10 @@ Result Cancel(const JobContext& context, CancelOptions options) {
   }
   RETURN_IF_ERROR(status);
   if (wait) client.Unabridge(*all->mutable_jobs(), start + options.timeout.value_or(kNever));
-  return Report(context, options, *all);
+  const int code = Report(context, options, *all);
+  const bool missed_some =
+      agreed && !options.yes && NoteNewcomers(client, options.request, *agreed);
+  return missed_some && code == kOk ? kUnconfirmed : code;
 }
 
 }  // namespace allstop::cli

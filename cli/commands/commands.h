@@ -67,7 +67,7 @@ Result Cancel(const JobContext& context, CancelOptions options);
 
 // Without an id it shows the whole cluster.
 Result Status(const JobContext& context, const std::string& id, bool watch);
-Result List(const JobContext& context, const v1::ListJobsRequest& request);
+Result List(const JobContext& context, v1::ListJobsRequest request);
 Result Events(const Context& context, v1::StreamEventsRequest request);
 
 Result Nodes(const Context& context, const v1::ListNodesRequest& request);

@@ -7,6 +7,24 @@
 #include "common/base/printable.h"
 
 namespace allstop::cli {
+namespace {
+
+// A node without jobs may still have a full GPU.
+void NoteStrays(Session& session, const Repeated<std::string>& nodes) {
+  v1::FreeGpusRequest look;
+  *look.mutable_nodes() = nodes;
+  look.set_dry_run(true);
+  const auto found =
+      session.Call<v1::FreeGpusResponse>(look, absl::Seconds(10)).value_or(v1::FreeGpusResponse());
+  std::vector<std::string> held;
+  for (const v1::FreeGpusResponse::Result& result : found.results()) {
+    if (!result.strays().empty()) held.push_back(result.node());
+  }
+  if (!held.empty())
+    Note("processes of no job still hold GPUs on ", ShowHosts(held), "; `allstop free` ends them");
+}
+
+}  // namespace
 
 Result Drain(const Context& context, DrainOptions options) {
   CancelOptions& cancelling = options.cancelling;
@@ -37,6 +55,7 @@ Result Drain(const Context& context, DrainOptions options) {
   for (const v1::Node& node : drained.nodes()) names.push_back(node.name());
   Note("drained ", ShowHosts(names), ", until `allstop node resume`");
   const Result result = Cancel(jobs, cancelling);
+  if (result.value_or(kError) == kOk) NoteStrays(context.session, options.request.nodes());
   return result.ok() ? result : Annotate(result.status(), "the drain stands, but as to the jobs");
 }
 

@@ -8,6 +8,8 @@
 namespace allstop::cli {
 namespace {
 
+// A head that hangs is news, and is not waited for.
+constexpr absl::Duration kFirstAnswerTime = absl::Seconds(5);
 constexpr absl::Duration kHolderTime = absl::Seconds(10);
 constexpr absl::Duration kHoldersStayFresh = absl::Seconds(10);
 constexpr int kMostJobsWithParts = 1000;
@@ -15,8 +17,8 @@ constexpr int kMostJobsWithParts = 1000;
 }  // namespace
 
 absl::StatusOr<wire::Overview> OverviewSource::Fetch() {
-  ASSIGN_OR_RETURN(auto sets,
-                   session_.ListAll<v1::ListNodeSetsResponse>(v1::ListNodeSetsRequest()));
+  ASSIGN_OR_RETURN(auto sets, session_.ListAll<v1::ListNodeSetsResponse>(v1::ListNodeSetsRequest(),
+                                                                         kFirstAnswerTime));
   if (BootNow() >= holders_due_) {
     ASSIGN_OR_RETURN(
         holders_, session_.ListAll<v1::ListHoldersResponse>(v1::ListHoldersRequest(), kHolderTime));

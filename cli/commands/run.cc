@@ -183,6 +183,10 @@ Result Logs(const Context& context, const v1::StreamLogsRequest& request) {
   ASSIGN_OR_RETURN(
       const std::vector<std::string> nodes,
       ExpandHosts(request.nodes().empty() ? known.job().spec().nodes() : request.nodes()));
+  if (known.job().spec().num_nodes() > 0) {
+    Note("Allstop did not start the command of ", request.job_id(),
+         ", so its output went to whoever did");
+  }
   LogFollower logs(context.session, request,
                    {.prefix = nodes.size() > 1, .timestamps = request.timestamps()}, context.json);
   RETURN_IF_ERROR(context.session.RunUntil([&] { return logs.result().has_value(); }));

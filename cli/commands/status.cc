@@ -3,6 +3,7 @@
 
 #include "cli/client/job_client.h"
 #include "cli/commands/commands.h"
+#include "cli/commands/hints.h"
 #include "cli/commands/overview_source.h"
 #include "cli/output/event_line.h"
 #include "cli/output/job_table.h"
@@ -10,6 +11,7 @@
 #include "cli/output/receipt.h"
 #include "cli/output/terminal.h"
 #include "cli/output/timeline.h"
+#include "common/model/names.h"
 #include "common/model/outcome.h"
 #include "common/os/system.h"
 
@@ -23,6 +25,7 @@ struct Frame {
   std::string text;
   // Nothing about it will change any more.
   bool last = false;
+  int exit_code = kOk;
 };
 using Draw = std::function<absl::StatusOr<Frame>()>;
 
@@ -38,13 +41,35 @@ std::string ShowJob(const v1::Job& job) {
   return absl::StrCat(Receipt(job), "\n", Table(facts, "  "), Timeline(job));
 }
 
+// The agents know no more than their unfinished jobs, which only a cancel's dry run asks them for.
+absl::StatusOr<Frame> WithoutHead(JobSource& jobs, const absl::Status& silence) {
+  v1::CancelJobsRequest preview;
+  preview.mutable_filter()->set_all(true);
+  preview.set_dry_run(true);
+  const absl::StatusOr<v1::CancelJobsResponse> known = jobs.Cancel(preview, {});
+  if (!known.ok()) return absl::IsAborted(known.status()) ? known.status() : silence;
+  std::string text =
+      absl::StrCat("Unfinished jobs that the agents know of: ", known->jobs_size(), "\n");
+  if (!known->jobs().empty()) text += Table(JobRows(known->jobs()), "  ");
+  absl::StrAppend(&text, "Needs a person\n  ", Printable(silence.message()), "\n");
+  const auto& unsearched = known->unsearched_nodes();
+  if (!unsearched.empty())
+    absl::StrAppend(&text, "  ", ShowHosts({unsearched.begin(), unsearched.end()}),
+                    " could not be searched\n");
+  return Frame{.text = text, .exit_code = kUnconfirmed};
+}
+
 Draw Drawing(const JobContext& context, const std::string& id, bool watch) {
   const auto json = [watch](const Message& message) {
     return watch ? JsonLine(message) : Json(message);
   };
   if (!id.empty()) {
     return [&context, id, json]() -> absl::StatusOr<Frame> {
-      ASSIGN_OR_RETURN(const v1::GetJobResponse response, context.jobs.Get(id));
+      const absl::StatusOr<v1::GetJobResponse> found = context.jobs.Get(id);
+      if (absl::IsNotFound(found.status())) {
+        return absl::NotFoundError(MessageOf(found.status()) + SuggestJob(context.jobs, id));
+      }
+      ASSIGN_OR_RETURN(const v1::GetJobResponse response, found);
       return Frame{context.json ? json(response) : ShowJob(response.job()),
                    IsFinal(response.job().state())};
     };
@@ -59,7 +84,10 @@ Draw Drawing(const JobContext& context, const std::string& id, bool watch) {
   }
   return [&context, json,
           source = OverviewSource(*context.session)]() mutable -> absl::StatusOr<Frame> {
-    ASSIGN_OR_RETURN(const wire::Overview overview, source.Fetch());
+    const absl::StatusOr<wire::Overview> fetched = source.Fetch();
+    if (rpc::IsUnreachable(fetched.status()) && !context.json)
+      return WithoutHead(context.jobs, fetched.status());
+    ASSIGN_OR_RETURN(const wire::Overview overview, fetched);
     const Window window =
         IsScreen(STDOUT_FILENO) ? WindowOf(STDOUT_FILENO) : Window{.columns = 120};
     return Frame{context.json ? json(overview) : ShowOverview(overview, window)};
@@ -93,10 +121,20 @@ Result Status(const JobContext& context, const std::string& id, bool watch) {
   if (watch) return Watch(context, draw);
   ASSIGN_OR_RETURN(const Frame frame, draw());
   Print(frame.text);
-  return kOk;
+  return frame.exit_code;
 }
 
-Result List(const JobContext& context, const v1::ListJobsRequest& request) {
+Result List(const JobContext& context, v1::ListJobsRequest request) {
+  // These go where every release's head looks for them, since one that overlooks them lists all
+  // jobs.
+  v1::JobFilter& filter = *request.mutable_filter();
+  request.mutable_label_selector()->swap(*filter.mutable_labels());
+  request.mutable_states()->Swap(filter.mutable_states());
+  request.mutable_node_set()->swap(*filter.mutable_node_set());
+  if (filter.nodes_size() == 1 && CheckNodeName(filter.nodes(0)).ok()) {
+    request.set_node(filter.nodes(0));
+    filter.clear_nodes();
+  }
   if (context.session == nullptr)
     Note("without a certificate, this shows only your own jobs on this node");
   ASSIGN_OR_RETURN(const v1::ListJobsResponse response, context.jobs.List(request, kListTime));

@@ -12,6 +12,7 @@
 #include "common/model/outcome.h"
 #include "common/model/policy.h"
 #include "common/model/power.h"
+#include "common/os/system.h"
 
 namespace allstop::cli {
 namespace {
@@ -33,6 +34,13 @@ void AddSets(const wire::Overview& overview, Lines& lines) {
 
 void AddJobs(const wire::Overview& overview, Lines& lines) {
   for (const v1::Job& job : overview.jobs()) {
+    const size_t joined =
+        ExpandHosts(job.spec().nodes()).value_or(std::vector<std::string>()).size();
+    if (job.state() == v1::Job::RUNNING && AwaitsNodes(job.spec(), joined) &&
+        Now().wall - FromProto(job.create_time()) > absl::Minutes(1)) {
+      lines.push_back(absl::StrCat(job.id(), ": only ", joined, " of its ", job.spec().num_nodes(),
+                                   " nodes have joined"));
+    }
     const bool has_parts = !job.parts().empty() || !job.off_node_parts().empty();
     if (!has_parts || IsFinal(job.state()) || !IsFinalOrStalled(job)) continue;
     Repeated<v1::Job> one;

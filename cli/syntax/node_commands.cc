@@ -36,7 +36,7 @@ void DeclareFree(Invocation& line, Command& root) {
   Command free =
       root.Sub("free", "End the processes that hold GPUs and belong to no job, and verify that",
                line.Connected([&](const Context& c) { return Free(c, options); }));
-  free.Texts("!--nodes RANGE", "The nodes", request.mutable_nodes())
+  free.Texts("!--node,--nodes RANGE", "The nodes", request.mutable_nodes())
       .Values("--gpus IDS", "Only these GPUs: 0,1 or UUIDs [all]",
               EachOf([&](const std::string& id) {
                 request.add_gpu_ids(id);
@@ -86,7 +86,7 @@ void DeclareNodes(Invocation& line, Command& root) {
       .Text("--set NAME", "Only nodes of this set", nodes.mutable_node_set());
   root.Sub("who", "List the processes that hold GPUs, with their jobs",
            line.Connected([&](const Context& c) { return Who(c, who); }))
-      .Texts("--nodes RANGE", "Only these nodes", who.request.mutable_nodes())
+      .Texts("--node,--nodes RANGE", "Only these nodes", who.request.mutable_nodes())
       .Text("--set NAME", "Only nodes of this set", who.request.mutable_node_set())
       .Texts("--device PATH", "Look at this device file instead of the GPUs",
              who.request.mutable_device_paths())

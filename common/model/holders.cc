@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "absl/strings/str_join.h"
+#include "common/base/printable.h"
 #include "common/model/names.h"
 #include "common/model/policy.h"
 
@@ -14,6 +16,19 @@ absl::Status CheckFreeRequest(const v1::FreeGpusRequest& request) {
   v1::Resource claim;
   *claim.mutable_gpu_claim()->mutable_ids() = request.gpu_ids();
   return CheckResource(claim);
+}
+
+std::string DescribeFreeing(const v1::FreeGpusRequest& request) {
+  constexpr size_t kLongest = 120;
+  std::vector<std::string> facts;
+  for (const v1::Holder& holder : request.only()) {
+    if (facts.size() == kMostNamedStrays) break;
+    facts.push_back(
+        Printable(absl::StrCat(holder.node(), " ", ShowHolder(holder)).substr(0, kLongest)));
+  }
+  if (request.only_size() > kMostNamedStrays) facts.emplace_back("and more");
+  return absl::StrCat(facts.empty() ? "every stray" : absl::StrJoin(facts, ", "),
+                      request.reason().empty() ? "" : ": ", request.reason());
 }
 
 absl::Duration LongestNodeCheck(const wire::NodeCheck& check) {

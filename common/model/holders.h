@@ -47,6 +47,9 @@ inline absl::StatusOr<std::set<std::string>> CheckHolderRequest(
 // Checks all but the nodes.
 absl::Status CheckFreeRequest(const v1::FreeGpusRequest& request);
 
+// For the record: the first strays that the request names, and its reason.
+std::string DescribeFreeing(const v1::FreeGpusRequest& request);
+
 // The helper keeps its own deadlines. This one is for a helper that is stuck in the kernel.
 absl::Duration LongestNodeCheck(const wire::NodeCheck& check);
 

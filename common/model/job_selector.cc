@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "common/base/printable.h"
 #include "common/model/host_range.h"
 #include "common/model/names.h"
 #include "common/model/policy.h"
@@ -64,6 +65,15 @@ bool JobSelector::WantsOnlyUnfinishedJobs() const {
   return !filter_.states().empty() && std::ranges::none_of(filter_.states(), [](int state) {
     return IsFinal(static_cast<v1::Job::State>(state));
   });
+}
+
+absl::Status CheckOwnersAre(const v1::JobFilter& filter, const std::string& user) {
+  for (const std::string& owner : filter.owners()) {
+    if (owner == user) continue;
+    return absl::PermissionDeniedError(
+        absl::StrCat("only an admin can cancel the jobs of ", Quote(owner)));
+  }
+  return absl::OkStatus();
 }
 
 bool RunsOnAny(const v1::JobSpec& spec, const std::set<std::string>& nodes) {

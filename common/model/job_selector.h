@@ -50,6 +50,16 @@ class JobSelector {
   absl::Time created_by_ = absl::InfiniteFuture();
 };
 
+// Whether a cancel by the part's node is for its job. A job that runs on without a node is not that
+// node's to cancel. One that is ending stays selected, so that a repeated cancel reports on all of
+// it.
+inline bool TiesJobToNode(const v1::Job& job, const v1::Part& part) {
+  return job.has_cause() || !(IsGone(part.outcome()) || part.has_lost());
+}
+
+// A user's filter selects only its own jobs, so another owner in it would quietly select none.
+absl::Status CheckOwnersAre(const v1::JobFilter& filter, const std::string& user);
+
 // Whether one of the job's own nodes is among `nodes`.
 bool RunsOnAny(const v1::JobSpec& spec, const std::set<std::string>& nodes);
 

@@ -72,7 +72,8 @@ wire::LogQuestion LogCursor::Question(bool more_may_come) const {
   question.set_job_id(request_->job_id());
   *question.mutable_position() = streams_[0].position;
   if (streams_.size() > 1) *question.mutable_other() = streams_[1].position;
-  question.set_wait(more_may_come && !seeks_);
+  // The first answer comes at once, since it shows whether the agent reads both streams.
+  question.set_wait(more_may_come && streams_[0].first_end);
   if (seeks_ && request_->has_tail_lines()) question.set_tail_lines(request_->tail_lines());
   if (seeks_ && request_->has_since_time()) *question.mutable_since_time() = request_->since_time();
   return question;

@@ -1,6 +1,7 @@
 #include "head/core/core.h"
 
 #include "common/base/find.h"
+#include "common/model/holders.h"
 #include "common/model/identity.h"
 #include "common/model/outcome.h"
 #include "common/model/power.h"
@@ -169,7 +170,7 @@ bool Core::Knows(const std::string& job_id) const { return state_->jobs.Knows(jo
 
 absl::StatusOr<Revision> Core::CreateJob(const std::string& actor,
                                          const v1::CreateJobRequest& request, Reach reach) {
-  ASSIGN_OR_RETURN(const Job* job, head::CreateJob(*state_, actor, request, reach, Work::kNew));
+  ASSIGN_OR_RETURN(const Job* job, head::CreateJob(*state_, actor, request, reach));
   return job->start_revision;
 }
 
@@ -272,8 +273,9 @@ absl::StatusOr<std::vector<std::string>> Core::NoteFreeing(const std::string& ac
                                                            const v1::FreeGpusRequest& request) {
   ASSIGN_OR_RETURN(std::vector<std::string> names, NodesInSets(*state_, request.nodes()));
   if (request.dry_run()) return names;
-  AddNodeEvents(*state_, names,
-                {.kind = v1::Event::GPUS_FREEING, .actor = actor, .detail = request.reason()});
+  AddNodeEvents(
+      *state_, names,
+      {.kind = v1::Event::GPUS_FREEING, .actor = actor, .detail = DescribeFreeing(request)});
   return names;
 }
 

@@ -184,7 +184,8 @@ void ExecServer::AnswerAboutOwnJobs(Callers::iterator caller, const wire::OwnJob
   };
   InTurn(caller, [this, caller, request, send](const std::string& user) {
     caller->timer = {};
-    caller->work = AnswerOwnJobs(driver_, peers_, retrier_, user, request, send);
+    caller->work = AnswerOwnJobs(driver_, peers_, retrier_, {user, caller->peer.uid() == geteuid()},
+                                 request, send);
     return absl::OkStatus();
   });
 }

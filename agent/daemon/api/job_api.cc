@@ -68,7 +68,10 @@ absl::Status HandleCancel(Driver& driver, Peers& peers, CancelRetrier& retrier,
                    CheckCancel(request, call->caller().name, driver.state().now.wall));
   ASSIGN_OR_RETURN(relayed.job_ids, CheckJobIds(request.job_ids()));
   ASSIGN_OR_RETURN(relayed.timeout, CheckTimeout(request.timeout(), call->time_left()));
-  if (call->caller().role != Role::kAdmin) relayed.owner = call->caller().name;
+  if (call->caller().role != Role::kAdmin) {
+    relayed.owner = call->caller().name;
+    RETURN_IF_ERROR(CheckOwnersAre(request.filter(), relayed.owner));
+  }
   if (request.dry_run()) {
     relayed.cancel.reset();
     relayed.timeout = {};

@@ -27,17 +27,30 @@ constexpr size_t kJobsPerPage = 200;
 constexpr absl::Duration kLongestOwnWait = absl::Seconds(5);
 constexpr absl::Duration kHeadPatience = absl::Seconds(2);
 
+// A mistyped name would select nothing, which reads as "all gone".
+absl::Status CheckNamesAreOfSet(const JobSelector& selector, const wire::Roster& roster) {
+  if (!selector.node_set().empty() && selector.node_set() != roster.node_set()) {
+    return absl::NotFoundError(absl::StrCat("this node is in the set ", roster.node_set(),
+                                            ", not in ", selector.node_set()));
+  }
+  for (const std::string& name : selector.nodes()) {
+    if (roster.withheld() || roster.addresses().contains(name)) continue;
+    return absl::NotFoundError(absl::StrCat("the set ", roster.node_set(), " has no node ", name));
+  }
+  return absl::OkStatus();
+}
+
 // One request goes through these steps: find the caller's jobs, cancel them if asked to, and
 // describe them. The head does the last if it answers, since only it knows of fences and
 // attestations.
 class OwnJobsCall : public std::enable_shared_from_this<OwnJobsCall> {
  public:
-  OwnJobsCall(Driver& driver, Peers& peers, CancelRetrier& retrier, std::string user,
+  OwnJobsCall(Driver& driver, Peers& peers, CancelRetrier& retrier, LocalAccount account,
               wire::OwnJobsRequest request, Done done)
       : driver_(driver),
         peers_(peers),
         retrier_(retrier),
-        user_(std::move(user)),
+        account_(std::move(account)),
         request_(std::move(request)),
         done_(std::move(done)) {}
 
@@ -58,7 +71,8 @@ class OwnJobsCall : public std::enable_shared_from_this<OwnJobsCall> {
 
  private:
   bool IsOwn(const wire::AgentPartRecord& record) const {
-    return record.user() == user_ && record.report().has_job();
+    return record.report().has_job() &&
+           (record.user().empty() ? account_.is_the_agents : record.user() == account_.name);
   }
 
   absl::Status StartWait() {
@@ -72,18 +86,14 @@ class OwnJobsCall : public std::enable_shared_from_this<OwnJobsCall> {
   absl::Status StartCancel() {
     const v1::CancelJobsRequest& request = request_.cancel();
     const absl::Time now = driver_.state().now.wall;
-    ASSIGN_OR_RETURN(const wire::Cancel cancel, CheckCancel(request, user_, now));
+    ASSIGN_OR_RETURN(const wire::Cancel cancel, CheckCancel(request, account_.name, now));
     if (!request.dry_run()) {
       cancel_ = cancel;
       ASSIGN_OR_RETURN(wait_, CheckTimeout(request.timeout(), kLongestOwnWait));
     }
     or_stalled_ = request.return_when_stalled();
     ASSIGN_OR_RETURN(JobIds ids, CheckJobIds(request.job_ids()));
-    if (ids.empty()) {
-      ASSIGN_OR_RETURN(selector_,
-                       JobSelector::Make(request.filter(), request.label_selector(), now));
-      ids = SelectJobs(driver_.state(), *selector_);
-    }
+    if (ids.empty()) return Invalid("give the ids, which a list finds");
     FindAmong(std::move(ids));
     return absl::OkStatus();
   }
@@ -91,6 +101,7 @@ class OwnJobsCall : public std::enable_shared_from_this<OwnJobsCall> {
   // A page has the ids that follow its token, from memory and from the history.
   absl::Status StartList() {
     ASSIGN_OR_RETURN(selector_, JobSelector::Make(request_.list(), driver_.state().now.wall));
+    RETURN_IF_ERROR(CheckNamesAreOfSet(*selector_, *driver_.state().roster));
     const std::string& after = request_.list().page_token();
     std::set<std::string> ids;
     for (const auto& [id, part] : driver_.state().parts) {
@@ -145,7 +156,7 @@ class OwnJobsCall : public std::enable_shared_from_this<OwnJobsCall> {
     }
     if (request_.has_wait() && !answer_.not_found_job_ids().empty()) {
       return Finish(absl::NotFoundError(absl::StrCat(
-          user_,
+          account_.name,
           " has no such job on this node: ", absl::StrJoin(answer_.not_found_job_ids(), ", "))));
     }
     if (ids_.empty()) return Reply({});
@@ -199,7 +210,7 @@ class OwnJobsCall : public std::enable_shared_from_this<OwnJobsCall> {
     for (v1::Job& job : jobs) {
       const auto is_on = [&](const auto& nodes) { return RunsOnAny(job.spec(), nodes); };
       if (job.expired() || !selector_->Matches(job, job.state(), is_on)) continue;
-      job.clear_parts();
+      for (v1::Part& part : *job.mutable_parts()) part.clear_receipt();
       *response.add_jobs() = std::move(job);
     }
     Finish(response.SerializeAsString());
@@ -214,7 +225,7 @@ class OwnJobsCall : public std::enable_shared_from_this<OwnJobsCall> {
   Driver& driver_;
   Peers& peers_;
   CancelRetrier& retrier_;
-  const std::string user_;
+  const LocalAccount account_;
   const wire::OwnJobsRequest request_;
   const Done done_;
   std::optional<JobSelector> selector_;
@@ -234,9 +245,9 @@ class OwnJobsCall : public std::enable_shared_from_this<OwnJobsCall> {
 
 }  // namespace
 
-Subscription AnswerOwnJobs(Driver& driver, Peers& peers, CancelRetrier& retrier, std::string user,
-                           wire::OwnJobsRequest request, Done done) {
-  const auto call = std::make_shared<OwnJobsCall>(driver, peers, retrier, std::move(user),
+Subscription AnswerOwnJobs(Driver& driver, Peers& peers, CancelRetrier& retrier,
+                           LocalAccount account, wire::OwnJobsRequest request, Done done) {
+  const auto call = std::make_shared<OwnJobsCall>(driver, peers, retrier, std::move(account),
                                                   std::move(request), std::move(done));
   call->Start();
   return Owning(call);

@@ -12,10 +12,16 @@
 
 namespace allstop::agent {
 
+struct LocalAccount {
+  std::string name;
+  // A job that names no account runs as this one.
+  bool is_the_agents = false;
+};
+
 // `done` gets the serialized response of the request's method. It runs later, at most once, and not
 // after the subscription has ended. It may end that.
-Subscription AnswerOwnJobs(Driver& driver, Peers& peers, CancelRetrier& retrier, std::string user,
-                           wire::OwnJobsRequest request,
+Subscription AnswerOwnJobs(Driver& driver, Peers& peers, CancelRetrier& retrier,
+                           LocalAccount account, wire::OwnJobsRequest request,
                            std::function<void(const absl::StatusOr<std::string>&)> done);
 
 }  // namespace allstop::agent

@@ -80,12 +80,15 @@ std::vector<std::string> SelectJobs(const State& state, const JobSelector& selec
   for (const auto& [id, part] : state.parts) {
     const wire::PartReport& report = part.report();
     if (part.gone() || !report.has_job()) continue;
+    const bool lost =
+        report.has_cancel() && EndsOnlyOnePart(report.cancel().cause(), report.job().spec());
+    const bool ending = report.has_cancel() && !lost;
     // Only a node itself knows whether a job that runs is still there.
     const auto is_on = [&](const std::set<std::string>& nodes) {
-      return nodes.contains(state.settings.node) ||
-             (report.has_cancel() && RunsOnAny(report.job().spec(), nodes));
+      return (!lost && nodes.contains(state.settings.node)) ||
+             (ending && RunsOnAny(report.job().spec(), nodes));
     };
-    const v1::Job::State job_state = report.has_cancel() ? v1::Job::CANCELLING : v1::Job::RUNNING;
+    const v1::Job::State job_state = ending ? v1::Job::CANCELLING : v1::Job::RUNNING;
     if (selector.Matches(report.job(), job_state, is_on)) ids.push_back(id);
   }
   return ids;

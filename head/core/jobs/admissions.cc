@@ -66,8 +66,7 @@ absl::StatusOr<Job*> Create(JobState& state, const Node& node,
   RETURN_IF_ERROR(CheckAllowance(state, owner, request.job_id(),
                                  WeightOf(request.spec(), request.command(), num_nodes),
                                  request.adopter().empty() ? Reach::kOwnJobs : Reach::kAnyJob));
-  const Work work = request.adopter().empty() ? Work::kNew : Work::kExisting;
-  RETURN_IF_ERROR(CreateJob(state, owner, create, Reach::kAnyJob, work).status());
+  RETURN_IF_ERROR(CreateJob(state, owner, create, Reach::kAnyJob, &request).status());
   Job& job = state.jobs.at(request.job_id());
   job.record.Edit(state.journal).mutable_job()->mutable_spec()->set_num_nodes(num_nodes);
   return &job;

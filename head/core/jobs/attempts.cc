@@ -9,8 +9,8 @@
 
 namespace allstop::head {
 
-absl::Status EndEarlierAttempts(JobState& state, const std::string& owner,
-                                const v1::JobSpec& spec) {
+absl::Status EndEarlierAttempts(JobState& state, const std::string& owner, const v1::JobSpec& spec,
+                                const NodeSet& set, const wire::AdmissionRequest* admission) {
   if (!spec.has_attempt()) return absl::OkStatus();
   const v1::Attempt& attempt = spec.attempt();
   std::vector<Job*> earlier;
@@ -31,18 +31,25 @@ absl::Status EndEarlierAttempts(JobState& state, const std::string& owner,
                 absl::StrCat("the attempt ", attempt.number(), " replaces it"), state.wall);
   cause.set_actor(owner);
   for (Job* job : earlier) {
+    const v1::Job& stored = job->record->job();
+    const bool may_end =
+        admission == nullptr ||
+        (stored.node_set() == set.name() && stored.command().user() == admission->command().user());
     // A ladder that is under way keeps its grace.
-    if (!job->record->job().has_cause()) StopJob(state, *job, cause, {});
+    if (may_end && !stored.has_cause()) StopJob(state, *job, cause, {});
   }
   if (!earlier.empty()) {
     return WithReason(Refused("the earlier attempt ", earlier[0]->id(), " is not gone yet"),
                       reason::kEarlierAttempt);
   }
-  const std::vector<std::string> unsearched = UnsearchedNodes(state, {}, {});
+  Repeated<std::string> last_id;
+  *last_id.Add() = absl::StrCat(attempt.name(), ".", attempt.number() - 1);
+  const std::vector<std::string> unsearched = UnsearchedNodes(state, last_id, {});
   if (unsearched.empty()) return absl::OkStatus();
-  return WithReason(
-      Refused(FormatHosts(unsearched), " could not be searched for an earlier attempt"),
-      reason::kEarlierAttempt);
+  return WithReason(Refused(FormatHosts(unsearched),
+                            " may have an earlier attempt that this head does not know, ",
+                            "until its agent connects or an admin runs `allstop node confirm-off`"),
+                    reason::kEarlierAttempt);
 }
 
 }  // namespace allstop::head

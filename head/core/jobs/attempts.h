@@ -11,6 +11,10 @@ namespace allstop::head {
 
 // For a job that is about to be created. Fails unless it is no attempt, or every other attempt is
 // known to be gone. One with a lower number is cancelled, so that a repeat can succeed.
-absl::Status EndEarlierAttempts(JobState& state, const std::string& owner, const v1::JobSpec& spec);
+//
+// If a node asks, through an `admission`, it cancels only what the account could end by itself: a
+// job of the same set that runs as that account. It waits for any other.
+absl::Status EndEarlierAttempts(JobState& state, const std::string& owner, const v1::JobSpec& spec,
+                                const NodeSet& set, const wire::AdmissionRequest* admission);
 
 }  // namespace allstop::head

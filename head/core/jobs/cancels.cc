@@ -53,15 +53,11 @@ absl::Status CheckNamesExist(const JobState& state, const JobSelector& selector)
                                      : CheckSetExists(state, selector.node_set());
 }
 
-// A job that runs on without a node is not that node's to cancel. One that is ending stays
-// selected, so that a repeated cancel reports on all of it.
 bool IsSelected(const JobSelector& selector, const Job& job) {
   const v1::Job& stored = job.record->job();
   const auto is_on = [&](const std::set<std::string>& nodes) {
     return std::ranges::any_of(job.parts, [&](const auto& entry) {
-      const v1::Part& part = entry.second.status();
-      return nodes.contains(entry.first) &&
-             (stored.has_cause() || !(IsGone(part.outcome()) || part.has_lost()));
+      return nodes.contains(entry.first) && TiesJobToNode(stored, entry.second.status());
     });
   };
   return !job.ended() && selector.Matches(stored, stored.state(), is_on);
@@ -78,6 +74,7 @@ absl::StatusOr<Cancelled> CancelJobs(JobState& state, const std::string& actor,
     ASSIGN_OR_RETURN(selector,
                      JobSelector::Make(request.filter(), request.label_selector(), state.wall));
     RETURN_IF_ERROR(CheckNamesExist(state, *selector));
+    if (reach == Reach::kOwnJobs) RETURN_IF_ERROR(CheckOwnersAre(request.filter(), actor));
     for (const auto& [id, job] : state.jobs.open()) {
       if (CheckReach(job.record->job(), actor, reach).ok() && IsSelected(*selector, job))
         ids.push_back(id);

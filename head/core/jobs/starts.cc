@@ -119,13 +119,17 @@ absl::Status WasCancelled(const std::string& id) {
 
 absl::StatusOr<Job*> Create(JobState& state, const std::string& actor, const std::string& id,
                             const CheckedSpec& checked, const std::string& request_id, Reach reach,
-                            Work work) {
+                            const wire::AdmissionRequest* admission) {
   if (state.tombstones.For(id, actor) != nullptr) return WasCancelled(id);
   ASSIGN_OR_RETURN(NodeSet * set, SetFor(state, checked));
-  // This comes first, since a node may be in quarantine only until the earlier attempt is gone.
-  RETURN_IF_ERROR(EndEarlierAttempts(state, actor, checked.spec));
-  RETURN_IF_ERROR(CheckTakeJobs(state, *set, checked.nodes, work));
+  const bool adopts = admission != nullptr && !admission->adopter().empty();
+  const absl::Status placed =
+      CheckTakeJobs(state, *set, checked.nodes, adopts ? Work::kExisting : Work::kNew);
+  // An attempt that cannot start ends no other. But a quarantine may be the earlier one's doing.
+  if (ReasonOf(placed) != reason::kNodeQuarantined) RETURN_IF_ERROR(placed);
   RETURN_IF_ERROR(CheckStoreWorks(state));
+  RETURN_IF_ERROR(EndEarlierAttempts(state, actor, checked.spec, *set, admission));
+  RETURN_IF_ERROR(placed);
 
   wire::JobHeader header;
   *header.mutable_spec() = checked.spec;
@@ -187,7 +191,8 @@ absl::StatusOr<const Job*> PreviewAdoption(JobState& state, const v1::CreateJobR
 }
 
 absl::StatusOr<const Job*> CreateJob(JobState& state, const std::string& actor,
-                                     const v1::CreateJobRequest& request, Reach reach, Work work) {
+                                     const v1::CreateJobRequest& request, Reach reach,
+                                     const wire::AdmissionRequest* admission) {
   RETURN_IF_ERROR(CheckIds(request.job_id(), request.request_id()));
   ASSIGN_OR_RETURN(CheckedSpec checked, CheckSpec(state, request.spec()));
   ASSIGN_OR_RETURN(const Job* repeated, Preview(state, request, checked));
@@ -198,7 +203,7 @@ absl::StatusOr<const Job*> CreateJob(JobState& state, const std::string& actor,
   RETURN_IF_ERROR(CheckAllowance(state, actor, request.job_id(),
                                  WeightOf(checked.spec, {}, checked.nodes.size()), reach));
   ASSIGN_OR_RETURN(Job * job, Create(state, actor, request.job_id(), checked, request.request_id(),
-                                     reach, work));
+                                     reach, admission));
   DeferStart(state, *job);
   return job;
 }
@@ -227,8 +232,8 @@ absl::StatusOr<const Job*> RunJob(JobState& state, const std::string& actor,
   }
 
   if (job == nullptr) {
-    ASSIGN_OR_RETURN(job, Create(state, actor, request.job_id(), checked, request.request_id(),
-                                 reach, Work::kNew));
+    ASSIGN_OR_RETURN(
+        job, Create(state, actor, request.job_id(), checked, request.request_id(), reach, nullptr));
   } else {
     const v1::Job& stored = job->record->job();
     if (job->record->recovered() || !Same(job->spec(), checked.spec)) return Taken(job->id());

@@ -7,7 +7,6 @@
 
 #include "allstop/v1/job_service.pb.h"
 #include "common/base/status.h"
-#include "head/core/jobs/placement.h"
 #include "head/core/jobs/state.h"
 #include "head/core/types/requests.h"
 
@@ -17,8 +16,10 @@ namespace allstop::head {
 absl::Status CheckAllowance(const JobState& state, const std::string& owner, const std::string& id,
                             size_t weight, Reach reach);
 
+// `admission` is set if a node asks, for `exec` or for an adoption.
 absl::StatusOr<const Job*> CreateJob(JobState& state, const std::string& actor,
-                                     const v1::CreateJobRequest& request, Reach reach, Work work);
+                                     const v1::CreateJobRequest& request, Reach reach,
+                                     const wire::AdmissionRequest* admission = nullptr);
 
 // Fails where an adoption's CreateJob would. Returns the job if the request is a repeat, and
 // otherwise null.

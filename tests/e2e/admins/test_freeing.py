@@ -39,9 +39,9 @@ def test_it_ends_strays_through_the_ladder_and_spares_jobs_and_allowed_programs(
         assert (result["verdict"], pids(result["ended"])) == ("FREE", [deaf, deaf])
         assert (tmp_path / f"terms{round}").read_text() == "TERM\n"
         assert deaf not in pids(cluster.node("node1")["strays"])
-    assert [(e["actor"], e["detail"]) for e in cluster.events("GPUS_FREEING")] == [
-        ("admin", "leak")
-    ] * 2
+    [_, event] = cluster.events("GPUS_FREEING")
+    assert event["actor"] == "admin" and event["detail"].startswith(f"node1 pid {deaf} (")
+    assert event["detail"].endswith("of root on gpu1: leak")
     assert "the driver lists no stray" in cluster("free", "--nodes", "node1").stdout
 
 
@@ -107,3 +107,10 @@ def test_freeing_a_suspect_lets_its_job_be_verified(driver, up):
     assert driver.holders() == set()
     assert outcomes(cluster.ended("job")) == {"node1": "VERIFIED"}
     until(lambda: cluster.node("node1")["reusable"])
+
+
+def test_a_drain_names_the_strays_that_it_leaves(driver, up):
+    cluster = up(1)
+    leak = driver.stranger("leak", ON_GPU0)
+    said = cluster("node", "drain", "node1", "--reason", "repair", "--cancel").stderr
+    assert "processes of no job still hold GPUs on node1" in said and driver.holders() == {leak}

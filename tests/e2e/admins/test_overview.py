@@ -59,7 +59,8 @@ def test_watch_follows_a_stalled_cancel_and_outlasts_the_head(up, terminal):
     resume(agent)
     devices.wait_free()
     cluster.kill("head")
-    until(lambda: "Unfinished" not in shell.shows("allstop: "))
+    shell.shows("Unfinished jobs that the agents know of: 0", "does not answer")
+    assert "Needs a person\n  the head at" in cluster("status", code=4).stdout
     cluster.restart("head")
     assert shell.shows("Unfinished jobs: 0", "Needs a person: nothing").count("Sets") == 1
     shell.interrupt()

@@ -77,6 +77,47 @@ def test_a_person_sees_whose_jobs_they_are_and_can_say_no(scene, terminal):
     shell.shows("theirs is CANCELLED", "second=0")
     assert scene.running() == ["one", "wide"]
 
+    shell.type("clear; allstop cancel --node node1; echo third=$?")
+    shell.shows("Cancel 1 job (one)? [y/N]")
+    late = scene.start("late", nodes=["node1"])
+    shell.type("y")
+    shell.shows("not cancelled, since they came after the question: late", "third=4")
+    assert scene.running() == ["wide"] and late.all_held()
+
+
+def test_an_owner_that_selects_less_than_it_seems_is_pointed_out(scene):
+    assert "did you mean 'nobody'?" in scene("cancel", "--owner", "nobdy", "-y").stderr
+    scene(
+        "run",
+        "--job",
+        "for-them",
+        "--nodes",
+        "node1",
+        "--user",
+        "nobody",
+        "--chdir",
+        "/",
+        "--detach",
+        "--",
+        "sleep",
+        600,
+    )
+    assert "have another owner: for-them" in scene("cancel", "--owner", "nobody", "-y").stderr
+
+
+def test_a_job_that_has_only_lost_a_node_is_not_cancelling_to_the_agents(up):
+    cluster = up(2, lease=2)
+    devices = cluster.start("job", on_node_lost="continue", grace="10m")
+    cluster.kill("node1")
+    until(lambda: "lost" in cluster.job("job")["parts"][0])
+    cluster.restart("node1")
+    until(lambda: "signalTime" in cluster.job("job")["parts"][0]["receipt"])
+    cluster("set", "hold", "local", "--for", "10m")
+    cluster.kill("head")
+    for flags in (["--state", "cancelling"], ["--node", "node1"]):
+        assert ids(cluster.json("cancel", *flags, "--grace", 0, "-y")) == []
+    assert devices.all_held()
+
 
 def test_the_age_counts_from_the_creation(up):
     cluster = up(1)
@@ -90,7 +131,8 @@ def test_the_age_counts_from_the_creation(up):
 
 def test_all_means_a_users_own(scene):
     config = {"ALLSTOP_CONFIG": f"{scene.login('user', 'nobody')}/client.toml"}
-    allstop("cancel", "--all", "-y", env=config)
+    assert "only an admin" in allstop("cancel", "--owner", "admin", "-y", env=config, code=1).stderr
+    assert "only your own jobs" in allstop("cancel", "--all", "-y", env=config).stderr
     assert scene.running() == ["one", "wide"]
 
 

@@ -100,7 +100,7 @@ def test_no_attempt_starts_while_the_last_is_not_known_to_be_gone(up, tmp_path):
     old.end(137), new.end(137)
 
 
-def test_a_late_call_or_another_account_ends_no_attempt(up, nobody, tmp_path):
+def test_a_late_or_hopeless_call_or_another_account_ends_no_attempt(up, nobody, tmp_path):
     cluster = up(2)
     cluster.open_to_all()
     device = Device(tmp_path / "device")
@@ -112,6 +112,10 @@ def test_a_late_call_or_another_account_ends_no_attempt(up, nobody, tmp_path):
         in allstop(*late, env=cluster.socket("node2"), code=125).stderr
     )
     nobody("exec", "--job", "train", "--attempt", 4, "--", "true", env=cluster.socket("node2"))
+    cluster("node", "drain", "node2", "--reason", "repair")
+    hopeless = ["exec", "--job", "train", "--attempt", 5, "--", "true"]
+    assert "drained" in allstop(*hopeless, env=cluster.socket("node2"), code=125).stderr
+    assert "its output went to whoever did" in cluster("logs", "train.3").stderr
     assert device.held() and cluster.job("train.3")["state"] == "RUNNING"
     cluster.cancel("train.3")
     current.end(137)

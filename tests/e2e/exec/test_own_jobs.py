@@ -4,7 +4,7 @@ import json
 
 import pytest
 from support.api import connect
-from support.harness import Device, Devices, Exec, outcomes, until
+from support.harness import STUBBORN, Device, Devices, Exec, allstop, outcomes, until
 
 
 @pytest.fixture
@@ -64,16 +64,45 @@ def test_the_head_has_the_last_word_on_a_node_that_it_has_fenced(scene):
 
 def test_a_silent_node_leaves_the_cancel_unconfirmed(scene):
     scene.kill("head", "node2")
-    assert "UNREACHABLE" in scene.user("cancel", "mine", code=4).stdout
-    assert scene.mine.held() == ["node2"]
+    for which in (["mine"], ["--all", "-y"], ["--node", "node1", "-y"]):
+        assert "UNREACHABLE" in scene.user("cancel", *which, code=4).stdout
+        assert scene.mine.held() == ["node2"]
+
+
+def test_a_filter_that_selects_nothing_is_no_success(scene):
+    assert "has no node nod2" in scene.user("cancel", "--node", "nod2", "-y", code=1).stderr
+    assert "not in locl" in scene.user("cancel", "--set", "locl", "-y", code=1).stderr
+    scene.user("cancel", "--label", "a=b", "-y", code=3)
+    assert scene.mine.all_held()
+    scene.user("cancel", "--node", "node2", "-y")
+    assert scene.mine.held() == []
+    scene.kill("node1")
+    assert "no agent answers" in scene.user("list", code=1).stderr
+
+
+def test_a_job_is_found_after_its_part_here_has_ended(up, tmp_path):
+    cluster = up(2)
+    device = Device(tmp_path / "device")
+    script = f'[ "$ALLSTOP_NODE" = node1 ] || exec {STUBBORN} deaf device'
+    cluster.shell("job", script, "node[1-2]", grace=0)
+    until(lambda: device.lines("ready") and outcomes(cluster.job("job"))["node1"] == "VERIFIED")
+    as_the_agents_account = cluster.socket("node1") | {"HOME": str(tmp_path), "XDG_CONFIG_HOME": ""}
+    allstop("cancel", "--node", "node1", "-y", env=as_the_agents_account, code=3)
+    assert device.held()
+    allstop("cancel", "--all", "-y", env=as_the_agents_account)
+    assert not device.held()
 
 
 def test_an_account_with_an_admins_name_gets_none_of_that_admins_jobs(up, nobody):
     cluster = up(1)
     cluster.open_to_all()
     cluster.env = {"ALLSTOP_CONFIG": f"{cluster.login('admin', 'nobody')}/client.toml"}
-    devices = cluster.start("job")
-    nobody("cancel", "job", env=cluster.socket("node1"), code=3)
+    devices = cluster.start("job", attempt=1, wait=False)
+    until(lambda: all(devices.lines("ready")))
+    nobody("cancel", "job.1", env=cluster.socket("node1"), code=3)
+    retry = ["--job", "job", "--attempt", 2, "--attempt-timeout", 0, "--", "true"]
+    assert "is not gone yet" in nobody("exec", *retry, env=cluster.socket("node1"), code=125).stderr
+    assert cluster.job("job.1")["state"] == "RUNNING"
     nobody("cancel", "--all", "-y", env=cluster.socket("node1"))
     assert devices.all_held()
 
