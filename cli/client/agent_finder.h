@@ -13,7 +13,7 @@ struct FoundAgents {
     std::string node_set;
     // Empty if its agent has never called the head.
     std::string address;
-    // Its set is too large for it to know the others.
+    // Its set is large, and no hub has told it of the others.
     bool alone = false;
   };
 

@@ -35,7 +35,7 @@ absl::StatusOr<std::map<std::string, std::string>> FindNodes(const Context& cont
       addresses[name] = node.address;
     }
     if (node.alone && request.nodes().empty()) {
-      errors["set " + node.node_set] = "it is too large for its agents to know each other";
+      errors["set " + node.node_set] = "it is large, and none of its hubs answers";
     }
   }
   for (const std::string& name : missing) errors[name] = kNoAddress;

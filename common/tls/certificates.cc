@@ -1,6 +1,7 @@
 #include "common/tls/certificates.h"
 
 #include <arpa/inet.h>
+#include <openssl/provider.h>
 #include <openssl/sha.h>
 
 #include <algorithm>
@@ -39,6 +40,22 @@ absl::StatusOr<Owned<X509>> ParseCertificate(absl::string_view pem, absl::string
   return parsed;
 }
 
+// Most of the time to parse a certificate goes into decoding its key, which is left out where
+// OpenSSL has no provider. The result is only for reading fields.
+absl::StatusOr<Owned<X509>> ParseFields(absl::string_view pem) {
+  static OSSL_LIB_CTX* const without_providers = [] {
+    OSSL_LIB_CTX* context = OSSL_LIB_CTX_new();
+    OSSL_PROVIDER_load(context, "null");
+    return context;
+  }();
+  X509* into = X509_new_ex(without_providers, nullptr);
+  const bool ok = PEM_read_bio_X509(Reader(pem).get(), &into, NoPassword, nullptr) != nullptr;
+  Owned<X509> parsed(into);  // Some failures free it, and leave null.
+  if (!ok) return OpenSslError("it is not a PEM certificate");
+  ERR_clear_error();
+  return parsed;
+}
+
 absl::StatusOr<Owned<EVP_PKEY>> ParseKey(absl::string_view pem) {
   Owned<EVP_PKEY> parsed(PEM_read_bio_PrivateKey(Reader(pem).get(), nullptr, NoPassword, nullptr));
   if (!parsed) return OpenSslError("the key is not an unencrypted PEM private key");
@@ -58,6 +75,11 @@ absl::StatusOr<Owned<EVP_PKEY>> ParsePublicKey(absl::string_view pem) {
 std::string IdOfKey(EVP_PKEY* key) {
   if (key == nullptr) return "";
   return Sha256(Written([&](BIO* sink) { return i2d_PUBKEY_bio(sink, key); }))
+      .substr(0, kKeyIdLength);
+}
+
+std::string IdOfKey(const X509_PUBKEY* key) {
+  return Sha256(Written([&](BIO* sink) { return i2d_X509_PUBKEY_bio(sink, key); }))
       .substr(0, kKeyIdLength);
 }
 
@@ -272,7 +294,9 @@ std::vector<std::string> AuthorityIdsOf(absl::string_view authorities) {
 }
 
 absl::StatusOr<Identity> IdentityOf(absl::string_view certificate) {
-  ASSIGN_OR_RETURN(const Owned<X509> parsed, ParseCertificate(certificate, "it"));
+  ASSIGN_OR_RETURN(const Owned<X509> parsed, ParseFields(certificate));
+  const Owned<AUTHORITY_KEYID> issuer(static_cast<AUTHORITY_KEYID*>(
+      X509_get_ext_d2i(parsed.get(), NID_authority_key_identifier, nullptr, nullptr)));
   const std::string unit = SubjectField(parsed.get(), NID_organizationalUnitName);
   const std::optional<Role> role = ParseRole(unit);
   if (!role) return Invalid("the certificate has the unknown role ", Quote(unit));
@@ -280,8 +304,8 @@ absl::StatusOr<Identity> IdentityOf(absl::string_view certificate) {
   return Identity{.role = *role,
                   .name = Printable(SubjectField(parsed.get(), NID_commonName)),
                   .allow_root = SubjectField(parsed.get(), NID_title) == kRootTitle,
-                  .key_id = IdOfKey(X509_get0_pubkey(parsed.get())),
-                  .authority_id = IdOfAuthority(X509_get0_authority_key_id(parsed.get())),
+                  .key_id = IdOfKey(X509_get_X509_PUBKEY(parsed.get())),
+                  .authority_id = IdOfAuthority(issuer ? issuer->keyid : nullptr),
                   .expiry = expiry,
                   .lifetime = expiry - IssueTimeOf(parsed.get())};
 }

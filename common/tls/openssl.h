@@ -14,6 +14,7 @@ namespace allstop {
 
 struct Free {
   void operator()(ASN1_STRING* p) const { ASN1_STRING_free(p); }
+  void operator()(AUTHORITY_KEYID* p) const { AUTHORITY_KEYID_free(p); }
   void operator()(BIO* p) const { BIO_free(p); }
   void operator()(BIGNUM* p) const { BN_free(p); }
   void operator()(EVP_PKEY* p) const { EVP_PKEY_free(p); }

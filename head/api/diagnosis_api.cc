@@ -13,9 +13,9 @@ namespace {
 constexpr absl::Duration kDiagnosisTimeout = absl::Seconds(100);
 // From the end of the leader's lease until agents have found the next.
 constexpr absl::Duration kTakeOverTime = absl::Seconds(2);
-// The head's share, from docs/reference/performance.md. Agents get half of a lease, and the head
+// Twice the head's share in docs/reference/performance.md. Agents get half of a lease, and the head
 // the rest.
-constexpr absl::Duration kTimePerReconnection = absl::Milliseconds(6);
+constexpr absl::Duration kTimePerReconnection = absl::Milliseconds(3);
 
 constexpr absl::Duration kExpiryNotice = absl::Hours(24 * 30);
 

@@ -12,7 +12,7 @@ PARTS = {
     part.__name__.replace("_", "-"): part
     for part in (
         *(latency.slurm, latency.one_node, latency.real_agents, latency.kills, gpus.slow_driver),
-        *(fleet.floor, fleet.fleet, fleet.restart, fleet.relay),
+        *(fleet.floor, fleet.fleet, fleet.restart, fleet.failover, fleet.relay),
         *(footprint.idle, footprint.neighbours, footprint.history, footprint.cycles),
         *(long_history.history_sqlite, long_history.history_etcd),
     )

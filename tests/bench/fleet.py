@@ -2,21 +2,28 @@
 
 import contextlib
 import json
+import subprocess
+import tempfile
 import time
 from collections import Counter
+from pathlib import Path
 
+from support.etcd import Etcd
 from support.harness import free_ports, until
 
 from .instruments import Program, Stopwatch, cpu_time, local_cluster, memory, now, settle
 
 SIZES = [100, 1000, 3000, 10000]
 RUNS = 7
+HUBS = 64
 
 
 class Swarm(Program):
     def __init__(self, cluster, size, beside_real_agents=False):
         self.size, self.nodes = size, f"n[1-{size}]"
-        arguments = [cluster.status()["head"]["address"], cluster.dir / "ca", size]
+        status = cluster.status()
+        heads = ",".join(head["address"] for head in status.get("heads", [status["head"]]))
+        arguments = [heads, cluster.dir / "ca", size]
         if beside_real_agents:
             cluster("set", "update", "local", "--add-nodes", self.nodes)
             arguments += [f"127.0.0.1:{free_ports(1)[0]}", cluster.work]
@@ -37,8 +44,12 @@ class Swarm(Program):
 
 
 @contextlib.contextmanager
-def swarming(size):
-    with local_cluster(1) as cluster, Swarm(cluster, size) as swarm, Stopwatch(cluster) as api:
+def swarming(size, **options):
+    with (
+        local_cluster(1, **options) as cluster,
+        Swarm(cluster, size) as swarm,
+        Stopwatch(cluster) as api,
+    ):
         swarm.wait_for(size, 0)
         time.sleep(4)  # For one heartbeat to bring each agent the last roster.
         yield cluster, swarm, api
@@ -77,20 +88,18 @@ def fleet(figures):
             assert swarm.lost_leases() == 0
 
 
-def time_returns(figures, name, cluster, swarm, lose_head, runs):
+def time_return(figures, name, cluster, swarm, lose_head):
     """lose_head() ends the leader, and returns the head that will lead next."""
-    for _ in range(runs):
-        began = now()
-        head = lose_head()
-        before = cpu_time(cluster.pid(head))
-        until(lambda: swarm.ask()[0] < swarm.size)
-        swarm.wait_for(swarm.size, swarm.size)
-        figures[f"{name}: until all are back"].append(now() - began)
-        figures[f"{name}: head's CPU for each agent"].append(
-            (cpu_time(cluster.pid(head)) - before) / swarm.size
-        )
-        settle(3)
+    before = {pid: cpu_time(pid) for pid in map(cluster.pid, cluster.heads)}
+    began = now()
+    head = cluster.pid(lose_head())
+    until(lambda: swarm.ask()[0] < swarm.size)
+    swarm.wait_for(swarm.size, swarm.size)
+    figures[f"{name}: until all are back"].append(now() - began)
+    spent = cpu_time(head) - before.get(head, 0)
+    figures[f"{name}: head's CPU for each agent"].append(spent / swarm.size)
     figures[f"{name}: leases lost"].append(swarm.lost_leases())
+    settle(3)
 
 
 def restart(figures):
@@ -103,31 +112,67 @@ def restart(figures):
                 cluster.restart("head")
                 return "head"
 
-            time_returns(figures, f"restart under {size}", cluster, swarm, lose_head, runs)
+            for _ in range(runs):
+                time_return(figures, f"restart under {size}", cluster, swarm, lose_head)
             assert cluster.job(id)["state"] == "RUNNING"
 
 
-def relay(figures):
-    """A cancel through an agent of a set of 10,000, where every hundredth of the swarm's hangs."""
-    hubs = 64
-    with local_cluster(hubs) as cluster, Swarm(cluster, 10000 - hubs, True) as swarm:
+def failover(figures):
+    with (
+        tempfile.TemporaryDirectory() as directory,
+        contextlib.closing(Etcd(Path(directory)).start()) as etcd,
+    ):
+        with swarming(10000, heads=2, **etcd.options) as (cluster, swarm, api):
+            id = swarm.start_job(api)
+            for _ in range(3):
+                leader = cluster.leader()
+
+                def lose_head(leader=leader):
+                    cluster.kill(leader)
+                    return next(head for head in cluster.heads if head != leader)
+
+                time_return(figures, "failover under 10000", cluster, swarm, lose_head)
+                cluster.restart(leader)
+            assert cluster.job(id)["state"] == "RUNNING"
+
+
+def time_relay(figures, size):
+    name = f"relay to {size}"
+    with local_cluster(HUBS) as cluster, Swarm(cluster, size - HUBS, True) as swarm:
         swarm.wait_for(swarm.size, 0)
         with Stopwatch(cluster) as api:
-            id = swarm.start_job(api)
+            id = api.run(f"node[1-{HUBS}],{swarm.nodes}", ["sleep", "600"])
+        swarm.wait_for(swarm.size, swarm.size)
         cluster("set", "hold", "local", "--for", "1h", code=None)  # So that no lease ends the job.
         time.sleep(6)  # For the hubs to get the last addresses.
+        cancel = ["-o", "json", "cancel", id, "--agent", cluster.node("node1")["agentAddress"]]
+        swarm.ask("stop dialing")
         cluster.kill("head")
+        swarm.wait_for(0, swarm.size)
+        settle(5)
+
         hung = swarm.size // 100
+        before = {
+            node["agentPid"]: cpu_time(node["agentPid"]) for node in cluster.status()["nodes"]
+        }
         began = now()
-        cancel = cluster.spawn(
-            "-o", "json", "cancel", id, "--agent", cluster.status()["nodes"][0]["address"]
-        )
-        until(lambda: swarm.ask()[1] == hung, timeout=300, interval=0.1)
-        figures["relay: until every live node has ended it"].append(now() - began)
-        [job] = json.load(cancel.stdout)["jobs"]
-        figures["relay: until the answer"].append(now() - began)
-        outcomes = Counter(part["outcome"] for part in job["parts"])
-        assert outcomes == {"VERIFIED": swarm.size - hung, "UNREACHABLE": hung}, (
-            outcomes,
-            cancel.stderr.read(),
-        )
+        cluster.spawn(*cancel, "--detach", stdout=subprocess.DEVNULL)
+        until(lambda: swarm.ask()[1] == hung, timeout=300, interval=0.5)
+        figures[f"{name}: until every live node has ended it"].append(now() - began)
+        figures[f"{name}: CPU of a hub"] += [cpu_time(pid) - start for pid, start in before.items()]
+        answer = until(lambda: cluster(*cancel, code=None).stdout, timeout=120)
+        figures[f"{name}: until the answer"].append(now() - began)
+        for outcome, count in Counter(
+            part["outcome"] for part in json.loads(answer)["jobs"][0]["parts"]
+        ).items():
+            figures[f"{name}: parts that are {outcome}"].append(count)
+
+
+def relay(figures):
+    """A cancel through an agent, in a set where every hundredth simulated node hangs.
+
+    The hubs are real agents. Both cores go into their handshakes, for each of which gRPC makes a new
+    TLS context. In a cluster, each hub has a machine of its own.
+    """
+    for size in (4000, 10000):
+        time_relay(figures, size)

@@ -1,18 +1,19 @@
 // Many agents in one process. Each has the real core, its own certificate and its own mutual-TLS
 // connection. Their keepers, processes and disks are simulated: a process obeys its signal at once.
 //
-//   swarm HEAD CA_DIRECTORY COUNT [ADDRESS DIRECTORY]      for the nodes n1 to nCOUNT
+//   swarm HEAD[,HEAD] CA_DIRECTORY COUNT [ADDRESS DIRECTORY]      for the nodes n1 to nCOUNT
 //
 // With an address, one server there answers the hubs for all of them, with a certificate that it
 // writes to the directory. Every hundredth node hangs, and none of them can be a hub.
 //
 // For each line of input it prints how many agents are connected, how many run a part, and how many
-// have ever seen their lease run out.
+// have ever seen their lease run out. After the line "stop dialing", none calls a head again.
 #include <deque>
 #include <iostream>
 #include <list>
 
 #include "absl/strings/numbers.h"
+#include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "agent/daemon/core/core.h"
 #include "allstop/internal/v1/peer.pb.h"
@@ -29,11 +30,14 @@ namespace {
 // Machines do not all boot in the same moment.
 constexpr int kFirstDialsAtOnce = 32;
 
-Core NewCore(const std::string& name, const std::string& address) {
+using Addresses = std::vector<std::string>;
+
+Core NewCore(const std::string& name, const std::string& address, const Addresses& heads) {
   const Settings settings = {.node = name,
                              .boot_id = RandomHex(16),
                              .address = address.empty() ? "127.0.0.1:1" : address,
                              .cgroup_parent = "/sys/fs/cgroup/system.slice/allstop-agent.service",
+                             .has_standby_heads = heads.size() > 1,
                              .forwards = false};
   Records records;
   for (const auto& [key, value] : Core::NewStore(settings, RandomHex(8))) records[key] = *value;
@@ -42,15 +46,19 @@ Core NewCore(const std::string& name, const std::string& address) {
 
 class SimulatedAgent {
  public:
-  SimulatedAgent(const rpc::Dialer& dialer, const std::string& head, const std::string& name,
+  SimulatedAgent(const rpc::Dialer& dialer, const Addresses& heads, const std::string& name,
                  const std::string& address)
-      : loop_(dialer.loop()), core_(NewCore(name, address)), heads_(dialer, {head}) {
+      : loop_(dialer.loop()), core_(NewCore(name, address, heads)), heads_(dialer, heads) {
     Flush();
   }
 
   bool connected() const { return core_.state().link.up(); }
   bool running() const { return !keepers_.empty(); }
   bool lost_lease() const { return lost_lease_; }
+
+  // Thousands that call a dead head twice a second would leave this machine no time for anything
+  // else.
+  void StopDialing() { dials_ = false; }
 
   wire::RelayResponse Relay(const wire::RelayRequest& request) {
     wire::RelayResponse response;
@@ -83,7 +91,7 @@ class SimulatedAgent {
     for (const KeeperCommand& command : effects.keeper_commands) ActAsKeeper(command);
     if (effects.hang_up || effects.dial) link_.reset();
     auto next = effects.sends.begin();
-    if (effects.dial) Dial(*effects.dial, *next++);
+    if (effects.dial && dials_) Dial(*effects.dial, *next++);
     for (; link_ && next != effects.sends.end(); ++next) link_->Write(*next);
     // The benchmarks never name a job again once it has left memory.
     if (effects.read) local_events_.emplace_back([this] { core().OnRead(Page()); });
@@ -144,6 +152,7 @@ class SimulatedAgent {
   std::list<Task> local_events_;
   Subscription timer_;
   bool lost_lease_ = false;
+  bool dials_ = true;
 };
 
 absl::StatusOr<rpc::Runtime*> ServePeers(rpc::Server& server, const std::string& address,
@@ -161,7 +170,7 @@ absl::StatusOr<rpc::Runtime*> ServePeers(rpc::Server& server, const std::string&
   return server.Start(address, files);
 }
 
-absl::Status RunSwarm(const std::string& head, const std::string& ca_directory, size_t count,
+absl::Status RunSwarm(const Addresses& heads, const std::string& ca_directory, size_t count,
                       const std::string& address, const std::string& directory) {
   KeyPair authority;
   ASSIGN_OR_RETURN(authority.certificate, ReadFile(ca_directory + "/cert.pem"));
@@ -195,12 +204,14 @@ absl::Status RunSwarm(const std::string& head, const std::string& ca_directory, 
       const auto issued =
           IssueCertificate(authority, {Role::kNode, name}, public_key, kUsualLifetime);
       ALLSTOP_CHECK(issued.ok());
-      agents.emplace_back(rpc::Dialer(*runtime, {authority.certificate, *issued, key}), head, name,
+      agents.emplace_back(rpc::Dialer(*runtime, {authority.certificate, *issued, key}), heads, name,
                           address);
     }
   });
   const Subscription questions = loop.WhenReadable(STDIN_FILENO, [&] {
-    if (std::string line; !std::getline(std::cin, line)) std::_Exit(0);
+    std::string line;
+    if (!std::getline(std::cin, line)) std::_Exit(0);
+    if (line == "stop dialing") std::ranges::for_each(agents, &SimulatedAgent::StopDialing);
     std::cout << std::ranges::count_if(agents, &SimulatedAgent::connected) << ' '
               << std::ranges::count_if(agents, &SimulatedAgent::running) << ' '
               << std::ranges::count_if(agents, &SimulatedAgent::lost_lease) << std::endl;
@@ -217,8 +228,8 @@ int main(int argc, char** argv) {
   const bool serves = argc == 6;
   const absl::Status status =
       (argc == 4 || serves) && absl::SimpleAtoi(argv[3], &count)
-          ? allstop::agent::RunSwarm(argv[1], argv[2], count, serves ? argv[4] : "",
-                                     serves ? argv[5] : "")
+          ? allstop::agent::RunSwarm(absl::StrSplit(argv[1], ','), argv[2], count,
+                                     serves ? argv[4] : "", serves ? argv[5] : "")
           : allstop::Invalid("see swarm.cc");
   std::cerr << "swarm: " << status.message() << '\n';
   return 1;

@@ -10,11 +10,12 @@
 namespace allstop::agent {
 namespace {
 
-constexpr absl::Duration kConnectTimeout = absl::Seconds(20);
+// A machine that is gone fails by the network timeout. This one only keeps a slow handshake going.
+constexpr absl::Duration kConnectTimeout = absl::Minutes(2);
 constexpr absl::Duration kNetworkTimeout = absl::Seconds(5);
 // Failures further apart than this are separate outages.
 constexpr absl::Duration kOutageGap = absl::Seconds(15);
-constexpr int kMostHubsTried = 4;
+constexpr int kMostHubsTried = 3;
 
 absl::Status CheckRelay(const State& state, const std::string& caller,
                         const wire::RelayRequest& request) {
@@ -50,10 +51,11 @@ void Peers::Serve(rpc::Server& server, std::function<bool(const std::string&)> d
       ASSIGN_OR_RETURN(const absl::Duration timeout,
                        CheckTimeout(ToProto(absl::Minutes(5)), call->time_left()));
       const auto pass_back = [call](const absl::StatusOr<wire::RelayResponse>& response) {
+        if (response.ok()) return call->Reply(*response);
         wire::RelayResponse failure;
-        if (!response.ok())
-          failure.set_forward_error(absl::StrCat("through a hub: ", response.status().message()));
-        call->Reply(response.ok() ? *response : failure);
+        failure.set_forward_error(absl::StrCat("through a hub: ", response.status().message()));
+        failure.set_forward_code(static_cast<int>(response.status().code()));
+        call->Reply(failure);
       };
       *work = AskDirectly(request.for_node(), request, pass_back, timeout);
     }
@@ -111,11 +113,13 @@ std::string Peers::HubFor(const std::string& name) {
     std::ranges::sort(hubs_);
   }
   if (hubs_.empty()) return "";
-  // A node that does not answer one hub may have an old roster, or be cut off from just that hub.
+  // A node that refuses one hub may have an old roster, or be cut off from just that hub. One that
+  // is only slow keeps its hub, since another handshake would add to the load that makes it so.
   const Outage* own = Find(outages_, name);
   const size_t first =
-      std::hash<std::string>()(name) % hubs_.size() + (own == nullptr ? 0 : own->failures);
-  for (size_t i = 0; i < hubs_.size(); ++i) {
+      std::hash<std::string>()(name) % hubs_.size() + (own == nullptr ? 0 : own->refusals);
+  // For the same reason, a few hubs that are quick do not get the shares of all that are slow.
+  for (size_t i = 0; i < std::min<size_t>(hubs_.size(), kMostHubsTried); ++i) {
     const std::string& hub = hubs_[(first + i) % hubs_.size()];
     const Outage* outage = Find(outages_, hub);
     if (outage == nullptr || state.now.boot - outage->last_failure >= kOutageGap) return hub;
@@ -135,8 +139,8 @@ void Peers::AskThroughHub(Detour& detour) {
     if (!response.ok() && ++detour.tries < kMostHubsTried && BootNow() < detour.deadline)
       return AskThroughHub(detour);
     if (response.ok() && !response->forward_error().empty())
-      response = absl::UnavailableError(response->forward_error());
-    NoteResult(detour.request.for_node(), detour.asked_at, response.ok());
+      response = StatusFrom(response->forward_code(), response->forward_error(), "");
+    NoteResult(detour.request.for_node(), detour.asked_at, response.status());
     Done(detour.done)(response);  // It may end the detour.
   };
   detour.call = AskDirectly(hub, detour.request, on_answer, left);
@@ -149,24 +153,40 @@ Subscription Peers::AskDirectly(const std::string& node, const wire::RelayReques
   const std::string* address =
       Find(state.roster->withheld() ? state.roster->hubs() : state.roster->addresses(), node);
   if (address == nullptr || address->empty()) {
-    NoteResult(node, asked_at, /*ok=*/false);
-    return driver_.loop().After({},
-                                [done] { done(absl::NotFoundError("its address is not known")); });
+    const absl::Status unknown = absl::NotFoundError("its address is not known");
+    NoteResult(node, asked_at, unknown);
+    return driver_.loop().After({}, [done, unknown] { done(unknown); });
   }
   const auto key = std::pair(node, *address);
-  if (!channels_.contains(key)) {
-    channels_.emplace(key, driver_.dialer().Dial(
-                               {*address, NodeServerName(node), kConnectTimeout, kNetworkTimeout}));
-  }
-  return Owning(channels_.at(key).Unary<wire::RelayResponse>(
+  if (!channels_.contains(key)) Connect(key, request);
+  return Owning(channels_.at(key).channel.Unary<wire::RelayResponse>(
       request, timeout, [this, key, asked_at, done](const auto& response) {
         // A handshake that is only slow, as when there are hundreds, is left to finish.
         // A connection that has outlasted its certificate is no use either.
         if (absl::IsUnavailable(response.status()) || absl::IsUnauthenticated(response.status()))
           channels_.erase(key);
-        NoteResult(key.first, asked_at, response.ok());
+        NoteResult(key.first, asked_at, response.status());
         done(response);
       }));
+}
+
+// gRPC attends to a handshake only while a call waits for it, and a relay's calls are short. So a
+// call of its own sees each connection through, and brings the cancel as soon as it can.
+void Peers::Connect(const Key& key, const wire::RelayRequest& request) {
+  wire::RelayRequest first;
+  first.set_for_node(request.for_node() == key.first ? key.first : "");
+  if (request.has_cancel() && (request.for_node().empty() || request.for_node() == key.first)) {
+    *first.mutable_job_ids() = request.job_ids();
+    *first.mutable_cancel() = request.cancel();
+  }
+  const rpc::Channel channel = driver_.dialer().Dial(
+      {key.second, NodeServerName(key.first), kConnectTimeout, kNetworkTimeout});
+  channels_.emplace(
+      key, Connection{channel, channel.Unary<wire::RelayResponse>(
+                                   first, kConnectTimeout, [this, key](const auto& response) {
+                                     if (absl::IsUnavailable(response.status()))
+                                       channels_.erase(Key(key));
+                                   })});
 }
 
 absl::Duration Peers::SilenceOf(const std::string& node) const {
@@ -174,14 +194,17 @@ absl::Duration Peers::SilenceOf(const std::string& node) const {
   return outage == nullptr ? absl::ZeroDuration() : outage->last_failure - outage->since;
 }
 
-void Peers::NoteResult(const std::string& node, BootTime asked_at, bool ok) {
+void Peers::NoteResult(const std::string& node, BootTime asked_at, const absl::Status& result) {
   const Outage* outage = Find(outages_, node);
-  if (ok) {
+  const BootTime* answered_at = Find(hubs_answered_at_, node);
+  if (result.ok()) {
     outages_.erase(node);
-  } else {
+    if (driver_.state().roster->hubs().contains(node)) hubs_answered_at_[node] = BootNow();
+  } else if (answered_at == nullptr || *answered_at <= asked_at) {
     const bool continues = outage != nullptr && asked_at - outage->last_failure < kOutageGap;
-    outages_[node] = {continues ? outage->since : asked_at, BootNow(),
-                      continues ? outage->failures + 1 : 1};
+    const size_t refusals =
+        (continues ? outage->refusals : 0) + (absl::IsDeadlineExceeded(result) ? 0 : 1);
+    outages_[node] = {continues ? outage->since : asked_at, BootNow(), refusals};
   }
 }
 

@@ -46,29 +46,38 @@ class Peers {
 
   // For a hub that has been too slow to be waited for.
   void NoteSilent(const std::string& hub) {
-    NoteResult(hub, driver_.state().now.boot, /*ok=*/false);
+    NoteResult(hub, driver_.state().now.boot, absl::DeadlineExceededError("it is slow"));
   }
 
  private:
   struct Outage {
     BootTime since;
     BootTime last_failure;
-    size_t failures = 0;
+    // The failures that were no timeouts.
+    size_t refusals = 0;
   };
   struct Detour;
+  // A node and its address.
+  using Key = std::pair<std::string, std::string>;
+  struct Connection {
+    rpc::Channel channel;
+    std::unique_ptr<rpc::ClientCall> first_call;
+  };
 
   Subscription Answer(const wire::RelayRequest& request,
                       const std::function<void(const wire::RelayResponse&)>& done);
   Subscription AskDirectly(const std::string& node, const wire::RelayRequest& request,
                            const Done& done, absl::Duration timeout);
+  void Connect(const Key& key, const wire::RelayRequest& request);
   void AskThroughHub(Detour& detour);
-  void NoteResult(const std::string& node, BootTime asked_at, bool ok);
+  void NoteResult(const std::string& node, BootTime asked_at, const absl::Status& result);
 
   Driver& driver_;
   std::function<bool(const std::string&)> deliver_;
   std::map<std::string, Outage> outages_;
-  // By node and address.
-  std::map<std::pair<std::string, std::string>, rpc::Channel> channels_;
+  // A hub that has answered some questions since it was asked another is only busy.
+  std::map<std::string, BootTime> hubs_answered_at_;
+  std::map<Key, Connection> channels_;
   // The hubs in order of name, and the digest of the roster that they are from.
   std::vector<std::string> hubs_;
   uint64_t hubs_digest_ = 0;

@@ -186,8 +186,8 @@ def test_doctor_passes_a_sound_cluster_and_harms_nothing(up):
 
 def test_doctor_warns_of_more_agents_than_a_restart_could_bring_back_within_a_lease(up):
     cluster = up(1, lease=2)
-    cluster("set", "create", "swarm", "--nodes", "n[1-170]")
-    swarm = [BUILD / "tests/swarm", cluster.status()["head"]["address"], cluster.dir / "ca", "170"]
+    cluster("set", "create", "swarm", "--nodes", "n[1-340]")
+    swarm = [BUILD / "tests/swarm", cluster.status()["head"]["address"], cluster.dir / "ca", "340"]
 
     def warnings():
         findings = cluster.json("doctor", "--set", "local", code=None)["findings"]
