@@ -121,19 +121,19 @@ def failover(figures):
     with (
         tempfile.TemporaryDirectory() as directory,
         contextlib.closing(Etcd(Path(directory)).start()) as etcd,
+        swarming(10000, heads=2, **etcd.options) as (cluster, swarm, api),
     ):
-        with swarming(10000, heads=2, **etcd.options) as (cluster, swarm, api):
-            id = swarm.start_job(api)
-            for _ in range(3):
-                leader = cluster.leader()
+        id = swarm.start_job(api)
+        for _ in range(3):
+            leader = cluster.leader()
 
-                def lose_head(leader=leader):
-                    cluster.kill(leader)
-                    return next(head for head in cluster.heads if head != leader)
+            def lose_head(leader=leader):
+                cluster.kill(leader)
+                return next(head for head in cluster.heads if head != leader)
 
-                time_return(figures, "failover under 10000", cluster, swarm, lose_head)
-                cluster.restart(leader)
-            assert cluster.job(id)["state"] == "RUNNING"
+            time_return(figures, "failover under 10000", cluster, swarm, lose_head)
+            cluster.restart(leader)
+        assert cluster.job(id)["state"] == "RUNNING"
 
 
 def time_relay(figures, size):
@@ -171,8 +171,8 @@ def time_relay(figures, size):
 def relay(figures):
     """A cancel through an agent, in a set where every hundredth simulated node hangs.
 
-    The hubs are real agents. Both cores go into their handshakes, for each of which gRPC makes a new
-    TLS context. In a cluster, each hub has a machine of its own.
+    The hubs are real agents. Both cores go into their handshakes, for each of which gRPC makes a
+    new TLS context. In a cluster, each hub has a machine of its own.
     """
     for size in (4000, 10000):
         time_relay(figures, size)

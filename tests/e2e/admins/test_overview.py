@@ -4,7 +4,7 @@ import re
 import subprocess
 
 from support.gpus import GIB, start
-from support.harness import BUILD, pause, resume, until
+from support.harness import BUILD, pause, resume
 
 
 def test_it_shows_sets_nodes_gpus_jobs_and_what_needs_a_person(driver, up):
@@ -16,7 +16,8 @@ def test_it_shows_sets_nodes_gpus_jobs_and_what_needs_a_person(driver, up):
     cluster("node", "drain", "gpu03", "--reason", "repair")
     shown = re.sub(" +", " ", cluster("status").stdout)
     for line in (
-        "local 1 node armed kill-jobs (node-set) without the head, a node kills its jobs after 1m9s",
+        "local 1 node armed kill-jobs (node-set) "
+        "without the head, a node kills its jobs after 1m9s",
         "Nodes: 4\n ready 1 node1\n away 2 gpu[01-02]\n drained 1 gpu03\n",
         "GPUs held: 2, and perhaps more on gpu[01-03]\n",
         " train root 1 GPU 2.0 GiB node1\n",
