@@ -6,13 +6,14 @@ from collections import defaultdict
 
 from support.harness import is_confined
 
-from . import fleet, footprint, gpus, latency, long_history, report
+from . import fleet, footprint, gpus, latency, long_history, report, throttled_cloud
 
 PARTS = {
     part.__name__.replace("_", "-"): part
     for part in (
         *(latency.slurm, latency.one_node, latency.real_agents, latency.kills, gpus.slow_driver),
         *(fleet.floor, fleet.fleet, fleet.restart, fleet.failover, fleet.relay),
+        throttled_cloud.fence,
         *(footprint.idle, footprint.neighbours, footprint.history, footprint.cycles),
         *(long_history.history_sqlite, long_history.history_etcd),
     )
