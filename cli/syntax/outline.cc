@@ -113,7 +113,9 @@ std::string Completions(const Outline& root, const std::vector<std::string>& wor
     absl::StrAppend(&lines, sub.name, "\t", sub.summary, "\n");
   }
   for (const Parameter& option : options) {
-    absl::StrAppend(&lines, option.names.back(), "\t", option.help, "\n");
+    for (const std::string& name : option.names) {
+      if (name.starts_with("--")) absl::StrAppend(&lines, name, "\t", option.help, "\n");
+    }
   }
   return lines;
 }

@@ -128,7 +128,10 @@ def test_an_elastic_job_goes_on_without_a_lost_node(up):
     cluster("cancel", "job")
     assert devices.held() == []
     cluster("set", "update", "local", "--scope", "node-set")
-    assert "(node-set); lease " in cluster.events("NODE_SET_CHANGED")[-1]["detail"]
+    assert (
+        "(node-set); on head lost cancel; lease "
+        in cluster.events("NODE_SET_CHANGED")[-1]["detail"]
+    )
     cluster("run", "--nodes", "node1", "--on-node-lost", "continue", "--", "true", code=125)
 
 
