@@ -1,13 +1,12 @@
 #include "common/model/abridge.h"
 
+#include <algorithm>
+#include <array>
 #include <map>
 #include <tuple>
 #include <vector>
 
-#include <algorithm>
-#include <array>
 #include "common/model/host_range.h"
-
 #include "common/model/outcome.h"
 #include "common/model/resource_kinds.h"
 
@@ -17,10 +16,16 @@ namespace {
 constexpr size_t kBulky = 1024;
 
 template <typename Change>
+void ChangeParts(v1::Job& job, Change change) {
+  for (v1::Part& part : *job.mutable_parts()) change(part);
+  for (v1::PartGroup& group : *job.mutable_part_groups()) change(*group.mutable_first());
+}
+
+template <typename Change>
 void ChangeReceipts(v1::Job& job, Change change) {
-  for (v1::Part& part : *job.mutable_parts()) {
+  ChangeParts(job, [&](v1::Part& part) {
     if (part.has_receipt()) change(*part.mutable_receipt(), part.outcome());
-  }
+  });
   for (v1::OffNodePart& part : *job.mutable_off_node_parts()) {
     if (part.has_receipt()) change(*part.mutable_receipt(), part.outcome());
   }
@@ -58,14 +63,15 @@ void DropExplanations(v1::Job& job) {
       }
     }
   });
-  for (v1::Part& part : *job.mutable_parts()) {
+  ChangeParts(job, [](v1::Part& part) {
     if (part.has_lost()) part.mutable_lost()->clear_reason();
-  }
+  });
 }
 
 void DropFinalParts(v1::Job& job) {
   if (!IsFinal(job.state())) return;
   job.clear_parts();
+  job.clear_part_groups();
   job.clear_off_node_parts();
   job.clear_spec();
 }
@@ -119,11 +125,13 @@ bool DropBulk(v1::Job& job) {
 }
 
 void Summarize(v1::Job& job) {
-  std::map<std::tuple<int, int, bool, bool>, size_t> index;
+  std::map<std::tuple<int, bool, int, bool, bool>, size_t> index;
   std::vector<std::vector<std::string>> nodes;
   for (v1::Part& part : *job.mutable_parts()) {
-    const auto [entry, added] = index.try_emplace(
-        {part.outcome(), part.power(), part.reusable(), part.fence_pending()}, nodes.size());
+    const auto [entry, added] =
+        index.try_emplace({part.outcome(), HasSurvivors(part.outcome(), part.receipt()),
+                           part.power(), part.reusable(), part.fence_pending()},
+                          nodes.size());
     if (added) {
       nodes.emplace_back();
       *job.add_part_groups()->mutable_first() = part;

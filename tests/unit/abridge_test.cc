@@ -54,6 +54,20 @@ TEST(JobPacker, ExplainsWhatIsLeftBeforeWhatIsGone) {
   EXPECT_TRUE(Same(jobs[1].parts(0), stuck.parts(0)));
 }
 
+TEST(JobPacker, AbridgesASummary) {
+  v1::Job job = MakeJob(v1::Part::STUCK, 2, 10);
+  Summarize(job);
+  EXPECT_LT(FitJob(job, 0).ByteSizeLong(), 200);
+}
+
+TEST(Summarize, KeepsSurvivorsApartFromDoubts) {
+  v1::Job job = MakeJob(v1::Part::STUCK, 2, 10);
+  job.mutable_parts(0)->mutable_receipt()->mutable_checks(0)->set_result(v1::Check::UNKNOWN);
+  Summarize(job);
+  ASSERT_EQ(job.part_groups_size(), 2);
+  EXPECT_TRUE(HasSurvivors(v1::Part::STUCK, job.part_groups(1).first().receipt()));
+}
+
 TEST(JobPacker, StillTellsOfSurvivorsWithoutAnyRoom) {
   const v1::Job job = FitJob(MakeJob(v1::Part::STUCK, 100, 10), 0);
   EXPECT_TRUE(job.abridged());

@@ -49,15 +49,17 @@ void CancelRetrier::Try(const std::string& job_id) {
     return;
   }
   if (retry.delivered) return OnTried(job_id, /*done=*/true);
+  const std::string hub = peers_.HubFor(job_id);
+  if (hub == state.settings.node) retry.taken_over = true;
   if (!retry.taken_over && peers_.TakesAllHubs(MostNodesOf(state, job_id))) {
     wire::RelayRequest request;
     request.add_job_ids(job_id);
     *request.mutable_cancel() = *cancel;
     request.set_deliver(true);
-    retry.timer = peers_.Ask(peers_.HubFor(job_id), request,
-                             [this, job_id](const absl::StatusOr<wire::RelayResponse>& answer) {
-                               OnTried(job_id, answer.ok() && answer->delivered());
-                             });
+    retry.timer =
+        peers_.Ask(hub, request, [this, job_id](const absl::StatusOr<wire::RelayResponse>& answer) {
+          OnTried(job_id, answer.ok() && answer->delivered());
+        });
     return;
   }
   retry.relay.emplace(driver_, peers_, Relay::Request{.job_ids = {job_id}, .cancel = *cancel},

@@ -44,10 +44,13 @@ Repeated<v1::Job> Fit(const rpc::Call& call, const Repeated<v1::Job>& jobs, bool
   return fitted;
 }
 
+absl::StatusOr<absl::Duration> TimeLimitOf(const rpc::Call& call) {
+  return CheckTimeout(ToProto(absl::Hours(24 * 365)), call->time_left());
+}
+
 absl::Status Start(Driver& driver, Peers& peers, const rpc::Call& call, Relay::Request request,
                    Relay::Done done, CancelRetrier* retrier = nullptr) {
-  ASSIGN_OR_RETURN(request.time_limit,
-                   CheckTimeout(ToProto(absl::Hours(24 * 365)), call->time_left()));
+  ASSIGN_OR_RETURN(request.time_limit, TimeLimitOf(call));
   RETURN_IF_ERROR(call->Reserve(Relay::BytesFor(request, SizeOfSet(driver.state()))));
   request.reserve = [call](size_t bytes) { return call->Reserve(bytes); };
   request.refuse = [call](const absl::Status& status) { call->Finish(status); };
@@ -154,7 +157,8 @@ absl::Status HandleListNodes(Driver& driver, Peers& peers, const rpc::Call& call
     reply(nullptr);
     return absl::OkStatus();
   }
-  auto survey = std::make_shared<Subscription>(SurveySet(driver, peers, reply));
+  ASSIGN_OR_RETURN(const absl::Duration time_limit, TimeLimitOf(call));
+  auto survey = std::make_shared<Subscription>(SurveySet(driver, peers, time_limit, reply));
   call->OnEnded([survey] {});  // Keeps it for as long as the call lasts.
   return absl::OkStatus();
 }

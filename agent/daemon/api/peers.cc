@@ -15,6 +15,8 @@ constexpr absl::Duration kConnectTimeout = absl::Minutes(2);
 constexpr absl::Duration kNetworkTimeout = absl::Seconds(5);
 // Failures further apart than this are separate outages.
 constexpr absl::Duration kOutageGap = absl::Seconds(15);
+// A hub that has answered nothing for this long is more than busy.
+constexpr absl::Duration kLongestSlowness = absl::Seconds(15);
 constexpr int kMostHubsTried = 3;
 
 absl::Status CheckRelay(const State& state, const std::string& caller,
@@ -23,6 +25,10 @@ absl::Status CheckRelay(const State& state, const std::string& caller,
     return absl::PermissionDeniedError(
         absl::StrCat(state.settings.node, " does not know ", caller, " as a node of its set"));
   }
+  const std::string& self = state.settings.node;
+  const bool passes_on =
+      request.deliver() || (!request.for_node().empty() && request.for_node() != self);
+  if (passes_on && !state.roster->hubs().contains(self)) return Refused(self, " is not a hub");
   RETURN_IF_ERROR(CheckJobIds(request.job_ids()).status());
   RETURN_IF_ERROR(CheckStopPolicy(request.cancel().policy()).status());
   return CheckTimeout(request.wait(), kNever).status();
@@ -119,12 +125,19 @@ std::string Peers::HubFor(const std::string& name) {
   const size_t first =
       std::hash<std::string>()(name) % hubs_.size() + (own == nullptr ? 0 : own->refusals);
   // For the same reason, a few hubs that are quick do not get the shares of all that are slow.
-  for (size_t i = 0; i < std::min<size_t>(hubs_.size(), kMostHubsTried); ++i) {
+  const std::string& usual = hubs_[first % hubs_.size()];
+  const size_t reach = IsLost(usual) ? hubs_.size() : kMostHubsTried;
+  for (size_t i = 0; i < reach; ++i) {
     const std::string& hub = hubs_[(first + i) % hubs_.size()];
     const Outage* outage = Find(outages_, hub);
     if (outage == nullptr || state.now.boot - outage->last_failure >= kOutageGap) return hub;
   }
-  return hubs_[first % hubs_.size()];
+  return usual;
+}
+
+bool Peers::IsLost(const std::string& hub) const {
+  const Outage* outage = Find(outages_, hub);
+  return outage != nullptr && (outage->refusals > 0 || SilenceOf(hub) >= kLongestSlowness);
 }
 
 void Peers::AskThroughHub(Detour& detour) {

@@ -69,6 +69,7 @@ class Peers {
   Subscription AskDirectly(const std::string& node, const wire::RelayRequest& request,
                            const Done& done, absl::Duration timeout);
   void Connect(const Key& key, const wire::RelayRequest& request);
+  bool IsLost(const std::string& hub) const;
   void AskThroughHub(Detour& detour);
   void NoteResult(const std::string& node, BootTime asked_at, const absl::Status& result);
 

@@ -25,16 +25,28 @@ Relay::Relay(Driver& driver, Peers& peers, Request request, Done done)
       request_(std::move(request)),
       done_(std::move(done)),
       time_limit_(BootNow() + request_.time_limit) {
-  if (!peers_.TakesAllHubs(CountNodesToAsk())) {
-    Begin();
-    return;
+  if (Searches()) {
+    for (std::string& id : std::exchange(request_.job_ids, {})) sought_.insert(std::move(id));
   }
-  awaited_.insert(driver_.config().name);
-  timer_ = SurveySet(driver_, peers_, [this](std::shared_ptr<const wire::Roster> whole) {
-    borrowed_ = std::move(whole);
-    lacks_roster_ = !borrowed_;
+  if (peers_.TakesAllHubs(CountNodesToAsk())) {
+    Survey();
+  } else {
+    lacks_roster_ = roster().withheld() && roster().hubs().empty();
     Begin();
-  });
+  }
+}
+
+// The caller may leave meanwhile, so this node takes the cancel at once.
+void Relay::Survey() {
+  const std::string& self = driver_.config().name;
+  awaited_.insert(self);
+  if (!Searches()) calls_[self] = peers_.Ask(self, Question(), [](const auto& /*answer*/) {});
+  timer_ = SurveySet(driver_, peers_, request_.time_limit / 2,
+                     [this](std::shared_ptr<const wire::Roster> whole) {
+                       borrowed_ = std::move(whole);
+                       lacks_roster_ = !borrowed_;
+                       Begin();
+                     });
 }
 
 // The nodes that may have a part. Until all of a job's parts are admitted, that is any.
@@ -110,10 +122,7 @@ void Relay::Search() {
     cancel.set_owner(request_.owner);
     *cancel.mutable_cancel() = *request_.cancel;
   }
-  for (std::string& id : std::exchange(request_.job_ids, {})) {
-    search.add_job_ids(id);
-    sought_.insert(std::move(id));
-  }
+  search.mutable_job_ids()->Add(sought_.begin(), sought_.end());
   for (const std::string& node : peers_.NamesIn(roster())) {
     awaited_.insert(node);
     unsearched_.insert(node);
@@ -129,6 +138,7 @@ void Relay::OnSearched(const std::string& node,
     // A node that could not keep a cancel by label may yet start a job that it is for.
     if (by_id || !request_.cancel || response->store_error().empty()) unsearched_.erase(node);
     NoteHeaderless(node, *response);
+    if (response->members_version() > roster().members_version()) lacks_roster_ = true;
     for (const wire::PartReport& report : response->reports()) {
       if (by_id && !report.has_job()) continue;
       if (!request_.owner.empty() && report.job().owner() != request_.owner) {
@@ -170,10 +180,15 @@ void Relay::Follow() {
   ReviewSoon();
 }
 
-void Relay::Ask(const std::string& node, bool wait) {
+wire::RelayRequest Relay::Question() const {
   wire::RelayRequest request;
   request.mutable_job_ids()->Add(request_.job_ids.begin(), request_.job_ids.end());
   if (request_.cancel) *request.mutable_cancel() = *request_.cancel;
+  return request;
+}
+
+void Relay::Ask(const std::string& node, bool wait) {
+  wire::RelayRequest request = Question();
   if (wait) *request.mutable_wait() = ToProto(kLongestWait);
   calls_[node] = peers_.Ask(
       node, request, [this, node](const auto& answer) { OnAnswer(node, answer); }, answer_time_);
@@ -192,7 +207,7 @@ void Relay::OnAnswer(const std::string& node, const absl::StatusOr<wire::RelayRe
       if (report.job().spec().num_nodes() > 1) {
         RelayedJob& job = jobs_[report.job_id()];
         job.AddCandidates(response->set_nodes());
-        if (response->set_nodes().empty() && !roster().hubs().empty()) {
+        if (response->set_nodes().empty()) {
           job.members_version = std::max(job.members_version, response->members_version());
         }
       }

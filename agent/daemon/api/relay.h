@@ -55,6 +55,7 @@ class Relay {
   const wire::Roster& roster() { return borrowed_ ? *borrowed_ : *driver_.state().roster; }
   std::set<std::string> NodesOf(const wire::JobHeader& job);
   size_t CountNodesToAsk();
+  void Survey();
   void Begin();
   void Search();
   void OnSearched(const std::string& node, const absl::StatusOr<wire::RelayResponse>& response);
@@ -62,6 +63,7 @@ class Relay {
   void NoteHeaderless(const std::string& node, const wire::RelayResponse& response);
   void Refuse(const absl::Status& why);
   void Follow();
+  wire::RelayRequest Question() const;
   void Ask(const std::string& node, bool wait);
   void OnAnswer(const std::string& node, const absl::StatusOr<wire::RelayResponse>& response);
   bool Concerns(const std::string& node) const;
@@ -79,8 +81,9 @@ class Relay {
   BootTime deadline_;
   // The more nodes are asked at once, the longer each is given.
   absl::Duration answer_time_;
-  // For a large set: the whole roster from a hub, or else the lack of it where that was needed.
+  // For a large set: the whole roster from a hub.
   std::shared_ptr<const wire::Roster> borrowed_;
+  // Whether the set may have nodes that this relay does not know.
   bool lacks_roster_ = false;
   std::map<std::string, RelayedJob> jobs_;
   // The nodes of each job that is known.

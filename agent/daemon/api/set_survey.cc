@@ -15,8 +15,15 @@ class SetSurvey {
  public:
   using Done = std::function<void(std::shared_ptr<const wire::Roster>)>;
 
-  SetSurvey(Driver& driver, Peers& peers, Done done)
-      : driver_(driver), peers_(peers), done_(std::move(done)), own_(*driver.state().roster) {
+  SetSurvey(Driver& driver, Peers& peers, absl::Duration time_limit, Done done)
+      : driver_(driver),
+        peers_(peers),
+        done_(std::move(done)),
+        own_(*driver.state().roster),
+        limit_(driver.loop().After(time_limit, [this] {
+          EndProbes();
+          Finish(own_.withheld() ? nullptr : std::make_shared<wire::Roster>(own_));
+        })) {
     for (const auto& hub : own_.hubs()) awaited_.insert(hub.first);
     for (const std::string& hub : awaited_) {
       calls_[hub] = peers_.Ask(hub, {}, [this, hub](const auto& answer) { OnProbed(hub, answer); });
@@ -34,9 +41,13 @@ class SetSurvey {
     }
   }
 
-  void Fetch() {
+  void EndProbes() {
     calls_.clear();
     for (const std::string& hub : std::exchange(awaited_, {})) peers_.NoteSilent(hub);
+  }
+
+  void Fetch() {
+    EndProbes();
     const int64_t newest = by_version_.empty() ? -1 : by_version_.rbegin()->first;
     if (!own_.withheld() && newest <= own_.members_version())
       return Finish(std::make_shared<wire::Roster>(own_));
@@ -55,6 +66,7 @@ class SetSurvey {
   }
 
   void Finish(std::shared_ptr<const wire::Roster> whole) {
+    limit_ = {};
     next_ = driver_.loop().After({}, [done = done_, whole = std::move(whole)] { done(whole); });
   }
 
@@ -62,6 +74,7 @@ class SetSurvey {
   Peers& peers_;
   const Done done_;
   const wire::Roster own_;
+  Subscription limit_;
   std::set<std::string> awaited_;
   // The hubs that have answered.
   std::multimap<int64_t, std::string> by_version_;
@@ -71,9 +84,9 @@ class SetSurvey {
 
 }  // namespace
 
-Subscription SurveySet(Driver& driver, Peers& peers,
+Subscription SurveySet(Driver& driver, Peers& peers, absl::Duration time_limit,
                        std::function<void(std::shared_ptr<const wire::Roster>)> done) {
-  return Owning(std::make_shared<SetSurvey>(driver, peers, std::move(done)));
+  return Owning(std::make_shared<SetSurvey>(driver, peers, time_limit, std::move(done)));
 }
 
 }  // namespace allstop::agent

@@ -4,8 +4,12 @@ import re
 import sqlite3
 from contextlib import closing
 
+import grpc
 import pytest
-from support.harness import STUBBORN, Device, Devices, Exec, outcomes, pause, resume, until
+from support.api import connect, failure
+from support.clouds.metadata import Metadata
+from support.clouds.probe import toml_table
+from support.harness import STUBBORN, Device, Devices, Exec, outcomes, pause, resume, stays, until
 
 
 def roster_of(cluster, pb, node):
@@ -16,26 +20,26 @@ def roster_of(cluster, pb, node):
     return pb.Roster.FromString(rows[0][0]) if rows else pb.Roster()
 
 
-def await_hubs(cluster, pb, nodes):
-    """Returns the hubs, once all of `nodes` have stored the same three."""
+def await_hubs(cluster, pb, nodes, count=3):
+    """Returns the hubs, once all of `nodes` have stored the same ones."""
 
     def agreed():
         rosters = {node: roster_of(cluster, pb, node) for node in nodes}
         hubs = set(rosters[nodes[0]].hubs)
         same = all(set(roster.hubs) == hubs for roster in rosters.values())
-        return same and len(hubs) == 3 and hubs <= set(nodes) and sorted(hubs)
+        return same and len(hubs) == count and hubs <= set(nodes) and sorted(hubs)
 
     return until(agreed)
 
 
 @pytest.fixture
 def large(up, pb):
-    """Eight nodes, of which three are hubs. Clients know only one of the others, the `leaves`."""
+    """Eight nodes, of which some are `hubs` and the others `leaves`."""
 
-    def start(**policy):
+    def start(hubs=3, **policy):
         cluster = up(8, **{"ack_timeout": "2s"} | policy)
-        cluster.reconfigure("head", lambda text: "hubs_above = 4\nhubs = 3\n" + text)
-        cluster.hubs = await_hubs(cluster, pb, cluster.nodes)
+        cluster.reconfigure("head", lambda text: f"hubs_above = 7\nhubs = {hubs}\n" + text)
+        cluster.hubs = await_hubs(cluster, pb, cluster.nodes, hubs)
         cluster.leaves = [node for node in cluster.nodes if node not in cluster.hubs]
         assert not roster_of(cluster, pb, cluster.leaves[0]).addresses
         return cluster
@@ -86,6 +90,81 @@ def test_one_hub_is_enough_and_the_silent_nodes_are_named(large, fault):
     for node, agent in zip(lost, agents, strict=True):
         cluster.restart(node) if fault == "die" else resume(agent)
     devices.wait_free(40)  # Before the lease runs out.
+
+
+@pytest.mark.parametrize("fault", ["die", "hang"])
+def test_the_last_of_many_hubs_delivers_every_job(large, fault):
+    cluster = large(hubs=6, lease="1h")
+    jobs = {f"job{number}": cluster.start(f"job{number}") for number in range(4)}
+    lost, away = cluster.hubs[1:], cluster.leaves[1]
+    agents = [cluster.pid(node) for node in lost]
+    lose_head(cluster, cluster.leaves[0])
+    cluster.kill(away)
+    for node, agent in zip(lost, agents, strict=True):
+        cluster.kill(node) if fault == "die" else pause(agent)
+    cluster("cancel", *jobs, "--detach", code=None)
+    cluster.restart(away)
+    until(lambda: all(devices.held() == lost for devices in jobs.values()), timeout=90)
+
+
+def test_hubs_that_hang_do_not_keep_a_short_call_from_its_answer(large, pb):
+    cluster = large(lease="1h")
+    devices = cluster.start("job")
+    entry, agents = cluster.leaves[0], [cluster.pid(hub) for hub in cluster.hubs]
+    cluster.kill("head")
+    for agent in agents:
+        pause(agent)
+    channel = connect(cluster, entry)
+    grpc.channel_ready_future(channel).result()
+    answer = pb.JobServiceStub(channel).CancelJobs(
+        pb.CancelJobsRequest(job_ids=["job"]), timeout=1.9
+    )
+    assert [part.node for part in answer.jobs[0].parts] == cluster.nodes
+    devices[entry].wait_free()
+
+
+def test_a_user_who_leaves_early_spreads_no_cancel_of_anothers_job(large, pb):
+    cluster = large(lease="1h")
+    entry, alice = cluster.leaves[0], cluster.login("user", "alice")
+    with Metadata("aws") as metadata:
+        table = toml_table("preemption", metadata.table() | {"interval": "100ms"})
+        cluster.reconfigure(entry, lambda text: text + table)
+        devices = cluster.start("elastic", on_node_lost="continue")
+        agents = [cluster.pid(hub) for hub in cluster.hubs]
+        cluster.kill("head")
+        metadata.preempt(4)
+        devices[entry].wait_free()
+    for agent in agents:
+        pause(agent)
+    jobs = pb.JobServiceStub(connect(cluster, entry, alice))
+    call = jobs.CancelJobs.future(pb.CancelJobsRequest(job_ids=["elastic"]))
+    failure(jobs.GetJob, pb.GetJobRequest())  # The agent has the call by now.
+    call.cancel()
+    for agent in agents:
+        resume(agent)
+    stays(lambda: len(devices.held()) == 7, 3)
+
+
+def test_only_a_hub_passes_a_question_on(large, pb):
+    cluster = large()
+    peers = pb.PeerServiceStub(connect(cluster, cluster.leaves[0], cluster.home(cluster.hubs[0])))
+    peers.Relay(pb.RelayRequest())
+    for request in (pb.RelayRequest(for_node=cluster.hubs[1]), pb.RelayRequest(deliver=True)):
+        assert failure(peers.Relay, request)[0] == grpc.StatusCode.FAILED_PRECONDITION
+
+
+def test_a_search_by_an_agent_that_missed_a_new_node_is_incomplete(up, pb):
+    cluster = up(3, lease="1h")
+    cluster("set", "update", "local", "--remove-nodes", "node3")
+    until(lambda: set(roster_of(cluster, pb, "node1").addresses) == {"node1", "node2"})
+    cluster.kill("node1")
+    cluster("set", "update", "local", "--add-nodes", "node3")
+    until(lambda: "node3" in roster_of(cluster, pb, "node2").addresses)
+    cluster.kill("head")
+    cluster.restart("node1")
+    jobs = pb.JobServiceStub(connect(cluster, "node1"))
+    answer = jobs.CancelJobs(pb.CancelJobsRequest(label_selector={"a": "b"}))
+    assert answer.unsearched_nodes == ["the set local"]
 
 
 def test_without_any_hub_nothing_is_taken_for_gone(large):
