@@ -10,6 +10,7 @@
 #include "cli/output/receipt.h"
 #include "cli/output/terminal.h"
 #include "common/base/printable.h"
+#include "common/model/cancel_request.h"
 #include "common/model/outcome.h"
 #include "common/model/requests.h"
 #include "common/os/files.h"

@@ -1,12 +1,10 @@
 #include "common/model/requests.h"
 
 #include <algorithm>
-#include <array>
 #include <set>
 
 #include "absl/strings/str_join.h"
 #include "common/model/host_range.h"
-#include "common/model/job_selector.h"
 #include "common/model/names.h"
 #include "common/model/outcome.h"
 #include "common/model/policy.h"
@@ -15,19 +13,6 @@ namespace allstop {
 namespace {
 
 constexpr size_t kMaxLabels = 64;
-
-absl::Status CheckCancelFilter(const v1::JobFilter& filter) {
-  if (filter.ByteSizeLong() == 0)
-    return Invalid("the filter is empty; set `all` to cancel every job");
-  for (const int number : filter.states()) {
-    const auto state = static_cast<v1::Job::State>(number);
-    if (IsFinal(state)) {
-      return Invalid("a job that is ", v1::Job::State_Name(state),
-                     " has ended, so it cannot be cancelled");
-    }
-  }
-  return absl::OkStatus();
-}
 
 }  // namespace
 
@@ -47,24 +32,6 @@ absl::StatusOr<std::vector<std::string>> CheckJobIds(const Repeated<std::string>
     if (seen.insert(id).second) unique.push_back(id);
   }
   return unique;
-}
-
-absl::StatusOr<wire::Cancel> CheckCancel(const v1::CancelJobsRequest& request,
-                                         const std::string& actor, absl::Time now) {
-  const std::array ways = {!request.job_ids().empty(), !request.label_selector().empty(),
-                           request.has_filter()};
-  if (std::ranges::count(ways, true) != 1) {
-    return Invalid("give either job ids, a label selector or a filter");
-  }
-  RETURN_IF_ERROR(CheckJobIds(request.job_ids()).status());
-  RETURN_IF_ERROR(JobSelector::Make(request.filter(), request.label_selector(), now).status());
-  if (request.has_filter()) RETURN_IF_ERROR(CheckCancelFilter(request.filter()));
-  RETURN_IF_ERROR(CheckReason(request.reason()));
-  wire::Cancel cancel;
-  ASSIGN_OR_RETURN(*cancel.mutable_policy(), CheckStopPolicy(request.stop_policy()));
-  *cancel.mutable_cause() = MakeCause(v1::Cause::REQUESTED, "", request.reason(), now);
-  cancel.mutable_cause()->set_actor(actor);
-  return cancel;
 }
 
 absl::StatusOr<absl::Duration> CheckTimeout(const google::protobuf::Duration& timeout,

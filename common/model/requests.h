@@ -20,10 +20,6 @@ absl::Status CheckLabels(const StringMap& labels);
 // The ids in order, without repeats.
 absl::StatusOr<std::vector<std::string>> CheckJobIds(const Repeated<std::string>& ids);
 
-// Checks everything but the timeout, and returns the cancel that the request asks for.
-absl::StatusOr<wire::Cancel> CheckCancel(const v1::CancelJobsRequest& request,
-                                         const std::string& actor, absl::Time now);
-
 absl::Status CheckAttempt(const v1::JobSpec& spec);
 
 // How long to wait, so that the answer still reaches a caller whose deadline is `time_left` away.

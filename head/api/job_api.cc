@@ -1,4 +1,5 @@
 #include "common/base/printable.h"
+#include "common/model/cancel_request.h"
 #include "common/model/outcome.h"
 #include "common/model/requests.h"
 #include "common/os/system.h"

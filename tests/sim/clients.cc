@@ -1,5 +1,6 @@
 #include "tests/sim/clients.h"
 
+#include "common/model/cancel_request.h"
 #include "common/model/power.h"
 #include "common/model/requests.h"
 #include "head/core/shared/blind_spots.h"

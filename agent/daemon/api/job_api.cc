@@ -4,6 +4,7 @@
 #include "agent/daemon/core/views.h"
 #include "allstop/v1/node_service.pb.h"
 #include "common/model/abridge.h"
+#include "common/model/cancel_request.h"
 #include "common/model/names.h"
 #include "common/model/outcome.h"
 #include "common/model/requests.h"

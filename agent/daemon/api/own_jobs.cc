@@ -11,6 +11,7 @@
 #include "agent/daemon/api/relay.h"
 #include "agent/daemon/core/views.h"
 #include "agent/daemon/driver/pinned_parts.h"
+#include "common/model/cancel_request.h"
 #include "common/model/history.h"
 #include "common/model/job_selector.h"
 #include "common/model/outcome.h"

@@ -101,7 +101,7 @@ Subscription HolderFinder::FindStrays(Done done) {
   }
   // With a watcher's name the driver is asked in any case. Only it can say that a leak has drained.
   if (!state.strays.empty()) search.set_gpu_watcher(GpuWatcherName(state));
-  return helpers_.Run<wire::HolderListing>(std::move(search), kHolderSearchTime, std::move(done));
+  return helpers_.Run<wire::HolderListing>(search, kHolderSearchTime, std::move(done));
 }
 
 Subscription HolderFinder::List(const v1::ListHoldersRequest& request, absl::Duration timeout,

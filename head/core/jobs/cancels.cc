@@ -1,6 +1,7 @@
 #include "head/core/jobs/cancels.h"
 
 #include "common/base/printable.h"
+#include "common/model/cancel_request.h"
 #include "common/model/job_selector.h"
 #include "common/model/outcome.h"
 #include "common/model/requests.h"
