@@ -16,6 +16,8 @@ from .instruments import Program, Stopwatch, cpu_time, local_cluster, memory, no
 SIZES = [100, 1000, 3000, 10000]
 RUNS = 7
 HUBS = 64
+# The swarm has a connection to both heads for each agent, and may get only 20,000 descriptors.
+FAILOVER_SIZE = 9900
 
 
 class Swarm(Program):
@@ -89,17 +91,23 @@ def fleet(figures):
 
 
 def time_return(figures, name, cluster, swarm, lose_head):
-    """lose_head() ends the leader, and returns the head that will lead next."""
+    """Returns whether every lease has held.
+
+    lose_head() ends the leader, and returns the head that will lead next.
+    """
     before = {pid: cpu_time(pid) for pid in map(cluster.pid, cluster.heads)}
     began = now()
     head = cluster.pid(lose_head())
     until(lambda: swarm.ask()[0] < swarm.size)
-    swarm.wait_for(swarm.size, swarm.size)
+    until(lambda: swarm.ask()[0] == swarm.size or swarm.lost_leases(), timeout=600, interval=0.1)
+    figures[f"{name}: leases lost"].append(swarm.lost_leases())
+    if swarm.lost_leases():
+        return False
     figures[f"{name}: until all are back"].append(now() - began)
     spent = cpu_time(head) - before.get(head, 0)
     figures[f"{name}: head's CPU for each agent"].append(spent / swarm.size)
-    figures[f"{name}: leases lost"].append(swarm.lost_leases())
     settle(3)
+    return True
 
 
 def restart(figures):
@@ -121,7 +129,7 @@ def failover(figures):
     with (
         tempfile.TemporaryDirectory() as directory,
         contextlib.closing(Etcd(Path(directory)).start()) as etcd,
-        swarming(10000, heads=2, **etcd.options) as (cluster, swarm, api),
+        swarming(FAILOVER_SIZE, heads=2, **etcd.options) as (cluster, swarm, api),
     ):
         id = swarm.start_job(api)
         for _ in range(3):
@@ -131,7 +139,8 @@ def failover(figures):
                 cluster.kill(leader)
                 return next(head for head in cluster.heads if head != leader)
 
-            time_return(figures, "failover under 10000", cluster, swarm, lose_head)
+            if not time_return(figures, "failover", cluster, swarm, lose_head):
+                return
             cluster.restart(leader)
         assert cluster.job(id)["state"] == "RUNNING"
 

@@ -18,7 +18,7 @@ TARGETS = [
     ("10000 agents", "floor: 10000 streams", "within", 1.5),
     ("RSS at 10000", "floor: RSS at 10000", "within", 1.25),
     ("restart under 10000: head's CPU for each agent", 1.5, "within", 1),
-    ("failover under 10000: head's CPU for each agent", 1.5, "within", 1),
+    ("failover: head's CPU for each agent", 1.5, "within", 1),
     ("fence: until all are confirmed", "floor: fence", "within", 1.2),
     ("idle agent: PSS", 12, "within", 1),
     ("idle agent: % of a core", 0.1, "within", 1),
