@@ -169,7 +169,10 @@ def time_relay(figures, size):
         until(lambda: swarm.ask()[1] == hung, timeout=300, interval=0.5)
         figures[f"{name}: until every live node has ended it"].append(now() - began)
         figures[f"{name}: CPU of a hub"] += [cpu_time(pid) - start for pid, start in before.items()]
-        answer = until(lambda: cluster(*cancel, code=None).stdout, timeout=120)
+        answer = cluster(*cancel, "--timeout", "1m", code=None).stdout
+        figures[f"{name}: answers"].append(int(bool(answer)))
+        if not answer:
+            return
         figures[f"{name}: until the answer"].append(now() - began)
         for outcome, count in Counter(
             part["outcome"] for part in json.loads(answer)["jobs"][0]["parts"]
