@@ -15,6 +15,10 @@ constexpr size_t kMaxLogBacklog = 16;
 constexpr size_t kBytesPerCursor = 256;
 constexpr int kMostTailLines = 1'000'000;
 
+size_t BytesIn(const wire::LogAnswer& answer) {
+  return answer.data().size() + answer.other().data().size();
+}
+
 // Pulls output from agents one chunk at a time for each node, and only as fast as the caller reads,
 // so that logs cannot crowd out heartbeats or fill the head's memory.
 class LogStream {
@@ -67,7 +71,7 @@ class LogStream {
   // Every node is asked until it is known which have output, so thousands may answer at once. What
   // finds no room is dropped, and asked for again in its turn.
   bool HasRoomFor(const wire::LogAnswer& answer) const {
-    const size_t bytes = answer.data().size() + answer.other().data().size();
+    const size_t bytes = BytesIn(answer);
     return call_->backlog() == 0 || bytes < kBytesPerCursor ||
            (call_->backlog() < 4 * kMaxLogBacklog && bytes <= call_->room());
   }
@@ -95,8 +99,7 @@ class LogStream {
       call_->Write(response);
     }
     if (cursor.open()) {
-      reader.has_more = answer->log().data().size() + answer->log().other().data().size() > 0 &&
-                        cursor.has_more();
+      reader.has_more = BytesIn(answer->log()) > 0 && cursor.has_more();
       ready_.push_back(&reader);
     } else {
       --open_;
