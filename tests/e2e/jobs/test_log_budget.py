@@ -27,9 +27,9 @@ def state(cluster):
     run("umount", "--lazy", directory)
 
 
-def kept(state, job="*"):
+def kept(state, job="*", ending=""):
     total = 0
-    for path in state.glob(f"parts/{job}/std???.[0-9]*"):
+    for path in state.glob(f"parts/{job}/std???.[0-9]*{ending}"):
         with contextlib.suppress(FileNotFoundError):
             total += path.stat().st_size
     return total
@@ -44,8 +44,9 @@ def test_nine_chatty_jobs_leave_room_and_the_oldest_output_goes_first(cluster, s
         cluster.shell(f"job{i}", chatter(16))
         assert cluster.ended(f"job{i}")["state"] == "SUCCEEDED"
     assert shutil.disk_usage(state).free > 60 * MIB
-    sizes = [kept(state, f"job{i}") for i in range(9)]
-    assert sizes == sorted(sizes) and sizes[0] == 0 and sum(sizes) > 150 * MIB
+    # The times of the same output take up more room the more pieces it was read in.
+    sizes = [kept(state, f"job{i}") - kept(state, f"job{i}", ".times") for i in range(9)]
+    assert sizes == sorted(sizes) and kept(state, "job0") == 0 and sum(sizes) > 150 * MIB
     assert cluster("logs", "job8").stdout.endswith("last\n")
     assert "dropped to make room" in cluster("logs", "job0", code=1).stderr
     assert cluster("run", "--nodes", "node1", "--", "echo", "hello").stdout == "hello\n"
