@@ -1,6 +1,7 @@
 #include "agent/resources/slurm/driver.h"
 
 #include <algorithm>
+#include <deque>
 #include <set>
 
 #include "absl/strings/match.h"
@@ -22,6 +23,8 @@ constexpr absl::Duration kLookInterval = absl::Milliseconds(500);
 constexpr absl::Duration kKillInterval = absl::Seconds(3);
 constexpr absl::Duration kTimeForOwnSteps = absl::Seconds(3);
 constexpr absl::Duration kTimeForLooks = absl::Seconds(1);
+// At once. Each is an srun.
+constexpr size_t kMostVisits = 64;
 
 // The components of a heterogeneous step, JOB.STEP+N, are signalled as one.
 std::string WholeStep(const SlurmStep& step) {
@@ -97,18 +100,24 @@ std::set<std::string> SlurmDriver::VisitNodes(const std::vector<SlurmStep>& step
     const absl::Duration share = killing_ ? kNever : FromProto(policy.grace()) / 6;
     give_up = looks_end_at_ = std::min(looks_end_at_, BootNow() + std::min(kTimeForLooks, share));
   }
-  for (const SlurmJob& job : jobs_) {
-    std::vector<SlurmStep> of_job = steps;
-    std::erase_if(of_job, [&](const SlurmStep& step) { return !step.IsOf(job); });
-    if (of_job.empty() || BootNow() >= give_up) continue;
-    StepSignals sent = SignalOnNodes(slurm_, job, of_job, policy);
+  std::deque<std::pair<std::vector<SlurmStep>, std::function<StepSignals()>>> visits;
+  auto job = jobs_.begin();
+  while (true) {
+    for (; job != jobs_.end() && visits.size() < kMostVisits && BootNow() < give_up; ++job) {
+      std::vector<SlurmStep> of_job = steps;
+      std::erase_if(of_job, [&](const SlurmStep& step) { return !step.IsOf(*job); });
+      if (!of_job.empty()) visits.emplace_back(of_job, SignalOnNodes(slurm_, *job, of_job, policy));
+    }
+    if (visits.empty()) return reached;
+    const auto& [of_job, finish] = visits.front();
+    StepSignals sent = finish();
     response_.set_signalled_count(response_.signalled_count() + sent.count);
     reached.merge(sent.reached);
     if (OwnsAllSteps()) sent.launchers.erase("srun");
     for (const std::string& name : sent.launchers) AddOnce(*memory_.mutable_launchers(), name);
     for (size_t i = 0; sent.searched && i < of_job.size(); ++i) memory_.add_searched(of_job[i].id);
+    visits.pop_front();
   }
-  return reached;
 }
 
 void SlurmDriver::SearchOnce(std::vector<SlurmStep> steps) {

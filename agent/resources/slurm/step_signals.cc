@@ -9,6 +9,7 @@
 #include <csignal>
 #include <iostream>
 #include <map>
+#include <memory>
 #include <utility>
 
 #include "absl/strings/match.h"
@@ -65,15 +66,16 @@ class TaskLines {
  private:
   bool ReadMore(BootTime deadline) {
     pollfd ready{.fd = output_.get(), .events = POLLIN};
-    const auto left = static_cast<int>(absl::ToInt64Milliseconds(deadline - BootNow()));
+    // What has come in time still counts after the deadline.
+    const int left = std::max(static_cast<int>(absl::ToInt64Milliseconds(deadline - BootNow())), 0);
     std::array<char, 4096> buffer{};
-    if (left <= 0 || poll(&ready, 1, left) != 1) return false;
+    if (poll(&ready, 1, left) != 1) return false;
     const ssize_t size = read(output_.get(), buffer.data(), buffer.size());
     if (size > 0) unread_.append(buffer.data(), size);
     return size > 0;
   }
 
-  const Fd output_;
+  Fd output_;
   std::string unread_;
 };
 
@@ -106,10 +108,51 @@ bool IsOfStep(pid_t pid, const ProcessStat& stat, const std::string& job, const 
 
 void PrintLine(const std::string& line) { WriteAll(STDOUT_FILENO, line + "\n").IgnoreError(); }
 
+// An srun that has been started.
+struct Visit {
+  Child srun;
+  // It stays open here, so that a line to an srun that has given up raises no SIGPIPE.
+  Fd srun_reads;
+  Fd go;
+  TaskLines lines;
+  size_t node_count;
+  std::map<std::string, std::string> ids_by_number;
+  bool signals;
+  absl::Duration patience;
+  BootTime began = BootNow();
+};
+
+StepSignals FinishVisit(Visit& visit) {
+  const std::vector<std::string> answers =
+      visit.lines.Read(kFoundLine, visit.node_count, visit.began + visit.patience);
+  StepSignals sent{.searched = answers.size() == visit.node_count};
+  std::set<std::string> found;
+  for (const std::string& answer : answers) {
+    for (absl::string_view word : absl::StrSplit(answer, ' ', absl::SkipEmpty())) {
+      absl::ConsumePrefix(&word, kLauncherPrefix)
+          ? sent.launchers.emplace(word)
+          : found.insert(visit.ids_by_number[std::string(word)]);
+    }
+  }
+  if (sent.searched && !visit.signals) return sent;
+  if (!sent.searched || !WriteAll(visit.go.get(), "go\n").ok()) {
+    SendSignal(visit.srun.pidfd(), SIGTERM);
+    return sent;
+  }
+  sent.reached = std::move(found);
+  for (const std::string& line :
+       visit.lines.Read(kSentLine, visit.node_count, BootNow() + visit.patience)) {
+    if (int count = 0; absl::SimpleAtoi(line, &count)) sent.count += count;
+  }
+  return sent;
+}
+
 }  // namespace
 
-StepSignals SignalOnNodes(const Slurm& slurm, const SlurmJob& job,
-                          const std::vector<SlurmStep>& steps, const v1::StopPolicy& policy) {
+std::function<StepSignals()> SignalOnNodes(const Slurm& slurm, const SlurmJob& job,
+                                           const std::vector<SlurmStep>& steps,
+                                           const v1::StopPolicy& policy) {
+  const auto nothing = [] { return StepSignals(); };
   std::set<std::string> nodes;
   std::map<std::string, std::string> ids_by_number;
   for (const SlurmStep& step : steps) {
@@ -120,12 +163,12 @@ StepSignals SignalOnNodes(const Slurm& slurm, const SlurmJob& job,
   }
   std::array<int, 2> input{};
   std::array<int, 2> output{};
-  if (nodes.empty() || pipe2(input.data(), O_CLOEXEC) != 0) return {};
-  const Fd srun_reads(input[0]);
-  const Fd go(input[1]);
-  if (pipe2(output.data(), O_CLOEXEC) != 0) return {};
+  if (nodes.empty() || pipe2(input.data(), O_CLOEXEC) != 0) return nothing;
+  Fd srun_reads(input[0]);
+  Fd go(input[1]);
+  if (pipe2(output.data(), O_CLOEXEC) != 0) return nothing;
   TaskLines lines{Fd(output[0])};
-  Fd srun_writes(output[1]);
+  const Fd srun_writes(output[1]);
 
   Argv argv = slurm.OwnStep(job, nodes.size());
   argv.insert(argv.end(),
@@ -133,37 +176,19 @@ StepSignals SignalOnNodes(const Slurm& slurm, const SlurmJob& job,
                "--gres=none", "/bin/sh", "-c", kFindHelper, SiblingProgram("allstop-helper"),
                kSignalStepsMode, AsWord(policy), job.id});
   for (const auto& [number, id] : ids_by_number) argv.push_back(number);
-  const absl::StatusOr<Child> srun =
-      Child::Spawn({.argv = argv,
-                    .environment = EnvironmentForSrun(),
-                    .descriptors = {srun_reads.get(), srun_writes.get()}});
-  if (!srun.ok()) return {};
-  srun_writes.Close();
+  absl::StatusOr<Child> srun = Child::Spawn({.argv = argv,
+                                             .environment = EnvironmentForSrun(),
+                                             .descriptors = {srun_reads.get(), srun_writes.get()}});
+  if (!srun.ok()) return nothing;
 
   const bool signals = !policy.signal().empty();
   const absl::Duration patience =
       std::min(signals ? kLongestStart : kLongestStartOfLook,
                policy.has_grace() ? FromProto(policy.grace()) / 3 : kNever);
-  const std::vector<std::string> answers =
-      lines.Read(kFoundLine, nodes.size(), BootNow() + patience);
-  StepSignals sent{.searched = answers.size() == nodes.size()};
-  std::set<std::string> found;
-  for (const std::string& answer : answers) {
-    for (absl::string_view word : absl::StrSplit(answer, ' ', absl::SkipEmpty())) {
-      absl::ConsumePrefix(&word, kLauncherPrefix) ? sent.launchers.emplace(word)
-                                                  : found.insert(ids_by_number[std::string(word)]);
-    }
-  }
-  if (sent.searched && !signals) return sent;
-  if (!sent.searched || !WriteAll(go.get(), "go\n").ok()) {
-    SendSignal(srun->pidfd(), SIGTERM);
-    return sent;
-  }
-  sent.reached = std::move(found);
-  for (const std::string& line : lines.Read(kSentLine, nodes.size(), BootNow() + patience)) {
-    if (int count = 0; absl::SimpleAtoi(line, &count)) sent.count += count;
-  }
-  return sent;
+  const auto visit = std::make_shared<Visit>(Visit{*std::move(srun), std::move(srun_reads),
+                                                   std::move(go), std::move(lines), nodes.size(),
+                                                   std::move(ids_by_number), signals, patience});
+  return [visit] { return FinishVisit(*visit); };
 }
 
 int SignalStepsHere(const Argv& arguments) {

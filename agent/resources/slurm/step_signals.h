@@ -8,6 +8,7 @@
 // is sent only if every node has answered, so that Slurm's own signal can take its place otherwise.
 #pragma once
 
+#include <functional>
 #include <set>
 #include <string>
 #include <vector>
@@ -29,10 +30,12 @@ struct StepSignals {
   bool searched = false;
 };
 
-// For steps of one job. A policy without a signal only looks. Without a grace, the signal is a
-// notice. With one, srun stays behind until the last wave has been sent.
-StepSignals SignalOnNodes(const Slurm& slurm, const SlurmJob& job,
-                          const std::vector<SlurmStep>& steps, const v1::StopPolicy& policy);
+// Starts the short step for steps of one job, and returns what waits for it. So those of several
+// jobs can be under way at once. A policy without a signal only looks. Without a grace, the signal
+// is a notice. With one, srun stays behind until the last wave has been sent.
+std::function<StepSignals()> SignalOnNodes(const Slurm& slurm, const SlurmJob& job,
+                                           const std::vector<SlurmStep>& steps,
+                                           const v1::StopPolicy& policy);
 
 // The task. Returns its exit code.
 int SignalStepsHere(const Argv& arguments);

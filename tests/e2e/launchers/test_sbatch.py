@@ -170,6 +170,22 @@ def test_so_is_one_beside_a_step_or_without_its_parent(scene, script):
     assert "started with 'docker'" in str(run.end(125)["receipt"]["checks"])
 
 
+def test_and_one_in_any_task_of_an_array_where_srun_is_slow(scene):
+    add_launchers(scene)
+    (slow := scene.user.home / "slow").mkdir()
+    (slow / "srun").write_text('#!/bin/sh\nsleep 1.6; exec /usr/bin/srun "$@"\n')
+    (slow / "srun").chmod(0o755)
+    (slow / "sbatch").write_text('#!/bin/sh\nexec /usr/bin/sbatch "$@"\n')
+    (slow / "sbatch").chmod(0o755)
+    task = "touch task$SLURM_ARRAY_TASK_ID; [ $SLURM_ARRAY_TASK_ID = 4 ] && ./docker run image"
+    script = f"sbatch -W --mem=0 --array=0-5 --wrap {shlex.quote(task + '; sleep 600')}"
+    run = start(scene, script, "--standalone", env={"PATH": f"{slow}:/usr/bin:/bin"})
+    until(lambda: len(list(scene.user.home.glob("task?"))) == 6)
+    until((scene.user.home / "up").exists)
+    run.terminate()
+    assert "started with 'docker'" in str(run.end(125)["receipt"]["checks"])
+
+
 def test_and_one_that_a_handler_starts(scene):
     add_launchers(scene)
     task = "trap './docker run image' TERM; touch step; sleep 600 & wait"
