@@ -37,7 +37,10 @@ bool ExemptProcesses::TakeSharedServices(const std::vector<pid_t>& candidates,
     const std::optional<ProcessId> id = kind ? IdOf(pid) : std::nullopt;
     if (!id || roots_.contains(*id)) continue;
     std::set<ProcessId> processes = {*id};
-    if (kind == SharedService::kSshMaster) {
+    if (kind == SharedService::kOfAContainer) {
+      if (!hands_over_containers_) continue;
+      processes = WithDescendants(processes);
+    } else if (kind == SharedService::kSshMaster) {
       for (const pid_t proxy : ProxiesOf(pid, all())) processes.insert(IdOf(proxy).value_or(*id));
       processes = WithDescendants(processes);
       masters_.push_back({*id, processes});

@@ -24,6 +24,9 @@ class ExemptProcesses {
   // The part uses a tool that is known to start shared services, so less proof is asked of them.
   void ExpectSharedServices() { expects_services_ = true; }
 
+  // The part's containers are to outlive it.
+  void HandOverContainers() { expects_services_ = hands_over_containers_ = true; }
+
   // Takes the shared services among `candidates` out of a tree that has the processes `all`, and
   // out of its cgroup. Returns whether there were any.
   bool TakeSharedServices(const std::vector<pid_t>& candidates,
@@ -44,6 +47,7 @@ class ExemptProcesses {
   std::set<ProcessId> roots_;
   std::vector<Master> masters_;
   bool expects_services_ = false;
+  bool hands_over_containers_ = false;
 };
 
 }  // namespace allstop::agent

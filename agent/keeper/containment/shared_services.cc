@@ -21,6 +21,10 @@ bool IsPodmans(const std::string& name) {
          name == "catatonit" || name == "podman pause" || name == "podman";
 }
 
+bool ServesOneContainer(const std::string& name) {
+  return name == "conmon" || name == "fuse-overlayfs" || name == "rootlessport";
+}
+
 std::vector<int> Descriptors(pid_t pid) { return ListProc(pid, "fd").value_or(std::vector<int>()); }
 
 // As the kernel names them, such as "socket:[4711]".
@@ -83,7 +87,7 @@ bool ListensOnTcp(pid_t pid) {
 }  // namespace
 
 bool MayBeSharedService(const std::string& name) {
-  return name == "ssh" || (IsPodmans(name) && name != "podman");
+  return name == "ssh" || ServesOneContainer(name) || (IsPodmans(name) && name != "podman");
 }
 
 std::optional<SharedService> IdentifySharedService(pid_t pid, bool uses_podman) {
@@ -103,6 +107,7 @@ std::optional<SharedService> IdentifySharedService(pid_t pid, bool uses_podman) 
         name == "ssh" && stat->session == pid && NamedSocketsOf(pid).listening > 0;
     return is_master ? std::optional(SharedService::kSshMaster) : std::nullopt;
   }
+  if (ServesOneContainer(stat->name)) return SharedService::kOfAContainer;
   const bool only_podmans = name == "aardvark-dns" || name == "catatonit" || name == "podman";
   // pasta hides its program from its own user.
   const bool genuine = uses_podman ? program.empty() || IsPodmans(name)

@@ -16,6 +16,8 @@ enum class SharedService {
   kOfPodman,
   // It may be ended if it has no client left.
   kSshMaster,
+  // Podman has no daemon, so a container and what serves it are descendants of the job.
+  kOfAContainer,
 };
 
 // A quick test by the kernel's short name, which any program can take.

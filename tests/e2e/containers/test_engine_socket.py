@@ -11,7 +11,7 @@ from support.engine_clients import (
     with_plugin,
     write_compose_file,
 )
-from support.engines import IMAGE, Docker, PodmanApi
+from support.engines import IMAGE, Docker, Podman, PodmanApi
 from support.harness import BIN, free_ports, kill, outcomes, until
 from support.scenes import DEAF, containers_check, on
 
@@ -152,6 +152,22 @@ def test_no_follow_leaves_the_variable_and_the_containers_alone(engine, scene):
     receipt = scene.start(script, "--no-follow=containers", ready=False).end(0)["receipt"]
     assert receipt["handedOver"] and host_of(scene) == engine.env["DOCKER_HOST"]
     assert engine.status("task") == "running"
+
+
+@on(Podman)
+@pytest.mark.parametrize("containment", ["cgroup", "subreaper"])
+@pytest.mark.parametrize("grace", [0, 1])
+def test_no_follow_leaves_podmans_containers_although_they_descend_from_the_job(
+    engine, scene, containment, grace
+):
+    flags = ["--no-follow=containers", "--containment", containment]
+    script = f"{scene.command(DEAF, '--detach')}; touch returned; sleep 600"
+    run = scene.start(script, *flags, grace=grace)
+    until((scene.dir / "returned").exists)
+    run.terminate()
+    assert run.end(143 if grace else 137)["receipt"]["handedOver"]
+    assert scene.device.held()
+    engine("exec", "task", "sh", "-c", ":")
 
 
 @on(PodmanApi)
