@@ -1,6 +1,7 @@
 // Events that reach the head's core in one round, before its effects are taken. A transcript cannot
 // show these, since it lets the core come to rest after each command.
 #include <optional>
+#include <set>
 #include <string>
 
 #include "common/base/version.h"
@@ -64,6 +65,33 @@ TEST_F(HeadRound, AFencedNodeThatIsOnIsPoweredOff) {
 TEST_F(HeadRound, ANewBootTakesBackAPowerOffThatHasYetToLeave) {
   Call(2, "second boot");
   EXPECT_FALSE(TakeCall(PowerCall::Kind::kPowerOff).has_value());
+}
+
+TEST(ProviderChecks, TheNodesOfALargeSetTakeTurns) {
+  Core core{Settings{.providers = {"cloud"}, .provider_check_interval = absl::Seconds(5)}};
+  ASSERT_TRUE(core.Load({}, "store").ok());
+  v1::CreateNodeSetRequest create;
+  v1::NodeSet& set = *create.mutable_node_set();
+  set.set_name("set");
+  set.set_provider("cloud");
+  set.mutable_policy()->set_action(v1::FallbackPolicy::STOP);
+  for (int i = 0; i < 1000; ++i) set.add_members()->set_name(absl::StrCat("n", i));
+  ASSERT_TRUE(core.CreateNodeSet("admin", create).ok());
+
+  std::set<std::string> checked;
+  for (BootTime now; now < absl::Seconds(16); now += AwakeClock::kTick) {
+    core.SetTime({.boot = now, .wall = absl::UnixEpoch() + now});
+    core.Tick();
+    const Effects effects = core.TakeEffects();
+    if (effects.write) core.OnWritten(absl::OkStatus());
+    for (const PowerCall& call : effects.power_calls) {
+      if (call.kind != PowerCall::Kind::kCheck) continue;
+      EXPECT_LE(call.nodes.size(), 256);
+      checked.insert(call.nodes.begin(), call.nodes.end());
+      core.OnChecked(call, std::vector(call.nodes.size(), absl::OkStatus()));
+    }
+  }
+  EXPECT_EQ(checked.size(), 1000);
 }
 
 }  // namespace

@@ -27,6 +27,8 @@ constexpr absl::Duration kCuriosity = absl::Seconds(10);
 // failed may have been taken all the same, so it too is not repeated at once.
 constexpr int kLeasesPerReboot = 15;
 constexpr int kLeasesPerFailedReboot = 1;
+// A check can cost a run of the cloud's CLI for each node, so those of a larger set take turns.
+constexpr size_t kMostChecked = 256;
 // For the head's last answers to leave its machine.
 constexpr absl::Duration kFarewell = absl::Seconds(1);
 
@@ -66,6 +68,11 @@ void SetPower(JobState& state, Node& node, v1::Node::Power power) {
   node.record.Edit(state.journal).set_power(power);
 }
 
+void StoreLaunch(JobState& state, Node& node, const std::string& launch_id) {
+  if (node.record->launch_id() == launch_id) return;
+  node.record.Edit(state.journal).set_launch_id(launch_id);
+}
+
 }  // namespace
 
 // Collects nodes with the same news, to make one event of them.
@@ -90,6 +97,7 @@ class PowerWatch::EventBatch {
 
 void PowerWatch::Resume() {
   for (const auto& [name, node] : state_.nodes) {
+    if (!node.record->launch_id().empty()) Watch(node).launch_id = node.record->launch_id();
     if (IsRebootFence(node) && node.record->reboots() > 0) {
       Watch(node).next_request = state_.now() + Leases(*SetOf(state_, node), kLeasesPerReboot);
       continue;
@@ -164,8 +172,11 @@ void PowerWatch::Tick(NodeSet& set) {
   SetWatch& watch = sets_[set.name()];
   const bool check =
       !watch.check_under_way && state_.now() >= watch.next_check && !set.nodes.empty();
+  const size_t turns = (set.nodes.size() + kMostChecked - 1) / kMostChecked;
+  size_t place = watch.checks;
   for (const std::string& name : set.nodes) {
     Node& node = state_.nodes.at(name);
+    const bool in_turn = place++ % turns == 0;
     if (SwitchesItself(set, node)) {
       if (node.record->fence().requested() && !IsRebootFence(node) && node.open_jobs.empty() &&
           IsSilent(state_, set, node)) {
@@ -174,7 +185,8 @@ void PowerWatch::Tick(NodeSet& set) {
       RequestPowerOff(set, node);
       continue;
     }
-    if (check && PowersOff(set.policy()) && node.record->power() != v1::Node::TERMINATED) {
+    if (check && (in_turn || !Of(node).check_error.empty()) && PowersOff(set.policy()) &&
+        node.record->power() != v1::Node::TERMINATED) {
       watch.check_under_way = true;
       AddToCall(set, node, PowerCall::Kind::kCheck, set.policy().action());
     }
@@ -183,7 +195,9 @@ void PowerWatch::Tick(NodeSet& set) {
       AddToCall(set, node, PowerCall::Kind::kDescribe);
     }
   }
-  if (check) watch.next_check = state_.now() + state_.settings.provider_check_interval;
+  if (!check) return;
+  watch.next_check = state_.now() + state_.settings.provider_check_interval;
+  ++watch.checks;
 }
 
 void PowerWatch::OnDescribed(const PowerCall& call,
@@ -295,11 +309,13 @@ void PowerWatch::OnNewBoot(Node& node) {
   if (node.record->has_fence() && !node.record->incarnation().boot_id().empty()) {
     DropFence(node, "the node has booted again");
   }
+  StoreLaunch(state_, node, "");
   NodeWatch& watch = Watch(node);
   watch = {.call_time = watch.call_time, .check_error = watch.check_error};
 }
 
-void PowerWatch::OnOtherInstance(const Node& node) {
+void PowerWatch::OnOtherInstance(Node& node) {
+  StoreLaunch(state_, node, "");
   NodeWatch& watch = Watch(node);
   watch = {.call_time = watch.call_time};
 }
@@ -388,7 +404,10 @@ bool PowerWatch::WantsLook(const NodeSet& set, const Node& node) {
       Watch(node).questioned_at || node.record->power() == v1::Node::STOPPING) {
     return true;
   }
-  if (IsLive(state_, node)) return false;
+  // A later head has to know which launch has the parts.
+  if (IsLive(state_, node)) {
+    return !node.open_jobs.empty() && node.record->launch_id().empty() && !Watch(node).seen_live;
+  }
   return !node.open_jobs.empty() || AwaitsFirstHello(node) ||
          (state_.now() < Watch(node).curious_until && !power::IsOff(node.record->power()));
 }
@@ -467,8 +486,14 @@ void PowerWatch::OnInstance(NodeSet& set, Node& node, const power::Instance& ins
   // Once the agent is away, another launch may be a stranger that has taken the instance's name.
   if (IsLive(state_, node) || Watch(node).launch_id.empty())
     Watch(node).launch_id = instance.launch_id;
+  if (IsLive(state_, node)) {
+    Watch(node).seen_live = true;
+    StoreLaunch(state_, node, instance.launch_id);
+  }
+  // While there was no head, the node may have powered itself off, and may now be booting.
+  const bool followed = node.last_heard_wall || !node.record->launch_id().empty();
   const bool same_launch =
-      instance.launch_id.empty() || instance.launch_id == Watch(node).launch_id;
+      followed && (instance.launch_id.empty() || instance.launch_id == Watch(node).launch_id);
   SetPower(state_, node, instance.power);
   if (instance.power == v1::Node::ON) {
     if (same_launch) Watch(node).seen_on_time = asked_at;

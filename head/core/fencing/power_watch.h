@@ -32,6 +32,8 @@ struct NodeWatch {
   std::optional<AwakeTime> seen_on_time;
   // The launch in which the agent was last heard, as far as is known.
   std::string launch_id;
+  // The provider has described it while its agent was live, though it may have named no launch.
+  bool seen_live = false;
   bool still_billed = false;
   // When the provider called the node off although its stream was live.
   std::optional<AwakeTime> vetoed_at;
@@ -85,7 +87,7 @@ class PowerWatch {
 
   // After each of these, what the provider has said of the node is about something else.
   void OnNewBoot(Node& node);
-  void OnOtherInstance(const Node& node);
+  void OnOtherInstance(Node& node);
 
   // The set has been defined anew. `drop_fences` says that it no longer powers nodes off.
   void OnDefined(const NodeSet& set, bool drop_fences);
@@ -98,6 +100,7 @@ class PowerWatch {
   struct SetWatch {
     bool check_under_way = false;
     AwakeTime next_check;
+    size_t checks = 0;
     // When those who wait were answered, ahead of the power-off of the head's own node.
     std::optional<AwakeTime> farewell_time;
   };
