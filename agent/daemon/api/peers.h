@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "agent/daemon/api/last_words.h"
 #include "agent/daemon/driver/driver.h"
 #include "allstop/internal/v1/peer.pb.h"
 #include "common/rpc/server.h"
@@ -44,10 +45,12 @@ class Peers {
   // How long every attempt to reach the node has been failing.
   absl::Duration SilenceOf(const std::string& node) const;
 
-  // For a hub that has been too slow to be waited for.
-  void NoteSilent(const std::string& hub) {
-    NoteResult(hub, driver_.state().now.boot, absl::DeadlineExceededError("it is slow"));
+  // For a node whose answer to a question of that time is no longer waited for.
+  void NoteSilent(const std::string& node, BootTime asked_at) {
+    NoteResult(node, asked_at, absl::DeadlineExceededError("it is slow"));
   }
+
+  LastWords& last_words() { return last_words_; }
 
  private:
   struct Outage {
@@ -74,6 +77,7 @@ class Peers {
   void NoteResult(const std::string& node, BootTime asked_at, const absl::Status& result);
 
   Driver& driver_;
+  LastWords last_words_{driver_.loop()};
   std::function<bool(const std::string&)> deliver_;
   std::map<std::string, Outage> outages_;
   // A hub that has answered some questions since it was asked another is only busy.

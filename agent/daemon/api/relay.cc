@@ -176,8 +176,18 @@ void Relay::Follow() {
     // This node stores the cancel even if it has no part, to tell a head that returns.
     awaited_.insert(state.settings.node);
   }
+  if (borrowed_ && request_.job_ids.size() == 1) TakeLastWords(request_.job_ids[0]);
   for (const std::string& node : awaited_) Ask(node, /*wait=*/false);
   ReviewSoon();
+}
+
+// This node is asked in any case, since its store has to have the cancel.
+void Relay::TakeLastWords(const std::string& job_id) {
+  for (const auto& [node, report] : peers_.last_words().Of(job_id)) {
+    if (node == driver_.config().name || awaited_.erase(node) == 0) continue;
+    jobs_[job_id].Add(node, report);
+    calls_[node] = {};
+  }
 }
 
 wire::RelayRequest Relay::Question() const {
@@ -190,6 +200,7 @@ wire::RelayRequest Relay::Question() const {
 void Relay::Ask(const std::string& node, bool wait) {
   wire::RelayRequest request = Question();
   if (wait) *request.mutable_wait() = ToProto(kLongestWait);
+  asked_at_[node] = BootNow();
   calls_[node] = peers_.Ask(
       node, request, [this, node](const auto& answer) { OnAnswer(node, answer); }, answer_time_);
 }
@@ -197,6 +208,7 @@ void Relay::Ask(const std::string& node, bool wait) {
 void Relay::OnAnswer(const std::string& node, const absl::StatusOr<wire::RelayResponse>& response) {
   if (response.ok() && !MayKeep(node, *response)) return;
   awaited_.erase(node);
+  asked_at_.erase(node);
   std::set<std::string> again;
   if (response.ok()) {
     silent_.erase(node);
@@ -204,6 +216,7 @@ void Relay::OnAnswer(const std::string& node, const absl::StatusOr<wire::RelayRe
     if (node == driver_.config().name) store_error_ = response->store_error();
     for (const wire::PartReport& report : response->reports()) {
       for (const std::string& other : jobs_[report.job_id()].Add(node, report)) again.insert(other);
+      if (borrowed_) peers_.last_words().Keep(node, report);
       if (report.job().spec().num_nodes() > 1) {
         RelayedJob& job = jobs_[report.job_id()];
         job.AddCandidates(response->set_nodes());
@@ -329,6 +342,12 @@ v1::CancelJobsResponse Relay::Summarize() {
 }
 
 void Relay::Finish() {
+  // Among thousands, the last to be asked may never get to the end of their time.
+  for (const auto& [node, asked_at] : asked_at_) {
+    if (awaited_.contains(node) && BootNow() - asked_at >= Peers::kAnswerTime) {
+      peers_.NoteSilent(node, asked_at);
+    }
+  }
   const v1::CancelJobsResponse response = Summarize();
   calls_.clear();
   timer_ = {};

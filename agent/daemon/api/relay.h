@@ -63,6 +63,7 @@ class Relay {
   void NoteHeaderless(const std::string& node, const wire::RelayResponse& response);
   void Refuse(const absl::Status& why);
   void Follow();
+  void TakeLastWords(const std::string& job_id);
   wire::RelayRequest Question() const;
   void Ask(const std::string& node, bool wait);
   void OnAnswer(const std::string& node, const absl::StatusOr<wire::RelayResponse>& response);
@@ -92,6 +93,8 @@ class Relay {
   std::set<std::string> awaited_;
   std::set<std::string> silent_;
   std::set<std::string> unsearched_;
+  // Of the questions that are under way.
+  std::map<std::string, BootTime> asked_at_;
   // By job, the nodes that have an unfinished part and know nothing else of the job.
   std::map<std::string, std::set<std::string>> headerless_;
   // The ids that a search has yet to find.

@@ -43,7 +43,8 @@ class SetSurvey {
 
   void EndProbes() {
     calls_.clear();
-    for (const std::string& hub : std::exchange(awaited_, {})) peers_.NoteSilent(hub);
+    for (const std::string& hub : std::exchange(awaited_, {}))
+      peers_.NoteSilent(hub, driver_.state().now.boot);
   }
 
   void Fetch() {

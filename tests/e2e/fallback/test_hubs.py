@@ -92,6 +92,18 @@ def test_one_hub_is_enough_and_the_silent_nodes_are_named(large, fault):
     devices.wait_free(40)  # Before the lease runs out.
 
 
+def test_a_node_that_has_said_gone_is_not_asked_again(large):
+    cluster = large(lease="1h")
+    cluster.start("job")
+    entry, away, later = cluster.leaves[:3]
+    lose_head(cluster, entry)
+    cluster.kill(away)
+    assert outcomes(cluster.cancel("job", code=4))[later] == "VERIFIED"
+    cluster.kill(later)
+    cluster.restart(away)
+    assert outcomes(cluster.cancel("job")) == dict.fromkeys(cluster.nodes, "VERIFIED")
+
+
 @pytest.mark.parametrize("fault", ["die", "hang"])
 def test_the_last_of_many_hubs_delivers_every_job(large, fault):
     cluster = large(hubs=6, lease="1h")
