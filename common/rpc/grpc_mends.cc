@@ -5,8 +5,13 @@
 #include <sys/socket.h>
 
 #include <cerrno>
+#include <functional>
+#include <map>
+#include <memory>
 #include <mutex>
+#include <string>
 
+#include "common/base/find.h"
 #include "common/os/fd.h"
 
 namespace allstop::rpc {
@@ -73,6 +78,57 @@ SSL_CTX* NewLeanContext(const SSL_METHOD* method) {
   // Only what is in the certificate's file is sent. The peer has the CA already.
   SSL_CTX_set_mode(context, SSL_MODE_NO_AUTO_CHAIN);
   return context;
+}
+
+// gRPC parses the CA, the certificate and the key anew for each connection that it makes, which is
+// most of what that costs. Returns a new reference, as `parse` would.
+template <typename T>
+T* ParseOnce(BIO* text, const std::function<T*()>& parse, int (*share)(T*), void (*release)(T*)) {
+  constexpr size_t kMostKept = 64;
+  struct Parsed {
+    std::shared_ptr<T> object;
+    size_t length;
+  };
+  static auto& mutex = *new std::mutex;
+  static auto& kept = *new std::map<std::string, Parsed>;
+
+  char* data = nullptr;
+  const auto size = BIO_method_type(text) == BIO_TYPE_MEM ? BIO_get_mem_data(text, &data) : 0;
+  if (size <= 0) return parse();
+  std::string rest(data, size);
+  const std::lock_guard lock(mutex);
+  if (const Parsed* known = Find(kept, rest)) {
+    BIO_read(text, rest.data(), static_cast<int>(known->length));
+    share(known->object.get());
+    return known->object.get();
+  }
+  T* const object = parse();
+  if (object == nullptr) return nullptr;
+  if (kept.size() == kMostKept) kept.clear();
+  share(object);
+  kept[rest] = {{object, release}, rest.size() - BIO_ctrl_pending(text)};
+  return object;
+}
+
+X509* ReadUsualCertificate(BIO* text, X509** into, pem_password_cb* ask,
+                           void* password) __asm__("__real_PEM_read_bio_X509_AUX");
+X509* ReadKeptCertificate(BIO* text, X509** into, pem_password_cb* ask,
+                          void* password) __asm__("__wrap_PEM_read_bio_X509_AUX");
+
+X509* ReadKeptCertificate(BIO* text, X509** into, pem_password_cb* ask, void* password) {
+  const auto parse = [&] { return ReadUsualCertificate(text, into, ask, password); };
+  return into != nullptr ? parse() : ParseOnce<X509>(text, parse, X509_up_ref, X509_free);
+}
+
+EVP_PKEY* ReadUsualKey(BIO* text, EVP_PKEY** into, pem_password_cb* ask,
+                       void* password) __asm__("__real_PEM_read_bio_PrivateKey");
+EVP_PKEY* ReadKeptKey(BIO* text, EVP_PKEY** into, pem_password_cb* ask,
+                      void* password) __asm__("__wrap_PEM_read_bio_PrivateKey");
+
+EVP_PKEY* ReadKeptKey(BIO* text, EVP_PKEY** into, pem_password_cb* ask, void* password) {
+  const auto parse = [&] { return ReadUsualKey(text, into, ask, password); };
+  return into != nullptr ? parse()
+                         : ParseOnce<EVP_PKEY>(text, parse, EVP_PKEY_up_ref, EVP_PKEY_free);
 }
 
 #endif

@@ -1,5 +1,5 @@
 // What gRPC has no settings for. Where it is linked statically, the linker sends its calls of
-// accept and SSL_CTX_new here.
+// accept, and some of its calls of OpenSSL, here.
 #pragma once
 
 namespace allstop::rpc {
