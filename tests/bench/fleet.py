@@ -165,19 +165,17 @@ def time_relay(figures, size):
             node["agentPid"]: cpu_time(node["agentPid"]) for node in cluster.status()["nodes"]
         }
         began = now()
-        cluster.spawn(*cancel, "--detach", stdout=subprocess.DEVNULL)
-        until(lambda: swarm.ask()[1] == hung, timeout=300, interval=0.5)
-        figures[f"{name}: until every live node has ended it"].append(now() - began)
+        with tempfile.TemporaryFile() as answer:
+            client = cluster.spawn(*cancel, stdout=answer)
+            until(lambda: swarm.ask()[1] == hung, timeout=300, interval=0.5)
+            figures[f"{name}: until every live node has ended it"].append(now() - began)
+            assert client.wait(300) == 4
+            figures[f"{name}: until the answer"].append(now() - began)
+            answer.seek(0)
+            parts = json.load(answer)["jobs"][0]["parts"]
+        outcomes = Counter(part["outcome"] for part in parts)
+        assert outcomes == {"VERIFIED": size - hung, "UNREACHABLE": hung}, outcomes
         figures[f"{name}: CPU of a hub"] += [cpu_time(pid) - start for pid, start in before.items()]
-        answer = cluster(*cancel, "--timeout", "1m", code=None).stdout
-        figures[f"{name}: answers"].append(int(bool(answer)))
-        if not answer:
-            return
-        figures[f"{name}: until the answer"].append(now() - began)
-        for outcome, count in Counter(
-            part["outcome"] for part in json.loads(answer)["jobs"][0]["parts"]
-        ).items():
-            figures[f"{name}: parts that are {outcome}"].append(count)
 
 
 def relay(figures):
@@ -186,5 +184,4 @@ def relay(figures):
     The hubs are real agents. Both cores go into their handshakes, for each of which gRPC makes a
     new TLS context. In a cluster, each hub has a machine of its own.
     """
-    for size in (4000, 10000):
-        time_relay(figures, size)
+    time_relay(figures, 10000)

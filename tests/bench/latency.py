@@ -102,6 +102,10 @@ def one_node(figures):
             settle()
             figures["exec"].append(time_process(BIN / "allstop", "exec", "--", "true", env=env))
             settle()
+            figures["standalone exec"].append(
+                time_process(BIN / "allstop", "exec", "--standalone", "--", "true", env=env)
+            )
+            settle()
             figures["CLI's start alone"].append(time_process(BIN / "allstop", "--version", env=env))
         figures["floor: durable write"] += time_durable_writes(cluster.work)
         figures["floor: move to a cgroup"] += time_moves_to_a_cgroup()

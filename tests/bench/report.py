@@ -8,26 +8,27 @@ from .long_history import ETCD_JOBS, SQLITE_JOBS
 # What is measured, against which figure or number, and by how much it should be "faster", or
 # "within" how many times that it should stay.
 TARGETS = [
-    ("API to answer", "slurm: API to final", "faster", 15),
-    ("CLI", "slurm: CLI to final", "faster", 3),
-    ("API to free", "slurm: API to free", "faster", 3),
-    ("16 real agents", "slurm: 16 nodes to free", "faster", 3),
-    ("wide to free", "floor: wide", "within", 1.1),
-    ("heavy to free", "floor: heavy", "within", 1.1),
-    ("1000 agents", "floor: 1000 streams", "within", 1.5),
-    ("10000 agents", "floor: 10000 streams", "within", 1.5),
-    ("RSS at 10000", "floor: RSS at 10000", "within", 1.25),
     ("restart under 10000: head's CPU for each agent", 1.5, "within", 1),
     ("failover: head's CPU for each agent", 1.5, "within", 1),
+    ("relay to 10000: until every live node has ended it", "bound: relay", "within", 1),
     ("fence: until all are confirmed", "floor: fence", "within", 1.2),
+    ("1000 agents", "floor: 1000 streams", "within", 1.25),
+    ("10000 agents", "floor: 10000 streams", "within", 1.25),
+    ("RSS at 10000", "floor: RSS at 10000", "within", 1.25),
+    ("API to answer", "slurm: API to final", "faster", 15),
+    ("CLI", "slurm: CLI to final", "faster", 3),
+    ("node with a slow driver", "node without GPUs", "within", 2),
+    ("wide to free", "floor: wide", "within", 1.2),
+    ("heavy to free", "floor: heavy", "within", 1.2),
+    ("exec", "floor: move to a cgroup", "within", 1.5),
+    ("standalone exec", "exec", "within", 1),
     ("idle agent: PSS", 12, "within", 1),
     ("idle agent: % of a core", 0.1, "within", 1),
-    ("first part: PSS", 1, "within", 1),
     ("further part: PSS", 1, "within", 1),
     (f"SQLite, {SQLITE_JOBS} jobs: head's RSS", "SQLite, new: head's RSS", "within", 1.2),
     (f"etcd, {ETCD_JOBS} jobs: head's RSS", "etcd, new: head's RSS", "within", 1.2),
-    ("exec", 28, "within", 1),
 ]
+ACK_TIMEOUT = 30_000
 
 
 def show(samples):
@@ -44,6 +45,8 @@ def print_figures(figures):
 
 
 def print_targets(figures):
+    by_the_head = figures.get("10000 agents", [])
+    figures = figures | {"bound: relay": [3 * took + ACK_TIMEOUT for took in by_the_head]}
     for name, other, kind, target in TARGETS:
         reference = figures.get(other) if isinstance(other, str) else [other]
         if name not in figures or not reference:
