@@ -10,6 +10,7 @@
 #include "agent/resources/shared/foreground.h"
 #include "agent/resources/shared/kind.h"
 #include "agent/resources/shared/search_path.h"
+#include "common/base/path.h"
 #include "common/model/outcome.h"
 #include "common/model/resources.h"
 #include "common/os/system.h"
@@ -18,8 +19,6 @@
 
 namespace allstop::resources {
 namespace {
-
-std::string BaseName(const std::string& path) { return path.substr(path.rfind('/') + 1); }
 
 // Tools such as tox pass on the PATH and little else.
 std::vector<std::string> RuntimeDirectories() {

@@ -10,6 +10,7 @@
 #include "absl/strings/substitute.h"
 #include "cli/commands/credentials.h"
 #include "cli/commands/setup.h"
+#include "common/base/path.h"
 #include "common/base/printable.h"
 #include "common/config/config.h"
 #include "common/model/host_range.h"
@@ -226,7 +227,7 @@ absl::StatusOr<Layout> Layout::Load(const std::string& directory) {
   if (const std::string group = file.Path("cgroup"); !group.empty()) {
     layout.cgroup_.emplace(group);
     // Everything in this group gets killed, so it had better be one that `local up` made.
-    if (!absl::StartsWith(group.substr(group.rfind('/') + 1), kCgroupPrefix)) {
+    if (!absl::StartsWith(BaseName(group), kCgroupPrefix)) {
       file.Check("cgroup", Invalid("it is not a local cluster's"));
     }
   }

@@ -2,12 +2,13 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/substitute.h"
+#include "common/base/path.h"
 
 namespace allstop::cli {
 
 ShellCommand::ShellCommand(const std::string& shell, const std::string& command,
                            const std::string& shim_path) {
-  const std::string name = shell.substr(shell.rfind('/') + 1);
+  const std::string name = BaseName(shell);
   if (command.empty()) {
     argv = {"-" + name};
     return;

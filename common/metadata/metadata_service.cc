@@ -6,6 +6,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "common/base/path.h"
 #include "common/base/printable.h"
 #include "common/http/http_call.h"
 #include "common/model/names.h"
@@ -34,7 +35,7 @@ absl::StatusOr<CloudMachine> IdentifyOnGcp(const MetadataService& service) {
   // "projects/NUMBER/zones/ZONE".
   ASSIGN_OR_RETURN(const std::string zone, service.Get(root + "instance/zone"));
   ASSIGN_OR_RETURN(const std::string name, service.Get(root + "instance/name"));
-  CloudMachine machine{absl::StrCat(zone.substr(zone.rfind('/') + 1), "/", name)};
+  CloudMachine machine{absl::StrCat(BaseName(zone), "/", name)};
   ASSIGN_OR_RETURN(machine.provider_keys["project"], service.Get(root + "project/project-id"));
   return machine;
 }

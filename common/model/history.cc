@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "common/base/find.h"
+#include "common/base/path.h"
 #include "common/base/utf8.h"
 
 namespace allstop {
@@ -41,7 +42,7 @@ KeyRange EndedBy(absl::Time cutoff) {
   return {ByEndTime(), EndOfPrefix(EndTimePrefix(cutoff))};
 }
 
-std::string IdInKey(const std::string& key) { return key.substr(key.rfind('/') + 1); }
+std::string IdInKey(const std::string& key) { return BaseName(key); }
 
 void LookUps::Pin(const std::string& id, bool in_memory) {
   Pinned& pinned = pins_[id];

@@ -5,6 +5,7 @@
 #include "absl/strings/str_join.h"
 #include "common/base/printable.h"
 #include "common/model/names.h"
+#include "common/model/outcome.h"
 #include "common/model/policy.h"
 
 namespace allstop {
@@ -49,6 +50,37 @@ void UpdateStrays(Repeated<v1::Holder>& named, Repeated<v1::Holder> found,
       if (holder.suspect() == suspect && named.size() < kMostNamedStrays) *named.Add() = holder;
     }
   }
+}
+
+bool HasReturned(const v1::Receipt& receipt) {
+  constexpr int kLowestOfASignal = 128;
+  return receipt.ended_by_itself() && receipt.exit_code() < kLowestOfASignal &&
+         (receipt.error().empty() || !receipt.has_start_time());
+}
+
+bool AnswersForSuspects(const v1::Cause& cause) { return IsWanted(cause) || IsAboutANode(cause); }
+
+const v1::Holder* SuspectLeftBy(const v1::Receipt& receipt, const Repeated<v1::Holder>* on_node) {
+  if (std::ranges::count(receipt.checks(), kAttestationCheck, &v1::Check::resource) > 0) {
+    return nullptr;
+  }
+  const auto left = std::ranges::find_if(receipt.strays(), [&](const v1::Holder& stray) {
+    return stray.suspect() && (on_node == nullptr || on_node->size() >= kMostNamedStrays ||
+                               std::ranges::count(*on_node, stray.pid(), &v1::Holder::pid) > 0);
+  });
+  return left == receipt.strays().end() ? nullptr : &*left;
+}
+
+void HoldForSuspect(v1::Part& part, const v1::Holder& suspect) {
+  part.set_outcome(v1::Part::STUCK);
+  AddCheck(*part.mutable_receipt(), kSuspectCheck, v1::Check::UNKNOWN, DescribeSuspect(suspect));
+  v1::Check& check = *part.mutable_receipt()->mutable_checks()->rbegin();
+  check.set_stranger(true);
+  check.set_permanent(true);
+}
+
+std::string DescribeSuspect(const v1::Holder& suspect) {
+  return ShowHolder(suspect) + " came during the job, and may be its work; end it if so";
 }
 
 }  // namespace allstop

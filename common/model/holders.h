@@ -58,4 +58,21 @@ absl::Duration LongestNodeCheck(const wire::NodeCheck& check);
 void UpdateStrays(Repeated<v1::Holder>& named, Repeated<v1::Holder> found,
                   const std::function<bool(const v1::Holder&)>& is_unseen);
 
+// Whether the part's command has come to its end, or has never run. One that was killed, or whose
+// status is lost, may still have been waiting for work that a daemon runs for it.
+bool HasReturned(const v1::Receipt& receipt);
+
+// Whether a job that ends for this cause answers for its suspects, even if a command has returned.
+bool AnswersForSuspects(const v1::Cause& cause);
+
+// For a part that was verified since its command had returned: one of its suspects that is not
+// shown to have ended, or null. `on_node` are the node's strays, or null if they are not known.
+const v1::Holder* SuspectLeftBy(const v1::Receipt& receipt, const Repeated<v1::Holder>* on_node);
+
+// Makes such a part STUCK. The check that says why has this name.
+inline constexpr char kSuspectCheck[] = "strays";
+void HoldForSuspect(v1::Part& part, const v1::Holder& suspect);
+
+std::string DescribeSuspect(const v1::Holder& suspect);
+
 }  // namespace allstop

@@ -14,6 +14,16 @@ constexpr absl::Duration kLongestRoundUp = absl::Milliseconds(500);
 
 }  // namespace
 
+bool AnyInLineage(pid_t pid, const std::function<bool(const ProcessId&)>& test) {
+  std::set<pid_t> visited;  // Pids that change hands during the walk can form a circle.
+  for (std::optional<ProcessStat> stat; visited.insert(pid).second && (stat = ReadProcessStat(pid));
+       pid = stat->parent) {
+    if (test({pid, stat->start_ticks})) return true;
+  }
+  return false;
+}
+
+// /proc may hide the root itself.
 bool CallerIsBelow(pid_t root) {
   for (pid_t pid = getpid(); pid > 0; pid = ReadProcessStat(pid).value_or(ProcessStat()).parent) {
     if (pid == root) return true;

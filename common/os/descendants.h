@@ -1,6 +1,7 @@
 // Stopping and killing all that is below a process, where there is no cgroup to do it.
 #pragma once
 
+#include <functional>
 #include <set>
 #include <vector>
 
@@ -8,6 +9,9 @@
 #include "common/os/process.h"
 
 namespace allstop {
+
+// Whether `test` holds for the process, or for one of its ancestors.
+bool AnyInLineage(pid_t pid, const std::function<bool(const ProcessId&)>& test);
 
 // Whether this process is `root` or one of its descendants.
 bool CallerIsBelow(pid_t root);

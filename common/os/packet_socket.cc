@@ -6,6 +6,7 @@
 #include <array>
 #include <cerrno>
 
+#include "common/base/path.h"
 #include "common/base/utf8.h"
 #include "common/os/files.h"
 
@@ -25,7 +26,7 @@ absl::StatusOr<Fd> Attach(const std::string& path, absl::string_view verb,
     path.copy(address.sun_path + 1, sizeof address.sun_path - 1, 1);
   } else {
     ASSIGN_OR_RETURN(directory, Open(DirectoryOf(path), O_PATH | O_DIRECTORY));
-    absl::StrCat("/proc/self/fd/", directory.get(), "/", path.substr(path.rfind('/') + 1))
+    absl::StrCat("/proc/self/fd/", directory.get(), "/", BaseName(path))
         .copy(address.sun_path, sizeof address.sun_path - 1);
   }
   Fd fd(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));

@@ -182,6 +182,10 @@ std::optional<pid_t> LiveThread(pid_t pid) {
   }
 }
 
+std::string ReadOfLiveThread(pid_t pid, const char* name) {
+  return ReadProc(pid, absl::StrCat("task/", LiveThread(pid).value_or(pid), "/", name));
+}
+
 std::optional<ProcessId> IdOf(pid_t pid) {
   const std::optional<ProcessStat> stat = ReadProcessStat(pid);
   if (!stat) return std::nullopt;

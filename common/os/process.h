@@ -74,6 +74,9 @@ std::vector<pid_t> ChildrenOf(pid_t pid);
 // whose first thread has exited is shown as a zombie too.
 std::optional<pid_t> LiveThread(pid_t pid);
 
+// For files of /proc, such as "cmdline", that are empty once the first thread has exited.
+std::string ReadOfLiveThread(pid_t pid, const char* name);
+
 // Names one process for as long as the machine is up.
 struct ProcessId {
   pid_t pid = 0;

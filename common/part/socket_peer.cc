@@ -3,6 +3,7 @@
 #include <cerrno>
 
 #include "common/os/packet_socket.h"
+#include "common/os/proc.h"
 #include "common/os/users.h"
 
 namespace allstop {
@@ -33,6 +34,7 @@ absl::StatusOr<Peer> Peer::Pin(const Fd& socket) {
   if (who.pid <= 0) return peer;
   ASSIGN_OR_RETURN(peer.pidfd, PidfdOf(socket, who.pid));
   peer.caller.set_confined(IsConfined(who.pid));
+  peer.caller.set_cgroups(ReadProc(who.pid, "cgroup"));
   peer.process = IdOf(who.pid).value_or(ProcessId());
   if (peer.process.pid == 0 || !RunsAs(who.pid, who.uid)) return HasLeft();
   RETURN_IF_ERROR(peer.CheckIsThere());

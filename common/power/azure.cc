@@ -9,6 +9,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
+#include "common/base/path.h"
 #include "common/base/printable.h"
 #include "common/config/config.h"
 #include "common/model/names.h"
@@ -167,7 +168,7 @@ class AzureProvider : public CloudProvider {
     for (const auto& [name, vm] : place.View(batch.names)) {
       const std::string set = vm.ok() ? place.ScaleSetOf(*vm) : "";
       if (!by_set.contains(set)) {
-        by_set[set] = CheckMayBeEmptied(set.substr(set.rfind('/') + 1), place.MinimumSize(set));
+        by_set[set] = CheckMayBeEmptied(BaseName(set), place.MinimumSize(set));
       }
       results[name] = by_set[set];
     }

@@ -7,6 +7,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
+#include "common/base/path.h"
 #include "common/base/printable.h"
 #include "common/config/config.h"
 #include "common/model/names.h"
@@ -75,8 +76,6 @@ class FenceAgentProvider : public Provider {
   }
 
  private:
-  static std::string BaseName(const std::string& path) { return path.substr(path.rfind('/') + 1); }
-
   void ReadOptions(const Config& options) {
     for (const std::string& name : options.Keys()) {
       const std::string value = options.String(name);

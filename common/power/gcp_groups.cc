@@ -5,6 +5,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "common/base/path.h"
 
 namespace allstop::power {
 
@@ -40,7 +41,7 @@ absl::StatusOr<Names> ManagedGroup::Members(const CloudCli& cli, const Names& na
   Names members;
   for (const Json& member : listed) {
     const std::string url = TextAt(member, "instance");
-    const std::string name = url.substr(url.rfind('/') + 1);
+    const std::string name = BaseName(url);
     if (std::ranges::count(names, name) > 0) members.push_back(name);
   }
   return members;

@@ -3,6 +3,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/time/clock.h"
+#include "common/base/path.h"
 #include "common/base/printable.h"
 #include "common/config/config.h"
 #include "common/model/names.h"
@@ -146,7 +147,7 @@ absl::Status LocalMachine::PowerOffAndWait(absl::Duration timeout) const {
 absl::Status LocalMachine::Reboot() const {
   const std::string cluster = DirectoryOf(DirectoryOf(directory_));
   SpawnOptions options{.argv = {SiblingProgram("allstop"), "local", "reboot", "--dir", cluster,
-                                directory_.substr(directory_.rfind('/') + 1)}};
+                                BaseName(directory_)}};
   if (cgroup_) {
     options.cgroup = DirectoryOf(cgroup_->path()) + "/power";
     RETURN_IF_ERROR(Cgroup(options.cgroup).Create());

@@ -8,6 +8,7 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "common/base/find.h"
+#include "common/base/path.h"
 
 namespace allstop {
 namespace {
@@ -28,19 +29,17 @@ constexpr std::pair<SignalRole, const char*> kKnownPrograms[] = {
     {SignalRole::kShell, "ash bash csh dash fish ksh mksh parallel sh tcsh xargs zsh"},
 };
 
-std::string LastComponent(const std::string& path) { return path.substr(path.rfind('/') + 1); }
-
 // The kernel's name for a script may be the script's or its interpreter's.
 std::vector<std::string> NamesOf(const SeenProcess& process) {
   std::vector<std::string> names = {process.stat.name};
   const std::vector<std::string>& words = process.command;
   if (words.empty()) return names;
-  names.emplace_back(absl::StripPrefix(LastComponent(words[0]), "-"));
+  names.emplace_back(absl::StripPrefix(BaseName(words[0]), "-"));
   if (!names.back().starts_with("python") && names.back() != "perl") return names;
   // With -m, that word is the module.
   const auto script = std::find_if(words.begin() + 1, words.end(),
                                    [](const std::string& word) { return !word.starts_with('-'); });
-  if (script != words.end()) names.push_back(LastComponent(*script));
+  if (script != words.end()) names.push_back(BaseName(*script));
   return names;
 }
 

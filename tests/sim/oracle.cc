@@ -275,7 +275,7 @@ void Oracle::CheckGone(const std::string& job, const std::string& node, v1::Part
     world_.Fail("honest: ", job, " has a live process or container on ", node, ", and ", who,
                 " calls it gone");
   }
-  if (outcome == v1::Part::VERIFIED) CheckNoStrayIsLeft(machine, job, who);
+  if (outcome == v1::Part::VERIFIED) CheckNoStrayIsLeft(machine, job, job_is_final, who);
   // A node that is off or attested says nothing of its steps, which then keep the job open.
   for (const Work& step : machine.works) {
     if (!step.alive || step.job != job) continue;

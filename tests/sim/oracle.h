@@ -162,7 +162,8 @@ class Oracle {
   bool HasCause(const JobFacts& job, const std::string& node, bool remote) const;
 
   // oracle_strays.cc
-  void CheckNoStrayIsLeft(const Machine& machine, const std::string& job, const char* who);
+  void CheckNoStrayIsLeft(const Machine& machine, const std::string& job, bool job_is_final,
+                          const char* who);
 
   // oracle_progress.cc: bounded and answered.
   void CheckBounded(const Machine& machine, const Process& process);

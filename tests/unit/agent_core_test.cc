@@ -1,6 +1,7 @@
 #include <deque>
 #include <functional>
 #include <optional>
+#include <set>
 
 #include "agent/daemon/core/core.h"
 #include "agent/daemon/core/views.h"
@@ -133,11 +134,19 @@ class AgentCore : public testing::Test {
     }
   }
 
+  void Apply(const Changes& changes) {
+    for (const auto& [key, value] : changes) {
+      store_.erase(key);
+      if (value) store_[key] = *value;
+    }
+  }
+
   Settings settings_ = {.node = "node1", .boot_id = "boot", .cgroup_parent = "/cgroup"};
   std::optional<Core> core_;
   BootTime now_ = absl::Seconds(100);
   Records store_;
   bool disk_hangs_ = false;
+  int node_count_ = 1;
   // Without those that only pass on an order.
   std::vector<Kind> commands_;
   std::vector<wire::PartReport> reports_;
@@ -150,19 +159,13 @@ class AgentCore : public testing::Test {
     *renewal.mutable_echo() = ToProto(now_);
     *renewal.mutable_policy()->mutable_lease() = ToProto(absl::Minutes(1));
     *renewal.mutable_policy()->mutable_ack_timeout() = ToProto(absl::Seconds(10));
+    renewal.set_node_count(node_count_);
     return renewal;
   }
 
   void Receive(const wire::LinkResponse& message) {
     core_->OnHeadMessage(message);
     Settle();
-  }
-
-  void Apply(const Changes& changes) {
-    for (const auto& [key, value] : changes) {
-      store_.erase(key);
-      if (value) store_[key] = *value;
-    }
   }
 
   std::deque<std::function<void()>> disk_;
@@ -180,6 +183,33 @@ TEST_F(AgentCore, RefusesALowerEpochThanItHasEverFollowed) {
   EXPECT_TRUE(follows(5));
   EXPECT_TRUE(follows(7));
   EXPECT_FALSE(follows(5));
+}
+
+TEST_F(AgentCore, AmongThousandsThoseWithAPartCallFirst) {
+  node_count_ = 10'000;
+  const auto time_to_redial = [&] {
+    const BootTime lost_at = now_;
+    core_->OnLinkDown(/*refused=*/false);
+    for (Settle(); state().link.phase == Link::Phase::kDown;) Pass(AwakeClock::kTick);
+    return now_ - lost_at;
+  };
+  std::set<absl::Duration> of_the_idle;
+  for (int i = 0; i < 20; ++i) {
+    settings_.node = absl::StrCat("node", i);
+    store_.clear();
+    Apply(Core::NewStore(settings_, "state"));
+    Restart();
+    ASSERT_TRUE(Welcome());
+    Pass(absl::Seconds(5));
+    of_the_idle.insert(time_to_redial());
+    ASSERT_TRUE(Welcome());
+    Start("job");
+    Pass(absl::Seconds(5));
+    EXPECT_EQ(time_to_redial(), absl::ZeroDuration());
+    EXPECT_GE(time_to_redial(), absl::Seconds(2));  // So that a standby is not swamped.
+  }
+  EXPECT_GT(of_the_idle.size(), 5);
+  EXPECT_LT(*of_the_idle.rbegin(), absl::Seconds(4));  // A third of the ack timeout, and a tick.
 }
 
 TEST_F(AgentCore, APartInTheHistoryNeverStartsAgainAndKeepsItsReceipt) {

@@ -3,6 +3,7 @@
 #include "absl/strings/match.h"
 #include "agent/daemon/api/admission.h"
 #include "common/base/printable.h"
+#include "common/os/proc.h"
 #include "common/os/users.h"
 #include "common/part/process_ids.h"
 #include "common/part/socket_peer.h"
@@ -62,6 +63,7 @@ absl::StatusOr<PendingAdmission> Plan(const State& state, const wire::AdoptQuest
   wire::Caller& caller = *pending.setup.mutable_caller();
   *caller.mutable_account() = *owner;
   caller.set_confined(IsConfined(pid));
+  caller.set_cgroups(ReadProc(pid, "cgroup"));
 
   wire::AdmissionRequest& admission = pending.request;
   admission.set_job_id(request.job_id());

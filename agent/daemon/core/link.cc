@@ -17,6 +17,9 @@ using Phase = Link::Phase;
 constexpr absl::Duration kRedial = absl::Milliseconds(500);
 constexpr absl::Duration kRedialAfterRefusal = absl::Seconds(2);
 constexpr absl::Duration kPatientConnect = absl::Seconds(20);
+// Somewhat more than it costs a head to refuse a call, and to admit an agent.
+constexpr absl::Duration kRedialPerNode = absl::Microseconds(250);
+constexpr absl::Duration kYieldPerNode = absl::Milliseconds(2);
 
 // The head refuses a message of more than 64 MiB, and a node that cannot say hello loses its jobs.
 constexpr size_t kHelloBytes = size_t{48} << 20;
@@ -32,6 +35,21 @@ absl::Duration SilenceLimit(const State& state) {
   return std::clamp(limit, absl::Seconds(1), kPatientConnect);
 }
 
+// A head that returns admits agents in the order in which they call. So an agent without a part
+// lets those with one go first, and the idle ones spread out over the time that all would take.
+absl::Duration TimeToYield(const State& state) {
+  if (!state.active.empty() || !state.admissions.empty()) return absl::ZeroDuration();
+  // The head may have a part for it that it has not heard of, and an armed node has a deadline.
+  absl::Duration longest = std::min({state.link.node_count * kYieldPerNode,
+                                     FromProto(state.lease.policy().ack_timeout()) / 3,
+                                     FromProto(state.lease.policy().lease()) / 6});
+  if (state.lease.lease() && state.lease.lease()->armed()) {
+    longest = std::clamp((state.lease.deadline() - state.now.boot) / 4, {}, longest);
+  }
+  constexpr int kPlaces = 1024;
+  return longest * (std::hash<std::string>()(state.settings.node) % kPlaces) / kPlaces;
+}
+
 wire::Heartbeat MakeHeartbeat(const State& state) {
   wire::Heartbeat heartbeat;
   *heartbeat.mutable_sent_at() = ToProto(state.now.boot);
@@ -40,6 +58,7 @@ wire::Heartbeat MakeHeartbeat(const State& state) {
   heartbeat.set_shutting_down(state.shutdown.has_value());
   heartbeat.set_store_error(MessageOf(state.journal.error()));
   *heartbeat.mutable_strays() = state.strays;
+  heartbeat.set_strays_known(state.strays_known);
   return heartbeat;
 }
 
@@ -129,6 +148,7 @@ void OnRenewal(State& state, const wire::Renewal& renewal) {
   lease.set_instance_id(renewal.instance_id());
   SetLease(state, lease);
   state.ordered_fence = renewal.fence();
+  state.link.node_count = renewal.node_count();
   if (state.record->has_self_fence()) EditAgentRecord(state).clear_self_fence();
 
   if (std::exchange(state.link.terms_version, renewal.terms_version()) != renewal.terms_version()) {
@@ -225,8 +245,10 @@ void OnHeadMessage(State& state, const wire::LinkResponse& message) {
 void OnLinkDown(State& state, bool refused) {
   state.link.phase = Phase::kDown;
   DropDeferredStarts(state);
-  state.link.next_dial =
-      state.link.dialed_at + std::min(Interval(state), refused ? kRedialAfterRefusal : kRedial);
+  const absl::Duration pause =
+      std::max(refused ? kRedialAfterRefusal : kRedial, state.link.node_count * kRedialPerNode);
+  state.link.next_dial = state.link.dialed_at + std::min(Interval(state), pause);
+  state.link.next_dial = std::max(state.link.next_dial, state.now.boot);
 }
 
 BootTime MaintainLink(State& state) {
@@ -238,7 +260,7 @@ BootTime MaintainLink(State& state) {
     OnLinkDown(state, /*refused=*/false);
   }
   if (link.phase == Phase::kDown) {
-    if (now < link.next_dial) return link.next_dial;
+    if (const BootTime due = link.next_dial + TimeToYield(state); now < due) return due;
     StartDial(state);
   }
   const BootTime give_up_at = link.last_heard + SilenceLimit(state);

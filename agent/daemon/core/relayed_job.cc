@@ -4,6 +4,7 @@
 #include <iterator>
 
 #include "common/base/find.h"
+#include "common/model/holders.h"
 #include "common/model/host_range.h"
 #include "common/model/natural_end.h"
 #include "common/model/outcome.h"
@@ -192,6 +193,10 @@ v1::Job RelayedJob::View(const std::string& id, const std::set<std::string>& sil
   for (v1::Part& part : *job.mutable_parts()) {
     if (part.outcome() == v1::Part::OUTCOME_UNSPECIFIED && job.has_cancel_policy()) {
       part.set_outcome(v1::Part::PENDING);
+    }
+    const wire::PartReport* report = Find(reports, part.node());
+    if (report != nullptr && report->has_suspect_left() && AnswersForSuspects(*cause)) {
+      HoldForSuspect(part, report->suspect_left());
     }
   }
   if (!unaccounted && OffNodePartsAreGone(job) &&

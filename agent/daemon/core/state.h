@@ -126,6 +126,8 @@ struct Link {
   BootTime last_heard;
   BootTime next_heartbeat;
   int64_t terms_version = 0;
+  // As in the last renewal.
+  int node_count = 0;
 };
 
 struct Shutdown {
@@ -169,6 +171,7 @@ struct State {
   v1::FallbackPolicy::Action ordered_fence = v1::FallbackPolicy::ACTION_UNSPECIFIED;
   // As the last search found them.
   Repeated<v1::Holder> strays;
+  bool strays_known = false;
 
   Journal journal;
   LookUps look_ups;

@@ -71,7 +71,8 @@ void OnStrays(State& state, const wire::HolderListing& listing) {
   UpdateStrays(state.strays, std::move(found), [&](const v1::Holder& known) {
     return std::ranges::count(listing.failed_devices(), known.device()) > 0;
   });
-  if (!std::ranges::equal(before, state.strays, {}, &v1::Holder::pid, &v1::Holder::pid)) {
+  if (!std::exchange(state.strays_known, true) ||
+      !std::ranges::equal(before, state.strays, {}, &v1::Holder::pid, &v1::Holder::pid)) {
     state.link.HeartbeatSoon();
   }
 }

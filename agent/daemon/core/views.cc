@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/strip.h"
+#include "common/model/holders.h"
 #include "common/model/host_range.h"
 #include "common/model/names.h"
 #include "common/model/outcome.h"
@@ -60,6 +61,13 @@ wire::PartReport ReportWithoutHead(const State& state, const Part& part) {
   wire::PartReport report = part.report();
   report.set_outcome(OutcomeWithoutHead(state, part));
   if (report.outcome() != part.report().outcome()) report.clear_receipt();
+  if (!IsGone(report.outcome()) || state.lease.policy().strays() == v1::FallbackPolicy::NAME) {
+    return report;
+  }
+  const Repeated<v1::Holder>* on_node = state.strays_known ? &state.strays : nullptr;
+  if (const v1::Holder* suspect = SuspectLeftBy(report.receipt(), on_node)) {
+    *report.mutable_suspect_left() = *suspect;
+  }
   return report;
 }
 

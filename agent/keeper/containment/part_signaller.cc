@@ -8,6 +8,7 @@
 
 #include "common/base/printable.h"
 #include "common/model/signals.h"
+#include "common/os/descendants.h"
 #include "common/os/proc.h"
 #include "common/os/system.h"
 
@@ -190,12 +191,7 @@ std::set<ProcessId> PartSignaller::Awaited() const {
 
 bool PartSignaller::AnswersSignal(pid_t pid) const {
   if (finished_ || !waves_) return finished_;
-  std::set<pid_t> visited;
-  for (std::optional<ProcessStat> stat; visited.insert(pid).second && (stat = ReadProcessStat(pid));
-       pid = stat->parent) {
-    if (waves_->HasReached({pid, stat->start_ticks})) return true;
-  }
-  return false;
+  return AnyInLineage(pid, [this](const ProcessId& id) { return waves_->HasReached(id); });
 }
 
 }  // namespace allstop::agent

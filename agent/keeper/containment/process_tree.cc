@@ -27,15 +27,6 @@ size_t DepthOfPidNamespace(pid_t pid) {
   return StatusNumbers(ReadProc(pid, "status"), "NSpid").size();
 }
 
-bool IsAtOrBelow(pid_t pid, const std::set<ProcessId>& roots) {
-  std::set<pid_t> visited;
-  for (std::optional<ProcessStat> stat; visited.insert(pid).second && (stat = ReadProcessStat(pid));
-       pid = stat->parent) {
-    if (roots.contains({pid, stat->start_ticks})) return true;
-  }
-  return false;
-}
-
 }  // namespace
 
 bool IsDead(pid_t pid) { return !LiveThread(pid) && IdOf(pid); }
@@ -267,7 +258,8 @@ std::vector<ProcessId> ProcessTree::Escapees(const std::vector<pid_t>& members) 
   if (!marking) {
     VisitDescendants(subreaper_, visit);
     for (const ProcessId& id : escapees_) {
-      if (seen.contains(id.pid) || !IsAlive(id) || IsAtOrBelow(id.pid, not_own)) continue;
+      const auto is_not_own = [&](const ProcessId& one) { return not_own.contains(one); };
+      if (seen.contains(id.pid) || !IsAlive(id) || AnyInLineage(id.pid, is_not_own)) continue;
       adrift_.insert(id);
       if (add(id)) VisitDescendants(id, visit);
     }

@@ -13,6 +13,7 @@
 #include "absl/strings/strip.h"
 #include "absl/time/clock.h"
 #include "agent/keeper/containment/shared_services.h"
+#include "common/base/path.h"
 #include "common/base/printable.h"
 #include "common/model/resources.h"
 #include "common/model/signals.h"
@@ -64,7 +65,7 @@ wire::Launch LaunchOf(pid_t pid) {
   for (const pid_t thread : ListProc(pid, "task").value_or(std::vector<int>())) {
     if (ReadProcessStat(thread).value_or(ProcessStat()).state == 'D') return launch;
   }
-  const std::string line = ReadProc(pid, "cmdline").substr(0, kLongestCommandLine);
+  const std::string line = ReadOfLiveThread(pid, "cmdline").substr(0, kLongestCommandLine);
   for (const absl::string_view word :
        absl::StrSplit(absl::StripSuffix(line, absl::string_view("", 1)), '\0')) {
     launch.add_argv(std::string(word));
@@ -78,7 +79,7 @@ wire::Launch LaunchOf(pid_t pid) {
 std::string ProgramOf(pid_t pid, const ProcessStat& stat) {
   if (!stat.name.starts_with("python") || stat.resident_bytes >= kLargeProcess) return stat.name;
   const wire::Launch launch = LaunchOf(pid);
-  return launch.argv_size() < 2 ? stat.name : launch.argv(1).substr(launch.argv(1).rfind('/') + 1);
+  return launch.argv_size() < 2 ? stat.name : BaseName(launch.argv(1));
 }
 
 bool IsLauncher(const std::string& name) {
@@ -224,7 +225,7 @@ void TreeStopper::NoteIfPastShim(pid_t pid, const ProcessStat& stat, ProcessRepo
   }
   // A shim has the launcher's name from its first moment, before it has called the keeper.
   if (ReadProcLink(pid, "exe").ends_with("/allstop-helper")) return;
-  wire::Launch launch = LaunchOf(LiveThread(pid).value_or(pid));
+  wire::Launch launch = LaunchOf(pid);
   // The command line is empty only before the program has begun, and after it has ended.
   if (launch.argv_size() == 1 && launch.argv(0).empty()) return;
   launch.set_id(stat.start_ticks << 22U | static_cast<uint64_t>(pid));

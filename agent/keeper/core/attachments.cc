@@ -3,6 +3,7 @@
 #include <string>
 #include <utility>
 
+#include "common/base/path.h"
 #include "common/model/resources.h"
 #include "common/model/tracked_resources.h"
 #include "common/model/unfollowed.h"
@@ -15,7 +16,7 @@ constexpr char kConfined[] = "from another PID or user namespace";
 // Nothing of the caller's exec context is kept.
 wire::TrackedResource AsUnfollowed(const wire::TrackedResource& tracked) {
   const std::string& path = tracked.program(0);
-  wire::TrackedResource work = UnfollowedWork(path.substr(path.rfind('/') + 1), kConfined);
+  wire::TrackedResource work = UnfollowedWork(BaseName(path), kConfined);
   *work.mutable_account() = tracked.account();
   for (const wire::Launch& launch : tracked.launches()) {
     if (launch.submit_time() == 0) *work.add_launches() = launch;

@@ -284,6 +284,7 @@ std::optional<KeeperTask> KeeperCore::NextTask(BootTime now) {
   tasks_.pop_front();
   if (auto* start = std::get_if<StartHelper>(&task)) {
     start->request.set_used_sudo(status_.used_sudo());
+    start->request.set_caller_cgroups(job().caller_cgroups());
     if (start->request.unclaimed()) {
       *start->request.mutable_strays() =
           strays_.MakeOrder(lease_.policy(), stop_order_.value_or(policy_));

@@ -4,7 +4,6 @@
 #include <string>
 
 #include "common/model/holders.h"
-#include "common/model/outcome.h"
 
 namespace allstop::agent {
 namespace {
@@ -37,8 +36,7 @@ StrayRules::StrayRules(const wire::KeeperSetup& setup, wire::KeeperStatus& statu
 
 void StrayRules::OnOrder(const Order& order) {
   turn_ = order.turn();
-  const v1::Cause& cause = order.cause();
-  cancelled_ = cancelled_ || IsWanted(cause) || IsAboutANode(cause);
+  cancelled_ = cancelled_ || AnswersForSuspects(order.cause());
 }
 
 wire::StrayOrder StrayRules::MakeOrder(const Policy& policy, const v1::StopPolicy& stop) const {
@@ -97,13 +95,11 @@ std::optional<v1::Check> StrayRules::Objection(const wire::StrayReport& report, 
   }
   // A command that returns by itself has not waited for such work, and so has handed it over.
   // But a rank often dies of its peers' cancel just before its own arrives.
-  const bool handed_over = status_.receipt().ended_by_itself() && !cancelled_;
+  const bool handed_over = HasReturned(status_.receipt()) && !cancelled_;
   if (rule == Policy::NAME || handed_over) return std::nullopt;
   const auto is_suspect = [](const Stray& one) { return one.holder().suspect(); };
   if (const Stray* suspect = FirstStray(report, is_suspect)) {
-    v1::Check check = AboutAStray(
-        v1::Check::UNKNOWN,
-        ShowHolder(suspect->holder()) + " came during the job, and may be its work; end it if so");
+    v1::Check check = AboutAStray(v1::Check::UNKNOWN, DescribeSuspect(suspect->holder()));
     const bool will_be_ended = kills && suspect->endable() && turn_ == Order::OTHERS_ENDING;
     check.set_permanent(had_time && !will_be_ended);
     return check;

@@ -73,6 +73,9 @@ Keeper::Keeper(EventLoop& loop, wire::KeeperSetup setup, const wire::KeeperStatu
     if (signal == SIGIO) job_socket_.guard().OnRemoval();
   });
   loop_.BeforeSleep([this] { RunRound(); });
+  if (!IsFollowed(*KindWithShim("podman"), setup_.no_follow())) {
+    processes_.exempt.HandOverContainers();
+  }
 
   const absl::Status opened = Annotate(job_socket_.Open(), "the part's keeper cannot be called");
   if (!opened.ok()) LogWarning(opened.message());
@@ -100,6 +103,7 @@ absl::Status Keeper::Prepare() {
   wire::TrackedResources job;
   *job.mutable_account() = setup_.caller().account();
   job.set_confined(setup_.caller().confined());
+  job.set_caller_cgroups(setup_.caller().cgroups());
   // An adopted process's hooks run where it does. `allstop exec` tells its directory later.
   const pid_t adoptee = setup_.adoptee().pid();
   *job.mutable_exec_context() = MakeExecContext({}, ReadProcLink(adoptee, "cwd"));

@@ -14,6 +14,7 @@
 #include "absl/strings/strip.h"
 #include "agent/resources/claims/outer_containers.h"
 #include "agent/resources/claims/process_walk.h"
+#include "common/base/path.h"
 #include "common/os/descendants.h"
 #include "common/os/proc.h"
 #include "common/os/users.h"
@@ -48,9 +49,31 @@ bool IsInMultiplexer(pid_t pid) {
                      IsMultiplexer);
 }
 
-// Compares a process's cgroups with this one's.
+// The names of the groups that stand for a pod and for a Slurm job, as far as there are any.
+std::set<std::string> ScheduledGroupsIn(const std::string& groups) {
+  std::set<std::string> found;
+  for (const absl::string_view line : absl::StrSplit(groups, '\n')) {
+    const bool in_pod = IsPodCgroup(std::string(line));
+    const bool in_job = IsSlurmJobCgroup(std::string(line));
+    absl::string_view above;
+    for (const absl::string_view name : absl::StrSplit(line, '/')) {
+      if (in_pod && (absl::StartsWith(name, "pod") || absl::StrContains(name, "-pod"))) {
+        found.emplace(name);
+      }
+      if (in_job && absl::StartsWith(name, "job_")) found.emplace(name);
+      if (in_job && absl::StartsWith(name, "step_")) found.emplace(above);
+      above = name;
+    }
+  }
+  return found;
+}
+
+// Whether a process's cgroups are in a pod or a Slurm job that `own` are not in.
 bool IsScheduledApart(const std::string& groups, const std::string& own) {
-  return (IsPodCgroup(groups) || IsSlurmJobCgroup(groups)) && groups != own;
+  if (!IsPodCgroup(groups) && !IsSlurmJobCgroup(groups)) return false;
+  const std::set<std::string> theirs = ScheduledGroupsIn(groups);
+  return theirs.empty() ? !absl::StrContains(own, groups)
+                        : !std::ranges::includes(ScheduledGroupsIn(own), theirs);
 }
 
 }  // namespace
@@ -60,6 +83,8 @@ Suspects::Suspects(const wire::HelperRequest& request, uint64_t start_ticks)
       named_(request.strays().suspect_pids().begin(), request.strays().suspect_pids().end()),
       job_id_(request.job_id()),
       start_ticks_(start_ticks),
+      helpers_groups_(ReadProc(getpid(), "cgroup")),
+      parts_groups_(helpers_groups_ + request.caller_cgroups()),
       used_sudo_(request.used_sudo()),
       account_(request.tracked().has_account() ? request.tracked().account()
                                                : MakeAccount(getuid(), getgid())) {}
@@ -68,9 +93,9 @@ bool Suspects::IsPartsAccount(uid_t uid) const {
   return uid == account_.uid() || (used_sudo_ && uid == 0);
 }
 
-bool Suspects::IsFromAnOpenEngine(const std::string& groups, const std::string& own_groups) const {
+bool Suspects::IsFromAnOpenEngine(const std::string& groups) const {
   const std::string container = ContainerIn(groups);
-  if (container.empty() || container == ContainerIn(own_groups)) return false;
+  if (container.empty() || container == ContainerIn(helpers_groups_)) return false;
   // A rootless engine's containers are in its user's slice, though they may run under other ids.
   return used_sudo_ ||
          absl::StrContains(groups, absl::StrCat("/user-", account_.uid(), ".slice/")) ||
@@ -88,26 +113,22 @@ bool Suspects::Include(pid_t pid) const {
     if (job == job_id_ || !IsInMultiplexer(pid)) return job == job_id_;
   }
   const std::string groups = ReadProc(pid, "cgroup");
-  const std::string own_groups = ReadProc(getpid(), "cgroup");
-  if (IsScheduledApart(groups, own_groups)) return false;
+  if (IsScheduledApart(groups, parts_groups_)) return false;
   const std::optional<wire::Account> owner = AccountOfProcess(pid);
   // Root can become any account.
   return account_.uid() == 0 || (owner && IsPartsAccount(owner->uid())) ||
-         IsFromAnOpenEngine(groups, own_groups);
+         IsFromAnOpenEngine(groups);
 }
 
 bool Suspects::MayHaveStarted(const wire::ProcessFacts& facts) const {
-  const std::string own_groups = ReadProc(getpid(), "cgroup");
-  if (IsScheduledApart(facts.cgroups(), own_groups)) return false;
-  return (facts.has_uid() && IsPartsAccount(facts.uid())) ||
-         IsFromAnOpenEngine(facts.cgroups(), own_groups);
+  if (IsScheduledApart(facts.cgroups(), parts_groups_)) return false;
+  return (facts.has_uid() && IsPartsAccount(facts.uid())) || IsFromAnOpenEngine(facts.cgroups());
 }
 
 absl::StatusOr<std::vector<pid_t>> Suspects::Hidden() const {
   std::vector<pid_t> hidden;
   if (!ProcHidesProcesses()) return hidden;
   ASSIGN_OR_RETURN(auto all, CgroupsOfAllProcesses());
-  const std::string own_groups = all[getpid()];
   // Those whose parent shows that they are in another job.
   std::set<pid_t> others;
   for (const auto& [pid, groups] : all) {
@@ -120,8 +141,8 @@ absl::StatusOr<std::vector<pid_t>> Suspects::Hidden() const {
     if (!IsHidden(pid) || (others.contains(pid) && !own_.contains(pid))) continue;
     // Signal 0 is never sent. It only asks whether the process is this account's.
     const bool same_account = kill(pid, 0) == 0;
-    if (own_.contains(pid) || (!IsScheduledApart(groups, own_groups) &&
-                               (same_account || IsFromAnOpenEngine(groups, own_groups)))) {
+    if (own_.contains(pid) || (!IsScheduledApart(groups, parts_groups_) &&
+                               (same_account || IsFromAnOpenEngine(groups)))) {
       hidden.push_back(pid);
     }
   }
@@ -159,7 +180,7 @@ bool IsDisplayServer(pid_t pid) {
   if (struct stat program{}; stat(ProcPath(pid, "exe").c_str(), &program) == 0) {
     if (program.st_uid != 0) return false;
     const std::string path = ReadProcLink(pid, "exe");
-    name = std::string(absl::StripSuffix(path.substr(path.rfind('/') + 1), " (deleted)"));
+    name = std::string(absl::StripSuffix(BaseName(path), " (deleted)"));
   }
   return std::find(names.begin(), names.end(), name) != names.end();
 }

@@ -42,13 +42,16 @@ class Suspects {
  private:
   // A part that has run sudo has root's account too, and every engine is open to it.
   bool IsPartsAccount(uid_t uid) const;
-  bool IsFromAnOpenEngine(const std::string& groups, const std::string& own_groups) const;
+  bool IsFromAnOpenEngine(const std::string& groups) const;
 
   const std::set<pid_t> own_;
   // The strays that an earlier look has called suspect.
   const std::set<pid_t> named_;
   const std::string job_id_;
   const uint64_t start_ticks_;
+  // As in /proc/PID/cgroup. The part's are the helper's and those of the caller of `exec`.
+  const std::string helpers_groups_;
+  const std::string parts_groups_;
   const bool used_sudo_;
   const wire::Account account_;
 };

@@ -19,6 +19,7 @@
 #include "agent/resources/shared/inner_launchers.h"
 #include "agent/resources/shared/options.h"
 #include "agent/resources/shared/search_path.h"
+#include "common/base/path.h"
 #include "common/os/files.h"
 #include "common/os/system.h"
 #include "common/part/engine_socket.h"
@@ -79,33 +80,32 @@ void DoubtScriptUnderSudo(ShimCall& call) {
   const std::optional<SudoLine> sudo = ReadSudoLine(call.arguments);
   if (!sudo) return;
   const auto command = call.arguments.begin() + static_cast<int>(sudo->command_at);
-  const auto name_of = [](const std::string& word) { return word.substr(word.rfind('/') + 1); };
   const bool keeps_environment = AnyIn(sudo->same_way, "--preserve-env");
   const std::string script =
       absl::StrReplaceAll(absl::StrJoin(command, call.arguments.end(), " "), {{"\\\n", " "}});
   // Sudo also drops the mark that would find an orphan in there.
-  if (In(name_of(*command), "lxc-attach nsenter") && CallDetaches(script)) {
-    call.Unfollowed(name_of(*command) + " with a command in the background", /*waits=*/false);
+  if (In(BaseName(*command), "lxc-attach nsenter") && CallDetaches(script)) {
+    call.Unfollowed(BaseName(*command) + " with a command in the background", /*waits=*/false);
   }
-  if (!In(name_of(*command), "allstop bash dash nice nohup sh su timeout zsh")) return;
+  if (!In(BaseName(*command), "allstop bash dash nice nohup sh su timeout zsh")) return;
   const bool waits = !sudo->background && !Backgrounds(script);
   for (const absl::string_view piece : absl::StrSplit(script, absl::ByAnyChar(";&|()`\n"))) {
     const Argv words = absl::StrSplit(piece, absl::ByAnyChar(" \t'\""), absl::SkipEmpty());
     // With the job's environment, it tells the keeper itself.
-    const auto own = std::ranges::find(words, "allstop", name_of);
+    const auto own = std::ranges::find(words, "allstop", BaseName);
     if (!keeps_environment && IsAttendedRun({own, words.end()}))
       call.Unfollowed("allstop run", waits);
     const auto client = std::ranges::find_if(words, [&](const std::string& word) {
-      return name_of(word) == "podman" ||
-             (In(name_of(word), "docker docker-compose") &&
+      return BaseName(word) == "podman" ||
+             (In(BaseName(word), "docker docker-compose") &&
               !(keeps_environment && ReadOrigin(SocketOfHost(GetEnv("DOCKER_HOST")))));
     });
     if (client == words.end()) continue;
-    const EngineLine line = Client{name_of(*client)}.Read({client + 1, words.end()});
+    const EngineLine line = Client{BaseName(*client)}.Read({client + 1, words.end()});
     if (line.action == LineAction::kNothing || line.hands_over || line.verb == "create") continue;
     // A shell's script can hide the status with which timeout tells that it has killed the client.
-    const bool timed = name_of(*command) != "timeout" && AnyIn({words.begin(), client}, "timeout");
-    call.Unfollowed(absl::StrCat(name_of(*command), " with ", name_of(*client), " ", line.verb),
+    const bool timed = BaseName(*command) != "timeout" && AnyIn({words.begin(), client}, "timeout");
+    call.Unfollowed(absl::StrCat(BaseName(*command), " with ", BaseName(*client), " ", line.verb),
                     line.waits && waits && !timed);
   }
 }

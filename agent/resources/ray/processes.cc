@@ -35,11 +35,6 @@ std::string AfterPrefix(const std::string& words, const std::string& prefix) {
   return at == std::string::npos ? "" : words.c_str() + at + prefix.size();
 }
 
-// These files of a process are empty once its first thread has exited, unlike those of the others.
-std::string ReadOfLiveThread(pid_t pid, const char* name) {
-  return ReadProc(pid, absl::StrCat("task/", LiveThread(pid).value_or(pid), "/", name));
-}
-
 std::optional<uint32_t> AccountOf(pid_t pid) {
   const std::vector<uint32_t> ids = StatusNumbers(ReadProc(pid, "status"), "Uid");
   return ids.empty() ? std::nullopt : std::optional(ids[0]);

@@ -13,6 +13,7 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "agent/resources/shared/options.h"
+#include "common/base/path.h"
 #include "common/os/fd.h"
 
 namespace allstop::resources {
@@ -54,15 +55,14 @@ bool LeavesBackgroundJobs(const Argv& words) {
 }
 
 bool ReadsScript(const Argv& words) {
-  const auto name_of = [](const std::string& word) { return word.substr(word.rfind('/') + 1); };
   auto word = std::ranges::find_if(
-      words, [&](const std::string& one) { return In(name_of(one), "ash bash dash sh su zsh"); });
+      words, [&](const std::string& one) { return In(BaseName(one), "ash bash dash sh su zsh"); });
   if (word == words.end()) {
     const size_t last = words.size() - 1;  // That is the ";".
     return AnyIn(words, "sudo") &&
            (In(words[last - 1], "-i -s") || (last > 1 && words[last - 2] == "-iu"));
   }
-  const bool takes_user = name_of(*word) == "su";
+  const bool takes_user = BaseName(*word) == "su";
   while (!In(*++word, "; &")) {
     const bool is_short = word->starts_with("-") && !word->starts_with("--");
     if (is_short && absl::StrContains(*word, 'c')) return false;

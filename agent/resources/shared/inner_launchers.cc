@@ -14,7 +14,7 @@ namespace allstop::resources {
 
 bool IsLauncherAtWork(pid_t pid, const std::string& name) {
   if (KindWithShim(name) == nullptr && name != "allstop") return false;
-  const std::string line = ReadProc(LiveThread(pid).value_or(pid), "cmdline");
+  const std::string line = ReadOfLiveThread(pid, "cmdline");
   const Argv argv = absl::StrSplit(line, '\0', absl::SkipEmpty());
   return !argv.empty() && (name == "allstop" ? IsAttendedRun(argv) : ProcessStartsWork(name, argv));
 }

@@ -14,6 +14,7 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "common/base/find.h"
+#include "common/base/path.h"
 
 namespace allstop::resources {
 namespace {
@@ -216,7 +217,7 @@ NamedSteps NameSteps(const Argv& arguments, const Environment& environment,
     size_t at = 0;
     const Options options(kSrun, component, at, is_switch);
     const std::string command = at < component.size() ? component[at] : "srun";
-    const std::string program = command.substr(command.rfind('/') + 1);
+    const std::string program = BaseName(command);
     const std::string chosen = kJobName.Value(options, environment);
     job_names.insert(chosen.empty() ? program : chosen);
 

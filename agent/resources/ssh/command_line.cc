@@ -6,6 +6,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "common/base/path.h"
 #include "common/part/far_side.h"
 
 namespace allstop::resources {
@@ -21,7 +22,7 @@ bool IsTransfer(const std::string& command) {
       absl::StrContains(command, "$(")) {
     return false;
   }
-  const std::string program = words[0].substr(words[0].rfind('/') + 1);
+  const std::string program = BaseName(words[0]);
   if (program == "scp") return AnyIn(words, "-t -f");
   if (In(program, "hg svnserve borg")) return AnyIn(words, "serve -t");
   // The last is how docker reaches a remote engine, where its containers are followed.

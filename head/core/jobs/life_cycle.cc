@@ -4,6 +4,7 @@
 #include <set>
 
 #include "common/base/find.h"
+#include "common/model/holders.h"
 #include "common/model/names.h"
 #include "common/model/natural_end.h"
 #include "common/model/outcome.h"
@@ -11,6 +12,7 @@
 #include "common/model/resources.h"
 #include "head/core/jobs/job.h"
 #include "head/core/jobs/orders.h"
+#include "head/core/jobs/strays.h"
 #include "head/core/shared/blind_spots.h"
 #include "head/core/shared/messages.h"
 #include "head/core/shared/nodes.h"
@@ -83,6 +85,20 @@ Provenance ProvenanceOf(const Job& job, const NodeSet& set) {
   if (job.record->recovered()) return Provenance::kRecovered;
   return job.added_at < kLeasesToWait * FromProto(set.policy().lease()) ? Provenance::kMayBeOlder
                                                                         : Provenance::kMadeHere;
+}
+
+// A part may have been verified beside a suspect, before anyone had cancelled the job.
+void ReopenPartsWithSuspects(JobState& state, Job& job) {
+  if (!AnswersForSuspects(job.record->job().cause())) return;
+  for (auto& [node, part] : job.parts) {
+    if (part.status().outcome() != v1::Part::VERIFIED) continue;
+    const v1::Holder* left = FindSuspectLeft(state, part.status());
+    if (left == nullptr) continue;
+    const v1::Holder suspect = *left;
+    ChangePart(state, job, part, [&](v1::Part& stored) { HoldForSuspect(stored, suspect); });
+    AddJobEvent(state, job,
+                {.kind = v1::Event::PART_STUCK, .nodes = node, .detail = DescribeSuspect(suspect)});
+  }
 }
 
 void EndJob(JobState& state, Job& job) {
@@ -245,10 +261,22 @@ void Review(JobState& state, Job& job) {
   }
   NoteNaturalEnd(state, job);
   if (job.open_parts > 0 || !OffNodePartsAreGone(job.record->job()) || job.ended()) return;
+  ReopenPartsWithSuspects(state, job);
+  if (job.open_parts > 0) return;
   if (!NodesThatMayHaveUnknownParts(state, job).empty()) {
     state.awaiting_nodes_since.try_emplace(job.id(), state.now());
   } else {
     EndJob(state, job);
+  }
+}
+
+void ReviewSuspects(JobState& state, const Node& node) {
+  for (const std::string& id : node.open_jobs) {
+    const Job& job = state.jobs.at(id);
+    const Part& part = job.parts.at(node.name());
+    if (IsReopenedForSuspect(part.status()) && FindSuspectLeft(state, part.status()) == nullptr) {
+      SendOrder(state, job, part);
+    }
   }
 }
 

@@ -175,8 +175,9 @@ void OnPartReport(JobState& state, Node& node, const wire::PartReport& report) {
     if (DeniesStart(report.receipt(), part.status().receipt())) {
       ApplyReport(state, *job, part, AsLostRecord(*job, part, report));
     } else {
+      const bool is_news = !IsReopenedForSuspect(part.status());
       ApplyReport(state, *job, part, report);
-      if (gone) NoteStraysLeft(node, report.receipt());
+      if (gone && is_news) NoteStraysLeft(node, report.receipt());
     }
     Review(state, *job);
   } else {

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "common/base/find.h"
 #include "common/model/holders.h"
+#include "common/model/power.h"
 #include "head/core/shared/nodes.h"
 
 namespace allstop::head {
@@ -51,6 +53,20 @@ const std::string* FindJobHeldByStray(const JobState& state, const Node& node) {
 
 bool HasLeftStray(const JobState& state, const Node& node, const v1::Part& part) {
   return part.outcome() == v1::Part::VERIFIED && HasSuspect(state, node, part.receipt().strays());
+}
+
+const v1::Holder* FindSuspectLeft(const JobState& state, const v1::Part& part) {
+  const Node* node = part.receipt().strays().empty() ? nullptr : Find(state.nodes, part.node());
+  if (node == nullptr || WasSeenOff(*node) || power::IsOff(node->record->power()) ||
+      !HasSuspect(state, *node, part.receipt().strays())) {
+    return nullptr;
+  }
+  const wire::Heartbeat& heard = node->heartbeat;
+  return SuspectLeftBy(part.receipt(), heard.strays_known() ? &heard.strays() : nullptr);
+}
+
+bool IsReopenedForSuspect(const v1::Part& part) {
+  return std::ranges::count(part.receipt().checks(), kSuspectCheck, &v1::Check::resource) > 0;
 }
 
 void NoteStraysLeft(Node& node, const v1::Receipt& receipt) {

@@ -18,6 +18,12 @@ const std::string* FindJobHeldByStray(const JobState& state, const Node& node);
 // has not freed its node.
 bool HasLeftStray(const JobState& state, const Node& node, const v1::Part& part);
 
+// One such stray that is not shown to have ended since, or null.
+const v1::Holder* FindSuspectLeft(const JobState& state, const v1::Part& part);
+
+// Whether the part was VERIFIED, and is STUCK again for such a stray since its job was cancelled.
+bool IsReopenedForSuspect(const v1::Part& part);
+
 // A part that has been verified has left these, which its agent's next heartbeat will list too.
 void NoteStraysLeft(Node& node, const v1::Receipt& receipt);
 

@@ -52,6 +52,7 @@ wire::Renewal MakeRenewal(const SharedState& state, const NodeSet& set, Node& no
   if (set.hold_end > state.boot) *renewal.mutable_hold() = ToProto(set.hold_end - state.boot);
   renewal.set_terms_version(set.record->terms_version());
   renewal.set_node_set_count(CountSetsWithAgents(state));
+  renewal.set_node_count(static_cast<int>(state.nodes.size()));
   renewal.set_head_holds_work(!state.settings.clusters.empty() || set.has_job_unknown_to_agents ||
                               !set.left_behind.empty());
   const wire::Roster& roster = RosterFor(state, set, node);

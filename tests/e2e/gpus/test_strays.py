@@ -153,6 +153,45 @@ class TestHold:
             found = strays(receipt_of(cluster.cancel("train", code=code)))
         assert found == {boxed: bool(code), roots: bool(code)}
 
+    @pytest.mark.parametrize(
+        ("own", "same", "other"),
+        [
+            ("slurmstepd.scope/job_7/step_0", "slurmstepd.scope/job_7/step_batch", "job_7=job_8"),
+            ("slurmstepd.scope/s8G5/step_0", "slurmstepd.scope/s8G5/step_batch", "s8G5=s9H2"),
+            ("kubepods/pod12ab/main", "kubepods/pod12ab/main/shell", "pod12ab=pod34cd"),
+            (
+                "kubepods.slice/kubepods-pod12ab.slice/main",
+                "kubepods.slice/kubepods-pod12ab.slice/sidecar",
+                "pod12ab=pod34cd",
+            ),
+        ],
+    )
+    def test_the_jobs_own_slurm_job_or_pod_is_no_excuse(self, driver, up, own, same, other):
+        cluster = up(1)
+        groups = [Path("/sys/fs/cgroup", g) for g in (own, same, same.replace(*other.split("=")))]
+        for group in groups:
+            group.mkdir(parents=True, exist_ok=True)
+        run = Exec(
+            *("--job=train", "--", "sh", "-c", "touch up; exec sleep 600"),
+            env=cluster.socket("node1"),
+            cwd=cluster.work,
+            preexec_fn=lambda: (groups[0] / "cgroup.procs").write_text("0"),
+        )
+        until((cluster.work / "up").exists)
+        beside, apart = driver.stranger("beside", ON_GPU0), driver.stranger("apart", ON_GPU0)
+        try:
+            (groups[1] / "cgroup.procs").write_text(str(beside))
+            (groups[2] / "cgroup.procs").write_text(str(apart))
+            found = strays(receipt_of(cluster.cancel("train", code=4)))
+            assert found == {beside: True, apart: False}
+        finally:
+            driver.close()
+            run.wait(PATIENCE)
+            top = Path("/sys/fs/cgroup", own.split("/")[0])
+            until(lambda: "populated 0" in (top / "cgroup.events").read_text())
+            for procs in sorted(top.rglob("cgroup.procs"), key=lambda path: -len(path.parts)):
+                procs.parent.rmdir()
+
     def test_a_container_is_suspect_if_the_account_may_use_its_engine(self, driver, up):
         cluster = up(1)
         cluster.start("train")

@@ -4,8 +4,9 @@ import shlex
 import subprocess
 
 import pytest
+from support.claims import ticks
 from support.gpus import GIB, GPU_IS_LOST, UNKNOWN_ERROR, checks, receipt_of
-from support.harness import kill, stays, until
+from support.harness import Exec, kill, outcomes, stays, until
 
 
 @pytest.fixture
@@ -78,6 +79,55 @@ def test_a_script_that_returns_has_not_freed_its_node(driver, tmux, up, tmp_path
     driver.recover()
     subprocess.run([*tmux, "kill-session", "-t", "1"], check=True)
     until(lambda: cluster.node("node1")["reusable"])
+
+
+@pytest.mark.parametrize("signal", ["INT", "KILL"])
+def test_a_script_that_is_killed_as_it_waits_has_handed_nothing_over(driver, tmux, up, signal):
+    cluster = up(1)
+    line = shlex.join([*tmux, "new-session", "-d", driver.command("train", (0, "compute", GIB))])
+    cluster.shell("train", f"{line}; until [ -e go ]; do sleep 0.02; done; kill -{signal} $$")
+    pid = driver.pid("train")
+    (cluster.work / "go").touch()
+    until(lambda: outcomes(cluster.job("train"))["node1"] in ("STUCK", "VERIFIED"))
+    assert f"pid {pid} " in cluster("cancel", "train", code=4).stdout
+    kill(pid)
+    assert cluster.ended("train")["state"] == "FAILED"
+
+
+@pytest.mark.parametrize("way", ["ended", "confirmed", "ended-before", "without-head"])
+def test_a_cancel_answers_for_what_a_finished_part_has_left(driver, tmux, up, way):
+    cluster = up(2, lease="1h")
+    line = shlex.join([*tmux, "new-session", "-d", driver.command("train", (0, "compute", GIB))])
+    # Both nodes have the same GPUs, and the suspect is not to be node2's.
+    job = ["--job", "train", "--num-nodes", 2, "--grace", 0, "--", "sh", "-c"]
+    script = f"{line}; until [ -e go ]; do sleep 0.02; done"
+    first = Exec(*job, script, env=cluster.socket("node1"), cwd=cluster.work)
+    pid = driver.pid("train")
+    (cluster.work / "go").touch()
+    first.end(0)
+    late_enough = ticks() + 2
+    until(lambda: ticks() > late_enough)
+    Exec(*job, "touch up; exec sleep 600", env=cluster.socket("node2"), cwd=cluster.work)
+    until((cluster.work / "up").exists)
+    if way == "ended-before":
+        kill(pid)
+        until(lambda: cluster.node("node1")["reusable"])
+        assert cluster.cancel("train")["state"] == "CANCELLED"
+        return
+    if way == "without-head":
+        cluster("nodes")
+        cluster.kill("head")
+    assert outcomes(cluster.cancel("train", code=4)) == {"node1": "STUCK", "node2": "VERIFIED"}
+    assert pid in driver.holders()
+    if way == "confirmed":
+        cluster("confirm-gone", "train", "--reason", "that is my notebook")
+    elif way == "ended":
+        cluster.kill("node1")
+        cluster.restart("node1")
+        stays(lambda: cluster.job("train")["state"] == "CANCELLING", 2)
+    if way != "confirmed":
+        kill(pid)
+    assert cluster.ended("train")["state"] == "CANCELLED"
 
 
 @pytest.mark.parametrize("new_keeper", [False, True])
