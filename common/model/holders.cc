@@ -53,14 +53,14 @@ void UpdateStrays(Repeated<v1::Holder>& named, Repeated<v1::Holder> found,
 }
 
 bool HasReturned(const v1::Receipt& receipt) {
-  constexpr int kLowestOfASignal = 128;
-  return receipt.ended_by_itself() && receipt.exit_code() < kLowestOfASignal &&
+  return receipt.ended_by_itself() && receipt.exit_code() < kLowestCodeOfASignal &&
          (receipt.error().empty() || !receipt.has_start_time());
 }
 
 bool AnswersForSuspects(const v1::Cause& cause) { return IsWanted(cause) || IsAboutANode(cause); }
 
-const v1::Holder* SuspectLeftBy(const v1::Receipt& receipt, const Repeated<v1::Holder>* on_node) {
+const v1::Holder* SuspectLeftBy(const v1::Receipt& receipt, const v1::JobSpec& spec,
+                                absl::Time create_time, const Repeated<v1::Holder>* on_node) {
   if (std::ranges::count(receipt.checks(), kAttestationCheck, &v1::Check::resource) > 0) {
     return nullptr;
   }
@@ -68,11 +68,22 @@ const v1::Holder* SuspectLeftBy(const v1::Receipt& receipt, const Repeated<v1::H
     return stray.suspect() && (on_node == nullptr || on_node->size() >= kMostNamedStrays ||
                                std::ranges::count(*on_node, stray.pid(), &v1::Holder::pid) > 0);
   });
-  return left == receipt.strays().end() ? nullptr : &*left;
+  if (left != receipt.strays().end()) return &*left;
+  if (on_node == nullptr || !receipt.has_uid() || !HasReturned(receipt)) return nullptr;
+  const bool containers_handed_over = std::ranges::count(spec.no_follow(), "containers") > 0;
+  const auto late = std::ranges::find_if(*on_node, [&](const v1::Holder& stray) {
+    return stray.has_uid() && stray.uid() == receipt.uid() && !stray.of_other_job() &&
+           FromProto(stray.start_time()) >= create_time &&
+           (stray.container().empty() || !containers_handed_over);
+  });
+  return late == on_node->end() ? nullptr : &*late;
 }
 
 void HoldForSuspect(v1::Part& part, const v1::Holder& suspect) {
   part.set_outcome(v1::Part::STUCK);
+  Repeated<v1::Holder>& strays = *part.mutable_receipt()->mutable_strays();
+  const auto named = std::ranges::find(strays, suspect.pid(), &v1::Holder::pid);
+  (named == strays.end() ? *strays.Add() = suspect : *named).set_suspect(true);
   AddCheck(*part.mutable_receipt(), kSuspectCheck, v1::Check::UNKNOWN, DescribeSuspect(suspect));
   v1::Check& check = *part.mutable_receipt()->mutable_checks()->rbegin();
   check.set_stranger(true);

@@ -65,9 +65,11 @@ bool HasReturned(const v1::Receipt& receipt);
 // Whether a job that ends for this cause answers for its suspects, even if a command has returned.
 bool AnswersForSuspects(const v1::Cause& cause);
 
-// For a part that was verified since its command had returned: one of its suspects that is not
-// shown to have ended, or null. `on_node` are the node's strays, or null if they are not known.
-const v1::Holder* SuspectLeftBy(const v1::Receipt& receipt, const Repeated<v1::Holder>* on_node);
+// For a part that was verified before its job was cancelled: a suspect that is not shown to have
+// ended, or null. A trainer takes seconds to reach its GPU, so that may be one which the receipt
+// lacks. `on_node` are the node's strays, or null if they are not known.
+const v1::Holder* SuspectLeftBy(const v1::Receipt& receipt, const v1::JobSpec& spec,
+                                absl::Time create_time, const Repeated<v1::Holder>* on_node);
 
 // Makes such a part STUCK. The check that says why has this name.
 inline constexpr char kSuspectCheck[] = "strays";

@@ -18,6 +18,9 @@ inline constexpr int kOwnFailure = 125;
 
 // The name of the check that stands for an admin's word.
 inline constexpr char kAttestationCheck[] = "attestation";
+
+// By convention, an exit code from here up tells of a signal, or of a lost connection.
+inline constexpr int kLowestCodeOfASignal = 128;
 // The name of the check for a part that was given to an earlier life of its node or agent.
 inline constexpr char kBootCheck[] = "boot";
 

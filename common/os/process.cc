@@ -2,11 +2,13 @@
 
 #include <fcntl.h>
 #include <poll.h>
+#include <sys/ioctl.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
 #include <algorithm>
+#include <array>
 #include <csignal>
 #include <filesystem>
 #include <map>
@@ -180,6 +182,19 @@ std::optional<pid_t> LiveThread(pid_t pid) {
     }
     looked_at = std::move(threads);
   }
+}
+
+std::optional<int> WaitStatusOf(const Fd& pidfd) {
+  // The headers of Debian 12 lack struct pidfd_info, PIDFD_INFO_EXIT and PIDFD_GET_INFO.
+  constexpr uint64_t kExit = 1U << 3U;
+  struct Info {
+    uint64_t mask = kExit;
+    uint64_t cgroup_id = 0;
+    std::array<uint32_t, 11> ids{};
+    int32_t wait_status = 0;
+  } info;
+  const bool known = ioctl(pidfd.get(), _IOWR(0xFF, 11, Info), &info) == 0;
+  return known && (info.mask & kExit) != 0 ? std::optional(info.wait_status) : std::nullopt;
 }
 
 std::string ReadOfLiveThread(pid_t pid, const char* name) {

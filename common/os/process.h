@@ -30,6 +30,10 @@ void KillWithDescendants(const Fd& pidfd, pid_t pid);
 // A status from waitpid as a shell reports it.
 int ShellExitCode(int wait_status);
 
+// How any process has ended, as waitpid has told its parent. Unset until it has been reaped, and
+// before Linux 6.15.
+std::optional<int> WaitStatusOf(const Fd& pidfd);
+
 // Ends this process as another has ended, given that one's status from waitpid.
 [[noreturn]] void EndLike(int wait_status);
 

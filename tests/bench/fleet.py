@@ -158,6 +158,7 @@ def time_relay(figures, size):
         swarm.ask("stop dialing")
         cluster.kill("head")
         swarm.wait_for(0, swarm.size)
+        swarm.go_first()  # It stands for thousands of machines, and would get the share of one hub.
         settle(5)
 
         hung = swarm.size // 100

@@ -59,7 +59,15 @@ class Program(subprocess.Popen):
 
     def __init__(self, name, *arguments):
         command = [PROGRAMS / name, *map(str, arguments)]
-        super().__init__(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        super().__init__(command, **pipes, text=True, start_new_session=True)
+
+    def go_first(self):
+        """The kernel shares the cores between sessions, or else between threads."""
+        for thread in Path(f"/proc/{self.pid}/task").iterdir():
+            os.setpriority(os.PRIO_PROCESS, int(thread.name), -20)
+        if (session := Path(f"/proc/{self.pid}/autogroup")).exists():
+            session.write_text("-20")
 
     def __exit__(self, *exception):
         self.kill()

@@ -321,17 +321,34 @@ TEST(SshLine, StartsWorkUnlessItIsAQueryATunnelOrATransfer) {
 }
 
 TEST(SshLine, DetachesWhereTheCommandShowsIt) {
-  for (const char* command :
-       {"nohup x >log 2>&1 &", "x& y", "(x &)", "sh -c 'x &'", "wait; x &", "setsid x",
-        "tmux new -d x", "screen -dmS a x", "screen -d -m x", "x >log 2>&1 &echo $!",
-        "docker run -itd x", "sudo docker compose up --detach", "x & y & wait $!",
-        "x & echo 'please wait'", "x >log 2>&1&disown", "curl h?a&"}) {
+  for (const char* command : {"nohup x >log 2>&1 &",
+                              "x& y",
+                              "(x &)",
+                              "sh -c 'x &'",
+                              "wait; x &",
+                              "setsid x",
+                              "tmux new -d x",
+                              "screen -dmS a x",
+                              "screen -d -m x",
+                              "x >log 2>&1 &echo $!",
+                              "docker run -itd x",
+                              "sudo docker compose up --detach",
+                              "x & y & wait $!",
+                              "x & echo 'please wait'",
+                              "x >log 2>&1&disown",
+                              "curl h?a&",
+                              "docker start x",
+                              "sudo podman restart x",
+                              "cd a && docker compose up --wait",
+                              "docker run --restart always x",
+                              "timeout 1h /usr/bin/docker run x"}) {
     EXPECT_TRUE(Detaches(command)) << command;
   }
   for (const char* command :
        {"", "x && y", "x >& log", "x &>log", "x 2>&1 |& y", "x & y & wait", "x & wait $!",
         "sh -c 'x & y & wait'", "for a in b c; do x & done; wait", "x 0<&-", "curl 'h?a&b'",
-        "tmux ls", "screen -ls", "docker run --device d x"}) {
+        "tmux ls", "screen -ls", "docker run --device d x", "docker start -a x", "docker create x",
+        "docker run x train -d data", "timeout 5 docker ps", "timeout 5 y; docker run x"}) {
     EXPECT_FALSE(Detaches(command)) << command;
   }
 }

@@ -65,7 +65,11 @@ wire::PartReport ReportWithoutHead(const State& state, const Part& part) {
     return report;
   }
   const Repeated<v1::Holder>* on_node = state.strays_known ? &state.strays : nullptr;
-  if (const v1::Holder* suspect = SuspectLeftBy(report.receipt(), on_node)) {
+  v1::Receipt receipt = report.receipt();
+  if (report.generation() > 0) SetCommandsEnd(receipt, /*through_ssh=*/false);
+  const wire::JobHeader& job = report.job();
+  if (const v1::Holder* suspect =
+          SuspectLeftBy(receipt, job.spec(), FromProto(job.create_time()), on_node)) {
     *report.mutable_suspect_left() = *suspect;
   }
   return report;

@@ -9,15 +9,14 @@
 #include <optional>
 #include <utility>
 
-#include "absl/strings/str_split.h"
-#include "absl/strings/strip.h"
 #include "absl/time/clock.h"
 #include "agent/keeper/containment/shared_services.h"
-#include "common/base/path.h"
 #include "common/base/printable.h"
+#include "common/model/outcome.h"
 #include "common/model/resources.h"
 #include "common/model/signals.h"
 #include "common/os/background.h"
+#include "common/os/command_lines.h"
 #include "common/os/descendants.h"
 #include "common/os/proc.h"
 #include "common/part/job_socket.h"
@@ -29,7 +28,7 @@ namespace {
 constexpr int64_t kLargeProcess = 256 << 20;
 constexpr size_t kMostHelped = 8;
 constexpr size_t kManyProcesses = 64;
-constexpr size_t kLongestCommandLine = 4096;
+constexpr size_t kMostWatchedLaunchers = 16;
 
 void List(const std::vector<pid_t>& pids, bool with_wait_channel, ProcessReport& report) {
   report.count = static_cast<int>(pids.size());
@@ -59,35 +58,12 @@ void KillAndHelpToFree(const ProcessId& id) {
   if (started) absl::SleepFor(absl::Microseconds(500));
 }
 
-// Reading a command line waits for a lock that a thread in uninterruptible sleep may hold.
-wire::Launch LaunchOf(pid_t pid) {
-  wire::Launch launch;
-  for (const pid_t thread : ListProc(pid, "task").value_or(std::vector<int>())) {
-    if (ReadProcessStat(thread).value_or(ProcessStat()).state == 'D') return launch;
-  }
-  const std::string line = ReadOfLiveThread(pid, "cmdline").substr(0, kLongestCommandLine);
-  for (const absl::string_view word :
-       absl::StrSplit(absl::StripSuffix(line, absl::string_view("", 1)), '\0')) {
-    launch.add_argv(std::string(word));
-  }
-  return launch;
-}
-
-// A Python script goes by its own name only if its first line names the interpreter, which pip and
-// conda do not always arrange. A large process is no launcher, and may be hanging in a GPU's
-// driver.
-std::string ProgramOf(pid_t pid, const ProcessStat& stat) {
-  if (!stat.name.starts_with("python") || stat.resident_bytes >= kLargeProcess) return stat.name;
-  const wire::Launch launch = LaunchOf(pid);
-  return launch.argv_size() < 2 ? stat.name : BaseName(launch.argv(1));
-}
-
 bool IsLauncher(const std::string& name) {
   const ResourceKind* kind = KindWithShim(name);
   return kind != nullptr && kind->wrapper != name;
 }
 
-std::string ProgramOf(const ProcessId& id) {
+std::string ProgramWithId(const ProcessId& id) {
   return ProgramOf(id.pid, ReadProcessStat(id.pid).value_or(ProcessStat()));
 }
 
@@ -203,12 +179,13 @@ void TreeStopper::ExtendThroughShims() {
   std::set<ProcessId> launchers;
   std::set<ProcessId> covered;
   for (const ProcessId& id : through_shims_) {
-    const std::string program = ProgramOf(id);
+    const std::string program = ProgramWithId(id);
     const ResourceKind* kind = KindWithShim(program);
     if (kind != nullptr && kind->runner.program == program) {
-      std::ranges::copy_if(
-          WithDescendants({id}), std::inserter(covered, covered.end()),
-          [&](const ProcessId& one) { return one == id || ProgramOf(one) == kind->runner.covers; });
+      std::ranges::copy_if(WithDescendants({id}), std::inserter(covered, covered.end()),
+                           [&](const ProcessId& one) {
+                             return one == id || ProgramWithId(one) == kind->runner.covers;
+                           });
     } else if (kind == nullptr || kind->wrapper != program || spared_.contains(id)) {
       launchers.insert(id);
     }
@@ -217,7 +194,7 @@ void TreeStopper::ExtendThroughShims() {
   through_shims_.merge(covered);
 }
 
-void TreeStopper::NoteIfPastShim(pid_t pid, const ProcessStat& stat, ProcessReport& report) const {
+void TreeStopper::NoteIfPastShim(pid_t pid, const ProcessStat& stat, ProcessReport& report) {
   const std::string program = ProgramOf(pid, stat);
   if (!IsLauncher(program) || through_shims_.contains({pid, stat.start_ticks}) ||
       (program == "ssh" && IsPersistentMaster(pid))) {
@@ -225,14 +202,24 @@ void TreeStopper::NoteIfPastShim(pid_t pid, const ProcessStat& stat, ProcessRepo
   }
   // A shim has the launcher's name from its first moment, before it has called the keeper.
   if (ReadProcLink(pid, "exe").ends_with("/allstop-helper")) return;
-  wire::Launch launch = LaunchOf(pid);
+  wire::Launch launch;
+  for (std::string& word : CommandLineOf(pid)) launch.add_argv(std::move(word));
   // The command line is empty only before the program has begun, and after it has ended.
   if (launch.argv_size() == 1 && launch.argv(0).empty()) return;
   launch.set_id(stat.start_ticks << 22U | static_cast<uint64_t>(pid));
+  if (!signalled_ && !killed_ && launchers_.size() < kMostWatchedLaunchers) {
+    launchers_.try_emplace(launch.id(), OpenProcess({pid, stat.start_ticks}));
+  }
   *report.past_shims[program].Add() = std::move(launch);
 }
 
 void TreeStopper::FindPastShims(ProcessReport& report) {
+  std::erase_if(launchers_, [&](const auto& launcher) {
+    const auto& [id, pidfd] = launcher;
+    const std::optional<int> status = WaitStatusOf(pidfd);
+    if (status && ShellExitCode(*status) >= kLowestCodeOfASignal) report.cut_off.push_back(id);
+    return status || HasExited(pidfd);
+  });
   const std::vector<pid_t> pids = tree_.KnownPids();
   ExtendThroughShims();
   for (const pid_t pid : pids) {
@@ -316,6 +303,7 @@ int TreeStopper::Signal(const v1::StopPolicy& policy, const std::set<pid_t>& exc
 void TreeStopper::Kill(bool list_victims, ProcessReport& report) {
   const std::optional<Cgroup>& cgroup = tree_.cgroup();
   const bool first = !std::exchange(killed_, true);
+  launchers_.clear();  // The kill may need their descriptors.
   if (first) Halt();
   tree_.DismissWitness();
   if (first && signalled_) {

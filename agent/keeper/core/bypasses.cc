@@ -22,6 +22,7 @@ void Bypasses::LookIfDue(BootTime now) {
 
 void Bypasses::OnReport(const ProcessTask& task, const ProcessReport& report) {
   const bool running = task.action == ProcessTask::Action::kFindPastShims;
+  for (const uint64_t id : report.cut_off) misses_.erase(id);  // So its doubt stays.
   for (auto& [id, misses] : misses_) misses += running ? 1 : 0;
   for (const auto& [program, launches] : report.past_shims) {
     if (!IsFollowed(*KindWithShim(program), setup_.no_follow())) continue;

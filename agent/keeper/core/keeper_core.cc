@@ -83,6 +83,7 @@ void KeeperCore::OnExecContext(const wire::ExecContext& context) {
 void KeeperCore::OnStarted(const Instant& now, int32_t leader_pid, uint64_t leader_start_ticks) {
   gate_.Clear();
   *status_.mutable_receipt()->mutable_start_time() = ToProto(now.wall);
+  status_.mutable_receipt()->set_uid(job().account().uid());
   status_.mutable_receipt()->set_adopted(setup_.has_adoptee());
   status_.set_leader_pid(leader_pid);
   status_.set_leader_start_ticks(leader_start_ticks);

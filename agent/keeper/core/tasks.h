@@ -70,6 +70,8 @@ struct ProcessReport {
   // For kFindPastShims, kPrepare and the first kill: by name, the programs that have shims and were
   // found running without having come through them.
   std::map<std::string, Repeated<wire::Launch>> past_shims;
+  // The launches among earlier ones whose program was signalled, or has lost its connection.
+  std::vector<uint64_t> cut_off;
 
   // For kSignal, kListAndKill and kListSurvivors: how many there were, and the first few.
   int count = 0;

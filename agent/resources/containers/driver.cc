@@ -76,6 +76,7 @@ const KindRegistration kRegistration({.id = v1::Resource::kContainers,
                                       .forgo = DriveContainers,
                                       .shim = ShimEngine,
                                       .starts_work = StartsContainers,
+                                      .detaches = LeavesContainersRunning,
                                       .notes_matches = true});
 
 }  // namespace

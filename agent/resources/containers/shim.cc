@@ -37,6 +37,10 @@ bool IsScript(const std::string& path) {
   return read(file.get(), start.data(), start.size()) == 2 && start == "#!";
 }
 
+bool StartsOwnWork(const EngineLine& line) {
+  return line.action != LineAction::kNothing && !line.hands_over && line.verb != "create";
+}
+
 // A call of an engine's client, with or without sudo.
 struct Client {
   // "docker", "docker-compose" or "podman".
@@ -102,7 +106,7 @@ void DoubtScriptUnderSudo(ShimCall& call) {
     });
     if (client == words.end()) continue;
     const EngineLine line = Client{BaseName(*client)}.Read({client + 1, words.end()});
-    if (line.action == LineAction::kNothing || line.hands_over || line.verb == "create") continue;
+    if (!StartsOwnWork(line)) continue;
     // A shell's script can hide the status with which timeout tells that it has killed the client.
     const bool timed = BaseName(*command) != "timeout" && AnyIn({words.begin(), client}, "timeout");
     call.Unfollowed(absl::StrCat(BaseName(*command), " with ", BaseName(*client), " ", line.verb),
@@ -297,6 +301,12 @@ absl::Status ShimEngine(ShimCall& call) {
 bool StartsContainers(const std::string& program, const Argv& arguments) {
   const std::optional<Client> client = Client::Of(program, arguments);
   return client && client->Read(arguments).action != LineAction::kNothing;
+}
+
+bool LeavesContainersRunning(const std::string& program, const Argv& arguments) {
+  const std::optional<Client> client = Client::Of(program, arguments);
+  const EngineLine line = client ? client->Read(arguments) : EngineLine();
+  return StartsOwnWork(line) && !line.waits;
 }
 
 }  // namespace allstop::resources

@@ -12,7 +12,8 @@ namespace allstop::resources {
 // Their containers are marked on the command line instead.
 absl::Status ShimEngine(ShimCall& call);
 
-// As Kind::starts_work.
+// As Kind::starts_work and Kind::detaches.
 bool StartsContainers(const std::string& program, const Argv& arguments);
+bool LeavesContainersRunning(const std::string& program, const Argv& arguments);
 
 }  // namespace allstop::resources

@@ -266,7 +266,7 @@ wire::RayReport CarryOut(const wire::RayOrder& order) {
       process = known->second;
     }
     process.set_start_ticks(stat.start_ticks);
-    if (IsLauncherAtWork(pid, stat.name)) AddOnce(*trail.mutable_launchers(), stat.name);
+    if (const auto name = LauncherAtWork(pid, stat)) AddOnce(*trail.mutable_launchers(), *name);
     if (report.survivors_size() < kMostSurvivors) *report.add_survivors() = Survivor(pid, "");
     if (order.only_look()) continue;
     const Fd pidfd = OpenProcess({pid, stat.start_ticks});

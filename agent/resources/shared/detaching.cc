@@ -12,8 +12,10 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
+#include "agent/resources/shared/kind.h"
 #include "agent/resources/shared/options.h"
 #include "common/base/path.h"
+#include "common/model/resources.h"
 #include "common/os/fd.h"
 
 namespace allstop::resources {
@@ -52,6 +54,25 @@ bool LeavesBackgroundJobs(const Argv& words) {
     running = words[at + 1] == ";" ? 0 : std::max(running - 1, 0);
   }
   return running > 0;
+}
+
+// A launcher that `timeout` ends leaves its work running too.
+bool CallsLauncherThatDetaches(const Argv& words) {
+  bool timed = false;
+  for (auto word = words.begin(); word != words.end(); ++word) {
+    const std::string program = BaseName(*word);
+    timed = program == "timeout" || (timed && !In(*word, "; &"));
+    const ResourceKind* row = KindWithShim(program);
+    if (row == nullptr) continue;
+    const Kind kind = RegisteredKind(row->id);
+    if (kind.detaches == nullptr) continue;
+    const auto ends = [](const std::string& one) { return In(one, "; &"); };
+    const Argv arguments(word + 1, std::find_if(word, words.end(), ends));
+    if (kind.detaches(program, arguments) || (timed && kind.starts_work(program, arguments))) {
+      return true;
+    }
+  }
+  return false;
 }
 
 bool ReadsScript(const Argv& words) {
@@ -118,10 +139,7 @@ bool Backgrounds(const std::string& command) {
 }
 
 bool Detaches(const std::string& command) {
-  const Argv words = WordsOf(command);
-  return Backgrounds(command) ||
-         (SaysDetach(words) && AnyIn(words, "docker docker-compose podman") &&
-          AnyIn(words, "exec run up"));
+  return Backgrounds(command) || CallsLauncherThatDetaches(WordsOf(command));
 }
 
 bool CallDetaches(const std::string& command) {

@@ -12,7 +12,7 @@ bool SaysDetach(const Argv& words);
 // Whether a shell's command shows that it leaves something running when it returns. That it does
 // not proves nothing, since any program may.
 bool Detaches(const std::string& command);
-// The same without the guess about containers, for a caller that reads their lines itself.
+// The same without its launchers, for a caller that reads their lines itself.
 bool Backgrounds(const std::string& command);
 
 // The same for a command that gets this process's standard input, which may be a shell's script.

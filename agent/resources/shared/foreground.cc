@@ -6,6 +6,7 @@
 
 #include <csignal>
 
+#include "common/model/outcome.h"
 #include "common/os/process.h"
 #include "common/os/system.h"
 
@@ -42,8 +43,8 @@ void StandInFor(const std::function<int()>& program, const std::function<void(in
     // What comes from the terminal reaches the child too.
     if (info.si_code != SI_KERNEL) kill(child, info.si_signo);
   }
-  // By convention, a higher status tells of a signal that was caught, or of a lost connection.
-  if (WIFEXITED(status) && WEXITSTATUS(status) < 128 && !disturbed) on_return(WEXITSTATUS(status));
+  if (WIFEXITED(status) && WEXITSTATUS(status) < kLowestCodeOfASignal && !disturbed)
+    on_return(WEXITSTATUS(status));
   EndLike(status);
 }
 

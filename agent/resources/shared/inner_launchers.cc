@@ -7,16 +7,18 @@
 #include "agent/resources/shared/options.h"
 #include "common/base/printable.h"
 #include "common/model/resources.h"
-#include "common/os/proc.h"
-#include "common/os/process.h"
+#include "common/os/command_lines.h"
 
 namespace allstop::resources {
 
-bool IsLauncherAtWork(pid_t pid, const std::string& name) {
-  if (KindWithShim(name) == nullptr && name != "allstop") return false;
+std::optional<std::string> LauncherAtWork(pid_t pid, const ProcessStat& stat) {
+  const std::string name = ProgramOf(pid, stat);
+  if (KindWithShim(name) == nullptr && name != "allstop") return std::nullopt;
   const std::string line = ReadOfLiveThread(pid, "cmdline");
   const Argv argv = absl::StrSplit(line, '\0', absl::SkipEmpty());
-  return !argv.empty() && (name == "allstop" ? IsAttendedRun(argv) : ProcessStartsWork(name, argv));
+  const bool at_work =
+      !argv.empty() && (name == "allstop" ? IsAttendedRun(argv) : ProcessStartsWork(name, argv));
+  return at_work ? std::optional(name) : std::nullopt;
 }
 
 bool IsAttendedRun(const Argv& argv) {

@@ -4,17 +4,19 @@
 
 #include <sys/types.h>
 
+#include <optional>
 #include <string>
 
 #include "allstop/internal/v1/helper.pb.h"
 #include "common/base/protos.h"
 #include "common/base/status.h"
+#include "common/os/process.h"
 #include "common/os/subprocess.h"
 
 namespace allstop::resources {
 
-// Whether the process, which has this name, is starting work outside its process tree.
-bool IsLauncherAtWork(pid_t pid, const std::string& name);
+// The name of the process's program, if that is starting work outside its process tree.
+std::optional<std::string> LauncherAtWork(pid_t pid, const ProcessStat& stat);
 
 // For a command line of `allstop`: whether it starts a job and waits for it.
 bool IsAttendedRun(const Argv& argv);

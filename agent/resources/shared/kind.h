@@ -23,6 +23,8 @@ struct Kind {
   // outside the process tree that nothing else follows.
   bool (*starts_work)(const std::string& program, const Argv& arguments) =
       [](const std::string& /*program*/, const Argv& /*arguments*/) { return true; };
+  // Whether such a program returns while that work goes on, unless it has handed that over.
+  bool (*detaches)(const std::string& program, const Argv& arguments) = nullptr;
   // A user can name one that does not exist, and `drive` follows matching.h to tell of that.
   bool notes_matches = false;
 };

@@ -210,8 +210,8 @@ int SignalStepsHere(const Argv& arguments) {
   }
   std::set<std::string> words = found;
   for (const ProcessId& id : WithDescendants(related)) {
-    const std::string name = ReadProcessStat(id.pid).value_or(ProcessStat()).name;
-    if (IsLauncherAtWork(id.pid, name)) words.insert(kLauncherPrefix + name);
+    const ProcessStat stat = ReadProcessStat(id.pid).value_or(ProcessStat());
+    if (const auto name = LauncherAtWork(id.pid, stat)) words.insert(kLauncherPrefix + *name);
   }
   PrintLine(kFoundLine + absl::StrJoin(words, " "));
   if (std::string line; !std::getline(std::cin, line)) return 0;

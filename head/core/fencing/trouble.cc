@@ -23,6 +23,7 @@ bool IsCandidate(const NodeSet& set, const Node& node) {
 
 Trouble TroubleOf(const Node& node, const Part& part) {
   const v1::Part& reported = part.status();
+  if (IsReopenedForSuspect(reported)) return Trouble::kNone;  // All that is its own is gone.
   if (node.record->shutting_down()) {
     // Its silence is expected. It counts only against a ladder that was never seen to end.
     if (part.overdue && reported.outcome() != v1::Part::STUCK) return Trouble::kUnchecked;

@@ -92,7 +92,7 @@ void ReopenPartsWithSuspects(JobState& state, Job& job) {
   if (!AnswersForSuspects(job.record->job().cause())) return;
   for (auto& [node, part] : job.parts) {
     if (part.status().outcome() != v1::Part::VERIFIED) continue;
-    const v1::Holder* left = FindSuspectLeft(state, part.status());
+    const v1::Holder* left = FindSuspectLeft(state, job, part.status());
     if (left == nullptr) continue;
     const v1::Holder suspect = *left;
     ChangePart(state, job, part, [&](v1::Part& stored) { HoldForSuspect(stored, suspect); });
@@ -274,7 +274,8 @@ void ReviewSuspects(JobState& state, const Node& node) {
   for (const std::string& id : node.open_jobs) {
     const Job& job = state.jobs.at(id);
     const Part& part = job.parts.at(node.name());
-    if (IsReopenedForSuspect(part.status()) && FindSuspectLeft(state, part.status()) == nullptr) {
+    if (IsReopenedForSuspect(part.status()) &&
+        FindSuspectLeft(state, job, part.status()) == nullptr) {
       SendOrder(state, job, part);
     }
   }

@@ -174,10 +174,11 @@ void OnPartReport(JobState& state, Node& node, const wire::PartReport& report) {
     job->seen_running |= report.outcome() == v1::Part::OUTCOME_UNSPECIFIED && !report.has_cancel();
     if (DeniesStart(report.receipt(), part.status().receipt())) {
       ApplyReport(state, *job, part, AsLostRecord(*job, part, report));
-    } else {
-      const bool is_news = !IsReopenedForSuspect(part.status());
+    } else if (!IsReopenedForSuspect(part.status())) {
+      if (gone) NoteStraysLeft(node, report.receipt());
       ApplyReport(state, *job, part, report);
-      if (gone && is_news) NoteStraysLeft(node, report.receipt());
+    } else if (!gone || FindSuspectLeft(state, *job, part.status()) == nullptr) {
+      ApplyReport(state, *job, part, report);
     }
     Review(state, *job);
   } else {

@@ -55,14 +55,16 @@ bool HasLeftStray(const JobState& state, const Node& node, const v1::Part& part)
   return part.outcome() == v1::Part::VERIFIED && HasSuspect(state, node, part.receipt().strays());
 }
 
-const v1::Holder* FindSuspectLeft(const JobState& state, const v1::Part& part) {
-  const Node* node = part.receipt().strays().empty() ? nullptr : Find(state.nodes, part.node());
-  if (node == nullptr || WasSeenOff(*node) || power::IsOff(node->record->power()) ||
-      !HasSuspect(state, *node, part.receipt().strays())) {
+const v1::Holder* FindSuspectLeft(const JobState& state, const Job& job, const v1::Part& part) {
+  const Node* node = Find(state.nodes, part.node());
+  const NodeSet* set = node == nullptr ? nullptr : SetOf(state, *node);
+  if (set == nullptr || set->policy().strays() == v1::FallbackPolicy::NAME ||
+      power::IsOff(node->record->power())) {
     return nullptr;
   }
   const wire::Heartbeat& heard = node->heartbeat;
-  return SuspectLeftBy(part.receipt(), heard.strays_known() ? &heard.strays() : nullptr);
+  return SuspectLeftBy(part.receipt(), job.spec(), FromProto(job.record->job().create_time()),
+                       heard.strays_known() ? &heard.strays() : nullptr);
 }
 
 bool IsReopenedForSuspect(const v1::Part& part) {

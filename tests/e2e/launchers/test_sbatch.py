@@ -186,6 +186,16 @@ def test_and_one_in_any_task_of_an_array_where_srun_is_slow(scene):
     assert "started with 'docker'" in str(run.end(125)["receipt"]["checks"])
 
 
+def test_and_one_that_is_a_python_script(scene):
+    script = "#!/usr/bin/env python3\nimport time\nopen('up', 'w').close()\ntime.sleep(600)\n"
+    (scene.user.home / "docker-compose").write_text(script)
+    (scene.user.home / "docker-compose").chmod(0o755)
+    run = start(scene, "srun -N1 --mem=0 ./docker-compose up", "--standalone")
+    until((scene.user.home / "up").exists)
+    run.terminate()
+    assert "started with 'docker-compose'" in str(run.end(125)["receipt"]["checks"])
+
+
 def test_and_one_that_a_handler_starts(scene):
     add_launchers(scene)
     task = "trap './docker run image' TERM; touch step; sleep 600 & wait"

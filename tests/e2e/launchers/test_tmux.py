@@ -8,6 +8,8 @@ from support.claims import ticks
 from support.gpus import GIB, GPU_IS_LOST, UNKNOWN_ERROR, checks, receipt_of
 from support.harness import Exec, kill, outcomes, stays, until
 
+FENCES_SOON = {"fallback": "stop", "lease": 4, "fence_delay": 0}
+
 
 @pytest.fixture
 def tmux(driver, tmp_path):
@@ -127,6 +129,35 @@ def test_a_cancel_answers_for_what_a_finished_part_has_left(driver, tmux, up, wa
         stays(lambda: cluster.job("train")["state"] == "CANCELLING", 2)
     if way != "confirmed":
         kill(pid)
+    assert cluster.ended("train")["state"] == "CANCELLED"
+
+
+@pytest.mark.parametrize("way", ["head", "without-head", "silent-agent"])
+def test_and_for_one_that_has_reached_its_gpu_only_afterwards(driver, tmux, up, way):
+    cluster = up(2, **{"without-head": {"lease": "1h"}}.get(way, FENCES_SOON))
+    train = f"until [ -e {cluster.work}/go ]; do sleep 0.02; done; "
+    train += "exec " + driver.command("train", (0, "compute", GIB))
+    line = shlex.join([*tmux, "new-session", "-d", f"sleep 0.1; sh -c {shlex.quote(train)}; :"])
+    job = ["--job", "train", "--num-nodes", 2, "--grace", 0, "--", "sh", "-c"]
+    Exec(*job, line, env=cluster.socket("node1")).end(0)
+    (cluster.work / "go").touch()
+    pid = driver.pid("train")
+    # Both nodes have the same GPUs, and the suspect is not to be node2's.
+    until(lambda: pid in [stray["pid"] for stray in cluster.node("node1")["strays"]])
+    Exec(*job, "touch up; exec sleep 600", env=cluster.socket("node2"), cwd=cluster.work)
+    until((cluster.work / "up").exists)
+    if way == "without-head":
+        cluster.kill("head")
+    elif way == "silent-agent":
+        cluster.kill("node1")
+    job = cluster.cancel("train", code=4)
+    assert outcomes(job)["node1"] != "VERIFIED" and outcomes(job)["node2"] == "VERIFIED"
+    assert [stray["pid"] for stray in receipt_of(job)["strays"] if stray["suspect"]] == [pid]
+    if way == "silent-agent":
+        stays(lambda: cluster.power() == ["on", "on"], 7)
+        cluster.restart("node1")
+        stays(lambda: cluster.job("train")["state"] == "CANCELLING", 2)
+    kill(pid)
     assert cluster.ended("train")["state"] == "CANCELLED"
 
 
