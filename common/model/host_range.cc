@@ -2,12 +2,11 @@
 
 #include <algorithm>
 #include <optional>
-#include <set>
 #include <tuple>
 
+#include "absl/container/flat_hash_set.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
-#include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "common/base/printable.h"
@@ -32,7 +31,8 @@ std::optional<int64_t> ParseNumber(absl::string_view digits) {
 }
 
 std::string Padded(int64_t value, size_t width) {
-  return absl::StrFormat("%0*d", static_cast<int>(width), value);
+  std::string digits = absl::StrCat(value);
+  return digits.insert(0, width - std::min(width, digits.size()), '0');
 }
 
 absl::Status TooMany() { return Invalid("it names more than ", kMaxHosts, " nodes"); }
@@ -86,7 +86,7 @@ absl::StatusOr<Names> ExpandPattern(absl::string_view pattern) {
 
 absl::StatusOr<Names> ExpandList(absl::string_view list) {
   Names names;
-  std::set<std::string> seen;
+  absl::flat_hash_set<std::string> seen;
   size_t start = 0;
   bool in_brackets = false;
   for (size_t i = 0; i <= list.size(); ++i) {

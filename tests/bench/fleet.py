@@ -11,7 +11,7 @@ from pathlib import Path
 from support.etcd import Etcd
 from support.harness import free_ports, until
 
-from .instruments import Program, Stopwatch, cpu_time, local_cluster, memory, now, settle
+from .instruments import Program, Stopwatch, cpu_time, favour, local_cluster, memory, now, settle
 
 SIZES = [100, 1000, 3000, 10000]
 RUNS = 7
@@ -155,10 +155,13 @@ def time_relay(figures, size):
         cluster("set", "hold", "local", "--for", "1h", code=None)  # So that no lease ends the job.
         time.sleep(6)  # For the hubs to get the last addresses.
         cancel = ["-o", "json", "cancel", id, "--agent", cluster.node("node1")["agentAddress"]]
+        called = cluster.pid("node1")
         swarm.ask("stop dialing")
         cluster.kill("head")
         swarm.wait_for(0, swarm.size)
-        swarm.go_first()  # It stands for thousands of machines, and would get the share of one hub.
+        # Each would otherwise get no more of the two cores than any hub.
+        favour(swarm.pid)
+        favour(called)
         settle(5)
 
         hung = swarm.size // 100

@@ -54,6 +54,14 @@ def local_cluster(nodes, **options):
         yield cluster
 
 
+def favour(pid):
+    """The kernel shares the cores between sessions, or else between threads."""
+    for thread in Path(f"/proc/{pid}/task").iterdir():
+        os.setpriority(os.PRIO_PROCESS, int(thread.name), -20)
+    if (session := Path(f"/proc/{pid}/autogroup")).exists():
+        session.write_text("-20")
+
+
 class Program(subprocess.Popen):
     """One of the benchmark's programs, which answers lines with numbers."""
 
@@ -61,13 +69,6 @@ class Program(subprocess.Popen):
         command = [PROGRAMS / name, *map(str, arguments)]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         super().__init__(command, **pipes, text=True, start_new_session=True)
-
-    def go_first(self):
-        """The kernel shares the cores between sessions, or else between threads."""
-        for thread in Path(f"/proc/{self.pid}/task").iterdir():
-            os.setpriority(os.PRIO_PROCESS, int(thread.name), -20)
-        if (session := Path(f"/proc/{self.pid}/autogroup")).exists():
-            session.write_text("-20")
 
     def __exit__(self, *exception):
         self.kill()
