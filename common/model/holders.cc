@@ -69,11 +69,16 @@ const v1::Holder* SuspectLeftBy(const v1::Receipt& receipt, const v1::JobSpec& s
                                std::ranges::count(*on_node, stray.pid(), &v1::Holder::pid) > 0);
   });
   if (left != receipt.strays().end()) return &*left;
-  if (on_node == nullptr || !receipt.has_uid() || !HasReturned(receipt)) return nullptr;
+  if (on_node == nullptr || !receipt.has_uid() || !receipt.has_start_time() ||
+      !HasReturned(receipt))
+    return nullptr;
   const bool containers_handed_over = std::ranges::count(spec.no_follow(), "containers") > 0;
+  // The first is by the head's clock. The second is noted a moment after the command has begun.
+  const absl::Time began =
+      std::min(create_time, FromProto(receipt.start_time()) - absl::Milliseconds(100));
   const auto late = std::ranges::find_if(*on_node, [&](const v1::Holder& stray) {
     return stray.has_uid() && stray.uid() == receipt.uid() && !stray.of_other_job() &&
-           FromProto(stray.start_time()) >= create_time &&
+           FromProto(stray.start_time()) >= began &&
            (stray.container().empty() || !containers_handed_over);
   });
   return late == on_node->end() ? nullptr : &*late;

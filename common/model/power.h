@@ -17,6 +17,8 @@ struct Instance {
   std::string launch_id;
   // It is STOPPED, but is held and billed until the provider is asked to power it off.
   bool still_billed = false;
+  // `launch_id` changes only if the machine is made anew, and not when it is stopped and started.
+  bool restart_keeps_id = false;
 };
 
 inline bool IsOff(v1::Node::Power power) {

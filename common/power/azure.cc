@@ -36,7 +36,7 @@ bool IsHibernated(const Json& vm) { return !StateOf(vm, "hibernationstate").empt
 
 absl::StatusOr<Instance> FromAzureVm(const Json& vm) {
   const std::string state = StateOf(vm, "powerstate");
-  Instance instance{.launch_id = Printable(LowerAt(vm, "vmId"))};
+  Instance instance{.launch_id = Printable(LowerAt(vm, "vmId")), .restart_keeps_id = true};
   if (IsBeingDeleted(vm) || state == "stopping" || state == "deallocating") {
     instance.power = v1::Node::STOPPING;
   } else if (IsHibernated(vm) || state == "starting" || state == "running") {

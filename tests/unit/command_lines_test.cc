@@ -338,17 +338,40 @@ TEST(SshLine, DetachesWhereTheCommandShowsIt) {
                               "x >log 2>&1&disown",
                               "curl h?a&",
                               "docker start x",
+                              "docker run -v $(pwd):/w -d x",
+                              "docker run -e 'A=b c' -d x",
+                              "docker run $OPTS -d x",
+                              "docker \\\n start x",
+                              "tmux send -t s x Enter",
+                              "screen -S s -X stuff x",
+                              "ssh -f h x",
+                              "timeout 1h ssh h x; :",
                               "sudo podman restart x",
                               "cd a && docker compose up --wait",
                               "docker run --restart always x",
                               "timeout 1h /usr/bin/docker run x"}) {
     EXPECT_TRUE(Detaches(command)) << command;
   }
-  for (const char* command :
-       {"", "x && y", "x >& log", "x &>log", "x 2>&1 |& y", "x & y & wait", "x & wait $!",
-        "sh -c 'x & y & wait'", "for a in b c; do x & done; wait", "x 0<&-", "curl 'h?a&b'",
-        "tmux ls", "screen -ls", "docker run --device d x", "docker start -a x", "docker create x",
-        "docker run x train -d data", "timeout 5 docker ps", "timeout 5 y; docker run x"}) {
+  for (const char* command : {"",
+                              "x && y",
+                              "x >& log",
+                              "x &>log",
+                              "x 2>&1 |& y",
+                              "x & y & wait",
+                              "x & wait $!",
+                              "sh -c 'x & y & wait'",
+                              "for a in b c; do x & done; wait",
+                              "x 0<&-",
+                              "curl 'h?a&b'",
+                              "tmux ls",
+                              "screen -ls",
+                              "docker run --device d x",
+                              "docker start -a x",
+                              "docker create x",
+                              "ssh h x",
+                              "ssh -fN -L 1:h:1 h",
+                              "timeout 5 docker ps",
+                              "timeout 5 y; docker run x"}) {
     EXPECT_FALSE(Detaches(command)) << command;
   }
 }

@@ -20,12 +20,15 @@ PartSignaller::Trees PartProcesses::Trees() {
 ProcessReport PartProcesses::Do(const ProcessTask& task, const v1::StopPolicy& policy) {
   if (task.tree == ProcessTask::Tree::kLeftovers) return leftovers.Do(task.action, policy);
   using Action = ProcessTask::Action;
+  // Once the ladder has begun, no launcher counts as having returned.
+  if (task.action == Action::kPrepare) launchers.End();
   if (task.action == Action::kSignal || task.action == Action::kFollowSignal) {
     return signaller.Advance(Trees(), policy, task);
   }
   if (task.action == Action::kListAndKill) signaller.BeforeKill(policy);
   ProcessReport report = stopper.Do(task.action, policy);
   remote.Do(task.action, policy, stopper, report);
+  if (task.action == Action::kFindPastShims) launchers.Update(report);
   return report;
 }
 

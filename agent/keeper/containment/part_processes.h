@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "agent/keeper/containment/exempt_processes.h"
+#include "agent/keeper/containment/launcher_watch.h"
 #include "agent/keeper/containment/leftover_processes.h"
 #include "agent/keeper/containment/part_signaller.h"
 #include "agent/keeper/containment/process_tree.h"
@@ -33,6 +34,7 @@ struct PartProcesses {
   RemoteCommands remote{exempt};
   LeftoverProcesses leftovers{tree, exempt};
   PartSignaller signaller;
+  LauncherWatch launchers;
 };
 
 }  // namespace allstop::agent

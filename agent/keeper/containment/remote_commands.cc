@@ -19,7 +19,6 @@ int DistanceFromGone(const ProcessEvidence& evidence) {
 void Merge(ProcessReport more, ProcessReport& report) {
   report.resident_bytes += more.resident_bytes;
   for (const auto& [name, launches] : more.past_shims) report.past_shims[name].MergeFrom(launches);
-  report.cut_off.insert(report.cut_off.end(), more.cut_off.begin(), more.cut_off.end());
   report.count += more.count;
   for (const v1::Process& process : more.named) {
     if (report.named.size() < kMostNamedProcesses) *report.named.Add() = process;

@@ -10,9 +10,9 @@
 #include <utility>
 
 #include "absl/time/clock.h"
+#include "agent/keeper/containment/launcher_watch.h"
 #include "agent/keeper/containment/shared_services.h"
 #include "common/base/printable.h"
-#include "common/model/outcome.h"
 #include "common/model/resources.h"
 #include "common/model/signals.h"
 #include "common/os/background.h"
@@ -28,7 +28,6 @@ namespace {
 constexpr int64_t kLargeProcess = 256 << 20;
 constexpr size_t kMostHelped = 8;
 constexpr size_t kManyProcesses = 64;
-constexpr size_t kMostWatchedLaunchers = 16;
 
 void List(const std::vector<pid_t>& pids, bool with_wait_channel, ProcessReport& report) {
   report.count = static_cast<int>(pids.size());
@@ -194,7 +193,7 @@ void TreeStopper::ExtendThroughShims() {
   through_shims_.merge(covered);
 }
 
-void TreeStopper::NoteIfPastShim(pid_t pid, const ProcessStat& stat, ProcessReport& report) {
+void TreeStopper::NoteIfPastShim(pid_t pid, const ProcessStat& stat, ProcessReport& report) const {
   const std::string program = ProgramOf(pid, stat);
   if (!IsLauncher(program) || through_shims_.contains({pid, stat.start_ticks}) ||
       (program == "ssh" && IsPersistentMaster(pid))) {
@@ -206,20 +205,11 @@ void TreeStopper::NoteIfPastShim(pid_t pid, const ProcessStat& stat, ProcessRepo
   for (std::string& word : CommandLineOf(pid)) launch.add_argv(std::move(word));
   // The command line is empty only before the program has begun, and after it has ended.
   if (launch.argv_size() == 1 && launch.argv(0).empty()) return;
-  launch.set_id(stat.start_ticks << 22U | static_cast<uint64_t>(pid));
-  if (!signalled_ && !killed_ && launchers_.size() < kMostWatchedLaunchers) {
-    launchers_.try_emplace(launch.id(), OpenProcess({pid, stat.start_ticks}));
-  }
+  launch.set_id(LaunchIdOf({pid, stat.start_ticks}));
   *report.past_shims[program].Add() = std::move(launch);
 }
 
 void TreeStopper::FindPastShims(ProcessReport& report) {
-  std::erase_if(launchers_, [&](const auto& launcher) {
-    const auto& [id, pidfd] = launcher;
-    const std::optional<int> status = WaitStatusOf(pidfd);
-    if (status && ShellExitCode(*status) >= kLowestCodeOfASignal) report.cut_off.push_back(id);
-    return status || HasExited(pidfd);
-  });
   const std::vector<pid_t> pids = tree_.KnownPids();
   ExtendThroughShims();
   for (const pid_t pid : pids) {
@@ -303,7 +293,6 @@ int TreeStopper::Signal(const v1::StopPolicy& policy, const std::set<pid_t>& exc
 void TreeStopper::Kill(bool list_victims, ProcessReport& report) {
   const std::optional<Cgroup>& cgroup = tree_.cgroup();
   const bool first = !std::exchange(killed_, true);
-  launchers_.clear();  // The kill may need their descriptors.
   if (first) Halt();
   tree_.DismissWitness();
   if (first && signalled_) {

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <map>
 #include <set>
 #include <string>
 #include <vector>
@@ -51,7 +50,7 @@ class TreeStopper {
   void Prepare(ProcessReport& report);
   void FindPastShims(ProcessReport& report);
   void ExtendThroughShims();
-  void NoteIfPastShim(pid_t pid, const ProcessStat& stat, ProcessReport& report);
+  void NoteIfPastShim(pid_t pid, const ProcessStat& stat, ProcessReport& report) const;
   void Kill(bool list_victims, ProcessReport& report);
   void KillEscapees(const std::vector<pid_t>& members, ProcessReport& report);
   void Look(ProcessReport& report);
@@ -64,8 +63,6 @@ class TreeStopper {
   std::set<ProcessId> through_shims_;
   std::set<ProcessId> spared_;
   std::set<std::string> spared_names_;
-  // The pidfds of launchers past their shims, by the ids of their launches.
-  std::map<uint64_t, Fd> launchers_;
   // Those that had much memory when the tree was prepared.
   std::vector<ProcessId> large_;
   bool signalled_ = false;

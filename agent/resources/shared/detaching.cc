@@ -24,7 +24,8 @@ namespace {
 // Whatever ends a command is the word ";" or "&". Quotes only part words, since what they hold may
 // be the script of another shell.
 Argv WordsOf(const std::string& command) {
-  const std::string spaced = absl::StrReplaceAll(command, {{"&&", " ; "},
+  const std::string spaced = absl::StrReplaceAll(command, {{"\\\n", " "},
+                                                           {"&&", " ; "},
                                                            {"|&", " ; "},
                                                            {">&", ">"},
                                                            {"<&", "<"},
@@ -65,10 +66,10 @@ bool CallsLauncherThatDetaches(const Argv& words) {
     const ResourceKind* row = KindWithShim(program);
     if (row == nullptr) continue;
     const Kind kind = RegisteredKind(row->id);
-    if (kind.detaches == nullptr) continue;
     const auto ends = [](const std::string& one) { return In(one, "; &"); };
     const Argv arguments(word + 1, std::find_if(word, words.end(), ends));
-    if (kind.detaches(program, arguments) || (timed && kind.starts_work(program, arguments))) {
+    if ((kind.detaches != nullptr && kind.detaches(program, arguments)) ||
+        (timed && kind.starts_work(program, arguments))) {
       return true;
     }
   }
@@ -134,12 +135,17 @@ bool SaysDetach(const Argv& words) {
 bool Backgrounds(const std::string& command) {
   const Argv words = WordsOf(command);
   return LeavesBackgroundJobs(words) || AnyIn(words, "setsid systemd-run") ||
-         (AnyIn(words, "tmux") && AnyIn(words, "new new-session new-window send-keys")) ||
-         (SaysDetach(words) && AnyIn(words, "screen"));
+         (AnyIn(words, "tmux") &&
+          AnyIn(words, "new new-session neww new-window send send-keys splitw split-window")) ||
+         ((SaysDetach(words) || AnyIn(words, "stuff")) && AnyIn(words, "screen"));
 }
 
 bool Detaches(const std::string& command) {
-  return Backgrounds(command) || CallsLauncherThatDetaches(WordsOf(command));
+  const Argv words = WordsOf(command);
+  // Quotes and substitutions can keep a line from being read, but they leave this to be seen.
+  const bool says_so = SaysDetach(words) && AnyIn(words, "docker docker-compose podman") &&
+                       AnyIn(words, "exec run up");
+  return says_so || Backgrounds(command) || CallsLauncherThatDetaches(words);
 }
 
 bool CallDetaches(const std::string& command) {

@@ -1,6 +1,7 @@
 // Reading OpenSSH's command line. Nothing here does I/O.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <string>
 #include <vector>
@@ -24,6 +25,8 @@ struct SshLine {
   // False for a tunnel, a query, a transfer that ends with its connection, and a call that is
   // followed already.
   bool starts_work = false;
+
+  bool forks() const { return std::ranges::count(options, "f", &Option::name) > 0; }
 };
 
 SshLine ReadSshLine(const Argv& arguments);

@@ -135,10 +135,16 @@ bool StartsWork(const std::string& /*program*/, const Argv& arguments) {
   return ReadSshLine(arguments).starts_work;
 }
 
+bool Forks(const std::string& /*program*/, const Argv& arguments) {
+  const SshLine line = ReadSshLine(arguments);
+  return line.starts_work && line.forks();
+}
+
 const KindRegistration kRegistration({.id = v1::Resource::kSshCommands,
                                       .drive = DriveFarPart,
                                       .shim = ShimSsh,
-                                      .starts_work = StartsWork});
+                                      .starts_work = StartsWork,
+                                      .detaches = Forks});
 
 }  // namespace
 }  // namespace allstop::resources

@@ -37,9 +37,7 @@ constexpr size_t kLongestCommand = 90 << 10;
 // A command that returns may have left something behind there, which nobody can tell from here.
 absl::Status LeaveUnfollowed(ShimCall& call, const SshLine& line, absl::string_view why) {
   const std::string words = absl::StrCat("to ", line.destination, " (", why, ")");
-  const bool forks =
-      std::ranges::any_of(line.options, [](const Option& option) { return option.name == "f"; });
-  const bool waits = !forks && !CallDetaches(line.command.empty() ? "sh" : line.command);
+  const bool waits = !line.forks() && !CallDetaches(line.command.empty() ? "sh" : line.command);
   call.Unfollowed(words, waits);
   if (waits)
     call.Warn(absl::StrCat("the job ran ssh ", words, "; what that left running is not followed"));

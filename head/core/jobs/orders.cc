@@ -6,6 +6,7 @@
 #include "common/base/find.h"
 #include "common/model/names.h"
 #include "common/model/outcome.h"
+#include "head/core/jobs/strays.h"
 #include "head/core/shared/blind_spots.h"
 #include "head/core/shared/messages.h"
 #include "head/core/shared/nodes.h"
@@ -40,7 +41,8 @@ bool IsForgotten(const JobState& state, const Part& part) {
 bool IsKnownToAgents(const JobState& state, const Job& job) {
   return std::ranges::any_of(job.parts, [&](const auto& named) {
     const Part& part = named.second;
-    return !IsGone(part.status().outcome()) && IsAskedFor(job, part) && !IsForgotten(state, part);
+    return !IsGone(part.status().outcome()) && IsAskedFor(job, part) && !IsForgotten(state, part) &&
+           !IsReopenedForSuspect(part.status());
   });
 }
 

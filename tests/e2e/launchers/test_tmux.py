@@ -101,7 +101,7 @@ def test_a_cancel_answers_for_what_a_finished_part_has_left(driver, tmux, up, wa
     cluster = up(2, lease="1h")
     line = shlex.join([*tmux, "new-session", "-d", driver.command("train", (0, "compute", GIB))])
     # Both nodes have the same GPUs, and the suspect is not to be node2's.
-    job = ["--job", "train", "--num-nodes", 2, "--grace", 0, "--", "sh", "-c"]
+    job = ["--job=train", "--label=a=b", "--num-nodes", 2, "--grace", 0, "--", "sh", "-c"]
     script = f"{line}; until [ -e go ]; do sleep 0.02; done"
     first = Exec(*job, script, env=cluster.socket("node1"), cwd=cluster.work)
     pid = driver.pid("train")
@@ -126,7 +126,10 @@ def test_a_cancel_answers_for_what_a_finished_part_has_left(driver, tmux, up, wa
     elif way == "ended":
         cluster.kill("node1")
         cluster.restart("node1")
-        stays(lambda: cluster.job("train")["state"] == "CANCELLING", 2)
+        stays(lambda: cluster.job("train")["state"] == "CANCELLING", 4)  # Over a heartbeat.
+        cluster.kill("head")
+        cluster("cancel", "--label=a=b", "-y", code=4)
+        cluster.restart("head")
     if way != "confirmed":
         kill(pid)
     assert cluster.ended("train")["state"] == "CANCELLED"

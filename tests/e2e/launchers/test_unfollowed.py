@@ -84,13 +84,15 @@ def test_one_past_its_shim_is_on_record_before_its_node_is_lost(up, path, tmp_pa
 @pytest.mark.skipif(
     tuple(map(int, os.uname().release.split(".")[:2])) < (6, 15), reason="needs Linux 6.15"
 )
-@pytest.mark.parametrize(("status", "code"), [(255, 4), (1, 0)])
+@pytest.mark.parametrize(
+    ("status", "then", "code"), [(255, ";", 4), (255, "& exec", 4), (1, ";", 0)]
+)
 def test_one_past_its_shim_that_has_lost_its_connection_has_not_returned(
-    up, path, tmp_path, status, code
+    up, path, tmp_path, status, then, code
 ):
     cluster = up(1, lease=4)
     remote = f"until [ -e go ]; do sleep 0.02; done; exit {status}"
-    cluster.shell("job", f"bin/kubectl exec pod -- '{remote}'; sleep 600")
+    cluster.shell("job", f"bin/kubectl exec pod -- '{remote}' {then} sleep 600")
     until(lambda: cluster.job("job")["parts"][0].get("receipt", {}).get("resources"))
     (tmp_path / "go").touch()
     stays(lambda: cluster.job("job")["state"] == "RUNNING", 7)  # Three looks.

@@ -247,7 +247,9 @@ void HeadScene::Exec(FakeAgent& agent, const std::string& job_id, int num_nodes,
 
 bool HeadScene::DoForProvider(const std::string& verb, Command& command) {
   if (verb == "provider") {
-    provider_fails_ = command.OneOf({"works", "fails"}) == "fails";
+    const std::string how = command.OneOf({"works", "fails", "misses-restarts"});
+    provider_fails_ = how == "fails";
+    for (auto& [node, instance] : instances_) instance.restart_keeps_id = how == "misses-restarts";
   } else if (verb == "instance") {
     const std::vector<std::string> nodes = command.Nodes();
     const std::string what =
