@@ -29,6 +29,9 @@ struct Heads::Pool {
 namespace {
 
 constexpr absl::Duration kAskAgain = absl::Milliseconds(250);
+// A head that was not there takes a while to start and be elected, and each try is a new
+// connection.
+constexpr absl::Duration kDialAgain = absl::Seconds(2);
 
 bool StandsBy(const absl::Status& status) { return ReasonOf(status) == reason::kNotLeading; }
 
@@ -139,7 +142,10 @@ class Race : public ClientCall {
       patience_end_ = std::min(patience_end_, BootNow() + timing_.election_patience);
     }
     if (WorthAskingAgain()) {
-      entrant.pause = pool_->dialer.loop().After(kAskAgain, [this, &entrant] { Ask(entrant); });
+      const absl::Duration pause =
+          StandsBy(status) ? kAskAgain
+                           : std::clamp((deadline_ - BootNow()) / 2, kAskAgain, kDialAgain);
+      entrant.pause = pool_->dialer.loop().After(pause, [this, &entrant] { Ask(entrant); });
       return std::nullopt;
     }
     for (Entrant& other : entrants_) other.pause = {};

@@ -16,8 +16,6 @@ from .instruments import Program, Stopwatch, cpu_time, favour, local_cluster, me
 SIZES = [100, 1000, 3000, 10000]
 RUNS = 7
 HUBS = 64
-# The swarm has a connection to both heads for each agent, and may get only 20,000 descriptors.
-FAILOVER_SIZE = 9900
 
 
 class Swarm(Program):
@@ -47,12 +45,17 @@ class Swarm(Program):
 
 @contextlib.contextmanager
 def swarming(size, **options):
-    with (
-        local_cluster(1, **options) as cluster,
-        Swarm(cluster, size) as swarm,
-        Stopwatch(cluster) as api,
-    ):
+    with local_cluster(1, **options) as cluster, contextlib.ExitStack() as stack:
+        swarm = stack.enter_context(Swarm(cluster, size))
+        api = stack.enter_context(Stopwatch(cluster))
+        standbys = [
+            head for head in cluster.heads if "heads" in options and head != cluster.leader()
+        ]
+        for head in standbys:
+            cluster.kill(head)
         swarm.wait_for(size, 0)
+        for head in standbys:
+            cluster.restart(head)
         time.sleep(4)  # For one heartbeat to bring each agent the last roster.
         yield cluster, swarm, api
 
@@ -126,10 +129,11 @@ def restart(figures):
 
 
 def failover(figures):
+    """No agent has a connection to the standby yet, which is the worst case."""
     with (
         tempfile.TemporaryDirectory() as directory,
         contextlib.closing(Etcd(Path(directory)).start()) as etcd,
-        swarming(FAILOVER_SIZE, heads=2, **etcd.options) as (cluster, swarm, api),
+        swarming(10000, heads=2, **etcd.options) as (cluster, swarm, api),
     ):
         id = swarm.start_job(api)
         for _ in range(3):

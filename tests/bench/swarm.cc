@@ -22,6 +22,7 @@
 #include "common/os/system.h"
 #include "common/rpc/heads.h"
 #include "common/rpc/server.h"
+#include "common/rpc/turns.h"
 #include "common/tls/certificates.h"
 
 namespace allstop::agent {
@@ -47,8 +48,11 @@ Core NewCore(const std::string& name, const std::string& address, const Addresse
 class SimulatedAgent {
  public:
   SimulatedAgent(const rpc::Dialer& dialer, const Addresses& heads, const std::string& name,
-                 const std::string& address)
-      : loop_(dialer.loop()), core_(NewCore(name, address, heads)), heads_(dialer, heads) {
+                 const std::string& address, rpc::Turns& dials)
+      : loop_(dialer.loop()),
+        turns_(dials),
+        core_(NewCore(name, address, heads)),
+        heads_(dialer, heads) {
     Flush();
   }
 
@@ -96,7 +100,14 @@ class SimulatedAgent {
     // The benchmarks never name a job again once it has left memory.
     if (effects.read) local_events_.emplace_back([this] { core().OnRead(Page()); });
     if (effects.write) local_events_.emplace_back([this] { core().OnWritten(absl::OkStatus()); });
-    timer_ = loop_.At(effects.wake_at, [this] { Flush(); });
+    timer_ = loop_.At(effects.wake_at, [this] { link_ ? Flush() : FlushInTurn(); });
+  }
+
+  // A dial takes a millisecond. Thousands in one round of the loop would keep the head's answers
+  // unread until their agents have given up on them. The wait for a turn counts against the lease.
+  void FlushInTurn() {
+    timer_ = {};
+    turns_.Add([this] { Flush(); });
   }
 
   void Dial(const agent::Dial& dial, const wire::LinkRequest& hello) {
@@ -110,7 +121,7 @@ class SimulatedAgent {
         [this](const absl::Status& status) {
           link_.reset();
           core().OnLinkDown(!rpc::IsUnreachable(status));
-          Flush();
+          FlushInTurn();
         });
   }
 
@@ -145,6 +156,7 @@ class SimulatedAgent {
   }
 
   EventLoop& loop_;
+  rpc::Turns& turns_;
   Core core_;
   rpc::Heads heads_;
   std::unique_ptr<rpc::ClientCall> link_;
@@ -179,6 +191,7 @@ absl::Status RunSwarm(const Addresses& heads, const std::string& ca_directory, s
   ASSIGN_OR_RETURN(const std::string public_key, PublicKeyOf(key));
   RaiseDescriptorLimit();
   EventLoop loop;
+  rpc::Turns dials(loop);
   std::deque<SimulatedAgent> agents;
   rpc::Server server(loop);
   rpc::Runtime* runtime = nullptr;
@@ -205,7 +218,7 @@ absl::Status RunSwarm(const Addresses& heads, const std::string& ca_directory, s
           IssueCertificate(authority, {Role::kNode, name}, public_key, kUsualLifetime);
       ALLSTOP_CHECK(issued.ok());
       agents.emplace_back(rpc::Dialer(*runtime, {authority.certificate, *issued, key}), heads, name,
-                          address);
+                          address, dials);
     }
   });
   const Subscription questions = loop.WhenReadable(STDIN_FILENO, [&] {
