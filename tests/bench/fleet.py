@@ -84,12 +84,18 @@ def fleet(figures):
     """
     for size in SIZES:
         with swarming(size) as (cluster, swarm, api):
+            head = cluster.pid("head")
+            began, used = now(), cpu_time(head)
+            time.sleep(6)
+            figures[f"idle head at {size}: % of a core"].append(
+                100 * (cpu_time(head) - used) / (now() - began)
+            )
             for _ in range(RUNS):
                 id = swarm.start_job(api)
                 settle(0.3 + size / 5000)
                 figures[f"{size} agents"].append(api.cancel(id, size).took)
                 settle(0.3 + size / 5000)
-            figures[f"RSS at {size}"].append(memory(cluster.pid("head"), "Rss"))
+            figures[f"RSS at {size}"].append(memory(head, "Rss"))
             assert swarm.lost_leases() == 0
 
 
