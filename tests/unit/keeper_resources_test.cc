@@ -263,5 +263,25 @@ TEST_F(KeeperResourcesTest, AReaperIsRefusedIfThePartEndsBeforeItIsOnDisk) {
   EXPECT_THAT(replies_, ElementsAre("the part has been ended"));
 }
 
+TEST(Bypasses, ALauncherThatIsCutOffDuringALookHasNotReturned) {
+  const wire::KeeperSetup setup;
+  v1::Receipt receipt;
+  KeeperTasks tasks;
+  ResourceList resources(receipt, tasks);
+  Bypasses bypasses(setup, resources, tasks);
+  const ProcessTask look{ProcessTask::Tree::kPart, ProcessTask::Action::kFindPastShims};
+  ProcessReport both;
+  both.past_shims["ssh"].Add()->set_id(1);
+  both.past_shims["ssh"].Add()->set_id(2);
+  bypasses.OnReport(look, both);
+  both.cut_off = {2};
+  bypasses.OnReport(look, both);
+  for (int i = 0; i < 3; ++i) bypasses.OnReport(look, {});
+
+  const Repeated<wire::Launch>& doubted = resources.entries().at(0).tracked.launches();
+  ASSERT_EQ(doubted.size(), 1);
+  EXPECT_EQ(doubted[0].id(), 2);
+}
+
 }  // namespace
 }  // namespace allstop::agent

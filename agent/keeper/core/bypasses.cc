@@ -22,7 +22,6 @@ void Bypasses::LookIfDue(BootTime now) {
 
 void Bypasses::OnReport(const ProcessTask& task, const ProcessReport& report) {
   const bool running = task.action == ProcessTask::Action::kFindPastShims;
-  for (const uint64_t id : report.cut_off) misses_.erase(id);  // So its doubt stays.
   for (auto& [id, misses] : misses_) misses += running ? 1 : 0;
   for (const auto& [program, launches] : report.past_shims) {
     if (!IsFollowed(*KindWithShim(program), setup_.no_follow())) continue;
@@ -34,6 +33,8 @@ void Bypasses::OnReport(const ProcessTask& task, const ProcessReport& report) {
     }
     if (!tracked.launches().empty()) resources_.AddMet(tracked, /*if_it_starts_work=*/running);
   }
+  // Its doubt stays, even if this very look has still found it running.
+  for (const uint64_t id : report.cut_off) misses_.erase(id);
   std::erase_if(misses_, [&](const auto& launch) {
     if (launch.second >= kMissesOfAReturn) resources_.OnReturned(launch.first);
     return launch.second >= kMissesOfAReturn;

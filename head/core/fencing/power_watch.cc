@@ -488,10 +488,11 @@ void PowerWatch::OnInstance(NodeSet& set, Node& node, const power::Instance& ins
     Watch(node).launch_id = instance.launch_id;
   if (IsLive(state_, node)) {
     Watch(node).seen_live = true;
-    StoreLaunch(state_, node, instance.restart_keeps_id ? "" : instance.launch_id);
+    StoreLaunch(state_, node, instance.launch_id);
   }
   // While there was no head, the node may have powered itself off, and may now be booting.
-  const bool followed = node.last_heard_wall || !node.record->launch_id().empty();
+  const bool followed =
+      node.last_heard_wall || (!instance.restart_keeps_id && !node.record->launch_id().empty());
   const bool same_launch =
       followed && (instance.launch_id.empty() || instance.launch_id == Watch(node).launch_id);
   SetPower(state_, node, instance.power);

@@ -249,7 +249,7 @@ bool HeadScene::DoForProvider(const std::string& verb, Command& command) {
   if (verb == "provider") {
     const std::string how = command.OneOf({"works", "fails", "misses-restarts"});
     provider_fails_ = how == "fails";
-    for (auto& [node, instance] : instances_) instance.restart_keeps_id = how == "misses-restarts";
+    restart_keeps_id_ = how == "misses-restarts";
   } else if (verb == "instance") {
     const std::vector<std::string> nodes = command.Nodes();
     const std::string what =

@@ -141,6 +141,7 @@ void HeadScene::ServeProvider(const head::PowerCall& call) {
   }
   std::vector<absl::StatusOr<power::Instance>> instances;
   for (const std::string& node : call.nodes) {
+    InstanceOf(node).restart_keeps_id = restart_keeps_id_;
     provider_fails_ ? instances.emplace_back(status) : instances.emplace_back(InstanceOf(node));
   }
   core_.OnDescribed(call, instances);

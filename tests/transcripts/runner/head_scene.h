@@ -68,6 +68,7 @@ class HeadScene : public Scene {
 
   std::map<std::string, power::Instance> instances_;
   bool provider_fails_ = false;
+  bool restart_keeps_id_ = false;
 };
 
 }  // namespace allstop::transcripts
