@@ -84,8 +84,8 @@ void OnOrderWithoutRecord(State& state, const wire::PartOrder& order) {
       return DeclareUnknowable(state, part,
                                "neither the head nor this agent has a record of the part's start");
     case Unrecorded::kOfEarlierMachine:
-      return DeclareUnknowable(state, part,
-                               "the part was given to an earlier machine of this name");
+      return DeclareUnknowable(state, part, "the part was given to an earlier machine of this name",
+                               /*never_seen=*/true);
     case Unrecorded::kLost:
       return DeclareUnknowable(state, part, kRecordLost);
   }

@@ -40,7 +40,8 @@ std::optional<wire::PartReport> ReportWithoutHistory(const State& state,
     report.set_outcome(v1::Part::STUCK);
     AddCheck(receipt, "record", v1::Check::UNKNOWN,
              "the agent cannot read its store: " + MessageOf(error));
-    receipt.mutable_checks(0)->set_never_seen(kind == Unrecorded::kLostAndRebooted);
+    receipt.mutable_checks(0)->set_never_seen(kind == Unrecorded::kLostAndRebooted ||
+                                              kind == Unrecorded::kOfEarlierMachine);
     return report;
   }
   if (kind == Unrecorded::kRebooted) {

@@ -142,7 +142,7 @@ void PowerWatch::StartFences(NodeSet& set, const std::vector<std::string>& nodes
     fence.Clear();
     fence.set_action(action);
     fence.set_head_boot_id(state_.settings.boot_id);
-    if (node.trouble_since && actor.empty()) fence.set_launch_id(Watch(node).launch_id);
+    if (actor.empty()) fence.set_launch_id(Watch(node).launch_id);
     node.record.Edit(state_.journal).set_relaunched(false);
     if (!actor.empty()) node.record.Edit(state_.journal).clear_reboots();
     Watch(node).fence_revision = state_.journal.latest();
