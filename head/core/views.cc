@@ -55,7 +55,7 @@ std::string ProblemOf(const State& state, const Node& node) {
   if (node.record->provider_doubted()) return DescribeDoubt(node);
   if (!watch.request_error.empty()) return "cannot power off: " + watch.request_error;
   if (!watch.describe_error.empty()) return "cannot ask the provider: " + watch.describe_error;
-  if (node.record->relaunched()) return "launched anew during a fence; waiting for its agent";
+  if (node.record->relaunched()) return "launched anew; waiting for its agent";
   if (set->fence_blocked && node.trouble_since) {
     return "fencing is suspended, after too many fences or a restore; see `allstop resume-fencing`";
   }

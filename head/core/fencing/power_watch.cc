@@ -473,6 +473,11 @@ void PowerWatch::OnSeenOff(NodeSet& set, Node& node, const power::Instance& inst
 
 void PowerWatch::OnInstance(NodeSet& set, Node& node, const power::Instance& instance,
                             AwakeTime asked_at, EventBatch& events) {
+  // A machine that was terminated never comes back, whether or not its launch was known.
+  if (node.record->power() == v1::Node::TERMINATED && instance.power != v1::Node::TERMINATED &&
+      !IsLive(state_, node)) {
+    node.record.Edit(state_.journal).set_relaunched(true);
+  }
   if (power::IsOff(instance.power)) {
     if (IsLive(state_, node) && !Watch(node).vetoed_at) Watch(node).vetoed_at = state_.now();
     const bool vetoed =
