@@ -84,11 +84,14 @@ const v1::Holder* SuspectLeftBy(const v1::Receipt& receipt, const v1::JobSpec& s
   return late == on_node->end() ? nullptr : &*late;
 }
 
-void HoldForSuspect(v1::Part& part, const v1::Holder& suspect) {
-  part.set_outcome(v1::Part::STUCK);
-  Repeated<v1::Holder>& strays = *part.mutable_receipt()->mutable_strays();
+void NameSuspect(Repeated<v1::Holder>& strays, const v1::Holder& suspect) {
   const auto named = std::ranges::find(strays, suspect.pid(), &v1::Holder::pid);
   (named == strays.end() ? *strays.Add() = suspect : *named).set_suspect(true);
+}
+
+void HoldForSuspect(v1::Part& part, const v1::Holder& suspect) {
+  part.set_outcome(v1::Part::STUCK);
+  NameSuspect(*part.mutable_receipt()->mutable_strays(), suspect);
   AddCheck(*part.mutable_receipt(), kSuspectCheck, v1::Check::UNKNOWN, DescribeSuspect(suspect));
   v1::Check& check = *part.mutable_receipt()->mutable_checks()->rbegin();
   check.set_stranger(true);

@@ -71,6 +71,9 @@ bool AnswersForSuspects(const v1::Cause& cause);
 const v1::Holder* SuspectLeftBy(const v1::Receipt& receipt, const v1::JobSpec& spec,
                                 absl::Time create_time, const Repeated<v1::Holder>* on_node);
 
+// Marks it among the strays, or adds it to them.
+void NameSuspect(Repeated<v1::Holder>& strays, const v1::Holder& suspect);
+
 // Makes such a part STUCK. The check that says why has this name.
 inline constexpr char kSuspectCheck[] = "strays";
 void HoldForSuspect(v1::Part& part, const v1::Holder& suspect);

@@ -185,6 +185,37 @@ TEST_F(AgentCore, RefusesALowerEpochThanItHasEverFollowed) {
   EXPECT_FALSE(follows(5));
 }
 
+TEST_F(AgentCore, ASuspectOutlastsTheJobsLaterGenerations) {
+  ASSERT_TRUE(Welcome());
+  Start("job");
+  wire::KeeperStatus gone;
+  gone.set_outcome(v1::Part::VERIFIED);
+  wire::KeeperStatus beside_suspect = gone;
+  v1::Holder& suspect = *beside_suspect.mutable_receipt()->add_strays();
+  suspect.set_pid(7);
+  suspect.set_suspect(true);
+  core_->OnKeeperStatus("job", beside_suspect);
+  const auto suspect_left = [&] {
+    Settle();
+    return ReportWithoutHead(state(), state().parts.at("job")).suspect_left().pid();
+  };
+
+  wire::PartOrder order = Order("job");
+  order.set_generation(1);
+  order.mutable_start()->mutable_job()->set_owner("ada");
+  Send(order);
+  ASSERT_FALSE(state().parts.at("job").gone());
+  core_->OnKeeperStatus("job", gone);
+  EXPECT_EQ(suspect_left(), 7);
+
+  order = Order("job");
+  order.set_generation(2);
+  Cancel(order);
+  EXPECT_EQ(suspect_left(), 7);
+  core_->OnStrays({});
+  EXPECT_EQ(suspect_left(), 0);
+}
+
 TEST_F(AgentCore, AmongThousandsThoseWithAPartCallFirst) {
   node_count_ = 10'000;
   const auto time_to_redial = [&] {

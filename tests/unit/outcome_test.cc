@@ -1,5 +1,6 @@
 #include "common/model/outcome.h"
 
+#include "common/model/holders.h"
 #include "gmock/gmock.h"
 #include "google/protobuf/text_format.h"
 
@@ -26,6 +27,26 @@ TEST(MayHoldNode, OnlyForWhatIsTheJobsOwnAndOnTheNode) {
 TEST(MayHoldNode, NotForACheckThatOnlyWaitsForAHook) {
   EXPECT_FALSE(Holds("{resource: 'hooks' result: ALIVE}, {resource: 'gpus'}"));
   EXPECT_FALSE(Holds("{resource: 'hooks'}, {resource: 'gpus'}"));
+}
+
+TEST(SuspectLeftBy, TakesWhatTheJobsAccountHasStartedSinceByEitherClock) {
+  const absl::Time created = absl::FromUnixSeconds(1000);
+  v1::Receipt receipt;
+  receipt.set_ended_by_itself(true);
+  receipt.set_uid(1000);
+  *receipt.mutable_start_time() = ToProto(created - absl::Seconds(5));  // The node's clock lags.
+  const auto holds = [&](uint32_t uid, int seconds, bool suspect) {
+    Repeated<v1::Holder> on_node;
+    v1::Holder& stray = *on_node.Add();
+    stray.set_uid(uid);
+    stray.set_suspect(suspect);
+    *stray.mutable_start_time() = ToProto(created + absl::Seconds(seconds));
+    return SuspectLeftBy(receipt, {}, created, &on_node) != nullptr;
+  };
+  EXPECT_TRUE(holds(1000, -4, false));
+  EXPECT_FALSE(holds(1000, -6, false));
+  EXPECT_FALSE(holds(0, 1, false));
+  EXPECT_FALSE(holds(0, 1, true));  // That is another job's suspect.
 }
 
 }  // namespace

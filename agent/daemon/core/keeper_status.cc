@@ -40,7 +40,7 @@ void UpdateReport(State& state, Part& part, const wire::KeeperStatus& status) {
   state.unreported.insert(part.id());
   if (part.gone() || began || grew) Announce(state, part);
   if (!part.gone()) return;
-  NoteSuspectsLeft(state, status.receipt());
+  NoteSuspectsLeft(state, part);
   state.effects.log_lines.push_back({"the job is gone", part.id()});
 }
 

@@ -92,7 +92,7 @@ void OnOrderWithoutRecord(State& state, const wire::PartOrder& order) {
 }
 
 // For a record that says "gone", but not of the part that the order is about. Of that, it leaves
-// only the cancel, and where commands have been sent.
+// only the cancel, the suspects, and where commands have been sent.
 void StartOver(State& state, Part& part, wire::PartOrder order) {
   DismissKeeper(state, part);
   if (part.report().has_cancel()) *order.mutable_cancel() = part.report().cancel();
@@ -100,6 +100,9 @@ void StartOver(State& state, Part& part, wire::PartOrder order) {
   next.set_boot_id(state.settings.boot_id);
   next.mutable_report()->set_job_id(part.id());
   *next.mutable_report()->mutable_ssh_nodes() = part.report().ssh_nodes();
+  for (const v1::Holder& stray : part.report().receipt().strays()) {
+    if (stray.suspect()) *next.add_earlier_suspects() = stray;
+  }
   Edit(state, part) = std::move(next);
   part.off_node_noted = false;
   OnOrderWithoutRecord(state, order);

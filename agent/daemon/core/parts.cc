@@ -5,6 +5,7 @@
 
 #include "agent/daemon/core/keepers.h"
 #include "agent/daemon/core/records.h"
+#include "agent/daemon/core/strays.h"
 #include "agent/daemon/core/views.h"
 #include "common/base/printable.h"
 #include "common/model/names.h"
@@ -73,6 +74,7 @@ void DeclareGone(State& state, Part& part, const std::string& resource,
   receipt.clear_checks();
   receipt.clear_survivors();
   receipt.clear_survivor_count();
+  if (!part.record->earlier_suspects().empty()) NoteSuspectsLeft(state, part);
   AddCheck(receipt, resource, v1::Check::GONE, evidence);
   part.pending.reset();
   part.keeper.reset();

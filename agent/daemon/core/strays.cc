@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "agent/daemon/core/records.h"
 #include "common/model/holders.h"
 #include "common/model/policy.h"
 
@@ -49,11 +50,14 @@ wire::KeeperOrder::Turn TurnOf(const State& state, const Part& part) {
   return taken ? Order::TURN_UNSPECIFIED : Order::LAST;
 }
 
-void NoteSuspectsLeft(State& state, const v1::Receipt& receipt) {
-  for (const v1::Holder& left : receipt.strays()) {
+void NoteSuspectsLeft(State& state, Part& part) {
+  // To the keeper of a later generation, these were there before it.
+  for (const v1::Holder& earlier : Repeated<v1::Holder>(part.record->earlier_suspects())) {
+    NameSuspect(*Edit(state, part).mutable_report()->mutable_receipt()->mutable_strays(), earlier);
+  }
+  for (const v1::Holder& left : part.report().receipt().strays()) {
     if (!left.suspect()) continue;
-    const auto known = std::ranges::find(state.strays, left.pid(), &v1::Holder::pid);
-    (known == state.strays.end() ? *state.strays.Add() = left : *known).set_suspect(true);
+    NameSuspect(state.strays, left);
     state.link.HeartbeatSoon();
   }
 }
