@@ -1,6 +1,7 @@
 #include "common/model/holders.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "absl/strings/str_join.h"
 #include "common/base/printable.h"
@@ -45,10 +46,13 @@ void UpdateStrays(Repeated<v1::Holder>& named, Repeated<v1::Holder> found,
     }
   }
   named.Clear();
-  for (const bool suspect : {true, false}) {
-    for (const v1::Holder& holder : found) {
-      if (holder.suspect() == suspect && named.size() < kMostNamedStrays) *named.Add() = holder;
-    }
+  // Another job's come last, since no job of Allstop's can turn out to answer for them.
+  std::stable_sort(found.pointer_begin(), found.pointer_end(), [](const auto* a, const auto* b) {
+    return std::pair(!a->suspect(), a->of_other_job()) <
+           std::pair(!b->suspect(), b->of_other_job());
+  });
+  for (const v1::Holder& holder : found) {
+    if (named.size() < kMostNamedStrays) *named.Add() = holder;
   }
 }
 

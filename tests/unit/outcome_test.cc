@@ -29,6 +29,21 @@ TEST(MayHoldNode, NotForACheckThatOnlyWaitsForAHook) {
   EXPECT_FALSE(Holds("{resource: 'hooks'}, {resource: 'gpus'}"));
 }
 
+TEST(UpdateStrays, AFullListDropsThoseOfOtherJobsFirst) {
+  Repeated<v1::Holder> found;
+  for (int pid = 1; pid <= kMostNamedStrays + 2; ++pid) {
+    v1::Holder& stray = *found.Add();
+    stray.set_pid(pid);
+    stray.set_of_other_job(pid <= kMostNamedStrays);
+    stray.set_suspect(pid == kMostNamedStrays + 2);
+  }
+  Repeated<v1::Holder> named;
+  UpdateStrays(named, found, [](const v1::Holder&) { return false; });
+  ASSERT_EQ(named.size(), kMostNamedStrays);
+  EXPECT_EQ(named[0].pid(), kMostNamedStrays + 2);
+  EXPECT_EQ(named[1].pid(), kMostNamedStrays + 1);
+}
+
 TEST(SuspectLeftBy, TakesWhatTheJobsAccountHasStartedSinceByEitherClock) {
   const absl::Time created = absl::FromUnixSeconds(1000);
   v1::Receipt receipt;
