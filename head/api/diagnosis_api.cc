@@ -13,7 +13,7 @@ namespace {
 constexpr absl::Duration kDiagnosisTimeout = absl::Seconds(100);
 // From the end of the leader's lease until agents have found the next.
 constexpr absl::Duration kTakeOverTime = absl::Seconds(2);
-// Twice the head's share in docs/reference/performance.md. Agents get half of a lease, and the head
+// What a restart takes in docs/reference/performance.md. Agents get half of a lease, and the head
 // the rest.
 constexpr absl::Duration kTimePerReconnection = absl::Milliseconds(3);
 

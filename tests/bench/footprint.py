@@ -15,8 +15,8 @@ HISTORY = 100_000
 def idle(figures):
     """An agent without jobs, and then each keeper that it gains.
 
-    Only 3.6 MiB of the agent are anonymous. About 9 MiB are clean pages of the program, and over
-    3 MiB are libcurl and its libraries. The first keeper maps the program that later ones share.
+    Only 2.7 MiB of the agent are anonymous. About 9 MiB are clean pages of the program, and 2 MiB
+    are OpenSSL and SQLite. The first keeper maps the program that later ones share.
     """
     with local_cluster(1) as cluster, Stopwatch(cluster) as api:
         agent = cluster.pid("node1")

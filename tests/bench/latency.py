@@ -112,7 +112,7 @@ def one_node(figures):
 
 
 def real_agents(figures):
-    """16 keepers and their agents fill two cores for 17 ms. In a cluster, each has a machine."""
+    """The keepers and their agents fill the two cores. In a cluster, each has a machine."""
     for nodes, runs in ((16, RUNS), (200, 7)):
         with local_cluster(nodes) as cluster, Stopwatch(cluster) as api:
             for _ in range(runs):
