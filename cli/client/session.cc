@@ -5,6 +5,7 @@
 #include <climits>
 #include <csignal>
 
+#include "allstop/v1/node_service.pb.h"
 #include "common/os/files.h"
 #include "common/os/system.h"
 #include "common/tls/certificates.h"
