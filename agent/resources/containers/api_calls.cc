@@ -110,6 +110,7 @@ ApiCall ReadApiCall(absl::string_view method, absl::string_view target) {
   if (call.libpod) path.erase(path.begin());
   if (method != "POST" || path.empty()) return call;
   call.action = ActionOf(path, absl::StrSplit(halves.second, '&'));
+  call.restarts = path.back() == "restart";
   if (path.size() > 2) call.container = absl::StrJoin(path.begin() + 1, path.end() - 1, "/");
   // No container has a name that a CLI would take for an option, or that a URL could not hold.
   const auto is_plain = [](char c) {

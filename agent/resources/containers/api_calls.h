@@ -28,6 +28,7 @@ struct ApiCall {
   Action action = Action::kNothing;
   // For kStart and kExec.
   std::string container;
+  bool restarts = false;
   // It is Podman's own kind of request.
   bool libpod = false;
 };

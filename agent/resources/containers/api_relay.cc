@@ -152,7 +152,8 @@ class ApiRelay {
     if (!starts) {
       RETURN_IF_ERROR(http_.ReadBody(request));
       marks = TrackExec(call, engine_, api.container, UserOfExec(*request.body));
-    } else if (absl::Status status = TrackStart(call, engine_, api.container); !status.ok()) {
+    } else if (absl::Status status = TrackStart(call, engine_, api.container, api.restarts);
+               !status.ok()) {
       marks = status;
     }
     if (!marks.ok() && http_.Get(about).value_or(found).status == 404) return absl::OkStatus();

@@ -251,7 +251,7 @@ class EngineShim {
       return TrackExec(call_, engine, line_.containers[0], line_.user);
     }
     for (const std::string& container : line_.containers) {
-      RETURN_IF_ERROR(TrackStart(call_, engine, container));
+      RETURN_IF_ERROR(TrackStart(call_, engine, container, line_.verb == "restart"));
     }
     return Marks();
   }

@@ -81,10 +81,17 @@ absl::StatusOr<Marks> TrackCreate(ShimCall& call, const Engine& engine) {
 }
 
 // A container that exists cannot be labelled, so it is tracked by its id, and claimed.
-absl::Status TrackStart(ShimCall& call, const Engine& engine, const std::string& container) {
+absl::Status TrackStart(ShimCall& call, const Engine& engine, const std::string& container,
+                        bool restarts) {
   ASSIGN_OR_RETURN(const std::vector<Container> found, Inspect(Cli(engine.program), {container}));
   const Container& named = found[0];
-  if (named.Running()) return absl::OkStatus();
+  const bool runs_below_caller = restarts && engine.podman && !engine.address.served;
+  if (named.Running() && !runs_below_caller) {
+    if (restarts && !named.HasLabel(PartLabel(call.parts[0].runtime_directory))) {
+      call.HandOver("restart " + container);
+    }
+    return absl::OkStatus();
+  }
   // Another job leaves a claimed container alone, so the keepers have to know of it first.
   wire::ContainerClaim& claim = *call.afterwards.add_claims();
   claim.set_id(named.id);

@@ -30,8 +30,10 @@ struct Marks {
 
 absl::StatusOr<Marks> TrackCreate(ShimCall& call, const Engine& engine);
 
-// A container that is running already stays whose it is.
-absl::Status TrackStart(ShimCall& call, const Engine& engine, const std::string& container);
+// A container that is running already stays whose it is. To restart it hands the new run over,
+// except that Podman without a service starts that among the job's own processes.
+absl::Status TrackStart(ShimCall& call, const Engine& engine, const std::string& container,
+                        bool restarts);
 
 // `user` is empty for the container's own.
 absl::StatusOr<Marks> TrackExec(ShimCall& call, const Engine& engine, const std::string& container,

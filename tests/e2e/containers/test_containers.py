@@ -196,6 +196,17 @@ def test_a_container_is_the_jobs_if_the_job_starts_it(engine, scene):
     assert other.held() and not other.lines("checkpoint")
 
 
+@on(Docker, Podman)
+def test_one_that_it_restarts_is_either_handed_over_or_ended(engine, scene):
+    scene.bystander()
+    run = scene.start(f"{engine.cli} restart --time 0 bystander", grace=0, ready=False)
+    receipt = run.end(0)["receipt"]
+    handed_over = engine.cli == "docker"
+    assert receipt["handedOver"] == ["docker restart bystander"] * handed_over
+    assert len(receipt["resources"]) == (not handed_over)
+    assert engine.inspect("bystander")["State"]["Running"] == handed_over
+
+
 @on(PodmanApi)
 def test_a_name_means_one_container_and_never_the_start_of_an_id(engine, scene):
     other = scene.bystander()
