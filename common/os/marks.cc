@@ -2,6 +2,8 @@
 
 #include <sys/resource.h>
 
+#include <algorithm>
+#include <array>
 #include <cstdlib>
 #include <functional>
 #include <set>
@@ -17,6 +19,7 @@ constexpr int kMostPasses = 16;
 // The highest bit of every mark.
 constexpr int kMarkBit = 56;
 constexpr std::string_view kLimitName = "Max file locks";
+constexpr std::array kMarkedLimits = {RLIMIT_LOCKS, RLIMIT_RTTIME};
 
 bool IsMark(uint64_t limit) { return limit >> kMarkBit == 1; }
 
@@ -25,6 +28,14 @@ std::string LimitsOf(pid_t pid) { return ReadProc(pid, "limits"); }
 
 bool Shows(const std::string& limits, Mark mark) {
   return absl::StrContains(limits, absl::StrCat(" ", mark, " "));
+}
+
+// It takes a tenth of the time of that file, but may not be allowed.
+bool SurelyLacks(pid_t pid, Mark mark) {
+  return std::ranges::all_of(kMarkedLimits, [&](auto resource) {
+    rlimit limit{};
+    return prlimit(pid, resource, nullptr, &limit) == 0 && limit.rlim_cur != mark;
+  });
 }
 
 // A large machine has ten of these for each of its processes.
@@ -52,7 +63,7 @@ Mark MarkOf(const std::string& name) {
 }
 
 bool SetMark(pid_t pid, Mark mark) {
-  for (const auto resource : {RLIMIT_LOCKS, RLIMIT_RTTIME}) {
+  for (const auto resource : kMarkedLimits) {
     rlimit limit{};
     if (prlimit(pid, resource, nullptr, &limit) != 0) return false;
     const bool taken = IsMark(limit.rlim_cur) && limit.rlim_cur != mark;
@@ -74,7 +85,7 @@ std::optional<std::vector<ProcessId>> FindMarked(Mark mark) {
     if (!pids.ok()) break;
     bool missed = false;
     for (const pid_t pid : *pids) {
-      if (!visited.insert(pid).second) continue;
+      if (!visited.insert(pid).second || SurelyLacks(pid, mark)) continue;
       const std::string limits = LimitsOf(pid);
       if (!limits.empty() && !Shows(limits, mark)) continue;
       // The second look shows that the id is that of the marked process.
