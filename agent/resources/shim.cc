@@ -13,6 +13,7 @@
 #include "common/base/path.h"
 #include "common/model/outcome.h"
 #include "common/model/resources.h"
+#include "common/model/unfollowed.h"
 #include "common/os/system.h"
 #include "common/part/enclosing_parts.h"
 #include "common/part/job_socket.h"
@@ -58,14 +59,6 @@ absl::Status Prepare(ShimCall& call) {
   if (kind.shim == nullptr) return Refused("allstop-helper has no shim for it");
   RETURN_IF_ERROR(kind.shim(call));
   return call.Register(reached);
-}
-
-// Unlike ssh, these clients tell of a lost connection with a status that a command may have too. A
-// short call with that status is far more likely a test that has failed, or has started nothing.
-// Behind sudo, 124 is timeout's word that it has killed the client.
-bool MayHaveLostItsConnection(const std::string& program, int status, absl::Duration took) {
-  if (program == "sudo" && status == 124) return true;
-  return program != "ssh" && (status == 1 || status == 125) && took > absl::Seconds(5);
 }
 
 int Fail(int code, const std::string& message) {

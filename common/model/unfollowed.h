@@ -7,6 +7,7 @@
 #include "allstop/internal/v1/helper.pb.h"
 #include "common/base/printable.h"
 #include "common/base/protos.h"
+#include "common/base/time.h"
 
 namespace allstop {
 
@@ -18,6 +19,14 @@ inline wire::TrackedResource UnfollowedWork(const std::string& program, const st
   tracked.add_program(program);
   tracked.mutable_exec_context()->set_directory("/");
   return tracked;
+}
+
+// Unlike ssh, these clients tell of a lost connection with a status that a command may have too. A
+// short call with that status is far more likely a test that has failed, or has started nothing.
+// Behind sudo, 124 is timeout's word that it has killed the client.
+inline bool MayHaveLostItsConnection(const std::string& program, int status, absl::Duration took) {
+  if (program == "sudo" && status == 124) return true;
+  return program != "ssh" && (status == 1 || status == 125) && took > absl::Seconds(5);
 }
 
 }  // namespace allstop

@@ -31,6 +31,8 @@ BootTime BootNow() { return absl::DurationFromTimespec(ReadClock(CLOCK_BOOTTIME)
 
 Instant Now() { return {BootNow(), absl::TimeFromTimespec(ReadClock(CLOCK_REALTIME))}; }
 
+BootTime TimeOfTicks(uint64_t ticks) { return absl::Seconds(ticks) / sysconf(_SC_CLK_TCK); }
+
 std::string RandomHex(int bytes) {
   std::string random(bytes, '\0');
   ALLSTOP_CHECK(TEMP_FAILURE_RETRY(getrandom(random.data(), random.size(), 0)) == bytes);

@@ -12,6 +12,9 @@ inline constexpr char kKernelBootIdFile[] = "/proc/sys/kernel/random/boot_id";
 BootTime BootNow();
 Instant Now();
 
+// For the clock ticks since boot in which /proc gives a process's start.
+BootTime TimeOfTicks(uint64_t ticks);
+
 // `bytes` random bytes, in hexadecimal.
 std::string RandomHex(int bytes);
 

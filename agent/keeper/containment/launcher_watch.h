@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <map>
+#include <string>
 
 #include "agent/keeper/core/tasks.h"
 #include "common/os/process.h"
@@ -14,14 +15,21 @@ uint64_t LaunchIdOf(const ProcessId& process);
 // Learns how such launchers end, although they are not the keeper's children.
 class LauncherWatch {
  public:
-  // Begins to watch those in a report's `past_shims`, and fills in its `cut_off`.
+  // Begins to watch those in a report's `past_shims`, and fills in its `cut_off`. A launcher whose
+  // status cannot be learnt is among those.
   void Update(ProcessReport& report);
 
   // Gives their descriptors back.
-  void End() { pidfds_.clear(); }
+  void End() { watched_.clear(); }
 
  private:
-  std::map<uint64_t, Fd> pidfds_;
+  struct Launcher {
+    std::string program;
+    Fd pidfd;
+  };
+
+  // By the id of its launch.
+  std::map<uint64_t, Launcher> watched_;
 };
 
 }  // namespace allstop::agent

@@ -70,7 +70,7 @@ struct ProcessReport {
   // For kFindPastShims, kPrepare and the first kill: by name, the programs that have shims and were
   // found running without having come through them.
   std::map<std::string, Repeated<wire::Launch>> past_shims;
-  // The launches among earlier ones whose program was signalled, or has lost its connection.
+  // The launches among earlier ones whose program may have been signalled, or lost its connection.
   std::vector<uint64_t> cut_off;
 
   // For kSignal, kListAndKill and kListSurvivors: how many there were, and the first few.

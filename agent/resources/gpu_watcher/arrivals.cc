@@ -1,7 +1,5 @@
 #include "agent/resources/gpu_watcher/arrivals.h"
 
-#include <unistd.h>
-
 #include <vector>
 
 #include "agent/resources/claims/live_jobs.h"
@@ -13,7 +11,7 @@
 namespace allstop::resources {
 namespace {
 
-uint64_t TicksNow() { return BootNow() / (absl::Seconds(1) / sysconf(_SC_CLK_TCK)); }
+uint64_t TicksNow() { return BootNow() / TimeOfTicks(1); }
 
 }  // namespace
 

@@ -101,7 +101,7 @@ absl::StatusOr<std::string> SlurmOwners::OfUnnamedJob(const ProcessId& process, 
   const bool in_container = ContainerOf(process.pid) != ContainerOf(getpid());
   if (!in_container && !came_by_ssh) return "";
   RETURN_IF_ERROR(jobs().status());
-  const BootTime born = absl::Seconds(process.start_ticks) / sysconf(_SC_CLK_TCK);
+  const BootTime born = TimeOfTicks(process.start_ticks);
   for (const Job& job : *jobs()) {
     if (job.started <= born && (in_container || RunsAs(process.pid, job.uid))) {
       return "may be the work of Slurm job " + job.id;

@@ -8,6 +8,7 @@
 
 #include "agent/resources/shared/stamps.h"
 #include "common/model/signals.h"
+#include "common/os/system.h"
 
 namespace allstop::resources {
 namespace {
@@ -28,7 +29,7 @@ absl::StatusOr<bool> SignalStray(const ProcessId& stray, int signal) {
 // Each process has a grace of its own. But one that was born since the ladder began shares the
 // first, or a program that forks on the signal would never be killed.
 int64_t StartOfGrace(const ProcessId& stray, const wire::StrayLadder& ladder) {
-  const int64_t born = stray.start_ticks * 1000 / sysconf(_SC_CLK_TCK);
+  const int64_t born = absl::ToInt64Milliseconds(TimeOfTicks(stray.start_ticks));
   return born < ladder.began_at() ? Stamp() : ladder.began_at();
 }
 

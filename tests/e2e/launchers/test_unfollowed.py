@@ -85,7 +85,7 @@ def test_one_past_its_shim_is_on_record_before_its_node_is_lost(up, path, tmp_pa
     tuple(map(int, os.uname().release.split(".")[:2])) < (6, 15), reason="needs Linux 6.15"
 )
 @pytest.mark.parametrize(
-    ("status", "then", "code"), [(255, ";", 4), (255, "& exec", 4), (1, ";", 0)]
+    ("status", "then", "code"), [(255, ";", 4), (255, "& exec", 4), (2, ";", 0)]
 )
 def test_one_past_its_shim_that_has_lost_its_connection_has_not_returned(
     up, path, tmp_path, status, then, code
