@@ -57,8 +57,8 @@ bool LeavesBackgroundJobs(const Argv& words) {
   return running > 0;
 }
 
-// A launcher that `timeout` ends leaves its work running too.
-bool CallsLauncherThatDetaches(const Argv& words) {
+NamedLaunchers LaunchersAmong(const Argv& words) {
+  NamedLaunchers named;
   bool timed = false;
   for (auto word = words.begin(); word != words.end(); ++word) {
     const std::string program = BaseName(*word);
@@ -68,12 +68,14 @@ bool CallsLauncherThatDetaches(const Argv& words) {
     const Kind kind = RegisteredKind(row->id);
     const auto ends = [](const std::string& one) { return In(one, "; &"); };
     const Argv arguments(word + 1, std::find_if(word, words.end(), ends));
-    if ((kind.detaches != nullptr && kind.detaches(program, arguments)) ||
-        (timed && kind.starts_work(program, arguments))) {
-      return true;
+    if (kind.detaches != nullptr && kind.detaches(program, arguments)) {
+      named.detaching.insert(program);
+    } else if (kind.starts_work(program, arguments)) {
+      // A launcher that `timeout` ends leaves its work running too.
+      (timed ? named.detaching : named.waiting).insert(program);
     }
   }
-  return false;
+  return named;
 }
 
 bool ReadsScript(const Argv& words) {
@@ -145,7 +147,11 @@ bool Detaches(const std::string& command) {
   // Quotes and substitutions can keep a line from being read, but they leave this to be seen.
   const bool says_so = SaysDetach(words) && AnyIn(words, "docker docker-compose podman") &&
                        AnyIn(words, "exec run up");
-  return says_so || Backgrounds(command) || CallsLauncherThatDetaches(words);
+  return says_so || Backgrounds(command) || !LaunchersAmong(words).detaching.empty();
+}
+
+NamedLaunchers LaunchersIn(const std::string& script) {
+  return LaunchersAmong(WordsOf(WithoutComments(script)));
 }
 
 bool CallDetaches(const std::string& command) {

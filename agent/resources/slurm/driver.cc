@@ -6,10 +6,13 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
 #include "agent/resources/shared/inner_launchers.h"
 #include "agent/resources/shared/matching.h"
+#include "agent/resources/shared/options.h"
 #include "agent/resources/shared/search_path.h"
 #include "agent/resources/shared/stamps.h"
+#include "agent/resources/slurm/shim.h"
 #include "agent/resources/slurm/step_signals.h"
 #include "common/base/find.h"
 #include "common/base/printable.h"
@@ -102,13 +105,14 @@ std::set<std::string> SlurmDriver::VisitNodes(const std::vector<SlurmStep>& step
   }
   std::deque<std::pair<std::vector<SlurmStep>, std::function<StepSignals()>>> visits;
   auto job = jobs_.begin();
+  size_t searched = 0;
   while (true) {
     for (; job != jobs_.end() && visits.size() < kMostVisits && BootNow() < give_up; ++job) {
       std::vector<SlurmStep> of_job = steps;
       std::erase_if(of_job, [&](const SlurmStep& step) { return !step.IsOf(*job); });
       if (!of_job.empty()) visits.emplace_back(of_job, SignalOnNodes(slurm_, *job, of_job, policy));
     }
-    if (visits.empty()) return reached;
+    if (visits.empty()) break;
     const auto& [of_job, finish] = visits.front();
     StepSignals sent = finish();
     response_.set_signalled_count(response_.signalled_count() + sent.count);
@@ -116,8 +120,18 @@ std::set<std::string> SlurmDriver::VisitNodes(const std::vector<SlurmStep>& step
     if (OwnsAllSteps()) sent.launchers.erase("srun");
     for (const std::string& name : sent.launchers) AddOnce(*memory_.mutable_launchers(), name);
     for (size_t i = 0; sent.searched && i < of_job.size(); ++i) memory_.add_searched(of_job[i].id);
+    searched += sent.searched ? of_job.size() : 0;
     visits.pop_front();
   }
+  if (searched < steps.size() && request_.rung() != wire::HelperRequest::NOTIFY) {
+    PresumeLaunchers(kWaitingLaunchers);
+  }
+  return reached;
+}
+
+void SlurmDriver::PresumeLaunchers(const char* variable) {
+  const Argv names = absl::StrSplit(GetEnv(variable), ' ', absl::SkipEmpty());
+  for (const std::string& name : names) AddOnce(*memory_.mutable_launchers(), name);
 }
 
 void SlurmDriver::SearchOnce(std::vector<SlurmStep> steps) {
@@ -277,6 +291,15 @@ absl::Status SlurmDriver::Judge(const std::string& allocated, const std::string&
     return Found(response_, v1::Check::ALIVE, absl::StrJoin(alive_, "; "));
   }
   if (request_.settled()) RETURN_IF_ERROR(nodes_.Check(jobs_, allocated));
+  const auto has_run = [](const SlurmJob& job) { return !job.nodes.empty(); };
+  // Slurm has ended it before any look, as at its time limit.
+  const auto was_cut_off = [&](const SlurmJob& job) {
+    return has_run(job) && job.IsOver() && !In(job.state, "COMPLETED FAILED");
+  };
+  if (memory_.searched().empty() && std::ranges::any_of(jobs_, was_cut_off)) {
+    PresumeLaunchers(kWaitingLaunchers);
+  }
+  if (jobs_.empty() || std::ranges::any_of(jobs_, has_run)) PresumeLaunchers(kDetachingLaunchers);
   if (const absl::Status seen = CheckInnerLaunchers(request_, memory_.launchers(), "a Slurm task");
       !seen.ok()) {
     return request_.settled() ? absl::DataLossError(seen.message()) : seen;

@@ -68,6 +68,8 @@ class SlurmDriver {
   absl::Status Notify();
   std::set<std::string> VisitNodes(const std::vector<SlurmStep>& steps,
                                    const v1::StopPolicy& policy);
+  // Takes the launchers that the command names for seen, since no look has ruled them out.
+  void PresumeLaunchers(const char* variable);
   bool RepeatLastAnswer();
   absl::Status FollowJobs(int64_t list_time);
 

@@ -11,7 +11,9 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
+#include "agent/resources/shared/detaching.h"
 #include "agent/resources/shared/search_path.h"
 #include "agent/resources/shared/stamps.h"
 #include "agent/resources/slurm/command_line.h"
@@ -48,6 +50,18 @@ std::optional<Argv> FollowedProgram(ShimCall& call, const std::string& clusters)
   return program;
 }
 
+// Slurm's own launchers there stay within its reach.
+Environment WithLaunchers(Environment environment, const ShimCall& call,
+                          const std::string& script) {
+  NamedLaunchers named = LaunchersIn(absl::StrJoin(call.arguments, " ") + "\n" + script);
+  for (auto [variable, names] : {std::pair(kWaitingLaunchers, std::move(named.waiting)),
+                                 std::pair(kDetachingLaunchers, std::move(named.detaching))}) {
+    std::erase_if(names, [](const std::string& name) { return In(name, "salloc sbatch srun"); });
+    if (!names.empty()) environment[variable] = absl::StrJoin(names, " ");
+  }
+  return environment;
+}
+
 // Gives each part the resource under a tag of its own, and returns all tags as a label has them.
 template <typename SetTag>
 std::string Track(ShimCall& call, wire::TrackedResource tracked, bool submits, SetTag set_tag) {
@@ -81,7 +95,7 @@ void TagSteps(ShimCall& call) {
   const std::optional<Argv> program = FollowedProgram(call, line.clusters);
   if (!program) return;
 
-  Environment environment = PickVariables(kSlurmVariables, "SLURM_CONF");
+  Environment environment = WithLaunchers(PickVariables(kSlurmVariables, "SLURM_CONF"), call, "");
   if (!line.job_id.empty()) environment["SLURM_JOB_ID"] = line.job_id;
   // A job that has lost a node no longer lists it, so its nodes are noted now.
   if (line.job_id == GetEnv("SLURM_JOB_ID")) {
@@ -129,8 +143,9 @@ void TagJob(ShimCall& call) {
   if (call.again) return;
   const IsSwitch is_switch = AskingTheProgram(call);
   JobLine line = ReadJobLine(call.name, call.arguments, OwnEnvironment(), "", is_switch);
+  absl::StatusOr<std::string> script = "";
   if (line.submits && !line.script.empty()) {
-    const absl::StatusOr<std::string> script = PeekAtScript(line.script, line.directory);
+    script = PeekAtScript(line.script, line.directory);
     if (!script.ok()) return call.Unfollowed("with a script that cannot be read ahead");
     line = ReadJobLine(call.name, call.arguments, OwnEnvironment(), *script, is_switch);
   }
@@ -144,13 +159,16 @@ void TagJob(ShimCall& call) {
   const std::optional<Argv> program = FollowedProgram(call, line.clusters);
   if (!program) return;
 
-  // salloc may take over the terminal, so no shim stays in front of it.
-  if (call.name == "sbatch") call.launch_id = NewLaunchId();
-  std::string comment =
-      Track(call, TrackedThrough(*program, PickVariables(kSlurmVariables, "SLURM_CONF")),
-            /*submits=*/true, [](v1::Resource& resource, const std::string& tag) {
-              resource.mutable_slurm_jobs()->set_tag(tag);
-            });
+  // salloc may take over the terminal, so no shim stays in front of it. Its command has the shims.
+  Environment environment = PickVariables(kSlurmVariables, "SLURM_CONF");
+  if (call.name == "sbatch") {
+    call.launch_id = NewLaunchId();
+    environment = WithLaunchers(environment, call, *script);
+  }
+  std::string comment = Track(call, TrackedThrough(*program, environment),
+                              /*submits=*/true, [](v1::Resource& resource, const std::string& tag) {
+                                resource.mutable_slurm_jobs()->set_tag(tag);
+                              });
   if (!line.comment.empty()) comment = line.comment + " " + comment;
   if (call.launch_id != 0) comment += LaunchMark(call.launch_id);
   call.arguments.insert(call.arguments.begin() + static_cast<int>(line.comment_place),

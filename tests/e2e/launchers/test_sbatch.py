@@ -186,6 +186,42 @@ def test_and_one_in_any_task_of_an_array_where_srun_is_slow(scene):
     assert "started with 'docker'" in str(run.end(125)["receipt"]["checks"])
 
 
+@pytest.mark.parametrize("outer", ["sbatch -W --mem=0 --wrap", "srun -N1 --mem=0 sh -c"])
+@pytest.mark.parametrize(
+    ("inner", "looks", "doubted"),
+    [
+        ("./docker run image", False, True),
+        ("./docker logs name", False, False),
+        ("true ./docker run image; touch up; sleep 600", True, False),
+        ("true ./docker run -d image; touch up; sleep 600", True, True),
+    ],
+)
+def test_and_one_that_the_command_names_unless_a_look_rules_it_out(
+    scene, outer, inner, looks, doubted
+):
+    add_launchers(scene)
+    (wrappers := scene.user.home / "wrappers").mkdir()
+    refusal = "" if looks else 'case "$*" in *signal-steps*) exit 1;; esac'
+    for name in ("sbatch", "srun"):
+        (wrappers / name).write_text(f'#!/bin/sh\n{refusal}\nexec /usr/bin/{name} "$@"\n')
+        (wrappers / name).chmod(0o755)
+    env = {"PATH": f"{wrappers}:/usr/bin:/bin"}
+    run = start(scene, f"{outer} '{inner}; true'", "--standalone", env=env)
+    until((scene.user.home / "up").exists)
+    run.terminate()
+    part = run.end(125 if doubted else run.wait())
+    assert part["outcome"] == ("STUCK" if doubted else "VERIFIED")
+    assert ("started with 'docker'" in str(part["receipt"]["checks"])) == doubted
+
+
+def test_and_one_whose_job_slurm_itself_has_ended(slurm, scene):
+    add_launchers(scene)
+    run = start(scene, "sbatch -W --mem=0 --wrap './docker run image; true'", "--standalone")
+    until((scene.user.home / "up").exists)
+    slurm("scancel", *slurm.jobs())
+    assert "started with 'docker'" in str(run.end(125)["receipt"]["checks"])
+
+
 def test_and_one_that_is_a_python_script(scene):
     script = "#!/usr/bin/env python3\nimport time\nopen('up', 'w').close()\ntime.sleep(600)\n"
     (scene.user.home / "docker-compose").write_text(script)
