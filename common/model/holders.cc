@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_join.h"
 #include "common/base/printable.h"
+#include "common/base/utf8.h"
 #include "common/model/names.h"
 #include "common/model/outcome.h"
 #include "common/model/policy.h"
@@ -38,6 +39,12 @@ absl::Duration LongestNodeCheck(const wire::NodeCheck& check) {
          FromProto(check.kill_timeout()) + absl::Seconds(20);
 }
 
+Repeated<v1::Holder> HoldersIn(const wire::StrayReport& report) {
+  Repeated<v1::Holder> holders;
+  for (const wire::StrayReport::Stray& stray : report.strays()) *holders.Add() = stray.holder();
+  return holders;
+}
+
 void UpdateStrays(Repeated<v1::Holder>& named, Repeated<v1::Holder> found,
                   const std::function<bool(const v1::Holder&)>& is_unseen) {
   for (const v1::Holder& known : named) {
@@ -46,11 +53,8 @@ void UpdateStrays(Repeated<v1::Holder>& named, Repeated<v1::Holder> found,
     }
   }
   named.Clear();
-  // Another job's come last, since no job of Allstop's can turn out to answer for them.
-  std::stable_sort(found.pointer_begin(), found.pointer_end(), [](const auto* a, const auto* b) {
-    return std::pair(!a->suspect(), a->of_other_job()) <
-           std::pair(!b->suspect(), b->of_other_job());
-  });
+  std::stable_partition(found.pointer_begin(), found.pointer_end(),
+                        [](const v1::Holder* holder) { return holder->suspect(); });
   for (const v1::Holder& holder : found) {
     if (named.size() < kMostNamedStrays) *named.Add() = holder;
   }
@@ -63,47 +67,21 @@ bool HasReturned(const v1::Receipt& receipt) {
 
 bool AnswersForSuspects(const v1::Cause& cause) { return IsWanted(cause) || IsAboutANode(cause); }
 
-const v1::Holder* SuspectLeftBy(const v1::Receipt& receipt, const v1::JobSpec& spec,
-                                absl::Time create_time, const Repeated<v1::Holder>* on_node) {
-  if (std::ranges::count(receipt.checks(), kAttestationCheck, &v1::Check::resource) > 0) {
-    return nullptr;
-  }
-  const auto left = std::ranges::find_if(receipt.strays(), [&](const v1::Holder& stray) {
-    return stray.suspect() && (on_node == nullptr || on_node->size() >= kMostNamedStrays ||
-                               std::ranges::count(*on_node, stray.pid(), &v1::Holder::pid) > 0);
-  });
-  if (left != receipt.strays().end()) return &*left;
-  if (on_node == nullptr || !receipt.has_uid() || !receipt.has_start_time() ||
-      !HasReturned(receipt))
-    return nullptr;
-  const bool containers_handed_over = std::ranges::count(spec.no_follow(), "containers") > 0;
-  // The first is by the head's clock. The second is noted a moment after the command has begun.
-  const absl::Time began =
-      std::min(create_time, FromProto(receipt.start_time()) - absl::Milliseconds(100));
-  const auto late = std::ranges::find_if(*on_node, [&](const v1::Holder& stray) {
-    return stray.has_uid() && stray.uid() == receipt.uid() && !stray.of_other_job() &&
-           FromProto(stray.start_time()) >= began &&
-           (stray.container().empty() || !containers_handed_over);
-  });
-  return late == on_node->end() ? nullptr : &*late;
-}
-
 void NameSuspect(Repeated<v1::Holder>& strays, const v1::Holder& suspect) {
   const auto named = std::ranges::find(strays, suspect.pid(), &v1::Holder::pid);
   (named == strays.end() ? *strays.Add() = suspect : *named).set_suspect(true);
 }
 
-void HoldForSuspect(v1::Part& part, const v1::Holder& suspect) {
-  part.set_outcome(v1::Part::STUCK);
-  NameSuspect(*part.mutable_receipt()->mutable_strays(), suspect);
-  AddCheck(*part.mutable_receipt(), kSuspectCheck, v1::Check::UNKNOWN, DescribeSuspect(suspect));
-  v1::Check& check = *part.mutable_receipt()->mutable_checks()->rbegin();
-  check.set_stranger(true);
-  check.set_permanent(true);
-}
-
 std::string DescribeSuspect(const v1::Holder& suspect) {
   return ShowHolder(suspect) + " came during the job, and may be its work; end it if so";
+}
+
+v1::Check AboutAStray(v1::Check::Result result, const std::string& detail) {
+  v1::Check check;
+  check.set_result(result);
+  check.set_detail(AsUtf8(detail));
+  check.set_stranger(true);
+  return check;
 }
 
 }  // namespace allstop

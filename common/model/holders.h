@@ -6,6 +6,7 @@
 #include <string>
 
 #include "absl/strings/str_cat.h"
+#include "allstop/internal/v1/helper.pb.h"
 #include "allstop/internal/v1/node_check.pb.h"
 #include "allstop/v1/node_service.pb.h"
 #include "common/base/time.h"
@@ -19,6 +20,10 @@ inline constexpr absl::Duration kHolderSearchTime = absl::Seconds(20);
 
 // For a receipt, and for a node.
 inline constexpr int kMostNamedStrays = 16;
+
+// Work that a daemon runs for a job often ends by itself once the job has gone. A suspect gets this
+// long to do so, before it makes a part STUCK.
+inline constexpr absl::Duration kTimeToFollow = absl::Seconds(1);
 
 // Such as "pid 4711 (python3) of alice on gpu0".
 inline std::string ShowHolder(const v1::Holder& holder) {
@@ -53,6 +58,8 @@ std::string DescribeFreeing(const v1::FreeGpusRequest& request);
 // The helper keeps its own deadlines. This one is for a helper that is stuck in the kernel.
 absl::Duration LongestNodeCheck(const wire::NodeCheck& check);
 
+Repeated<v1::Holder> HoldersIn(const wire::StrayReport& report);
+
 // Replaces a list of strays by the first of those `found`, with the suspects ahead of the rest. One
 // that was not found stays if `is_unseen` says that the search could not have found it.
 void UpdateStrays(Repeated<v1::Holder>& named, Repeated<v1::Holder> found,
@@ -65,19 +72,12 @@ bool HasReturned(const v1::Receipt& receipt);
 // Whether a job that ends for this cause answers for its suspects, even if a command has returned.
 bool AnswersForSuspects(const v1::Cause& cause);
 
-// For a part that was verified before its job was cancelled: a suspect that is not shown to have
-// ended, or null. A trainer takes seconds to reach its GPU, so that may be one which the receipt
-// lacks. `on_node` are the node's strays, or null if they are not known.
-const v1::Holder* SuspectLeftBy(const v1::Receipt& receipt, const v1::JobSpec& spec,
-                                absl::Time create_time, const Repeated<v1::Holder>* on_node);
-
 // Marks it among the strays, or adds it to them.
 void NameSuspect(Repeated<v1::Holder>& strays, const v1::Holder& suspect);
 
-// Makes such a part STUCK. The check that says why has this name.
-inline constexpr char kSuspectCheck[] = "strays";
-void HoldForSuspect(v1::Part& part, const v1::Holder& suspect);
-
 std::string DescribeSuspect(const v1::Holder& suspect);
+
+// A result that neither closes a node nor gets it powered off.
+v1::Check AboutAStray(v1::Check::Result result, const std::string& detail);
 
 }  // namespace allstop

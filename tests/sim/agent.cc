@@ -6,6 +6,7 @@
 #include "tests/sim/keeper.h"
 #include "tests/sim/relay.h"
 #include "tests/sim/select.h"
+#include "tests/sim/strays.h"
 #include "tests/sim/world.h"
 
 namespace allstop::sim {
@@ -140,6 +141,12 @@ void Agent::Flush() {
     world_.Trace(machine_.name, "agent: ", line.job, line.job.empty() ? "" : ": ", line.text);
   }
   for (agent::KeeperCommand& command : effects.keeper_commands) Execute(command);
+  for (const wire::HelperRequest& request : effects.second_looks) {
+    world_.Count("second looks");
+    Post([this,
+          request] { core().OnSecondLook(request.job_id(), CheckGpus(world_, machine_, request)); },
+         world_.random.Millis(1, 30));
+  }
   UpdateLink(effects);
   if (effects.read) {
     machine_.disk.Read(world_, *this, *std::move(effects.read),

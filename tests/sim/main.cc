@@ -68,6 +68,7 @@ constexpr const char* kOutcomes[] = {"additions to a set",
                                      "sets deleted",
                                      "sets held",
                                      "steps made",
+                                     "second looks",
                                      "strays killed",
                                      "strays signalled",
                                      "suspect strays reported"};

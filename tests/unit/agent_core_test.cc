@@ -108,6 +108,7 @@ class AgentCore : public testing::Test {
     for (bool busy = true; busy;) {
       core_->SetTime(Now());
       const Effects effects = core_->TakeEffects();
+      looks_.insert(looks_.end(), effects.second_looks.begin(), effects.second_looks.end());
       EXPECT_EQ(core_->CheckInvariants(), absl::OkStatus());
       for (const KeeperCommand& command : effects.keeper_commands) {
         if (command.kind != Kind::kOrder) commands_.push_back(command.kind);
@@ -150,6 +151,7 @@ class AgentCore : public testing::Test {
   // Without those that only pass on an order.
   std::vector<Kind> commands_;
   std::vector<wire::PartReport> reports_;
+  std::vector<wire::HelperRequest> looks_;
 
  private:
   Instant Now() const { return {.boot = now_, .wall = absl::UnixEpoch() + now_}; }
@@ -185,35 +187,49 @@ TEST_F(AgentCore, RefusesALowerEpochThanItHasEverFollowed) {
   EXPECT_FALSE(follows(5));
 }
 
-TEST_F(AgentCore, ASuspectOutlastsTheJobsLaterGenerations) {
+TEST_F(AgentCore, ASecondLookReachesBackToTheJobsFirstGeneration) {
   ASSERT_TRUE(Welcome());
   Start("job");
   wire::KeeperStatus gone;
   gone.set_outcome(v1::Part::VERIFIED);
-  wire::KeeperStatus beside_suspect = gone;
-  v1::Holder& suspect = *beside_suspect.mutable_receipt()->add_strays();
-  suspect.set_pid(7);
-  suspect.set_suspect(true);
-  core_->OnKeeperStatus("job", beside_suspect);
-  const auto suspect_left = [&] {
+  gone.mutable_second_look()->set_job_id("job");
+  gone.mutable_second_look()->set_start_ticks(100);
+  core_->OnKeeperStatus("job", gone);
+  const auto outcome = [&] {
     Settle();
-    return ReportWithoutHead(state(), state().parts.at("job")).suspect_left().pid();
+    return OutcomeWithoutHead(state(), state().parts.at("job"));
   };
+  EXPECT_EQ(outcome(), v1::Part::VERIFIED);
 
   wire::PartOrder order = Order("job");
   order.set_generation(1);
   order.mutable_start()->mutable_job()->set_owner("ada");
   Send(order);
   ASSERT_FALSE(state().parts.at("job").gone());
+  gone.mutable_second_look()->set_start_ticks(200);
+  gone.set_used_sudo(true);
   core_->OnKeeperStatus("job", gone);
-  EXPECT_EQ(suspect_left(), 7);
+  EXPECT_EQ(outcome(), v1::Part::VERIFIED);
+  EXPECT_THAT(looks_, IsEmpty());
 
   order = Order("job");
   order.set_generation(2);
   Cancel(order);
-  EXPECT_EQ(suspect_left(), 7);
-  core_->OnStrays({});
-  EXPECT_EQ(suspect_left(), 0);
+  EXPECT_EQ(outcome(), v1::Part::PENDING);
+  ASSERT_EQ(looks_.size(), 1);
+  EXPECT_EQ(looks_[0].start_ticks(), 100);
+  EXPECT_TRUE(looks_[0].used_sudo());
+
+  Pass(absl::Seconds(2));
+  core_->OnSecondLook("job", Refused("the driver hangs"));
+  EXPECT_EQ(outcome(), v1::Part::STUCK);
+  Restart();
+  EXPECT_EQ(outcome(), v1::Part::STUCK);
+  ASSERT_EQ(looks_.size(), 2);
+  wire::HelperResponse clean;
+  clean.mutable_strays();
+  core_->OnSecondLook("job", clean);
+  EXPECT_EQ(outcome(), v1::Part::VERIFIED);
 }
 
 TEST_F(AgentCore, AmongThousandsThoseWithAPartCallFirst) {

@@ -36,7 +36,11 @@ class StrayRulesTest : public testing::Test {
     return v1::Check::Result_Name(check.result()) + (check.permanent() ? " for good" : "");
   }
 
-  bool Ends() const { return rules_.MakeOrder(policy_, {}).has_end(); }
+  bool Ends() {
+    wire::HelperRequest request;
+    rules_.AddOrder(policy_, {}, request);
+    return request.strays().has_end();
+  }
 
   BootTime now_;
   Policy policy_;

@@ -13,6 +13,7 @@
 #include "agent/daemon/core/parts.h"
 #include "agent/daemon/core/records.h"
 #include "agent/daemon/core/recovery.h"
+#include "agent/daemon/core/second_looks.h"
 #include "agent/daemon/core/shutdown.h"
 #include "agent/daemon/core/strays.h"
 
@@ -26,13 +27,13 @@ BootTime AdvanceParts(State& state) {
     Part& part = state.parts.at(*id);
     if (part.pending) TryStart(state, part);
     if (part.keeper) Supervise(state, part);
+    if (IsSecondLookDue(part)) AdvanceSecondLook(state, part);
     if (state.now.boot >= part.relay_at) {
       part.relay_at = kNever;
       state.effects.relays.push_back(*id);
     }
     if (state.now.boot < part.quiet_until) wake_at = std::min(wake_at, part.quiet_until);
-    const bool busy = part.pending || part.keeper || part.relay_at != kNever;
-    id = busy ? std::next(id) : state.active.erase(id);
+    id = HasWorkLeft(part) ? std::next(id) : state.active.erase(id);
   }
   return wake_at;
 }
@@ -114,6 +115,11 @@ void Core::OnPreemptionNotice(std::optional<absl::Duration> time_left) {
 void Core::BeginShutdown() { agent::BeginShutdown(state_); }
 
 void Core::OnStrays(const wire::HolderListing& listing) { agent::OnStrays(state_, listing); }
+
+void Core::OnSecondLook(const std::string& job_id,
+                        const absl::StatusOr<wire::HelperResponse>& answer) {
+  agent::OnSecondLook(state_, job_id, answer);
+}
 
 void Core::CancelWithoutHead(const std::string& job_id, const wire::Cancel& cancel) {
   agent::CancelWithoutHead(state_, job_id, cancel);

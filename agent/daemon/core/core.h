@@ -9,7 +9,7 @@
 //   unrecorded, label_cancels
 //   recovery, history
 //   parts
-//   keepers
+//   keepers, second_looks
 //   records, strays, views
 //   state, effects, traces
 #pragma once
@@ -64,6 +64,8 @@ class Core {
 
   // A search of the GPUs has found these holders to belong to no job.
   void OnStrays(const wire::HolderListing& listing);
+
+  void OnSecondLook(const std::string& job_id, const absl::StatusOr<wire::HelperResponse>& answer);
 
   // A cancel from a client or a peer. The caller pins the id, and answers when the look-up has
   // ended and the journal has settled after that.

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "allstop/internal/v1/helper.pb.h"
 #include "allstop/internal/v1/keeper.pb.h"
 #include "allstop/internal/v1/link.pb.h"
 #include "common/base/protos.h"
@@ -62,6 +63,8 @@ struct Effects {
   std::optional<Dial> dial;
   std::vector<wire::LinkRequest> sends;
   std::vector<KeeperCommand> keeper_commands;
+  // For `allstop-helper drive`. Each has to be answered, through OnSecondLook.
+  std::vector<wire::HelperRequest> second_looks;
   // Jobs whose cancel is to be relayed to the peers.
   std::vector<std::string> relays;
   // Level-triggered: set for as long as the node should power itself off.

@@ -2,13 +2,16 @@
 
 #include <string>
 
+#include "agent/daemon/core/views.h"
+
 namespace allstop::agent {
 namespace {
 
 // What is wrong with the part, or null.
 const char* FaultOf(const State& state, const Part& part) {
-  const bool busy = part.pending || part.keeper || part.relay_at != kNever;
-  if (busy && !state.active.contains(part.id())) return "has work left, but is not active";
+  if (part.report().has_second_look() && !part.gone()) return "owes a second look before its end";
+  if (HasWorkLeft(part) && !state.active.contains(part.id()))
+    return "has work left, but is not active";
   if (part.pending && (part.keeper || part.gone() || part.report().has_cancel())) {
     return "waits to start, although it has started, is gone or is cancelled";
   }

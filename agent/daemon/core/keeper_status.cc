@@ -5,6 +5,7 @@
 
 #include "agent/daemon/core/parts.h"
 #include "agent/daemon/core/records.h"
+#include "agent/daemon/core/second_looks.h"
 #include "agent/daemon/core/strays.h"
 
 namespace allstop::agent {
@@ -41,6 +42,7 @@ void UpdateReport(State& state, Part& part, const wire::KeeperStatus& status) {
   if (part.gone() || began || grew) Announce(state, part);
   if (!part.gone()) return;
   NoteSuspectsLeft(state, part);
+  OweSecondLook(state, part, status);
   state.effects.log_lines.push_back({"the job is gone", part.id()});
 }
 

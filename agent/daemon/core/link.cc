@@ -58,7 +58,6 @@ wire::Heartbeat MakeHeartbeat(const State& state) {
   heartbeat.set_shutting_down(state.shutdown.has_value());
   heartbeat.set_store_error(MessageOf(state.journal.error()));
   *heartbeat.mutable_strays() = state.strays;
-  heartbeat.set_strays_known(state.strays_known);
   return heartbeat;
 }
 

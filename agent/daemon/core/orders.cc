@@ -10,9 +10,11 @@
 #include "agent/daemon/core/parts.h"
 #include "agent/daemon/core/records.h"
 #include "agent/daemon/core/recovery.h"
+#include "agent/daemon/core/second_looks.h"
 #include "agent/daemon/core/unrecorded.h"
 #include "agent/daemon/core/views.h"
 #include "common/base/printable.h"
+#include "common/model/holders.h"
 #include "common/model/names.h"
 #include "common/model/outcome.h"
 #include "common/model/policy.h"
@@ -62,7 +64,26 @@ void Prepare(State& state, const wire::PartOrder& order) {
   state.link.HeartbeatSoon();
 }
 
+// The head has the evidence for all of the part's own, so the loss is no reason to stop anything.
+void DeclareSecondLookLost(State& state, const wire::PartOrder& order) {
+  Part& part = AddPart(state, order.job_id());
+  MergeCancel(state, part, order.cancel());
+  DeclareGone(state, part, "record", "the head has seen the part gone");
+  const wire::Incarnation& given_to = order.incarnation();
+  if (given_to.state_id() == state.record->state_id() &&
+      given_to.boot_id() != state.settings.boot_id) {
+    return;  // Nothing that was on a GPU outlasts a reboot.
+  }
+  v1::Check& look = *Edit(state, part).mutable_report()->mutable_second_look();
+  look =
+      AboutAStray(v1::Check::UNKNOWN,
+                  "the agent has no record by which to tell the job's strays; see `allstop who`");
+  look.set_permanent(true);
+  ActivateSecondLook(state, part);
+}
+
 void OnOrderWithoutRecord(State& state, const wire::PartOrder& order) {
+  if (order.second_look()) return DeclareSecondLookLost(state, order);
   const Unrecorded kind = Classify(state, order);
   if (kind == Unrecorded::kNotStarted && order.has_start() && !order.has_cancel()) {
     return Prepare(state, order);
@@ -92,7 +113,7 @@ void OnOrderWithoutRecord(State& state, const wire::PartOrder& order) {
 }
 
 // For a record that says "gone", but not of the part that the order is about. Of that, it leaves
-// only the cancel, the suspects, and where commands have been sent.
+// only the cancel, the second look, and where commands have been sent.
 void StartOver(State& state, Part& part, wire::PartOrder order) {
   DismissKeeper(state, part);
   if (part.report().has_cancel()) *order.mutable_cancel() = part.report().cancel();
@@ -100,10 +121,11 @@ void StartOver(State& state, Part& part, wire::PartOrder order) {
   next.set_boot_id(state.settings.boot_id);
   next.mutable_report()->set_job_id(part.id());
   *next.mutable_report()->mutable_ssh_nodes() = part.report().ssh_nodes();
-  for (const v1::Holder& stray : part.report().receipt().strays()) {
-    if (stray.suspect()) *next.add_earlier_suspects() = stray;
+  if (part.record->has_second_look() && part.record->boot_id() == next.boot_id()) {
+    *next.mutable_second_look() = part.record->second_look();
   }
   Edit(state, part) = std::move(next);
+  part.look = {};
   part.off_node_noted = false;
   OnOrderWithoutRecord(state, order);
 }
@@ -223,7 +245,7 @@ void OnOrder(State& state, const wire::PartOrder& order) {
   if (const wire::Cancel* cancel = LabelCancelFor(state, order)) {
     CancelWithoutHead(state, order.job_id(), *cancel);
   }
-  if (deferred == nullptr || !order.attestation().empty()) return;
+  if (deferred == nullptr || !order.attestation().empty() || order.second_look()) return;
   deferred->unanswered = order;
   const Unrecorded kind = Classify(state, order);
   if (!IsEvidentlyGone(kind)) deferred->may_be_open = true;
@@ -239,6 +261,8 @@ void OnRelease(State& state, const wire::Release& release) {
   Part* part = Find(state.parts, release.job_id());
   if (part == nullptr || !part->gone() || part->record->released()) return;
   if (!Same(release.cancel(), part->report().cancel())) return;
+  if (release.settled()) ForgoSecondLook(state, *part);
+  if (IsSecondLookDue(*part)) return;
   if (part->keeper) {
     part->keeper->released = true;
   } else {

@@ -5,9 +5,10 @@
 
 #include "agent/daemon/core/keepers.h"
 #include "agent/daemon/core/records.h"
-#include "agent/daemon/core/strays.h"
+#include "agent/daemon/core/second_looks.h"
 #include "agent/daemon/core/views.h"
 #include "common/base/printable.h"
+#include "common/model/holders.h"
 #include "common/model/names.h"
 #include "common/model/outcome.h"
 #include "common/model/policy.h"
@@ -20,12 +21,6 @@ Part& AddPart(State& state, const std::string& job_id) {
   record.mutable_report()->set_job_id(job_id);
   record.set_boot_id(state.settings.boot_id);
   return InsertPart(state, std::move(record));
-}
-
-void Announce(State& state, Part& part) {
-  Edit(state, part).set_released(false);
-  if (part.keeper) part.keeper->released = false;
-  state.unreported.insert(part.id());
 }
 
 void TryStart(State& state, Part& part) {
@@ -74,10 +69,10 @@ void DeclareGone(State& state, Part& part, const std::string& resource,
   receipt.clear_checks();
   receipt.clear_survivors();
   receipt.clear_survivor_count();
-  if (!part.record->earlier_suspects().empty()) NoteSuspectsLeft(state, part);
   AddCheck(receipt, resource, v1::Check::GONE, evidence);
   part.pending.reset();
   part.keeper.reset();
+  OweSecondLook(state, part);
   Announce(state, part);
 }
 
@@ -106,7 +101,10 @@ bool MergeCancel(State& state, Part& part, const wire::Cancel& cancel) {
   wire::Cancel merged = report.cancel();
   if (report.has_cancel()) {
     // A cause that may end only this part must not hide one that ends the whole job.
-    const bool widens = IsAboutANode(merged.cause()) && IsWanted(cancel.cause());
+    // Nor may any hide one that asks for a second look.
+    const bool widens = (IsAboutANode(merged.cause()) && IsWanted(cancel.cause())) ||
+                        (report.has_second_look() && !AnswersForSuspects(merged.cause()) &&
+                         AnswersForSuspects(cancel.cause()));
     if (widens) *merged.mutable_cause() = cancel.cause();
     if (!ShortenGrace(*merged.mutable_policy(), cancel.policy()) && !widens) return false;
   } else {
@@ -117,6 +115,7 @@ bool MergeCancel(State& state, Part& part, const wire::Cancel& cancel) {
     *merged.mutable_policy() = Override(base, cancel.policy());
   }
   *Edit(state, part).mutable_report()->mutable_cancel() = std::move(merged);
+  ActivateSecondLook(state, part);
   return true;
 }
 

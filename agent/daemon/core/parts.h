@@ -10,9 +10,6 @@ namespace allstop::agent {
 // For a job that is known to have no record.
 Part& AddPart(State& state, const std::string& job_id);
 
-// The head is to be told of the part's report again, and to release it anew.
-void Announce(State& state, Part& part);
-
 // Launches a pending part, if it is time.
 void TryStart(State& state, Part& part);
 

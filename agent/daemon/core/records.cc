@@ -49,6 +49,12 @@ Part& InsertPart(State& state, wire::AgentPartRecord record) {
   return state.parts.emplace(id, Part{Stored(kPartPrefix + id, std::move(record))}).first->second;
 }
 
+void Announce(State& state, Part& part) {
+  Edit(state, part).set_released(false);
+  if (part.keeper) part.keeper->released = false;
+  state.unreported.insert(part.id());
+}
+
 wire::AgentRecord& EditAgentRecord(State& state) {
   wire::AgentRecord& record = state.record.Edit(state.journal);
   record.set_boot_id(state.settings.boot_id);

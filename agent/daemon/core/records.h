@@ -19,6 +19,9 @@ inline wire::AgentPartRecord& Edit(State& state, Part& part) {
   return part.record.Edit(state.journal);
 }
 
+// The head is to be told of the part's report again, and to release it anew.
+void Announce(State& state, Part& part);
+
 // Also brings the record's copy of the lease up to date.
 wire::AgentRecord& EditAgentRecord(State& state);
 

@@ -6,6 +6,7 @@
 #include "agent/daemon/core/keepers.h"
 #include "agent/daemon/core/parts.h"
 #include "agent/daemon/core/records.h"
+#include "agent/daemon/core/second_looks.h"
 #include "agent/daemon/core/views.h"
 #include "common/model/outcome.h"
 #include "common/model/resources.h"
@@ -32,7 +33,9 @@ void RebuildRecord(State& state, const std::string& job_id, const PartTrace& tra
   *report.mutable_ssh_nodes() = status.ssh_nodes();
   report.set_has_remote_commands(status.has_remote_commands());
   report.set_outcome(gone ? v1::Part::VERIFIED : v1::Part::PENDING);
-  if (!gone) {
+  if (gone) {
+    OweSecondLook(state, part, status);
+  } else {
     wire::Cancel cancel =
         AboutThisNode(state, v1::Cause::NODE_LOST, "the agent has lost its record");
     *cancel.mutable_policy() = status.stop_policy();
@@ -44,6 +47,7 @@ void RebuildRecord(State& state, const std::string& job_id, const PartTrace& tra
 
 void Resume(State& state, Part& part, const PartTrace* trace) {
   const bool same_boot = part.record->boot_id() == state.settings.boot_id;
+  ActivateSecondLook(state, part);
   if (IsFinished(state, part) || !part.may_have_started()) return;
   // What had outlasted a reboot has had a keeper in this boot too.
   if (part.gone() && !same_boot) {

@@ -9,6 +9,7 @@
 #include "common/model/natural_end.h"
 #include "common/model/outcome.h"
 #include "common/model/resources.h"
+#include "common/model/second_look.h"
 
 namespace allstop::agent {
 namespace {
@@ -60,7 +61,8 @@ v1::Part::Outcome OutcomeIn(const wire::PartReport& report) {
   for (const v1::Check& check : report.receipt().checks()) {
     if (check.resource() == kAttestationCheck) return v1::Part::ATTESTED;
   }
-  return report.outcome();
+  // Whether a second look matters depends on the cause of the whole job.
+  return report.has_second_look() ? v1::Part::VERIFIED : report.outcome();
 }
 
 // Headers only grow, and a part that ended early has an old one.
@@ -195,8 +197,8 @@ v1::Job RelayedJob::View(const std::string& id, const std::set<std::string>& sil
       part.set_outcome(v1::Part::PENDING);
     }
     const wire::PartReport* report = Find(reports, part.node());
-    if (report != nullptr && report->has_suspect_left() && AnswersForSuspects(*cause)) {
-      HoldForSuspect(part, report->suspect_left());
+    if (report != nullptr && report->has_second_look() && AnswersForSuspects(*cause)) {
+      AwaitSecondLook(part, report->second_look());
     }
   }
   if (!unaccounted && OffNodePartsAreGone(job) &&

@@ -18,7 +18,8 @@ constexpr absl::Duration kShutdownAllowance = absl::Seconds(10);
 bool IsAtWork(const State& state) {
   const auto at_work = [&](const std::string& id) {
     const Part& part = state.parts.at(id);
-    return (!part.gone() && part.report().outcome() != v1::Part::STUCK) ||
+    const bool looking = IsSecondLookDue(part) && part.report().second_look().detail().empty();
+    return (!part.gone() && part.report().outcome() != v1::Part::STUCK) || looking ||
            !state.journal.Settled(part.record.revision());
   };
   return !state.deferred.empty() || std::ranges::any_of(state.active, at_work);

@@ -75,6 +75,14 @@ struct KeeperWatch {
   Repeated<wire::KeeperStatus> remote_commands;
 };
 
+// When a part's second looks have begun.
+struct LookTimes {
+  BootTime first_at = kNever;
+  BootTime last_at;
+  // Never, while one is under way.
+  BootTime next_at = -kNever;
+};
+
 struct Part {
   const wire::PartReport& report() const { return record->report(); }
   const std::string& id() const { return report().job_id(); }
@@ -89,6 +97,7 @@ struct Part {
   std::optional<PendingStart> pending;
   // Set for as long as the part needs a keeper.
   std::optional<KeeperWatch> keeper;
+  LookTimes look;
   // When to tell the peers of the cancel, unless the head has taken it up by then.
   BootTime relay_at = kNever;
   // Until then the head hears of the part only if it is gone.
@@ -171,7 +180,6 @@ struct State {
   v1::FallbackPolicy::Action ordered_fence = v1::FallbackPolicy::ACTION_UNSPECIFIED;
   // As the last search found them.
   Repeated<v1::Holder> strays;
-  bool strays_known = false;
 
   Journal journal;
   LookUps look_ups;

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "agent/daemon/core/records.h"
 #include "common/model/holders.h"
 #include "common/model/policy.h"
 
@@ -50,11 +49,7 @@ wire::KeeperOrder::Turn TurnOf(const State& state, const Part& part) {
   return taken ? Order::TURN_UNSPECIFIED : Order::LAST;
 }
 
-void NoteSuspectsLeft(State& state, Part& part) {
-  // To the keeper of a later generation, these were there before it.
-  for (const v1::Holder& earlier : Repeated<v1::Holder>(part.record->earlier_suspects())) {
-    NameSuspect(*Edit(state, part).mutable_report()->mutable_receipt()->mutable_strays(), earlier);
-  }
+void NoteSuspectsLeft(State& state, const Part& part) {
   for (const v1::Holder& left : part.report().receipt().strays()) {
     if (!left.suspect()) continue;
     NameSuspect(state.strays, left);
@@ -75,8 +70,7 @@ void OnStrays(State& state, const wire::HolderListing& listing) {
   UpdateStrays(state.strays, std::move(found), [&](const v1::Holder& known) {
     return std::ranges::count(listing.failed_devices(), known.device()) > 0;
   });
-  if (!std::exchange(state.strays_known, true) ||
-      !std::ranges::equal(before, state.strays, {}, &v1::Holder::pid, &v1::Holder::pid)) {
+  if (!std::ranges::equal(before, state.strays, {}, &v1::Holder::pid, &v1::Holder::pid)) {
     state.link.HeartbeatSoon();
   }
 }

@@ -11,7 +11,7 @@ namespace allstop::agent {
 wire::KeeperOrder::Turn TurnOf(const State& state, const Part& part);
 
 // A part has been verified although it has left suspects. They stay so while searches find them.
-void NoteSuspectsLeft(State& state, Part& part);
+void NoteSuspectsLeft(State& state, const Part& part);
 
 // The result of a search for the node's strays.
 void OnStrays(State& state, const wire::HolderListing& listing);

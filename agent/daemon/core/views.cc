@@ -8,6 +8,7 @@
 #include "common/model/names.h"
 #include "common/model/outcome.h"
 #include "common/model/policy.h"
+#include "common/model/second_look.h"
 
 namespace allstop::agent {
 namespace {
@@ -41,12 +42,21 @@ v1::StopPolicy StopPolicyOf(const Part& part) {
                   part.report().cancel().policy());
 }
 
+bool IsSecondLookDue(const Part& part) {
+  return part.report().has_second_look() && AnswersForSuspects(part.report().cancel().cause());
+}
+
+bool HasWorkLeft(const Part& part) {
+  return part.pending || part.keeper || part.relay_at != kNever || IsSecondLookDue(part);
+}
+
 bool IsFinished(const State& state, const Part& part) {
   return part.gone() && part.record->released() && state.journal.Stored(part.record.revision()) &&
          !state.active.contains(part.id()) && !state.unreported.contains(part.id());
 }
 
 v1::Part::Outcome OutcomeWithoutHead(const State& state, const Part& part) {
+  if (IsSecondLookDue(part)) return OutcomeOfSecondLook(part.report().second_look());
   if (!part.gone() || part.may_have_started() || part.record->released()) {
     return part.report().outcome();
   }
@@ -60,17 +70,8 @@ v1::Part::Outcome OutcomeWithoutHead(const State& state, const Part& part) {
 wire::PartReport ReportWithoutHead(const State& state, const Part& part) {
   wire::PartReport report = part.report();
   report.set_outcome(OutcomeWithoutHead(state, part));
-  if (report.outcome() != part.report().outcome()) report.clear_receipt();
-  if (!IsGone(report.outcome()) || state.lease.policy().strays() == v1::FallbackPolicy::NAME) {
-    return report;
-  }
-  const Repeated<v1::Holder>* on_node = state.strays_known ? &state.strays : nullptr;
-  v1::Receipt receipt = report.receipt();
-  if (report.generation() > 0) SetCommandsEnd(receipt, /*through_ssh=*/false);
-  const wire::JobHeader& job = report.job();
-  if (const v1::Holder* suspect =
-          SuspectLeftBy(receipt, job.spec(), FromProto(job.create_time()), on_node)) {
-    *report.mutable_suspect_left() = *suspect;
+  if (report.outcome() != part.report().outcome() && !report.has_second_look()) {
+    report.clear_receipt();
   }
   return report;
 }
@@ -91,7 +92,7 @@ std::vector<std::string> SelectJobs(const State& state, const JobSelector& selec
   std::vector<std::string> ids;
   for (const auto& [id, part] : state.parts) {
     const wire::PartReport& report = part.report();
-    if (part.gone() || !report.has_job()) continue;
+    if ((part.gone() && !IsSecondLookDue(part)) || !report.has_job()) continue;
     const bool lost =
         report.has_cancel() && EndsOnlyOnePart(report.cancel().cause(), report.job().spec());
     const bool ending = report.has_cancel() && !lost;

@@ -30,11 +30,16 @@ inline const std::string& GpuWatcherName(const State& state) { return state.reco
 // The cancel's policy if there is one, and otherwise the job's.
 v1::StopPolicy StopPolicyOf(const Part& part);
 
+// The part owes a second look, and has a cancel that asks for it.
+bool IsSecondLookDue(const Part& part);
+
+bool HasWorkLeft(const Part& part);
+
 // The head has stored its last report, and nothing is left to do.
 bool IsFinished(const State& state, const Part& part);
 
 // What peers and clients are told. "It will never start" is a promise that only a stored record
-// keeps, so until there is one the part is PENDING.
+// keeps, so until there is one the part is PENDING. Nor is one gone whose second look is due.
 v1::Part::Outcome OutcomeWithoutHead(const State& state, const Part& part);
 wire::PartReport ReportWithoutHead(const State& state, const Part& part);
 

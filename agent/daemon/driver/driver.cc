@@ -2,6 +2,7 @@
 
 #include "agent/daemon/core/views.h"
 #include "common/base/utf8.h"
+#include "common/model/holders.h"
 #include "common/os/log.h"
 #include "common/os/system.h"
 
@@ -14,6 +15,7 @@ Driver::Driver(EventLoop& loop, const AgentConfig& config, Core core, std::uniqu
       writer_(loop, std::move(store)),
       keepers_(loop, config, KeepersCgroup(core_.state()),
                [this]() -> Core& { return this->core(); }),
+      helpers_(loop, "drive"),
       power_(loop, config.FallbackSetup()) {}
 
 void Driver::Start(const rpc::Dialer& dialer, Hooks hooks) {
@@ -43,6 +45,7 @@ void Driver::Flush() {
   const Revision before = state.journal.latest();
   // Keepers first: a kill waits for neither the network nor the disk.
   for (KeeperCommand& command : effects.keeper_commands) keepers_.Execute(std::move(command));
+  for (const wire::HelperRequest& request : effects.second_looks) TakeSecondLook(request);
   UpdateLink(effects);
   if (effects.read) {
     writer_.Read(*std::move(effects.read), [this](const auto& page) { core().OnRead(page); });
@@ -58,6 +61,14 @@ void Driver::Flush() {
   if (effects.exit) loop_.Stop();
   // The above may have given the core news of its own, such as a launch that failed.
   timer_ = loop_.At(state.journal.latest() == before ? effects.wake_at : BootTime(), [] {});
+}
+
+void Driver::TakeSecondLook(const wire::HelperRequest& request) {
+  second_looks_[request.job_id()] = helpers_.Run<wire::HelperResponse>(
+      request, kHolderSearchTime, [this, id = request.job_id()](const auto& answer) {
+        second_looks_.erase(id);
+        core().OnSecondLook(id, answer);
+      });
 }
 
 void Driver::UpdateLink(const Effects& effects) {

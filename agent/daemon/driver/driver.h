@@ -9,6 +9,7 @@
 
 #include "agent/daemon/core/core.h"
 #include "agent/daemon/driver/config.h"
+#include "agent/daemon/driver/helper_runs.h"
 #include "agent/daemon/driver/keeper_pool.h"
 #include "agent/power_off/power_switch.h"
 #include "common/os/observers.h"
@@ -59,6 +60,7 @@ class Driver {
 
  private:
   void Flush();
+  void TakeSecondLook(const wire::HelperRequest& request);
   void UpdateLink(const Effects& effects);
   void OnLinkEnded(const absl::Status& status);
   void DropLink();
@@ -69,6 +71,9 @@ class Driver {
   Core core_;
   StoreWriter writer_;
   KeeperPool keepers_;
+  HelperRuns helpers_;
+  // By job.
+  std::map<std::string, Subscription> second_looks_;
   PowerSwitch power_;
   std::optional<rpc::Dialer> dialer_;
   std::optional<rpc::Heads> heads_;

@@ -83,7 +83,6 @@ void KeeperCore::OnExecContext(const wire::ExecContext& context) {
 void KeeperCore::OnStarted(const Instant& now, int32_t leader_pid, uint64_t leader_start_ticks) {
   gate_.Clear();
   *status_.mutable_receipt()->mutable_start_time() = ToProto(now.wall);
-  status_.mutable_receipt()->set_uid(job().account().uid());
   status_.mutable_receipt()->set_adopted(setup_.has_adoptee());
   status_.set_leader_pid(leader_pid);
   status_.set_leader_start_ticks(leader_start_ticks);
@@ -242,6 +241,7 @@ void KeeperCore::OnHelperAnswer(const Instant& now, RunId run,
       AddMoment(std::move(moment), now.wall, *status_.mutable_receipt());
     }
   }
+  if (cause_) strays_.OnCause(*cause_);
   if (answer.ok() && !verified()) strays_.Judge(now.boot, lease_.policy(), *answer);
   helpers_.OnAnswer(now.boot, run, answer, *status_.mutable_receipt());
 }
@@ -287,8 +287,7 @@ std::optional<KeeperTask> KeeperCore::NextTask(BootTime now) {
     start->request.set_used_sudo(status_.used_sudo());
     start->request.set_caller_cgroups(job().caller_cgroups());
     if (start->request.unclaimed()) {
-      *start->request.mutable_strays() =
-          strays_.MakeOrder(lease_.policy(), stop_order_.value_or(policy_));
+      strays_.AddOrder(lease_.policy(), stop_order_.value_or(policy_), start->request);
     }
   }
   return task;

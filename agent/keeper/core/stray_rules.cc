@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <string>
 
+#include "allstop/internal/v1/devices.pb.h"
 #include "common/model/holders.h"
 
 namespace allstop::agent {
@@ -12,15 +13,16 @@ using Policy = v1::FallbackPolicy;
 using Order = wire::KeeperOrder;
 using Stray = wire::StrayReport::Stray;
 
-// Work that a daemon runs for a job often ends by itself once the job has gone.
-constexpr absl::Duration kTimeToFollow = absl::Seconds(1);
-
-v1::Check AboutAStray(v1::Check::Result result, const std::string& detail) {
-  v1::Check check;
-  check.set_result(result);
-  check.set_detail(detail);
-  check.set_stranger(true);
-  return check;
+// Keeps only what says which strays may be the part's work. The environment may hold secrets.
+wire::HelperRequest AsSecondLook(wire::HelperRequest request) {
+  request.set_rung(wire::HelperRequest::SECOND_LOOK);
+  request.mutable_strays()->clear_end();
+  request.mutable_tracked()->clear_exec_context();
+  wire::UnclaimedMemory origin;
+  origin.ParseFromString(request.tracked().memory());
+  origin.DiscardUnknownFields();
+  request.mutable_tracked()->set_memory(origin.SerializeAsString());
+  return request;
 }
 
 template <typename Test>
@@ -36,18 +38,24 @@ StrayRules::StrayRules(const wire::KeeperSetup& setup, wire::KeeperStatus& statu
 
 void StrayRules::OnOrder(const Order& order) {
   turn_ = order.turn();
-  cancelled_ = cancelled_ || AnswersForSuspects(order.cause());
+  OnCause(order.cause());
 }
 
-wire::StrayOrder StrayRules::MakeOrder(const Policy& policy, const v1::StopPolicy& stop) const {
-  wire::StrayOrder order;
+void StrayRules::OnCause(const v1::Cause& cause) {
+  cancelled_ = cancelled_ || AnswersForSuspects(cause);
+}
+
+void StrayRules::AddOrder(const Policy& policy, const v1::StopPolicy& stop,
+                          wire::HelperRequest& request) {
+  wire::StrayOrder& order = *request.mutable_strays();
   *order.mutable_allowed() = policy.allowed_strays();
   order.set_containers_handed_over(std::ranges::count(setup_.no_follow(), "containers") > 0);
   if (RuleOf(policy) == Policy::KILL && turn_ == Order::LAST) *order.mutable_end() = stop;
   for (const v1::Holder& named : status_.receipt().strays()) {
     if (named.suspect() && !setup_.rebooted()) order.add_suspect_pids(named.pid());
   }
-  return order;
+  second_look_ = AsSecondLook(request);
+  second_look_.set_start_ticks(status_.leader_start_ticks());
 }
 
 void StrayRules::Judge(BootTime now, const Policy& policy, wire::HelperResponse& answer) {
@@ -55,11 +63,9 @@ void StrayRules::Judge(BootTime now, const Policy& policy, wire::HelperResponse&
   status_.set_reached_strays(true);
   first_report_ = std::min(first_report_, now);
 
-  Repeated<v1::Holder> found;
-  for (const Stray& stray : answer.strays().strays()) *found.Add() = stray.holder();
   const bool complete =
       answer.check().result() == v1::Check::GONE && answer.strays().doubt().empty();
-  UpdateStrays(*status_.mutable_receipt()->mutable_strays(), std::move(found),
+  UpdateStrays(*status_.mutable_receipt()->mutable_strays(), HoldersIn(answer.strays()),
                [&](const v1::Holder& known) { return !complete && known.suspect(); });
 
   status_.set_passed_strays(false);
@@ -71,6 +77,8 @@ void StrayRules::Judge(BootTime now, const Policy& policy, wire::HelperResponse&
     answer.set_irrelevant(false);
   } else {
     status_.set_passed_strays(true);
+    if (!cancelled_ && RuleOf(policy) != Policy::NAME)
+      *status_.mutable_second_look() = second_look_;
   }
 }
 

@@ -17,9 +17,11 @@ class StrayRules {
   StrayRules(const wire::KeeperSetup& setup, wire::KeeperStatus& status);
 
   void OnOrder(const wire::KeeperOrder& order);
+  void OnCause(const v1::Cause& cause);
 
   // For the helper's next run. `stop` is the part's own policy.
-  wire::StrayOrder MakeOrder(const v1::FallbackPolicy& policy, const v1::StopPolicy& stop) const;
+  void AddOrder(const v1::FallbackPolicy& policy, const v1::StopPolicy& stop,
+                wire::HelperRequest& request);
 
   // If a stray keeps the part from being gone, this makes the answer's check say so. It goes by the
   // policy and the turn as they are now, which may have changed while the helper ran.
@@ -35,6 +37,8 @@ class StrayRules {
   wire::KeeperOrder::Turn turn_ = wire::KeeperOrder::TURN_UNSPECIFIED;
   bool cancelled_ = false;
   BootTime first_report_ = kNever;
+  // Made from the last request.
+  wire::HelperRequest second_look_;
 };
 
 }  // namespace allstop::agent

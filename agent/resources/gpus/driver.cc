@@ -54,7 +54,12 @@ absl::Status Look(const wire::HelperRequest& request, GpuObserver& observer, wir
     RETURN_IF_ERROR(observer.FollowEntries());
     WarnOfMps(observer, watch, response);
   }
-  absl::Status status = error.ok() ? verdict.Judge() : verdict.JudgeWithoutDriver(error);
+  absl::Status status;
+  if (request.rung() == wire::HelperRequest::SECOND_LOOK) {
+    status = Found(response, v1::Check::GONE, "the part's own was gone before");
+  } else {
+    status = error.ok() ? verdict.Judge() : verdict.JudgeWithoutDriver(error);
+  }
   // Until all else of the part's is gone, some of it may look like a stray.
   if (!request.has_strays() || !request.settled()) return status;
   PartStrays(request, observer, watch, response).Report();

@@ -1,7 +1,5 @@
 #include "agent/resources/gpus/node_strays.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <vector>
 
@@ -11,7 +9,6 @@
 #include "agent/resources/gpu_sources/nvml.h"
 #include "agent/resources/gpu_watcher/client.h"
 #include "agent/resources/strays/strays.h"
-#include "common/os/system.h"
 
 namespace allstop::resources {
 namespace {
@@ -20,19 +17,6 @@ bool NobodyUsesAGpu() {
   const auto users = PossibleDriverUsers();
   const auto only_watches = [](pid_t pid) { return WatchesGpus(NameOf(pid)); };
   return users && std::ranges::all_of(*users, only_watches) && agent::CountGpus().others.empty();
-}
-
-// A job that is cancelled may have had a part here that was over before the stray came.
-v1::Holder WithOrigin(const Stray& stray) {
-  v1::Holder holder = stray.holder;
-  if (!stray.facts.has_uid() || stray.facts.start_ticks() == 0) return holder;
-  holder.set_uid(stray.facts.uid());
-  const Instant now = Now();
-  const BootTime born = absl::Seconds(stray.facts.start_ticks()) / sysconf(_SC_CLK_TCK);
-  *holder.mutable_start_time() = ToProto(now.wall - (now.boot - born));
-  holder.set_of_other_job(stray.standing == LiveJobs::Standing::kTraces ||
-                          IsAnotherSchedulers(stray.facts.cgroups()));
-  return holder;
 }
 
 }  // namespace
@@ -47,8 +31,7 @@ absl::Status ListStrays(const wire::HolderSearch& search, wire::HolderListing& l
     if (!gpu.status.ok() && !gpu.only_by_mig) listing.add_failed_devices(gpu.name());
   }
   LiveJobs jobs(std::set<pid_t>(search.suspect_pids().begin(), search.suspect_pids().end()));
-  for (const Stray& stray : FindStrays(*gpus, files, jobs))
-    *listing.add_holders() = WithOrigin(stray);
+  for (const Stray& stray : FindStrays(*gpus, files, jobs)) *listing.add_holders() = stray.holder;
   return absl::OkStatus();
 }
 

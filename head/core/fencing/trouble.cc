@@ -5,6 +5,7 @@
 #include "common/model/outcome.h"
 #include "common/model/policy.h"
 #include "common/model/power.h"
+#include "common/model/second_look.h"
 #include "head/core/jobs/placement.h"
 #include "head/core/jobs/strays.h"
 #include "head/core/shared/blind_spots.h"
@@ -23,7 +24,7 @@ bool IsCandidate(const NodeSet& set, const Node& node) {
 
 Trouble TroubleOf(const Node& node, const Part& part) {
   const v1::Part& reported = part.status();
-  if (IsReopenedForSuspect(reported)) return Trouble::kNone;  // All that is its own is gone.
+  if (AwaitsSecondLook(reported)) return Trouble::kNone;  // All that is its own is gone.
   if (node.record->shutting_down()) {
     // Its silence is expected. It counts only against a ladder that was never seen to end.
     if (part.overdue && reported.outcome() != v1::Part::STUCK) return Trouble::kUnchecked;

@@ -4,7 +4,6 @@
 #include "common/model/outcome.h"
 #include "common/model/policy.h"
 #include "head/core/jobs/admissions.h"
-#include "head/core/jobs/life_cycle.h"
 #include "head/core/jobs/orders.h"
 #include "head/core/jobs/reports.h"
 #include "head/core/shared/blind_spots.h"
@@ -22,7 +21,6 @@ void Pass(JobState& state, Node& node, const wire::LinkRequest& message) {
 void Renew(JobState& state, Node& node, const wire::Heartbeat& heartbeat) {
   node.heartbeat = heartbeat;
   *Send(state, node.link).mutable_renewal() = MakeRenewal(state, *SetOf(state, node), node);
-  ReviewSuspects(state, node);
 }
 
 }  // namespace

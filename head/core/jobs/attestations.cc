@@ -6,6 +6,7 @@
 #include "common/model/names.h"
 #include "common/model/natural_end.h"
 #include "common/model/outcome.h"
+#include "common/model/second_look.h"
 #include "head/core/jobs/job.h"
 #include "head/core/jobs/life_cycle.h"
 #include "head/core/jobs/off_node.h"
@@ -38,7 +39,8 @@ absl::StatusOr<Stuck> FindUncheckable(const Job& job, bool overrule_hooks) {
   Stuck stuck;
   for (const auto& [name, part] : job.parts) {
     if (!part.record->attestation().empty()) stuck.attested = true;
-    if (part.status().outcome() != v1::Part::STUCK) continue;
+    const bool looks_in_vain = part.overdue && AwaitsSecondLook(part.status());
+    if (part.status().outcome() != v1::Part::STUCK && !looks_in_vain) continue;
     RETURN_IF_ERROR(CheckNothingIsAlive(name, part.status().receipt(), overrule_hooks));
     stuck.nodes.push_back(name);
   }

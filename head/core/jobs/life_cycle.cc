@@ -9,10 +9,11 @@
 #include "common/model/natural_end.h"
 #include "common/model/outcome.h"
 #include "common/model/policy.h"
+#include "common/model/power.h"
 #include "common/model/resources.h"
+#include "common/model/second_look.h"
 #include "head/core/jobs/job.h"
 #include "head/core/jobs/orders.h"
-#include "head/core/jobs/strays.h"
 #include "head/core/shared/blind_spots.h"
 #include "head/core/shared/messages.h"
 #include "head/core/shared/nodes.h"
@@ -87,17 +88,26 @@ Provenance ProvenanceOf(const Job& job, const NodeSet& set) {
                                                                         : Provenance::kMadeHere;
 }
 
-// A part may have been verified beside a suspect, before anyone had cancelled the job.
-void ReopenPartsWithSuspects(JobState& state, Job& job) {
+// A node that is off has no strays, and one that has left the set is no longer the job's.
+bool NeedsSecondLook(const JobState& state, const Job& job, const Part& part) {
+  if (!part.record->owes_second_look() || part.status().outcome() != v1::Part::VERIFIED) {
+    return false;
+  }
+  const Node* node = Find(state.nodes, part.node());
+  return node != nullptr && node->record->node_set() == job.record->job().node_set() &&
+         SetOf(state, *node)->policy().strays() != v1::FallbackPolicy::NAME &&
+         !power::IsOff(node->record->power());
+}
+
+// This comes last, so that a suspect has had its reason to end with the job's other parts.
+void OrderSecondLooks(JobState& state, Job& job) {
   if (!AnswersForSuspects(job.record->job().cause())) return;
   for (auto& [node, part] : job.parts) {
-    if (part.status().outcome() != v1::Part::VERIFIED) continue;
-    const v1::Holder* left = FindSuspectLeft(state, job, part.status());
-    if (left == nullptr) continue;
-    const v1::Holder suspect = *left;
-    ChangePart(state, job, part, [&](v1::Part& stored) { HoldForSuspect(stored, suspect); });
-    AddJobEvent(state, job,
-                {.kind = v1::Event::PART_STUCK, .nodes = node, .detail = DescribeSuspect(suspect)});
+    if (!NeedsSecondLook(state, job, part)) continue;
+    ChangePart(state, job, part, [](v1::Part& stored) { AwaitSecondLook(stored); });
+    part.stop_time.reset();
+    part.ladder_deadline.reset();
+    OrderStop(state, job, part);
   }
 }
 
@@ -181,7 +191,7 @@ void ChangePart(JobState& state, Job& job, Part& part,
     ++job.open_parts;
     state.nodes.at(part.node()).open_jobs.insert(job.id());
   }
-  if (stored.outcome() == v1::Part::PENDING && !stored.has_lost() &&
+  if (stored.outcome() == v1::Part::PENDING && !stored.has_lost() && !was_gone &&
       stored.receipt().resources_size() == resources) {
     part.progress = std::move(stored);
   } else {
@@ -261,23 +271,12 @@ void Review(JobState& state, Job& job) {
   }
   NoteNaturalEnd(state, job);
   if (job.open_parts > 0 || !OffNodePartsAreGone(job.record->job()) || job.ended()) return;
-  ReopenPartsWithSuspects(state, job);
+  OrderSecondLooks(state, job);
   if (job.open_parts > 0) return;
   if (!NodesThatMayHaveUnknownParts(state, job).empty()) {
     state.awaiting_nodes_since.try_emplace(job.id(), state.now());
   } else {
     EndJob(state, job);
-  }
-}
-
-void ReviewSuspects(JobState& state, const Node& node) {
-  for (const std::string& id : node.open_jobs) {
-    const Job& job = state.jobs.at(id);
-    const Part& part = job.parts.at(node.name());
-    if (IsReopenedForSuspect(part.status()) &&
-        FindSuspectLeft(state, job, part.status()) == nullptr) {
-      SendOrder(state, job, part);
-    }
   }
 }
 

@@ -54,10 +54,6 @@ std::vector<const Node*> NodesThatMayHaveUnknownParts(const JobState& state, con
 // Gives the job its cause and its final state, if it is time.
 void Review(JobState& state, Job& job);
 
-// For each heartbeat. Where the suspect that has reopened a part has ended, the agent is ordered
-// again, and so repeats that the part is gone.
-void ReviewSuspects(JobState& state, const Node& node);
-
 // For one actor and one job. Later cancels take effect, but leave no event.
 inline constexpr int kMostCancelEvents = 10;
 

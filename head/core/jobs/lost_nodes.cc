@@ -1,5 +1,6 @@
 #include "head/core/jobs/lost_nodes.h"
 
+#include "common/base/find.h"
 #include "common/model/outcome.h"
 #include "head/core/jobs/life_cycle.h"
 #include "head/core/jobs/off_node.h"
@@ -31,6 +32,12 @@ void DeclareNodeGone(JobState& state, Node& node, v1::Part::Outcome outcome, con
   LoseNode(state, node, cause);
   ForgetChecks(state, node);
   NoteGone(state, node);
+  for (auto& [id, job] : state.jobs.open()) {
+    Part* part = Find(job.parts, node.name());
+    if (part != nullptr && part->record->owes_second_look() && !job.ended()) {
+      part->record.Edit(state.journal).clear_owes_second_look();
+    }
+  }
   bool left_any = false;
   while (!node.open_jobs.empty()) {
     Job& job = state.jobs.at(*node.open_jobs.begin());

@@ -6,7 +6,7 @@
 #include "common/base/find.h"
 #include "common/model/names.h"
 #include "common/model/outcome.h"
-#include "head/core/jobs/strays.h"
+#include "common/model/second_look.h"
 #include "head/core/shared/blind_spots.h"
 #include "head/core/shared/messages.h"
 #include "head/core/shared/nodes.h"
@@ -42,7 +42,7 @@ bool IsKnownToAgents(const JobState& state, const Job& job) {
   return std::ranges::any_of(job.parts, [&](const auto& named) {
     const Part& part = named.second;
     return !IsGone(part.status().outcome()) && IsAskedFor(job, part) && !IsForgotten(state, part) &&
-           !IsReopenedForSuspect(part.status());
+           !AwaitsSecondLook(part.status());
   });
 }
 
@@ -90,7 +90,8 @@ std::optional<wire::Cancel> CancelFor(const Job& job, const Part& part) {
   } else if (part.status().has_lost()) {
     *cancel.mutable_cause() = part.status().lost();
     *cancel.mutable_policy() = job.spec().stop_policy();
-  } else if (job.record->job().has_cause() && part.record->has_remote_commands()) {
+  } else if (job.record->job().has_cause() &&
+             (part.record->has_remote_commands() || AwaitsSecondLook(part.status()))) {
     // Remote commands last until the job's own have all ended.
     *cancel.mutable_cause() = job.record->job().cause();
     *cancel.mutable_policy() = job.spec().stop_policy();
@@ -111,6 +112,7 @@ std::optional<wire::PartOrder> OrderFor(const JobState& state, const Job& job, c
   }
   if (HeaderHasGrown(job)) *order.mutable_job() = HeaderOf(job);
   order.set_started(part.status().receipt().has_start_time());
+  order.set_second_look(AwaitsSecondLook(part.status()));
   order.set_generation(part.record->generation());
   order.set_beyond_cgroup(job.record->admitted() || part.record->has_remote_commands() ||
                           job.spec().num_nodes() > 0 ||

@@ -3,11 +3,13 @@
 #include <algorithm>
 
 #include "absl/strings/str_join.h"
+#include "common/base/find.h"
 #include "common/model/host_range.h"
 #include "common/model/names.h"
 #include "common/model/natural_end.h"
 #include "common/model/outcome.h"
 #include "common/model/resources.h"
+#include "common/model/second_look.h"
 #include "common/model/start_check.h"
 #include "head/core/jobs/admissions.h"
 #include "head/core/jobs/life_cycle.h"
@@ -96,6 +98,16 @@ wire::PartReport AsLostRecord(const Job& job, const Part& part, wire::PartReport
   return report;
 }
 
+// The agent's receipt may have expired or been lost, so only its strays are taken.
+wire::PartReport AsSecondLook(v1::Part known, wire::PartReport report) {
+  EndSecondLook(known);
+  *known.mutable_receipt()->mutable_strays() = report.receipt().strays();
+  if (report.has_second_look()) AwaitSecondLook(known, report.second_look());
+  report.set_outcome(known.outcome());
+  *report.mutable_receipt() = known.receipt();
+  return report;
+}
+
 // Takes on a job that only its agents know, as after a restore from an old backup.
 Job* Recover(JobState& state, Node& node, const wire::PartReport& report) {
   const auto nodes = ExpandHosts(report.job().spec().nodes());
@@ -117,6 +129,11 @@ Job* Recover(JobState& state, Node& node, const wire::PartReport& report) {
     for (const auto& [name, part] : job.parts) SendOrder(state, job, part);
   }
   return &job;
+}
+
+bool IsSettled(const Job& job, const Node& node) {
+  const Part* part = Find(job.parts, node.name());
+  return job.ended() || (part != nullptr && part->status().outcome() == v1::Part::ATTESTED);
 }
 
 bool IsBeyondChecking(const wire::PartReport& report) {
@@ -174,11 +191,14 @@ void OnPartReport(JobState& state, Node& node, const wire::PartReport& report) {
     job->seen_running |= report.outcome() == v1::Part::OUTCOME_UNSPECIFIED && !report.has_cancel();
     if (DeniesStart(report.receipt(), part.status().receipt())) {
       ApplyReport(state, *job, part, AsLostRecord(*job, part, report));
-    } else if (!IsReopenedForSuspect(part.status())) {
-      if (gone) NoteStraysLeft(node, report.receipt());
+    } else if (gone && AwaitsSecondLook(part.status())) {
+      ApplyReport(state, *job, part, AsSecondLook(part.status(), report));
+    } else {
       ApplyReport(state, *job, part, report);
-    } else if (!gone || FindSuspectLeft(state, *job, part.status()) == nullptr) {
-      ApplyReport(state, *job, part, report);
+    }
+    if (gone) NoteStraysLeft(node, report.receipt());
+    if (gone && part.record->owes_second_look() != report.has_second_look()) {
+      part.record.Edit(state.journal).set_owes_second_look(report.has_second_look());
     }
     Review(state, *job);
   } else {
@@ -198,6 +218,7 @@ void OnPartReport(JobState& state, Node& node, const wire::PartReport& report) {
     wire::Release& release = *deferred.message.mutable_release();
     release.set_job_id(report.job_id());
     *release.mutable_cancel() = report.cancel();
+    release.set_settled(job != nullptr && IsSettled(*job, node));
     node.releases.push_back(std::move(deferred));
   } else if (std::any_of(resources.begin(), resources.end(), IsOffNode)) {
     deferred.message.mutable_off_node_noted()->set_job_id(report.job_id());

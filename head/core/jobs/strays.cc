@@ -2,9 +2,7 @@
 
 #include <algorithm>
 
-#include "common/base/find.h"
 #include "common/model/holders.h"
-#include "common/model/power.h"
 #include "head/core/shared/nodes.h"
 
 namespace allstop::head {
@@ -53,22 +51,6 @@ const std::string* FindJobHeldByStray(const JobState& state, const Node& node) {
 
 bool HasLeftStray(const JobState& state, const Node& node, const v1::Part& part) {
   return part.outcome() == v1::Part::VERIFIED && HasSuspect(state, node, part.receipt().strays());
-}
-
-const v1::Holder* FindSuspectLeft(const JobState& state, const Job& job, const v1::Part& part) {
-  const Node* node = Find(state.nodes, part.node());
-  const NodeSet* set = node == nullptr ? nullptr : SetOf(state, *node);
-  if (set == nullptr || set->policy().strays() == v1::FallbackPolicy::NAME ||
-      power::IsOff(node->record->power())) {
-    return nullptr;
-  }
-  const wire::Heartbeat& heard = node->heartbeat;
-  return SuspectLeftBy(part.receipt(), job.spec(), FromProto(job.record->job().create_time()),
-                       heard.strays_known() ? &heard.strays() : nullptr);
-}
-
-bool IsReopenedForSuspect(const v1::Part& part) {
-  return std::ranges::count(part.receipt().checks(), kSuspectCheck, &v1::Check::resource) > 0;
 }
 
 void NoteStraysLeft(Node& node, const v1::Receipt& receipt) {

@@ -18,12 +18,6 @@ const std::string* FindJobHeldByStray(const JobState& state, const Node& node);
 // has not freed its node.
 bool HasLeftStray(const JobState& state, const Node& node, const v1::Part& part);
 
-// As SuspectLeftBy, where the node's set goes by suspects.
-const v1::Holder* FindSuspectLeft(const JobState& state, const Job& job, const v1::Part& part);
-
-// Whether the part was VERIFIED, and is STUCK again for such a stray since its job was cancelled.
-bool IsReopenedForSuspect(const v1::Part& part);
-
 // A part that has been verified has left these, which its agent's next heartbeat will list too.
 void NoteStraysLeft(Node& node, const v1::Receipt& receipt);
 

@@ -1,6 +1,7 @@
 """Work that a tmux server from before the job starts for it. Only the GPU shows that work."""
 
 import shlex
+import shutil
 import subprocess
 
 import pytest
@@ -135,33 +136,92 @@ def test_a_cancel_answers_for_what_a_finished_part_has_left(driver, tmux, up, wa
     assert cluster.ended("train")["state"] == "CANCELLED"
 
 
-@pytest.mark.parametrize("way", ["head", "without-head", "silent-agent"])
-def test_and_for_one_that_has_reached_its_gpu_only_afterwards(driver, tmux, up, way):
-    cluster = up(2, **{"without-head": {"lease": "1h"}}.get(way, FENCES_SOON))
+def finish_first_part(cluster, driver, tmux):
+    """Returns a function that has the part's session take a GPU, and gives the pid."""
     train = f"until [ -e {cluster.work}/go ]; do sleep 0.02; done; "
     train += "exec " + driver.command("train", (0, "compute", GIB))
     line = shlex.join([*tmux, "new-session", "-d", f"sleep 0.1; sh -c {shlex.quote(train)}; :"])
     job = ["--job", "train", "--num-nodes", 2, "--grace", 0, "--", "sh", "-c"]
     Exec(*job, line, env=cluster.socket("node1")).end(0)
-    (cluster.work / "go").touch()
-    pid = driver.pid("train")
-    # Both nodes have the same GPUs, and the suspect is not to be node2's.
-    until(lambda: pid in [stray["pid"] for stray in cluster.node("node1")["strays"]])
-    Exec(*job, "touch up; exec sleep 600", env=cluster.socket("node2"), cwd=cluster.work)
-    until((cluster.work / "up").exists)
+
+    def go_on():
+        (cluster.work / "go").touch()
+        pid = driver.pid("train")
+        # Both nodes have the same GPUs, and the suspect is not to be node2's.
+        late_enough = ticks() + 2
+        until(lambda: ticks() > late_enough)
+        Exec(*job, "touch up; exec sleep 600", env=cluster.socket("node2"), cwd=cluster.work)
+        until((cluster.work / "up").exists)
+        return pid
+
+    return go_on
+
+
+@pytest.mark.parametrize("way", ["head", "without-head", "new-head", "new-agent", "crowd"])
+def test_and_for_one_that_has_reached_its_gpu_only_afterwards(driver, tmux, up, way):
+    if way == "crowd":
+        for number in range(17):  # More than a list of strays holds.
+            driver.stranger(f"other{number}", (0, "compute", GIB))
+    cluster = up(2, lease="1h")
+    pid = finish_first_part(cluster, driver, tmux)()
     if way == "without-head":
+        cluster("nodes")
         cluster.kill("head")
-    elif way == "silent-agent":
-        cluster.kill("node1")
+    elif daemon := {"new-head": "head", "new-agent": "node1"}.get(way):
+        cluster.kill(daemon)
+        cluster.restart(daemon)
     job = cluster.cancel("train", code=4)
-    assert outcomes(job)["node1"] != "VERIFIED" and outcomes(job)["node2"] == "VERIFIED"
+    assert outcomes(job) == {"node1": "STUCK", "node2": "VERIFIED"}
     assert [stray["pid"] for stray in receipt_of(job)["strays"] if stray["suspect"]] == [pid]
-    if way == "silent-agent":
-        stays(lambda: cluster.power() == ["on", "on"], 7)
-        cluster.restart("node1")
-        stays(lambda: cluster.job("train")["state"] == "CANCELLING", 2)
     kill(pid)
     assert cluster.ended("train")["state"] == "CANCELLED"
+
+
+@pytest.mark.parametrize("way", ["returns", "confirmed", "loses-its-state", "is-off"])
+def test_a_node_that_cannot_look_again_leaves_a_doubt_and_stays_on(driver, tmux, up, way):
+    cluster = up(2, **FENCES_SOON, ack_timeout=1)
+    pid = finish_first_part(cluster, driver, tmux)()
+    cluster.kill("node1")
+    if way == "loses-its-state":
+        shutil.rmtree(cluster.home("node1") / "state")
+        cluster.restart("node1")
+    job = cluster.cancel("train", code=4)
+    assert outcomes(job)["node1"] != "VERIFIED" and outcomes(job)["node2"] == "VERIFIED"
+    assert receipt_of(job)["exitCode"] == 0
+    stays(lambda: cluster.power() == ["on", "on"], 7)
+    assert not cluster.node("node1")["quarantined"]
+    if way == "returns":
+        cluster.restart("node1")
+        until(lambda: outcomes(cluster.job("train"))["node1"] == "STUCK")
+        kill(pid)
+    elif way == "is-off":
+        cluster.local("preempt", "node1")
+    else:
+        cluster("confirm-gone", "train", "--reason", "nothing of it is there")
+    assert cluster.ended("train")["state"] == "CANCELLED"
+
+
+def test_a_failing_driver_is_no_second_look(driver, tmux, up):
+    cluster = up(2, lease="1h")
+    pid = finish_first_part(cluster, driver, tmux)()
+    driver.fail("ComputeRunning", GPU_IS_LOST, 0)
+    job = cluster.cancel("train", code=4)
+    assert outcomes(job) == {"node1": "STUCK", "node2": "VERIFIED"}
+    assert f"pid {pid} " in checks(receipt_of(job), "strays")[0]["detail"]
+    kill(pid)
+    assert cluster.ended("train")["state"] == "CANCELLED"
+
+
+def test_a_job_that_has_succeeded_stays_so_without_the_head(driver, tmux, up):
+    cluster = up(2, lease="1h")
+    job = ["--job", "train", "--num-nodes", 2, "--", "true"]
+    for node in ("node1", "node2"):
+        Exec(*job, env=cluster.socket(node)).end(0)
+    cluster.ended("train")
+    driver.stranger("later", (0, "compute", GIB))
+    cluster("nodes")
+    cluster.kill("head")
+    assert cluster.cancel("train")["state"] == "SUCCEEDED"
 
 
 @pytest.mark.parametrize("new_keeper", [False, True])
