@@ -159,7 +159,11 @@ bool HelperSchedule::MayRun(const ResourceEntry& entry) const {
 std::optional<Rung> HelperSchedule::DueRung(BootTime now, ResourceEntry& entry) {
   if (entry.look) return entry.look;
   if (rung_) {
-    const bool has_news = entry.run_rung != *rung_ || (entry.settled && !entry.run_settled);
+    // A device has nothing to signal. So a run right after its survey would learn nothing new, and
+    // would hold up the one that counts.
+    const bool just_surveyed = entry.stage == Stage::kClaims && entry.run_rung == Request::SURVEY;
+    const bool has_news =
+        (entry.run_rung != *rung_ && !just_surveyed) || (entry.settled && !entry.run_settled);
     if (has_news) entry.pause = {};
     if (has_news || now >= entry.next_run) return rung_;
     wake_at_ = std::min(wake_at_, entry.next_run);
