@@ -102,6 +102,15 @@ def test_a_stop_hook_that_hangs_does_not_put_off_the_kill(up, service):
     assert not device.held()
 
 
+@pytest.mark.parametrize("which", ["stop_hook", "kill_hook"])
+@pytest.mark.parametrize(("hook", "code"), [("sleep 600", 4), ("./typo", 4), ("false", 0)])
+def test_without_a_check_the_last_hook_has_to_run_to_its_end(up, which, hook, code):
+    cluster = up(1)
+    cluster.shell("job", "sleep 600", hook_timeout="200ms", **{which: hook})
+    cluster.cancel("job", code=code)
+    assert not cluster.node("node1")["quarantined"]
+
+
 def test_a_kill_hook_that_has_worked_is_not_repeated(up, tmp_path):
     cluster = up(1)
     hooks = {"kill_hook": "echo kill >>log", "check_hook": "test -e log"}
