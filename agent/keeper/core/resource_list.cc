@@ -154,6 +154,8 @@ void ResourceList::AddMet(const wire::TrackedResource& tracked, bool if_it_start
     // The ladder's find must not be dropped with an earlier one.
     ResourceEntry& entry = entries_[known - entries_.data()];
     if (!if_it_starts_work && entry.look == Request::ATTACH) entry.look.reset();
+    // Its command line has to be read before the launch can be withdrawn.
+    if (if_it_starts_work && !entry.look) entry.look = Request::WATCH;
     AddLaunches(tracked);
   } else if (ResourceEntry& entry = Insert(tracked); if_it_starts_work) {
     entry.batch = ++batches_;

@@ -69,6 +69,11 @@ class RayDriver {
       // Without Ray's lists, any of the workers may be serving a detached actor.
       workers_ = {};
       *workers_.everywhere.mutable_shared_ids() = memory_.own_ids();
+      for (const auto& [node_id, far] : memory_.far_nodes()) {
+        if (far.report().survivors().empty() && far.report().doubt().empty()) continue;
+        doubts_.push_back(
+            absl::StrCat("the last look on another node was not clear, and ", asked.message()));
+      }
       // A job may have taken the cluster down, or closed its tunnel, when it was done with it.
       if (reached_ || HasRayletOf(memory_.server().session_name())) {
         doubts_.push_back(MessageOf(asked));

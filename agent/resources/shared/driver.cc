@@ -34,7 +34,7 @@ v1::Process Survivor(pid_t pid, const std::string& resource) {
 
 std::string ThenConfirmGone(const wire::HelperRequest& request) {
   if (request.standalone()) return "";
-  return absl::StrCat(", and then run `allstop confirm-gone ", request.job_id(), "`");
+  return absl::StrCat(", and then run `allstop confirm-gone ", request.job_id(), " --reason TEXT`");
 }
 
 }  // namespace allstop::resources

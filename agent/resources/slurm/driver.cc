@@ -29,6 +29,8 @@ constexpr absl::Duration kTimeForLooks = absl::Seconds(1);
 // At once. Each is an srun.
 constexpr size_t kMostVisits = 64;
 
+bool HasRun(const SlurmJob& job) { return !job.nodes.empty(); }
+
 // The components of a heterogeneous step, JOB.STEP+N, are signalled as one.
 std::string WholeStep(const SlurmStep& step) {
   return step.id.substr(0, step.id.find('+', step.id.find('.')));
@@ -55,6 +57,7 @@ absl::Status SlurmDriver::Drive() {
     return FindOwnSteps().status();
   } else if (request_.rung() == wire::HelperRequest::WATCH) {
     RETURN_IF_ERROR(FindJobs());
+    PresumeLaunchersOfCutOffJobs();
   } else if (request_.rung() == wire::HelperRequest::NOTIFY) {
     return Notify();
   } else if ((killing_ || request_.rung() == wire::HelperRequest::SIGNAL) && !RepeatLastAnswer()) {
@@ -120,6 +123,9 @@ std::set<std::string> SlurmDriver::VisitNodes(const std::vector<SlurmStep>& step
     if (OwnsAllSteps()) sent.launchers.erase("srun");
     for (const std::string& name : sent.launchers) AddOnce(*memory_.mutable_launchers(), name);
     for (size_t i = 0; sent.searched && i < of_job.size(); ++i) memory_.add_searched(of_job[i].id);
+    for (const SlurmJob& one : jobs_) {
+      if (sent.searched && of_job[0].IsOf(one)) AddOnce(*memory_.mutable_searched_jobs(), one.id);
+    }
     searched += sent.searched ? of_job.size() : 0;
     visits.pop_front();
   }
@@ -132,6 +138,15 @@ std::set<std::string> SlurmDriver::VisitNodes(const std::vector<SlurmStep>& step
 void SlurmDriver::PresumeLaunchers(const char* variable) {
   const Argv names = absl::StrSplit(GetEnv(variable), ' ', absl::SkipEmpty());
   for (const std::string& name : names) AddOnce(*memory_.mutable_launchers(), name);
+}
+
+void SlurmDriver::PresumeLaunchersOfCutOffJobs() {
+  for (const SlurmJob& job : jobs_) {
+    if (HasRun(job) && job.IsOver() && !In(job.state, "COMPLETED FAILED") &&
+        std::ranges::count(memory_.searched_jobs(), job.id) == 0) {
+      PresumeLaunchers(kWaitingLaunchers);
+    }
+  }
 }
 
 void SlurmDriver::SearchOnce(std::vector<SlurmStep> steps) {
@@ -291,15 +306,8 @@ absl::Status SlurmDriver::Judge(const std::string& allocated, const std::string&
     return Found(response_, v1::Check::ALIVE, absl::StrJoin(alive_, "; "));
   }
   if (request_.settled()) RETURN_IF_ERROR(nodes_.Check(jobs_, allocated));
-  const auto has_run = [](const SlurmJob& job) { return !job.nodes.empty(); };
-  // Slurm has ended it before any look, as at its time limit.
-  const auto was_cut_off = [&](const SlurmJob& job) {
-    return has_run(job) && job.IsOver() && !In(job.state, "COMPLETED FAILED");
-  };
-  if (memory_.searched().empty() && std::ranges::any_of(jobs_, was_cut_off)) {
-    PresumeLaunchers(kWaitingLaunchers);
-  }
-  if (jobs_.empty() || std::ranges::any_of(jobs_, has_run)) PresumeLaunchers(kDetachingLaunchers);
+  PresumeLaunchersOfCutOffJobs();
+  if (jobs_.empty() || std::ranges::any_of(jobs_, HasRun)) PresumeLaunchers(kDetachingLaunchers);
   if (const absl::Status seen = CheckInnerLaunchers(request_, memory_.launchers(), "a Slurm task");
       !seen.ok()) {
     return request_.settled() ? absl::DataLossError(seen.message()) : seen;

@@ -70,6 +70,8 @@ class SlurmDriver {
                                    const v1::StopPolicy& policy);
   // Takes the launchers that the command names for seen, since no look has ruled them out.
   void PresumeLaunchers(const char* variable);
+  // For those that Slurm has ended before any look, as at their time limit.
+  void PresumeLaunchersOfCutOffJobs();
   bool RepeatLastAnswer();
   absl::Status FollowJobs(int64_t list_time);
 

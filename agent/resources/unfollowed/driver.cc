@@ -2,11 +2,22 @@
 // its launches has started something that may still run.
 #include <algorithm>
 
+#include "absl/strings/str_join.h"
+#include "agent/resources/shared/detaching.h"
 #include "agent/resources/shared/kind.h"
+#include "common/base/path.h"
 #include "common/model/resources.h"
 
 namespace allstop::resources {
 namespace {
+
+// Docker's clients are followed through their socket, which they may reach only after a look.
+bool LeavesItsWorkRunning(const wire::Launch& launch) {
+  if (launch.argv().empty() || BaseName(launch.argv(0)).starts_with("docker")) return false;
+  const std::string line = absl::StrJoin(launch.argv(), " ");
+  const NamedLaunchers named = LaunchersIn(line);
+  return !named.detaching.empty() || (!named.waiting.empty() && Detaches(line));
+}
 
 absl::Status Drive(const wire::HelperRequest& request, wire::HelperResponse& response) {
   const wire::TrackedResource& tracked = request.tracked();
@@ -14,7 +25,11 @@ absl::Status Drive(const wire::HelperRequest& request, wire::HelperResponse& res
   const auto starts_work = [&](const wire::Launch& launch) {
     return ProcessStartsWork(tracked.program(0), {launch.argv().begin(), launch.argv().end()});
   };
-  const bool harmless = std::ranges::none_of(tracked.launches(), starts_work);
+  // A launch that returns is withdrawn, so this has to be remembered.
+  if (std::ranges::any_of(tracked.launches(), LeavesItsWorkRunning))
+    response.set_memory("detached");
+  const bool harmless =
+      response.memory().empty() && std::ranges::none_of(tracked.launches(), starts_work);
   if (request.rung() == wire::HelperRequest::ATTACH) {
     return harmless ? Refused("it starts nothing") : absl::OkStatus();
   }

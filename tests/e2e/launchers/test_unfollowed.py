@@ -47,7 +47,7 @@ def test_a_cancel_that_meets_it_is_unconfirmed_at_once_and_harms_no_node(
     cluster.shell("job", f"{program} {WAITS}; true", env=f"PATH={path['PATH']}", grace="1s")
     launcher_pid(tmp_path)
     said = cluster("cancel", "job", code=4).stdout
-    assert "unfollowed:kubectl" in said and "`allstop confirm-gone job`" in said
+    assert "unfollowed:kubectl" in said and "`allstop confirm-gone job --reason TEXT`" in said
     node = cluster.node("node1")
     assert not node["quarantined"] and not node["fencePending"] and node["reusable"]
 
@@ -97,6 +97,16 @@ def test_one_past_its_shim_that_has_lost_its_connection_has_not_returned(
     (tmp_path / "go").touch()
     stays(lambda: cluster.job("job")["state"] == "RUNNING", 7)  # Three looks.
     cluster("cancel", "job", code=code)
+
+
+@pytest.mark.parametrize("first", ["", "bin/kubectl exec pod -- 'sleep 3'; "])
+def test_nor_has_one_whose_command_line_leaves_work_in_the_background(up, path, tmp_path, first):
+    cluster = up(1, lease=4)
+    line = "bin/kubectl exec pod -- 'sleep 3; touch done; sleep 600 &'"
+    cluster.shell("job", f"{first}{line}; sleep 600")
+    until((tmp_path / "done").exists)
+    stays(lambda: cluster.job("job")["state"] == "RUNNING", 7)  # Three looks.
+    cluster("cancel", "job", code=4)
 
 
 def test_the_doubt_outlasts_the_keeper(up, path, tmp_path):
