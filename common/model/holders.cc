@@ -60,12 +60,13 @@ void UpdateStrays(Repeated<v1::Holder>& named, Repeated<v1::Holder> found,
   }
 }
 
-bool HasReturned(const v1::Receipt& receipt) {
-  return receipt.ended_by_itself() && receipt.exit_code() < kLowestCodeOfASignal &&
-         (receipt.error().empty() || !receipt.has_start_time());
+bool HasHandedOver(const v1::Receipt& receipt) {
+  return Completed(receipt) || (receipt.ended_by_itself() && !receipt.has_start_time());
 }
 
-bool AnswersForSuspects(const v1::Cause& cause) { return IsWanted(cause) || IsAboutANode(cause); }
+bool AnswersForSuspects(const v1::Cause& cause) {
+  return IsWanted(cause) || IsAboutANode(cause) || cause.kind() == v1::Cause::PART_FAILED;
+}
 
 void NameSuspect(Repeated<v1::Holder>& strays, const v1::Holder& suspect) {
   const auto named = std::ranges::find(strays, suspect.pid(), &v1::Holder::pid);

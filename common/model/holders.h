@@ -65,11 +65,11 @@ Repeated<v1::Holder> HoldersIn(const wire::StrayReport& report);
 void UpdateStrays(Repeated<v1::Holder>& named, Repeated<v1::Holder> found,
                   const std::function<bool(const v1::Holder&)>& is_unseen);
 
-// Whether the part's command has come to its end, or has never run. One that was killed, or whose
-// status is lost, may still have been waiting for work that a daemon runs for it.
-bool HasReturned(const v1::Receipt& receipt);
+// Whether the part's command has succeeded, or has never run. Any other may still have been waiting
+// for work that a daemon runs for it.
+bool HasHandedOver(const v1::Receipt& receipt);
 
-// Whether a job that ends for this cause answers for its suspects, even if a command has returned.
+// Whether a job that ends for this cause answers for its suspects, even if a command has succeeded.
 bool AnswersForSuspects(const v1::Cause& cause);
 
 // Marks it among the strays, or adds it to them.

@@ -9,7 +9,19 @@ constexpr char kSecondLookCheck[] = "strays";
 
 }  // namespace
 
+v1::Check DoubtfulLook(const std::string& why) {
+  v1::Check look = AboutAStray(v1::Check::UNKNOWN, why);
+  look.set_permanent(true);
+  return look;
+}
+
+v1::Check LostLook() {
+  return DoubtfulLook(
+      "the agent has no record by which to tell the job's strays; see `allstop who`");
+}
+
 void AwaitSecondLook(v1::Part& part, const v1::Check& look) {
+  part.mutable_receipt()->clear_gone_time();
   part.set_outcome(OutcomeOfSecondLook(look));
   v1::Check& check = *part.mutable_receipt()->add_checks();
   check = AboutAStray(v1::Check::UNKNOWN, "the node has yet to look for what came during the job");

@@ -76,8 +76,9 @@ std::string ProblemOf(const State& state, const Node& node) {
   if (IsQuarantined(state, node)) return "quarantined until what is stuck there is gone";
   if (!node.heartbeat.store_error().empty()) return StoreProblem(node);
   if (const std::string* id = FindJobHeldByStray(state, node)) {
-    return absl::StrCat("not reusable until the stray is gone, or `allstop confirm-gone ", *id,
-                        "`");
+    return absl::StrCat(
+        "not reusable until the stray is gone; end it with `allstop free`, or, if it ",
+        "is not the job's, run `allstop confirm-gone ", *id, " --reason TEXT`");
   }
   if (!watch.check_error.empty()) return "the provider check failed: " + watch.check_error;
   return node.record->has_drain() ? DescribeDrain(node) : "";

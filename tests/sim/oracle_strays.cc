@@ -34,14 +34,15 @@ void Oracle::CheckNoStrayIsLeft(const Machine& machine, const std::string& job, 
                                 const char* who) {
   const auto is_left = [&](const Stray& stray) { return stray.alive && stray.job == job; };
   if (std::ranges::none_of(machine.strays, is_left)) return;
-  // Exempt: a command that returns by itself has handed its stray over, unless the job ends by a
-  // cancel of its other commands. And a job that has failed is not cancelled.
+  // Exempt: a command that succeeds has handed its stray over, unless the job ends by a cancel of
+  // its other commands, or has failed.
   const JobFacts& facts = jobs_.at(job);
   const auto was_stopped = [](const auto& part) {
     return !part.second.exited && !part.second.through_ssh;
   };
-  const bool cancelled = job_is_final && std::ranges::any_of(facts.parts, was_stopped);
-  if ((facts.parts.at(machine.name).exited && !cancelled) || facts.failed) return;
+  const bool cancelled =
+      job_is_final && (facts.failed || std::ranges::any_of(facts.parts, was_stopped));
+  if (facts.parts.at(machine.name).exited && !cancelled) return;
   if (!RulesOf(world_, machine).contains(Policy::NAME)) {
     world_.Fail("honest: ", job, " has a stray on ", machine.name, ", and ", who, " calls it gone");
   }

@@ -14,11 +14,11 @@
 #include "agent/daemon/core/unrecorded.h"
 #include "agent/daemon/core/views.h"
 #include "common/base/printable.h"
-#include "common/model/holders.h"
 #include "common/model/names.h"
 #include "common/model/outcome.h"
 #include "common/model/policy.h"
 #include "common/model/resources.h"
+#include "common/model/second_look.h"
 #include "common/model/start_check.h"
 
 namespace allstop::agent {
@@ -74,11 +74,7 @@ void DeclareSecondLookLost(State& state, const wire::PartOrder& order) {
       given_to.boot_id() != state.settings.boot_id) {
     return;  // Nothing that was on a GPU outlasts a reboot.
   }
-  v1::Check& look = *Edit(state, part).mutable_report()->mutable_second_look();
-  look =
-      AboutAStray(v1::Check::UNKNOWN,
-                  "the agent has no record by which to tell the job's strays; see `allstop who`");
-  look.set_permanent(true);
+  *Edit(state, part).mutable_report()->mutable_second_look() = LostLook();
   ActivateSecondLook(state, part);
 }
 

@@ -198,7 +198,10 @@ v1::Job RelayedJob::View(const std::string& id, const std::set<std::string>& sil
     }
     const wire::PartReport* report = Find(reports, part.node());
     if (report != nullptr && report->has_second_look() && AnswersForSuspects(*cause)) {
-      AwaitSecondLook(part, report->second_look());
+      // Only a cancel makes a node look.
+      AwaitSecondLook(part, AnswersForSuspects(report->cancel().cause())
+                                ? report->second_look()
+                                : DoubtfulLook("`allstop cancel` has the node look for them"));
     }
   }
   if (!unaccounted && OffNodePartsAreGone(job) &&

@@ -10,6 +10,7 @@
 #include "common/model/holders.h"
 #include "common/model/outcome.h"
 #include "common/model/policy.h"
+#include "common/model/second_look.h"
 
 namespace allstop::agent {
 namespace {
@@ -96,8 +97,7 @@ void OnSecondLook(State& state, const std::string& job_id,
     part->look.next_at = part->look.first_at + kTimeToFollow;
     return;
   }
-  *report.mutable_second_look() = AboutAStray(v1::Check::UNKNOWN, doubt);
-  report.mutable_second_look()->set_permanent(true);
+  *report.mutable_second_look() = DoubtfulLook(doubt);
   if (Same(report, part->report())) return;
   *Edit(state, *part).mutable_report() = std::move(report);
   NoteSuspectsLeft(state, *part);

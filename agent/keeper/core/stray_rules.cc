@@ -77,8 +77,10 @@ void StrayRules::Judge(BootTime now, const Policy& policy, wire::HelperResponse&
     answer.set_irrelevant(false);
   } else {
     status_.set_passed_strays(true);
-    if (!cancelled_ && RuleOf(policy) != Policy::NAME)
+    // A command that has failed ends its job, so no later cancel can find this part gone before it.
+    if (!cancelled_ && status_.receipt().exit_code() == 0 && RuleOf(policy) != Policy::NAME) {
       *status_.mutable_second_look() = second_look_;
+    }
   }
 }
 
@@ -101,9 +103,7 @@ std::optional<v1::Check> StrayRules::Objection(const wire::StrayReport& report, 
     return AboutAStray(v1::Check::UNKNOWN, "the driver still lists " + ShowHolder(leak->holder()) +
                                                ", which came during the job; see `allstop who`");
   }
-  // A command that returns by itself has not waited for such work, and so has handed it over.
-  // But a rank often dies of its peers' cancel just before its own arrives.
-  const bool handed_over = HasReturned(status_.receipt()) && !cancelled_;
+  const bool handed_over = HasHandedOver(status_.receipt()) && !cancelled_;
   if (rule == Policy::NAME || handed_over) return std::nullopt;
   const auto is_suspect = [](const Stray& one) { return one.holder().suspect(); };
   if (const Stray* suspect = FirstStray(report, is_suspect)) {

@@ -8,6 +8,7 @@
 #include "common/model/outcome.h"
 #include "common/model/policy.h"
 #include "common/model/power.h"
+#include "common/model/second_look.h"
 #include "head/core/fencing/trouble.h"
 #include "head/core/jobs/lost_nodes.h"
 #include "head/core/shared/blind_spots.h"
@@ -361,7 +362,7 @@ AwakeTime PowerWatch::EndCall(const std::string& name, bool ok) {
 bool PowerWatch::LaddersAllow(const Node& node) {
   const auto ended = [&](const std::string& id) {
     const v1::Part& part = state_.jobs.at(id).parts.at(node.name()).status();
-    return IsHarmlesslyStuck(part.outcome(), part.receipt());
+    return AwaitsSecondLook(part) || IsHarmlesslyStuck(part.outcome(), part.receipt());
   };
   return node.record->has_fence() && state_.journal.Settled(Watch(node).fence_revision) &&
          (node.trouble_since || WasSeenOff(node) ||

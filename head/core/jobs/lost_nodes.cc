@@ -35,7 +35,9 @@ void DeclareNodeGone(JobState& state, Node& node, v1::Part::Outcome outcome, con
   for (auto& [id, job] : state.jobs.open()) {
     Part* part = Find(job.parts, node.name());
     if (part != nullptr && part->record->owes_second_look() && !job.ended()) {
-      part->record.Edit(state.journal).clear_owes_second_look();
+      wire::PartRecord& record = part->record.Edit(state.journal);
+      record.clear_owes_second_look();
+      record.clear_second_look_lost();
     }
   }
   bool left_any = false;

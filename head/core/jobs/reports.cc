@@ -99,10 +99,17 @@ wire::PartReport AsLostRecord(const Job& job, const Part& part, wire::PartReport
 }
 
 // The agent's receipt may have expired or been lost, so only its strays are taken.
-wire::PartReport AsSecondLook(v1::Part known, wire::PartReport report) {
+wire::PartReport AsSecondLook(const JobState& state, const Part& part, wire::PartReport report) {
+  v1::Part known = part.status();
   EndSecondLook(known);
   *known.mutable_receipt()->mutable_strays() = report.receipt().strays();
-  if (report.has_second_look()) AwaitSecondLook(known, report.second_look());
+  if (part.record->second_look_lost()) {
+    AwaitSecondLook(known, LostLook());
+  } else if (report.has_second_look()) {
+    AwaitSecondLook(known, report.second_look());
+  } else {
+    *known.mutable_receipt()->mutable_gone_time() = ToProto(state.wall);
+  }
   report.set_outcome(known.outcome());
   *report.mutable_receipt() = known.receipt();
   return report;
@@ -189,16 +196,19 @@ void OnPartReport(JobState& state, Node& node, const wire::PartReport& report) {
     // The agent reports again when it has the order for the present generation.
     if (report.generation() < part.record->generation()) return;
     job->seen_running |= report.outcome() == v1::Part::OUTCOME_UNSPECIFIED && !report.has_cancel();
-    if (DeniesStart(report.receipt(), part.status().receipt())) {
+    const bool denies = DeniesStart(report.receipt(), part.status().receipt());
+    if (gone && AwaitsSecondLook(part.status())) {
+      if (denies) return;  // The order makes the agent start over, and report again.
+      ApplyReport(state, *job, part, AsSecondLook(state, part, report));
+    } else if (denies) {
       ApplyReport(state, *job, part, AsLostRecord(*job, part, report));
-    } else if (gone && AwaitsSecondLook(part.status())) {
-      ApplyReport(state, *job, part, AsSecondLook(part.status(), report));
     } else {
       ApplyReport(state, *job, part, report);
     }
     if (gone) NoteStraysLeft(node, report.receipt());
-    if (gone && part.record->owes_second_look() != report.has_second_look()) {
-      part.record.Edit(state.journal).set_owes_second_look(report.has_second_look());
+    const bool owes = report.has_second_look() || part.record->second_look_lost();
+    if (gone && part.record->owes_second_look() != owes) {
+      part.record.Edit(state.journal).set_owes_second_look(owes);
     }
     Review(state, *job);
   } else {

@@ -29,6 +29,10 @@ Part& BeginGeneration(JobState& state, Job& job, const Node& node, int generatio
     SetCommandsEnd(*stored.mutable_receipt(), through_ssh);
   });
   wire::PartRecord& record = part->record.Edit(state.journal);
+  if (record.owes_second_look() && record.has_incarnation() &&
+      record.incarnation().state_id() != node.record->incarnation().state_id()) {
+    record.set_second_look_lost(true);
+  }
   if (node.record->has_incarnation()) *record.mutable_incarnation() = node.record->incarnation();
   record.set_generation(generation);
   record.set_has_remote_commands(true);

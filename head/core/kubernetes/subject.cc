@@ -98,7 +98,7 @@ void NoteQuiet(const JobState& state, Subject& subject, const WorkloadSnapshot& 
   if (!doubt.empty()) {
     SetCheck(subject, v1::Check::UNKNOWN,
              absl::StrCat(doubt, "; once you know better, run `allstop confirm-gone ",
-                          subject.job.id(), "`"));
+                          subject.job.id(), " --reason TEXT`"));
   } else if (!seen.vanished.ok()) {
     return NoteUnknown(subject, Annotate(seen.vanished.status(), "cannot tell how its pods ended"));
   } else {

@@ -84,11 +84,11 @@ def test_a_script_that_returns_has_not_freed_its_node(driver, tmux, up, tmp_path
     until(lambda: cluster.node("node1")["reusable"])
 
 
-@pytest.mark.parametrize("signal", ["INT", "KILL"])
-def test_a_script_that_is_killed_as_it_waits_has_handed_nothing_over(driver, tmux, up, signal):
+@pytest.mark.parametrize("end", ["kill -INT $$", "kill -KILL $$", "exit 1"])
+def test_a_script_that_is_killed_or_fails_has_handed_nothing_over(driver, tmux, up, end):
     cluster = up(1)
     line = shlex.join([*tmux, "new-session", "-d", driver.command("train", (0, "compute", GIB))])
-    cluster.shell("train", f"{line}; until [ -e go ]; do sleep 0.02; done; kill -{signal} $$")
+    cluster.shell("train", f"{line}; until [ -e go ]; do sleep 0.02; done; {end}")
     pid = driver.pid("train")
     (cluster.work / "go").touch()
     until(lambda: outcomes(cluster.job("train"))["node1"] in ("STUCK", "VERIFIED"))
@@ -144,13 +144,13 @@ def finish_first_part(cluster, driver, tmux):
     job = ["--job", "train", "--num-nodes", 2, "--grace", 0, "--", "sh", "-c"]
     Exec(*job, line, env=cluster.socket("node1")).end(0)
 
-    def go_on():
+    def go_on(script="exec sleep 600"):
         (cluster.work / "go").touch()
         pid = driver.pid("train")
         # Both nodes have the same GPUs, and the suspect is not to be node2's.
         late_enough = ticks() + 2
         until(lambda: ticks() > late_enough)
-        Exec(*job, "touch up; exec sleep 600", env=cluster.socket("node2"), cwd=cluster.work)
+        Exec(*job, f"touch up; {script}", env=cluster.socket("node2"), cwd=cluster.work)
         until((cluster.work / "up").exists)
         return pid
 
@@ -177,7 +177,7 @@ def test_and_for_one_that_has_reached_its_gpu_only_afterwards(driver, tmux, up, 
     assert cluster.ended("train")["state"] == "CANCELLED"
 
 
-@pytest.mark.parametrize("way", ["returns", "confirmed", "loses-its-state", "is-off"])
+@pytest.mark.parametrize("way", ["returns", "confirmed", "loses-its-state", "is-off", "is-fenced"])
 def test_a_node_that_cannot_look_again_leaves_a_doubt_and_stays_on(driver, tmux, up, way):
     cluster = up(2, **FENCES_SOON, ack_timeout=1)
     pid = finish_first_part(cluster, driver, tmux)()
@@ -196,9 +196,20 @@ def test_a_node_that_cannot_look_again_leaves_a_doubt_and_stays_on(driver, tmux,
         kill(pid)
     elif way == "is-off":
         cluster.local("preempt", "node1")
+    elif way == "is-fenced":
+        cluster("set", "fence", "local", "--nodes", "node1", "--action", "stop", "-y")
     else:
         cluster("confirm-gone", "train", "--reason", "nothing of it is there")
     assert cluster.ended("train")["state"] == "CANCELLED"
+
+
+def test_a_failure_on_another_node_answers_for_it_too(driver, tmux, up):
+    cluster = up(2)
+    pid = finish_first_part(cluster, driver, tmux)("exit 3")
+    until(lambda: outcomes(cluster.job("train")) == {"node1": "STUCK", "node2": "VERIFIED"})
+    assert "node1  all gone" not in cluster("status", "train", code=None).stdout
+    kill(pid)
+    assert cluster.ended("train")["state"] == "FAILED"
 
 
 def test_a_failing_driver_is_no_second_look(driver, tmux, up):
