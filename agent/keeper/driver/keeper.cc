@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <csignal>
 #include <memory>
+#include <tuple>
 #include <utility>
 #include <variant>
 #include <vector>
@@ -32,6 +33,15 @@ constexpr absl::Duration kStandaloneCensus = absl::Seconds(3);
 
 // Each run has three descriptors, and the kill of the processes must find some left.
 size_t MostHelpers() { return DescriptorLimit() / 8; }
+
+// To move a process between cgroups, the kernel first waits some 10 ms for an RCU grace period,
+// unless it has just done so. A move that changes nothing lets that pass while the reaper starts.
+void BeginMoveToCgroup() {
+  std::ignore = StartThread([] {
+    if (const absl::StatusOr<Cgroup> own = Cgroup::Own(); own.ok())
+      own->Add(getpid()).IgnoreError();
+  });
+}
 
 template <typename Record>
 absl::StatusOr<Record> ReadRecord(const std::string& path) {
@@ -100,6 +110,7 @@ absl::Status Keeper::Prepare() {
   // The job may use up its user's threads, so the one that the keeper needs is started before it.
   if (!writer_.Start()) return Refused("the part's keeper cannot start a thread");
   if (!setup_.has_caller()) return PrepareLaunch();
+  if (!setup_.cgroup().empty() && !setup_.has_adoptee()) BeginMoveToCgroup();
   wire::TrackedResources job;
   *job.mutable_account() = setup_.caller().account();
   job.set_confined(setup_.caller().confined());
