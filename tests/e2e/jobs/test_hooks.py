@@ -106,7 +106,8 @@ def test_a_stop_hook_that_hangs_does_not_put_off_the_kill(up, service):
 @pytest.mark.parametrize(("hook", "code"), [("sleep 600", 4), ("./typo", 4), ("false", 0)])
 def test_without_a_check_the_last_hook_has_to_run_to_its_end(up, which, hook, code):
     cluster = up(1)
-    cluster.shell("job", "sleep 600", hook_timeout="200ms", **{which: hook})
+    cluster.shell("job", "touch up; sleep 600", hook_timeout="200ms", **{which: hook})
+    until((cluster.work / "up").exists)
     cluster.cancel("job", code=code)
     assert not cluster.node("node1")["quarantined"]
 
