@@ -33,9 +33,6 @@ std::string IdentityOfDirectory() {
   return absl::StrCat(about.st_ino, ".", absl::BytesToHexString(bytes));
 }
 
-// The shell's own codes for a command that it cannot find or run.
-bool CouldNotRun(const RunResult& hook) { return hook.exit_code == 126 || hook.exit_code == 127; }
-
 class HookRunner {
  public:
   HookRunner(const wire::HelperRequest& request, wire::HelperResponse& response)
@@ -56,10 +53,12 @@ class HookRunner {
     if (kill_due && !Done("gone")) RETURN_IF_ERROR(Act("kill", hooks_.kill()));
     if (hooks_.check().empty()) {
       if (kill_due) Note("gone");
-      if (kill_due && Done("in-vain")) {
+      const bool unfinished = hooks_.kill().empty() && !hooks_.stop().empty() && !Done("stop");
+      if (kill_due && (unfinished || Done("in-vain"))) {
         response_.mutable_check()->set_permanent(true);
         return Refused(
-            "the last hook has timed out or could not be run, and there is no check hook");
+            unfinished ? "the kill came before the stop hook was done" : "the last hook has failed",
+            ", and there is no check hook");
       }
       return Finish("there is no check hook");
     }
@@ -69,7 +68,8 @@ class HookRunner {
       Note("gone");
       return Finish("the check hook says gone");
     }
-    response_.mutable_check()->set_permanent(CouldNotRun(check));
+    // The shell's own codes for a command that it cannot find or run.
+    response_.mutable_check()->set_permanent(check.exit_code == 126 || check.exit_code == 127);
     if (check.exit_code != 1) return check.AsError("the check hook");
     return Found(response_, v1::Check::ALIVE, MessageOf(check.AsError("the check hook")));
   }
@@ -136,14 +136,14 @@ class HookRunner {
     return result;
   }
 
-  // A hook often fails because nothing is left to stop, so that is just noted. One that could not
+  // A hook often exits with 1 because nothing is left to stop, as pkill does. One that could not
   // be started, say for want of a process, is an error, and is tried again.
   absl::Status Act(absl::string_view which, const std::string& command) {
     if (command.empty()) return absl::OkStatus();
     const absl::StatusOr<RunResult> result = Run(which, command);
     if (!result.ok() && !absl::IsDeadlineExceeded(result.status())) return result.status();
     const bool is_last = which == "kill" || (which == "stop" && hooks_.kill().empty());
-    if (is_last && (!result.ok() || CouldNotRun(*result))) Note("in-vain");
+    if (is_last && (!result.ok() || result->exit_code > 1)) Note("in-vain");
     const std::string failed = absl::StrCat("failed-", which.substr(0, 2));
     if ((result.ok() && result->exit_code == 0) || Done(failed)) return absl::OkStatus();
     Note(failed);

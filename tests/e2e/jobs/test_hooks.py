@@ -103,13 +103,20 @@ def test_a_stop_hook_that_hangs_does_not_put_off_the_kill(up, service):
 
 
 @pytest.mark.parametrize("which", ["stop_hook", "kill_hook"])
-@pytest.mark.parametrize(("hook", "code"), [("sleep 600", 4), ("./typo", 4), ("false", 0)])
-def test_without_a_check_the_last_hook_has_to_run_to_its_end(up, which, hook, code):
+@pytest.mark.parametrize(("hook", "code"), [("sleep 600", 4), ("exit 7", 4), ("false", 0)])
+def test_without_a_check_the_last_hook_has_to_succeed_or_find_nothing(up, which, hook, code):
     cluster = up(1)
     cluster.shell("job", "touch up; sleep 600", hook_timeout="200ms", **{which: hook})
     until((cluster.work / "up").exists)
     cluster.cancel("job", code=code)
     assert not cluster.node("node1")["quarantined"]
+
+
+@pytest.mark.parametrize("grace", ["0", "300ms"])
+def test_so_does_a_lone_stop_hook_that_the_kill_has_overtaken(up, grace):
+    cluster = up(1)
+    cluster.start("job", grace=grace, stop_hook="sleep 600")
+    assert checks_of(cluster.cancel("job", code=4))["hooks"] == "UNKNOWN"
 
 
 def test_a_kill_hook_that_has_worked_is_not_repeated(up, tmp_path):
