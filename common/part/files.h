@@ -42,8 +42,11 @@ inline constexpr absl::string_view kAdmittedCgroupPrefix = "allstop.part-";
 inline std::string HooksCgroupOf(const std::string& part_cgroup) { return part_cgroup + "+hooks"; }
 
 // The group of a command that has come over ssh, below that of its login.
+inline std::string RemoteCgroupPrefix(const std::string& tag) {
+  return std::string(kAdmittedCgroupPrefix) + tag + "+ssh-";
+}
 inline std::string RemoteCgroupName(const std::string& tag, int reaper_pid) {
-  return std::string(kAdmittedCgroupPrefix) + tag + "+ssh-" + std::to_string(reaper_pid);
+  return RemoteCgroupPrefix(tag) + std::to_string(reaper_pid);
 }
 
 // Marks what a part makes in other systems. No two parts have the same, and it has only the

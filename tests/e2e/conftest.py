@@ -162,6 +162,29 @@ def site(confined_root, request, tmp_path):
 
 
 @pytest.fixture
+def debugger():
+    """debugger(pid) traces all of a process's threads and never waits, like gdb at its prompt."""
+    started = []
+    seize = 0x4206
+    script = (
+        "import ctypes, os, sys, time\n"
+        "for thread in os.listdir(f'/proc/{sys.argv[1]}/task'):\n"
+        f"    assert ctypes.CDLL(None).ptrace({seize}, int(thread), 0, 0) == 0\n"
+        "print(flush=True); time.sleep(600)"
+    )
+
+    def attach(pid):
+        command = [sys.executable, "-c", script, str(pid)]
+        started.append(subprocess.Popen(command, stdout=subprocess.PIPE))
+        assert started[-1].stdout.readline()
+
+    yield attach
+    for process in started:
+        process.kill()
+        process.communicate()
+
+
+@pytest.fixture
 def driver(confined_root, tmp_path, monkeypatch):
     """Whatever is started from now on finds the stand-in."""
     if not STAND_IN.exists():

@@ -74,6 +74,16 @@ TEST_F(KeeperResourcesTest, WarnsOfANameUntilALookFindsAMatch) {
               ElementsAre("0 ATTACH docker:web", "1s WATCH docker:web", "2s WATCH docker:web"));
 }
 
+TEST_F(KeeperResourcesTest, ANewKeeperRepeatsAFirstLookThatHasNotEnded) {
+  Attach({ByHand("docker:web")});
+  Replace();
+  Round();
+  Answer("docker:web", Check::RESULT_UNSPECIFIED);
+  Replace();
+  RunUntil(100);
+  EXPECT_THAT(Done(), ElementsAre("0 ATTACH docker:web", "0 ATTACH docker:web"));
+}
+
 TEST_F(KeeperResourcesTest, AShimsCallBringsForwardTheNextLookForAMatch) {
   const std::string warning = UnmatchedWarning(ByHand("docker:web").resource());
   Attach({ByHand("docker:web")});
@@ -113,6 +123,22 @@ TEST_F(KeeperResourcesTest, AFailedCheckIsNoEvidenceButLetsLaterResourcesBeCheck
   EXPECT_EQ(receipt().checks(1).result(), Check::UNKNOWN);
   EXPECT_EQ(receipt().checks(2).result(), Check::GONE);
   Answer("docker:web", Check::GONE);
+  EXPECT_EQ(outcome(), v1::Part::VERIFIED);
+}
+
+TEST_F(KeeperResourcesTest, ADeviceIsCheckedAgainOnceWorkThatWasUnknownIsGone) {
+  Attach({ByShim("docker:web"), ByShim("gpu:0")});
+  Stop("TERM", 0);
+  Round();
+  Answer("gpu:0", Check::GONE);
+  Answer("docker:web", absl::DeadlineExceededError("no answer"));
+  Answer("gpu:0", Check::GONE);
+  Answer("gpu:0", Check::GONE);
+  RunUntil(61);
+  EXPECT_EQ(receipt().checks(2).result(), Check::GONE);
+  Answer("docker:web", Check::GONE);
+  EXPECT_EQ(outcome(), v1::Part::STUCK);
+  Answer("gpu:0", Check::GONE);
   EXPECT_EQ(outcome(), v1::Part::VERIFIED);
 }
 

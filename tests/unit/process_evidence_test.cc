@@ -77,7 +77,7 @@ TEST(ProcessEvidenceTest, DeadMembersCountAsGoneOnlyAfterTheKillAndBelowASubreap
   tree.killed = true;
   EXPECT_TRUE(Judge(tree).gone());
   tree.subreaper = Subreaper::kLost;
-  EXPECT_EQ(Judge(tree).result, v1::Check::ALIVE);
+  EXPECT_EQ(Judge(tree).result, v1::Check::UNKNOWN);
 }
 
 TEST(ProcessEvidenceTest, ACgroupThatIsOutOfSightIsNeverRemoved) {

@@ -33,6 +33,7 @@ wire::KeeperOrder MakeOrder(const State& state, const Part& part) {
     *order.mutable_cause() = part.report().cancel().cause();
   }
   order.set_off_node_noted(part.off_node_noted);
+  order.set_has_workloads(!part.report().job().head_resources().empty());
   order.set_turn(part.keeper->turn);
   if (!state.lease.may_power_off()) return order;
   absl::Duration others_grace;

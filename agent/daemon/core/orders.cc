@@ -147,6 +147,7 @@ void Apply(State& state, const std::string& job_id, const wire::PartOrder& order
     }
     if (order.has_job() && part->report().has_job() && !Same(order.job(), part->report().job())) {
       *Edit(state, *part).mutable_report()->mutable_job() = order.job();
+      if (part->keeper) part->keeper->order_owed = true;
     }
     if (!order.attestation().empty()) AcceptAttestation(state, *part, order.attestation());
     state.unreported.insert(part->id());

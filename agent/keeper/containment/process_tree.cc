@@ -168,7 +168,6 @@ std::optional<ProcessTree::LeaderExit> ProcessTree::Reap() {
   return exit;
 }
 
-// A debugger at its prompt keeps a dead process from being reaped, and its parent from hearing.
 std::optional<ProcessTree::LeaderExit> ProcessTree::FindUnreapedLeader() {
   if (leader_ended_ || leader_.pid == 0 || LiveThread(leader_.pid)) return std::nullopt;
   const std::optional<ProcessStat> stat = ReadProcessStat(leader_.pid);
@@ -176,6 +175,7 @@ std::optional<ProcessTree::LeaderExit> ProcessTree::FindUnreapedLeader() {
   if (!stat || stat->start_ticks != leader_.start_ticks || BootNow() < reaping_due_) {
     return std::nullopt;
   }
+  leader_ended_ = true;
   if (!launched_ && !has_reaper_) return LeaderExit();
   return LeaderExit{ShellExitCode(stat->wait_status)};
 }

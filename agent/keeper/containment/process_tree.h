@@ -65,6 +65,9 @@ class ProcessTree {
 
   // Reaps this process's children.
   std::optional<LeaderExit> Reap();
+  // A debugger at its prompt keeps a dead process from being reaped, and its parent from hearing.
+  // This tells of such a leader once.
+  std::optional<LeaderExit> FindUnreapedLeader();
   void OnReaperReport(const wire::ReaperReport& report);
   // For a tree that is gone. A reaper whose children are all exempt or dead would otherwise stay.
   void DismissReaper();
@@ -105,7 +108,6 @@ class ProcessTree {
 
  private:
   absl::Status Enclose(const ProcessId& id);
-  std::optional<LeaderExit> FindUnreapedLeader();
   std::set<ProcessId> RootsWithoutSubreaper(const std::vector<pid_t>& members);
   void Search();
   void Answer(Question question, ProcessEvidence& evidence);

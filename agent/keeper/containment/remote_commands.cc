@@ -99,7 +99,9 @@ std::vector<TreeStopper*> RemoteCommands::Stoppers(const TreeStopper& own) {
 void RemoteCommands::Do(ProcessTask::Action action, const v1::StopPolicy& policy,
                         const TreeStopper& own, ProcessReport& report) {
   for (auto& [reaper, command] : commands_) {
-    if (action != ProcessTask::Action::kLook) {
+    if (action == ProcessTask::Action::kLook) {
+      command.tree.FindUnreapedLeader();
+    } else {
       command.stopper.KnowShimsOf(own);
     }
     Merge(command.stopper.Do(action, policy), report);

@@ -19,6 +19,7 @@
 #include "common/os/command_lines.h"
 #include "common/os/descendants.h"
 #include "common/os/proc.h"
+#include "common/part/engine_socket.h"
 #include "common/part/job_socket.h"
 #include "common/signalling/local_processes.h"
 
@@ -203,6 +204,10 @@ void TreeStopper::NoteIfPastShim(pid_t pid, const ProcessStat& stat, ProcessRepo
   if (ReadProcLink(pid, "exe").ends_with("/allstop-helper")) return;
   wire::Launch launch;
   for (std::string& word : CommandLineOf(pid)) launch.add_argv(std::move(word));
+  if (!launch.argv().empty() && program.starts_with("docker")) {
+    launch.set_docker_host(DockerHostOf(pid));
+    if (ReadProc(pid, "cmdline").empty()) return;
+  }
   // The command line is empty only before the program has begun, and after it has ended.
   if (launch.argv_size() == 1 && launch.argv(0).empty()) return;
   launch.set_id(LaunchIdOf({pid, stat.start_ticks}));

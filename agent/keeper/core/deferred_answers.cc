@@ -68,13 +68,8 @@ std::optional<absl::Status> DeferredAnswers::DecideOffNode(BootTime now, const S
                          : std::ranges::any_of(attachment.tracked(), reaches);
   if (!waits || part.off_node_noted || part.setup.standalone()) return absl::OkStatus();
   const bool has_waited = waiting.remind_at != kNever;
-  // The loss of the head may be why the part is ending, so what a job does with its grace, such as
-  // a checkpoint, cannot wait for the head. But where the node may be powered off next, it waits
-  // one interval, and is refused if the head stays away.
-  if (part.ending && !part.may_power_off) {
-    return has_waited ? Refused("the part has been ended") : absl::OkStatus();
-  }
   if (has_waited && now < waiting.remind_at) return std::nullopt;
+  // The loss of the head may be why the part is ending, and the job has other uses for its grace.
   if (has_waited && part.ending) return Refused("the part has been ended, and the head is away");
   waiting.remind_at = now + kReminderInterval;
   return std::nullopt;

@@ -41,7 +41,6 @@ class DeferredAnswers {
     // The head knows that the part reaches beyond the node.
     bool off_node_noted;
     bool ending;
-    bool may_power_off;
   };
 
   // It replaces the connection's earlier request.

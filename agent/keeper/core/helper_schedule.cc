@@ -167,7 +167,8 @@ std::optional<Rung> HelperSchedule::DueRung(BootTime now, ResourceEntry& entry) 
     if (has_news) entry.pause = {};
     if (has_news || now >= entry.next_run) return rung_;
     wake_at_ = std::min(wake_at_, entry.next_run);
-  } else if (entry.tracked.watched()) {
+  } else if (entry.tracked.watched() || (entry.unclaimed && entry.run_rung != Request::WATCH)) {
+    // One look tells a check that the part has not asked for what was there before the part.
     if (!entry.next_watch) entry.next_watch = now + kLongestPause;
     if (now >= *entry.next_watch) {
       const absl::Duration longest = entry.tracked.has_watch_interval()

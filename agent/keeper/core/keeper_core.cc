@@ -9,6 +9,7 @@
 #include "common/model/outcome.h"
 #include "common/model/policy.h"
 #include "common/model/resources.h"
+#include "common/model/unfollowed.h"
 
 namespace allstop::agent {
 namespace {
@@ -127,6 +128,7 @@ void KeeperCore::OnOrder(const wire::KeeperOrder& order) {
   if (order.has_cause() && !cause_) cause_ = order.cause();
   others_grace_ = FromProto(order.others_grace());
   off_node_noted_ |= order.off_node_noted();
+  has_workloads_ |= order.has_workloads();
   strays_.OnOrder(order);
   dismissed_ = order.dismissed();
 }
@@ -167,12 +169,16 @@ absl::Status KeeperCore::OnAttachment(const Sender& sender, wire::Attachment& at
     if (status_.ssh_nodes_size() >= kMostSshNodes) return Refused("it has reached too many nodes");
     status_.add_ssh_nodes(node);
   }
+  if (attachment.awaits_workloads() && (has_workloads_ || !status_.used_kubectl())) {
+    attachment.clear_tracked();
+  }
   RETURN_IF_ERROR(resources_.Add(attachment.tracked()));
   if (attachment.used_sudo()) status_.set_used_sudo(true);
   if (attachment.returned_launch() != 0) resources_.OnReturned(attachment.returned_launch());
   for (const std::string& warning : attachment.warnings()) OnWarning(warning);
   for (const std::string& work : attachment.handed_over()) {
     AddHandedOver(*status_.mutable_receipt(), work);
+    if (work.starts_with("kubectl ")) status_.set_used_kubectl(true);
   }
   return absl::OkStatus();
 }
@@ -192,6 +198,14 @@ void KeeperCore::Defer(ConnectionId connection, const wire::JobSocketRequest& re
 
 void KeeperCore::OnWarning(const std::string& warning) {
   AddWarning(*status_.mutable_receipt(), warning);
+}
+
+void KeeperCore::OnShimsLost() {
+  if (verified()) return;
+  wire::TrackedResource tracked = UnfollowedWork("launchers", "while their shims were missing");
+  *tracked.mutable_account() = job().account();
+  tracked.add_launches();
+  resources_.AddMet(tracked, /*if_it_starts_work=*/false);
 }
 
 absl::Status KeeperCore::CheckRemoteSender(const wire::Caller& sender) const {
@@ -316,8 +330,7 @@ std::vector<Reply> KeeperCore::TakeReplies(BootTime now, bool on_disk) {
                                 .receipt = status_.receipt(),
                                 .on_disk = on_disk && !resources_.has_unsaved(),
                                 .off_node_noted = off_node_noted_,
-                                .ending = ending(),
-                                .may_power_off = lease_.may_power_off()});
+                                .ending = ending()});
 }
 
 KeeperCore::Wish KeeperCore::EndRound(BootTime now, bool on_disk, std::optional<bool> abandoned) {

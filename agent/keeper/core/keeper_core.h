@@ -83,6 +83,8 @@ class KeeperCore {
   void Defer(ConnectionId connection, const wire::JobSocketRequest& request);
   void OnHangUp(ConnectionId connection) { answers_.Drop(connection); }
   void OnWarning(const std::string& warning);
+  // The job runs on without its shims.
+  void OnShimsLost();
   // Whether this sender may run a command in the part, as long as that is not ending.
   absl::Status CheckRemoteSender(const wire::Caller& sender) const;
   // How many remote commands are not known to be gone.
@@ -176,6 +178,7 @@ class KeeperCore {
   std::optional<v1::Cause> cause_;
   absl::Duration others_grace_;
   bool off_node_noted_ = false;
+  bool has_workloads_ = false;
   bool command_ended_ = false;
   size_t remote_commands_ = 0;
   bool dismissed_ = false;

@@ -29,9 +29,12 @@ std::optional<Finding> AskCgroup(const ProcessEvidence& evidence) {
   // that is still releasing its memory and devices, so it takes the subreaper to rule that out.
   if (!evidence.killed) return Occupied();
   if (!evidence.subreaper) return Question::kHasSubreaperChildren;
-  if (evidence.subreaper != Subreaper::kChildless) return Occupied();
+  if (evidence.subreaper == Subreaper::kHasChildren) return Occupied();
   if (!evidence.members_unreaped) return Question::kAreMembersUnreaped;
   if (!*evidence.members_unreaped) return Occupied();
+  if (evidence.subreaper == Subreaper::kLost) {
+    return Unknown("the processes in the part's cgroup are dead, but have not been reaped");
+  }
   return std::nullopt;
 }
 

@@ -48,6 +48,8 @@ struct ResourceEntry {
 
   // Nothing before it can bring it back.
   bool settled = false;
+  // It is a claim, and some of the part's work is not known to be gone.
+  bool behind_work = false;
   // A run that was settled from start to end has found it gone.
   bool gone = false;
 

@@ -87,9 +87,20 @@ void ResourceList::Load(const wire::KeeperSetup& setup,
   incomplete_ = (!stored.ok() && !absl::IsNotFound(stored.status())) ||
                 job_.tracked_size() < std::max(setup.resource_count(), receipt_.resources_size());
   for (const wire::TrackedResource& tracked : job_.tracked()) {
-    Insert(tracked).moot |= setup.rebooted() && IsClaim(tracked.resource());
+    ResourceEntry& entry = Insert(tracked);
+    entry.moot |= setup.rebooted() && IsClaim(tracked.resource());
+    entry.tracked.clear_awaits_first_look();
+    if (!tracked.awaits_first_look() || entry.moot) continue;
+    entry.look = Request::ATTACH;
+    entry.batch = ++batches_;
+  }
+  for (const wire::TrackedResource& earlier : job_.unclaimed()) {
+    for (ResourceEntry& entry : entries_) {
+      if (entry.unclaimed && Same(entry.resource(), earlier.resource())) entry.tracked = earlier;
+    }
   }
   job_.clear_tracked();
+  job_.clear_unclaimed();
   if (!incomplete_) return ListInReceipt();
   lost_ones_never_seen_ = setup.resources_never_seen();
   // The agent's count is what shows the loss, so it has to stay for the next keeper too.
@@ -255,7 +266,7 @@ void ResourceList::OnAnswer(ResourceEntry& entry, bool answered) {
       (answer.memory() != entry.tracked.memory() || (answer.seen() && !entry.tracked.seen()))) {
     entry.tracked.set_memory(answer.memory());
     if (answer.seen()) entry.tracked.set_seen(true);
-    unsaved_ |= !entry.unclaimed;
+    unsaved_ |= !entry.unclaimed || !entry.gone;
   }
   if (answered && UpdateUnmatched(entry)) {
     WarnOfUnmatched(entries_, receipt_);
@@ -269,8 +280,8 @@ void ResourceList::OnAnswer(ResourceEntry& entry, bool answered) {
   } else if (first_look && answer.has_resource() &&
              ShowResource(answer.resource()) == ShowResource(entry.resource())) {
     *entry.tracked.mutable_resource() = answer.resource();
-    unsaved_ = true;
   }
+  unsaved_ |= first_look;
   // What a mere look has found is not a check for the ladder.
   if (entry.look == entry.run_rung || entry.run_rung == Request::WATCH) {
     if (entry.look == entry.run_rung) entry.look.reset();
@@ -326,7 +337,10 @@ std::optional<wire::TrackedResources> ResourceList::TakeUnsaved() {
   unsaved_ = false;
   wire::TrackedResources record = job_;
   for (const ResourceEntry& entry : entries_) {
-    if (!entry.unclaimed) *record.add_tracked() = entry.tracked;
+    wire::TrackedResource& stored =
+        entry.unclaimed ? *record.add_unclaimed() : *record.add_tracked();
+    stored = entry.tracked;
+    stored.set_awaits_first_look(entry.look == Request::ATTACH && NeedsFirstLook(stored));
   }
   return record;
 }

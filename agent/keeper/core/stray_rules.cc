@@ -18,11 +18,15 @@ wire::HelperRequest AsSecondLook(wire::HelperRequest request) {
   request.set_rung(wire::HelperRequest::SECOND_LOOK);
   request.mutable_strays()->clear_end();
   request.mutable_tracked()->clear_exec_context();
-  wire::UnclaimedMemory origin;
-  origin.ParseFromString(request.tracked().memory());
-  origin.DiscardUnknownFields();
-  request.mutable_tracked()->set_memory(origin.SerializeAsString());
+  request.mutable_tracked()->clear_memory();
   return request;
+}
+
+std::string WhatCameBefore(const std::string& memory) {
+  wire::UnclaimedMemory before;
+  before.ParseFromString(memory);
+  before.DiscardUnknownFields();
+  return before.SerializeAsString();
 }
 
 template <typename Test>
@@ -79,6 +83,7 @@ void StrayRules::Judge(BootTime now, const Policy& policy, wire::HelperResponse&
     status_.set_passed_strays(true);
     // A command that has failed ends its job, so no later cancel can find this part gone before it.
     if (!cancelled_ && status_.receipt().exit_code() == 0 && RuleOf(policy) != Policy::NAME) {
+      second_look_.mutable_tracked()->set_memory(WhatCameBefore(answer.memory()));
       *status_.mutable_second_look() = second_look_;
     }
   }

@@ -19,7 +19,8 @@ void HelperPool::Start(StartHelper task) {
   if (!RunsAmongJobsMounts(request.tracked())) context.clear_mount_namespace();
   if (traits.role == ResourceTraits::Role::kCommands) AddShims(context);
   if (traits.role == ResourceTraits::Role::kClaim &&
-      request.rung() != wire::HelperRequest::ATTACH) {
+      request.rung() != wire::HelperRequest::ATTACH &&
+      request.rung() != wire::HelperRequest::WATCH) {
     pids_.AddTo(request);
   }
   request.set_start_ticks(processes_.tree.leader().start_ticks);

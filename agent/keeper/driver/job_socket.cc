@@ -53,22 +53,26 @@ void JobSocket::Send(const Fd& socket, const std::optional<absl::Status>& answer
 }
 
 absl::Status JobSocket::Open() {
-  if (setup_.runtime_directory().empty()) return Refused("its agent gave it no directory");
   RETURN_IF_ERROR(guard_.Make({}));
   helpers_.SetEngineVariables(guard_.EngineVariables());
   return absl::OkStatus();
 }
 
-Environment JobSocket::InstallShims(const Environment& environment,
-                                    const std::vector<std::string>& shims) {
+absl::StatusOr<Environment> JobSocket::InstallShims(const Environment& environment,
+                                                    const std::vector<std::string>& shims) {
   Environment additions(setup_.job_environment().begin(), setup_.job_environment().end());
   const std::set<std::string> wanted = ShimmedAmong(shims);
   const Environment origin = OriginIn(environment);
-  if (NeedsEngineSocket(origin, wanted)) guard_.WantEngineSocket(origin);
-  if (!wanted.empty() && guard_.is_open() && guard_.Make(wanted).ok()) {
+  const bool has_engine = NeedsEngineSocket(origin, wanted);
+  if (has_engine) guard_.WantEngineSocket(origin);
+  if (has_engine || !wanted.empty()) {
+    RETURN_IF_ERROR(
+        Annotate(guard_.Make(wanted),
+                 absl::StrCat("nothing was started, since Allstop could not follow ",
+                              wanted.empty() ? "docker" : absl::StrJoin(wanted, ", "))));
+  }
+  if (!wanted.empty()) {
     additions["PATH"] = absl::StrCat(guard_.ShimPath(), ":", SearchPath(environment));
-  } else if (!wanted.empty()) {
-    core_.OnWarning("could not set up to follow " + absl::StrJoin(wanted, ", "));
   }
   if (!guard_.is_open()) return additions;
   helpers_.SetEngineVariables(guard_.EngineVariables());
@@ -90,15 +94,13 @@ bool JobSocket::NeedsEngineSocket(const Environment& origin,
   // A job in a container has an engine of its own, if any, and must not be given the node's.
   if (core_.job().confined() || !IsFollowed(*KindWithShim("docker"), setup_.no_follow()))
     return false;
-  // Containers are stopped through a CLI.
   const std::string* host = Find(origin, "DOCKER_HOST");
   const std::string socket = host == nullptr ? kUsualDockerSocket : SocketOfHost(*host);
-  if (!shims.contains("docker") &&
-      !(shims.contains("podman") && host != nullptr && !socket.empty())) {
-    return false;
-  }
+  // A library needs no CLI for this socket.
+  if (access(socket.c_str(), W_OK) == 0) return true;
   // The job may get rights through sg or `sudo -E` that this keeper could not give a relay.
-  return access(socket.c_str(), W_OK) == 0 || errno != EACCES;
+  return errno != EACCES && (shims.contains("docker") ||
+                             (shims.contains("podman") && host != nullptr && !socket.empty()));
 }
 
 void JobSocket::AcceptEngineClient(const Fd& socket) {
@@ -132,6 +134,7 @@ void JobSocket::Read() {
                                  " was removed with its shims, so containers and steps may have "
                                  "been missed until they were back"));
   }
+  if (guard_.TakeFailedRepair()) core_.OnShimsLost();
   for (auto next = connections_.begin(); next != connections_.end();) {
     next = Serve(next->first, next->second) ? std::next(next) : connections_.erase(next);
   }
@@ -178,8 +181,7 @@ absl::Status JobSocket::Handle(ConnectionId id, Connection& connection,
   } else if (connection.peer.uid() != core_.job().account().uid()) {
     return Refused(kAnotherUsersPart);
   } else if (request.has_greet()) {
-    OnGreeting(connection, request.greet());
-    return absl::OkStatus();
+    return OnGreeting(connection, request.greet());
   } else if (request.has_stop()) {
     ASSIGN_OR_RETURN(const v1::StopPolicy policy, CheckStopPolicy(request.stop().policy()));
     core_.OnCallerCancel(Now(), request.stop().reason(), policy);
@@ -219,7 +221,7 @@ absl::Status JobSocket::OnAttachment(Connection& connection, wire::Attachment& a
   return absl::OkStatus();
 }
 
-void JobSocket::OnGreeting(Connection& connection, const wire::Greeting& greeting) {
+absl::Status JobSocket::OnGreeting(Connection& connection, const wire::Greeting& greeting) {
   wire::JobSocketResponse response;
   if (!processes_.tree.has_reaper()) {
     wire::ExecContext context = greeting.exec_context();
@@ -227,14 +229,18 @@ void JobSocket::OnGreeting(Connection& connection, const wire::Greeting& greetin
       context.set_mount_namespace(helpers_.mount_namespaces().Pin(connection.peer.process.pid));
     }
     core_.OnExecContext(context);
-    for (const auto& [name, value] :
-         InstallShims(EnvironmentOf(context), {greeting.shims().begin(), greeting.shims().end()})) {
-      (*response.mutable_environment())[name] = value;
+    const absl::StatusOr<Environment> additions =
+        InstallShims(EnvironmentOf(context), {greeting.shims().begin(), greeting.shims().end()});
+    if (!additions.ok()) {
+      core_.OnCommandEnded(kOwnFailure, MessageOf(additions.status()));
+      return additions.status();
     }
+    response.mutable_environment()->insert(additions->begin(), additions->end());
   }
   SendPacket(connection.socket, response);
   connection.told.emplace();
   core_.OnExecGreeted();
+  return absl::OkStatus();
 }
 
 absl::Status JobSocket::OnReaperReport(const Peer& reaper, const wire::ReaperReport& report) {
@@ -259,8 +265,8 @@ absl::Status JobSocket::OnRemoteGreeting(const Connection& connection,
   RETURN_IF_ERROR(core_.CheckRemoteSender(connection.peer.caller));
   Environment additions;
   if (greeting.has_exec_context() && !core_.ending()) {
-    additions = InstallShims(EnvironmentOf(greeting.exec_context()),
-                             {greeting.shims().begin(), greeting.shims().end()});
+    ASSIGN_OR_RETURN(additions, InstallShims(EnvironmentOf(greeting.exec_context()),
+                                             {greeting.shims().begin(), greeting.shims().end()}));
   }
   wire::JobSocketResponse response = ResponseWith(absl::OkStatus());
   response.mutable_environment()->insert(additions.begin(), additions.end());

@@ -38,8 +38,10 @@ class JobSocket {
   absl::Status Open();
   RuntimeGuard& guard() { return guard_; }
 
-  // Returns what to set in `environment` for the job to find the shims and this socket.
-  Environment InstallShims(const Environment& environment, const std::vector<std::string>& shims);
+  // Returns what to set in `environment` for the job to find the shims and this socket. After a
+  // failure nothing may be started, since its containers and remote commands would go unseen.
+  absl::StatusOr<Environment> InstallShims(const Environment& environment,
+                                           const std::vector<std::string>& shims);
 
   // For each round: before the core's tasks, and after the status has been published.
   void Read();
@@ -71,7 +73,7 @@ class JobSocket {
   bool Serve(ConnectionId id, Connection& connection);
   absl::Status Handle(ConnectionId id, Connection& connection, wire::JobSocketRequest& request);
   absl::Status OnAttachment(Connection& connection, wire::Attachment& attachment);
-  void OnGreeting(Connection& connection, const wire::Greeting& greeting);
+  absl::Status OnGreeting(Connection& connection, const wire::Greeting& greeting);
   absl::Status OnReaperReport(const Peer& reaper, const wire::ReaperReport& report);
   absl::Status OnRemoteGreeting(const Connection& connection, const wire::Greeting& greeting);
   absl::Status OnRemoteReport(Connection& connection, const wire::ReaperReport& report);

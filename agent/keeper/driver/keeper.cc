@@ -141,9 +141,9 @@ void Keeper::OnPlanned(absl::StatusOr<LaunchPlan> plan) {
   plan_ = *std::move(plan);
   core_.OnPrepared(DescribeJob(plan_->options));
   Environment& environment = *plan_->options.environment;
-  for (auto& [name, value] : job_socket_.InstallShims(environment, plan_->shims)) {
-    environment[name] = value;
-  }
+  const absl::StatusOr<Environment> additions = job_socket_.InstallShims(environment, plan_->shims);
+  if (!additions.ok()) return core_.OnCommandEnded(kOwnFailure, MessageOf(additions.status()));
+  for (const auto& [name, value] : *additions) environment[name] = value;
 }
 
 absl::Status Keeper::Adopt() {
@@ -185,10 +185,12 @@ void Keeper::TakeOver(const wire::KeeperStatus& earlier) {
   if (tree.leader().pid != 0) WatchLeader();
 }
 
-// For a part whose command never had any, or has lost them with /run.
+// For a part whose command never had any, or has lost them with /run. Such a part has to be ended
+// whether or not they can be made.
 void Keeper::InstallShimsForHooks() {
   const Environment environment = EnvironmentOf(core_.job().exec_context());
-  job_socket_.InstallShims(environment, ShimsFor(environment));
+  if (job_socket_.InstallShims(environment, ShimsFor(environment)).ok()) return;
+  core_.OnWarning("could not make the shims, so what hooks launch is not followed");
 }
 
 // Some resources have processes in the part's own tree.

@@ -36,6 +36,7 @@ void PidHistory::AddTo(wire::HelperRequest& request) {
     for (const pid_t pid : processes_.Pids()) pids_.insert(pid);
   }
   if (const pid_t leader = processes_.tree.leader().pid; leader != 0) pids_.insert(leader);
+  for (const ProcessId& handed_over : processes_.exempt.roots()) pids_.erase(handed_over.pid);
   request.mutable_pids()->Add(pids_.begin(), pids_.end());
 }
 

@@ -111,7 +111,7 @@ absl::StatusOr<RuntimeFiles> RuntimeFiles::Make(const std::string& directory,
   files.has_spare = !spare.empty() && !shims.empty() && Exists(DirectoryOf(spare)) &&
                     Stock(spare, shims, files).ok();
   // A shim waits for the job socket, and then has to find the engine socket's origin.
-  if (engine.origin) StockEngineSocket(directory, engine, files).IgnoreError();
+  if (engine.origin) files.engine_status = StockEngineSocket(directory, engine, files);
   const std::string path = JobSocketPath(directory);
   if (!has_listener || !Touch(path)) {
     ASSIGN_OR_RETURN(files.listener, ListenForPackets(path));

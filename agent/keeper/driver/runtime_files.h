@@ -34,6 +34,8 @@ struct RuntimeFiles {
   // Each is valid if its socket is new.
   Fd listener;
   Fd engine_listener;
+  // A failure to make the engine socket does not keep the rest from being made.
+  absl::Status engine_status;
   bool made_shims = false;
   bool has_spare = false;
 };

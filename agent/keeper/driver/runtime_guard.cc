@@ -20,6 +20,7 @@ constexpr absl::Duration kLookAgain = absl::Milliseconds(1);
 
 absl::Status RuntimeGuard::Make(const std::set<std::string>& more_shims) {
   const std::string& directory = setup_.runtime_directory();
+  if (directory.empty()) return Refused("its agent gave it no directory");
   shims_.insert(more_shims.begin(), more_shims.end());
   for (auto& shim : ListDirectory(ShimDirectory(directory)).value_or(std::vector<std::string>())) {
     shims_.insert(std::move(shim));
@@ -27,8 +28,9 @@ absl::Status RuntimeGuard::Make(const std::set<std::string>& more_shims) {
   if (!engine_.origin) engine_.origin = ReadOrigin(EngineSocketPath(directory));
   ASSIGN_OR_RETURN(RuntimeFiles files,
                    RuntimeFiles::Make(directory, Spare(), shims_, is_open(), engine_));
+  absl::Status engine_status = files.engine_status;
   Use(std::move(files));
-  return absl::OkStatus();
+  return engine_status;
 }
 
 void RuntimeGuard::MakeSoon(const std::set<std::string>& more_shims) {
@@ -99,6 +101,7 @@ void RuntimeGuard::Tend() {
       return;
     }
     lost_shims_ = lost_shims_ || (!has_new && made->ok() && (*made)->made_shims);
+    if (lost_shims_ && !made->ok()) failed_repair_ = true;
     // Without an agent, the part's own directory is in the runtime directory.
     if (made->ok() && (*made)->listener.valid() && setup_.standalone()) {
       writer_.SaveAgain(setup_.directory());

@@ -5,6 +5,7 @@
 #include <functional>
 #include <set>
 #include <string>
+#include <utility>
 
 #include "agent/keeper/driver/async_writer.h"
 #include "agent/keeper/driver/runtime_files.h"
@@ -42,6 +43,8 @@ class RuntimeGuard {
   std::string ShimPath() const;
   // Whether a shim has been missing at some time since it was made.
   bool lost_shims() const { return lost_shims_; }
+  // Whether an attempt to put them back has failed since the last call.
+  bool TakeFailedRepair() { return std::exchange(failed_repair_, false); }
 
   // For SIGIO.
   void OnRemoval();
@@ -77,6 +80,7 @@ class RuntimeGuard {
   bool under_way_ = false;
   bool has_new_shims_ = false;
   bool lost_shims_ = false;
+  bool failed_repair_ = false;
 };
 
 }  // namespace allstop::agent

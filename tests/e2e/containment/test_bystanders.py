@@ -13,8 +13,6 @@ from support.engines import Docker, Podman
 from support.harness import STUBBORN, Device, Exec, allstop, outcomes, state_of, until
 from support.scenes import DEAF, Scene, on
 
-PTRACE_SEIZE = 0x4206
-
 
 def test_no_job_id_names_one_of_the_agents_cgroups(up):
     cluster = up(1)
@@ -29,28 +27,6 @@ def test_no_job_id_names_one_of_the_agents_cgroups(up):
         allstop(*command, env=cluster.socket("node1"), preexec_fn=beside_the_agent)
         assert neighbour.all_held()
     assert cluster.job("neighbour")["state"] == "RUNNING"
-
-
-@pytest.fixture
-def debugger():
-    """debugger(pid) traces all of a process's threads and never waits, like gdb at its prompt."""
-    started = []
-    script = (
-        "import ctypes, os, sys, time\n"
-        "for thread in os.listdir(f'/proc/{sys.argv[1]}/task'):\n"
-        f"    assert ctypes.CDLL(None).ptrace({PTRACE_SEIZE}, int(thread), 0, 0) == 0\n"
-        "print(flush=True); time.sleep(600)"
-    )
-
-    def attach(pid):
-        command = [sys.executable, "-c", script, str(pid)]
-        started.append(subprocess.Popen(command, stdout=subprocess.PIPE))
-        assert started[-1].stdout.readline()
-
-    yield attach
-    for process in started:
-        process.kill()
-        process.communicate()
 
 
 def holder_of(device):

@@ -107,6 +107,20 @@ def test_an_account_with_an_admins_name_gets_none_of_that_admins_jobs(up, nobody
     assert devices.all_held()
 
 
+def test_labels_select_from_a_page_that_the_head_has_abridged(up, nobody, pb):
+    cluster = up(1)
+    cluster.open_to_all()
+    jobs = pb.JobServiceStub(connect(cluster))
+    spec = pb.JobSpec(nodes=["node1"], labels={f"k{i}": "v" * 250 for i in range(8)})
+    command = pb.Command(argv=["sh", "-c", "sleep 600", *["x" * 100_000] * 9], user="nobody")
+    ids = [f"job{i}" for i in range(5)]
+    for id in ids:
+        jobs.RunJob(pb.RunJobRequest(job_id=id, spec=spec, command=command))
+    until(lambda: all(cluster.job(id)["state"] == "RUNNING" for id in ids))
+    nobody("cancel", "-l", "k0=" + "v" * 250, "-y", env=cluster.socket("node1"))
+    assert {cluster.job(id)["state"] for id in ids} == {"CANCELLED"}
+
+
 def test_a_long_history_comes_in_pages_and_pieces(up, nobody, pb):
     cluster = up(1)
     cluster.open_to_all()

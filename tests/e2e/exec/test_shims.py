@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -9,7 +10,7 @@ from support.harness import BIN, Exec, until
 
 # Says that there are no containers, as a real one would.
 PROGRAM = """#!/bin/sh
-case " $* " in *" ps "*) exit 0 ;; esac
+case " $* " in *" ps "* | *" info "*) exit 0 ;; esac
 echo "${0##*/} $*" >>calls
 """
 
@@ -116,6 +117,29 @@ def test_the_receipt_says_when_the_job_has_removed_its_shims(path, tmp_path):
     run = Exec("--standalone", "--", "sh", "-c", script, env={"TMPDIR": str(tmp_path)})
     [warning] = run.end(0)["receipt"]["warnings"]
     assert "was removed with its shims" in warning and str(tmp_path) not in warning
+
+
+def test_a_job_does_not_start_without_its_shims(up, path, tmp_path):
+    cluster = up(1)
+    cluster.shell("first", 'echo "$ALLSTOP_DOORS" >runtime')
+    cluster.ended("first")
+    directories = Path((tmp_path / "runtime").read_text().strip()).parent
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "nr_inodes=1", "none", directories], check=True)
+    try:
+        command = ["--nodes=node1", f"--env=PATH={path['PATH']}", "--", "touch", "started"]
+        said = cluster("run", *command, code=125).stderr
+    finally:
+        subprocess.run(["umount", "--lazy", directories], check=True)
+    assert "could not follow docker" in said and "No space left" in said
+    assert not (tmp_path / "started").exists()
+
+
+def test_shims_that_cannot_be_put_back_are_a_doubt(up, path):
+    cluster = up(1)
+    script = 'cd "$ALLSTOP_DOORS"; until rm -rf shims; ln -sT none shims; do :; done; sleep 600'
+    cluster.shell("job", script, env=f"PATH={path['PATH']}")
+    until(lambda: cluster.job("job")["parts"][0].get("receipt", {}).get("resources"))
+    assert "while their shims were missing" in cluster("cancel", "job", code=4).stdout
 
 
 def with_manager(path, tmp_path):

@@ -115,6 +115,15 @@ def test_a_remote_process_gets_one_signal_and_its_whole_grace(up, hosts, launche
     assert not any("killTime" in part["receipt"] for part in job["parts"])
 
 
+def test_a_remote_command_that_a_debugger_holds_is_gone(up, hosts, debugger):
+    cluster = start(up, hosts, 2, kill_timeout="5s")
+    command = q(f"echo $$ >{hosts.dir}/new; mv {hosts.dir}/new {hosts.dir}/pid; exec sleep 600")
+    cluster.shell("job", f"ssh node2 {command}; true", grace="100ms", env=PATH)
+    until((hosts.dir / "pid").exists)
+    debugger(int((hosts.dir / "pid").read_text()))
+    assert set(outcomes(cluster.cancel("job")).values()) == {"VERIFIED"}
+
+
 @pytest.mark.launcher("`mpirun --hostfile FILE CMD`", "The ranks on every host end with the job.")
 @pytest.mark.parametrize("how", ["run", "exec", "standalone"])
 def test_mpirun_leaves_no_rank_on_any_host(up, hosts, tmp_path, how):

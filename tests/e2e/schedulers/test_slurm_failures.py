@@ -200,11 +200,12 @@ def test_no_step_starts_that_a_power_off_could_hide_from_the_head(up, slurm, sce
     assert devices.held() == []
 
 
-@pytest.mark.parametrize("head", ["there", "away"])
-def test_a_first_step_in_the_grace_needs_the_head_if_a_power_off_may_follow(
-    up, slurm, scene, tmp_path, head
-):
-    cluster = up(2, fallback="stop", lease="60s")
+@pytest.mark.parametrize(
+    ("head", "fallback"), [("there", "stop"), ("away", "stop"), ("away", "kill-jobs")]
+)
+def test_a_first_step_in_the_grace_needs_the_head(up, slurm, scene, tmp_path, head, fallback):
+    """A node of any set may be preempted next."""
+    cluster = up(2, fallback=fallback, lease="60s")
     scene.env["SLURM_JOB_ID"] = slurm.allocate()
     variables = " ".join(f"{name}={value}" for name, value in scene.env.items())
     trap = f"trap '{variables} srun -N1 -n1 touch saved; exit' TERM"
