@@ -126,6 +126,7 @@ bool IsRayWorker(pid_t pid) {
 
 LiveJobs::LiveJobs(const wire::HelperRequest& request)
     : own_job_(request.job_id()),
+      own_tag_(TagOf(request.runtime_directory())),
       own_watcher_(request.gpu_watcher()),
       own_keeper_(getppid()),
       own_subreaper_(request.subreaper_pid()) {}
@@ -148,7 +149,12 @@ LiveJobs::Standing LiveJobs::StandingOf(const wire::ProcessFacts& facts) {
 
 bool LiveJobs::IsOwn(const wire::ProcessFacts& facts) {
   if (own_keeper_ == 0) return false;
-  if (std::ranges::count(facts.keeper_pids(), own_subreaper_) > 0) return true;
+  // What hooks start is below the keeper, and what comes over ssh has a cgroup with the part's tag.
+  const auto is_own = [this](pid_t pid) { return pid == own_subreaper_ || pid == own_keeper_; };
+  if (std::ranges::any_of(facts.keeper_pids(), is_own) ||
+      absl::StrContains(facts.cgroups(), RemoteCgroupPrefix(own_tag_))) {
+    return true;
+  }
   // The cgroup counts for more than the environment, which a process may only have inherited.
   if (IsInCgroupOfAPart(facts)) return IsInCgroupOf(facts, /*own_keeper=*/true);
   return !own_job_.empty() && facts.job_in_environment() == own_job_;

@@ -73,6 +73,7 @@ class LiveJobs {
 
   std::set<pid_t> former_suspects_;
   std::string own_job_;
+  std::string own_tag_;
   std::string own_watcher_;
   pid_t own_keeper_ = 0;
   pid_t own_subreaper_ = 0;

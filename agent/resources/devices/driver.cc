@@ -64,8 +64,8 @@ absl::Status DriveDeviceClaim(const wire::HelperRequest& request, wire::HelperRe
   bool all_strangers = true;
   for (const auto& [pid, ticks] : holders.found) {
     const bool earlier = watch.baseline().contains(pid) && watch.baseline().at(pid) == ticks;
-    // A newcomer that outlives the part's processes has only taken over one of their pids.
-    const bool is_own = own.contains(pid) && (earlier || !request.settled());
+    // A newcomer may only have taken over a pid. If it is the part's, another check says so.
+    const bool is_own = own.contains(pid) && earlier;
     // The watcher of GPUs has their device files open for as long as the part lasts.
     if (!is_own && (earlier || NameOf(pid) == "allstop-helper")) continue;
     all_strangers = all_strangers && !is_own;

@@ -11,6 +11,9 @@ namespace allstop::resources {
 // failed. `gpus` is what ListGpus gave.
 std::vector<std::string> BlindSpots(const absl::StatusOr<std::vector<Gpu>>& gpus);
 
+// Fails if the bus has more of NVIDIA's GPUs than these.
+absl::Status CheckAllAreShown(const std::vector<Gpu>& gpus);
+
 // Whether all who work on the GPU are in a list that its driver keeps. Otherwise its users are only
 // those of the processes that this account may inspect.
 bool HasDriversList(const Gpu& gpu);

@@ -45,6 +45,11 @@ absl::Status Look(const wire::HelperRequest& request, GpuObserver& observer, wir
     ASSIGN_OR_RETURN(*watch.mutable_outer_containers(), ListOuterContainers());
     return absl::OkStatus();
   }
+  if (request.rung() == wire::HelperRequest::WATCH) {
+    RETURN_IF_ERROR(observer.AskDriver());
+    NoteEarlierPids(observer, watch);
+    return absl::OkStatus();
+  }
   // This comes first, since the driver may never answer.
   observer.NoteOpenedGpus();
   if (observer.WasSeen()) SayThatItWasSeen(watch);
@@ -53,6 +58,7 @@ absl::Status Look(const wire::HelperRequest& request, GpuObserver& observer, wir
   if (error.ok()) {
     RETURN_IF_ERROR(observer.FollowEntries());
     WarnOfMps(observer, watch, response);
+    if (request.has_strays() && request.settled()) NoteEarlierPids(observer, watch);
   }
   absl::Status status;
   if (request.rung() == wire::HelperRequest::SECOND_LOOK) {

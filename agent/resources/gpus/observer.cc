@@ -95,7 +95,7 @@ absl::Status GpuObserver::FollowEntries() {
 }
 
 bool GpuObserver::WasSeen() const {
-  return !watch_.opened_minors().empty() ||
+  return request_.tracked().seen() || !watch_.opened_minors().empty() ||
          std::any_of(watch_.entries().begin(), watch_.entries().end(),
                      [&](const Entry& entry) { return IsUnderOwnPid(entry); });
 }
@@ -119,6 +119,16 @@ absl::Status GpuObserver::CheckListed(const std::string& uuid, const std::string
     if (nameless.uuid.empty()) return Annotate(nameless.status, nameless.name());
   }
   return Refused("the driver no longer has ", uuid);
+}
+
+bool GpuObserver::IsListedNow(const Entry& entry) const {
+  return std::ranges::any_of(current_, [&](const Entry& line) { return SameLine(line, entry); });
+}
+
+absl::Status GpuObserver::CheckHasAllOpened() const {
+  const auto may_be_any = [](const Gpu& gpu) { return gpu.minor_number < 0; };
+  if (!HadOpen(-1) || std::ranges::any_of(gpus_, may_be_any)) return absl::OkStatus();
+  return Refused("the driver no longer has a GPU that the job had open");
 }
 
 bool GpuObserver::FilesAreKnown() { return all_inspected_ && files_.AreEvidence(); }

@@ -45,6 +45,11 @@ class GpuObserver {
   // Whether all who use the device are in this run's lists.
   absl::Status CheckListed(const std::string& uuid, const std::string& gpu_uuid) const;
 
+  bool IsListedNow(const Entry& entry) const;
+
+  // Fails if this run's lists lack a GPU that the part has had open, as one that has left the bus.
+  absl::Status CheckHasAllOpened() const;
+
   // Whether `opened_minors` has every GPU that the part has had open since the ladder began.
   bool FilesAreKnown();
 

@@ -20,6 +20,18 @@ constexpr uint64_t kFirstLookTicks = 10;
 
 }  // namespace
 
+void NoteEarlierPids(const GpuObserver& observer, wire::GpuWatch& watch) {
+  const auto has_failed = [](const Gpu& gpu) { return !gpu.status.ok() && !gpu.only_by_mig; };
+  if (watch.has_earlier() || std::ranges::any_of(observer.gpus(), has_failed)) return;
+  wire::GpuWatch::Earlier& earlier = *watch.mutable_earlier();
+  for (const Gpu& gpu : observer.gpus()) {
+    for (const GpuUser& user : gpu.users) {
+      if (user.arrival.ticks() > observer.start_ticks() + kFirstLookTicks) continue;
+      earlier.add_pids(user.pid);
+    }
+  }
+}
+
 void PartStrays::Report() {
   const wire::StrayOrder& order = request_.strays();
   const std::set<pid_t> own(request_.pids().begin(), request_.pids().end());
@@ -45,7 +57,9 @@ void PartStrays::Report() {
 bool PartStrays::CameDuringPart(const Stray& stray) const {
   if (std::ranges::count(request_.strays().suspect_pids(), stray.holder.pid()) > 0) return true;
   const uint64_t start = observer_.start_ticks();
-  const bool arrived = stray.arrival_ticks > start + kFirstLookTicks;
+  const bool is_new = watch_.has_earlier() && !stray.heir &&
+                      std::ranges::count(watch_.earlier().pids(), stray.listed_pid) == 0;
+  const bool arrived = is_new || stray.arrival_ticks > start + kFirstLookTicks;
   if (stray.facts.start_ticks() != 0) return arrived || stray.facts.start_ticks() >= start;
   // In a PID namespace, every line of a driver that gives the host's pids looks dead. A neighbour's
   // cannot be told from the part's, so the verdict goes by which GPUs the part had open.

@@ -10,6 +10,9 @@
 
 namespace allstop::resources {
 
+// Fills in `earlier`, if the observer has just had the first complete listing.
+void NoteEarlierPids(const GpuObserver& observer, wire::GpuWatch& watch);
+
 // Carries out the StrayOrder of a part that has ended: it reports the node's strays, says which of
 // them are suspect, and ends them if it is told to. The keeper's core draws the conclusions.
 class PartStrays {

@@ -13,6 +13,7 @@
 #include "agent/resources/gpu_sources/kernel_accounts.h"
 #include "agent/resources/shared/driver.h"
 #include "agent/resources/shared/stamps.h"
+#include "common/model/policy.h"
 #include "common/os/pid_counter.h"
 
 namespace allstop::resources {
@@ -42,7 +43,10 @@ absl::Status GpuVerdict::Judge() {
   for (const Entry& entry : watch_.entries()) {
     if (entry.released()) continue;
     const Owner owner = OwnerOf(entry);
-    if (owner == Owner::kPart || owner == Owner::kLatecomer) held.push_back(entry);
+    // A line is also kept while its GPU fails to answer, which shows nothing to be alive.
+    if ((owner == Owner::kPart || owner == Owner::kLatecomer) && observer_.IsListedNow(entry)) {
+      held.push_back(entry);
+    }
     if (owner == Owner::kLikelyPart || owner == Owner::kUnknown) ownerless.push_back(entry);
   }
   if (!held.empty()) return Alive(held);
@@ -51,6 +55,10 @@ absl::Status GpuVerdict::Judge() {
     std::erase_if(ownerless, [&](const Entry& entry) { return IsAStrangersLeak(entry); });
   }
   if (!ownerless.empty()) {
+    const auto is_unknown = [this](const Entry& entry) {
+      return OwnerOf(entry) == Owner::kUnknown;
+    };
+    response_.mutable_check()->set_stranger(std::ranges::all_of(ownerless, is_unknown));
     return Refused("the driver lists ", Show(ownerless), ", dead or of another PID namespace, ",
                    observer_.HadOpen(ownerless[0].minor_number()) ? "and the job had that GPU open"
                                                                   : "which may have been the job's",
@@ -59,7 +67,7 @@ absl::Status GpuVerdict::Judge() {
   if (!request_.unclaimed() && request_.settled()) {
     RETURN_IF_ERROR(
         CheckNoOuterContainerIsNew(watch_.outer_containers(), *response_.mutable_check()));
-    RETURN_IF_ERROR(CheckNoClientIsHidden());
+    RETURN_IF_ERROR(AboutStrangers(CheckNoClientIsHidden()));
   }
   ReportReleased();
   if (!request_.unclaimed()) {
@@ -91,15 +99,35 @@ absl::Status GpuVerdict::CheckNoSuspectIsUnlisted(const absl::Status& error) {
   for (const Gpu& gpu : observer_.gpus()) {
     if (!gpu.only_by_mig) failure.Update(Annotate(gpu.status, gpu.name()));
   }
-  return failure.ok() || !KernelCanTell() ? failure : AskTheKernel(failure);
+  if (!KernelCanTell()) return failure;
+  if (error.ok()) failure.Update(CheckAllAreShown(observer_.gpus()));
+  if (!failure.ok()) RETURN_IF_ERROR(AskTheKernel(failure));
+  return CheckNoSuspectHasAForeignPid();
+}
+
+// In a PID namespace, older drivers list a process under the host's number for it. Only its open
+// files then tie it to such a line.
+absl::Status GpuVerdict::CheckNoSuspectHasAForeignPid() const {
+  const auto is_ownerless = [](const Entry& line) { return !line.released() && !IsAlive(line); };
+  if (!InPidNamespace() || std::ranges::none_of(watch_.entries(), is_ownerless)) {
+    return absl::OkStatus();
+  }
+  ASSIGN_OR_RETURN(const std::vector<ProcessId> holders, SuspectsOnGpus({}));
+  for (const ProcessId& holder : holders) {
+    const std::string name = NameOf(holder.pid);
+    if (std::ranges::count(watch_.entries(), holder.pid, &Entry::pid) > 0 ||
+        IsAllowedStray(request_.strays().allowed(), name)) {
+      continue;
+    }
+    return Refused("pid ", holder.pid, " (", name, ") has a GPU open, and may be the job's");
+  }
+  return absl::OkStatus();
 }
 
 GpuVerdict::Owner GpuVerdict::OwnerOf(const Entry& entry) {
   const bool alive = IsAlive(entry);
-  // A newcomer that outlives the part's processes has only taken over one of their pids.
-  if (observer_.IsUnderOwnPid(entry) && !(alive && request_.settled() && !entry.surveyed())) {
-    return Owner::kPart;
-  }
+  // A live newcomer may only have taken over a pid. If it is the part's, another check says so.
+  if (observer_.IsUnderOwnPid(entry) && (!alive || entry.surveyed())) return Owner::kPart;
   // The first client makes the control daemon start it, and it stays for later ones.
   if (entry.mps_server()) return Owner::kStranger;
   if (observer_.IsClaimed(entry.uuid(), entry.gpu_uuid())) {
@@ -180,8 +208,15 @@ absl::Status GpuVerdict::CheckAllListed() {
       (observer_.HadOpen(gpu.minor_number) ? status : elsewhere).Update(error);
     }
   }
+  if (request_.unclaimed()) status.Update(observer_.CheckHasAllOpened());
   if (!status.ok()) return Failed(status);
-  return elsewhere.ok() ? elsewhere : AskTheKernel(elsewhere);
+  return elsewhere.ok() ? elsewhere : AboutStrangers(AskTheKernel(elsewhere));
+}
+
+// For a doubt that does not concern what the part was seen to hold, and so closes no node.
+absl::Status GpuVerdict::AboutStrangers(absl::Status doubt) {
+  if (!doubt.ok()) response_.mutable_check()->set_stranger(true);
+  return doubt;
 }
 
 // Where a driver keeps no list, a process that may not be inspected can be on its GPU unseen. A

@@ -61,7 +61,9 @@ class GpuVerdict {
   absl::StatusOr<std::vector<ProcessId>> SuspectsOnGpus(const std::set<int>& but) const;
   bool KernelCanTell();
   absl::Status AskTheKernel(const absl::Status& error);
+  absl::Status CheckNoSuspectHasAForeignPid() const;
   absl::Status CheckAllListed();
+  absl::Status AboutStrangers(absl::Status doubt);
   absl::Status CheckNoClientIsHidden() const;
   bool IsAStrangersLeak(const Entry& entry);
   bool HasHadTimeToDrain();

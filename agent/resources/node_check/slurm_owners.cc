@@ -90,7 +90,7 @@ absl::StatusOr<std::string> SlurmOwners::Of(const ProcessId& process) {
 // knows of an allocation that has no step on this node at the moment.
 absl::StatusOr<std::string> SlurmOwners::OfNamedJob(const std::string& id, bool in_its_cgroup) {
   if (daemons().jobs_with_steps.contains(id)) return InSlurmJob(id);
-  if (!daemons().has_slurmd) return in_its_cgroup ? InSlurmJob(id) : "";
+  if (!daemons().has_slurmd && !in_its_cgroup) return "";
   RETURN_IF_ERROR(jobs().status());
   return std::ranges::count(*jobs(), id, &Job::id) > 0 ? InSlurmJob(id) : "";
 }

@@ -23,7 +23,7 @@ class StrayFinder {
   StrayFinder(GpuFiles& files, LiveJobs& jobs) : files_(files), jobs_(jobs) {}
 
   void AddLine(const Gpu& gpu, const GpuUser& user, const std::set<pid_t>& but) {
-    Stray stray{.arrival_ticks = user.arrival.ticks()};
+    Stray stray{.arrival_ticks = user.arrival.ticks(), .listed_pid = user.pid};
     stray.holder.set_pid(user.pid);
     if (user.bytes) stray.holder.set_memory_bytes(*user.bytes);
     const GpuFiles::Look* look = files_.Behind(gpu, user);

@@ -33,6 +33,8 @@ struct Stray {
   LiveJobs::Standing standing = LiveJobs::Standing::kNone;
   // As in GpuArrival.
   uint64_t arrival_ticks = 0;
+  // As the driver has it. Zero for an heir.
+  pid_t listed_pid = 0;
 };
 
 // For a listed pid that is dead, it adds the forked children that may be keeping its memory. An MPS

@@ -91,6 +91,29 @@ def test_a_stray_counts_and_is_ended_though_another_gpu_fails(driver):
     assert pids(check("--kill", code=4)["ended"]) == {pid}
 
 
+@pytest.fixture
+def squeue(tmp_path, monkeypatch):
+    """squeue(script) stands in for Slurm's, which by default lists job 7."""
+
+    def write(script):
+        (tmp_path / "squeue").write_text(f"#!/bin/sh\n{script}\n")
+        (tmp_path / "squeue").chmod(0o755)
+
+    write("echo 7 0 0 RUNNING")
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    return write
+
+
+@pytest.mark.parametrize(("script", "code"), [("echo 7 0 0 RUNNING", 0), (":", 5), ("exit 1", 4)])
+def test_without_slurms_daemons_a_cgroup_does_not_show_a_running_job(
+    driver, move, squeue, script, code
+):
+    move(driver.stranger("task", ON_GPU0), "system.slice/slurmstepd.scope/job_7/step_0/user/task_0")
+    squeue(script)
+    check(code=code)
+
+
+@pytest.mark.usefixtures("squeue")
 def test_kill_climbs_the_ladder_and_spares_every_owner(driver, up, move, background, standalone):
     cluster = up(1)
     owned = {start(cluster, driver, "job", ON_GPU0)}

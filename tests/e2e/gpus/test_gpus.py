@@ -150,6 +150,18 @@ def test_a_leak_of_a_process_that_the_keeper_never_saw_is_not_gone(driver, clust
     gone(cluster, "train")
 
 
+def test_a_leak_that_may_be_a_strangers_fences_no_job_on_another_gpu(driver, up):
+    cluster = up(1, fallback="stop", kill_timeout="500ms", fence_delay=0)
+    script = f"sleep 3; {driver.command('train', (0, 'compute', GIB))}"  # The sleep is sampled.
+    cluster.shell("train", script, grace="200ms")
+    driver.pid("train")
+    heir = driver.stranger("leak", (1, "compute", GIB), fork=True)
+    cluster.cancel("train", code=4)
+    stays(lambda: cluster.power() == ["on"] and not cluster.node("node1")["quarantined"], 1)
+    kill(heir)
+    gone(cluster, "train")
+
+
 class TestALibraryThatKeepsFailing:
     @pytest.fixture
     def cluster(self, driver, up):
@@ -225,6 +237,41 @@ class TestClaims:
         held_up(cluster, "train", "UNKNOWN", detail)
         until(lambda: not Path(f"/proc/{pid}").exists())
         cluster("cancel", "train", code=4)
+        driver.recover()
+        gone(cluster, "train")
+
+    def test_an_error_after_the_survey_shows_nothing_to_be_alive(self, driver, cluster):
+        pid = start(cluster, driver, "train", (0, "compute", GIB))
+        driver.set("slow")
+        held_up(cluster, "train", "ALIVE", f"pid {pid} on gpu0")
+        driver.fail("ComputeRunning", GPU_IS_LOST, 0)
+        held_up(cluster, "train", "UNKNOWN", "GPU is lost")
+        cluster("cancel", "train", code=4)
+        driver.recover()
+        gone(cluster, "train")
+
+    def test_a_gpu_that_the_driver_leaves_out_is_not_empty(self, driver, cluster):
+        files = f"3<{driver.dir}/dev/nvidiactl 4<{driver.dir}/dev/nvidia3"
+        cluster.shell("train", f"exec {files}; touch up; sleep 600")
+        until((cluster.work / "up").exists)
+        held_up(cluster, "train", "UNKNOWN", "no longer has a GPU that the job had open")
+
+    def test_a_new_keeper_knows_that_the_job_was_seen(self, driver, cluster):
+        start(cluster, driver, "train", (0, "compute", GIB))
+        driver.fail(EVERY_CALL, UNKNOWN_ERROR)
+        held_up(cluster, "train", "UNKNOWN", "999")
+        kill(min(cluster.keepers("node1")))  # The others are its helpers.
+        stays(lambda: cluster.job("train")["state"] == "CANCELLING", 4)
+        driver.recover()
+        gone(cluster, "train")
+
+    def test_a_new_keeper_knows_which_leaks_are_younger_than_the_job(self, driver, cluster):
+        driver.set("slow")
+        command = driver.command("train", (0, "compute", GIB), stay=False)
+        cluster.shell("train", f"{command}; touch leaked; sleep 600")
+        until((cluster.work / "leaked").exists)
+        kill(min(cluster.keepers("node1")))
+        cluster.cancel("train", code=4)
         driver.recover()
         gone(cluster, "train")
 

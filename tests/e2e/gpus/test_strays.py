@@ -1,6 +1,7 @@
 """Holders of GPUs that belong to no job, under each value of --strays."""
 
 import contextlib
+import fcntl
 import os
 import signal
 import subprocess
@@ -8,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from support.claims import in_a_container, ticks
-from support.engines import Docker
+from support.engines import Docker, Podman
 from support.gpus import GIB, GPU_IS_LOST, checks, receipt_of, start
 from support.harness import (
     PATIENCE,
@@ -51,6 +52,20 @@ def in_a_slurm_job(pid):
         until(lambda: not (group / "cgroup.procs").read_text())
         group.rmdir()
         group.parent.rmdir()
+
+
+@on(Podman)
+def test_a_container_that_is_handed_over_may_keep_its_gpu(driver, scene):
+    script = "exec 3</gpu/nvidiactl 4</gpu/nvidia1; exec stubborn deaf device"
+    command = scene.command(script, "--detach", f"--volume={driver.dir}/dev:/gpu")
+    run = scene.start(f"{command}; touch returned; sleep 600", "--no-follow=containers", grace=1)
+    until((scene.dir / "returned").exists)
+    pid = scene.engine.inspect("task")["State"]["Pid"]
+    with (driver.dir / f"contexts/0-compute-{pid}").open("w") as context:
+        fcntl.lockf(context, fcntl.LOCK_EX)
+        print(0, "compute", pid, GIB, file=context, flush=True)
+        run.terminate()
+        assert run.end(143)["outcome"] == "VERIFIED" and scene.device.held()
 
 
 def test_the_policy_is_set_shown_and_checked(up):
@@ -115,6 +130,22 @@ class TestHold:
         cluster("confirm-gone", "train", "--reason", "that is my notebook")
         until(lambda: cluster.node("node1")["reusable"])
         assert driver.holders() == {worker}
+
+    def test_an_older_process_that_came_before_a_new_watcher_is_a_suspect(self, driver, up):
+        worker = driver.stranger("worker", ON_GPU0, on_request=True)
+        notebook = driver.stranger("notebook", ON_GPU1)
+        cluster = up(1)
+        cluster.start("train")
+        record = cluster.home("node1") / "state/parts/train/holdings"
+        until(record.exists)
+        first = record.read_bytes()
+        until(lambda: record.read_bytes() != first)  # It has who was there before.
+        os.kill(worker, signal.SIGUSR1)
+        until(lambda: worker in driver.holders())
+        for pid in sorted(cluster.keepers("node1"), reverse=True):
+            kill(pid)
+        found = strays(receipt_of(cluster.cancel("train", code=4)))
+        assert found == {worker: True, notebook: False}
 
     def test_a_suspect_outlasts_an_error_a_new_keeper_and_a_new_watcher(self, driver, up):
         worker = driver.stranger("worker", ON_GPU0, on_request=True)

@@ -2,11 +2,13 @@
 
 import shlex
 import shutil
+import os
+import signal
 import subprocess
 
 import pytest
 from support.claims import ticks
-from support.gpus import GIB, GPU_IS_LOST, UNKNOWN_ERROR, checks, receipt_of
+from support.gpus import GIB, GPU_IS_LOST, HOST, UNKNOWN_ERROR, checks, receipt_of
 from support.harness import Exec, kill, outcomes, stays, until
 
 FENCES_SOON = {"fallback": "stop", "lease": 4, "fence_delay": 0}
@@ -55,6 +57,16 @@ def test_the_cancel_is_unconfirmed_and_names_the_holder(driver, tmux, up):
     assert cluster.ended("train")["parts"][0]["outcome"] == "VERIFIED"
     until(lambda: cluster.node("node1")["reusable"])
     assert cluster.power() == ["on"]
+
+
+def test_so_it_is_where_the_driver_lists_the_hosts_pids(driver, tmux, up):
+    cluster = up(1, kill_timeout="500ms")
+    train = driver.command("train", (0, "compute", GIB, HOST))
+    cluster.shell("train", f"{shlex.join([*tmux, 'new-session', '-d', train])}; sleep 600")
+    pid = driver.pid("train")
+    assert f"pid {pid} (python3) has a GPU open" in cluster("cancel", "train", code=4).stdout
+    kill(pid)
+    assert cluster.ended("train")["state"] == "CANCELLED"
 
 
 def test_under_kill_the_gpu_is_free_when_the_cancel_returns(driver, tmux, up):
@@ -210,6 +222,27 @@ def test_a_failure_on_another_node_answers_for_it_too(driver, tmux, up):
     assert "node1  all gone" not in cluster("status", "train", code=None).stdout
     kill(pid)
     assert cluster.ended("train")["state"] == "FAILED"
+
+
+def test_the_second_look_finds_an_older_process_that_has_come_since(driver, up):
+    worker = driver.stranger("worker", (0, "compute", GIB), on_request=True)
+    cluster = up(2, lease="1h")
+    job = ["--job", "train", "--num-nodes", 2, "--grace", 0, "--", "sh", "-c"]
+    Exec(*job, "true", env=cluster.socket("node1")).end(0)
+    os.kill(worker, signal.SIGUSR1)
+    until(lambda: driver.holders() == {worker})
+    Exec(*job, "touch up; sleep 600", env=cluster.socket("node2"), cwd=cluster.work)
+    until((cluster.work / "up").exists)
+    assert outcomes(cluster.cancel("train", code=4)) == {"node1": "STUCK", "node2": "VERIFIED"}
+
+
+def test_a_search_without_the_head_finds_a_job_that_has_failed_meanwhile(driver, tmux, up):
+    cluster = up(2, lease="1h")
+    finish_first_part(cluster, driver, tmux)("until [ -e fail ]; do sleep 0.02; done; exit 1")
+    cluster.kill("head")
+    (cluster.work / "fail").touch()
+    until(lambda: outcomes(cluster.job("train"))["node2"] == "VERIFIED")
+    cluster("cancel", "--all", "-y", code=4)
 
 
 def test_a_failing_driver_is_no_second_look(driver, tmux, up):
