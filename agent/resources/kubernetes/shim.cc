@@ -12,7 +12,7 @@ namespace allstop::resources {
 namespace {
 
 constexpr Syntax kKubectl = {"hiqRt",
-                             "attach command disable-compression dry-run expose help "
+                             "attach command disable-compression dry-run expose follow help "
                              "insecure-skip-tls-verify match-server-version privileged quiet rm "
                              "stdin tty warnings-as-errors"};
 
@@ -22,6 +22,10 @@ absl::Status Shim(ShimCall& call) {
   const std::string command =
       absl::StrJoin(std::ranges::find(call.arguments, "--"), call.arguments.end(), " ");
   if (line.waits) call.Unfollowed(line.verb, /*waits=*/!CallDetaches(command));
+  if (line.watches) call.Unfollowed(line.verb);
+  for (ShimCall::Part& part : call.parts) {
+    if (line.watches) part.attachment.set_awaits_workloads(true);
+  }
   return absl::OkStatus();
 }
 
@@ -58,6 +62,11 @@ KubectlLine ReadKubectlLine(const Argv& arguments) {
   const bool pod_ends = attaches && (on("rm") || values["restart"] == "Never");
   if (verb == "run") return {.verb = verb, .hands_over = !pod_ends, .waits = attaches};
   if (verb == "debug") return {.verb = verb, .hands_over = !attaches, .waits = true};
+  // For `logs`, the letter f is a switch, so it may have been read with a value.
+  if (In(verb, "attach wait") || (verb == "rollout" && object == "status") ||
+      (verb == "logs" && (values.contains("f") || on("follow")))) {
+    return {.verb = verb, .watches = true};
+  }
   const bool starts =
       In(verb, "apply autoscale edit patch replace scale set") ||
       (verb == "create" && (object.empty() || In(object, "cj cronjob deploy deployment job"))) ||

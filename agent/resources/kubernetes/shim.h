@@ -15,6 +15,8 @@ struct KubectlLine {
   bool hands_over = false;
   // It runs a command in the cluster, which a signal to kubectl does not end.
   bool waits = false;
+  // It starts nothing, but stays until a workload has got somewhere.
+  bool watches = false;
 };
 
 KubectlLine ReadKubectlLine(const Argv& arguments);

@@ -1,6 +1,8 @@
 // Ray calls a job STOPPED, and an actor DEAD, while their processes live. So its word counts only
 // for two things: that the job will start nothing more, and which nodes there are. The job is gone
 // when a look on each of those nodes, made after that, has found nothing of it.
+#include "agent/resources/ray/driver.h"
+
 #include <algorithm>
 #include <set>
 #include <vector>
@@ -8,14 +10,11 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
-#include "agent/resources/ray/command_line.h"
 #include "agent/resources/ray/own_cluster.h"
 #include "agent/resources/ray/probe.h"
 #include "agent/resources/ray/processes.h"
-#include "agent/resources/ray/shim.h"
 #include "agent/resources/ray/workers.h"
 #include "agent/resources/shared/inner_launchers.h"
-#include "agent/resources/shared/kind.h"
 #include "agent/resources/shared/matching.h"
 #include "agent/resources/shared/search_path.h"
 #include "agent/resources/shared/stamps.h"
@@ -33,6 +32,7 @@ constexpr absl::Duration kSubmissionTime = absl::Seconds(3);
 constexpr absl::Duration kEndingTogether = absl::Seconds(10);
 // How long the first signal may wait for the first look on the other nodes.
 constexpr absl::Duration kLongestFirstLook = absl::Seconds(5);
+constexpr absl::Duration kLongestLookAtReturn = absl::Seconds(10);
 
 class RayDriver {
  public:
@@ -144,6 +144,10 @@ class RayDriver {
       memory_.set_start_time(job.start_time());
     }
     if (job.status() == "STOPPED") memory_.set_stopped(true);
+    // Someone has stopped it before any look.
+    if (job.status() == "STOPPED" && !memory_.has_trail()) {
+      PresumeLaunchers(kWaitingLaunchers, *memory_.mutable_presumed_launchers());
+    }
     if (!job.job_id().empty()) AddOnce(*memory_.mutable_own_ids(), job.job_id());
     if (job.runtime_env().fields().empty()) memory_.set_took_idle_workers(true);
     for (const wire::Launch& launch : request_.tracked().launches()) {
@@ -255,7 +259,7 @@ class RayDriver {
     // Once the leader has ended, the signal is for all that it has left.
     if (!memory_.running()) order.mutable_policy()->clear_signal_to();
     order.set_kill(killing());
-    order.set_only_look(only_look_);
+    order.set_only_look(only_look_ || request_.rung() == Request::WATCH);
     *order.mutable_trail() = trail;
     return order;
   }
@@ -291,6 +295,7 @@ class RayDriver {
     }
     if (!far.report().error().empty()) {
       blind_nodes_.insert(node.node_id());
+      probe_failed_ = probe_failed_ || far.report().error() != kNotInstalled;
       return CannotLook(node, far.report().error());
     }
     const bool clear = far.probe().empty() && far.has_report() && IsClear(far.report());
@@ -377,17 +382,20 @@ class RayDriver {
     blind_ = absl::StrCat("Allstop cannot look on ", node.node_ip(), " (", why, ")");
   }
 
-  // Where nobody can look, a job that has run to its own end is trusted as far as any launcher
-  // that returns by itself. The shim withdraws a launch only if Ray then says that it has ended.
+  // On a node where nobody can look, a job that has run to its own end is trusted as far as any
+  // launcher that returns by itself. If the dashboard has gone, only HasLeftNothing can stand in
+  // for the check, and the shim withdraws no launch without that.
   bool HasEndedByItself() const {
     if (memory_.stopped()) return false;
     return which_.has_tag() ? request_.tracked().launches().empty() || (final_ && !jobs_.empty())
-                            : memory_.start_time() != 0 && !memory_.running();
+                            : reached_ && memory_.start_time() != 0 && !memory_.running();
   }
 
   // On all nodes.
   Repeated<std::string> Launchers() const {
     Repeated<std::string> names = memory_.trail().launchers();
+    names.MergeFrom(memory_.presumed_launchers());
+    if (!reached_ || memory_.start_time() != 0) PresumeLaunchers(kDetachingLaunchers, names);
     for (const auto& [node_id, far] : memory_.far_nodes()) {
       names.MergeFrom(far.report().trail().launchers());
     }
@@ -402,7 +410,7 @@ class RayDriver {
       response_.mutable_check()->set_permanent(final_);
       return seen;
     }
-    if (!blind_.empty() && HasEndedByItself()) {
+    if (!blind_.empty() && !probe_failed_ && HasEndedByItself()) {
       response_.add_warnings(Printable(blind_ + ", for what the Ray job may have left behind"));
       return Found(response_, v1::Check::GONE, "it has ended by itself");
     }
@@ -437,7 +445,10 @@ class RayDriver {
   std::set<std::string> unknown_ids_;
   std::set<std::string> blind_nodes_;
   std::string blind_;
+  bool probe_failed_ = false;
 };
+
+}  // namespace
 
 absl::Status DriveRayJobs(const Request& request, wire::HelperResponse& response) {
   HideShims();
@@ -455,16 +466,20 @@ absl::Status DriveRayJobs(const Request& request, wire::HelperResponse& response
   return status;
 }
 
-bool SubmitsAndWaits(const std::string& /*program*/, const Argv& arguments) {
-  const std::optional<RaySubmission> line = RaySubmission::Read(arguments);
-  return line && line->Value("no-wait").empty();
+bool HasLeftNothing(const wire::RayServer& server, const std::string& submission_id) {
+  Request request;
+  request.set_rung(Request::WATCH);
+  request.set_settled(true);
+  request.mutable_tracked()->mutable_resource()->mutable_ray_jobs()->set_id(submission_id);
+  wire::RayMemory memory;
+  *memory.mutable_server() = server;
+  for (const BootTime give_up = BootNow() + kLongestLookAtReturn;;
+       absl::SleepFor(absl::Milliseconds(200))) {
+    wire::HelperResponse response;
+    const absl::Status status = RayDriver(request, memory, response).Advance();
+    if (status.ok() && response.check().result() == v1::Check::GONE) return true;
+    if (response.check().permanent() || BootNow() >= give_up) return false;
+  }
 }
 
-const KindRegistration kRegistration({.id = v1::Resource::kRayJobs,
-                                      .drive = DriveRayJobs,
-                                      .shim = ShimRay,
-                                      .starts_work = SubmitsAndWaits,
-                                      .notes_matches = true});
-
-}  // namespace
 }  // namespace allstop::resources

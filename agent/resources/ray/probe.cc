@@ -47,7 +47,7 @@ absl::StatusOr<std::string> StartProbe(const RayDashboard& ray, const wire::RayN
 
 std::optional<wire::RayReport> FinishProbe(const RayDashboard& ray, const wire::RayJob& probe) {
   const std::string logs = ray.Logs(probe.submission_id()).value_or("");
-  if (probe.driver_exit_code() == 127) return Failed("Allstop is not installed");
+  if (probe.driver_exit_code() == 127) return Failed(kNotInstalled);
   if (probe.driver_exit_code() > 0) {
     return Failed(absl::StrCat("allstop-helper exits with ", probe.driver_exit_code()));
   }

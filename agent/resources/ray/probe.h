@@ -9,6 +9,9 @@
 
 namespace allstop::resources {
 
+// The error of a report from a node on which no probe can ever run.
+inline constexpr char kNotInstalled[] = "Allstop is not installed";
+
 // A submission id for a job of Allstop's own.
 std::string NewProbeId();
 

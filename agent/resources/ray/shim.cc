@@ -1,5 +1,4 @@
-#include "agent/resources/ray/shim.h"
-
+// Marks a job that `ray job submit` waits for, and hands any other over.
 #include <algorithm>
 #include <map>
 #include <optional>
@@ -8,7 +7,11 @@
 #include "absl/strings/str_join.h"
 #include "agent/resources/ray/command_line.h"
 #include "agent/resources/ray/dashboard.h"
+#include "agent/resources/ray/driver.h"
 #include "agent/resources/ray/own_cluster.h"
+#include "agent/resources/shared/inner_launchers.h"
+#include "agent/resources/shared/kind.h"
+#include "agent/resources/shared/shim_call.h"
 #include "common/base/find.h"
 #include "common/part/files.h"
 #include "common/part/job_socket.h"
@@ -23,17 +26,21 @@ constexpr char kCannotAsk[] = "job submit, to a dashboard that Allstop cannot as
 constexpr char kUnfollowedTag[] = "unfollowed";
 
 // ray also returns when it has lost its connection, and the job then runs on. It returns too when
-// someone has stopped the job, whose processes may outlive that.
-bool NothingRunsFor(uint64_t launch_id, const wire::RayServer& server) {
+// someone has stopped the job, whose processes may outlive that. Even one that has run to its end
+// is checked now, since a script may take its cluster down or close its tunnel next.
+bool NothingRunsFor(const ShimCall& call, const wire::RayServer& server) {
   const absl::StatusOr<Repeated<wire::RayJob>> jobs = RayDashboard(server).Jobs();
+  if (!jobs.ok()) return false;
   const auto is_mark = [&](const auto& member) {
-    return member.second.string_value() == RayMarkValue(launch_id);
+    return member.second.string_value() == RayMarkValue(call.launch_id);
   };
-  return jobs.ok() && std::ranges::none_of(*jobs, [&](const wire::RayJob& job) {
-           const auto& members = job.metadata().fields();
-           return (!HasEnded(job) || job.status() == "STOPPED") &&
-                  std::any_of(members.begin(), members.end(), is_mark);
-         });
+  const auto job = std::ranges::find_if(*jobs, [&](const wire::RayJob& one) {
+    return std::any_of(one.metadata().fields().begin(), one.metadata().fields().end(), is_mark);
+  });
+  // The submission may still be on its way, which the part's check can rule out if there is one.
+  if (job == jobs->end()) return call.unfollowed;
+  return HasEnded(*job) && job->status() != "STOPPED" &&
+         HasLeftNothing(server, job->submission_id());
 }
 
 absl::StatusOr<wire::RayServer> ServerOf(const RaySubmission& line, const ShimCall& call) {
@@ -73,7 +80,9 @@ Argv Follow(const wire::RayServer& server, ShimCall& call) {
 
   wire::TrackedResource tracked = TrackedThrough(
       {call.real},
-      PickVariables(kRayVariables, "CURL_CA_BUNDLE RAY_AUTH_TOKEN_PATH REQUESTS_CA_BUNDLE"));
+      WithLaunchers(
+          PickVariables(kRayVariables, "CURL_CA_BUNDLE RAY_AUTH_TOKEN_PATH REQUESTS_CA_BUNDLE"),
+          absl::StrJoin(call.arguments, " "), ""));
   tracked.set_memory(memory.SerializeAsString());
   const std::string fingerprint = Fingerprint(tracked);
   tracked.set_watched(true);
@@ -92,8 +101,6 @@ Argv Follow(const wire::RayServer& server, ShimCall& call) {
   }
   return tags;
 }
-
-}  // namespace
 
 absl::Status ShimRay(ShimCall& call) {
   const std::optional<RaySubmission> line = RaySubmission::Read(call.arguments);
@@ -117,10 +124,20 @@ absl::Status ShimRay(ShimCall& call) {
         absl::StrCat("\"", RayMarkName(tag), "\":\"", RayMarkValue(call.launch_id), "\""));
   }
   call.arguments = line->Marked(absl::StrJoin(members, ","));
-  call.has_ended = [id = call.launch_id, server = *server](int) {
-    return NothingRunsFor(id, server);
-  };
+  call.has_ended = [&call, server = *server](int) { return NothingRunsFor(call, server); };
   return absl::OkStatus();
 }
 
+bool SubmitsAndWaits(const std::string& /*program*/, const Argv& arguments) {
+  const std::optional<RaySubmission> line = RaySubmission::Read(arguments);
+  return line && line->Value("no-wait").empty();
+}
+
+const KindRegistration kRegistration({.id = v1::Resource::kRayJobs,
+                                      .drive = DriveRayJobs,
+                                      .shim = ShimRay,
+                                      .starts_work = SubmitsAndWaits,
+                                      .notes_matches = true});
+
+}  // namespace
 }  // namespace allstop::resources

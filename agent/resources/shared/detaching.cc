@@ -10,6 +10,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "agent/resources/shared/kind.h"
@@ -67,12 +68,15 @@ NamedLaunchers LaunchersAmong(const Argv& words) {
     if (row == nullptr) continue;
     const Kind kind = RegisteredKind(row->id);
     const auto ends = [](const std::string& one) { return In(one, "; &"); };
-    const Argv arguments(word + 1, std::find_if(word, words.end(), ends));
+    const auto end = std::find_if(word, words.end(), ends);
+    const Argv arguments(word + 1, end);
     if (kind.detaches != nullptr && kind.detaches(program, arguments)) {
       named.detaching.insert(program);
     } else if (kind.starts_work(program, arguments)) {
-      // A launcher that `timeout` ends leaves its work running too.
-      (timed ? named.detaching : named.waiting).insert(program);
+      // So does one that `timeout` ends, or that nobody waits for, or whose command goes on alone.
+      const bool left = timed || (*end == "&" && LeavesBackgroundJobs({word, words.end()})) ||
+                        Backgrounds(absl::StrJoin(arguments, " "));
+      (left ? named.detaching : named.waiting).insert(program);
     }
   }
   return named;

@@ -15,6 +15,16 @@
 
 namespace allstop::resources {
 
+// These variables of a tracked resource list the NamedLaunchers of its command line and script.
+inline constexpr char kWaitingLaunchers[] = "ALLSTOP_WAITING_LAUNCHERS";
+inline constexpr char kDetachingLaunchers[] = "ALLSTOP_DETACHING_LAUNCHERS";
+
+// Sets them. `but` has the launchers whose work stays within the runner's reach.
+Environment WithLaunchers(Environment environment, const std::string& text, absl::string_view but);
+
+// Adds those that one of them lists to `names`.
+void PresumeLaunchers(const char* variable, Repeated<std::string>& names);
+
 // The name of the process's program, if that is starting work outside its process tree.
 std::optional<std::string> LauncherAtWork(pid_t pid, const ProcessStat& stat);
 

@@ -25,6 +25,8 @@ struct Kind {
       [](const std::string& /*program*/, const Argv& /*arguments*/) { return true; };
   // Whether such a program returns while that work goes on, unless it has handed that over.
   bool (*detaches)(const std::string& program, const Argv& arguments) = nullptr;
+  // Whether a launcher that was seen past its shim is on its way to a socket that follows it.
+  bool (*is_relayed)(const wire::Launch& launch) = nullptr;
   // A user can name one that does not exist, and `drive` follows matching.h to tell of that.
   bool notes_matches = false;
 };

@@ -122,7 +122,10 @@ std::set<std::string> SlurmDriver::VisitNodes(const std::vector<SlurmStep>& step
     reached.merge(sent.reached);
     if (OwnsAllSteps()) sent.launchers.erase("srun");
     for (const std::string& name : sent.launchers) AddOnce(*memory_.mutable_launchers(), name);
-    for (size_t i = 0; sent.searched && i < of_job.size(); ++i) memory_.add_searched(of_job[i].id);
+    for (size_t i = 0; sent.searched && i < of_job.size(); ++i) {
+      memory_.add_searched(of_job[i].id);
+      AddOnce(*memory_.mutable_searched_steps(), of_job[i].id);
+    }
     for (const SlurmJob& one : jobs_) {
       if (sent.searched && of_job[0].IsOf(one)) AddOnce(*memory_.mutable_searched_jobs(), one.id);
     }
@@ -130,21 +133,27 @@ std::set<std::string> SlurmDriver::VisitNodes(const std::vector<SlurmStep>& step
     visits.pop_front();
   }
   if (searched < steps.size() && request_.rung() != wire::HelperRequest::NOTIFY) {
-    PresumeLaunchers(kWaitingLaunchers);
+    Presume(kWaitingLaunchers);
   }
   return reached;
 }
 
-void SlurmDriver::PresumeLaunchers(const char* variable) {
-  const Argv names = absl::StrSplit(GetEnv(variable), ' ', absl::SkipEmpty());
-  for (const std::string& name : names) AddOnce(*memory_.mutable_launchers(), name);
+void SlurmDriver::Presume(const char* variable) {
+  PresumeLaunchers(variable, *memory_.mutable_launchers());
+}
+
+// Whether an srun or sbatch has died of a signal, or its tasks have, with no look into its work.
+bool SlurmDriver::HasUnsearchedLaunch() const {
+  const auto is_call = [](const wire::Launch& launch) { return launch.submit_time() == 0; };
+  return std::ranges::count_if(request_.tracked().launches(), is_call) >
+         memory_.searched_steps_size();
 }
 
 void SlurmDriver::PresumeLaunchersOfCutOffJobs() {
   for (const SlurmJob& job : jobs_) {
     if (HasRun(job) && job.IsOver() && !In(job.state, "COMPLETED FAILED") &&
         std::ranges::count(memory_.searched_jobs(), job.id) == 0) {
-      PresumeLaunchers(kWaitingLaunchers);
+      Presume(kWaitingLaunchers);
     }
   }
 }
@@ -307,7 +316,10 @@ absl::Status SlurmDriver::Judge(const std::string& allocated, const std::string&
   }
   if (request_.settled()) RETURN_IF_ERROR(nodes_.Check(jobs_, allocated));
   PresumeLaunchersOfCutOffJobs();
-  if (jobs_.empty() || std::ranges::any_of(jobs_, HasRun)) PresumeLaunchers(kDetachingLaunchers);
+  if (jobs_.empty() || std::ranges::any_of(jobs_, HasRun)) {
+    Presume(kDetachingLaunchers);
+    if (request_.settled() && HasUnsearchedLaunch()) Presume(kWaitingLaunchers);
+  }
   if (const absl::Status seen = CheckInnerLaunchers(request_, memory_.launchers(), "a Slurm task");
       !seen.ok()) {
     return request_.settled() ? absl::DataLossError(seen.message()) : seen;

@@ -69,7 +69,8 @@ class SlurmDriver {
   std::set<std::string> VisitNodes(const std::vector<SlurmStep>& steps,
                                    const v1::StopPolicy& policy);
   // Takes the launchers that the command names for seen, since no look has ruled them out.
-  void PresumeLaunchers(const char* variable);
+  void Presume(const char* variable);
+  bool HasUnsearchedLaunch() const;
   // For those that Slurm has ended before any look, as at their time limit.
   void PresumeLaunchersOfCutOffJobs();
   bool RepeatLastAnswer();

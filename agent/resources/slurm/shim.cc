@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <filesystem>
 #include <map>
@@ -13,7 +14,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
-#include "agent/resources/shared/detaching.h"
+#include "agent/resources/shared/inner_launchers.h"
 #include "agent/resources/shared/search_path.h"
 #include "agent/resources/shared/stamps.h"
 #include "agent/resources/slurm/command_line.h"
@@ -51,15 +52,9 @@ std::optional<Argv> FollowedProgram(ShimCall& call, const std::string& clusters)
 }
 
 // Slurm's own launchers there stay within its reach.
-Environment WithLaunchers(Environment environment, const ShimCall& call,
-                          const std::string& script) {
-  NamedLaunchers named = LaunchersIn(absl::StrJoin(call.arguments, " ") + "\n" + script);
-  for (auto [variable, names] : {std::pair(kWaitingLaunchers, std::move(named.waiting)),
-                                 std::pair(kDetachingLaunchers, std::move(named.detaching))}) {
-    std::erase_if(names, [](const std::string& name) { return In(name, "salloc sbatch srun"); });
-    if (!names.empty()) environment[variable] = absl::StrJoin(names, " ");
-  }
-  return environment;
+Environment VariablesFor(const ShimCall& call, const std::string& script) {
+  return WithLaunchers(PickVariables(kSlurmVariables, "SLURM_CONF"),
+                       absl::StrJoin(call.arguments, " ") + "\n" + script, "salloc sbatch srun");
 }
 
 // Gives each part the resource under a tag of its own, and returns all tags as a label has them.
@@ -95,7 +90,9 @@ void TagSteps(ShimCall& call) {
   const std::optional<Argv> program = FollowedProgram(call, line.clusters);
   if (!program) return;
 
-  Environment environment = WithLaunchers(PickVariables(kSlurmVariables, "SLURM_CONF"), call, "");
+  Environment environment = VariablesFor(call, "");
+  // Only its status tells whether such a launcher has returned, or was killed before any look.
+  if (environment.contains(kWaitingLaunchers)) call.BeginLaunch();
   if (!line.job_id.empty()) environment["SLURM_JOB_ID"] = line.job_id;
   // A job that has lost a node no longer lists it, so its nodes are noted now.
   if (line.job_id == GetEnv("SLURM_JOB_ID")) {
@@ -139,6 +136,17 @@ absl::StatusOr<std::string> PeekAtScript(const std::string& path, const std::str
   return std::string();
 }
 
+// sbatch also exits with 1 if the controller is slow, and that may still take the job.
+constexpr absl::Duration kShortestTimeout = absl::Seconds(5);
+
+bool IsListed(const Argv& program, uint64_t launch_id) {
+  UnsetSlurmVariables({"SQUEUE_"});
+  const auto jobs = Slurm(program, Slurm::Label::kComment).OwnJobs();
+  return jobs.ok() && std::ranges::any_of(*jobs, [&](const SlurmJob& job) {
+           return absl::StrContains(job.label, LaunchMark(launch_id));
+         });
+}
+
 void TagJob(ShimCall& call) {
   if (call.again) return;
   const IsSwitch is_switch = AskingTheProgram(call);
@@ -163,7 +171,10 @@ void TagJob(ShimCall& call) {
   Environment environment = PickVariables(kSlurmVariables, "SLURM_CONF");
   if (call.name == "sbatch") {
     call.launch_id = NewLaunchId();
-    environment = WithLaunchers(environment, call, *script);
+    environment = VariablesFor(call, *script);
+    call.has_ended = [program, id = call.launch_id, began = BootNow()](int status) {
+      return status != 1 || BootNow() - began < kShortestTimeout || IsListed(*program, id);
+    };
   }
   std::string comment = Track(call, TrackedThrough(*program, environment),
                               /*submits=*/true, [](v1::Resource& resource, const std::string& tag) {

@@ -9,10 +9,6 @@
 namespace allstop::resources {
 
 // Tags the names of the steps.
-// These variables of a tracked resource list the NamedLaunchers of its command line and script.
-inline constexpr char kWaitingLaunchers[] = "ALLSTOP_WAITING_LAUNCHERS";
-inline constexpr char kDetachingLaunchers[] = "ALLSTOP_DETACHING_LAUNCHERS";
-
 absl::Status ShimSrun(ShimCall& call);
 
 // Whether the argument is one that ShimSrun has added.

@@ -1,1 +1,1 @@
-from support.kube_scenes import api, space  # noqa: F401
+from support.kube_scenes import api, connect, space  # noqa: F401

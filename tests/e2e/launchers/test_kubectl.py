@@ -44,3 +44,26 @@ def test_what_it_waits_for_in_the_cluster_is_not_verified(space):
     end = run.end(125)
     doubts = [c["resource"] for c in end["receipt"]["checks"] if c["result"] != "GONE"]
     assert doubts == ["unfollowed:kubectl run"] and space.graces() == {None}
+
+
+@pytest.mark.launcher(
+    "`kubectl wait`, `logs -f` or `rollout status`, after such a hand-over",
+    "If it still runs at the cancel, and no workload was attached before, the job is unconfirmed.",
+)
+@pytest.mark.parametrize("way", ["handed-over", "attached", "only-watched"])
+@pytest.mark.parametrize("watch", ["wait --for=condition=complete job/a", "logs -f job/a"])
+def test_to_wait_for_a_workload_is_not_to_hand_it_over(connect, space, tmp_path, watch, way):
+    cluster = connect()
+    (tmp_path / "kubectl").write_text("#!/bin/sh\n[ $1 = apply ] || { touch up; sleep 600; }\n")
+    (tmp_path / "kubectl").chmod(0o755)
+    script = "" if way == "only-watched" else "kubectl apply -f job.yaml; "
+    script += f"touch applied; until [ -e go ]; do sleep 0.02; done; kubectl {watch}"
+    env = cluster.socket("node1") | {"PATH": f"{tmp_path}:/usr/bin:/bin"}
+    Exec("--job", "job", "--grace", 0, "--", "sh", "-c", script, env=env, cwd=tmp_path)
+    until((tmp_path / "applied").exists)
+    if way == "attached":
+        space.launch("train")
+        cluster("attach", "job", space.ref("train"))
+    (tmp_path / "go").touch()
+    until((tmp_path / "up").exists)
+    cluster.cancel("job", code=4 if way == "handed-over" else 0)

@@ -14,8 +14,19 @@ import threading
 from pathlib import Path
 
 import pytest
-from support.harness import BIN, PATIENCE, Exec, Nobody, outcomes, pause, resume, stays, until
-from support.ray import Ray
+from support.harness import (
+    BIN,
+    PATIENCE,
+    Device,
+    Exec,
+    Nobody,
+    outcomes,
+    pause,
+    resume,
+    stays,
+    until,
+)
+from support.ray import URL, Ray
 
 SUBMIT = pytest.mark.launcher(
     "`ray job submit`",
@@ -233,6 +244,12 @@ def test_a_launcher_within_the_ray_job_is_a_doubt(ray, nobody, through_probe, ve
     assert ("started with 'docker'" in check["detail"]) == (verb == "run")
 
 
+def test_so_is_one_that_the_entrypoint_detaches(ray):
+    command = ["ray", "job", "submit", "--", "true", "docker", "run", "-d", "image"]
+    run = Exec("--standalone", "--", *command, env=ray.env, stdout=subprocess.DEVNULL)
+    assert "started with 'docker'" in ray_check(run.end(125)["receipt"])["detail"]
+
+
 def test_a_launcher_on_another_node_is_seen_before_ray_kills_it(ray):
     """The driver is on this node. It saves quickly, and fails if its task is signalled first."""
     (docker := ray.dir / "docker").write_text('#!/bin/sh\ntouch "$0.ready"; sleep 600; :\n')
@@ -252,12 +269,14 @@ while not ray.wait([result], timeout=0.05)[0]: pass"""
     assert docker.with_suffix(".saved").exists()
 
 
-def test_a_ray_that_returns_for_a_lost_tunnel_leaves_the_job_unconfirmed(ray, nobody):
+def through_a_tunnel(ray, user, script, is_open, code):
+    """Runs a script whose way to the dashboard lasts while `is_open()`, and returns its receipt."""
+
     class Tunnel(socketserver.BaseRequestHandler):
         def handle(self):
             with socket.create_connection(("127.0.0.1", 8265)) as far:
                 other = {far: self.request, self.request: far}
-                while "'tunnel'" not in str(ray.call("jobs/")):
+                while is_open():
                     for end in select.select(other, [], [], 0.1)[0]:
                         if not (data := end.recv(1 << 16)):
                             return
@@ -266,13 +285,40 @@ def test_a_ray_that_returns_for_a_lost_tunnel_leaves_the_job_unconfirmed(ray, no
     with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Tunnel) as tunnel:
         threading.Thread(target=tunnel.serve_forever, daemon=True).start()
         env = ray.env | {"RAY_ADDRESS": f"http://127.0.0.1:{tunnel.server_address[1]}"}
-        command = ["ray", "job", "submit", "--submission-id=tunnel", "--", "sleep", 600]
-        flags = ["--standalone", "--grace", 0, "--kill-timeout", 1]
-        run = Exec(*flags, "--", *command, env=env, user=nobody, stdout=subprocess.DEVNULL)
-        receipt = run.end(125)["receipt"]
-        tunnel.shutdown()
+        flags = ["--standalone", "--grace", 0, "--kill-timeout", 1, "--", "sh", "-c", script]
+        try:
+            run = Exec(*flags, env=env, user=user, stdout=subprocess.DEVNULL)
+            return run.end(code)["receipt"]
+        finally:
+            tunnel.shutdown()
+
+
+def test_a_ray_that_returns_for_a_lost_tunnel_leaves_the_job_unconfirmed(ray, nobody):
+    script = "ray job submit --submission-id=tunnel -- sleep 600"
+    receipt = through_a_tunnel(
+        ray, nobody, script, lambda: "'tunnel'" not in str(ray.call("jobs/")), 125
+    )
     assert receipt["exitCode"] == 1
     assert "cannot look on Ray's nodes" in ray_check(receipt)["detail"]
+
+
+@pytest.mark.parametrize(("end", "code"), [("clean", 0), ("leaky", 125), ("stopped", 125)])
+def test_a_tunnel_may_close_after_a_job_that_has_left_nothing(ray, nobody, end, code):
+    device = Device(ray.dir / end)
+    (ray.dir / f"{end}.sh").write_text(
+        {
+            "clean": "true",
+            "leaky": f"setsid {ray.dir}/stubborn deaf {device.path} >/dev/null 2>&1 &\n"
+            f"until [ -s {device.path}.ready ]; do sleep 0.02; done",
+            "stopped": f"ray job stop --no-wait --address={URL} stopped-early; sleep 600",
+        }[end]
+    )
+    returned = nobody.home / "returned"
+    script = f"""ray job submit --submission-id={end}-early -- sh {ray.dir}/{end}.sh
+        touch {returned}"""
+    receipt = through_a_tunnel(ray, nobody, script, lambda: not returned.exists(), code)
+    assert ray_check(receipt)["result"] == ("UNKNOWN" if code else "GONE")
+    assert device.held() == (end == "leaky")
 
 
 @pytest.mark.launcher("`ray job submit --no-wait`", "It is handed over, and left alone.")

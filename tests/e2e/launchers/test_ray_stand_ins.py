@@ -2,7 +2,6 @@
 
 import http.server
 import json
-import re
 import shutil
 import threading
 from pathlib import Path
@@ -22,7 +21,7 @@ def dashboard(confined_root):
             listing = {"result": True, "data": {"result": counts | {"result": nodes}}}
             body = listing if "nodes" in self.path else {"session_name": "session"}
             if self.path.endswith("/jobs/"):
-                body = server.jobs()
+                body = []
             self.send_response(200)
             self.end_headers()
             self.wfile.write(json.dumps(body).encode())
@@ -30,7 +29,6 @@ def dashboard(confined_root):
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.nodes = [{"node_id": "own", "state": "ALIVE", "is_head_node": True}]
         server.is_up = lambda: True
-        server.jobs = list
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield server
         server.shutdown()
@@ -67,29 +65,3 @@ def test_a_dashboard_that_does_not_answer_shows_nothing(dashboard, run):
     dashboard.is_up = lambda: False
     run.terminate()
     assert "did not say who has joined" in str(run.end(125)["receipt"]["checks"])
-
-
-@pytest.mark.parametrize("status, code", [("SUCCEEDED", 0), ("STOPPED", 125)])
-def test_a_cluster_that_goes_after_ray_has_returned(dashboard, tmp_path, status, code):
-    """The processes of a job that someone has stopped may live on, and nobody can look any more."""
-    line = tmp_path / "line"
-    (tmp_path / "ray").write_text('#!/bin/sh\necho "$@" >new; mv new line\n')
-    (tmp_path / "ray").chmod(0o755)
-
-    def jobs():
-        if not line.exists():
-            return []
-        metadata = json.loads(re.search("--metadata-json=({.*?})", line.read_text())[1])
-        return [{"submission_id": "a", "status": status, "metadata": metadata}]
-
-    dashboard.jobs = jobs
-    dashboard.is_up = lambda: not (tmp_path / "returned").exists()
-    env = {
-        "PATH": f"{tmp_path}:/usr/bin:/bin",
-        "RAY_ADDRESS": f"http://127.0.0.1:{dashboard.server_port}",
-    }
-    flags = ["--standalone", "--grace=0", "--kill-timeout=1"]
-    script = "ray job submit -- train; touch returned"
-    receipt = Exec(*flags, "--", "sh", "-c", script, env=env, cwd=tmp_path).end(code)["receipt"]
-    doubts = [check for check in receipt["checks"] if check["result"] != "GONE"]
-    assert ["503" in doubt["detail"] for doubt in doubts] == [True] * (status == "STOPPED"), doubts

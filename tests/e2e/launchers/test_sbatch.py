@@ -222,6 +222,41 @@ def test_and_one_whose_job_slurm_itself_has_ended(slurm, scene):
     assert "started with 'docker'" in str(run.end(125)["receipt"]["checks"])
 
 
+def test_and_one_whose_step_was_killed_before_any_look(slurm, scene):
+    add_launchers(scene)
+    id = scene.allocate()
+    run = start(scene, "srun -N1 -n1 sh -c './docker run image'; true", "--standalone")
+    until((scene.user.home / "up").exists)
+    slurm("scancel", "--signal=KILL", f"{id}.0")
+    assert "started with 'docker'" in str(run.end(125)["receipt"]["checks"])
+
+
+@pytest.mark.parametrize(
+    ("script", "code"),
+    [
+        ("true ssh n2 \"nohup ./train &\"", 125),
+        ("true docker run image & true", 125),
+        ("true docker run image & wait", 0),
+        ("sleep 0.1 & true docker run image; exit 3", 3),
+    ],
+)
+@pytest.mark.parametrize("outer", ["sbatch -W --mem=0 --wrap", "srun -N1 --mem=0 sh -c"])
+def test_and_one_that_the_command_leaves_in_the_background(scene, outer, script, code):
+    run = start(scene, f"{outer} {shlex.quote(script)}", "--standalone")
+    assert run.end(code)["outcome"] == ("STUCK" if code == 125 else "VERIFIED")
+
+
+def test_a_submission_whose_client_has_timed_out_may_still_run(scene):
+    (wrappers := scene.user.home / "wrappers").mkdir()
+    (wrappers / "sbatch").write_text(
+        '#!/bin/sh\ncase "$*" in *--wrap*) sleep 6; exit 1;; esac\nexec /usr/bin/sbatch "$@"\n'
+    )
+    (wrappers / "sbatch").chmod(0o755)
+    env = {"PATH": f"{wrappers}:/usr/bin:/bin"}
+    run = start(scene, "sbatch -W --wrap true", "--standalone", env=env)
+    assert "may be on its way" in str(run.end(125)["receipt"]["checks"])
+
+
 def test_and_one_that_is_a_python_script(scene):
     script = "#!/usr/bin/env python3\nimport time\nopen('up', 'w').close()\ntime.sleep(600)\n"
     (scene.user.home / "docker-compose").write_text(script)
