@@ -9,6 +9,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "agent/resources/containers/engine.h"
 #include "agent/resources/shared/options.h"
 #include "common/base/printable.h"
 #include "nlohmann/json.hpp"
@@ -148,6 +149,9 @@ absl::StatusOr<std::string> MarkBody(
   }
   if (Json* config = call.libpod ? &json : Member(json, "HostConfig")) {
     MoveMounts(*config, mount_source);
+    Json* policy = Member(*config, call.libpod ? "restart_policy" : "RestartPolicy");
+    if (policy != nullptr && !call.libpod) policy = Member(*policy, "Name");
+    if (policy != nullptr && *policy == "always") *policy = kInPlaceOfAlways;
   }
   return json.dump(-1, ' ', false, Json::error_handler_t::replace);
 }

@@ -22,6 +22,8 @@
 namespace allstop::resources {
 namespace {
 
+constexpr char kUsualDockerCli[] = "/usr/bin/docker";
+
 // A connection to an engine. One that is not on a socket of this account's is reached through its
 // CLI, which knows about TLS, ssh and contexts, and may be run through sudo.
 class Upstream {
@@ -241,7 +243,10 @@ void RelayConnection(Fd connection, const ShimCall& call, const Engine& engine) 
 }
 
 Engine EngineOfOtherClients(const Argv& options) {
-  const std::string docker = FindProgram("docker").value_or("");
+  const std::string podman = FindProgram("podman").value_or("");
+  std::string docker = FindProgram("docker").value_or("");
+  // A job that uses a library may have a PATH with nothing but its own environment.
+  if (docker.empty() && podman.empty()) docker = FindProgram(kUsualDockerCli).value_or("");
   if (!docker.empty() && !IsPodmanInDisguise(docker)) {
     const Argv program = Cli({AbsolutePath(docker)}).Command(options);
     return {.program = program, .address = LocateEngine(false, program)};
@@ -250,7 +255,8 @@ Engine EngineOfOtherClients(const Argv& options) {
   std::string host = OptionValue(options, "host");
   if (host.empty()) host = GetEnv("DOCKER_HOST");
   if (host.empty()) host = absl::StrCat("unix://", kUsualDockerSocket);
-  return {.program = {AbsolutePath(FindProgram("podman").value_or(docker)), "--url=" + host},
+  const std::string& cli = podman.empty() ? docker : podman;
+  return {.program = {cli.empty() ? kUsualDockerCli : AbsolutePath(cli), "--url=" + host},
           .podman = true,
           .address = {.remote_host = RemoteHost(host), .socket = SocketOfHost(host)}};
 }

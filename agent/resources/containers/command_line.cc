@@ -128,6 +128,9 @@ EngineLine ReadEngineLine(bool podman, const Argv& arguments, const std::string&
     if (const std::string policy = options.Value("restart"); !policy.empty() && policy != "no") {
       line.waits = false;
     }
+    for (const Option& option : options.all()) {
+      if (option.name == "restart") line.after_always = option.value == "always" ? option.end : 0;
+    }
     if (absl::StartsWith(options.Value("pod"), "new:")) line.unfollowed = verb + " --pod new:";
     // Podman takes these after the verb as well.
     for (std::string& option : EngineOptions(podman, options, directory)) {

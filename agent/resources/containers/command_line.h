@@ -27,6 +27,8 @@ struct EngineLine {
   std::string verb;
   // For kCreate and kExec: the index at which options can be inserted.
   size_t after_verb = 0;
+  // For kCreate: the index after `--restart always`, or 0.
+  size_t after_always = 0;
   // For kStart and kExec.
   std::vector<std::string> containers;
   // For kExec.

@@ -31,8 +31,9 @@ ContainerSet::ContainerSet(const wire::HelperRequest& request, wire::HelperRespo
       response_(response) {}
 
 absl::Status ContainerSet::Attach() {
-  EngineAddress address =
-      LocateEngine(which_.engine() == v1::Containers::PODMAN, engine_.Command({}));
+  const bool podman = which_.engine() == v1::Containers::PODMAN;
+  EngineAddress address = LocateEngine(podman, engine_.Command({}));
+  IdentifyEngine(engine_.Command({}), podman, address);
   // The job may have named it with the address of an engine socket, which can end before the part.
   address.pins.merge(OriginIn(OwnEnvironment()));
   address.pins.try_emplace("DOCKER_HOST", "");

@@ -54,6 +54,11 @@ absl::Status DriveContainers(const Request& request, wire::HelperResponse& respo
   if (request.rung() == Request::ATTACH) return set.Attach();
   set.Recall();
   if (OnlySeeksMatch(request)) return SeekMatch(set);
+  if (request.rung() != Request::FORGO) {
+    const bool podman =
+        request.tracked().resource().containers().engine() == v1::Containers::PODMAN;
+    RETURN_IF_ERROR(CheckIsSameEngine(set.engine(), podman));
+  }
   if (set.memory().has_entered()) return DriveEntered(set);
   const bool notice = request.rung() == Request::NOTIFY;
   if (set.memory().has_builds_since_ticks()) {
@@ -77,6 +82,7 @@ const KindRegistration kRegistration({.id = v1::Resource::kContainers,
                                       .shim = ShimEngine,
                                       .starts_work = StartsContainers,
                                       .detaches = LeavesContainersRunning,
+                                      .is_relayed = ReachesEngineSocket,
                                       .notes_matches = true});
 
 }  // namespace

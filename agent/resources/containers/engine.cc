@@ -92,6 +92,15 @@ EngineAddress LocatePodman(const Cli& podman, const Argv& options) {
   return {.pins = {{"CONTAINER_HOST", "unix://" + socket}}};
 }
 
+constexpr char kMachineVariable[] = "ALLSTOP_ENGINE_MACHINE";
+
+absl::StatusOr<std::string> MachineOf(const Cli& engine, bool podman) {
+  ASSIGN_OR_RETURN(
+      const std::string name,
+      engine.Ask({"info", podman ? "--format={{.Host.Hostname}}" : "--format={{.Name}}"}));
+  return Printable(absl::StripAsciiWhitespace(name));
+}
+
 bool IsId(absl::string_view text) {
   return text.size() == kIdLength && std::all_of(text.begin(), text.end(), absl::ascii_isxdigit);
 }
@@ -188,6 +197,30 @@ EngineAddress LocateEngine(bool podman, const Argv& program) {
   const std::string host = OptionValue(options, "host");
   if (host.empty()) return LocatePodman(cli, options);
   return {.remote_host = RemoteHost(host)};
+}
+
+bool IsScript(const std::string& path) {
+  const Fd file = Open(path, O_RDONLY).value_or(Fd());
+  std::string start(2, '\0');
+  return read(file.get(), start.data(), start.size()) == 2 && start == "#!";
+}
+
+void IdentifyEngine(const Argv& program, bool podman, EngineAddress& address) {
+  std::string& remote = address.remote_host;
+  if (remote.empty() && !IsScript(FindProgram(program[0]).value_or(""))) return;
+  const std::string machine = MachineOf(Cli(program), podman).value_or("");
+  if (machine.empty() || (remote.empty() && machine == HostName())) return;
+  if (remote.empty()) remote = machine;
+  address.pins[kMachineVariable] = machine;
+}
+
+absl::Status CheckIsSameEngine(const Cli& engine, bool podman) {
+  const std::string pinned = GetEnv(kMachineVariable);
+  if (pinned.empty()) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const std::string machine, MachineOf(engine, podman));
+  if (machine == pinned) return absl::OkStatus();
+  return Refused("the job used the engine of ", pinned, ", but that of ", Quote(machine),
+                 " now answers in its place");
 }
 
 EngineAddress LocateThroughSudo(bool podman, const Argv& program, const Argv& options) {

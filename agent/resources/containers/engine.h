@@ -21,6 +21,10 @@ inline constexpr char kKeepersLabel[] = "allstop.keepers";
 inline constexpr char kClassicBuildPrefix[] = "build-";
 inline constexpr char kBuildStepsPrefix[] = "steps-";
 
+// The restart policy "always" brings even a stopped container back at the next boot, and Podman 4
+// cannot change it. So a job's container is created with this one, which is otherwise the same.
+inline constexpr char kInPlaceOfAlways[] = "unless-stopped";
+
 inline constexpr size_t kShortIdLength = 12;
 
 // The key of a part's label.
@@ -49,6 +53,14 @@ bool IsPodmanInDisguise(const std::string& program);
 EngineAddress LocateEngine(bool podman, const Argv& program);
 // Here `program` begins with sudo, which passes no variable on, and ends with `options`.
 EngineAddress LocateThroughSudo(bool podman, const Argv& program, const Argv& options);
+
+bool IsScript(const std::string& path);
+
+// A context or a tunnel can be pointed elsewhere, and a wrapper may lead anywhere. So where an
+// engine may be another machine's, this asks for that machine's name, and adds it to `address`.
+void IdentifyEngine(const Argv& program, bool podman, EngineAddress& address);
+// Fails if this process has the pins of such an address, and another machine answers.
+absl::Status CheckIsSameEngine(const Cli& engine, bool podman);
 
 // As the engine reports it.
 struct Container {

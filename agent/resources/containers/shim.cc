@@ -31,12 +31,6 @@ using LineAction = EngineLine::Action;
 
 constexpr char kRestricted[] = "under rules that allow no more";
 
-bool IsScript(const std::string& path) {
-  const Fd file = Open(path, O_RDONLY).value_or(Fd());
-  std::string start(2, '\0');
-  return read(file.get(), start.data(), start.size()) == 2 && start == "#!";
-}
-
 bool StartsOwnWork(const EngineLine& line) {
   return line.action != LineAction::kNothing && !line.hands_over && line.verb != "create";
 }
@@ -241,6 +235,10 @@ class EngineShim {
     for (const auto& [key, value] : marks.labels) added.push_back("--label=" + key + "=" + value);
     for (const std::string& variable : marks.variables) added.push_back("--env=" + variable);
     Argv marked = own;
+    if (line_.after_always != 0) {
+      marked.insert(marked.begin() + static_cast<int>(line_.after_always),
+                    absl::StrCat("--restart=", kInPlaceOfAlways));
+    }
     marked.insert(marked.begin() + static_cast<int>(line_.after_verb), added.begin(), added.end());
     return Rewrite(marked) ? absl::OkStatus() : GiveUp(kRestricted);
   }
@@ -307,6 +305,13 @@ bool LeavesContainersRunning(const std::string& program, const Argv& arguments) 
   const std::optional<Client> client = Client::Of(program, arguments);
   const EngineLine line = client ? client->Read(arguments) : EngineLine();
   return StartsOwnWork(line) && !line.waits;
+}
+
+bool ReachesEngineSocket(const wire::Launch& launch) {
+  const EngineLine line =
+      Client{BaseName(launch.argv(0))}.Read({launch.argv().begin() + 1, launch.argv().end()});
+  return ReadOrigin(SocketOfHost(launch.docker_host())) &&
+         OptionValue(line.options, "host").empty() && OptionValue(line.options, "context").empty();
 }
 
 }  // namespace allstop::resources

@@ -3,6 +3,7 @@
 #include <string>
 
 #include "agent/resources/shared/shim_call.h"
+#include "allstop/internal/v1/helper.pb.h"
 #include "common/base/status.h"
 
 namespace allstop::resources {
@@ -12,8 +13,9 @@ namespace allstop::resources {
 // Their containers are marked on the command line instead.
 absl::Status ShimEngine(ShimCall& call);
 
-// As Kind::starts_work and Kind::detaches.
+// As Kind::starts_work, Kind::detaches and Kind::is_relayed.
 bool StartsContainers(const std::string& program, const Argv& arguments);
 bool LeavesContainersRunning(const std::string& program, const Argv& arguments);
+bool ReachesEngineSocket(const wire::Launch& launch);
 
 }  // namespace allstop::resources

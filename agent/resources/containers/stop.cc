@@ -91,7 +91,7 @@ void ContainerStopper::DropRestartPolicy(const Container& container) {
   record.set_restart(dropped ? ContainerSet::Record::DROPPED : ContainerSet::Record::FIXED);
   if (dropped) return;
   trouble_.clear();
-  if (container.restart_policy == "on-failure") return;
+  if (container.restart_policy != "always") return;
   set_.Warn(container,
             absl::StrCat("keeps the restart policy '", container.restart_policy,
                          "', which this engine cannot change; remove it before the next boot"));

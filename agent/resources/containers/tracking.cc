@@ -28,11 +28,13 @@ uint64_t OwnStartTicks() { return IdOf(getpid()).value_or(ProcessId()).start_tic
 
 wire::TrackedResource TrackedOn(const Engine& engine) {
   Environment environment = PickVariables(kEngineVariables, kPathVariables);
-  for (const auto& [name, value] : engine.address.pins) environment[name] = value;
+  EngineAddress address = engine.address;
+  IdentifyEngine(engine.program, engine.podman, address);
+  for (const auto& [name, value] : address.pins) environment[name] = value;
   wire::TrackedResource tracked = TrackedThrough(engine.program, environment);
   v1::Containers& containers = *tracked.mutable_resource()->mutable_containers();
   containers.set_engine(engine.podman ? v1::Containers::PODMAN : v1::Containers::DOCKER);
-  containers.set_remote_host(engine.address.remote_host);
+  containers.set_remote_host(address.remote_host);
   return tracked;
 }
 

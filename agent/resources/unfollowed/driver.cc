@@ -11,9 +11,12 @@
 namespace allstop::resources {
 namespace {
 
-// Docker's clients are followed through their socket, which they may reach only after a look.
 bool LeavesItsWorkRunning(const wire::Launch& launch) {
-  if (launch.argv().empty() || BaseName(launch.argv(0)).starts_with("docker")) return false;
+  if (launch.argv().empty()) return false;
+  if (const ResourceKind* row = KindWithShim(BaseName(launch.argv(0)))) {
+    const Kind kind = RegisteredKind(row->id);
+    if (kind.is_relayed != nullptr && kind.is_relayed(launch)) return false;
+  }
   const std::string line = absl::StrJoin(launch.argv(), " ");
   const NamedLaunchers named = LaunchersIn(line);
   return !named.detaching.empty() || (!named.waiting.empty() && Detaches(line));

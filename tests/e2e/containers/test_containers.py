@@ -42,13 +42,12 @@ def test_azure_batch_shipyard_a_container_that_retries_forever_stays_stopped(up,
         engine("kill", "bystander")  # Docker would wait for it.
         engine.stop()
         engine.start()
+    if engine.cli == "podman":
+        engine("start", "--all", "--filter", "restart-policy=always")  # As at a boot.
     stays(lambda: not scene.device.held(), 0.5)
     assert engine.status("task") == "exited"
+    assert engine.inspect("task")["HostConfig"]["RestartPolicy"]["Name"] != "always"
     assert scene.device.lines("ready") == ["ready"]
-
-
-def podman_update_help():
-    return subprocess.check_output(["podman", "update", "--help"], text=True)
 
 
 @on(*ALL)
@@ -60,9 +59,7 @@ def test_each_process_in_a_container_gets_the_signal_once(engine, scene, option)
     assert scene.signals() == (1, "1")
     assert "killTime" not in receipt
     assert scene.device.lines("ready") == ["ready"]
-    # Podman 4 cannot drop a restart policy.
-    keeps_it = not isinstance(engine, Docker) and "--restart" not in podman_update_help()
-    assert len(receipt["warnings"]) == (option != "--rm" and keeps_it)
+    assert receipt["warnings"] == []
 
 
 @on(Docker, PodmanApi)

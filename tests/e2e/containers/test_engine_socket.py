@@ -183,3 +183,18 @@ def test_a_pod_is_a_doubt(engine, scene):
     checks = scene.start(script, ready=False).end(125)["receipt"]["checks"]
     engine("kill", "task")
     assert [c["resource"][:11] for c in checks if c["result"] != "GONE"] == ["unfollowed:"]
+
+
+@on(Docker)
+def test_a_wrapper_may_lead_to_another_machine_and_later_to_a_third(scene):
+    (wrapper := scene.dir / "bin/docker").parent.mkdir()
+    (name := scene.dir / "machine").write_text("far")
+    wrapper.write_text(f'#!/bin/sh\n[ $1 = info ] && exec cat {name}\nexec /usr/bin/docker "$@"\n')
+    wrapper.chmod(0o755)
+    env = {"PATH": f"{wrapper.parent}:/usr/bin:/bin"}
+    script = scene.command(DEAF, "--detach") + "; sleep 600"
+    run = scene.start(script, "--kill-timeout=1", env=env, grace=0.2)
+    name.write_text("farther")
+    run.terminate()
+    [check] = [one for one in run.end(125)["receipt"]["checks"] if one["result"] != "GONE"]
+    assert check["offNode"] and "the engine of far, but that of 'farther'" in check["detail"]

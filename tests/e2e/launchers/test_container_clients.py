@@ -71,6 +71,28 @@ def test_the_python_sdk(up, scene):
     assert other.held() and not other.lines("checkpoint")
 
 
+@on(Docker)
+def test_the_sdk_without_a_cli_on_the_path(scene):
+    (scene.dir / "bin").mkdir()
+    (scene.dir / "bin/sh").symlink_to("/bin/sh")
+    script = python(sdk_run(scene, SAVES))
+    assert_saves_and_is_gone(scene, script, {"PATH": str(scene.dir / "bin")})
+
+
+@on(Docker)
+def test_the_sdk_on_a_node_without_a_cli(scene):
+    (scene.dir / "bin").mkdir()
+    (scene.dir / "bin/sh").symlink_to("/bin/sh")
+    subprocess.run(["mount", "--bind", "/dev/null", "/usr/bin/docker"], check=True)
+    try:
+        run = scene.start(python(sdk_run(scene, DEAF)), env={"PATH": str(scene.dir / "bin")})
+        run.terminate()
+        assert "unfollowed:" in str(run.end(125)["receipt"]["checks"])
+    finally:
+        subprocess.run(["umount", "/usr/bin/docker"], check=True)
+    assert scene.device.held()
+
+
 @pytest.mark.launcher(
     "`sudo docker`, `sudo podman`",
     "The same, through `sudo`. If its rules allow only certain arguments, the job is unconfirmed.",

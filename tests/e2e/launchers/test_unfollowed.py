@@ -1,6 +1,7 @@
 """Work that is seen but not followed, and work that is handed over. The launchers are stand-ins."""
 
 import os
+import shutil
 import signal
 
 import pytest
@@ -107,6 +108,25 @@ def test_nor_has_one_whose_command_line_leaves_work_in_the_background(up, path, 
     until((tmp_path / "done").exists)
     stays(lambda: cluster.job("job")["state"] == "RUNNING", 7)  # Three looks.
     cluster("cancel", "job", code=4)
+
+
+@pytest.mark.skipif(
+    tuple(map(int, os.uname().release.split(".")[:2])) < (6, 15), reason="needs Linux 6.15"
+)
+@pytest.mark.parametrize(
+    ("client", "code"),
+    [("bin/docker", 0), ("env -u DOCKER_HOST bin/docker", 4)],
+)
+def test_nor_has_a_docker_that_detaches_unless_it_has_the_parts_socket(
+    up, path, tmp_path, client, code
+):
+    cluster = up(1, lease=4)
+    shutil.copy("/bin/sh", tmp_path / "bin/docker")
+    (tmp_path / "run").write_text("sleep 3; touch done")  # The shell takes the verb for its script.
+    cluster.shell("job", f"{client} run -d image; sleep 600", env=f"PATH={path['PATH']}")
+    until((tmp_path / "done").exists)
+    stays(lambda: cluster.job("job")["state"] == "RUNNING", 7)  # Three looks.
+    cluster("cancel", "job", code=code)
 
 
 def test_the_doubt_outlasts_the_keeper(up, path, tmp_path):
