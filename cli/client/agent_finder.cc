@@ -5,6 +5,11 @@
 #include "allstop/v1/node_service.pb.h"
 
 namespace allstop::cli {
+namespace {
+
+constexpr absl::Duration kTimeForStragglers = absl::Milliseconds(500);
+
+}  // namespace
 
 absl::StatusOr<FoundAgents> FindAgents(Session& session, const std::vector<std::string>& given,
                                        absl::Duration timeout) {
@@ -44,6 +49,8 @@ absl::StatusOr<FoundAgents> FindAgents(Session& session, const std::vector<std::
         }));
   }
   RETURN_IF_ERROR(session.RunUntil([&] { return outstanding == 0 || unheard.empty(); }));
+  // The first to answer may have been away while nodes or sets were added.
+  RETURN_IF_ERROR(session.RunUntil([&] { return outstanding == 0; }, kTimeForStragglers));
   if (found.addresses.empty()) RETURN_IF_ERROR(refusal);
   std::set<std::string> sets;
   for (const auto& [name, node] : found.nodes) sets.insert(node.node_set);

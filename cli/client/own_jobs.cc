@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/time/clock.h"
+#include "common/base/find.h"
 #include "common/model/job_selector.h"
 #include "common/os/files.h"
 #include "common/os/packet_socket.h"
@@ -56,7 +57,7 @@ absl::StatusOr<v1::ListJobsResponse> ListWithParts(const v1::ListJobsRequest& re
 
 // It goes by the jobs, and not by this node's parts, since a job may be gone here and not
 // elsewhere.
-absl::Status ReplaceFilterByIds(v1::CancelJobsRequest& request) {
+absl::Status ReplaceFilterByIds(v1::CancelJobsRequest& request, Repeated<std::string>& unsearched) {
   v1::ListJobsRequest list;
   *list.mutable_filter() = request.filter();
   *list.mutable_label_selector() = request.label_selector();
@@ -68,9 +69,15 @@ absl::Status ReplaceFilterByIds(v1::CancelJobsRequest& request) {
     const auto ties = [&](const v1::Part& part) {
       return selector.nodes().contains(part.node()) && TiesJobToNode(job, part);
     };
-    if (!IsFinal(job.state()) &&
-        (selector.nodes().empty() || std::ranges::any_of(job.parts(), ties)))
+    if (IsFinal(job.state())) continue;
+    if (selector.nodes().empty() || std::ranges::any_of(job.parts(), ties)) {
       request.add_job_ids(job.id());
+      continue;
+    }
+    for (const v1::Part& part : job.parts()) {
+      if (selector.nodes().contains(part.node()) && IsLeftOnNode(job, part))
+        AddOnce(unsearched, part.node());
+    }
   }
   return absl::OkStatus();
 }
@@ -94,10 +101,19 @@ absl::StatusOr<v1::CancelJobsResponse> OwnJobs::Cancel(const v1::CancelJobsReque
                                                        Patience patience) {
   wire::OwnJobsRequest own;
   *own.mutable_cancel() = request;
-  if (request.job_ids().empty()) RETURN_IF_ERROR(ReplaceFilterByIds(*own.mutable_cancel()));
-  if (own.cancel().job_ids().empty()) return v1::CancelJobsResponse();
   *own.mutable_cancel()->mutable_timeout() = WaitFor(patience);
-  return Ask<v1::CancelJobsResponse>(own);
+  if (!request.job_ids().empty()) return Ask<v1::CancelJobsResponse>(own);
+  Repeated<std::string> unsearched;
+  RETURN_IF_ERROR(ReplaceFilterByIds(*own.mutable_cancel(), unsearched));
+  wire::OwnJobsRequest search;
+  search.mutable_cancel();
+  ASSIGN_OR_RETURN(auto response, Ask<v1::CancelJobsResponse>(search));
+  for (const std::string& node : response.unsearched_nodes()) AddOnce(unsearched, node);
+  if (!own.cancel().job_ids().empty()) {
+    ASSIGN_OR_RETURN(response, Ask<v1::CancelJobsResponse>(own));
+  }
+  *response.mutable_unsearched_nodes() = unsearched;
+  return response;
 }
 
 absl::StatusOr<v1::GetJobResponse> OwnJobs::Get(const std::string& id) {

@@ -178,8 +178,10 @@ int Report(const JobContext& context, const CancelOptions& options,
   NoteAboutOwners(context.jobs, options.request.filter().owners(), !all.jobs().empty());
   if (!unknown.empty() && !all.store_error().empty() && !dry_run) return kError;
   // A script that has lost its config file must not take this for the whole cluster's word.
-  if (context.session == nullptr && all.jobs().empty() && !options.request.filter().all())
+  if (context.session == nullptr && all.jobs().empty() && all.unsearched_nodes().empty() &&
+      !options.request.filter().all()) {
     return kNoSuchJob;
+  }
   return ExitCodeFor(all, waited);
 }
 
@@ -211,17 +213,20 @@ absl::StatusOr<std::optional<v1::CancelJobsResponse>> AgreeOnJobs(JobSource& cli
   return matches;
 }
 
-// Whether jobs match that the person was not asked about, and so were left alone.
+// Whether jobs may match that the person was not asked about, and so were left alone.
 bool NoteNewcomers(JobSource& client, v1::CancelJobsRequest selection,
                    const v1::CancelJobsResponse& shown) {
   selection.set_dry_run(true);
-  std::vector<std::string> ids =
-      IdsOf(client.Cancel(selection, {}).value_or(v1::CancelJobsResponse()).jobs());
+  const absl::StatusOr<v1::CancelJobsResponse> matches = client.Cancel(selection, {});
+  const bool is_blind = !matches.ok() || !matches->unsearched_nodes().empty();
+  if (is_blind) Note("could not search every node for jobs that came after the question");
+  if (!matches.ok()) return true;
+  std::vector<std::string> ids = IdsOf(matches->jobs());
   const std::vector<std::string> known = IdsOf(shown.jobs());
   std::erase_if(ids, [&](const std::string& id) { return std::ranges::count(known, id) > 0; });
   if (!ids.empty())
     Note("not cancelled, since they came after the question: ", absl::StrJoin(ids, " "));
-  return !ids.empty();
+  return is_blind || !ids.empty();
 }
 
 }  // namespace

@@ -96,7 +96,10 @@ Result Free(const Context& context, FreeOptions options) {
   }
   if (dry_run || held.empty()) {
     const int code = Report(context, all);
-    return dry_run && code == kSurvivors ? kOk : code;
+    if (!dry_run || code != kSurvivors) return code;
+    const bool blind =
+        std::ranges::count(all.results(), NodeResult::UNKNOWN, &NodeResult::verdict) > 0;
+    return blind ? kUnconfirmed : kOk;
   }
   const std::string strays = Count(CountProcesses(request.only()), "stray");
   if (!options.yes) {

@@ -57,6 +57,11 @@ inline bool TiesJobToNode(const v1::Job& job, const v1::Part& part) {
   return job.has_cause() || !(IsGone(part.outcome()) || part.has_lost());
 }
 
+// Whether the part still keeps its node from being shown free, although its job has given it up.
+inline bool IsLeftOnNode(const v1::Job& job, const v1::Part& part) {
+  return !TiesJobToNode(job, part) && !IsGone(part.outcome());
+}
+
 // A user's filter selects only its own jobs, so another owner in it would quietly select none.
 absl::Status CheckOwnersAre(const v1::JobFilter& filter, const std::string& user);
 

@@ -86,6 +86,10 @@ class OwnJobsCall : public std::enable_shared_from_this<OwnJobsCall> {
 
   absl::Status StartCancel() {
     const v1::CancelJobsRequest& request = request_.cancel();
+    if (request.job_ids().empty()) {
+      FindAmong({});
+      return absl::OkStatus();
+    }
     const absl::Time now = driver_.state().now.wall;
     ASSIGN_OR_RETURN(const wire::Cancel cancel, CheckCancel(request, account_.name, now));
     if (!request.dry_run()) {
@@ -94,7 +98,6 @@ class OwnJobsCall : public std::enable_shared_from_this<OwnJobsCall> {
     }
     or_stalled_ = request.return_when_stalled();
     ASSIGN_OR_RETURN(JobIds ids, CheckJobIds(request.job_ids()));
-    if (ids.empty()) return Invalid("give the ids, which a list finds");
     FindAmong(std::move(ids));
     return absl::OkStatus();
   }
@@ -146,7 +149,20 @@ class OwnJobsCall : public std::enable_shared_from_this<OwnJobsCall> {
     driver_.loop().Post([] {});  // This may come after the round's observers have run.
   }
 
+  // A part whose record has been lost may be anyone's.
+  bool MayHaveMissedAJob() const {
+    const JobIds& asked = parts_->job_ids();
+    return std::ranges::any_of(HeaderlessJobs(driver_.state()), [&](const std::string& id) {
+      return asked.empty() || std::ranges::count(asked, id) > 0;
+    });
+  }
+
   void OnFound() {
+    if (!selector_ && MayHaveMissedAJob()) {
+      if (request_.has_wait())
+        return Finish(SearchIncomplete("this node has lost the job's owner"));
+      answer_.add_unsearched_nodes(driver_.state().settings.node);
+    }
     for (const std::string& id : parts_->job_ids()) {
       const Part* part = Find(driver_.state().parts, id);
       if (part != nullptr && IsOwn(*part->record)) {
@@ -209,6 +225,9 @@ class OwnJobsCall : public std::enable_shared_from_this<OwnJobsCall> {
     v1::ListJobsResponse response;
     response.set_next_page_token(next_page_);
     for (v1::Job& job : jobs) {
+      if (const Part* part = Find(driver_.state().parts, job.id()); part && job.abridged()) {
+        *job.mutable_spec()->mutable_labels() = part->report().job().spec().labels();
+      }
       const auto is_on = [&](const auto& nodes) { return RunsOnAny(job.spec(), nodes); };
       if (job.expired() || !selector_->Matches(job, job.state(), is_on)) continue;
       for (v1::Part& part : *job.mutable_parts()) part.clear_receipt();

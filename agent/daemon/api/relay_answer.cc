@@ -72,6 +72,7 @@ class PendingAnswer {
       : driver_(driver),
         done_(std::move(done)),
         filtered_(request.has_filter() && selector),
+        selector_(selector),
         parts_(driver, JobsAskedAbout(driver.state(), request, selector)),
         until_(driver.state().now.boot + FromProto(request.wait())),
         timer_(driver.loop().At(until_, [] {})) {
@@ -100,6 +101,10 @@ class PendingAnswer {
     if (!news || (kept_.ok() && !state.journal.Settled(revision_))) return;
     answered_ = true;
     wire::RelayResponse response = ReportOn(state, parts_.job_ids());
+    if (selector_) {
+      for (const std::string& id : JobsWithLostParts(state, *selector_))
+        response.add_headerless_job_ids(id);
+    }
     kept_.Update(state.journal.Stored(revision_) ? *looked_up_ : state.journal.error());
     response.set_store_error(MessageOf(kept_));
     response.set_filtered(filtered_);
@@ -126,6 +131,7 @@ class PendingAnswer {
   Driver& driver_;
   const std::function<void(const wire::RelayResponse&)> done_;
   const bool filtered_;
+  const std::optional<JobSelector> selector_;
   PinnedParts parts_;
   BootTime until_;
   Subscription timer_;

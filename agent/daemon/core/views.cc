@@ -88,20 +88,52 @@ const wire::Cancel* FindCancel(const State& state, const std::string& job_id) {
   return nullptr;
 }
 
+namespace {
+
+// The job's other nodes may then owe a second look, and not know it. A request is passed on to
+// them.
+bool MayHaveEndedItsJobUnheard(const Part& part) {
+  const wire::PartReport& report = part.report();
+  const v1::JobSpec& spec = report.job().spec();
+  const bool released = part.record->released() || (part.keeper && part.keeper->released);
+  return !released && !Completed(report.receipt()) &&
+         report.cancel().cause().kind() != v1::Cause::REQUESTED &&
+         (spec.num_nodes() > 1 ||
+          ExpandHosts(spec.nodes()).value_or(std::vector<std::string>()).size() > 1);
+}
+
+}  // namespace
+
+std::vector<std::string> JobsWithLostParts(const State& state, const JobSelector& selector) {
+  std::vector<std::string> ids;
+  if (!selector.nodes().contains(state.settings.node)) return ids;
+  const auto anywhere = [](const std::set<std::string>& /*nodes*/) { return true; };
+  for (const auto& [id, part] : state.parts) {
+    const wire::PartReport& report = part.report();
+    if (!part.gone() && report.has_cancel() &&
+        EndsOnlyOnePart(report.cancel().cause(), report.job().spec()) &&
+        selector.Matches(report.job(), v1::Job::RUNNING, anywhere)) {
+      ids.push_back(id);
+    }
+  }
+  return ids;
+}
+
 std::vector<std::string> SelectJobs(const State& state, const JobSelector& selector) {
   std::vector<std::string> ids;
   for (const auto& [id, part] : state.parts) {
     const wire::PartReport& report = part.report();
-    if ((part.gone() && !IsSecondLookDue(part)) || !report.has_job()) continue;
+    const bool open = !part.gone() || IsSecondLookDue(part);
+    if (!report.has_job() || !(open || MayHaveEndedItsJobUnheard(part))) continue;
     const bool lost =
         report.has_cancel() && EndsOnlyOnePart(report.cancel().cause(), report.job().spec());
     const bool ending = report.has_cancel() && !lost;
     // Only a node itself knows whether a job that runs is still there.
     const auto is_on = [&](const std::set<std::string>& nodes) {
-      return (!lost && nodes.contains(state.settings.node)) ||
+      return (open && !lost && nodes.contains(state.settings.node)) ||
              (ending && RunsOnAny(report.job().spec(), nodes));
     };
-    const v1::Job::State job_state = ending ? v1::Job::CANCELLING : v1::Job::RUNNING;
+    const v1::Job::State job_state = ending || !open ? v1::Job::CANCELLING : v1::Job::RUNNING;
     if (selector.Matches(report.job(), job_state, is_on)) ids.push_back(id);
   }
   return ids;

@@ -46,7 +46,11 @@ wire::PartReport ReportWithoutHead(const State& state, const Part& part);
 // The job's cancel, also if that still waits for a look-up. Null if memory has none.
 const wire::Cancel* FindCancel(const State& state, const std::string& job_id);
 
-// The parts that are not gone, and whose jobs the selector matches.
+// For a selector that names this node: the jobs that run on without it, while their parts are not
+// gone.
+std::vector<std::string> JobsWithLostParts(const State& state, const JobSelector& selector);
+
+// The jobs that the selector matches, and that may be unfinished as far as this node can tell.
 std::vector<std::string> SelectJobs(const State& state, const JobSelector& selector);
 
 // How many nodes the set has, and how many of them may have a part of the job.

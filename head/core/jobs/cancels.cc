@@ -64,6 +64,16 @@ bool IsSelected(const JobSelector& selector, const Job& job) {
   return !job.ended() && selector.Matches(stored, stored.state(), is_on);
 }
 
+void AddNodesWithLostParts(const JobSelector& selector, const Job& job,
+                           std::set<std::string>& nodes) {
+  const v1::Job& stored = job.record->job();
+  const auto anywhere = [](const std::set<std::string>& /*nodes*/) { return true; };
+  if (selector.nodes().empty() || !selector.Matches(stored, stored.state(), anywhere)) return;
+  for (const auto& [node, part] : job.parts) {
+    if (selector.nodes().contains(node) && IsLeftOnNode(stored, part.status())) nodes.insert(node);
+  }
+}
+
 }  // namespace
 
 absl::StatusOr<Cancelled> CancelJobs(JobState& state, const std::string& actor,
@@ -71,14 +81,16 @@ absl::StatusOr<Cancelled> CancelJobs(JobState& state, const std::string& actor,
   ASSIGN_OR_RETURN(const wire::Cancel cancel, CheckCancel(request, actor, state.wall));
   ASSIGN_OR_RETURN(std::vector<std::string> ids, CheckJobIds(request.job_ids()));
   std::optional<JobSelector> selector;
+  std::set<std::string> unsearched;
   if (ids.empty()) {
     ASSIGN_OR_RETURN(selector,
                      JobSelector::Make(request.filter(), request.label_selector(), state.wall));
     RETURN_IF_ERROR(CheckNamesExist(state, *selector));
     if (reach == Reach::kOwnJobs) RETURN_IF_ERROR(CheckOwnersAre(request.filter(), actor));
     for (const auto& [id, job] : state.jobs.open()) {
-      if (CheckReach(job.record->job(), actor, reach).ok() && IsSelected(*selector, job))
-        ids.push_back(id);
+      if (!CheckReach(job.record->job(), actor, reach).ok()) continue;
+      IsSelected(*selector, job) ? ids.push_back(id)
+                                 : AddNodesWithLostParts(*selector, job, unsearched);
     }
   }
 
@@ -106,7 +118,9 @@ absl::StatusOr<Cancelled> CancelJobs(JobState& state, const std::string& actor,
   if (!result.unknown_ids.empty() || selector) {
     const StringMap& labels =
         request.has_filter() ? request.filter().labels() : request.label_selector();
-    result.unsearched_nodes = UnsearchedNodes(state, request.job_ids(), labels);
+    for (const std::string& node : UnsearchedNodes(state, request.job_ids(), labels))
+      unsearched.insert(node);
+    result.unsearched_nodes.assign(unsearched.begin(), unsearched.end());
   }
   return result;
 }

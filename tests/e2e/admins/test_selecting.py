@@ -85,6 +85,17 @@ def test_a_person_sees_whose_jobs_they_are_and_can_say_no(scene, terminal):
     assert scene.running() == ["wide"] and late.all_held()
 
 
+def test_a_failed_search_does_not_show_that_no_job_came_after_the_question(scene, terminal):
+    shell = terminal(scene.env, columns=140)
+    shell.type("allstop cancel --owner nobody; echo code=$?")
+    shell.shows("Cancel 1 job (theirs)? [y/N]")
+    scene.kill("head")
+    scene.kill("node1")
+    shell.type("y")
+    shell.shows("could not search every node for jobs that came after the question", "code=4")
+    assert scene.running() == ["one", "wide"]
+
+
 def test_an_owner_that_selects_less_than_it_seems_is_pointed_out(scene):
     assert "did you mean 'nobody'?" in scene("cancel", "--owner", "nobdy", "-y").stderr
     scene(
@@ -113,9 +124,10 @@ def test_a_job_that_has_only_lost_a_node_is_not_cancelling_to_the_agents(up):
     cluster.restart("node1")
     until(lambda: "signalTime" in cluster.job("job")["parts"][0]["receipt"])
     cluster("set", "hold", "local", "--for", "10m")
+    assert ids(cluster.json("cancel", "--node", "node1", "--grace", 0, "-y", code=4)) == []
     cluster.kill("head")
-    for flags in (["--state", "cancelling"], ["--node", "node1"]):
-        assert ids(cluster.json("cancel", *flags, "--grace", 0, "-y")) == []
+    for flags, code in (["--state", "cancelling"], 0), (["--node", "node1"], 4):
+        assert ids(cluster.json("cancel", *flags, "--grace", 0, "-y", code=code)) == []
     assert devices.all_held()
 
 

@@ -70,6 +70,20 @@ def test_without_the_head_a_part_that_has_lost_its_labels_is_not_overlooked(up, 
     until(lambda: cluster("cancel", "-l", "run=7", "-y", code=None).returncode == 0)
 
 
+def test_nor_is_it_without_a_certificate(up, nobody):
+    cluster = up(1)
+    cluster.open_to_all()
+    device = cluster.start("job", "deaf", grace="5m")
+    cluster.kill("node1")
+    damage(cluster, "truncated")
+    cluster.restart("node1")
+    for which in ["job"], ["--all", "-y"], ["-l", "run=7", "-y"]:
+        said = nobody("cancel", *which, env=cluster.socket("node1"), code=4).stderr
+        assert "node1 could not be searched" in said
+    nobody("status", "job", env=cluster.socket("node1"), code=4)
+    assert device.all_held()
+
+
 @pytest.mark.parametrize("witness", ["head", "runtime directory"])
 def test_without_its_directory_a_part_loses_its_processes_and_stays_unknown(up, witness):
     cluster = up(1)
