@@ -2,8 +2,8 @@
 """Cancels a real CUDA process under Allstop, and sees its memory return. See docs/guides/gpus.md.
 
 Needs NVIDIA's driver and an idle GPU, but neither root nor the CUDA toolkit. It signals only the
-`allstop exec` that it starts. Exits with 0 if the check passed, 1 if it failed, and 77 if it could
-not be run.
+processes that it starts. Exits with 0 if the check passed, 1 if it failed, and 77 if it could not
+be run.
 """
 
 import argparse
@@ -12,6 +12,7 @@ import json
 import os
 import select
 import signal
+import statistics
 import subprocess
 import sys
 import time
@@ -25,6 +26,7 @@ TAKEN_MIB = 512
 # What a display or the driver itself may take meanwhile.
 NOISE_MIB = 64
 PATIENCE = 120
+ROUNDS = 11
 
 
 def not_run(why):
@@ -82,37 +84,60 @@ def used_mib(gpu):
     return int(used)
 
 
-def cancel(uuid, title, flags, mode):
+def end(uuid, command, signum):
+    """Signals a holder. Returns its stderr, the seconds to its exit, and the MiB in use."""
     before = used_mib(uuid)
-    # Under a shell that outlives it, as in a job script.
-    script = ["sh", "-c", f'"$@" && exec sleep {5 * PATIENCE}', "sh"]
     job = subprocess.Popen(
-        [ALLSTOP, "-o", "json", "exec", "--standalone", "--grace", "500ms", *flags, "--"]
-        + [*script, sys.executable, __file__, mode],
+        command,
         env=os.environ | {"CUDA_VISIBLE_DEVICES": uuid},
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
     )
+    exited = os.pidfd_open(job.pid)
     try:
         ready = select.select([job.stdout], [], [], PATIENCE)[0] and job.stdout.readline()
         during = used_mib(uuid)
     finally:
         started = time.monotonic()
-        job.terminate()
-    errors = job.communicate(timeout=PATIENCE)[1]
+        job.send_signal(signum)
+    select.select([exited], [], [], PATIENCE)
     took = time.monotonic() - started
     # No waiting: by the time that Allstop says gone, the memory has to be back.
     after = used_mib(uuid)
+    os.close(exited)
+    errors = job.communicate(timeout=PATIENCE)[1]
 
     expect(ready, f"the CUDA process did not start:\n{errors}")
-    print(f"{title}: {before}, {during}, then {after} MiB in use; the cancel took {took:.2f} s")
     expect(during >= before + TAKEN_MIB - NOISE_MIB, "nvidia-smi did not show the job's memory")
+    expect(after <= before + NOISE_MIB, f"the memory was not back; is the GPU idle?\n{errors}")
+    return errors, took, (before, during, after)
+
+
+def cancel(uuid, flags, mode):
+    # Under a shell that outlives it, as in a job script.
+    script = ["sh", "-c", f'"$@" && exec sleep {5 * PATIENCE}', "sh"]
+    command = [ALLSTOP, "-o", "json", "exec", "--standalone", *flags, "--", *script]
+    errors, took, used = end(uuid, [*command, sys.executable, __file__, mode], signal.SIGTERM)
     progress = json.loads(errors.splitlines()[-1])
     expect(progress["outcome"] == "VERIFIED", f"the job was not verified gone:\n{errors}")
-    expect(after <= before + NOISE_MIB, "the memory was not back; is the GPU otherwise idle?")
-    return progress["receipt"]
+    return progress["receipt"], took, used
+
+
+def show_cancel(uuid, title, flags, mode):
+    receipt, took, (before, during, after) = cancel(uuid, ["--grace", "500ms", *flags], mode)
+    print(f"{title}: {before}, {during}, then {after} MiB in use; the cancel took {took:.2f} s")
+    return receipt
+
+
+def compare_with_a_bare_kill(uuid):
+    cancels, kills = [], []
+    for _ in range(ROUNDS):
+        cancels.append(cancel(uuid, ["--grace", "0"], "--hold")[1] * 1000)
+        kills.append(end(uuid, [sys.executable, __file__, "--hold"], signal.SIGKILL)[1] * 1000)
+    for title, ms in ("a cancel with no grace", cancels), ("a bare SIGKILL", kills):
+        print(f"{title}: {statistics.median(ms):.0f} ms ({min(ms):.0f} to {max(ms):.0f})")
 
 
 def expect_released(receipt, uuid):
@@ -143,10 +168,11 @@ def main():
     if options.probe:
         return
     print(f"{query(uuid, 'name')}, driver {query(uuid, 'driver_version')}")
-    expect_released(cancel(uuid, "claimed", ["--gpus", uuid], "--hold"), uuid)
-    expect_released(cancel(uuid, "not claimed", [], "--hold"), uuid)
+    expect_released(show_cancel(uuid, "claimed", ["--gpus", uuid], "--hold"), uuid)
+    expect_released(show_cancel(uuid, "not claimed", [], "--hold"), uuid)
     # Drivers differ in whether they still list the dead parent, so only the memory is judged.
-    cancel(uuid, "kept by a forked child", ["--gpus", uuid], "--fork")
+    show_cancel(uuid, "kept by a forked child", ["--gpus", uuid], "--fork")
+    compare_with_a_bare_kill(uuid)
     print("gpu-check: PASSED")
 
 
