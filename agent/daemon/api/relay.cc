@@ -138,6 +138,7 @@ void Relay::OnSearched(const std::string& node,
     // A node that could not keep a cancel by label may yet start a job that it is for.
     if (by_id || !request_.cancel || response->store_error().empty()) unsearched_.erase(node);
     NoteHeaderless(node, *response);
+    if (response->has_lost_part()) with_lost_parts_.insert(node);
     if (response->members_version() > roster().members_version()) lacks_roster_ = true;
     for (const wire::PartReport& report : response->reports()) {
       if (by_id && !report.has_job()) continue;
@@ -326,6 +327,7 @@ v1::CancelJobsResponse Relay::Summarize() {
       unsearched.insert(kTheHead);
     }
   }
+  unsearched.insert(with_lost_parts_.begin(), with_lost_parts_.end());
   for (const auto& [id, nodes] : headerless_) {
     const bool may_be_meant = Selects() || std::ranges::count(response.not_found_job_ids(), id) > 0;
     if (may_be_meant && !nodes_of_.contains(id)) unsearched.insert(nodes.begin(), nodes.end());

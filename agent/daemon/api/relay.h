@@ -97,6 +97,7 @@ class Relay {
   std::map<std::string, BootTime> asked_at_;
   // By job, the nodes that have an unfinished part and know nothing else of the job.
   std::map<std::string, std::set<std::string>> headerless_;
+  std::set<std::string> with_lost_parts_;
   // The ids that a search has yet to find.
   std::set<std::string> sought_;
   // The size of each node's largest answer.

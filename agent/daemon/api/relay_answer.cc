@@ -101,10 +101,7 @@ class PendingAnswer {
     if (!news || (kept_.ok() && !state.journal.Settled(revision_))) return;
     answered_ = true;
     wire::RelayResponse response = ReportOn(state, parts_.job_ids());
-    if (selector_) {
-      for (const std::string& id : JobsWithLostParts(state, *selector_))
-        response.add_headerless_job_ids(id);
-    }
+    response.set_has_lost_part(selector_ && HasLostPart(state, *selector_));
     kept_.Update(state.journal.Stored(revision_) ? *looked_up_ : state.journal.error());
     response.set_store_error(MessageOf(kept_));
     response.set_filtered(filtered_);

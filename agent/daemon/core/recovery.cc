@@ -23,7 +23,9 @@ void RebuildRecord(State& state, const std::string& job_id, const PartTrace& tra
   if (!gone && !trace.of_this_boot && status.boot_id().empty()) return;
   Part& part = AddPart(state, job_id);
   wire::AgentPartRecord& record = Edit(state, part);
-  if (!trace.of_this_boot) record.set_boot_id(status.boot_id());
+  record.clear_report();
+  record.mutable_report()->set_job_id(job_id);
+  record.set_boot_id(trace.of_this_boot ? state.settings.boot_id : status.boot_id());
   record.set_cgroup(status.cgroup());
   record.set_uncontained(status.cgroup().empty());
   record.set_runtime_directory(status.runtime_directory());
@@ -70,7 +72,9 @@ void DeclareLost(State& state, const std::string& job_id) {
 
 void Recover(State& state, const Traces& traces) {
   for (const auto& [id, trace] : traces.directories) {
-    if (!state.parts.contains(id)) RebuildRecord(state, id, trace);
+    const Part* part = Find(state.parts, id);
+    if (part == nullptr || (part->gone() && trace.IsRunningGeneration()))
+      RebuildRecord(state, id, trace);
   }
   for (auto& [id, part] : state.parts) Resume(state, part, Find(traces.directories, id));
   for (const std::string& id : traces.cgroups) {

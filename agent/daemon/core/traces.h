@@ -12,6 +12,13 @@ namespace allstop::agent {
 
 // What a part's directories say. Their being there shows that a keeper may have started it.
 struct PartTrace {
+  // A part that is gone has had its ladder. So if the job's record says gone, that is an earlier
+  // generation's, and this one's has been lost.
+  bool IsRunningGeneration() const {
+    return has_keeper && status.only_remote_commands() && !status.has_kill_at() &&
+           status.outcome() != v1::Part::VERIFIED;
+  }
+
   // Empty if there is none that can be read.
   wire::KeeperStatus status;
   bool has_keeper = false;

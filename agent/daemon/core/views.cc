@@ -104,19 +104,15 @@ bool MayHaveEndedItsJobUnheard(const Part& part) {
 
 }  // namespace
 
-std::vector<std::string> JobsWithLostParts(const State& state, const JobSelector& selector) {
-  std::vector<std::string> ids;
-  if (!selector.nodes().contains(state.settings.node)) return ids;
+bool HasLostPart(const State& state, const JobSelector& selector) {
   const auto anywhere = [](const std::set<std::string>& /*nodes*/) { return true; };
-  for (const auto& [id, part] : state.parts) {
-    const wire::PartReport& report = part.report();
-    if (!part.gone() && report.has_cancel() &&
-        EndsOnlyOnePart(report.cancel().cause(), report.job().spec()) &&
-        selector.Matches(report.job(), v1::Job::RUNNING, anywhere)) {
-      ids.push_back(id);
-    }
-  }
-  return ids;
+  return selector.nodes().contains(state.settings.node) &&
+         std::ranges::any_of(state.parts, [&](const auto& entry) {
+           const wire::PartReport& report = entry.second.report();
+           return !entry.second.gone() && report.has_cancel() &&
+                  EndsOnlyOnePart(report.cancel().cause(), report.job().spec()) &&
+                  selector.Matches(report.job(), v1::Job::RUNNING, anywhere);
+         });
 }
 
 std::vector<std::string> SelectJobs(const State& state, const JobSelector& selector) {
@@ -133,7 +129,8 @@ std::vector<std::string> SelectJobs(const State& state, const JobSelector& selec
       return (open && !lost && nodes.contains(state.settings.node)) ||
              (ending && RunsOnAny(report.job().spec(), nodes));
     };
-    const v1::Job::State job_state = ending || !open ? v1::Job::CANCELLING : v1::Job::RUNNING;
+    const v1::Job::State job_state =
+        ending || (!open && !lost) ? v1::Job::CANCELLING : v1::Job::RUNNING;
     if (selector.Matches(report.job(), job_state, is_on)) ids.push_back(id);
   }
   return ids;

@@ -46,9 +46,8 @@ wire::PartReport ReportWithoutHead(const State& state, const Part& part);
 // The job's cancel, also if that still waits for a look-up. Null if memory has none.
 const wire::Cancel* FindCancel(const State& state, const std::string& job_id);
 
-// For a selector that names this node: the jobs that run on without it, while their parts are not
-// gone.
-std::vector<std::string> JobsWithLostParts(const State& state, const JobSelector& selector);
+// Whether the selector names this node, and a job runs on without it while its part is not gone.
+bool HasLostPart(const State& state, const JobSelector& selector);
 
 // The jobs that the selector matches, and that may be unfinished as far as this node can tell.
 std::vector<std::string> SelectJobs(const State& state, const JobSelector& selector);

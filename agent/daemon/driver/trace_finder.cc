@@ -36,12 +36,16 @@ bool HasResources(const std::string& directory) {
          });
 }
 
+bool HasKeeper(const std::string& directory) {
+  const Fd lock = Open(directory, O_RDONLY | O_DIRECTORY).value_or(Fd());
+  return flock(lock.get(), LOCK_SH | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+}
+
 PartTrace TraceIn(const std::string& directory, const std::string& boot_id) {
   PartTrace trace{.has_resources = HasResources(directory)};
   wire::KeeperStatus& status = trace.status;
   if (!status.ParseFromString(ReadFile(KeeperStatusPath(directory)).value_or(""))) status.Clear();
-  const Fd lock = Open(directory, O_RDONLY | O_DIRECTORY).value_or(Fd());
-  trace.has_keeper = flock(lock.get(), LOCK_SH | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+  trace.has_keeper = HasKeeper(directory);
   // Not every status names its boot. But a reboot ends every keeper and cgroup, so either shows
   // that the part is of this boot.
   trace.of_this_boot = status.boot_id().empty() ? trace.has_keeper || Exists(status.cgroup())
@@ -100,7 +104,14 @@ absl::StatusOr<Traces> FindTraces(const AgentConfig& config, const State& state,
   const std::map<std::string, std::string> admitted = AdmittedCgroups(state);
   for (const auto& [id, path] : admitted) ids.insert(id);
   std::erase_if(ids, [](const std::string& id) { return !CheckJobId(id).ok(); });
+  std::set<std::string> running = ids;
+  std::erase_if(running, [&](const std::string& id) {
+    const std::string directory = config.PartDirectory(id);
+    return !HasKeeper(directory) ||
+           !TraceIn(directory, state.settings.boot_id).IsRunningGeneration();
+  });
   RETURN_IF_ERROR(DropFinished(state, store, ids));
+  ids.merge(running);
 
   Traces traces;
   for (const std::string& id : ids) {

@@ -38,7 +38,10 @@ bool HelperSchedule::Survey(BootTime now) {
   for (ResourceEntry& entry : list_.entries()) {
     if (entry.moot) continue;
     const bool needs_survey = IsClaim(entry.resource()) || entry.tracked.needs_survey();
-    if (first && !entry.look && needs_survey) entry.look = Request::SURVEY;
+    if (first && !entry.look && needs_survey) {
+      if (entry.run_rung == Request::WATCH) list_.EndRun(entry);
+      entry.look = Request::SURVEY;
+    }
     surveying = surveying || entry.look == Request::SURVEY;
   }
   if (!surveying || now >= *survey_until_) return true;
@@ -167,7 +170,8 @@ std::optional<Rung> HelperSchedule::DueRung(BootTime now, ResourceEntry& entry) 
     if (has_news) entry.pause = {};
     if (has_news || now >= entry.next_run) return rung_;
     wake_at_ = std::min(wake_at_, entry.next_run);
-  } else if (entry.tracked.watched() || (entry.unclaimed && entry.run_rung != Request::WATCH)) {
+  } else if (entry.tracked.watched() ||
+             (entry.unclaimed && list_.has_started() && entry.run_rung != Request::WATCH)) {
     // One look tells a check that the part has not asked for what was there before the part.
     if (!entry.next_watch) entry.next_watch = now + kLongestPause;
     if (now >= *entry.next_watch) {

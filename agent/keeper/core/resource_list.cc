@@ -193,6 +193,7 @@ void ResourceList::AddLaunches(const wire::TrackedResource& tracked) {
     launches.Clear();
     launches.Add();
   }
+  EndRun(entry);
   OnLaunchesChanged(entry);
 }
 
@@ -202,12 +203,16 @@ void ResourceList::OnReturned(uint64_t launch_id) {
     const auto launch = std::ranges::find(launches, launch_id, &wire::Launch::id);
     if (launch == launches.end()) continue;
     launches.erase(launch);
+    // srun and sbatch return because of a run's own signal, and only that run knows what it found.
+    const bool has_found =
+        (entry.resource().has_slurm_steps() || entry.resource().has_slurm_jobs()) &&
+        !entry.run_settled;
+    if (!has_found) EndRun(entry);
     OnLaunchesChanged(entry);
   }
 }
 
 void ResourceList::OnLaunchesChanged(ResourceEntry& entry) {
-  EndRun(entry);
   entry.gone = entry.run_settled = false;
   entry.last.Clear();
   entry.next_run = {};

@@ -63,6 +63,7 @@ class ResourceList {
   // The record, if it has changed since the last call.
   std::optional<wire::TrackedResources> TakeUnsaved();
   bool has_unsaved() const { return unsaved_ && !incomplete_; }
+  bool has_started() const { return receipt_.has_start_time(); }
 
   // In the order of their checks.
   std::vector<ResourceEntry>& entries() { return entries_; }

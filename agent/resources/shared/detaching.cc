@@ -74,8 +74,12 @@ NamedLaunchers LaunchersAmong(const Argv& words) {
       named.detaching.insert(program);
     } else if (kind.starts_work(program, arguments)) {
       // So does one that `timeout` ends, or that nobody waits for, or whose command goes on alone.
-      const bool left = timed || (*end == "&" && LeavesBackgroundJobs({word, words.end()})) ||
-                        Backgrounds(absl::StrJoin(arguments, " "));
+      // What a container's own shell puts in the background ends with the container.
+      const bool is_container = row->id == v1::Resource::kContainers;
+      const bool unawaited = *end == "&" && std::find(end, words.end(), "wait") == words.end();
+      const bool left =
+          timed || (is_container ? unawaited && !AnyIn(arguments, "-c -ec -lc")
+                                 : unawaited || Backgrounds(absl::StrJoin(arguments, " ")));
       (left ? named.detaching : named.waiting).insert(program);
     }
   }

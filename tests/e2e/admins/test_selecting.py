@@ -131,6 +131,20 @@ def test_a_job_that_has_only_lost_a_node_is_not_cancelling_to_the_agents(up):
     assert devices.all_held()
 
 
+def test_nor_does_another_job_there_hide_the_lost_part(up):
+    cluster = up(2, lease=2)
+    devices = cluster.start("job", on_node_lost="continue", grace="10m")
+    cluster.kill("node1")
+    until(lambda: "lost" in cluster.job("job")["parts"][0])
+    cluster.restart("node1")
+    until(lambda: "signalTime" in cluster.job("job")["parts"][0]["receipt"])
+    cluster("set", "hold", "local", "--for", "10m")
+    cluster.start("other", nodes=["node1"])
+    cluster.kill("head")
+    assert ids(cluster.json("cancel", "--node", "node1", "-y", code=4)) == ["other"]
+    assert devices.all_held()
+
+
 def test_the_age_counts_from_the_creation(up):
     cluster = up(1)
     old = cluster.start("old")

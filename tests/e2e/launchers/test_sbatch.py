@@ -234,9 +234,10 @@ def test_and_one_whose_step_was_killed_before_any_look(slurm, scene):
 @pytest.mark.parametrize(
     ("script", "code"),
     [
-        ("true ssh n2 \"nohup ./train &\"", 125),
+        ('true ssh n2 "nohup ./train &"', 125),
         ("true docker run image & true", 125),
-        ("true docker run image & wait", 0),
+        ("true ssh a x & p=$!; true ssh b y & for p in $p $!; do wait $p; done", 0),
+        ('true docker run image sh -c "board & train"', 0),
         ("sleep 0.1 & true docker run image; exit 3", 3),
     ],
 )

@@ -115,6 +115,26 @@ def test_a_remote_process_gets_one_signal_and_its_whole_grace(up, hosts, launche
     assert not any("killTime" in part["receipt"] for part in job["parts"])
 
 
+@pytest.mark.parametrize("head", ["there", "away"])
+def test_the_record_of_an_earlier_part_does_not_hide_a_remote_command(up, hosts, head):
+    cluster = start(up, hosts, 2, lease="5m")
+    work = detached(hosts.workload("job", "plain"))
+    script = f"""[ $ALLSTOP_NODE = node2 ] && exit
+        until [ -e go ]; do sleep 0.02; done; ssh node2 {work}; sleep 600"""
+    cluster.shell("job", script, "node[1-2]", env=PATH, grace="200ms")
+    until(lambda: outcomes(cluster.job("job"))["node2"] == "VERIFIED")
+    until(lambda: not cluster.keepers("node2"))
+    wal = cluster.home("node2") / "state/agent.db-wal"
+    size = len(wal.read_bytes())
+    (cluster.work / "go").touch()
+    device = hosts.device("job", "node2")
+    cluster.kill("node2", *(["head"] if head == "away" else []))
+    os.truncate(wal, size)
+    cluster.restart("node2")
+    until(lambda: not device.held())
+    until(lambda: cluster("cancel", "job", code=None).returncode == 0)
+
+
 def test_a_remote_command_that_a_debugger_holds_is_gone(up, hosts, debugger):
     cluster = start(up, hosts, 2, kill_timeout="5s")
     command = q(f"echo $$ >{hosts.dir}/new; mv {hosts.dir}/new {hosts.dir}/pid; exec sleep 600")

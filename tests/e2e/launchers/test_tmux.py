@@ -1,8 +1,8 @@
 """Work that a tmux server from before the job starts for it. Only the GPU shows that work."""
 
+import os
 import shlex
 import shutil
-import os
 import signal
 import subprocess
 
