@@ -228,7 +228,10 @@ class OwnJobsCall : public std::enable_shared_from_this<OwnJobsCall> {
       if (const Part* part = Find(driver_.state().parts, job.id()); part && job.abridged()) {
         *job.mutable_spec()->mutable_labels() = part->report().job().spec().labels();
       }
-      const auto is_on = [&](const auto& nodes) { return RunsOnAny(job.spec(), nodes); };
+      const auto is_on = [&](const auto& nodes) {
+        const auto is_there = [&](const v1::Part& part) { return nodes.contains(part.node()); };
+        return RunsOnAny(job.spec(), nodes) || std::ranges::any_of(job.parts(), is_there);
+      };
       if (job.expired() || !selector_->Matches(job, job.state(), is_on)) continue;
       for (v1::Part& part : *job.mutable_parts()) part.clear_receipt();
       *response.add_jobs() = std::move(job);

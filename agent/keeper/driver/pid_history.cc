@@ -35,7 +35,8 @@ void PidHistory::AddTo(wire::HelperRequest& request) {
   if (!request.settled() && pids_.size() < kMostPids) {
     for (const pid_t pid : processes_.Pids()) pids_.insert(pid);
   }
-  if (const pid_t leader = processes_.tree.leader().pid; leader != 0) pids_.insert(leader);
+  const ProcessId& leader = processes_.tree.leader();
+  if (leader.pid != 0 && IdOf(leader.pid).value_or(leader) == leader) pids_.insert(leader.pid);
   for (const ProcessId& handed_over : processes_.exempt.roots()) pids_.erase(handed_over.pid);
   request.mutable_pids()->Add(pids_.begin(), pids_.end());
 }

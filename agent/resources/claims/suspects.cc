@@ -97,7 +97,7 @@ bool Suspects::IsFromAnOpenEngine(const std::string& groups) const {
   const std::string container = ContainerIn(groups);
   if (container.empty() || container == ContainerIn(helpers_groups_)) return false;
   // A rootless engine's containers are in its user's slice, though they may run under other ids.
-  return used_sudo_ ||
+  return used_sudo_ || account_.uid() == 0 ||
          absl::StrContains(groups, absl::StrCat("/user-", account_.uid(), ".slice/")) ||
          std::ranges::any_of(kEngineSockets, [&](const EngineSocket& engine) {
            return MayWrite(account_, engine.path);

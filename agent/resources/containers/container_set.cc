@@ -90,12 +90,15 @@ absl::StatusOr<std::vector<Container>> ContainerSet::List() {
   return containers;
 }
 
-std::map<std::string, ContainerProcesses> ContainerSet::Processes() const {
+std::map<std::string, ContainerProcesses> ContainerSet::Processes() {
   std::vector<std::string> ids;
   for (const auto& [id, record] : memory_.containers()) ids.push_back(id);
   std::map<std::string, ContainerProcesses> processes = FindContainerProcesses(ids);
   // A job claims a container before it starts it, so this has to come second.
   for (const std::string& id : owners_.NewlyClaimed()) processes.erase(id);
+  for (const auto& [id, found] : processes) {
+    if (!found.members.empty()) RecordOf(id).set_had_processes(true);
+  }
   return processes;
 }
 
@@ -110,10 +113,8 @@ void ContainerSet::NoteSeen(const std::vector<Container>& containers) {
 }
 
 bool IsOver(const Container& container, const ContainerProcesses& processes) {
-  // Podman applies no policy to a container that it has begun to stop.
-  const bool may_restart = container.HasPolicy() && container.status != "stopping";
-  return container.status == "removing" ||
-         (!may_restart && processes.members.empty() && processes.dead.contains(container.pid));
+  return container.status == "removing" || (!container.MayRestart() && processes.members.empty() &&
+                                            processes.dead.contains(container.pid));
 }
 
 }  // namespace allstop::resources

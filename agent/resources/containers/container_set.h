@@ -32,7 +32,7 @@ class ContainerSet {
   absl::StatusOr<std::vector<Container>> List();
 
   // Asks the kernel about those that have a record. The keys are their ids.
-  std::map<std::string, ContainerProcesses> Processes() const;
+  std::map<std::string, ContainerProcesses> Processes();
 
   Record& RecordOf(const std::string& id) { return (*memory_.mutable_containers())[id]; }
   wire::ContainersMemory::Entered& entered() { return *memory_.mutable_entered(); }

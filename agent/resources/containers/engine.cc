@@ -208,7 +208,9 @@ bool IsScript(const std::string& path) {
 void IdentifyEngine(const Argv& program, bool podman, EngineAddress& address) {
   std::string& remote = address.remote_host;
   if (remote.empty() && !IsScript(FindProgram(program[0]).value_or(""))) return;
-  const std::string machine = MachineOf(Cli(program), podman).value_or("");
+  const absl::StatusOr<std::string> said = MachineOf(Cli(program), podman);
+  if (!said.ok() && remote.empty()) remote = "wherever the wrapper leads";
+  const std::string machine = said.value_or("");
   if (machine.empty() || (remote.empty() && machine == HostName())) return;
   if (remote.empty()) remote = machine;
   address.pins[kMachineVariable] = machine;

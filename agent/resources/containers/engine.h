@@ -90,6 +90,8 @@ struct Container {
     return status == "running" || status == "paused" || status == "restarting";
   }
   bool HasPolicy() const { return !restart_policy.empty() && restart_policy != "no"; }
+  // Podman applies no policy to a container that it has begun to stop.
+  bool MayRestart() const { return HasPolicy() && status != "stopping"; }
 
   // Takes KEY or KEY=VALUE. These two are for text that JSON does not escape.
   bool HasLabel(absl::string_view label) const;

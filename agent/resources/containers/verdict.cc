@@ -22,8 +22,14 @@ void NameSurvivor(ContainerSet& set, const std::string& id, const v1::Process& p
 // The engine is waited for only because a retry may want the container's name.
 bool IsLongOver(ContainerSet& set, const Container& container,
                 const ContainerProcesses& processes) {
-  if (!IsOver(container, processes)) return false;
   ContainerSet::Record& record = set.RecordOf(container.id);
+  // An engine may never record the exit, as when Podman's monitor was killed with the job.
+  const bool emptied =
+      record.had_processes() && processes.members.empty() && !container.MayRestart();
+  if (!emptied && !IsOver(container, processes)) {
+    record.clear_over_since();
+    return false;
+  }
   if (Since(record.over_since()) == absl::InfiniteDuration()) record.set_over_since(Stamp());
   return Since(record.over_since()) >= kEnginePatience;
 }

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "absl/strings/str_join.h"
+#include "agent/resources/claims/live_jobs.h"
 #include "agent/resources/claims/outer_containers.h"
 #include "agent/resources/claims/process_walk.h"
 #include "agent/resources/gpu_sources/blind_spots.h"
@@ -56,7 +57,7 @@ absl::Status GpuVerdict::Judge() {
   }
   if (!ownerless.empty()) {
     const auto is_unknown = [this](const Entry& entry) {
-      return OwnerOf(entry) == Owner::kUnknown;
+      return OwnerOf(entry) == Owner::kUnknown || WasSeenOutside(entry);
     };
     response_.mutable_check()->set_stranger(std::ranges::all_of(ownerless, is_unknown));
     return Refused("the driver lists ", Show(ownerless), ", dead or of another PID namespace, ",
@@ -211,6 +212,15 @@ absl::Status GpuVerdict::CheckAllListed() {
   if (request_.unclaimed()) status.Update(observer_.CheckHasAllOpened());
   if (!status.ok()) return Failed(status);
   return elsewhere.ok() ? elsewhere : AboutStrangers(AskTheKernel(elsewhere));
+}
+
+// Whether the watcher saw the line's process alive, and not in the part.
+bool GpuVerdict::WasSeenOutside(const Entry& entry) const {
+  const auto gpu = std::ranges::find(observer_.gpus(), entry.uuid(), &Gpu::uuid);
+  if (gpu == observer_.gpus().end()) return false;
+  const auto user = std::ranges::find(gpu->users, entry.listed_pid(), &GpuUser::pid);
+  return user != gpu->users.end() && user->arrival.has_process() &&
+         !LiveJobs(request_).IsOwn(user->arrival.process());
 }
 
 // For a doubt that does not concern what the part was seen to hold, and so closes no node.

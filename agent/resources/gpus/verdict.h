@@ -63,6 +63,7 @@ class GpuVerdict {
   absl::Status AskTheKernel(const absl::Status& error);
   absl::Status CheckNoSuspectHasAForeignPid() const;
   absl::Status CheckAllListed();
+  bool WasSeenOutside(const Entry& entry) const;
   absl::Status AboutStrangers(absl::Status doubt);
   absl::Status CheckNoClientIsHidden() const;
   bool IsAStrangersLeak(const Entry& entry);

@@ -66,6 +66,8 @@ class RayDriver {
     if (killing() && !memory_.has_trail() && may_have_run) memory_.set_stopped(true);
     const absl::Status asked = AskRay();
     if (!asked.ok()) {
+      // The look below may end the job, which Ray would then take for its own end.
+      if (may_have_run) memory_.set_stopped(true);
       // Without Ray's lists, any of the workers may be serving a detached actor.
       workers_ = {};
       *workers_.everywhere.mutable_shared_ids() = memory_.own_ids();

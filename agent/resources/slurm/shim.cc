@@ -13,8 +13,10 @@
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "agent/resources/shared/inner_launchers.h"
+#include "agent/resources/shared/options.h"
 #include "agent/resources/shared/search_path.h"
 #include "agent/resources/shared/stamps.h"
 #include "agent/resources/slurm/command_line.h"
@@ -51,10 +53,19 @@ std::optional<Argv> FollowedProgram(ShimCall& call, const std::string& clusters)
   return program;
 }
 
-// Slurm's own launchers there stay within its reach.
+bool WaitsForAnotherJob(const std::string& text) {
+  for (const absl::string_view line : absl::StrSplit(text, '\n')) {
+    const Argv words = absl::StrSplit(line, absl::ByAnyChar(" \t;("));
+    if (AnyIn({std::ranges::find(words, "sbatch"), words.end()}, "-W --wait")) return true;
+  }
+  return false;
+}
+
+// Steps stay within Slurm's reach, and a job that nobody waits for is handed over.
 Environment VariablesFor(const ShimCall& call, const std::string& script) {
-  return WithLaunchers(PickVariables(kSlurmVariables, "SLURM_CONF"),
-                       absl::StrJoin(call.arguments, " ") + "\n" + script, "salloc sbatch srun");
+  const std::string text = absl::StrJoin(call.arguments, " ") + "\n" + script;
+  return WithLaunchers(PickVariables(kSlurmVariables, "SLURM_CONF"), text,
+                       WaitsForAnotherJob(text) ? "salloc srun" : "salloc sbatch srun");
 }
 
 // Gives each part the resource under a tag of its own, and returns all tags as a label has them.

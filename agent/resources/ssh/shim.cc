@@ -44,6 +44,12 @@ absl::Status LeaveUnfollowed(ShimCall& call, const SshLine& line, absl::string_v
   return absl::OkStatus();
 }
 
+// The machine may have Allstop, so its user counts on a check of what the command leaves there.
+absl::Status DoubtForGood(ShimCall& call, const SshLine& line, absl::string_view why) {
+  call.Unfollowed(absl::StrCat("to ", line.destination, " (", why, ")"), /*waits=*/false);
+  return absl::OkStatus();
+}
+
 // Unset if the machine has no Allstop to answer.
 std::optional<wire::FarAnswer> OpenFarPart(const SshLink& link, const std::string& key,
                                            const wire::JobOrigin& origin) {
@@ -54,7 +60,12 @@ std::optional<wire::FarAnswer> OpenFarPart(const SshLink& link, const std::strin
   const absl::StatusOr<RunResult> result =
       RunProgram({.argv = Cli(link.program).Command({FarCommand(request)}),
                   .timeout = FarLease(origin) + absl::Minutes(1)});
-  if (!result.ok()) return std::nullopt;
+  if (!result.ok()) {
+    wire::FarAnswer failure;
+    failure.set_code(static_cast<int>(absl::StatusCode::kUnknown));
+    failure.set_error(MessageOf(result.status()));
+    return failure;
+  }
   std::optional<wire::FarAnswer> answer = FindAnswer(result->output);
   if (!answer && result->exit_code == kSshFailure) FailAsSshDid(result->errors);
   return answer;
@@ -135,7 +146,8 @@ absl::Status ShimSsh(ShimCall& call) {
   if (!far || far->code() != 0) {
     call.arguments.insert(call.arguments.begin(), link->options_for_job.begin(),
                           link->options_for_job.end());
-    return LeaveUnfollowed(call, line, far ? far->error() : "no allstop on its PATH");
+    return far ? DoubtForGood(call, line, far->error())
+               : LeaveUnfollowed(call, line, "no allstop on its PATH");
   }
 
   request.set_runtime_directory(far->runtime_directory());

@@ -132,6 +132,8 @@ void Fallback::CheckDeadlines(const NodeSet& set, Node& node, Overdue& newly_ove
     const bool overdue = silent || MissedDeadline(state_, set, node, part);
     if (overdue && !part.overdue) newly_overdue[id].push_back(node.name());
     part.overdue = overdue;
+    part.only_slow = !silent && part.ladder_deadline &&
+                     state_.now() - node.last_heard < FromProto(set.policy().ack_timeout());
   }
   NoteTrouble(set, node);
 }

@@ -28,8 +28,11 @@ Trouble TroubleOf(const Node& node, const Part& part) {
   if (node.record->shutting_down()) {
     // Its silence is expected. It counts only against a ladder that was never seen to end.
     if (part.overdue && reported.outcome() != v1::Part::STUCK) return Trouble::kUnchecked;
-  } else if (part.overdue || HasLocalSurvivors(reported.outcome(), reported.receipt())) {
+  } else if ((part.overdue && !part.only_slow) ||
+             HasLocalSurvivors(reported.outcome(), reported.receipt())) {
     return Trouble::kFailed;
+  } else if (part.overdue) {
+    return Trouble::kUnchecked;
   }
   return MayHoldNode(reported.outcome(), reported.receipt()) ? Trouble::kUnchecked : Trouble::kNone;
 }

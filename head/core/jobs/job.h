@@ -43,6 +43,8 @@ struct Part {
   absl::Duration kill_timeout;
   // The agent has missed a deadline.
   bool overdue = false;
+  // It answers and has taken the order, so only the end of the ladder is late.
+  bool only_slow = false;
   // As for its node, but of this part alone.
   std::optional<AwakeTime> trouble_since;
   std::optional<AwakeTime> failed_since;

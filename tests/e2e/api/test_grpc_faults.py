@@ -8,7 +8,12 @@ from pathlib import Path
 
 import h2.config
 import h2.connection
-from support.harness import PATIENCE, until
+import pytest
+from support.harness import BUILD, PATIENCE, until
+
+AT_A_LIMIT = pytest.mark.skipif(
+    BUILD.name.endswith("san"), reason="a sanitizer needs memory and descriptors of its own"
+)
 
 
 def connect(port, identity=None):
@@ -42,6 +47,7 @@ def test_bad_headers_do_not_end_the_head(site):
     assert cluster.daemons["head"].poll() is None
 
 
+@AT_A_LIMIT
 def test_an_endless_header_from_a_stranger_costs_the_head_no_memory(site):
     cluster = site()
 
@@ -62,6 +68,7 @@ def test_an_endless_header_from_a_stranger_costs_the_head_no_memory(site):
     assert resource.prlimit(int(child.read_text()), resource.RLIMIT_DATA)[0] < 1 << 30
 
 
+@AT_A_LIMIT
 def test_the_head_listens_again_after_running_out_of_descriptors(site):
     cluster = site()
     head = cluster.daemons["head"].pid

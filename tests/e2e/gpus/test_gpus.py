@@ -162,6 +162,19 @@ def test_a_leak_that_may_be_a_strangers_fences_no_job_on_another_gpu(driver, up)
     gone(cluster, "train")
 
 
+def test_nor_does_one_on_a_gpu_that_the_job_only_monitors(driver, up):
+    cluster = up(1, fallback="stop", kill_timeout="500ms", fence_delay=0)
+    start(cluster, driver, "train", (1, "unlisted", 0))
+    pid = driver.stranger("leak", (1, "compute", GIB))
+    cluster("who", code=None)  # The watcher has seen it.
+    driver.set("slow")
+    driver.reap(pid)
+    cluster.cancel("train", code=4)
+    stays(lambda: cluster.power() == ["on"] and not cluster.node("node1")["quarantined"], 1)
+    driver.recover()
+    gone(cluster, "train")
+
+
 class TestALibraryThatKeepsFailing:
     @pytest.fixture
     def cluster(self, driver, up):

@@ -232,6 +232,15 @@ class TestHold:
             assert strays(receipt_of(cluster.cancel("other"))) == {boxed: False}
             assert strays(receipt_of(cluster.cancel("train", code=4))) == {boxed: True}
 
+    def test_root_may_have_used_an_engine_that_has_no_known_socket(self, driver, up):
+        cluster = up(1)
+        cluster.start("train")
+        boxed = driver.stranger("boxed", ON_GPU0, account=Nobody.ID)
+        with in_a_container(boxed) as socket:
+            socket.unlink()
+            assert strays(receipt_of(cluster.cancel("train", code=4))) == {boxed: True}
+            socket.touch()
+
     def test_the_id_of_a_job_that_has_ended_is_no_excuse(self, driver, up):
         cluster = up(1)
         cluster.start("train")

@@ -71,6 +71,15 @@ def test_the_python_sdk(up, scene):
     assert other.held() and not other.lines("checkpoint")
 
 
+@on(Podman)
+def test_a_container_is_gone_although_its_engine_never_records_the_exit(engine, nobody):
+    scene = Scene(engine, nobody.home, nobody)
+    with sudo_rule(engine, "/usr/bin/podman"):
+        run = scene.start(f"sudo {scene.command(DEAF)}; true", grace=0.2)
+        run.terminate()
+        assert run.end(run.wait())["outcome"] == "VERIFIED" and not scene.device.held()
+
+
 @on(Docker)
 def test_the_sdk_without_a_cli_on_the_path(scene):
     (scene.dir / "bin").mkdir()

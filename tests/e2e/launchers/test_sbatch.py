@@ -222,6 +222,15 @@ def test_and_one_whose_job_slurm_itself_has_ended(slurm, scene):
     assert "started with 'docker'" in str(run.end(125)["receipt"]["checks"])
 
 
+@pytest.mark.parametrize(("option", "doubted"), [("--wait", True), ("--parsable", False)])
+def test_and_a_job_that_its_script_waits_for(slurm, scene, option, doubted):
+    script = f"sbatch -W --mem=0 --wrap 'true sbatch {option} inner; touch up; sleep 600'"
+    run = start(scene, script, "--standalone")
+    until((scene.user.home / "up").exists)
+    slurm("scancel", *slurm.jobs())
+    assert ("started with 'sbatch'" in str(run.end(run.wait())["receipt"]["checks"])) == doubted
+
+
 def test_and_one_whose_step_was_killed_before_any_look(slurm, scene):
     add_launchers(scene)
     id = scene.allocate()

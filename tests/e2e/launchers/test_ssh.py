@@ -8,7 +8,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support.harness import BIN, Exec, keeper_at, kill, outcomes, pause, stays, until
+from support.harness import BIN, Exec, allstop, keeper_at, kill, outcomes, pause, stays, until
 from support.network import NetworkCluster
 from support.ssh import PASSWORD
 
@@ -133,6 +133,14 @@ def test_the_record_of_an_earlier_part_does_not_hide_a_remote_command(up, hosts,
     cluster.restart("node2")
     until(lambda: not device.held())
     until(lambda: cluster("cancel", "job", code=None).returncode == 0)
+
+
+def test_a_filter_without_a_certificate_finds_the_node_that_ssh_has_reached(up, hosts):
+    cluster = start(up, hosts, 2)
+    cluster.shell("job", f"ssh node2 {q(hosts.workload('job', 'plain'))}; sleep 600", env=PATH)
+    device = hosts.device("job", "node2")
+    allstop("cancel", "--node", "node2", "-y", env=cluster.socket("node2"))
+    assert not device.held()
 
 
 def test_a_remote_command_that_a_debugger_holds_is_gone(up, hosts, debugger):

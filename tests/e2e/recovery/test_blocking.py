@@ -84,6 +84,19 @@ def test_a_state_disk_that_hangs_costs_no_job_its_lease(up):
         orphaned.wait_free()
 
 
+def test_a_part_without_a_keeper_gets_only_its_own_node_fenced(up):
+    cluster = up(2, fallback="stop", ack_timeout=2, kill_timeout=1, fence_delay=0)
+    with hanging_disk(cluster, "node1") as hang:
+        neighbour = cluster.start("neighbour", nodes=["node2"])
+        cluster.start("orphaned", nodes=["node1"])
+        [keeper] = cluster.keepers("node1")
+        hang()
+        os.kill(keeper, 9)
+        cluster("cancel", "orphaned", "--detach")
+        until(lambda: cluster.node("node1")["power"] != "ON")
+        stays(lambda: neighbour.all_held() and cluster.node("node2")["power"] == "ON", 2)
+
+
 @pytest.mark.parametrize("by", ["agent", "keeper"])
 def test_a_state_disk_that_hangs_keeps_no_node_on(up, tmp_path, by):
     cluster = up(1, fallback="stop", lease=LEASE, fence_delay=0, kill_timeout=1)
