@@ -3,6 +3,7 @@
 #include "common/base/find.h"
 #include "common/model/outcome.h"
 #include "common/model/policy.h"
+#include "common/model/second_look.h"
 #include "head/core/fencing/trouble.h"
 #include "tests/sim/agent.h"
 #include "tests/sim/head.h"
@@ -72,6 +73,11 @@ void Oracle::CheckVerdicts() {
     for (const auto& [node, part] : job->parts) {
       const v1::Part::Outcome outcome = part.status().outcome();
       if (IsGone(outcome) || outcome == v1::Part::STUCK || part.overdue) continue;
+      // A second look is asked for only once the other parts are gone, and is timed from then.
+      if (AwaitsSecondLook(part.status()) && part.stop_time &&
+          state.now() - *part.stop_time <= allowed) {
+        continue;
+      }
       // Exempt: an agent that acknowledges late gets the time for its ladder from then, and an
       // adopted job's deadlines count from its adoption.
       const Time since = std::max(facts.accepted_at, world_.head->running_since());
