@@ -23,7 +23,10 @@ void RebuildRecord(State& state, const std::string& job_id, const PartTrace& tra
   if (!gone && !trace.of_this_boot && status.boot_id().empty()) return;
   Part& part = AddPart(state, job_id);
   wire::AgentPartRecord& record = Edit(state, part);
+  // It is at least this, and the head's order corrects it.
+  const int generation = trace.IsRunningGeneration() ? record.report().generation() + 1 : 0;
   record.clear_report();
+  record.mutable_report()->set_generation(generation);
   record.mutable_report()->set_job_id(job_id);
   record.set_boot_id(trace.of_this_boot ? state.settings.boot_id : status.boot_id());
   record.set_cgroup(status.cgroup());

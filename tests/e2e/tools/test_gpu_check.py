@@ -12,7 +12,9 @@ case $3 in
   *=uuid) echo GPU-a ;;
   *=memory.used)
     cd "$LD_LIBRARY_PATH"
-    cat contexts/* leak 2>/dev/null | awk '{ sum += $4 } END { print sum / 1048576 }'
+    for context in contexts/*; do
+      grep -qs ":$(stat -c %i "$context" 2>/dev/null) " /proc/locks && cat "$context"
+    done 2>/dev/null | cat - leak 2>/dev/null | awk '{ sum += $4 } END { print sum / 1048576 }'
     [ -z "$LEAK" ] || cat contexts/* >>leak 2>/dev/null || true
     ;;
   *) echo stand-in ;;
