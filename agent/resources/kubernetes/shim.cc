@@ -22,9 +22,9 @@ absl::Status Shim(ShimCall& call) {
   const std::string command =
       absl::StrJoin(std::ranges::find(call.arguments, "--"), call.arguments.end(), " ");
   if (line.waits) call.Unfollowed(line.verb, /*waits=*/!CallDetaches(command));
-  if (line.watches) call.Unfollowed(line.verb);
-  for (ShimCall::Part& part : call.parts) {
-    if (line.watches) part.attachment.set_awaits_workloads(true);
+  if (line.watches) {
+    call.Unfollowed(line.verb);
+    for (ShimCall::Part& part : call.parts) part.attachment.set_awaits_workloads(true);
   }
   return absl::OkStatus();
 }

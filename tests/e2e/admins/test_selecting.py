@@ -116,7 +116,8 @@ def test_an_owner_that_selects_less_than_it_seems_is_pointed_out(scene):
     assert "have another owner: for-them" in scene("cancel", "--owner", "nobody", "-y").stderr
 
 
-def test_a_job_that_has_only_lost_a_node_is_not_cancelling_to_the_agents(up):
+def with_a_lost_part(up):
+    """The job runs on without node1, where its part is still in its grace."""
     cluster = up(2, lease=2)
     devices = cluster.start("job", on_node_lost="continue", grace="10m")
     cluster.kill("node1")
@@ -124,6 +125,11 @@ def test_a_job_that_has_only_lost_a_node_is_not_cancelling_to_the_agents(up):
     cluster.restart("node1")
     until(lambda: "signalTime" in cluster.job("job")["parts"][0]["receipt"])
     cluster("set", "hold", "local", "--for", "10m")
+    return cluster, devices
+
+
+def test_a_job_that_has_only_lost_a_node_is_not_cancelling_to_the_agents(up):
+    cluster, devices = with_a_lost_part(up)
     assert ids(cluster.json("cancel", "--node", "node1", "--grace", 0, "-y", code=4)) == []
     cluster.kill("head")
     for flags, code in (["--state", "cancelling"], 0), (["--node", "node1"], 4):
@@ -132,13 +138,7 @@ def test_a_job_that_has_only_lost_a_node_is_not_cancelling_to_the_agents(up):
 
 
 def test_nor_does_another_job_there_hide_the_lost_part(up):
-    cluster = up(2, lease=2)
-    devices = cluster.start("job", on_node_lost="continue", grace="10m")
-    cluster.kill("node1")
-    until(lambda: "lost" in cluster.job("job")["parts"][0])
-    cluster.restart("node1")
-    until(lambda: "signalTime" in cluster.job("job")["parts"][0]["receipt"])
-    cluster("set", "hold", "local", "--for", "10m")
+    cluster, devices = with_a_lost_part(up)
     cluster.start("other", nodes=["node1"])
     cluster.kill("head")
     assert ids(cluster.json("cancel", "--node", "node1", "-y", code=4)) == ["other"]
