@@ -3,6 +3,7 @@
 import os
 import signal
 import time
+from collections import Counter
 from pathlib import Path
 
 import torch
@@ -12,10 +13,11 @@ CHECKPOINT = Path("checkpoint.pt")
 
 
 def main() -> None:
-    # A handler only takes a note, since the ranks have to save at the same step.
-    asked = {signal.SIGUSR1: False, signal.SIGTERM: False}
+    # A handler only counts, since the ranks have to save at the same step. They may get a signal
+    # at different steps, and the count tells a late one from a new request.
+    asked = Counter({signal.SIGUSR1: 0, signal.SIGTERM: 0})
     for number in asked:
-        signal.signal(number, lambda got, _: asked.update({signal.Signals(got): True}))
+        signal.signal(number, lambda got, _: asked.update([signal.Signals(got)]))
 
     dist.init_process_group("gloo")
     first = dist.get_rank() == 0
@@ -28,7 +30,7 @@ def main() -> None:
     if first:
         print("starting at step", step, flush=True)
 
-    stop = False
+    served = stop = 0
     while not stop:
         optimizer.zero_grad()
         model(torch.rand(8, 4)).square().mean().backward()
@@ -37,10 +39,9 @@ def main() -> None:
         time.sleep(0.05)
 
         votes = torch.tensor(list(asked.values()), dtype=torch.int32)
-        dist.all_reduce(votes)
-        save, stop = votes.tolist()
-        if save:
-            asked[signal.SIGUSR1] = False
+        dist.all_reduce(votes, dist.ReduceOp.MAX)
+        requests, stop = votes.tolist()
+        save, served = requests > served, requests
         if (save or stop) and first:
             torch.save((step, model.state_dict()), "checkpoint.new")
             os.replace("checkpoint.new", CHECKPOINT)
