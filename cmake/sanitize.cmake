@@ -11,6 +11,8 @@ endif()
 # The ABI of Abseil and protobuf depends on NDEBUG.
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${flags};-DNDEBUG;-O0;-g1>")
 add_link_options("$<$<LINK_LANGUAGE:CXX>:${flags}>")
+# UBSan's tables have millions of pointers, which a relocatable program would adjust at each start.
+string(APPEND CMAKE_EXE_LINKER_FLAGS " -no-pie")
 
 # Jobs' environments are not the tests', so the options are compiled in.
 configure_file("${PROJECT_SOURCE_DIR}/cmake/sanitizer_options.c.in" sanitizer_options.c @ONLY)
