@@ -31,7 +31,10 @@ std::map<std::string, BootTime> ReadPulses(const std::string& directory) {
 
 bool Pulse::Beat(const LeaseWatch& lease, bool even_if_unarmed) {
   if (path_.empty()) return false;
-  if (!even_if_unarmed && !(lease.lease() && lease.lease()->armed())) {
+  // A lease without end would outlast this process, and no later pulse could ever run out.
+  const bool armed =
+      lease.lease() && lease.lease()->armed() && !KeepsJobsWithoutHead(lease.policy());
+  if (!even_if_unarmed && !armed) {
     End();
     return false;
   }

@@ -106,7 +106,12 @@ Result AttachToOwnPart(const v1::AttachResourcesRequest& request, bool json) {
 
 Result ConfirmGone(const Context& context, const v1::ConfirmGoneRequest& request) {
   ASSIGN_OR_RETURN(const auto response, context.session.Call<v1::ConfirmGoneResponse>(request));
-  context.json ? PrintJson(response) : Print(Receipt(response.job()));
+  if (context.json) {
+    PrintJson(response);
+  } else {
+    Print(response.has_job() ? Receipt(response.job())
+                             : "the head does not know that job, and tells its agents to let go\n");
+  }
   return kOk;
 }
 

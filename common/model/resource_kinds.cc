@@ -135,7 +135,9 @@ absl::Status Check(const v1::Resource& resource) {
   return Invalid(Quote(steps.id()), " is not a Slurm step, such as 1234.0 or 1234_5.0");
 }
 
-ResourceTraits Traits(const v1::Resource& /*resource*/) { return {.takes_notices = true}; }
+ResourceTraits Traits(const v1::Resource& /*resource*/) {
+  return {.takes_notices = true, .run_outlasts_launch = true};
+}
 
 }  // namespace slurm
 

@@ -60,6 +60,8 @@ struct ResourceTraits {
   bool for_innermost_part = false;
   // Its driver knows the rung NOTIFY.
   bool takes_notices = false;
+  // Its launcher returns because of a run's own signal, and only that run knows what it found.
+  bool run_outlasts_launch = false;
 };
 
 struct ResourceKind {

@@ -3,7 +3,9 @@
 
 #include <algorithm>
 
+#include "allstop/internal/v1/part.pb.h"
 #include "allstop/v1/job.pb.h"
+#include "common/base/time.h"
 
 namespace allstop {
 
@@ -20,5 +22,16 @@ inline bool SaysNeverStarted(const v1::Receipt& receipt) {
 inline bool DeniesStart(const v1::Receipt& reported, const v1::Receipt& known) {
   return known.has_start_time() && SaysNeverStarted(reported);
 }
+
+// Whether the agent says so from a state that a head first met after the job was made. An earlier
+// state of the node may have started the part.
+inline bool IsTooNewToDeny(const wire::PartReport& report,
+                           const google::protobuf::Timestamp& job_create_time) {
+  return report.has_remembers_since() &&
+         FromProto(report.remembers_since()) > FromProto(job_create_time);
+}
+
+inline constexpr char kStateIsNewerThanJob[] =
+    "the agent has no record of the part, but its state is newer than the job";
 
 }  // namespace allstop

@@ -36,6 +36,16 @@ std::string ReadProcLink(pid_t pid, absl::string_view name) {
   return std::filesystem::read_symlink(ProcPath(pid, name), ignored);
 }
 
+std::string VariableOf(pid_t pid, absl::string_view name) {
+  const std::string variables = ReadProc(pid, "environ");
+  for (absl::string_view variable : absl::StrSplit(variables, '\0')) {
+    if (absl::ConsumePrefix(&variable, name) && absl::ConsumePrefix(&variable, "=")) {
+      return std::string(variable);
+    }
+  }
+  return "";
+}
+
 absl::StatusOr<std::vector<int>> ListProc(pid_t pid, absl::string_view name) {
   return ListNumbers(ProcPath(pid, name));
 }

@@ -23,6 +23,9 @@ std::string ProcPath(pid_t pid, absl::string_view name);
 std::string ReadProc(pid_t pid, absl::string_view name);
 std::string ReadProcLink(pid_t pid, absl::string_view name);
 
+// The value that the process was started with. Empty if there is none, or if it cannot be read.
+std::string VariableOf(pid_t pid, absl::string_view name);
+
 // The numbers in that directory, such as "fd" or "task".
 absl::StatusOr<std::vector<int>> ListProc(pid_t pid, absl::string_view name);
 

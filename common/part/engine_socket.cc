@@ -13,10 +13,8 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/match.h"
-#include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "common/os/files.h"
-#include "common/os/proc.h"
 #include "common/os/system.h"
 #include "common/part/job_socket.h"
 
@@ -61,14 +59,6 @@ std::string EngineSocketPath(const std::string& runtime_directory) {
 std::string SocketOfHost(absl::string_view host) {
   return absl::ConsumePrefix(&host, "unix://") && absl::StartsWith(host, "/") ? std::string(host)
                                                                               : "";
-}
-
-std::string DockerHostOf(pid_t pid) {
-  const std::string variables = ReadProc(pid, "environ");
-  for (absl::string_view variable : absl::StrSplit(variables, '\0')) {
-    if (absl::ConsumePrefix(&variable, "DOCKER_HOST=")) return std::string(variable);
-  }
-  return "";
 }
 
 Environment OriginIn(const Environment& environment) {

@@ -26,9 +26,6 @@ std::string EngineSocketPath(const std::string& runtime_directory);
 // The path in a value of DOCKER_HOST. Empty unless that is a Unix socket.
 std::string SocketOfHost(absl::string_view host);
 
-// Empty also if the process's environment cannot be read.
-std::string DockerHostOf(pid_t pid);
-
 // Those of the variables that the socket takes the place of.
 Environment OriginIn(const Environment& environment);
 

@@ -181,7 +181,10 @@ absl::Status HandleConfirm(Driver& driver, const rpc::Call& call,
   Core& core = driver.core();
   RETURN_IF_ERROR(core.ConfirmGone(call->caller().name, request, ReachOf(call)));
   v1::ConfirmGoneResponse response;
-  ASSIGN_OR_RETURN(*response.mutable_job(), core.GetJob(request.job_id()));
+  if (absl::StatusOr<v1::Job> job = core.GetJob(request.job_id());
+      !absl::IsNotFound(job.status())) {
+    ASSIGN_OR_RETURN(*response.mutable_job(), std::move(job));
+  }
   return AnswerNow(driver, call, ReplyIfStored(call, response, kAttachNotStored));
 }
 

@@ -126,6 +126,7 @@ void OnHello(State& state, LinkId link, const std::string& caller, const wire::H
   *welcome.mutable_version() = OwnVersion();
   welcome.set_store_id(state.record->store_id());
   welcome.set_epoch(ShownEpoch(state));
+  NoteFirstWelcomeIn(welcome, node);
   if (MayLeaveOtherStore(node)) welcome.set_replaces_store_id(hello.store_id());
   *welcome.mutable_renewal() = MakeRenewal(state, *set, node);
   SendWelcome(state, node, std::move(welcome));

@@ -142,6 +142,21 @@ TEST_F(KeeperResourcesTest, ADeviceIsCheckedAgainOnceWorkThatWasUnknownIsGone) {
   EXPECT_EQ(outcome(), v1::Part::VERIFIED);
 }
 
+TEST_F(KeeperResourcesTest, SoAreHooks) {
+  Attach({ByShim("docker:web"), ByShim("hooks")});
+  Stop("TERM", 0);
+  Round();
+  Answer("docker:web", absl::DeadlineExceededError("no answer"));
+  Answer("hooks", Check::GONE);
+  Answer("hooks", Check::GONE);
+  RunUntil(61);
+  EXPECT_EQ(receipt().checks(2).result(), Check::GONE);
+  Answer("docker:web", Check::GONE);
+  EXPECT_EQ(outcome(), v1::Part::STUCK);
+  Answer("hooks", Check::GONE);
+  EXPECT_EQ(outcome(), v1::Part::VERIFIED);
+}
+
 TEST_F(KeeperResourcesTest, ASlowSignalDoesNotPutOffTheKill) {
   Attach({ByShim("docker:web")});
   Stop("TERM", 10);

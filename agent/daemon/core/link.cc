@@ -189,6 +189,9 @@ void OnWelcome(State& state, const wire::Welcome& welcome) {
   // id.
   if (!same_store || welcome.epoch() > state.record->epoch()) {
     wire::AgentRecord& record = EditAgentRecord(state);
+    if (record.store_id().empty() && welcome.has_first_welcome_time()) {
+      *record.mutable_first_welcome_time() = welcome.first_welcome_time();
+    }
     record.set_store_id(welcome.store_id());
     record.set_epoch(welcome.epoch());
   }

@@ -164,14 +164,17 @@ void Apply(State& state, const std::string& job_id, const wire::PartOrder& order
 void Apply(State& state, const std::string& job_id, const wire::Cancel& cancel) {
   if (Part* part = Find(state.parts, job_id)) {
     // The head that released the part may since have been restored from before its cancel.
-    const bool released = part->record->released() || (part->keeper && part->keeper->released);
-    if (released) Announce(state, *part);
+    if (part->released()) Announce(state, *part);
     return CancelPart(state, *part, cancel);
   }
   // Until a head has told this store of all the parts on the node, having no record proves nothing.
   if (state.record->store_id().empty()) return;
   Part& part = AddPart(state, job_id);
   MergeCancel(state, part, cancel);
+  if (state.record->has_first_welcome_time()) {
+    *Edit(state, part).mutable_report()->mutable_remembers_since() =
+        state.record->first_welcome_time();
+  }
   DeclareNeverStarted(state, part);
 }
 

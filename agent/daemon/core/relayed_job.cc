@@ -10,6 +10,7 @@
 #include "common/model/outcome.h"
 #include "common/model/resources.h"
 #include "common/model/second_look.h"
+#include "common/model/start_check.h"
 
 namespace allstop::agent {
 namespace {
@@ -63,6 +64,13 @@ v1::Part::Outcome OutcomeIn(const wire::PartReport& report) {
   }
   // Whether a second look matters depends on the cause of the whole job.
   return report.has_second_look() ? v1::Part::VERIFIED : report.outcome();
+}
+
+void DoubtDenial(v1::Part& part) {
+  part.set_outcome(v1::Part::STUCK);
+  part.clear_receipt();
+  AddCheck(*part.mutable_receipt(), kBootCheck, v1::Check::UNKNOWN, kStateIsNewerThanJob);
+  part.mutable_receipt()->mutable_checks(0)->set_permanent(true);
 }
 
 // Headers only grow, and a part that ended early has an old one.
@@ -160,6 +168,7 @@ v1::Job RelayedJob::View(const std::string& id, const std::set<std::string>& sil
     if (const wire::PartReport* report = Find(reports, node)) {
       part.set_outcome(OutcomeIn(*report));
       *part.mutable_receipt() = report->receipt();
+      if (IsTooNewToDeny(*report, known.create_time())) DoubtDenial(part);
       if (report->generation() > 0) SetCommandsEnd(*part.mutable_receipt(), part.through_ssh());
       part.set_power(v1::Node::ON);
       if (report->has_cancel() && EndsOnlyOnePart(report->cancel().cause(), known.spec())) {

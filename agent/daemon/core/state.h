@@ -88,6 +88,8 @@ struct Part {
   const std::string& id() const { return report().job_id(); }
   bool gone() const { return report().outcome() == v1::Part::VERIFIED; }
   bool may_have_started() const { return !record->cgroup().empty() || record->uncontained(); }
+  // By the head. The record says so only once the keeper has left.
+  bool released() const { return record->released() || (keeper && keeper->released); }
   bool in_history() const { return history_revision == record.revision(); }
 
   Stored<wire::AgentPartRecord> record;

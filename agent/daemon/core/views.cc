@@ -95,8 +95,7 @@ namespace {
 bool MayHaveEndedItsJobUnheard(const Part& part) {
   const wire::PartReport& report = part.report();
   const v1::JobSpec& spec = report.job().spec();
-  const bool released = part.record->released() || (part.keeper && part.keeper->released);
-  return !released && !Completed(report.receipt()) &&
+  return !part.released() && !Completed(report.receipt()) &&
          report.cancel().cause().kind() != v1::Cause::REQUESTED &&
          (spec.num_nodes() > 1 ||
           ExpandHosts(spec.nodes()).value_or(std::vector<std::string>()).size() > 1);

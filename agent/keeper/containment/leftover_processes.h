@@ -24,9 +24,12 @@ class LeftoverProcesses {
   // For a keeper that replaces a dead one. Returns whether that one has left the cgroup.
   bool TakeOver();
 
-  ProcessReport Do(ProcessTask::Action action, const v1::StopPolicy& policy);
+  // `own` is the stopper of the part's tree, which is told what has come through shims.
+  ProcessReport Do(ProcessTask::Action action, const v1::StopPolicy& policy, TreeStopper& own);
 
  private:
+  void FindLaunchersOfHooks(TreeStopper& own, ProcessReport& report);
+
   ProcessTree& part_;
   const std::string cgroup_;
   ProcessTree tree_;

@@ -18,7 +18,7 @@ PartSignaller::Trees PartProcesses::Trees() {
 }
 
 ProcessReport PartProcesses::Do(const ProcessTask& task, const v1::StopPolicy& policy) {
-  if (task.tree == ProcessTask::Tree::kLeftovers) return leftovers.Do(task.action, policy);
+  if (task.tree == ProcessTask::Tree::kLeftovers) return leftovers.Do(task.action, policy, stopper);
   using Action = ProcessTask::Action;
   // Once the ladder has begun, no launcher counts as having returned.
   if (task.action == Action::kPrepare) launchers.End();

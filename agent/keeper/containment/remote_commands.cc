@@ -8,6 +8,8 @@
 namespace allstop::agent {
 namespace {
 
+constexpr size_t kMostFormerReapers = 256;
+
 // Of several trees, the one that is furthest from gone speaks for all.
 int DistanceFromGone(const ProcessEvidence& evidence) {
   const Verdict verdict = Judge(evidence);
@@ -51,6 +53,8 @@ void RemoteCommands::OnReport(const ProcessId& reaper, const wire::ReaperReport&
   ProcessTree& tree = commands_.at(reaper).tree;
   tree.OnReaperReport(report);
   if (may_forget && report.empty() && Judge(tree.Look(/*killed=*/false)).gone()) {
+    if (former_reapers_.size() == kMostFormerReapers) former_reapers_.pop_front();
+    former_reapers_.push_back(reaper);
     commands_.erase(reaper);
   }
 }
@@ -84,6 +88,16 @@ std::vector<pid_t> RemoteCommands::Pids() {
   for (auto& [reaper, command] : commands_) {
     for (const pid_t pid : command.tree.Pids()) pids.push_back(pid);
   }
+  return pids;
+}
+
+std::vector<pid_t> RemoteCommands::ReaperPids() const {
+  std::vector<pid_t> pids;
+  const auto add = [&](const ProcessId& reaper) {
+    if (IdOf(reaper.pid).value_or(reaper) == reaper) pids.push_back(reaper.pid);
+  };
+  for (const auto& [reaper, command] : commands_) add(reaper);
+  for (const ProcessId& reaper : former_reapers_) add(reaper);
   return pids;
 }
 

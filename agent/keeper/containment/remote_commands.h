@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <deque>
 #include <map>
 #include <string>
 #include <vector>
@@ -32,6 +33,8 @@ class RemoteCommands {
   void NoteForSuccessor(bool census, wire::KeeperStatus& status);
   void DismissReapers();
   std::vector<pid_t> Pids();
+  // Also those of the latest commands that have been forgotten, unless the pid is another's now.
+  std::vector<pid_t> ReaperPids() const;
 
   // They know what `own` has been told of shims.
   std::vector<TreeStopper*> Stoppers(const TreeStopper& own);
@@ -53,6 +56,7 @@ class RemoteCommands {
   ExemptProcesses& exempt_;
   // By reaper.
   std::map<ProcessId, Command> commands_;
+  std::deque<ProcessId> former_reapers_;
 };
 
 }  // namespace allstop::agent

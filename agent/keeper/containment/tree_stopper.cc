@@ -19,7 +19,6 @@
 #include "common/os/command_lines.h"
 #include "common/os/descendants.h"
 #include "common/os/proc.h"
-#include "common/part/engine_socket.h"
 #include "common/part/job_socket.h"
 #include "common/signalling/local_processes.h"
 
@@ -99,7 +98,7 @@ ProcessReport TreeStopper::Do(ProcessTask::Action action, const v1::StopPolicy& 
     case Action::kFollowSignal:
       break;
     case Action::kFindPastShims:
-      FindPastShims(report);
+      FindPastShims(tree_.KnownPids(), report);
       break;
     case Action::kKill:
     case Action::kListAndKill:
@@ -205,7 +204,7 @@ void TreeStopper::NoteIfPastShim(pid_t pid, const ProcessStat& stat, ProcessRepo
   wire::Launch launch;
   for (std::string& word : CommandLineOf(pid)) launch.add_argv(std::move(word));
   if (!launch.argv().empty() && program.starts_with("docker")) {
-    launch.set_docker_host(DockerHostOf(pid));
+    launch.set_docker_host(VariableOf(pid, "DOCKER_HOST"));
     if (ReadProc(pid, "cmdline").empty()) return;
   }
   // The command line is empty only before the program has begun, and after it has ended.
@@ -214,8 +213,7 @@ void TreeStopper::NoteIfPastShim(pid_t pid, const ProcessStat& stat, ProcessRepo
   *report.past_shims[program].Add() = std::move(launch);
 }
 
-void TreeStopper::FindPastShims(ProcessReport& report) {
-  const std::vector<pid_t> pids = tree_.KnownPids();
+void TreeStopper::FindPastShims(const std::vector<pid_t>& pids, ProcessReport& report) {
   ExtendThroughShims();
   for (const pid_t pid : pids) {
     NoteIfPastShim(pid, ReadProcessStat(pid).value_or(ProcessStat()), report);
@@ -301,7 +299,7 @@ void TreeStopper::Kill(bool list_victims, ProcessReport& report) {
   if (first) Halt();
   tree_.DismissWitness();
   if (first && signalled_) {
-    FindPastShims(report);
+    FindPastShims(tree_.KnownPids(), report);
     HandOverNewServices();
   }
   const std::vector<pid_t> members = tree_.Members();

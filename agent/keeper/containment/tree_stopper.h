@@ -45,10 +45,12 @@ class TreeStopper {
   void NoteForSuccessor(wire::KeeperStatus& status) const;
   void TakeOver(const wire::KeeperStatus& last);
 
+  // Reports the launchers among `pids` that have not come through a shim.
+  void FindPastShims(const std::vector<pid_t>& pids, ProcessReport& report);
+
  private:
   void Halt();
   void Prepare(ProcessReport& report);
-  void FindPastShims(ProcessReport& report);
   void ExtendThroughShims();
   void NoteIfPastShim(pid_t pid, const ProcessStat& stat, ProcessReport& report) const;
   void Kill(bool list_victims, ProcessReport& report);

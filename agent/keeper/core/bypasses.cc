@@ -1,6 +1,7 @@
 #include "agent/keeper/core/bypasses.h"
 
 #include "common/model/resources.h"
+#include "common/model/tracked_resources.h"
 #include "common/model/unfollowed.h"
 
 namespace allstop::agent {
@@ -21,12 +22,15 @@ void Bypasses::LookIfDue(BootTime now) {
 }
 
 void Bypasses::OnReport(const ProcessTask& task, const ProcessReport& report) {
-  const bool running = task.action == ProcessTask::Action::kFindPastShims;
+  const bool of_hooks = task.tree == ProcessTask::Tree::kLeftovers;
+  const bool running = !of_hooks && task.action == ProcessTask::Action::kFindPastShims;
   for (auto& [id, misses] : misses_) misses += running ? 1 : 0;
   for (const auto& [program, launches] : report.past_shims) {
     if (!IsFollowed(*KindWithShim(program), setup_.no_follow())) continue;
     wire::TrackedResource tracked = UnfollowedWork(program, "past its shim");
     *tracked.mutable_account() = resources_.job().account();
+    if (of_hooks)
+      tracked.mutable_exec_context()->add_environment(absl::StrCat(kHookVariable, "=1"));
     for (const wire::Launch& launch : launches) {
       if (!running || !misses_.contains(launch.id())) *tracked.add_launches() = launch;
       misses_[launch.id()] = 0;

@@ -236,7 +236,7 @@ bool KeeperCore::HasRunItsCourse() const {
 
 void KeeperCore::OnProcessTaskDone(const ProcessTask& task, const ProcessReport& report) {
   teardown_.OnTaskDone(task, report);
-  if (task.tree == ProcessTask::Tree::kPart) bypasses_.OnReport(task, report);
+  if (task.tree == ProcessTask::Tree::kPart || !winding_up()) bypasses_.OnReport(task, report);
 }
 
 void KeeperCore::OnHelperAnswer(const Instant& now, RunId run,

@@ -23,6 +23,7 @@ class Leftovers {
 
   // Each of these asks for the tasks that it takes, if any.
   void Look();
+  void FindPastShims();
   void SignalOnce();
   void Kill();
   void EndIdleServices(bool kill);

@@ -97,17 +97,20 @@ Ladder::Found CheckResources(bool processes_gone, ResourceList& list, const Left
   }
   bool all_gone = !list.incomplete() && leftovers.gone();
   bool settled = processes_gone;
+  bool jobs_work_gone = processes_gone;
   bool work_gone = processes_gone && leftovers.gone();
   const auto check_stages = [&](Stage first, Stage last) {
     for (ResourceEntry& entry : list.entries()) {
       if (entry.look == wire::HelperRequest::FORGO) all_gone = false;
       if (entry.moot || entry.stage < first || entry.stage > last) continue;
       entry.settled = settled;
-      if (entry.stage != Stage::kClaims) work_gone = work_gone && entry.gone && settled;
-      // Work that could not be checked may have used a device after the device's own check.
-      const bool outdated = entry.stage == Stage::kClaims &&
-                            std::exchange(entry.behind_work, !work_gone) && work_gone;
+      // Work that could not be checked may have undone what a hook or a device's check has seen.
+      const bool earlier_gone = entry.stage == Stage::kClaims ? work_gone : jobs_work_gone;
+      const bool outdated = (entry.stage == Stage::kHooks || entry.stage == Stage::kClaims) &&
+                            std::exchange(entry.behind_work, !earlier_gone) && earlier_gone;
       if (!settled || outdated) entry.gone = entry.run_settled = false;
+      if (entry.stage == Stage::kMadeByJob) jobs_work_gone = jobs_work_gone && entry.gone;
+      if (entry.stage != Stage::kClaims) work_gone = work_gone && entry.gone;
       all_gone = all_gone && entry.gone;
       settled = settled && LetsLaterOnesSettle(entry);
       AddCheckOf(entry, receipt);

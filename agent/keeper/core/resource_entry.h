@@ -48,7 +48,7 @@ struct ResourceEntry {
 
   // Nothing before it can bring it back.
   bool settled = false;
-  // It is a claim, and some of the part's work is not known to be gone.
+  // It is a claim or has hooks, and some work before it is not known to be gone.
   bool behind_work = false;
   // A run that was settled from start to end has found it gone.
   bool gone = false;

@@ -203,11 +203,7 @@ void ResourceList::OnReturned(uint64_t launch_id) {
     const auto launch = std::ranges::find(launches, launch_id, &wire::Launch::id);
     if (launch == launches.end()) continue;
     launches.erase(launch);
-    // srun and sbatch return because of a run's own signal, and only that run knows what it found.
-    const bool has_found =
-        (entry.resource().has_slurm_steps() || entry.resource().has_slurm_jobs()) &&
-        !entry.run_settled;
-    if (!has_found) EndRun(entry);
+    if (!TraitsOf(entry.resource()).run_outlasts_launch || entry.run_settled) EndRun(entry);
     OnLaunchesChanged(entry);
   }
 }

@@ -30,7 +30,7 @@ struct ProcessTask {
   };
 
   enum class Action {
-    // For a part that runs.
+    // For a part that runs, and for a hook that is about to be cut off.
     kFindPastShims,
     // Keep the processes from forking, since the kill is about to follow.
     kHalt,

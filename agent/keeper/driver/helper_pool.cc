@@ -22,6 +22,7 @@ void HelperPool::Start(StartHelper task) {
       request.rung() != wire::HelperRequest::ATTACH &&
       request.rung() != wire::HelperRequest::WATCH) {
     pids_.AddTo(request);
+    for (const pid_t pid : processes_.remote.ReaperPids()) request.add_remote_reaper_pids(pid);
   }
   request.set_start_ticks(processes_.tree.leader().start_ticks);
   request.set_subreaper_pid(processes_.tree.subreaper().pid);

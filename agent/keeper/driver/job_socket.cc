@@ -122,10 +122,15 @@ void JobSocket::Accept(Fd socket) {
 bool JobSocket::MayConnect(const Peer& peer) {
   const wire::TrackedResources& job = core_.job();
   if (peer.uid() == 0 || peer.uid() == geteuid() || relays_.Has(peer.process)) return true;
-  if (job.has_account() && peer.uid() == job.account().uid()) return true;
+  if ((job.has_account() && peer.uid() == job.account().uid()) || IsReaper(peer)) return true;
   // A job may have switched to another user. Only root can run the helper as that one.
   return geteuid() == 0 && std::ranges::binary_search(processes_.Pids(), peer.process.pid) &&
          peer.CheckIsThere().ok();
+}
+
+// The keeper's status names the reaper even if the record of the job's account has been lost.
+bool JobSocket::IsReaper(const Peer& peer) const {
+  return processes_.tree.has_reaper() && peer.process == processes_.tree.subreaper();
 }
 
 void JobSocket::Read() {
@@ -178,7 +183,7 @@ absl::Status JobSocket::Handle(ConnectionId id, Connection& connection,
     return OnOrder(connection, request.order());
   } else if (core_.awaited() != StartGate::Awaited::kReaper && !processes_.tree.has_reaper()) {
     return Refused("the part is not one of `allstop exec`");
-  } else if (connection.peer.uid() != core_.job().account().uid()) {
+  } else if (connection.peer.uid() != core_.job().account().uid() && !IsReaper(connection.peer)) {
     return Refused(kAnotherUsersPart);
   } else if (request.has_greet()) {
     return OnGreeting(connection, request.greet());

@@ -69,6 +69,7 @@ class JobSocket {
   wire::JobSocketResponse ResponseWith(const std::optional<absl::Status>& answer) const;
   void Send(const Fd& socket, const std::optional<absl::Status>& answer) const;
   bool MayConnect(const Peer& peer);
+  bool IsReaper(const Peer& peer) const;
   // Returns false if the caller has hung up.
   bool Serve(ConnectionId id, Connection& connection);
   absl::Status Handle(ConnectionId id, Connection& connection, wire::JobSocketRequest& request);

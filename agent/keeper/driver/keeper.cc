@@ -189,8 +189,7 @@ void Keeper::TakeOver(const wire::KeeperStatus& earlier) {
 // whether or not they can be made.
 void Keeper::InstallShimsForHooks() {
   const Environment environment = EnvironmentOf(core_.job().exec_context());
-  if (job_socket_.InstallShims(environment, ShimsFor(environment)).ok()) return;
-  core_.OnWarning("could not make the shims, so what hooks launch is not followed");
+  hooks_lack_shims_ = !job_socket_.InstallShims(environment, ShimsFor(environment)).ok();
 }
 
 // Some resources have processes in the part's own tree.
@@ -302,7 +301,12 @@ void Keeper::Do(const NotifyProcesses& task) {
   core_.OnNotified(PartSignaller::Notify(processes_.Trees(), task.signal));
 }
 
-void Keeper::Do(StartHelper task) { helpers_.Start(std::move(task)); }
+void Keeper::Do(StartHelper task) {
+  const bool runs_hooks = task.contained && TraitsOf(task.request.tracked().resource()).role ==
+                                                ResourceTraits::Role::kCommands;
+  helpers_.Start(std::move(task));
+  if (runs_hooks && std::exchange(hooks_lack_shims_, false)) core_.OnShimsLost();
+}
 
 void Keeper::Do(EndHelper task) { helpers_.End(task.run); }
 

@@ -72,6 +72,7 @@ class Keeper {
   // Set while a command waits for its resources to be on record.
   std::optional<LaunchPlan> plan_;
   bool has_unclaimed_ = false;
+  bool hooks_lack_shims_ = false;
   // Without an agent and its heartbeats, a timer calls for the census of the processes.
   bool census_due_ = false;
   // As last published.

@@ -129,7 +129,9 @@ LiveJobs::LiveJobs(const wire::HelperRequest& request)
       own_tag_(TagOf(request.runtime_directory())),
       own_watcher_(request.gpu_watcher()),
       own_keeper_(getppid()),
-      own_subreaper_(request.subreaper_pid()) {}
+      own_reapers_(request.remote_reaper_pids().begin(), request.remote_reaper_pids().end()) {
+  own_reapers_.push_back(request.subreaper_pid());
+}
 
 LiveJobs::Standing LiveJobs::StandingOf(const wire::ProcessFacts& facts) {
   if (IsOwn(facts)) return Standing::kNone;
@@ -150,7 +152,9 @@ LiveJobs::Standing LiveJobs::StandingOf(const wire::ProcessFacts& facts) {
 bool LiveJobs::IsOwn(const wire::ProcessFacts& facts) {
   if (own_keeper_ == 0) return false;
   // What hooks start is below the keeper, and what comes over ssh has a cgroup with the part's tag.
-  const auto is_own = [this](pid_t pid) { return pid == own_subreaper_ || pid == own_keeper_; };
+  const auto is_own = [this](pid_t pid) {
+    return pid == own_keeper_ || std::ranges::count(own_reapers_, pid) > 0;
+  };
   if (std::ranges::any_of(facts.keeper_pids(), is_own) ||
       absl::StrContains(facts.cgroups(), RemoteCgroupPrefix(own_tag_))) {
     return true;

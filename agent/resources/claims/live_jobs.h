@@ -76,7 +76,8 @@ class LiveJobs {
   std::string own_tag_;
   std::string own_watcher_;
   pid_t own_keeper_ = 0;
-  pid_t own_subreaper_ = 0;
+  // Its subreaper, and the reapers of its remote commands.
+  std::vector<pid_t> own_reapers_;
   std::optional<std::vector<Keeper>> keepers_;
 };
 

@@ -161,6 +161,14 @@ std::string UserOfExec(const std::string& body) {
   return user.is_string() ? user.get<std::string>() : "";
 }
 
+std::string PlaceOfEngine(const std::string& info) {
+  const Json parsed = ParseLeniently(info);
+  const Json name = ValueAt(parsed, {"Name"});
+  const Json root = ValueAt(parsed, {"DockerRootDir"});
+  if (!name.is_string() || !root.is_string()) return "";
+  return name.get<std::string>() + ":" + root.get<std::string>();
+}
+
 bool HasLabelIn(const std::string& description, const std::string& key) {
   return ValueAt(ParseLeniently(description), {"Config", "Labels", key}).is_string();
 }

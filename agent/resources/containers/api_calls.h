@@ -44,6 +44,11 @@ absl::StatusOr<std::string> MarkBody(
 // The user that the body of a kExec names, if any.
 std::string UserOfExec(const std::string& body);
 
+// Tells an engine from others, given its answer to GET /info. The CLI prints the same in that
+// format.
+std::string PlaceOfEngine(const std::string& info);
+inline constexpr char kPlaceFormat[] = "--format={{.Name}}:{{.DockerRootDir}}";
+
 // These two take the engine's description of a container.
 bool HasLabelIn(const std::string& description, const std::string& key);
 bool HasNeverStarted(const std::string& description);

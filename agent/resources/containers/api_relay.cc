@@ -110,7 +110,26 @@ class ApiRelay {
     return forwarded;
   }
 
+  // The checks go through the CLI, and a script in its place may choose an engine of its own.
+  bool CliLeadsElsewhere() {
+    if (engine_.podman || engine_.address.socket.empty() ||
+        !IsScript(FindProgram(engine_.program[0]).value_or(""))) {
+      return false;
+    }
+    if (!cli_leads_elsewhere_) {
+      const absl::StatusOr<HttpResponse> info = http_.Get("/info");
+      const absl::StatusOr<std::string> said = Cli(engine_.program).Ask({"info", kPlaceFormat});
+      if (!info.ok() || !said.ok()) return false;  // Tracking meets the same failure.
+      cli_leads_elsewhere_ =
+          !absl::StrContains("\n" + *said, "\n" + PlaceOfEngine(info->body) + "\n");
+    }
+    return *cli_leads_elsewhere_;
+  }
+
   absl::Status Track(const ApiCall& api, HttpRequest& request, ShimCall& call) {
+    if (api.action != Action::kAttach && CliLeadsElsewhere()) {
+      call.Unfollowed("API call to another engine than that of its CLI", /*waits=*/false);
+    }
     switch (api.action) {
       case Action::kCreate:
         RETURN_IF_ERROR(http_.ReadBody(request));
@@ -222,6 +241,7 @@ class ApiRelay {
   const Engine& engine_;
   Upstream upstream_;
   HttpRelay http_;
+  std::optional<bool> cli_leads_elsewhere_;
 };
 
 }  // namespace

@@ -40,17 +40,18 @@ std::vector<std::string> BlindSpots(const absl::StatusOr<std::vector<Gpu>>& gpus
                     Printable(gpus.status().message()));
   }
   if (!gpus.ok()) return spots;
-  if (const absl::Status all = CheckAllAreShown(*gpus); !all.ok()) spots.push_back(MessageOf(all));
+  if (const absl::Status all = CheckAllAreShown(*gpus, census); !all.ok())
+    spots.push_back(MessageOf(all));
   // NVIDIA's driver too leaves out of its lists the processes that the asker cannot see.
   if ((census.nvidia > 0 || searches_processes) && InPidNamespace())
     spots.emplace_back(kInPidNamespace);
   return spots;
 }
 
-absl::Status CheckAllAreShown(const std::vector<Gpu>& gpus) {
+absl::Status CheckAllAreShown(const std::vector<Gpu>& gpus, const agent::GpuCensus& census) {
   const auto shown = std::ranges::count_if(
       gpus, [](const Gpu& gpu) { return gpu.source == Gpu::Source::kNvml && !gpu.is_mig(); });
-  const auto there = agent::CountGpus().nvidia;
+  const auto there = census.nvidia;
   return shown >= there ? absl::OkStatus()
                         : Refused("the driver shows ", shown, " of ", Count(there, "NVIDIA GPU"));
 }

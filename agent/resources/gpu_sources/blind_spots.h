@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "agent/gpu_presence/census.h"
 #include "agent/resources/gpu_sources/gpu.h"
 
 namespace allstop::resources {
@@ -12,7 +13,7 @@ namespace allstop::resources {
 std::vector<std::string> BlindSpots(const absl::StatusOr<std::vector<Gpu>>& gpus);
 
 // Fails if the bus has more of NVIDIA's GPUs than these.
-absl::Status CheckAllAreShown(const std::vector<Gpu>& gpus);
+absl::Status CheckAllAreShown(const std::vector<Gpu>& gpus, const agent::GpuCensus& census);
 
 // Whether all who work on the GPU are in a list that its driver keeps. Otherwise its users are only
 // those of the processes that this account may inspect.

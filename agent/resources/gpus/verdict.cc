@@ -101,7 +101,7 @@ absl::Status GpuVerdict::CheckNoSuspectIsUnlisted(const absl::Status& error) {
     if (!gpu.only_by_mig) failure.Update(Annotate(gpu.status, gpu.name()));
   }
   if (!KernelCanTell()) return failure;
-  if (error.ok()) failure.Update(CheckAllAreShown(observer_.gpus()));
+  if (error.ok()) failure.Update(CheckAllAreShown(observer_.gpus(), agent::CountGpus()));
   if (!failure.ok()) RETURN_IF_ERROR(AskTheKernel(failure));
   return CheckNoSuspectHasAForeignPid();
 }

@@ -16,6 +16,7 @@
 #include "agent/resources/slurm/step_signals.h"
 #include "common/base/find.h"
 #include "common/base/printable.h"
+#include "common/part/files.h"
 
 namespace allstop::resources {
 namespace {
@@ -309,12 +310,34 @@ void SlurmDriver::NameAlive(const std::string& resource, const std::string& what
   survivor.set_resource(Printable(resource));
 }
 
+// A site's plugin or wrapper may rewrite a job's name or comment. So a submission that no list has
+// shown has either failed, or lost its tag. What may be its job is not signalled, since the session
+// can have others.
+absl::Status SlurmDriver::CheckNoTagWasLost() const {
+  int64_t submitted = 0;
+  std::set<std::string> sessions;
+  for (const wire::Launch& launch : request_.tracked().launches()) {
+    if (launch.submit_time() == 0) continue;
+    ++submitted;
+    sessions.insert(absl::StrCat(launch.session()));
+  }
+  if (memory_.family_count() >= submitted) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const Argv ids, slurm_.UntaggedAllocations(
+                                       sessions, "@" + TagOf(request_.runtime_directory()) + "."));
+  if (ids.empty()) return absl::OkStatus();
+  return Refused("the Slurm job ", ids[0], " may be the part's, with its tag rewritten; if so, `",
+                 "scancel ", ids[0], "` ends it");
+}
+
 absl::Status SlurmDriver::Judge(const std::string& allocated, const std::string& evidence) {
   if (!alive_.empty()) {
     if (!trouble_.empty()) alive_.push_back(trouble_);
     return Found(response_, v1::Check::ALIVE, absl::StrJoin(alive_, "; "));
   }
-  if (request_.settled()) RETURN_IF_ERROR(nodes_.Check(jobs_, allocated));
+  if (request_.settled()) {
+    RETURN_IF_ERROR(nodes_.Check(jobs_, allocated));
+    RETURN_IF_ERROR(CheckNoTagWasLost());
+  }
   PresumeLaunchersOfCutOffJobs();
   if (jobs_.empty() || std::ranges::any_of(jobs_, HasRun)) {
     Presume(kDetachingLaunchers);

@@ -73,6 +73,7 @@ class SlurmDriver {
   bool HasUnsearchedLaunch() const;
   // For those that Slurm has ended before any look, as at their time limit.
   void PresumeLaunchersOfCutOffJobs();
+  absl::Status CheckNoTagWasLost() const;
   bool RepeatLastAnswer();
   absl::Status FollowJobs(int64_t list_time);
 

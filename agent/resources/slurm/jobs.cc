@@ -178,8 +178,9 @@ class JobDriver : public SlurmDriver {
     }
     with_scripts.insert(with_scripts.end(), steps.begin(), steps.end());
     SearchOnce(with_scripts);
-    // A script that outlived its steps would start more.
-    Cancel({"--batch", "--signal=STOP", "--quiet"}, steps.empty() ? Argv() : scripts);
+    // A script that outlived its steps would start more. After STOP, the controller marks the job
+    // STOPPED even if it has ended meanwhile, and shows that in place of its end.
+    Cancel({"--batch", "--signal=TSTP", "--quiet"}, steps.empty() ? Argv() : scripts);
     Signal(steps);
     Cancel({"--batch", "--signal=KILL", "--quiet"}, scripts);
     Cancel({"--quiet"}, ids);

@@ -77,6 +77,7 @@ std::string Track(ShimCall& call, wire::TrackedResource tracked, bool submits, S
     wire::Launch& submission = *tracked.add_launches();
     submission.set_id(NewLaunchId());
     submission.set_submit_time(Stamp());
+    submission.set_session(getsid(0));
   }
   if (call.launch_id != 0) tracked.add_launches()->set_id(call.launch_id);
   std::string tags;

@@ -30,6 +30,9 @@ std::string FirstWord(absl::string_view text) {
   return std::string(text.substr(0, text.find(' ')));
 }
 
+// Root may submit a job as someone else.
+Argv OfThisAccount() { return getuid() == 0 ? Argv() : Argv{absl::StrCat("--user=", getuid())}; }
+
 Argv Show(const std::string& what, const std::string& job_id) {
   return {"--all", "--oneliner", "show", what, job_id};
 }
@@ -164,9 +167,20 @@ absl::StatusOr<std::vector<SlurmJob>> Slurm::Named(const std::string& id) const 
   return Jobs({"--jobs=" + id});
 }
 
-absl::StatusOr<std::vector<SlurmJob>> Slurm::OwnJobs() const {
-  // Root may submit a job as someone else.
-  return Jobs(getuid() == 0 ? Argv() : Argv{absl::StrCat("--user=", getuid())});
+absl::StatusOr<std::vector<SlurmJob>> Slurm::OwnJobs() const { return Jobs(OfThisAccount()); }
+
+absl::StatusOr<Argv> Slurm::UntaggedAllocations(const std::set<std::string>& sessions,
+                                                const std::string& tag) const {
+  Argv options = OfThisAccount();
+  options.emplace_back("--Format=JobID:|,BatchFlag:|,AllocSID:|,Name:|,Comment:");
+  ASSIGN_OR_RETURN(const std::vector<Argv> rows, Table("squeue", std::move(options), 4));
+  Argv ids;
+  for (const Argv& row : rows) {
+    if (row[1] == "0" && sessions.contains(row[2]) && !absl::StrContains(row[3], tag)) {
+      ids.push_back(row[0]);
+    }
+  }
+  return ids;
 }
 
 absl::StatusOr<std::vector<SlurmStep>> Slurm::Steps(const std::string& job_id) const {

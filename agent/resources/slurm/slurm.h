@@ -3,6 +3,7 @@
 #pragma once
 
 #include <initializer_list>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -85,6 +86,11 @@ class Slurm {
 
   // Those that this account can have submitted.
   absl::StatusOr<std::vector<SlurmJob>> OwnJobs() const;
+
+  // The ids of those that srun or salloc has made from one of the `sessions`, that have not ended,
+  // and that have no such `tag` in their name or comment.
+  absl::StatusOr<Argv> UntaggedAllocations(const std::set<std::string>& sessions,
+                                           const std::string& tag) const;
 
   // For the id of an array, those of all its tasks. If a job has a step manager that cannot be
   // reached, its steps are left out without a word.

@@ -42,7 +42,11 @@ void Inbox::OnHello(Node& node, const wire::Hello& hello) {
   for (const wire::PartReport* report : ready) OnPartReport(state_, node, *report);
   // Once such a job is in memory, it stays there until the agent has been told of its end.
   for (const std::string& id : hello.uncheckable_job_ids()) {
-    if (!state_.jobs.Knows(id)) Await(node, id);
+    if (state_.jobs.Knows(id)) {
+      NoteWhetherTracked(state_, node, id, state_.jobs.Find(id) != nullptr);
+    } else {
+      Await(node, id);
+    }
   }
 }
 
@@ -159,6 +163,7 @@ void Inbox::Deliver(Node& node, Waiting& waiting, const std::string& id) {
   }
   const auto entry = waiting.by_id.extract(id);
   for (const wire::LinkRequest& message : entry.mapped()) Pass(state_, node, message);
+  NoteWhetherTracked(state_, node, id, state_.jobs.Find(id) != nullptr);
   state_.jobs.look_ups().Unpin(id);
 }
 

@@ -64,7 +64,7 @@ void Attest(const JobState& state, v1::Receipt& receipt, const std::string& word
 std::string WordOn(const JobState& state, const Node& node, const std::string& job_id,
                    const Leftover& leftover) {
   const Job* job = state.jobs.InMemory(job_id);
-  if (job == nullptr) return "";
+  if (job == nullptr) return leftover.attestation;
   if (job->record->job().expired()) return "the job counted as gone, and its receipts have expired";
   const Part* part = Find(job->parts, node.name());
   if (part == nullptr || !state.journal.Stored(part->record.revision())) return "";
@@ -87,6 +87,29 @@ void DeclareAttested(JobState& state, Job& job, Part& part, const std::string& w
   Review(state, job);
 }
 
+std::string WordOf(const std::string& actor, const v1::ConfirmGoneRequest& request) {
+  return absl::StrCat(actor, " says that it is gone: ", request.reason());
+}
+
+// For a job that only agents know. Returns whether one has a part of it that cannot be checked.
+bool ConfirmUntracked(JobState& state, const std::string& actor,
+                      const v1::ConfirmGoneRequest& request) {
+  std::vector<std::string> nodes;
+  for (auto& [name, node] : state.nodes) {
+    Leftover* leftover = Find(node.leftovers, request.job_id());
+    if (leftover == nullptr || !leftover->untracked || !leftover->beyond_checking) continue;
+    leftover->attestation = WordOf(actor, request);
+    nodes.push_back(name);
+  }
+  if (nodes.empty()) return false;
+  AddEvent(state, {.kind = v1::Event::PART_ATTESTED,
+                   .job_id = request.job_id(),
+                   .nodes = FormatHosts(nodes),
+                   .actor = actor,
+                   .detail = request.reason()});
+  return true;
+}
+
 }  // namespace
 
 absl::Status ConfirmGone(JobState& state, const std::string& actor,
@@ -95,7 +118,12 @@ absl::Status ConfirmGone(JobState& state, const std::string& actor,
   if (absl::StripAsciiWhitespace(request.reason()).empty()) {
     return Invalid("give a reason: how do you know that it is gone?");
   }
-  RETURN_IF_ERROR(FindJob(state, request.job_id()).status());
+  const absl::Status found = FindJob(state, request.job_id()).status();
+  if (absl::IsNotFound(found) && reach == Reach::kAnyJob &&
+      ConfirmUntracked(state, actor, request)) {
+    return absl::OkStatus();
+  }
+  RETURN_IF_ERROR(found);
   Job& job = state.jobs.at(request.job_id());
   RETURN_IF_ERROR(CheckReach(job.record->job(), actor, reach));
   if (request.overrule_hooks() && reach != Reach::kAnyJob) {
@@ -114,7 +142,7 @@ absl::Status ConfirmGone(JobState& state, const std::string& actor,
                .nodes = stuck.nodes.empty() ? "" : FormatHosts(stuck.nodes),
                .actor = actor,
                .detail = request.reason()});
-  const std::string word = absl::StrCat(actor, " says that it is gone: ", request.reason());
+  const std::string word = WordOf(actor, request);
   for (const std::string& name : stuck.nodes) {
     Part& part = job.parts.at(name);
     DeclareAttested(state, job, part, word);

@@ -91,7 +91,9 @@ wire::PartReport AsLostRecord(const Job& job, const Part& part, wire::PartReport
   report.set_outcome(v1::Part::STUCK);
   report.clear_receipt();
   AddCheck(*report.mutable_receipt(), kBootCheck, v1::Check::UNKNOWN,
-           "the part had started, but the agent has no record of that");
+           part.status().receipt().has_start_time()
+               ? "the part had started, but the agent has no record of that"
+               : kStateIsNewerThanJob);
   v1::Check& check = *report.mutable_receipt()->mutable_checks(0);
   check.set_permanent(true);
   check.set_never_seen(!job.record->admitted() && part.status().receipt().resources().empty());
@@ -159,6 +161,7 @@ void StopLeftover(JobState& state, Node& node, const wire::PartReport& report,
   const auto [entry, added] = node.leftovers.try_emplace(job_id);
   entry->second.holds_node = !IsHarmlesslyStuck(report.outcome(), report.receipt());
   if (IsBeyondChecking(report)) entry->second.beyond_checking = true;
+  if (report.has_job()) entry->second.labels = report.job().spec().labels();
   if (!added) return;
   AddEvent(state, {.kind = v1::Event::PART_STUCK,
                    .job_id = job_id,
@@ -186,17 +189,17 @@ void OnPartReport(JobState& state, Node& node, const wire::PartReport& report) {
   }
   if (job == nullptr) {
     if (report.has_cancel()) state.tombstones.Add(state.journal, report.job_id(), report.cancel());
-    if (report.has_job() && !gone) {
-      StopLeftover(state, node, report, "of a job with nodes outside its set");
-      node.leftovers[report.job_id()].untracked_labels = report.job().spec().labels();
-      NoteLeftovers(state, node);
+    if (!gone) {
+      StopLeftover(state, node, report,
+                   report.has_job() ? "of a job with nodes outside its set" : "of a forgotten job");
     }
   } else if (node.open_jobs.contains(job->id())) {
     Part& part = job->parts.at(node.name());
     // The agent reports again when it has the order for the present generation.
     if (report.generation() < part.record->generation()) return;
     job->seen_running |= report.outcome() == v1::Part::OUTCOME_UNSPECIFIED && !report.has_cancel();
-    const bool denies = DeniesStart(report.receipt(), part.status().receipt());
+    const bool denies = DeniesStart(report.receipt(), part.status().receipt()) ||
+                        IsTooNewToDeny(report, job->record->job().create_time());
     if (gone && AwaitsSecondLook(part.status())) {
       if (denies) return;  // The order makes the agent start over, and report again.
       ApplyReport(state, *job, part, AsSecondLook(state, part, report));
@@ -220,6 +223,8 @@ void OnPartReport(JobState& state, Node& node, const wire::PartReport& report) {
       StopJob(state, *job, report.cancel().cause(), report.cancel().policy());
     }
   }
+
+  NoteWhetherTracked(state, node, report.job_id(), job != nullptr);
 
   DeferredMessage deferred{state.journal.latest(), node.link};
   const auto& resources = report.receipt().resources();

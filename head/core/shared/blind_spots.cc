@@ -39,9 +39,10 @@ std::vector<std::string> UnsearchedNodes(const SharedState& state,
                                          const Repeated<std::string>& job_ids,
                                          const StringMap& labels) {
   const auto is_sought = [&](const std::pair<const std::string, Leftover>& entry) {
-    const std::optional<StringMap>& untracked = entry.second.untracked_labels;
-    return untracked && (job_ids.empty() ? MatchesLabels(*untracked, labels)
-                                         : std::ranges::count(job_ids, entry.first) > 0);
+    const auto& [id, leftover] = entry;
+    if (!leftover.untracked) return false;
+    if (!job_ids.empty()) return std::ranges::count(job_ids, id) > 0;
+    return !leftover.labels || MatchesLabels(*leftover.labels, labels);
   };
   std::vector<std::string> names;
   for (const auto& [name, node] : state.nodes) {
@@ -81,6 +82,12 @@ bool WouldRemember(const Node& node, absl::Time job_create_time) {
   if (node.newcomer) return false;
   return !node.record->has_first_welcome_time() ||
          FromProto(node.record->first_welcome_time()) < job_create_time;
+}
+
+void NoteFirstWelcomeIn(wire::Welcome& welcome, const Node& node) {
+  if (node.record->has_first_welcome_time()) {
+    *welcome.mutable_first_welcome_time() = node.record->first_welcome_time();
+  }
 }
 
 void NoteNewStore(SharedState& state) {
@@ -133,11 +140,18 @@ void NoteHelloRead(SharedState& state, Node& node, bool follows_store) {
 }
 
 void NoteLeftovers(SharedState& state, Node& node) {
-  const bool any = std::ranges::any_of(
-      node.leftovers, [](const auto& entry) { return entry.second.untracked_labels.has_value(); });
+  const bool any =
+      std::ranges::any_of(node.leftovers, [](const auto& entry) { return entry.second.untracked; });
   if (any != node.record->has_untracked_parts()) {
     node.record.Edit(state.journal).set_has_untracked_parts(any);
   }
+}
+
+void NoteWhetherTracked(SharedState& state, Node& node, const std::string& job_id, bool tracked) {
+  Leftover* leftover = Find(node.leftovers, job_id);
+  if (leftover == nullptr) return;
+  leftover->untracked = !tracked;
+  NoteLeftovers(state, node);
 }
 
 void NoteUnreadParts(Node& node, bool any) { node.has_unread_parts = any; }

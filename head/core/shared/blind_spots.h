@@ -83,6 +83,9 @@ inline bool MayLeaveOtherStore(const Node& node) { return node.record->take_over
 // Whether the agent would have a record of a job that was made then, had it ever reached the node.
 bool WouldRemember(const Node& node, absl::Time job_create_time);
 
+// Lets the agent say the same to its peers.
+void NoteFirstWelcomeIn(wire::Welcome& welcome, const Node& node);
+
 void NoteNewStore(SharedState& state);
 // For each tick. A first start cannot be told from a loss, so the wait for a first agent ends once
 // any that could reach the head would have called.
@@ -124,5 +127,7 @@ absl::Status TakeOverNodes(SharedState& state, const std::string& actor,
 
 // The node's leftovers may have changed.
 void NoteLeftovers(SharedState& state, Node& node);
+// Whether the head has the job, in case the node has a leftover of it.
+void NoteWhetherTracked(SharedState& state, Node& node, const std::string& job_id, bool tracked);
 
 }  // namespace allstop::head

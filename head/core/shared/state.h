@@ -43,8 +43,12 @@ struct Leftover {
   bool holds_node = false;
   // No check will ever end the agent's doubt, so it has to be told once the job is final.
   bool beyond_checking = false;
-  // Set if the head cannot take its job on, so that no search finds that.
-  std::optional<StringMap> untracked_labels;
+  // The head cannot take its job on, so no search finds that.
+  bool untracked = false;
+  // Of such a job. Unset if the agent has lost them.
+  std::optional<StringMap> labels;
+  // An admin's word that such a part is gone. Only the agent stores it.
+  std::string attestation;
 };
 
 struct Node {

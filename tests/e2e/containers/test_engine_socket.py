@@ -189,7 +189,8 @@ def test_a_pod_is_a_doubt(engine, scene):
 def test_a_wrapper_may_lead_to_another_machine_and_later_to_a_third(scene):
     (wrapper := scene.dir / "bin/docker").parent.mkdir()
     (name := scene.dir / "machine").write_text("far")
-    wrapper.write_text(f'#!/bin/sh\n[ $1 = info ] && exec cat {name}\nexec /usr/bin/docker "$@"\n')
+    asks_name = "[ \"$*\" = 'info --format={{.Name}}' ]"
+    wrapper.write_text(f'#!/bin/sh\n{asks_name} && exec cat {name}\nexec /usr/bin/docker "$@"\n')
     wrapper.chmod(0o755)
     env = {"PATH": f"{wrapper.parent}:/usr/bin:/bin"}
     script = scene.command(DEAF, "--detach") + "; sleep 600"
@@ -198,3 +199,19 @@ def test_a_wrapper_may_lead_to_another_machine_and_later_to_a_third(scene):
     run.terminate()
     [check] = [one for one in run.end(125)["receipt"]["checks"] if one["result"] != "GONE"]
     assert check["offNode"] and "the engine of far, but that of 'farther'" in check["detail"]
+
+
+@on(Docker)
+@pytest.mark.parametrize("elsewhere", [False, True])
+def test_a_library_and_a_wrapper_of_the_cli_may_reach_different_engines(scene, request, elsewhere):
+    engine = Docker() if elsewhere else scene.engine
+    if elsewhere:
+        request.addfinalizer(engine.stop)
+    (wrapper := scene.dir / "bin/docker").parent.mkdir()
+    wrapper.write_text(f'#!/bin/sh\nDOCKER_HOST=unix://{engine.socket} exec /usr/bin/docker "$@"\n')
+    wrapper.chmod(0o755)
+    script = python(sdk_run(scene, DEAF, detach=True)) + "; sleep 600"
+    run = scene.start(script, env={"PATH": f"{wrapper.parent}:/usr/bin:/bin"}, grace=0)
+    run.terminate()
+    run.end(125 if elsewhere else 137)
+    assert scene.device.held() == elsewhere

@@ -3,6 +3,7 @@
 import sqlite3
 import subprocess
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 from support.api import Code, connect, failure
@@ -154,3 +155,22 @@ def test_the_hooks_of_an_adopted_process_run_in_its_directory(up, tmp_path):
     cluster("attach", "job", "--check-hook", "test ! -e pidfile")
     cluster("cancel", "job", code=5)
     root.wait()
+
+
+@pytest.mark.parametrize(("hooks", "code"), [([], 0), (["--kill-hook", "true"], 4)])
+def test_hooks_that_run_without_shims_are_a_doubt(up, stray, tmp_path, hooks, code):
+    cluster = up(1)
+    cluster.shell("first", 'echo "$ALLSTOP_DOORS" >runtime')
+    cluster.ended("first")
+    directories = Path((tmp_path / "runtime").read_text().strip()).parent
+    process, device = stray("device", "plain")
+    # That leaves room for the part's directory and its socket.
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "nr_inodes=5", "none", directories], check=True)
+    try:
+        job = cluster("adopt", "--node", "node1", "--pid", process.pid).stdout.strip()
+        if hooks:
+            cluster("attach", job, *hooks)
+        said = cluster("cancel", job, code=code).stdout
+    finally:
+        subprocess.run(["umount", "--lazy", directories], check=True)
+    assert ("while their shims were missing" in said) == bool(hooks) and not device.held()

@@ -54,6 +54,16 @@ def test_the_pulse_of_a_killed_keeper_does_not_become_the_last(up, watchdog):
     until(lambda: watchdog.fed().endswith(".V"))
 
 
+def test_a_lease_without_end_leaves_no_pulse(up, watchdog):
+    cluster = up(1, lease="2s")
+    watchdog.give_to(cluster, "node1")
+    cluster.start("job")
+    until(watchdog.fed)
+    cluster("set", "update", "local", "--on-head-lost=keep")
+    until(lambda: watchdog.fed().endswith(".V"))
+    assert not list((cluster.home("node1") / "run/watchdog").glob("part-*"))
+
+
 @pytest.mark.parametrize(
     ("device", "problem"),
     [("missing", "No such file"), ("text", "is not a device"), ("/dev/null", "is not a watchdog")],

@@ -216,6 +216,21 @@ def test_a_new_keeper_that_cannot_know_them_proves_nothing(up, service):
     assert devices.held() == []
 
 
+def test_but_it_still_hears_the_reaper_of_another_user(up, nobody):
+    cluster = up(1, kill_timeout="3s")
+    cluster.open_to_all()
+    device = Device(nobody.home / "device")
+    command = [nobody.programs / "stubborn", "deaf", device.path]
+    flags = ["--job=job", "--grace=0", "--kill-hook=true"]
+    Exec(*flags, "--", *command, env=cluster.socket("node1"), user=nobody)
+    until(lambda: device.lines("ready"))
+    until(lambda: "startTime" in cluster.job("job")["parts"][0].get("receipt", {}))
+    (cluster.home("node1") / "state/parts/job/holdings").unlink()
+    kill(*cluster.keepers("node1"))
+    assert checks_of(cluster.cancel("job", code=4)) == {"processes": "GONE", "resources": "UNKNOWN"}
+    assert not device.held()
+
+
 def test_an_exec_that_is_refused_leaves_its_other_resources_alone(way, service, tmp_path):
     flags, env = way
     device, hooks = service

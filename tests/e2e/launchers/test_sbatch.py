@@ -329,3 +329,49 @@ def test_a_named_task_of_an_array_is_not_its_siblings(slurm, scene):
     end(array)
     assert devices.held() == [] and slurm.jobs() == {}
     assert "lists no such job" in end(99999, code=125).stderr
+
+
+# As a site's plugin may.
+WITHOUT_TAGS = """
+for word; do shift; case $word in --job-name=* | --comment=*) ;; *) set -- "$@" "$word" ;; esac; done
+exec $real "$@"
+"""
+
+
+@pytest.mark.parametrize("program", ["srun", "salloc"])
+def test_an_allocation_that_has_lost_its_tag_is_a_doubt(up, slurm, scene, neighbour, program):
+    cluster = up(1, kill_timeout="500ms")
+    cluster.open_to_all()
+    scene.wrap(**{program: WITHOUT_TAGS})
+    task = "sh -c " + shlex.quote(stubborn(scene, "deaf", "task"))
+    flags = ["--job", "job", "--grace", 0]
+    start(scene, f"{program} --mem=0 {task}; true", *flags, env=cluster.socket("node1"))
+    ready(scene, "task")
+    job = max(slurm.jobs(), key=int)
+    cluster("cancel", "job", code=4)
+    until(lambda: f"`scancel {job}`" in cluster("status", "job", code=None).stdout)
+    slurm("scancel", "--signal=KILL", job, check=False)
+    slurm("scancel", job, check=False)
+    assert outcomes(cluster.ended("job")) == {"node1": "VERIFIED"}
+
+
+def test_but_not_a_submission_that_was_refused(scene, neighbour):
+    script = "sbatch --mem=0 --wrap 'sleep 600'; srun -pnone true; salloc -pnone true; true"
+    start(scene, script, "--standalone").end(0)
+
+
+def test_a_script_is_stopped_before_its_steps_are_killed_and_slurm_is_not_told(slurm, scene):
+    scene.wrap(
+        scancel="""$real "$@"; case "$*" in *--batch*TSTP*)
+            until grep -q '^State:.T' /proc/$(cat script)/status; do sleep 0.02; done
+            squeue -h -o %T >state ;; esac"""
+    )
+    task = "echo $$ >script; srun " + stubborn(scene, "deaf", "task")[5:] + "; touch next"
+    run = start(
+        scene, f"sbatch -W --mem=0 --wrap {shlex.quote(task)}", "--standalone", "--grace", 0
+    )
+    devices = ready(scene, "task")
+    run.terminate()
+    run.end(137)
+    assert devices.held() == [] and not (scene.user.home / "next").exists()
+    assert (scene.user.home / "state").read_text() == "RUNNING\n"

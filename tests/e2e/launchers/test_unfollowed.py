@@ -250,6 +250,16 @@ def test_a_ray_that_returns_proves_nothing_where_its_dashboard_cannot_be_asked(p
     assert standalone("ray job submit -- train", tmp_path, env).end(1)["outcome"] == "VERIFIED"
 
 
+@pytest.mark.parametrize("then", ["", "& until [ -s pid ]; do sleep 0.02; done"])
+@pytest.mark.parametrize(("verb", "code"), [("exec pod --", 4), ("logs --follow", 0)])
+@pytest.mark.parametrize("containment", ["cgroup", "subreaper"])
+def test_one_that_a_hook_runs_past_its_shim_is_met_too(up, path, containment, verb, code, then):
+    cluster = up(1, containment=containment)
+    hook = f"bin/kubectl {verb} 'sleep 600 & wait' >/dev/null 2>&1 {then}"
+    cluster.start("job", stop_hook=hook, kill_hook="true", grace="3s")
+    assert ("unfollowed:kubectl" in cluster("cancel", "job", code=code).stdout) == bool(code)
+
+
 def test_a_program_past_its_shim_that_starts_nothing_is_no_doubt(path, tmp_path):
     run = standalone("bin/kubectl logs --follow 'sleep 600 & wait'; true", tmp_path, path)
     launcher_pid(tmp_path)

@@ -143,3 +143,47 @@ def test_with_both_stores_lost_nobody_says_that_a_part_never_started(up, head_re
     cluster("set", "hold", "again", "--for", "10m")  # Once a node confirms, it has had a renewal.
     cluster.kill("head")
     cluster("cancel", "-l", "any=label", "-y")
+
+
+def test_nor_does_a_peer_believe_it(up):
+    cluster = up(2, lease="5m")
+    devices = cluster.start("job")
+    cluster.kill("node1")
+    restart_without_state(cluster, "node2", "head")
+    cluster("set", "create", "again", "--nodes", "node[1-2]")
+    until(lambda: cluster.node("node2")["connected"])
+    cluster("run", "--nodes", "node2", "--", "true")  # By now it has stored the welcome.
+    cluster.kill("head")
+    cluster.restart("node1")
+    assert outcomes(cluster.cancel("job", code=4)) == {"node1": "VERIFIED", "node2": "STUCK"}
+    assert devices.held() == ["node2"]
+
+    cluster.restart("head")
+    cluster("node", "take-over", "node1")
+    until(lambda: all(node["connected"] for node in cluster.json("nodes")["nodes"]))
+    assert outcomes(cluster.cancel("job", code=4)) == {"node1": "VERIFIED", "node2": "STUCK"}
+
+
+@pytest.mark.parametrize("kind", ["run", "exec"])
+def test_a_part_whose_job_both_have_forgotten_may_have_any_label(up, kind):
+    cluster = up(1)
+    if kind == "run":
+        cluster.start("job", label="run=7")
+    else:
+        command = [STUBBORN, "deaf", cluster.work / "device"]
+        Exec("--job=job", "-l", "run=7", "--", *command, env=cluster.socket("node1"))
+        until(lambda: Device(command[-1]).lines("ready"))
+    restart_without_state(cluster, "node1")
+    until(lambda: outcomes(cluster.job("job")) == {"node1": "STUCK"})
+    restart_without_state(cluster, "head")
+    cluster("set", "create", "again", "--nodes", "node1")
+    cluster("node", "take-over", "node1")
+    until(lambda: cluster.node("node1")["connected"])
+
+    def cancel_by_label():
+        return cluster("cancel", "-l", "run=7", "-y", code=None).returncode
+
+    stays(lambda: cancel_by_label() == 4, 2)
+    cluster("confirm-gone", "another", "--reason", "a typo", code=3)
+    cluster("confirm-gone", "job", "--reason", "looked by hand")
+    until(lambda: cancel_by_label() == 0)

@@ -66,7 +66,7 @@ class Scene:
         """Puts shell scripts in place of Slurm's commands. In each, $real is the command."""
         site = self.user.home / "site"
         site.mkdir()
-        for name in ("srun", "sbatch", "squeue", "scontrol", "scancel", "sinfo"):
+        for name in ("srun", "salloc", "sbatch", "squeue", "scontrol", "scancel", "sinfo"):
             real = shutil.which(name)
             if name not in scripts:
                 (site / name).symlink_to(real)
