@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "absl/strings/match.h"
+#include "agent/gpu_presence/census.h"
 #include "agent/gpu_presence/kernel_gpus.h"
 #include "common/os/files.h"
 
@@ -40,10 +41,11 @@ bool MayHaveLibrary(const std::string& name) {
 
 }  // namespace
 
-// A job may find NVIDIA's libraries on a path of its own, so the device counts without them.
+// A job may find NVIDIA's libraries on a path of its own, so the device counts without them. The
+// driver may also be installed while the job runs, so the card does too.
 bool MayHaveGpus() {
   return Exists("/dev/nvidiactl") || MayHaveLibrary("libnvidia-ml.so.1") ||
-         !FindKernelGpus().empty();
+         !FindKernelGpus().empty() || CountGpus().nvidia > 0;
 }
 
 }  // namespace allstop::agent

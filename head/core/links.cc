@@ -117,7 +117,8 @@ void OnHello(State& state, LinkId link, const std::string& caller, const wire::H
   node.roster_digest = hello.roster_digest();
   node.leftovers.clear();
   for (const std::string& id : hello.uncheckable_job_ids()) {
-    node.leftovers[id].beyond_checking = true;
+    // Until its job has been looked up.
+    node.leftovers[id] = {.beyond_checking = true, .untracked = !node.open_jobs.contains(id)};
   }
   node.releases.clear();
   Hear(state, node);

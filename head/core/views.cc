@@ -73,6 +73,12 @@ std::string ProblemOf(const State& state, const Node& node) {
   if (node.link == 0) return "no agent is connected" + hint;
   if (!IsLive(state, node)) return "the agent is silent";
   if (node.heartbeat.preempted()) return "the cloud has announced a preemption";
+  for (const auto& [id, leftover] : node.leftovers) {
+    if (!leftover.untracked || !leftover.beyond_checking) continue;
+    return absl::StrCat(
+        "it may hold a part of a forgotten job; make sure that it is gone, and run ",
+        "`allstop confirm-gone ", id, " --reason TEXT`");
+  }
   if (IsQuarantined(state, node)) return "quarantined until what is stuck there is gone";
   if (!node.heartbeat.store_error().empty()) return StoreProblem(node);
   if (const std::string* id = FindJobHeldByStray(state, node)) {

@@ -61,7 +61,7 @@ Keeper::Keeper(World& world, Agent& agent, std::string job, const wire::KeeperSe
     world.Count("keepers replaced");
     has_reaper_ = core_.status().has_reaper();
     if (!setup.rebooted()) TakeOverRemoteCommands();
-    if (!core_.verified()) core_.TakeOver(directory_->resources, /*leftovers_cgroup_exists=*/false);
+    if (!core_.verified()) core_.TakeOver(directory_->resources, agent::Leftovers::Group::kUnused);
   }
   Post([] {}, world.random.Millis(0, 5));
 }

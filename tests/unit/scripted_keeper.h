@@ -33,7 +33,7 @@ class ScriptedKeeper : public testing::Test {
   // The keeper dies, and another takes over from what it has saved.
   void Replace() {
     Restart(wire::KeeperStatus(core_->status()));
-    core_->TakeOver(record_, /*leftovers_cgroup_exists=*/false);
+    core_->TakeOver(record_, agent::Leftovers::Group::kUnused);
   }
 
   void Round() {

@@ -11,6 +11,10 @@ namespace {
 
 constexpr unsigned kBitsOfAPid = 22;
 
+ProcessId LauncherOf(uint64_t launch_id) {
+  return {static_cast<pid_t>(launch_id & ((1U << kBitsOfAPid) - 1)), launch_id >> kBitsOfAPid};
+}
+
 // /proc has it until the process is reaped, and from Linux 6.15 the pidfd has it from then on.
 std::optional<int> StatusOfExited(const ProcessId& process, const Fd& pidfd) {
   const std::optional<ProcessStat> stat = ReadProcessStat(process.pid);
@@ -29,10 +33,6 @@ bool EndsLikeAReturn(const std::string& program, const ProcessId& process, const
 
 uint64_t LaunchIdOf(const ProcessId& process) {
   return process.start_ticks << kBitsOfAPid | static_cast<uint64_t>(process.pid);
-}
-
-ProcessId LauncherOf(uint64_t launch_id) {
-  return {static_cast<pid_t>(launch_id & ((1U << kBitsOfAPid) - 1)), launch_id >> kBitsOfAPid};
 }
 
 void LauncherWatch::Update(ProcessReport& report) {

@@ -11,7 +11,6 @@ namespace allstop::agent {
 
 // The id of the launch by a process that has got past its shim.
 uint64_t LaunchIdOf(const ProcessId& process);
-ProcessId LauncherOf(uint64_t launch_id);
 
 // Learns how such launchers end, although they are not the keeper's children.
 class LauncherWatch {

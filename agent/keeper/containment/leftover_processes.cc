@@ -1,12 +1,10 @@
 #include "agent/keeper/containment/leftover_processes.h"
 
 #include <algorithm>
+#include <functional>
 
-#include "agent/keeper/containment/launcher_watch.h"
-#include "common/model/tracked_resources.h"
 #include "common/os/descendants.h"
 #include "common/os/files.h"
-#include "common/os/proc.h"
 #include "common/os/system.h"
 #include "common/part/files.h"
 
@@ -24,10 +22,17 @@ std::string LeftoverProcesses::Open() {
   return cgroup_;
 }
 
-bool LeftoverProcesses::TakeOver() {
-  const bool exists = !cgroup_.empty() && Exists(cgroup_);
-  if (exists || cgroup_.empty()) Open();
-  return exists;
+void LeftoverProcesses::OnHooksStarted(pid_t helper) {
+  std::erase_if(hook_runs_, std::not_fn(IsAlive));
+  hook_runs_.insert(IdOf(helper).value_or(ProcessId()));
+}
+
+Leftovers::Group LeftoverProcesses::TakeOver() {
+  // A scheduler may have removed the group of `allstop exec`, and hooks have then run without one.
+  const bool possible = !cgroup_.empty() && Exists(DirectoryOf(cgroup_));
+  if (possible && !Exists(cgroup_)) return Leftovers::Group::kUnused;
+  if (possible || cgroup_.empty()) Open();
+  return possible ? Leftovers::Group::kUsed : Leftovers::Group::kImpossible;
 }
 
 ProcessReport LeftoverProcesses::Do(ProcessTask::Action action, const v1::StopPolicy& policy,
@@ -47,23 +52,18 @@ ProcessReport LeftoverProcesses::Do(ProcessTask::Action action, const v1::StopPo
   return report;
 }
 
-// A hook that still runs is below its helper, and so not in the tree. The other helpers call their
-// CLIs past the shims on purpose.
+// Helpers that run no hooks call their CLIs past the shims on purpose. Nothing tells whose an
+// orphan is, so once a hook has run, it counts as a hook's.
 void LeftoverProcesses::FindLaunchersOfHooks(TreeStopper& own, ProcessReport& report) {
-  std::vector<pid_t> pids = tree_.KnownPids();
-  if (!tree_.cgroup()) {
-    for (const ProcessId& id : WithDescendants({tree_.subreaper()})) pids.push_back(id.pid);
-  }
-  ProcessReport all;
-  own.FindPastShims(pids, all);
   report.past_shims.clear();
-  for (const auto& [program, launches] : all.past_shims) {
-    for (const wire::Launch& launch : launches) {
-      if (!VariableOf(LauncherOf(launch.id()).pid, kHookVariable).empty()) {
-        *report.past_shims[program].Add() = launch;
-      }
-    }
-  }
+  if (hook_runs_.empty()) return;
+  const std::set<ProcessId> helpers = tree_.NotOwn();
+  std::vector<pid_t> pids = tree_.Pids();
+  std::erase_if(pids, [&](pid_t pid) {
+    return AnyInLineage(pid, [&](const ProcessId& id) { return helpers.contains(id); });
+  });
+  for (const ProcessId& id : WithDescendants(hook_runs_)) pids.push_back(id.pid);
+  own.FindPastShims(pids, report);
 }
 
 }  // namespace allstop::agent

@@ -3,12 +3,14 @@
 // so they have another beside it.
 #pragma once
 
+#include <set>
 #include <string>
 #include <vector>
 
 #include "agent/keeper/containment/exempt_processes.h"
 #include "agent/keeper/containment/process_tree.h"
 #include "agent/keeper/containment/tree_stopper.h"
+#include "agent/keeper/core/leftovers.h"
 #include "agent/keeper/core/tasks.h"
 #include "common/base/time.h"
 
@@ -21,8 +23,11 @@ class LeftoverProcesses {
   // Before each helper that may leave any is started. Returns its cgroup, if there is one.
   std::string Open();
 
-  // For a keeper that replaces a dead one. Returns whether that one has left the cgroup.
-  bool TakeOver();
+  // For a helper that has been started there in order to run hooks.
+  void OnHooksStarted(pid_t helper);
+
+  // For a keeper that replaces a dead one.
+  Leftovers::Group TakeOver();
 
   // `own` is the stopper of the part's tree, which is told what has come through shims.
   ProcessReport Do(ProcessTask::Action action, const v1::StopPolicy& policy, TreeStopper& own);
@@ -34,6 +39,8 @@ class LeftoverProcesses {
   const std::string cgroup_;
   ProcessTree tree_;
   TreeStopper stopper_;
+  // The helpers that run hooks. The latest stays even once it has ended.
+  std::set<ProcessId> hook_runs_;
   // The victims of one kill, and its time. They are replaced only once all of them are dead.
   std::vector<ProcessId> killed_;
   BootTime killed_at_;

@@ -57,14 +57,14 @@ KeeperCore::KeeperCore(BootTime now, const wire::KeeperSetup& setup,
 }
 
 void KeeperCore::TakeOver(const absl::StatusOr<wire::TrackedResources>& stored,
-                          bool leftovers_cgroup_exists) {
+                          Leftovers::Group leftovers) {
   if (setup_.rebooted()) teardown_.OnRebooted();
   if (status_.has_reaper()) gate_.Clear();
   resources_.Load(setup_, stored);
   if (teardown_.begun() && status_.receipt().has_signal_time()) helpers_.OnSignal(policy_);
   const bool has_hooks = std::ranges::count(resources_.entries(), ResourceEntry::Stage::kHooks,
                                             &ResourceEntry::stage) > 0;
-  leftovers_.TakeOver(!setup_.cgroup().empty(), leftovers_cgroup_exists,
+  leftovers_.TakeOver(setup_.cgroup().empty() ? Leftovers::Group::kImpossible : leftovers,
                       teardown_.begun() && has_hooks);
 }
 

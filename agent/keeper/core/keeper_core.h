@@ -49,7 +49,7 @@ class KeeperCore {
   // Something that the part has not claimed, but must leave nothing in.
   void AddUnclaimed(const wire::TrackedResource& tracked) { resources_.AddUnclaimed(tracked); }
   // For a keeper that replaces a dead one. `stored` is NOT_FOUND if there is no record.
-  void TakeOver(const absl::StatusOr<wire::TrackedResources>& stored, bool leftovers_cgroup_exists);
+  void TakeOver(const absl::StatusOr<wire::TrackedResources>& stored, Leftovers::Group leftovers);
   // The job's account and exec context are known.
   void OnPrepared(wire::TrackedResources job);
   void OnExecContext(const wire::ExecContext& context);

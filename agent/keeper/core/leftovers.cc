@@ -15,9 +15,9 @@ constexpr absl::Duration kDyingTime = absl::Seconds(5);
 
 Leftovers::Leftovers(KeeperTasks& tasks) : tasks_(tasks) { check_.set_result(v1::Check::GONE); }
 
-void Leftovers::TakeOver(bool has_cgroup, bool cgroup_exists, bool hooks_may_have_run) {
-  lost_ = !has_cgroup && hooks_may_have_run;
-  if (lost_ || cgroup_exists) Expect();
+void Leftovers::TakeOver(Group group, bool hooks_may_have_run) {
+  lost_ = group == Group::kImpossible && hooks_may_have_run;
+  if (lost_ || group == Group::kUsed) Expect();
 }
 
 void Leftovers::Expect() {

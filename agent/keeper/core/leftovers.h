@@ -15,8 +15,10 @@ class Leftovers {
  public:
   explicit Leftovers(KeeperTasks& tasks);
 
-  // For a keeper that replaces a dead one.
-  void TakeOver(bool has_cgroup, bool cgroup_exists, bool hooks_may_have_run);
+  // What a keeper that replaces a dead one finds of the leftovers' cgroup.
+  enum class Group { kUnused, kUsed, kImpossible };
+
+  void TakeOver(Group group, bool hooks_may_have_run);
 
   // A helper is about to start. Whatever was found before has to be found again.
   void Expect();

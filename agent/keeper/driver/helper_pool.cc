@@ -31,6 +31,9 @@ void HelperPool::Start(StartHelper task) {
                                mount_namespaces_.Get(context.mount_namespace())};
   const auto started = runs_.try_emplace(task.run, loop_, request, traits.run_timeout, place).first;
   processes_.exempt.Add(started->second.pid());
+  if (task.contained && traits.role == ResourceTraits::Role::kCommands) {
+    processes_.leftovers.OnHooksStarted(started->second.pid());
+  }
 }
 
 void HelperPool::Collect(KeeperCore& core) {

@@ -128,9 +128,10 @@ bool JobSocket::MayConnect(const Peer& peer) {
          peer.CheckIsThere().ok();
 }
 
-// The keeper's status names the reaper even if the record of the job's account has been lost.
+// The keeper's status names the reapers even if the record of the job's account has been lost.
 bool JobSocket::IsReaper(const Peer& peer) const {
-  return processes_.tree.has_reaper() && peer.process == processes_.tree.subreaper();
+  return (processes_.tree.has_reaper() && peer.process == processes_.tree.subreaper()) ||
+         processes_.remote.Has(peer.process);
 }
 
 void JobSocket::Read() {
@@ -282,7 +283,7 @@ absl::Status JobSocket::OnRemoteGreeting(const Connection& connection,
 absl::Status JobSocket::OnRemoteReport(Connection& connection, const wire::ReaperReport& report) {
   const Peer& reaper = connection.peer;
   RemoteCommands& commands = processes_.remote;
-  RETURN_IF_ERROR(core_.CheckRemoteSender(reaper.caller));
+  if (!commands.Has(reaper.process)) RETURN_IF_ERROR(core_.CheckRemoteSender(reaper.caller));
   if (!commands.Has(reaper.process) && !report.has_exit_code()) {
     if (core_.ending()) return Refused("the part has been ended");
     // Each keeps a connection, and shims have to find some left.

@@ -176,7 +176,8 @@ void Keeper::TakeOver(const wire::KeeperStatus& earlier) {
     helpers_.mount_namespaces().Pin(pid);
     helpers_.mount_namespaces().KeepOnly(core_.NeededMountNamespaces());
   }
-  if (setup_.rebooted()) return InstallShimsForHooks();
+  if (setup_.rebooted() || core_.status().receipt().adopted()) InstallShimsForHooks();
+  if (setup_.rebooted()) return;
   // Reapers report to each new keeper.
   if (tree.has_reaper() || core_.status().only_remote_commands()) return;
   for (LogWriter& log : OpenLogs(setup_).value_or(std::vector<LogWriter>())) {

@@ -1,6 +1,7 @@
 #include "agent/resources/claims/holder.h"
 
 #include <algorithm>
+#include <functional>
 #include <optional>
 #include <set>
 #include <string>
@@ -8,6 +9,7 @@
 #include "absl/strings/match.h"
 #include "agent/resources/claims/process_walk.h"
 #include "agent/resources/claims/suspects.h"
+#include "common/os/background.h"
 #include "common/os/cgroup.h"
 #include "common/os/users.h"
 
@@ -42,8 +44,23 @@ std::string JobAround(pid_t pid, const SearchedParts& parts) {
   return innermost->job_id();
 }
 
+// A directory service, or a process that is stuck, may never answer. That must not fail the check
+// that only wants to name a holder, so one wait in vain ends all such questions of this run.
+std::optional<std::string> AskBriefly(bool& hangs, std::function<std::string()> question) {
+  if (hangs) return std::nullopt;
+  std::optional<std::string> answer = RunWithin(absl::Seconds(2), std::move(question));
+  hangs = !answer;
+  return answer;
+}
+
+std::string NameOfUser(uid_t uid) {
+  static bool hangs = false;
+  return AskBriefly(hangs, [uid] { return UserName(uid); }).value_or(absl::StrCat(uid));
+}
+
 std::string JobOfContainer(pid_t pid, const SearchedParts& parts) {
-  const std::string job = JobInEnvironment(pid);
+  static bool hangs = false;
+  const std::string job = AskBriefly(hangs, [pid] { return JobInEnvironment(pid); }).value_or("");
   const auto is_it = [&](const auto& part) { return part.job_id() == job; };
   return std::any_of(parts.begin(), parts.end(), is_it) ? job : "";
 }
@@ -54,7 +71,7 @@ v1::Holder DescribeHolder(pid_t pid, const SearchedParts& parts) {
   v1::Holder holder;
   holder.set_pid(pid);
   holder.set_process_name(NameOf(pid));
-  if (const auto owner = AccountOfProcess(pid)) holder.set_user(UserName(owner->uid()));
+  if (const auto owner = AccountOfProcess(pid)) holder.set_user(NameOfUser(owner->uid()));
   holder.set_container(ContainerOf(pid));
   std::string job = JobAbove(pid, parts);
   if (job.empty()) job = JobAround(pid, parts);

@@ -119,7 +119,8 @@ class ApiRelay {
     if (!cli_leads_elsewhere_) {
       const absl::StatusOr<HttpResponse> info = http_.Get("/info");
       const absl::StatusOr<std::string> said = Cli(engine_.program).Ask({"info", kPlaceFormat});
-      if (!info.ok() || !said.ok()) return false;  // Tracking meets the same failure.
+      // Tracking meets any other failure too, but it goes on after a timeout.
+      if (!info.ok() || !said.ok()) return info.ok() && absl::IsDeadlineExceeded(said.status());
       cli_leads_elsewhere_ =
           !absl::StrContains("\n" + *said, "\n" + PlaceOfEngine(info->body) + "\n");
     }

@@ -9,8 +9,12 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "agent/resources/containers/command_line.h"
+#include "agent/resources/shared/options.h"
 #include "common/base/printable.h"
 #include "common/model/signals.h"
+#include "common/os/descendants.h"
+#include "common/os/packet_socket.h"
+#include "common/os/process.h"
 #include "common/part/engine_socket.h"
 #include "common/part/files.h"
 
@@ -99,6 +103,15 @@ absl::StatusOr<std::string> MachineOf(const Cli& engine, bool podman) {
       const std::string name,
       engine.Ask({"info", podman ? "--format={{.Host.Hostname}}" : "--format={{.Name}}"}));
   return Printable(absl::StripAsciiWhitespace(name));
+}
+
+bool IsTunnel(const std::string& socket) {
+  if (socket.empty()) return false;
+  const pid_t pid = PeerOf(ConnectStream(socket).value_or(Fd())).value_or(ucred{}).pid;
+  if (pid <= 0 || IsHidden(pid)) return false;
+  // After `ssh -f`, the process that began to listen has exited.
+  const std::optional<ProcessStat> server = ReadProcessStat(pid);
+  return !server || In(server->name, "socat ssh sshd sshd-session");
 }
 
 bool IsId(absl::string_view text) {
@@ -207,9 +220,12 @@ bool IsScript(const std::string& path) {
 
 void IdentifyEngine(const Argv& program, bool podman, EngineAddress& address) {
   std::string& remote = address.remote_host;
-  if (remote.empty() && !IsScript(FindProgram(program[0]).value_or(""))) return;
+  const bool wrapped = IsScript(FindProgram(program[0]).value_or(""));
+  if (remote.empty() && !wrapped && !IsTunnel(address.socket)) return;
   const absl::StatusOr<std::string> said = MachineOf(Cli(program), podman);
-  if (!said.ok() && remote.empty()) remote = "wherever the wrapper leads";
+  if (!said.ok() && remote.empty()) {
+    remote = wrapped ? "wherever the wrapper leads" : "wherever the socket leads";
+  }
   const std::string machine = said.value_or("");
   if (machine.empty() || (remote.empty() && machine == HostName())) return;
   if (remote.empty()) remote = machine;
@@ -225,11 +241,18 @@ absl::Status CheckIsSameEngine(const Cli& engine, bool podman) {
                  " now answers in its place");
 }
 
-EngineAddress LocateThroughSudo(bool podman, const Argv& program, const Argv& options) {
+EngineAddress LocateThroughSudo(bool podman, Argv& program, const Argv& options) {
   const Cli cli(program);
   if (!podman) {
     const auto host = cli.Ask({"context", "inspect", "--format={{.Endpoints.docker.Host}}"});
-    if (host.ok()) return {.remote_host = RemoteHost(absl::StripAsciiWhitespace(*host))};
+    if (host.ok()) {
+      const absl::string_view endpoint = absl::StripAsciiWhitespace(*host);
+      if (!SocketOfHost(endpoint).empty() && OptionValue(options, "host").empty() &&
+          OptionValue(options, "context").empty()) {
+        program.push_back(absl::StrCat("--host=", endpoint));
+      }
+      return {.remote_host = RemoteHost(endpoint)};
+    }
   }
   if (!HasService(cli)) return {.served = false};
   const std::string url = OptionValue(options, "url");

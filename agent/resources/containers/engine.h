@@ -51,8 +51,9 @@ bool IsPodmanInDisguise(const std::string& program);
 
 // `program` is the CLI with its global options. It runs with this process's environment.
 EngineAddress LocateEngine(bool podman, const Argv& program);
-// Here `program` begins with sudo, which passes no variable on, and ends with `options`.
-EngineAddress LocateThroughSudo(bool podman, const Argv& program, const Argv& options);
+// Here `program` begins with sudo, and ends with `options`. Since sudo passes no variable on, an
+// option is added to keep it on a local engine.
+EngineAddress LocateThroughSudo(bool podman, Argv& program, const Argv& options);
 
 bool IsScript(const std::string& path);
 

@@ -169,8 +169,9 @@ class EngineShim {
   Engine Locate() const {
     const bool podman = client_.name == "podman";
     if (client_.sudo) {
-      const Argv program = Cli(sudo_).Command(Checker());
-      return {program, podman, LocateThroughSudo(podman, program, line_.options)};
+      Engine engine{Cli(sudo_).Command(Checker()), podman};
+      engine.address = LocateThroughSudo(podman, engine.program, line_.options);
+      return engine;
     }
     if (client_.name == "docker-compose") return EngineOfOtherClients(line_.options);
     Engine engine{Checker(), podman, LocateEngine(podman, Checker())};

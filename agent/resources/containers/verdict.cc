@@ -7,6 +7,7 @@
 #include "agent/resources/shared/driver.h"
 #include "agent/resources/shared/stamps.h"
 #include "common/base/printable.h"
+#include "common/os/descendants.h"
 
 namespace allstop::resources {
 namespace {
@@ -24,8 +25,8 @@ bool IsLongOver(ContainerSet& set, const Container& container,
                 const ContainerProcesses& processes) {
   ContainerSet::Record& record = set.RecordOf(container.id);
   // An engine may never record the exit, as when Podman's monitor was killed with the job.
-  const bool emptied =
-      record.had_processes() && processes.members.empty() && !container.MayRestart();
+  const bool emptied = record.had_processes() && processes.members.empty() &&
+                       !container.MayRestart() && !ProcHidesProcesses();
   if (!emptied && !IsOver(container, processes)) {
     record.clear_over_since();
     return false;

@@ -45,7 +45,10 @@ GpuObserver::GpuObserver(const wire::HelperRequest& request, wire::GpuWatch& wat
     : request_(request),
       pids_(request.pids().begin(), request.pids().end()),
       start_ticks_(request.start_ticks() != 0 ? request.start_ticks() : watch.origin().ticks()),
-      watch_(watch) {}
+      watch_(watch) {
+  // A keeper that has replaced another no longer knows the part's dead processes.
+  pids_.insert(watch.inspected_pids().begin(), watch.inspected_pids().end());
+}
 
 absl::Status GpuObserver::TakeBaseline() {
   ASSIGN_OR_RETURN(gpus_, LookAtGpus(request_.gpu_watcher(), files_));

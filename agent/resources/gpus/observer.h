@@ -83,7 +83,7 @@ class GpuObserver {
   void Follow(std::vector<Entry> current);
 
   const wire::HelperRequest& request_;
-  const std::set<pid_t> pids_;
+  std::set<pid_t> pids_;
   const uint64_t start_ticks_;
   wire::GpuWatch& watch_;
   GpuFiles files_;

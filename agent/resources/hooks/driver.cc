@@ -103,7 +103,9 @@ class HookRunner {
 
   absl::Status ReportNotRun(const absl::Status& why) {
     // The cleanup hook comes last, and may itself have removed the directory.
-    if (Done("cleanup")) return Found(response_, v1::Check::GONE, "the hooks have all run");
+    if (Done("cleanup") && Done("gone") && (!hooks_.cleanup().empty() || hooks_.check().empty())) {
+      return Found(response_, v1::Check::GONE, "the hooks have all run");
+    }
     const std::string text = absl::StrCat("the hooks were not run, since ", why.message());
     const bool only_cleanup =
         hooks_.stop().empty() && hooks_.kill().empty() && hooks_.check().empty();

@@ -20,6 +20,7 @@
 #include "agent/resources/shared/stamps.h"
 #include "common/base/find.h"
 #include "common/base/printable.h"
+#include "common/model/outcome.h"
 
 namespace allstop::resources {
 namespace {
@@ -146,8 +147,10 @@ class RayDriver {
       memory_.set_start_time(job.start_time());
     }
     if (job.status() == "STOPPED") memory_.set_stopped(true);
-    // Someone has stopped it before any look.
-    if (job.status() == "STOPPED" && !memory_.has_trail()) {
+    // It has been stopped or killed before any look.
+    const bool exited = job.driver_exit_code() > 0 && job.driver_exit_code() < kLowestCodeOfASignal;
+    if ((job.status() == "STOPPED" || (job.status() == "FAILED" && !exited)) &&
+        !memory_.has_trail()) {
       PresumeLaunchers(kWaitingLaunchers, *memory_.mutable_presumed_launchers());
     }
     if (!job.job_id().empty()) AddOnce(*memory_.mutable_own_ids(), job.job_id());

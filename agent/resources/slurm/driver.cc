@@ -15,8 +15,8 @@
 #include "agent/resources/slurm/shim.h"
 #include "agent/resources/slurm/step_signals.h"
 #include "common/base/find.h"
+#include "common/base/path.h"
 #include "common/base/printable.h"
-#include "common/part/files.h"
 
 namespace allstop::resources {
 namespace {
@@ -27,10 +27,10 @@ constexpr absl::Duration kLookInterval = absl::Milliseconds(500);
 constexpr absl::Duration kKillInterval = absl::Seconds(3);
 constexpr absl::Duration kTimeForOwnSteps = absl::Seconds(3);
 constexpr absl::Duration kTimeForLooks = absl::Seconds(1);
+// MUNGE refuses messages beyond that.
+constexpr absl::Duration kMostClockSkew = absl::Minutes(5);
 // At once. Each is an srun.
 constexpr size_t kMostVisits = 64;
-
-bool HasRun(const SlurmJob& job) { return !job.nodes.empty(); }
 
 // The components of a heterogeneous step, JOB.STEP+N, are signalled as one.
 std::string WholeStep(const SlurmStep& step) {
@@ -150,10 +150,16 @@ bool SlurmDriver::HasUnsearchedLaunch() const {
          memory_.searched_steps_size();
 }
 
+// One that has been requeued lists no nodes.
+bool SlurmDriver::HasRun(const SlurmJob& job) const {
+  return !nodes_.FirstNodesOf(job, job.nodes).empty();
+}
+
 void SlurmDriver::PresumeLaunchersOfCutOffJobs() {
   for (const SlurmJob& job : jobs_) {
-    if (HasRun(job) && job.IsOver() && !In(job.state, "COMPLETED FAILED") &&
-        std::ranges::count(memory_.searched_jobs(), job.id) == 0) {
+    const bool cut_off =
+        job.state == "PENDING" || (job.IsOver() && !In(job.state, "COMPLETED FAILED"));
+    if (HasRun(job) && cut_off && std::ranges::count(memory_.searched_jobs(), job.id) == 0) {
       Presume(kWaitingLaunchers);
     }
   }
@@ -316,14 +322,19 @@ void SlurmDriver::NameAlive(const std::string& resource, const std::string& what
 absl::Status SlurmDriver::CheckNoTagWasLost() const {
   int64_t submitted = 0;
   std::set<std::string> sessions;
+  absl::Duration oldest;
   for (const wire::Launch& launch : request_.tracked().launches()) {
     if (launch.submit_time() == 0) continue;
     ++submitted;
     sessions.insert(absl::StrCat(launch.session()));
+    oldest = std::max(oldest, Since(launch.submit_time()));
   }
-  if (memory_.family_count() >= submitted) return absl::OkStatus();
-  ASSIGN_OR_RETURN(const Argv ids, slurm_.UntaggedAllocations(
-                                       sessions, "@" + TagOf(request_.runtime_directory()) + "."));
+  // A job of sbatch is looked for by its LaunchMark.
+  if (memory_.family_count() >= submitted || BaseName(request_.tracked().program(0)) == "sbatch") {
+    return absl::OkStatus();
+  }
+  ASSIGN_OR_RETURN(const Argv ids,
+                   slurm_.UntaggedAllocations(sessions, absl::Now() - oldest - kMostClockSkew));
   if (ids.empty()) return absl::OkStatus();
   return Refused("the Slurm job ", ids[0], " may be the part's, with its tag rewritten; if so, `",
                  "scancel ", ids[0], "` ends it");
@@ -339,7 +350,8 @@ absl::Status SlurmDriver::Judge(const std::string& allocated, const std::string&
     RETURN_IF_ERROR(CheckNoTagWasLost());
   }
   PresumeLaunchersOfCutOffJobs();
-  if (jobs_.empty() || std::ranges::any_of(jobs_, HasRun)) {
+  if (jobs_.empty() ||
+      std::ranges::any_of(jobs_, [this](const SlurmJob& job) { return HasRun(job); })) {
     Presume(kDetachingLaunchers);
     if (request_.settled() && HasUnsearchedLaunch()) Presume(kWaitingLaunchers);
   }

@@ -71,6 +71,7 @@ class SlurmDriver {
   // Takes the launchers that the command names for seen, since no look has ruled them out.
   void Presume(const char* variable);
   bool HasUnsearchedLaunch() const;
+  bool HasRun(const SlurmJob& job) const;
   // For those that Slurm has ended before any look, as at their time limit.
   void PresumeLaunchersOfCutOffJobs();
   absl::Status CheckNoTagWasLost() const;

@@ -215,11 +215,8 @@ absl::Status ShimSbatchOrSalloc(ShimCall& call) {
   return absl::OkStatus();
 }
 
-// A tag ends with a dot and a fingerprint.
 bool IsTaggedName(const std::string& argument) {
-  const size_t dot = argument.find_last_not_of("0123456789abcdef");
-  return argument.starts_with("--job-name=") && absl::StrContains(argument, '@') &&
-         argument[dot] == '.' && argument.size() == dot + 1 + Fingerprint({}).size();
+  return argument.starts_with("--job-name=") && EndsWithTag(argument);
 }
 
 std::string LaunchMark(uint64_t launch_id) {

@@ -10,6 +10,7 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "agent/resources/shared/options.h"
+#include "agent/resources/shared/shim_call.h"
 #include "common/base/printable.h"
 
 namespace allstop::resources {
@@ -70,6 +71,12 @@ std::string PlainSlurmId(absl::string_view id) {
     if (!padding) plain += id[at];
   }
   return plain;
+}
+
+bool EndsWithTag(const std::string& label) {
+  const size_t dot = label.find_last_not_of("0123456789abcdef");
+  return absl::StrContains(label, '@') && label[dot] == '.' &&
+         label.size() == dot + 1 + Fingerprint({}).size();
 }
 
 bool SlurmJob::IsOver() const {
@@ -170,13 +177,17 @@ absl::StatusOr<std::vector<SlurmJob>> Slurm::Named(const std::string& id) const 
 absl::StatusOr<std::vector<SlurmJob>> Slurm::OwnJobs() const { return Jobs(OfThisAccount()); }
 
 absl::StatusOr<Argv> Slurm::UntaggedAllocations(const std::set<std::string>& sessions,
-                                                const std::string& tag) const {
+                                                absl::Time time) const {
+  setenv("SLURM_TIME_FORMAT", "%s", /*replace=*/1);
   Argv options = OfThisAccount();
-  options.emplace_back("--Format=JobID:|,BatchFlag:|,AllocSID:|,Name:|,Comment:");
-  ASSIGN_OR_RETURN(const std::vector<Argv> rows, Table("squeue", std::move(options), 4));
+  options.emplace_back("--Format=JobID:|,BatchFlag:|,AllocSID:|,SubmitTime:|,Name:|,Comment:");
+  ASSIGN_OR_RETURN(const std::vector<Argv> rows, Table("squeue", std::move(options), 6));
   Argv ids;
   for (const Argv& row : rows) {
-    if (row[1] == "0" && sessions.contains(row[2]) && !absl::StrContains(row[3], tag)) {
+    int64_t seconds = 0;
+    const bool older = absl::SimpleAtoi(row[3], &seconds) && absl::FromUnixSeconds(seconds) < time;
+    if (row[1] == "0" && sessions.contains(row[2]) && !older && !EndsWithTag(row[4]) &&
+        !EndsWithTag(row[5])) {
       ids.push_back(row[0]);
     }
   }

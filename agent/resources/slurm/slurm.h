@@ -24,6 +24,9 @@ Cli SlurmCli(Argv srun, const std::string& command, BootTime deadline = Cli::Dea
 // The id of a job or step as Slurm prints it, which is without leading zeros.
 std::string PlainSlurmId(absl::string_view id);
 
+// Whether a name or a comment ends with a tag, and so with a dot and a fingerprint.
+bool EndsWithTag(const std::string& label);
+
 // Takes the job's own settings for Slurm's commands out of the environment.
 void UnsetSlurmVariables(std::initializer_list<const char*> prefixes);
 
@@ -87,10 +90,10 @@ class Slurm {
   // Those that this account can have submitted.
   absl::StatusOr<std::vector<SlurmJob>> OwnJobs() const;
 
-  // The ids of those that srun or salloc has made from one of the `sessions`, that have not ended,
-  // and that have no such `tag` in their name or comment.
+  // The ids of those that srun or salloc has made from one of the `sessions` since `time`, that
+  // have not ended, and that have no tag in their name or comment.
   absl::StatusOr<Argv> UntaggedAllocations(const std::set<std::string>& sessions,
-                                           const std::string& tag) const;
+                                           absl::Time time) const;
 
   // For the id of an array, those of all its tasks. If a job has a step manager that cannot be
   // reached, its steps are left out without a word.

@@ -114,6 +114,7 @@ absl::Status ShimSsh(ShimCall& call) {
   Argv harmless(call.arguments.begin(), call.arguments.begin() + line.command_at);
   if (!line.command.empty()) harmless.emplace_back(":");
   const absl::StatusOr<SshConfig> config = ReadSshConfig(call.real, harmless);
+  if (absl::IsDeadlineExceeded(config.status())) return DoubtForGood(call, line, "`ssh -G` hangs");
   if (!config.ok()) return LeaveUnfollowed(call, line, "`ssh -G` fails");
   if (In(Variable(*config, "sessiontype"), "none subsystem")) return absl::OkStatus();
   if (config->contains("remotecommand")) return LeaveUnfollowed(call, line, "a RemoteCommand");
@@ -135,7 +136,7 @@ absl::Status ShimSsh(ShimCall& call) {
 
   const absl::StatusOr<SshLink> link = OpenSshLink(call.real, line, *config, own.runtime_directory);
   if (absl::IsUnavailable(link.status())) FailAsSshDid(link.status().message());
-  if (!link.ok()) return LeaveUnfollowed(call, line, link.status().message());
+  if (!link.ok()) return DoubtForGood(call, line, link.status().message());
   if (link->forced_command) return LeaveUnfollowed(call, line, "a forced command");
   // Late commands are ended later than the others, and so need parts of their own.
   const std::string key = link->key + (of_hook ? "b" : late ? "a" : "");

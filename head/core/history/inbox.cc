@@ -43,7 +43,7 @@ void Inbox::OnHello(Node& node, const wire::Hello& hello) {
   // Once such a job is in memory, it stays there until the agent has been told of its end.
   for (const std::string& id : hello.uncheckable_job_ids()) {
     if (state_.jobs.Knows(id)) {
-      NoteWhetherTracked(state_, node, id, state_.jobs.Find(id) != nullptr);
+      ReviewLeftover(state_, node, id);
     } else {
       Await(node, id);
     }
@@ -163,7 +163,7 @@ void Inbox::Deliver(Node& node, Waiting& waiting, const std::string& id) {
   }
   const auto entry = waiting.by_id.extract(id);
   for (const wire::LinkRequest& message : entry.mapped()) Pass(state_, node, message);
-  NoteWhetherTracked(state_, node, id, state_.jobs.Find(id) != nullptr);
+  ReviewLeftover(state_, node, id);
   state_.jobs.look_ups().Unpin(id);
 }
 

@@ -64,7 +64,7 @@ void Attest(const JobState& state, v1::Receipt& receipt, const std::string& word
 std::string WordOn(const JobState& state, const Node& node, const std::string& job_id,
                    const Leftover& leftover) {
   const Job* job = state.jobs.InMemory(job_id);
-  if (job == nullptr) return leftover.attestation;
+  if (job == nullptr || leftover.untracked) return leftover.attestation;
   if (job->record->job().expired()) return "the job counted as gone, and its receipts have expired";
   const Part* part = Find(job->parts, node.name());
   if (part == nullptr || !state.journal.Stored(part->record.revision())) return "";
@@ -91,13 +91,14 @@ std::string WordOf(const std::string& actor, const v1::ConfirmGoneRequest& reque
   return absl::StrCat(actor, " says that it is gone: ", request.reason());
 }
 
-// For a job that only agents know. Returns whether one has a part of it that cannot be checked.
+// For parts that only their agents know. Returns whether one is connected and cannot be checked.
 bool ConfirmUntracked(JobState& state, const std::string& actor,
                       const v1::ConfirmGoneRequest& request) {
   std::vector<std::string> nodes;
   for (auto& [name, node] : state.nodes) {
     Leftover* leftover = Find(node.leftovers, request.job_id());
-    if (leftover == nullptr || !leftover->untracked || !leftover->beyond_checking) continue;
+    if (node.link == 0 || leftover == nullptr || !leftover->untracked || !leftover->beyond_checking)
+      continue;
     leftover->attestation = WordOf(actor, request);
     nodes.push_back(name);
   }
@@ -119,10 +120,8 @@ absl::Status ConfirmGone(JobState& state, const std::string& actor,
     return Invalid("give a reason: how do you know that it is gone?");
   }
   const absl::Status found = FindJob(state, request.job_id()).status();
-  if (absl::IsNotFound(found) && reach == Reach::kAnyJob &&
-      ConfirmUntracked(state, actor, request)) {
-    return absl::OkStatus();
-  }
+  const bool untracked = reach == Reach::kAnyJob && ConfirmUntracked(state, actor, request);
+  if (untracked && absl::IsNotFound(found)) return absl::OkStatus();
   RETURN_IF_ERROR(found);
   Job& job = state.jobs.at(request.job_id());
   RETURN_IF_ERROR(CheckReach(job.record->job(), actor, reach));
@@ -131,7 +130,7 @@ absl::Status ConfirmGone(JobState& state, const std::string& actor,
   }
   ASSIGN_OR_RETURN(const Stuck stuck, FindUncheckable(job, request.overrule_hooks()));
   if (stuck.nodes.empty() && stuck.off_node.empty()) {
-    if (stuck.attested) return absl::OkStatus();
+    if (stuck.attested || untracked) return absl::OkStatus();
     return Refused("nothing of ", job.id(), " is STUCK, so there is nothing to confirm; for a ",
                    "node that does not answer, see `allstop node confirm-off`");
   }

@@ -138,6 +138,7 @@ void OnLateReport(JobState& state, Job& job, const Node& node, const wire::PartR
     const v1::Check* check = CheckOf(report.receipt(), next.resource());
     // An agent that has lost its state calls a part gone without knowing what it held.
     const Part& part = job.parts.at(node.name());
+    if (report.generation() < part.record->generation()) return;
     const bool remembers =
         part.record->incarnation().state_id() == node.record->incarnation().state_id() &&
         !DeniesStart(report.receipt(), part.status().receipt());

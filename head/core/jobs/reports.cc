@@ -86,6 +86,14 @@ void ApplyReport(JobState& state, Job& job, Part& part, wire::PartReport report)
   }
 }
 
+// A new state's word counts if the head has given the part to that very state.
+bool DeniesWithoutKnowing(const Job& job, const Part& part, const Node& node,
+                          const wire::PartReport& report) {
+  return DeniesStart(report.receipt(), part.status().receipt()) ||
+         (IsTooNewToDeny(report, job.record->job().create_time()) &&
+          part.record->incarnation().state_id() != node.record->incarnation().state_id());
+}
+
 // What the report of an agent that denies a start is worth.
 wire::PartReport AsLostRecord(const Job& job, const Part& part, wire::PartReport report) {
   report.set_outcome(v1::Part::STUCK);
@@ -96,7 +104,9 @@ wire::PartReport AsLostRecord(const Job& job, const Part& part, wire::PartReport
                : kStateIsNewerThanJob);
   v1::Check& check = *report.mutable_receipt()->mutable_checks(0);
   check.set_permanent(true);
-  check.set_never_seen(!job.record->admitted() && part.status().receipt().resources().empty());
+  const v1::Receipt& known = part.status().receipt();
+  check.set_never_seen(!known.has_start_time() ||
+                       (!job.record->admitted() && known.resources().empty()));
   return report;
 }
 
@@ -174,6 +184,19 @@ void StopLeftover(JobState& state, Node& node, const wire::PartReport& report,
 
 }  // namespace
 
+void ReviewLeftover(JobState& state, Node& node, const std::string& job_id) {
+  Leftover* leftover = Find(node.leftovers, job_id);
+  if (leftover == nullptr) return;
+  // A job without a part on the node may only have the same id. An expired one has no parts at all.
+  const Job* job = state.jobs.Find(job_id);
+  const bool tracked =
+      job != nullptr && (job->parts.contains(node.name()) || job->record->job().expired());
+  // From now on, the part says whether the node is held.
+  if (leftover->untracked && node.open_jobs.contains(job_id)) leftover->holds_node = false;
+  leftover->untracked = !tracked;
+  NoteLeftovers(state, node);
+}
+
 void OnPartReport(JobState& state, Node& node, const wire::PartReport& report) {
   if (!CheckJobId(report.job_id()).ok()) return;
   const bool gone = report.outcome() == v1::Part::VERIFIED;
@@ -181,7 +204,7 @@ void OnPartReport(JobState& state, Node& node, const wire::PartReport& report) {
 
   Job* job = state.jobs.Find(report.job_id());
   if (job == nullptr && report.has_job()) job = Recover(state, node, report);
-  if (job != nullptr && report.has_job()) RecoverAdmission(state, *job, node, report);
+  if (job != nullptr && (report.has_job() || !gone)) RecoverAdmission(state, *job, node, report);
   if (job != nullptr) RecoverGeneration(state, *job, node, report);
   if (job != nullptr && job->parts.contains(node.name()) &&
       !AddHeadResources(state, *job, report.job().head_resources(), /*from_agent=*/true).empty()) {
@@ -198,8 +221,7 @@ void OnPartReport(JobState& state, Node& node, const wire::PartReport& report) {
     // The agent reports again when it has the order for the present generation.
     if (report.generation() < part.record->generation()) return;
     job->seen_running |= report.outcome() == v1::Part::OUTCOME_UNSPECIFIED && !report.has_cancel();
-    const bool denies = DeniesStart(report.receipt(), part.status().receipt()) ||
-                        IsTooNewToDeny(report, job->record->job().create_time());
+    const bool denies = DeniesWithoutKnowing(*job, part, node, report);
     if (gone && AwaitsSecondLook(part.status())) {
       if (denies) return;  // The order makes the agent start over, and report again.
       ApplyReport(state, *job, part, AsSecondLook(state, part, report));
@@ -224,7 +246,7 @@ void OnPartReport(JobState& state, Node& node, const wire::PartReport& report) {
     }
   }
 
-  NoteWhetherTracked(state, node, report.job_id(), job != nullptr);
+  ReviewLeftover(state, node, report.job_id());
 
   DeferredMessage deferred{state.journal.latest(), node.link};
   const auto& resources = report.receipt().resources();

@@ -10,4 +10,8 @@ namespace allstop::head {
 
 void OnPartReport(JobState& state, Node& node, const wire::PartReport& report);
 
+// Notes whether the node's leftover of that job, if it has one, is untracked. The job has to have
+// been looked up.
+void ReviewLeftover(JobState& state, Node& node, const std::string& job_id);
+
 }  // namespace allstop::head

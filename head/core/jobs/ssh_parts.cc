@@ -10,6 +10,7 @@
 #include "head/core/jobs/life_cycle.h"
 #include "head/core/jobs/orders.h"
 #include "head/core/jobs/placement.h"
+#include "head/core/shared/blind_spots.h"
 #include "head/core/shared/nodes.h"
 
 namespace allstop::head {
@@ -109,10 +110,12 @@ void NoteRemoteCommands(JobState& state, Job& job, Part& part, const wire::PartR
   const bool may_lack_nodes = job.record->recovered() || state.record->from_backup();
   for (const std::string& name : report.ssh_nodes()) {
     const Node* known = Find(state.nodes, name);
-    if (may_lack_nodes && (known == nullptr || !known->record->has_incarnation()) &&
-        !job.parts.contains(name) && CheckNodeName(name).ok() &&
+    const bool would_tell = known != nullptr && known->record->has_incarnation() &&
+                            WouldRemember(*known, FromProto(job.record->job().create_time()));
+    if (may_lack_nodes && !would_tell && !job.parts.contains(name) && CheckNodeName(name).ok() &&
         !AwaitsNodes(job.spec(), job.parts.size())) {
       Part& reached = BeginGeneration(state, job, NodeNamed(state, name), /*generation=*/1);
+      reached.record.Edit(state.journal).clear_incarnation();
       if (CancelFor(job, reached)) OrderStop(state, job, reached);
     }
     if (!state.nodes.contains(name) || std::ranges::count(part.record->ssh_nodes(), name) > 0) {

@@ -116,9 +116,10 @@ void NoteRefused(const SharedState& state, Node& node, const wire::Hello& hello)
 }
 
 void NoteDismissed(Node& node, const wire::Hello& hello) {
-  node.foreign = std::ranges::any_of(hello.reports(), [](const wire::PartReport& report) {
-    return report.outcome() != v1::Part::VERIFIED;
-  });
+  node.foreign = !hello.uncheckable_job_ids().empty() ||
+                 std::ranges::any_of(hello.reports(), [](const wire::PartReport& report) {
+                   return report.outcome() != v1::Part::VERIFIED;
+                 });
 }
 
 void NoteWelcomed(SharedState& state, Node& node, const wire::Hello& hello) {
@@ -145,13 +146,6 @@ void NoteLeftovers(SharedState& state, Node& node) {
   if (any != node.record->has_untracked_parts()) {
     node.record.Edit(state.journal).set_has_untracked_parts(any);
   }
-}
-
-void NoteWhetherTracked(SharedState& state, Node& node, const std::string& job_id, bool tracked) {
-  Leftover* leftover = Find(node.leftovers, job_id);
-  if (leftover == nullptr) return;
-  leftover->untracked = !tracked;
-  NoteLeftovers(state, node);
 }
 
 void NoteUnreadParts(Node& node, bool any) { node.has_unread_parts = any; }

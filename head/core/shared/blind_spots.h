@@ -127,7 +127,5 @@ absl::Status TakeOverNodes(SharedState& state, const std::string& actor,
 
 // The node's leftovers may have changed.
 void NoteLeftovers(SharedState& state, Node& node);
-// Whether the head has the job, in case the node has a leftover of it.
-void NoteWhetherTracked(SharedState& state, Node& node, const std::string& job_id, bool tracked);
 
 }  // namespace allstop::head

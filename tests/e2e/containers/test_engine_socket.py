@@ -215,3 +215,19 @@ def test_a_library_and_a_wrapper_of_the_cli_may_reach_different_engines(scene, r
     run.terminate()
     run.end(125 if elsewhere else 137)
     assert scene.device.held() == elsewhere
+
+
+class DockerOfAnotherMachine(Docker):
+    def serve(self, *command):
+        super().serve("unshare", "--uts", "sh", "-c", 'hostname far && exec "$@"', "-", *command)
+
+
+@pytest.mark.parametrize("engine", [DockerOfAnotherMachine], indirect=True)
+def test_a_socket_that_is_a_tunnel_leads_off_the_node(scene, request):
+    near = scene.dir / "near"
+    tunnel = subprocess.Popen(["socat", f"UNIX-LISTEN:{near},fork", f"UNIX:{scene.engine.socket}"])
+    request.addfinalizer(tunnel.kill)
+    until(near.exists)
+    script = scene.command(DEAF, "--detach")
+    receipt = assert_ends_with_the_job(scene, script, {"DOCKER_HOST": f"unix://{near}"})
+    assert receipt["resources"][0]["containers"]["remoteHost"] == "far"

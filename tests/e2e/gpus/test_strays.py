@@ -306,6 +306,18 @@ class TestName:
         driver.recover()
         assert outcomes(cluster.ended("train")) == {"node1": "VERIFIED"}
 
+    def test_a_new_keeper_knows_the_parts_own_dead_pid(self, driver, up, tmp_path):
+        cluster = up(1, kill_timeout="500ms")
+        cluster.shell(
+            "train", f"echo $ALLSTOP_DOORS >runtime; {driver.command('worker', ON_GPU1)}; :"
+        )
+        driver.pid("worker")
+        driver.set("slow")
+        cluster("cancel", "train", code=5)
+        kill(keeper_at((tmp_path / "runtime").read_text().strip()))
+        stays(lambda: cluster.node("node1")["quarantined"], 4)
+        cluster("cancel", "train", code=5)
+
     def test_but_a_neighbours_is_for_the_neighbour_to_wait_for(self, driver, up):
         cluster = up(1, kill_timeout="500ms")
         cluster.start("train")

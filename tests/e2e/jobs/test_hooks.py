@@ -231,6 +231,21 @@ def test_but_it_still_hears_the_reaper_of_another_user(up, nobody):
     assert not device.held()
 
 
+def test_a_check_that_is_due_again_proves_nothing_without_its_directory(up, tmp_path):
+    cluster = up(1, kill_timeout="500ms")
+    (work := tmp_path / "work").mkdir()
+    (docker := tmp_path / "docker").write_text(f"#!/bin/sh\n[ ! -e {tmp_path}/down ]\n")
+    docker.chmod(0o755)
+    flags = ["--job=job", "--resource=docker:web", "--check-hook=true"]
+    env = cluster.socket("node1") | {"PATH": f"{tmp_path}:/usr/bin:/bin"}
+    Exec(*flags, "--", "touch", tmp_path / "down", env=env, cwd=work).wait(PATIENCE)
+    until(lambda: checks_of(cluster.job("job"))["hooks"] == "GONE")
+    work.rmdir()
+    (tmp_path / "down").unlink()
+    expected = {"processes": "GONE", "docker:web": "GONE", "hooks": "UNKNOWN"}
+    until(lambda: checks_of(cluster.job("job")) == expected)
+
+
 def test_an_exec_that_is_refused_leaves_its_other_resources_alone(way, service, tmp_path):
     flags, env = way
     device, hooks = service

@@ -118,6 +118,20 @@ def test_sudo(engine, nobody, client):
 
 
 @on(Docker)
+def test_a_check_through_sudo_stays_on_the_engine_that_the_job_used(engine, nobody):
+    scene = Scene(engine, nobody.home, nobody)
+    docker = f"/usr/bin/docker --config={scene.dir}/config"
+    script = "sudo " + scene.command(DEAF, "--detach").replace("docker", docker, 1) + "; sleep 600"
+    with sudo_rule(engine, "/usr/bin/docker"):
+        run = scene.start(script, "--kill-timeout=5", env={"DOCKER_HOST": ""}, grace=0)
+        for words in "create other --docker=host=unix:///none", "use other":
+            subprocess.run(f"{docker} context {words}".split(), check=True)
+        run.terminate()
+        run.end(137)
+    assert not scene.device.held()
+
+
+@on(Docker)
 def test_a_sudo_rule_that_names_the_arguments_keeps_working_and_is_a_doubt(engine, nobody):
     scene = Scene(engine, nobody.home, nobody)
     env = {"DOCKER_HOST": ""}

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 from support.harness import Device, Devices, Exec, outcomes, until
-from support.slurm_scenes import scene, slurm, started  # noqa: F401
+from support.slurm_scenes import scene, slurm, started, step_check  # noqa: F401
 
 # ruff: noqa: F811
 
@@ -375,3 +375,16 @@ def test_a_script_is_stopped_before_its_steps_are_killed_and_slurm_is_not_told(s
     run.end(137)
     assert devices.held() == [] and not (scene.user.home / "next").exists()
     assert (scene.user.home / "state").read_text() == "RUNNING\n"
+
+
+def test_a_job_that_was_requeued_has_run_and_so_have_its_launchers(slurm, scene):
+    add_launchers(scene)
+    scene.wrap(squeue='$real "$@" | tee listed')
+    run = start(scene, "sbatch -W --mem=0 --requeue --wrap './docker run train'", "--standalone")
+    listed = scene.user.home / "listed"
+    until(lambda: listed.exists() and "|RUNNING|" in listed.read_text())
+    until((scene.user.home / "up").exists)
+    slurm("scontrol", "requeuehold", *slurm.jobs())
+    until(lambda: list(slurm.jobs().values()) == ["PENDING"], interval=0.1)
+    run.terminate()
+    assert "docker" in step_check(run.end(125)["receipt"], "slurm-job:")["detail"]

@@ -255,7 +255,7 @@ def test_a_ray_that_returns_proves_nothing_where_its_dashboard_cannot_be_asked(p
 @pytest.mark.parametrize("containment", ["cgroup", "subreaper"])
 def test_one_that_a_hook_runs_past_its_shim_is_met_too(up, path, containment, verb, code, then):
     cluster = up(1, containment=containment)
-    hook = f"bin/kubectl {verb} 'sleep 600 & wait' >/dev/null 2>&1 {then}"
+    hook = f"env -i bin/kubectl {verb} 'sleep 600 & wait' >/dev/null 2>&1 {then}"
     cluster.start("job", stop_hook=hook, kill_hook="true", grace="3s")
     assert ("unfollowed:kubectl" in cluster("cancel", "job", code=code).stdout) == bool(code)
 

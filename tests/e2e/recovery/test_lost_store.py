@@ -114,6 +114,10 @@ def test_another_job_of_the_same_id_does_not_end_an_agents_doubt(up):
     until(lambda: all(node["connected"] for node in cluster.json("nodes")["nodes"]))
     cluster("run", "--job=job", "--nodes=node1", "--", "true")
     stays(lambda: "dropping the job" not in (cluster.home("node2") / "agent.log").read_text(), 4)
+    cluster.kill("node2")
+    cluster.restart("node2")
+    until(lambda: "forgotten job" in cluster.node("node2")["problem"])
+    assert cluster.json("cancel", "-l", "any=label", "-y", code=4)["unsearchedNodes"] == ["node2"]
     cluster.kill("head")
     assert "node2" in cluster.json("cancel", "-l", "any=label", "-y", code=4)["unsearchedNodes"]
     run.kill()
@@ -184,6 +188,7 @@ def test_a_part_whose_job_both_have_forgotten_may_have_any_label(up, kind):
         return cluster("cancel", "-l", "run=7", "-y", code=None).returncode
 
     stays(lambda: cancel_by_label() == 4, 2)
+    assert "`allstop confirm-gone job" in cluster.node("node1")["problem"]
     cluster("confirm-gone", "another", "--reason", "a typo", code=3)
     cluster("confirm-gone", "job", "--reason", "looked by hand")
     until(lambda: cancel_by_label() == 0)

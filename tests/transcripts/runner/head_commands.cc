@@ -201,6 +201,8 @@ bool HeadScene::DoForAgents(const std::string& verb, Command& command) {
       if (command.Flag("cancelled")) {
         agent.Stop(id, MakeCause(v1::Cause::REQUESTED, "", "", now_.wall));
         agent.parts[id].set_outcome(v1::Part::PENDING);
+      } else if (command.Flag("headerless")) {
+        agent.parts[id].clear_job();
       } else if (const std::string other = command.Option("reaches"); !other.empty()) {
         agent.parts[id].add_ssh_nodes(other);
       } else {

@@ -96,6 +96,7 @@ void ReadOutcome(Command& command, absl::Time time, wire::PartReport& report) {
     report.set_outcome(v1::Part::VERIFIED);
     receipt.Clear();
     AddCheck(receipt, kStartCheck, v1::Check::GONE, "there is no record");
+    if (command.Flag("new-state")) *report.mutable_remembers_since() = ToProto(time);
   } else if (what == "uses-slurm") {
     receipt.add_resources()->mutable_slurm_steps()->set_id("7.0");
   } else if (what == "gone") {
