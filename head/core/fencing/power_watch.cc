@@ -436,7 +436,9 @@ void PowerWatch::RequestPowerOff(const NodeSet& set, Node& node) {
 void PowerWatch::BindFence(Node& node, const power::Instance& instance) {
   const std::string& bound = node.record->fence().launch_id();
   if (instance.launch_id.empty() || instance.launch_id == bound) return;
-  if (bound.empty()) {
+  // Some providers name each boot. The fence then lasts, like any reboot's, until the agent calls.
+  const bool rebooting = IsRebootFence(node) && state_.now() < Watch(node).next_request;
+  if (bound.empty() || rebooting) {
     node.record.Edit(state_.journal).mutable_fence()->set_launch_id(instance.launch_id);
     return;
   }

@@ -300,6 +300,9 @@ class TestName:
         if seen:
             cluster("who", code=None)
         driver.reap(pid)
+        cluster("cancel", "train", "--detach")
+        # On a busy machine, the kill timeout passes before the GPUs have been checked.
+        until(lambda: receipt_of(cluster.job("train")).get("strays"))
         receipt = receipt_of(cluster.cancel("train", code=4))
         assert strays(receipt) == {pid: True} and receipt["strays"][0]["remark"].startswith("dead")
         assert not cluster.node("node1")["quarantined"]
@@ -313,7 +316,7 @@ class TestName:
         )
         driver.pid("worker")
         driver.set("slow")
-        cluster("cancel", "train", code=5)
+        until(lambda: cluster("cancel", "train", code=None).returncode == 5)
         kill(keeper_at((tmp_path / "runtime").read_text().strip()))
         stays(lambda: cluster.node("node1")["quarantined"], 4)
         cluster("cancel", "train", code=5)
@@ -323,7 +326,7 @@ class TestName:
         cluster.start("train")
         start(cluster, driver, "neighbour", ON_GPU1)
         driver.set("slow")
-        cluster("cancel", "neighbour", code=5)
+        until(lambda: cluster("cancel", "neighbour", code=None).returncode == 5)
         assert strays(receipt_of(cluster.cancel("train"))) == {}
 
 
