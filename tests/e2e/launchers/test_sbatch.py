@@ -333,7 +333,10 @@ def test_a_named_task_of_an_array_is_not_its_siblings(slurm, scene):
 
 # As a site's plugin may.
 WITHOUT_TAGS = """
-for word; do shift; case $word in --job-name=* | --comment=*) ;; *) set -- "$@" "$word" ;; esac; done
+for word; do
+    shift
+    case $word in --job-name=* | --comment=*) ;; *) set -- "$@" "$word" ;; esac
+done
 exec $real "$@"
 """
 
