@@ -123,7 +123,7 @@ void HelperSchedule::EndOutdatedRun(ResourceEntry& entry) {
   const bool only_checks = entry.stage == Stage::kClaims && entry.run_settled;
   if (entry.run && entry.run_rung == Request::SIGNAL && killing() && !cleans_up && !only_checks) {
     entry.cut_short = entry.last_result() != v1::Check::UNKNOWN;
-    if (entry.stage == Stage::kHooks) leftovers_.FindPastShims();
+    if (entry.stage == Stage::kHooks) leftovers_.FindPastShimsOnce();
     list_.EndRun(entry);
   }
   if (!rung_) return;

@@ -29,7 +29,9 @@ void Leftovers::Look() {
   if (expected_ && !verdict_.gone()) Ask(Action::kLook);
 }
 
-void Leftovers::FindPastShims() { Ask(Action::kFindPastShims); }
+void Leftovers::FindPastShimsOnce() {
+  if (!std::exchange(searched_, true)) Ask(Action::kFindPastShims);
+}
 
 void Leftovers::SignalOnce() {
   if (check_.result() == v1::Check::GONE || std::exchange(signalled_, true)) return;

@@ -25,7 +25,8 @@ class Leftovers {
 
   // Each of these asks for the tasks that it takes, if any.
   void Look();
-  void FindPastShims();
+  // The kill cuts all hooks off in one pass, so one search before the first serves them all.
+  void FindPastShimsOnce();
   void SignalOnce();
   void Kill();
   void EndIdleServices(bool kill);
@@ -54,6 +55,7 @@ class Leftovers {
   Verdict verdict_;
   v1::Check check_;
   bool expected_ = false;
+  bool searched_ = false;
   bool signalled_ = false;
   bool services_left_ = false;
   // Without a cgroup, only the keeper that ran a hook inherits its orphans, and that one is dead.
