@@ -35,17 +35,18 @@ absl::StatusOr<FoundAgents> FindAgents(Session& session, const std::vector<std::
           if (!roster.ok()) return;
           unheard.erase(address);
           set_count = std::max(set_count, roster->node_set_count());
-          // An agent that was away may have an old roster, so whoever knows of more is asked too.
-          const size_t before = found.nodes.size();
+          // Rosters differ in age, so whoever knows of more nodes or addresses is asked too.
+          bool knows_more = false;
           for (const v1::Node& node : roster->nodes()) {
             const bool alone = roster->nodes_size() == 1 && node.agent_address().empty();
-            FoundAgents::Node& entry = found.nodes[node.name()];
-            if (entry.address.empty()) {
-              entry = {node.node_set(), alone ? address : node.agent_address(), alone};
+            const auto [entry, is_new] = found.nodes.try_emplace(node.name());
+            if (entry->second.address.empty()) {
+              entry->second = {node.node_set(), alone ? address : node.agent_address(), alone};
+              knows_more = knows_more || is_new || !entry->second.address.empty();
             }
             unheard.erase(node.agent_address());
           }
-          if (found.nodes.size() > before) found.addresses.push_back(address);
+          if (knows_more) found.addresses.push_back(address);
         }));
   }
   RETURN_IF_ERROR(session.RunUntil([&] { return outstanding == 0 || unheard.empty(); }));

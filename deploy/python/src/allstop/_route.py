@@ -189,8 +189,13 @@ class Route:
             unheard -= {address, *(node.agent_address for node in roster.nodes)}
             sets |= {node.node_set for node in roster.nodes}
             set_count = max(set_count, roster.node_set_count)
-            # An agent that was away may have an old roster, so whoever knows of more is asked too.
-            if more := {node.name: node for node in roster.nodes if node.name not in nodes}:
+            # Rosters differ in age, so whoever knows of more nodes or addresses is asked too.
+            if more := {
+                node.name: node
+                for node in roster.nodes
+                if node.name not in nodes
+                or (node.agent_address and not nodes[node.name].agent_address)
+            }:
                 nodes |= more
                 chosen.append(address)
             if not unheard:
