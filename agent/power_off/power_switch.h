@@ -26,8 +26,7 @@ class PowerSwitch {
   // Level-triggered. Without an action, a program that is still running is killed.
   void Set(std::optional<v1::FallbackPolicy::Action> action, const LeaseWatch& lease);
 
-  // The program that is running, or 0.
-  pid_t running() const { return child_ ? child_->pid() : 0; }
+  const std::optional<Child>& running() const { return child_; }
 
  private:
   void RunNext();

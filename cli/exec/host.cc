@@ -11,6 +11,7 @@
 #include "cli/exec/standalone_keeper.h"
 #include "cli/output/terminal.h"
 #include "common/base/printable.h"
+#include "common/model/outcome.h"
 #include "common/os/cgroup.h"
 #include "common/os/files.h"
 #include "common/os/packet_socket.h"
@@ -125,6 +126,7 @@ class StandaloneHost : public Host {
   }
 
   std::optional<wire::PartProgress> OnKeeperLost(const wire::PartProgress& last) override {
+    setup_.set_was_ending(HasBegunToEnd(last.receipt()));
     setup_.set_resource_count(last.receipt().resources_size());
     ReplaceStandaloneKeeper(setup_);
     return std::nullopt;

@@ -61,7 +61,8 @@ void UpdateStrays(Repeated<v1::Holder>& named, Repeated<v1::Holder> found,
 }
 
 bool HasHandedOver(const v1::Receipt& receipt) {
-  return Completed(receipt) || (receipt.ended_by_itself() && !receipt.has_start_time());
+  return Completed(receipt) || (receipt.ended_by_itself() && !receipt.has_start_time() &&
+                                receipt.error() != kStartCutShort);
 }
 
 bool AnswersForSuspects(const v1::Cause& cause) {

@@ -140,6 +140,10 @@ bool ShortenGrace(v1::StopPolicy& policy, const v1::StopPolicy& later) {
   return true;
 }
 
+bool HasAttestation(const v1::Receipt& receipt) {
+  return std::ranges::count(receipt.checks(), kAttestationCheck, &v1::Check::resource) > 0;
+}
+
 void Conclude(v1::Job& job, const std::vector<const v1::Part*>& parts_by_rank, absl::Time time) {
   switch (job.cause().kind()) {
     case v1::Cause::COMPLETED:

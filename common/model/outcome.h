@@ -18,6 +18,10 @@ inline constexpr int kOwnFailure = 125;
 
 // The name of the check that stands for an admin's word.
 inline constexpr char kAttestationCheck[] = "attestation";
+// The error of a part whose command may or may not have run.
+inline constexpr char kStartCutShort[] = "the start was cut short by a crash";
+// Stands for all of a part's resources, once their record has been lost.
+inline constexpr char kResourcesCheck[] = "resources";
 
 // By convention, an exit code from here up tells of a signal, or of a lost connection.
 inline constexpr int kLowestCodeOfASignal = 128;
@@ -93,6 +97,13 @@ bool ShortenGrace(v1::StopPolicy& policy, const v1::StopPolicy& later);
 inline bool AwaitsNodes(const v1::JobSpec& spec, size_t joined) {
   return static_cast<int64_t>(joined) < spec.num_nodes();
 }
+
+inline bool HasBegunToEnd(const v1::Receipt& receipt) {
+  return receipt.has_signal_time() || receipt.has_exit_code();
+}
+
+// An agent that has taken an admin's word calls the part VERIFIED, to be done with it.
+bool HasAttestation(const v1::Receipt& receipt);
 
 // Gives a job that has a cause, and whose parts are all gone, its final state and exit code.
 void Conclude(v1::Job& job, const std::vector<const v1::Part*>& parts_by_rank, absl::Time time);

@@ -6,6 +6,7 @@
 #include "allstop/internal/v1/part.pb.h"
 #include "allstop/v1/job.pb.h"
 #include "common/base/time.h"
+#include "common/model/outcome.h"
 
 namespace allstop {
 
@@ -33,5 +34,13 @@ inline bool IsTooNewToDeny(const wire::PartReport& report,
 
 inline constexpr char kStateIsNewerThanJob[] =
     "the agent has no record of the part, but its state is newer than the job";
+
+// The receipt of a part that is STUCK because its agent's word proves nothing.
+inline v1::Receipt DoubtedDenial(const char* why) {
+  v1::Receipt receipt;
+  AddCheck(receipt, kBootCheck, v1::Check::UNKNOWN, why);
+  receipt.mutable_checks(0)->set_permanent(true);
+  return receipt;
+}
 
 }  // namespace allstop

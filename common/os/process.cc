@@ -9,6 +9,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cerrno>
 #include <csignal>
 #include <filesystem>
 #include <map>
@@ -213,6 +214,8 @@ Fd OpenProcess(const ProcessId& id) {
 }
 
 bool IsAlive(const ProcessId& id) { return LiveThread(id.pid) && IdOf(id.pid) == id; }
+
+bool IsPidFree(const ProcessId& id) { return kill(id.pid, 0) != 0 && errno == ESRCH; }
 
 void VisitDescendants(
     const ProcessId& root,

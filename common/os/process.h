@@ -98,6 +98,9 @@ Fd OpenProcess(const ProcessId& id);
 // Whether that very process has a live thread.
 bool IsAlive(const ProcessId& id);
 
+// Whether no process has the pid any more. Unlike a read of /proc, it waits for no exec.
+bool IsPidFree(const ProcessId& id);
+
 // Calls `visit` for each descendant of `root`, parents first, and goes on below those for which it
 // returns true. A process that has taken over a descendant's pid is never visited. The children of
 // a process are listed before it is visited, so below a subreaper `visit` may kill it. Processes

@@ -7,15 +7,16 @@
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <cerrno>
+#include <charconv>
 #include <csignal>
 #include <cstring>
 #include <mutex>
 #include <set>
 
-#include <algorithm>
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
@@ -24,7 +25,6 @@
 #include "common/os/files.h"
 #include "common/os/marks.h"
 #include "common/os/memory_protection.h"
-#include "common/os/process.h"
 #include "common/os/system.h"
 
 namespace allstop {
@@ -84,8 +84,8 @@ void KillWithGroup(pid_t child) {
 // and any other only if that step fails.
 struct Progress {
   Step step;
-  // For kEntered, the index of the directory.
-  int error;
+  // For kAlive the child's start ticks, for kEntered the index of the directory, and else errno.
+  int64_t value;
 };
 
 // Everything that the child needs, made beforehand: after a fork it must not allocate.
@@ -137,8 +137,21 @@ absl::StatusOr<Plan> MakePlan(const SpawnOptions& options) {
   return plan;
 }
 
-void Report(int errors, Step step, int error) {
-  const Progress progress{step, error};
+// Like IdOf, but it allocates nothing. Returns 0 if /proc does not say.
+int64_t OwnStartTicks() {
+  std::array<char, 1024> buffer;
+  const Fd file(open("/proc/self/stat", O_RDONLY));
+  std::string_view stat(buffer.data(),
+                        std::max<ssize_t>(read(file.get(), buffer.data(), buffer.size()), 0));
+  stat.remove_prefix(stat.rfind(')') + 1);
+  for (int field = 2; field < 22; ++field) stat.remove_prefix(stat.find(' ') + 1);
+  int64_t ticks = 0;
+  std::from_chars(stat.begin(), stat.end(), ticks);
+  return ticks;
+}
+
+void Report(int errors, Step step, int64_t value) {
+  const Progress progress{step, value};
   if (write(errors, &progress, sizeof progress) < 0) _exit(126);
 }
 
@@ -166,7 +179,7 @@ void ResetSignals() {
 
 [[noreturn]] void BecomeProgram(const SpawnOptions& options, Plan& plan, bool must_join,
                                 int errors) {
-  Report(errors, Step::kAlive, 0);
+  Report(errors, Step::kAlive, OwnStartTicks());
   DropMemoryProtection();
   if (must_join) {
     const int procs = openat(plan.cgroup.get(), "cgroup.procs", O_WRONLY | O_CLOEXEC);
@@ -192,7 +205,7 @@ void ResetSignals() {
   if (!options.directories.empty()) {
     const auto entered = std::ranges::find_if(options.directories, enter);
     if (entered == options.directories.end()) Fail(errors, Step::kDirectory);
-    Report(errors, Step::kEntered, static_cast<int>(entered - options.directories.begin()));
+    Report(errors, Step::kEntered, entered - options.directories.begin());
   }
 
   ResetSignals();
@@ -298,6 +311,11 @@ absl::StatusOr<Child> Child::Spawn(const SpawnOptions& options) {
   }
 }
 
+ProcessId Child::id() const {
+  const uint64_t told = ReadNews().start_ticks;
+  return told != 0 ? ProcessId{pid_, told} : IdOf(pid_).value_or(ProcessId{pid_});
+}
+
 int Child::Wait() const {
   int status = 0;
   if (TEMP_FAILURE_RETRY(waitpid(pid_, &status, 0)) < 0) return 125;
@@ -313,14 +331,15 @@ std::optional<std::string> Child::EnteredDirectory() const {
 
 const Child::News& Child::ReadNews() const {
   for (Progress said{}; read(errors_.get(), &said, sizeof said) == sizeof said;) {
-    if (said.step == Step::kEntered) news_.directory = said.error;
+    if (said.step == Step::kAlive) news_.start_ticks = said.value;
+    if (said.step == Step::kEntered) news_.directory = said.value;
     if (said.step == Step::kAlive || said.step == Step::kEntered) continue;
     std::string what = absl::StrCat("cannot run ", Quote(program_));
     if (said.step == Step::kCgroup) what = "cannot enter the cgroup";
     if (said.step == Step::kMounts) what = "cannot enter the mount namespace";
     if (said.step == Step::kAccount) what = "cannot switch to the user";
     if (said.step == Step::kDirectory) what = "cannot enter " + Quote(directories_.back());
-    news_.error = absl::ErrnoToStatus(said.error, what);
+    news_.error = absl::ErrnoToStatus(static_cast<int>(said.value), what);
   }
   return news_;
 }

@@ -14,6 +14,7 @@
 #include "common/base/status.h"
 #include "common/base/time.h"
 #include "common/os/fd.h"
+#include "common/os/process.h"
 
 namespace allstop {
 
@@ -60,6 +61,9 @@ class Child {
   pid_t pid() const { return pid_; }
   const Fd& pidfd() const { return pidfd_; }
 
+  // Unlike IdOf, this does not wait while the child is in its exec.
+  ProcessId id() const;
+
   // Blocks until the child has exited, reaps it, and returns its status as a shell would.
   int Wait() const;
 
@@ -73,6 +77,7 @@ class Child {
  private:
   // What the child has said about its start.
   struct News {
+    uint64_t start_ticks = 0;
     std::optional<size_t> directory;
     absl::Status error;
   };

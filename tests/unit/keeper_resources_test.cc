@@ -1,6 +1,7 @@
 #include <string>
 
 #include "agent/keeper/core/keeper_core.h"
+#include "common/model/holders.h"
 #include "common/model/resources.h"
 #include "common/model/unmatched.h"
 #include "gmock/gmock.h"
@@ -9,9 +10,12 @@
 namespace allstop::agent {
 namespace {
 
+using ::testing::AnyOf;
+using ::testing::Contains;
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 using ::testing::IsEmpty;
+using ::testing::Not;
 using Check = v1::Check;
 
 wire::TrackedResource ByHand(const std::string& name) {
@@ -211,6 +215,48 @@ TEST_F(KeeperResourcesTest, ARebootEndsProcessesAndClaimsButNotContainers) {
   EXPECT_EQ(outcome(), v1::Part::VERIFIED);
 }
 
+class HooksWithoutCgroupTest : public KeeperResourcesTest {
+ protected:
+  HooksWithoutCgroupTest() {
+    setup_.clear_cgroup();
+    setup_.set_boot_id("this");
+    Restart({});
+    Attach({ByHand("hooks")});
+    Answer("hooks", Check::RESULT_UNSPECIFIED);
+  }
+
+  void ExpectDoubtAfterTakingOver(const wire::KeeperStatus& earlier) {
+    Restart(earlier);
+    core_->TakeOver(record_, Leftovers::Group::kImpossible);
+    cgroup_populated_ = false;
+    Stop("TERM", 0);
+    Round();
+    Answer("hooks", Check::GONE);
+    EXPECT_THAT(receipt().DebugString(), HasSubstr("keeper that ran the hooks"));
+    EXPECT_NE(outcome(), v1::Part::VERIFIED);
+  }
+};
+
+TEST_F(HooksWithoutCgroupTest, TheSecondKeeperAfterARebootDoubtsWhatTheyLeft) {
+  Stop("TERM", 0);
+  Round();
+  wire::KeeperStatus earlier = core_->status();
+  earlier.set_boot_id("this");
+  setup_.set_rebooted(true);
+  ExpectDoubtAfterTakingOver(earlier);
+}
+
+TEST_F(HooksWithoutCgroupTest, SoDoesOneWhosePredecessorCouldNotStoreItsLadder) {
+  setup_.set_was_ending(true);
+  ExpectDoubtAfterTakingOver(wire::KeeperStatus(core_->status()));
+}
+
+TEST_F(KeeperResourcesTest, ACommandWhoseStartWasLostHasHandedNothingOver) {
+  core_->OnCommandEnded(std::nullopt);
+  ASSERT_FALSE(receipt().has_start_time());
+  EXPECT_FALSE(HasHandedOver(receipt()));
+}
+
 TEST_F(KeeperResourcesTest, AShimIsAnsweredOnlyOnceItsResourceIsOnDisk) {
   on_disk_ = false;
   Attach({ByShim("docker:web")});
@@ -275,6 +321,31 @@ TEST_F(KeeperResourcesTest, ACommandThatIsCancelledBeforeItStartsLeavesItsResour
   EXPECT_THAT(Done(), ElementsAre("0 ATTACH docker:web", "0 end the helper of docker:web",
                                   "0 FORGO docker:web"));
   EXPECT_EQ(outcome(), v1::Part::VERIFIED);
+}
+
+TEST_F(KeeperResourcesTest, SoDoesTheSuccessorOfAKeeperWhoseCommandNeverRan) {
+  RunCommandWith("docker:web");
+  Answer("docker:web", Check::ALIVE);
+  core_->OnCommandNeverRan(127, "no such program");
+  Round();
+  Replace();
+  cgroup_populated_ = false;
+  RunUntil(100);
+  EXPECT_THAT(Done(), Not(Contains(AnyOf(HasSubstr("SIGNAL docker"), HasSubstr("KILL docker")))));
+}
+
+TEST_F(KeeperResourcesTest, OnlyTheFirstSudoWaitsForTheDiskAndNoneIsRefused) {
+  on_disk_ = false;
+  for (const int time : {0, 5}) {
+    wire::JobSocketRequest request;
+    request.mutable_attach()->set_used_sudo(true);
+    ASSERT_EQ(core_->OnAttachment({}, *request.mutable_attach()), absl::OkStatus());
+    core_->Defer(/*connection=*/1, request);
+    Round();
+    EXPECT_EQ(replies_.size(), time == 0 ? 0 : 2);
+    RunUntil(time + 5);
+  }
+  EXPECT_THAT(replies_, ElementsAre("ok", "ok"));
 }
 
 TEST_F(KeeperResourcesTest, TheEndOfTheGraceDoesNotCutOffTheLastCheckOfADevice) {

@@ -1,5 +1,7 @@
 #include "common/os/subprocess.h"
 
+#include <poll.h>
+
 #include "common/os/cgroup.h"
 #include "common/os/files.h"
 #include "common/os/system.h"
@@ -20,6 +22,16 @@ TEST(RunProgram, PassesArgumentsInputAndEnvironmentUntouched) {
   EXPECT_EQ(result->output.size(), 1 << 20);
   EXPECT_EQ(result->errors, "$(no) * y\n");
   EXPECT_EQ(result->exit_code, 3);
+}
+
+TEST(Child, TellsTheIdThatProcGivesIt) {
+  const absl::StatusOr<Child> child = Child::Spawn({.argv = {"true"}});
+  ASSERT_TRUE(child.ok());
+  pollfd exited{.fd = child->pidfd().get(), .events = POLLIN};
+  ASSERT_EQ(poll(&exited, 1, -1), 1);
+  const std::optional<ProcessId> id = IdOf(child->pid());
+  child->Wait();
+  EXPECT_EQ(child->id(), id);
 }
 
 TEST(RunProgram, NamesAProgramThatIsMissing) {

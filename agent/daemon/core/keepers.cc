@@ -8,7 +8,9 @@
 #include "agent/daemon/core/strays.h"
 #include "agent/daemon/core/views.h"
 #include "common/model/host_range.h"
+#include "common/model/outcome.h"
 #include "common/model/policy.h"
+#include "common/model/resources.h"
 
 namespace allstop::agent {
 namespace {
@@ -56,6 +58,16 @@ wire::KeeperSetup& Command(State& state, const Part& part, Kind kind) {
   return command.setup;
 }
 
+// Whether the part has resources, and all are beyond its node. A keeper that has lost the record
+// lists them as blanks, and its check then says so.
+bool HoldsNothingLocal(const v1::Receipt& receipt) {
+  const auto says_so = [](const v1::Check& check) {
+    return check.resource() == kResourcesCheck && check.never_seen();
+  };
+  return std::ranges::any_of(receipt.checks(), says_so) ||
+         (!receipt.resources().empty() && std::ranges::all_of(receipt.resources(), IsOffNode));
+}
+
 // A command that carries an order, and so has to be answered.
 wire::KeeperSetup& Ask(State& state, Part& part, Kind kind) {
   KeeperWatch& keeper = *part.keeper;
@@ -75,8 +87,10 @@ wire::KeeperSetup& Ask(State& state, Part& part, Kind kind) {
   setup.set_only_remote_commands(part.report().generation() > 0);
   setup.set_has_remote_commands(part.report().has_remote_commands());
   setup.set_remote_cgroups(!CgroupRoot(state).empty());
+  setup.set_was_ending(!setup.rebooted() && HasBegunToEnd(part.report().receipt()));
   setup.set_resource_count(part.report().receipt().resources_size());
-  setup.set_resources_never_seen(part.record->resources_never_seen());
+  setup.set_resources_never_seen(part.record->resources_never_seen() ||
+                                 HoldsNothingLocal(part.report().receipt()));
   (*setup.mutable_job_environment())["ALLSTOP_JOB_ID"] = part.id();
   (*setup.mutable_job_environment())["ALLSTOP_NODE"] = state.settings.node;
   return setup;

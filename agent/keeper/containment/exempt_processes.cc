@@ -23,9 +23,9 @@ bool MoveOut(const ProcessId& id, const std::optional<Cgroup>& cgroup) {
 
 }  // namespace
 
-void ExemptProcesses::Add(pid_t child) {
-  std::erase_if(roots_, [](const ProcessId& id) { return IdOf(id.pid) != id; });
-  if (const std::optional<ProcessId> id = IdOf(child)) roots_.insert(*id);
+void ExemptProcesses::Add(const ProcessId& child) {
+  std::erase_if(roots_, IsPidFree);
+  roots_.insert(child);
 }
 
 bool ExemptProcesses::TakeSharedServices(const std::vector<pid_t>& candidates,

@@ -19,7 +19,7 @@ class ExemptProcesses {
   const std::set<ProcessId>& roots() const { return roots_; }
 
   // For a child of this process.
-  void Add(pid_t child);
+  void Add(const ProcessId& child);
 
   // The part uses a tool that is known to start shared services, so less proof is asked of them.
   void ExpectSharedServices() { expects_services_ = true; }

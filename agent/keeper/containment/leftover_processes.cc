@@ -1,7 +1,6 @@
 #include "agent/keeper/containment/leftover_processes.h"
 
 #include <algorithm>
-#include <functional>
 
 #include "common/os/descendants.h"
 #include "common/os/files.h"
@@ -22,9 +21,9 @@ std::string LeftoverProcesses::Open() {
   return cgroup_;
 }
 
-void LeftoverProcesses::OnHooksStarted(pid_t helper) {
-  std::erase_if(hook_runs_, std::not_fn(IsAlive));
-  hook_runs_.insert(IdOf(helper).value_or(ProcessId()));
+void LeftoverProcesses::OnHooksStarted(const ProcessId& helper) {
+  std::erase_if(hook_runs_, IsPidFree);
+  hook_runs_.insert(helper);
 }
 
 Leftovers::Group LeftoverProcesses::TakeOver() {

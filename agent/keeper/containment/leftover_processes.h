@@ -24,7 +24,7 @@ class LeftoverProcesses {
   std::string Open();
 
   // For a helper that has been started there in order to run hooks.
-  void OnHooksStarted(pid_t helper);
+  void OnHooksStarted(const ProcessId& helper);
 
   // For a keeper that replaces a dead one.
   Leftovers::Group TakeOver();

@@ -56,7 +56,7 @@ absl::Status ProcessTree::Launch(SpawnOptions options) {
   begun_ = true;
   options.mark = mark_;
   ASSIGN_OR_RETURN(launched_, Child::Spawn(options));
-  leader_ = IdOf(launched_->pid()).value_or(ProcessId{launched_->pid()});
+  leader_ = launched_->id();
   return absl::OkStatus();
 }
 

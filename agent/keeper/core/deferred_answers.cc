@@ -44,13 +44,13 @@ std::optional<absl::Status> DeferredAnswers::Decide(BootTime now, const Situatio
   if (request.has_reaper() && part.ending) return Refused("the part has been ended");
   const bool only_warns = request.has_attach() && request.attach().tracked().empty() &&
                           request.attach().ssh_node().empty();
-  if (part.on_disk || only_warns) {
-    waiting.disk_deadline = kNever;
-    return DecideOffNode(now, part, waiting);
+  if (!part.on_disk && (!only_warns || request.attach().used_sudo())) {
+    waiting.disk_deadline = std::min(waiting.disk_deadline, now + kDiskPatience);
+    if (now < waiting.disk_deadline) return std::nullopt;
+    if (!only_warns) return Refused("the part's keeper cannot write to ", part.setup.directory());
   }
-  waiting.disk_deadline = std::min(waiting.disk_deadline, now + kDiskPatience);
-  if (now < waiting.disk_deadline) return std::nullopt;
-  return Refused("the part's keeper cannot write to ", part.setup.directory());
+  waiting.disk_deadline = kNever;
+  return DecideOffNode(now, part, waiting);
 }
 
 // A head that knows of nothing beyond the node would call the part gone once the node is off. One

@@ -199,7 +199,10 @@ void HelperSchedule::Start(ResourceEntry& entry, Rung rung) {
     leftovers_.Expect();
     VoidWhatHooksMade(entry);
   }
-  tasks_.emplace_back(StartHelper{last_run_, RequestFor(entry), contained});
+  wire::HelperRequest request = RequestFor(entry);
+  const bool runs_hooks =
+      contained && TraitsOf(request.tracked().resource()).role == ResourceTraits::Role::kCommands;
+  tasks_.emplace_back(StartHelper{last_run_, std::move(request), contained, runs_hooks});
 }
 
 // The run that is starting may make these resources again.
@@ -217,6 +220,8 @@ wire::HelperRequest HelperSchedule::RequestFor(const ResourceEntry& entry) const
   Request request;
   wire::TrackedResource& tracked = *request.mutable_tracked() = entry.tracked;
   if (entry.unclaimed) *tracked.mutable_account() = list_.job().account();
+  request.set_account_is_lost(entry.unclaimed && !setup_.has_command() &&
+                              !list_.job().has_account());
   if (!tracked.has_exec_context()) *tracked.mutable_exec_context() = list_.job().exec_context();
   const bool own = !tracked.has_inner_part();
   if (own) {

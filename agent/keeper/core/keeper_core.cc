@@ -25,7 +25,8 @@ constexpr size_t kLongestText = 512;
 constexpr int kMostSshNodes = 2048;
 
 wire::KeeperStatus StillValid(const wire::KeeperSetup& setup, const wire::KeeperStatus& earlier) {
-  if (!setup.rebooted()) return earlier;
+  const bool of_this_boot = !earlier.boot_id().empty() && earlier.boot_id() == setup.boot_id();
+  if (!setup.rebooted() || of_this_boot) return earlier;
   wire::KeeperStatus status;  // Pids and times mean nothing after a reboot.
   *status.mutable_receipt() = earlier.receipt();
   *status.mutable_ssh_nodes() = earlier.ssh_nodes();
@@ -65,7 +66,7 @@ void KeeperCore::TakeOver(const absl::StatusOr<wire::TrackedResources>& stored,
   const bool has_hooks = std::ranges::count(resources_.entries(), ResourceEntry::Stage::kHooks,
                                             &ResourceEntry::stage) > 0;
   leftovers_.TakeOver(setup_.cgroup().empty() ? Leftovers::Group::kImpossible : leftovers,
-                      teardown_.begun() && has_hooks);
+                      (teardown_.begun() || setup_.was_ending()) && has_hooks);
 }
 
 void KeeperCore::OnPrepared(wire::TrackedResources job) {
@@ -107,7 +108,7 @@ void KeeperCore::OnCommandEnded(std::optional<int> exit_code, const std::string&
     receipt.set_exit_code(kOwnFailure);
     receipt.set_error(receipt.has_start_time()
                           ? "the command's exit status was lost with its keeper"
-                          : "the start was cut short by a crash");
+                          : kStartCutShort);
   }
 }
 
@@ -173,6 +174,7 @@ absl::Status KeeperCore::OnAttachment(const Sender& sender, wire::Attachment& at
     attachment.clear_tracked();
   }
   RETURN_IF_ERROR(resources_.Add(attachment.tracked()));
+  if (status_.used_sudo()) attachment.clear_used_sudo();  // Only the first waits for the disk.
   if (attachment.used_sudo()) status_.set_used_sudo(true);
   if (attachment.returned_launch() != 0) resources_.OnReturned(attachment.returned_launch());
   for (const std::string& warning : attachment.warnings()) OnWarning(warning);

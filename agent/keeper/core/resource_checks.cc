@@ -89,7 +89,7 @@ bool LeftoversAreSettled(const ResourceList& list) {
 Ladder::Found CheckResources(bool processes_gone, ResourceList& list, const Leftovers& leftovers,
                              v1::Receipt& receipt) {
   if (list.incomplete()) {
-    AddCheck(receipt, "resources", v1::Check::UNKNOWN,
+    AddCheck(receipt, kResourcesCheck, v1::Check::UNKNOWN,
              "the record of the part's resources was lost with its keeper");
     v1::Check& check = *receipt.mutable_checks()->rbegin();
     check.set_permanent(true);

@@ -89,6 +89,8 @@ void ResourceList::Load(const wire::KeeperSetup& setup,
   for (const wire::TrackedResource& tracked : job_.tracked()) {
     ResourceEntry& entry = Insert(tracked);
     entry.moot |= setup.rebooted() && IsClaim(tracked.resource());
+    if (tracked.moot() && !entry.moot) Forgo(entry);
+    entry.tracked.clear_moot();
     entry.tracked.clear_awaits_first_look();
     if (!tracked.awaits_first_look() || entry.moot) continue;
     entry.look = Request::ATTACH;
@@ -315,6 +317,7 @@ void ResourceList::ForgoAll() {
     if (entry.moot) continue;
     EndRun(entry);
     Forgo(entry);
+    unsaved_ = true;
   }
   WarnOfUnmatched(entries_, receipt_);
 }
@@ -341,7 +344,8 @@ std::optional<wire::TrackedResources> ResourceList::TakeUnsaved() {
     wire::TrackedResource& stored =
         entry.unclaimed ? *record.add_unclaimed() : *record.add_tracked();
     stored = entry.tracked;
-    stored.set_awaits_first_look(entry.look == Request::ATTACH && NeedsFirstLook(stored));
+    stored.set_awaits_first_look(AwaitsAdmission(entry) && NeedsFirstLook(stored));
+    stored.set_moot(entry.moot && !entry.rejected && !entry.unclaimed);
   }
   return record;
 }

@@ -102,6 +102,7 @@ struct StartHelper {
   wire::HelperRequest request;
   // The run may leave processes behind, so it has to be started among the leftovers.
   bool contained;
+  bool runs_hooks;
 };
 
 // Kill the helper. Its answer is no longer wanted.

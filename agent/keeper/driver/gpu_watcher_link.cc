@@ -40,7 +40,7 @@ absl::StatusOr<Fd> GpuWatcherLink::StartWatcher() {
                    Child::Spawn({.argv = {SiblingProgram("allstop-helper"), "watch"},
                                  .descriptors = {listener.get()},
                                  .directories = {"/"}}));
-  exempt_.Add(child.pid());
+  exempt_.Add(child.id());
   return socket;
 }
 

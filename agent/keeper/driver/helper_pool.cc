@@ -30,10 +30,10 @@ void HelperPool::Start(StartHelper task) {
   const HelperRun::Place place{task.contained ? processes_.leftovers.Open() : "",
                                mount_namespaces_.Get(context.mount_namespace())};
   const auto started = runs_.try_emplace(task.run, loop_, request, traits.run_timeout, place).first;
-  processes_.exempt.Add(started->second.pid());
-  if (task.contained && traits.role == ResourceTraits::Role::kCommands) {
-    processes_.leftovers.OnHooksStarted(started->second.pid());
-  }
+  const std::optional<Child>& helper = started->second.child();
+  if (!helper) return;
+  processes_.exempt.Add(helper->id());
+  if (task.runs_hooks) processes_.leftovers.OnHooksStarted(helper->id());
 }
 
 void HelperPool::Collect(KeeperCore& core) {
@@ -57,7 +57,7 @@ std::unique_ptr<HelperRun> HelperPool::Publish(const wire::Attachment& attachmen
   *request.mutable_claims() = attachment.claims();
   auto run =
       std::make_unique<HelperRun>(loop_, request, ResourceTraits().run_timeout, HelperRun::Place());
-  processes_.exempt.Add(run->pid());
+  if (const std::optional<Child>& helper = run->child()) processes_.exempt.Add(helper->id());
   return run;
 }
 

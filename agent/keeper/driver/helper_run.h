@@ -25,8 +25,8 @@ class HelperRun {
   HelperRun(const HelperRun&) = delete;
   ~HelperRun();
 
-  // 0 if it could not be started.
-  pid_t pid() const { return child_ ? child_->pid() : 0; }
+  // Unset if it could not be started.
+  const std::optional<Child>& child() const { return child_; }
 
   bool HasWritten() const;
 

@@ -178,6 +178,7 @@ void Keeper::TakeOver(const wire::KeeperStatus& earlier) {
   }
   if (setup_.rebooted() || core_.status().receipt().adopted()) InstallShimsForHooks();
   if (setup_.rebooted()) return;
+  RestoreShims();
   // Reapers report to each new keeper.
   if (tree.has_reaper() || core_.status().only_remote_commands()) return;
   for (LogWriter& log : OpenLogs(setup_).value_or(std::vector<LogWriter>())) {
@@ -191,6 +192,17 @@ void Keeper::TakeOver(const wire::KeeperStatus& earlier) {
 void Keeper::InstallShimsForHooks() {
   const Environment environment = EnvironmentOf(core_.job().exec_context());
   hooks_lack_shims_ = !job_socket_.InstallShims(environment, ShimsFor(environment)).ok();
+}
+
+// For shims that were removed while the part had no keeper.
+void Keeper::RestoreShims() {
+  const wire::KeeperStatus& status = core_.status();
+  const bool had_shims = status.receipt().has_start_time() && !status.receipt().adopted() &&
+                         !status.only_remote_commands() && core_.job().has_exec_context() &&
+                         !core_.job().confined();
+  if (!had_shims || !job_socket_.guard().ShimPath().empty()) return;
+  InstallShimsForHooks();
+  if (!job_socket_.guard().ShimPath().empty() && !processes_.Pids().empty()) core_.OnShimsLost();
 }
 
 // Some resources have processes in the part's own tree.
@@ -251,7 +263,7 @@ void Keeper::RunRound() {
 void Keeper::Observe() {
   ProcessTree& tree = processes_.tree;
   writer_.Start();
-  if (power_.running() != 0) processes_.exempt.Add(power_.running());
+  if (const std::optional<Child>& program = power_.running()) processes_.exempt.Add(program->id());
   if (const std::optional<ProcessTree::LeaderExit> exit = tree.Reap()) {
     if (exit->start_error.ok() || tree.LaunchDirectory()) {
       core_.OnCommandEnded(exit->code, MessageOf(exit->start_error));
@@ -303,8 +315,7 @@ void Keeper::Do(const NotifyProcesses& task) {
 }
 
 void Keeper::Do(StartHelper task) {
-  const bool runs_hooks = task.contained && TraitsOf(task.request.tracked().resource()).role ==
-                                                ResourceTraits::Role::kCommands;
+  const bool runs_hooks = task.runs_hooks;
   helpers_.Start(std::move(task));
   if (runs_hooks && std::exchange(hooks_lack_shims_, false)) core_.OnShimsLost();
 }
@@ -328,8 +339,9 @@ void Keeper::Publish() {
   status.set_boot_id(setup_.boot_id());
   status.set_runtime_directory(setup_.runtime_directory());
   *status.mutable_stop_policy() = setup_.stop_policy();
-  processes_.tree.NoteForSuccessor(/*census=*/heartbeat && !core_.verified(), status);
-  processes_.remote.NoteForSuccessor(/*census=*/heartbeat && !core_.verified(), status);
+  const bool census = heartbeat && !core_.verified() && !core_.processes_gone();
+  processes_.tree.NoteForSuccessor(census, status);
+  processes_.remote.NoteForSuccessor(census, status);
   processes_.stopper.NoteForSuccessor(status);
   processes_.signaller.NoteForSuccessor(status);
   *published_.mutable_lease() = *status.mutable_lease();  // A renewal is no reason to write.

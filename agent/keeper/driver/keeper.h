@@ -39,6 +39,7 @@ class Keeper {
   void TakeOver(const wire::KeeperStatus& earlier);
 
   void InstallShimsForHooks();
+  void RestoreShims();
   void NoteTraits(const wire::TrackedResources& record);
   void WatchLeader();
   void WatchCgroup();

@@ -46,8 +46,8 @@ void RelayPool::Start(const Fd& connection, const Peer& client, const wire::Trac
   if (!client.CheckIsThere().ok()) return;
   const absl::StatusOr<Child> relay = Child::Spawn(options);
   if (!relay.ok()) return;
-  exempt_.Add(relay->pid());
-  relays_.insert(IdOf(relay->pid()).value_or(ProcessId{relay->pid()}));
+  exempt_.Add(relay->id());
+  relays_.insert(relay->id());
 }
 
 }  // namespace allstop::agent

@@ -62,7 +62,7 @@ std::optional<bool> Lives(absl::string_view keeper) {
   }
   // The pid comes first, since the job socket may be in another mount namespace.
   if (IsAlive(id) || !KeeperAt(absl::HexStringToBytes(words[1])).empty()) return true;
-  if (kill(id.pid, 0) != 0 && errno == ESRCH) return false;
+  if (IsPidFree(id)) return false;
   return id.start_ticks == 0 || !IdOf(id.pid) ? std::nullopt : std::optional(false);
 }
 

@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support.harness import BIN, Exec, until
+from support.harness import BIN, Exec, kill, pause, until
 
 # Says that there are no containers, as a real one would.
 PROGRAM = """#!/bin/sh
@@ -184,3 +184,18 @@ def test_a_program_may_call_itself_through_the_shim(path, tmp_path):
 def test_what_a_hook_starts_is_a_resource_of_its_own(path, tmp_path):
     receipt = receipt_of("docker run a; ALLSTOP_HOOK=stop docker run a", tmp_path, path)
     assert len(receipt["resources"]) == 2
+
+
+def test_shims_that_were_removed_while_there_was_no_keeper_are_put_back_with_a_doubt(up, tmp_path):
+    cluster = up(1)
+    cluster.shell("job", "command -v ssh >shim.new; mv shim.new shim; exec sleep 600")
+    until((tmp_path / "shim").exists)
+    shim = Path((tmp_path / "shim").read_text().strip())
+    assert not shim.is_relative_to("/usr")
+    until(lambda: "startTime" in cluster.job("job")["parts"][0].get("receipt", {}))
+    keeper = min(cluster.keepers("node1"))
+    pause(keeper)
+    shutil.rmtree(shim.parent)
+    kill(keeper)
+    until(shim.exists)
+    assert "while their shims were missing" in cluster("cancel", "job", code=4).stdout

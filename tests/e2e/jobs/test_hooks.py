@@ -214,6 +214,7 @@ def test_a_new_keeper_that_cannot_know_them_proves_nothing(up, service):
     kill(*cluster.keepers("node1"))
     assert checks_of(cluster.cancel("job", code=4)) == {"processes": "GONE", "resources": "UNKNOWN"}
     assert devices.held() == []
+    assert not cluster.node("node1")["quarantined"]  # Hooks hold no node.
 
 
 def test_but_it_still_hears_the_reaper_of_another_user(up, nobody):
