@@ -1,5 +1,6 @@
 #include "agent/resources/claims/suspects.h"
 
+#include <grp.h>
 #include <sys/stat.h>
 #include <sys/xattr.h>
 #include <unistd.h>
@@ -11,7 +12,6 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
-#include "absl/strings/strip.h"
 #include "agent/resources/claims/outer_containers.h"
 #include "agent/resources/claims/process_walk.h"
 #include "common/base/path.h"
@@ -40,6 +40,16 @@ bool MayWrite(const wire::Account& account, const char* path) {
       account.gid() == file.st_gid || std::ranges::count(account.groups(), file.st_gid) > 0;
   return file.st_uid == account.uid() || (file.st_mode & (in_group ? S_IWGRP : S_IWOTH)) != 0 ||
          getxattr(path, "system.posix_acl_access", nullptr, 0) > 0;
+}
+
+// A job can run sudo past its shim, and the rules for these groups let it run anything.
+bool IsAdministrator(const wire::Account& account) {
+  return std::ranges::any_of(
+      std::array{"admin", "google-sudoers", "sudo", "wheel"}, [&](const char* name) {
+        const group* known = getgrnam(name);
+        return known != nullptr && (known->gr_gid == account.gid() ||
+                                    std::ranges::count(account.groups(), known->gr_gid) > 0);
+      });
 }
 
 // A job that is started in a session of the server has its own keeper and environment.
@@ -86,11 +96,12 @@ Suspects::Suspects(const wire::HelperRequest& request, uint64_t start_ticks)
       helpers_groups_(ReadProc(getpid(), "cgroup")),
       parts_groups_(helpers_groups_ + request.caller_cgroups()),
       used_sudo_(request.used_sudo()),
+      account_is_lost_(request.account_is_lost()),
       account_(request.tracked().has_account() ? request.tracked().account()
                                                : MakeAccount(getuid(), getgid())) {}
 
 bool Suspects::IsPartsAccount(uid_t uid) const {
-  return uid == account_.uid() || (used_sudo_ && uid == 0);
+  return account_is_lost_ || uid == account_.uid() || (used_sudo_ && uid == 0);
 }
 
 bool Suspects::IsFromAnOpenEngine(const std::string& groups) const {
@@ -99,16 +110,21 @@ bool Suspects::IsFromAnOpenEngine(const std::string& groups) const {
   // A rootless engine's containers are in its user's slice, though they may run under other ids.
   return used_sudo_ || account_.uid() == 0 ||
          absl::StrContains(groups, absl::StrCat("/user-", account_.uid(), ".slice/")) ||
-         std::ranges::any_of(kEngineSockets, [&](const EngineSocket& engine) {
-           return MayWrite(account_, engine.path);
-         });
+         std::ranges::any_of(
+             kEngineSockets,
+             [&](const EngineSocket& engine) { return MayWrite(account_, engine.path); }) ||
+         account_is_lost_ || IsAdministrator(account_);
 }
 
 bool Suspects::Include(pid_t pid) const {
   if (own_.contains(pid) || named_.contains(pid)) return true;
   const std::optional<ProcessStat> stat = ReadProcessStat(pid);
-  if (!stat || stat->start_ticks < start_ticks_) return false;
-  if (IsPartOfALogin(stat->name) || WatchesGpus(stat->name)) return false;
+  return stat && stat->start_ticks >= start_ticks_ && IncludeAtAnyAge(pid);
+}
+
+bool Suspects::IncludeAtAnyAge(pid_t pid) const {
+  const std::string name = NameOf(pid);
+  if (IsPartOfALogin(name) || WatchesGpus(name)) return false;
   if (const std::string job = JobInEnvironment(pid); !job.empty()) {
     if (job == job_id_ || !IsInMultiplexer(pid)) return job == job_id_;
   }
@@ -225,12 +241,6 @@ bool IsAnotherSchedulers(const std::string& cgroups) {
   return IsScheduledApart(cgroups, ReadProc(getpid(), "cgroup"));
 }
 
-std::string JobInEnvironment(pid_t pid) {
-  const std::string environment = ReadProc(pid, "environ");
-  for (absl::string_view setting : absl::StrSplit(environment, '\0')) {
-    if (absl::ConsumePrefix(&setting, "ALLSTOP_JOB_ID=")) return std::string(setting);
-  }
-  return "";
-}
+std::string JobInEnvironment(pid_t pid) { return VariableOf(pid, "ALLSTOP_JOB_ID"); }
 
 }  // namespace allstop::resources

@@ -28,6 +28,9 @@ class Suspects {
   // under its account or from a container engine that is open to it, and is in no other job or pod.
   bool Include(pid_t pid) const;
 
+  // Likewise for a process of any age, since the part may have given work to one that was there.
+  bool IncludeAtAnyAge(pid_t pid) const;
+
   // Whether the part could have had this process started, whenever that was: it runs under the
   // part's account, or in a container of an engine that is open to that account.
   bool MayHaveStarted(const wire::ProcessFacts& facts) const;
@@ -53,6 +56,7 @@ class Suspects {
   const std::string helpers_groups_;
   const std::string parts_groups_;
   const bool used_sudo_;
+  const bool account_is_lost_;
   const wire::Account account_;
 };
 

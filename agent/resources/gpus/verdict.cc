@@ -36,6 +36,12 @@ std::string Show(const std::vector<wire::GpuWatch::Entry>& entries) {
   return absl::StrJoin(words, ", ");
 }
 
+bool IsOwnerless(const wire::GpuWatch::Entry& line) { return !line.released() && !IsAlive(line); }
+
+absl::Status HasAGpuOpen(pid_t pid) {
+  return Refused("pid ", pid, " (", NameOf(pid), ") has a GPU open, and may be the job's");
+}
+
 }  // namespace
 
 absl::Status GpuVerdict::Judge() {
@@ -103,24 +109,43 @@ absl::Status GpuVerdict::CheckNoSuspectIsUnlisted(const absl::Status& error) {
   if (!KernelCanTell()) return failure;
   if (error.ok()) failure.Update(CheckAllAreShown(observer_.gpus(), agent::CountGpus()));
   if (!failure.ok()) RETURN_IF_ERROR(AskTheKernel(failure));
-  return CheckNoSuspectHasAForeignPid();
+  RETURN_IF_ERROR(CheckNoSuspectHasAForeignPid());
+  const auto is_new_and_foreign = [this](const Entry& line) {
+    return IsOwnerless(line) && InPidNamespace() && !WasListedEarlier(line.listed_pid());
+  };
+  const bool names_all = failure.ok() && std::ranges::none_of(watch_.entries(), is_new_and_foreign);
+  return names_all ? absl::OkStatus() : CheckNoOlderProcessHasCome();
+}
+
+bool GpuVerdict::WasListedEarlier(pid_t pid) const {
+  return std::ranges::count(watch_.earlier().pids(), pid) > 0;
+}
+
+// Without a listing from before the part, nothing tells who has come to a GPU since.
+absl::Status GpuVerdict::CheckNoOlderProcessHasCome() const {
+  if (!watch_.has_earlier()) return absl::OkStatus();
+  const auto may_have_come = [this](pid_t pid) {
+    return !WasListedEarlier(pid) && std::ranges::count(watch_.entries(), pid, &Entry::pid) == 0 &&
+           !IsSystemService(pid) && !IsAllowedStray(request_.strays().allowed(), NameOf(pid)) &&
+           suspects_.IncludeAtAnyAge(pid);
+  };
+  ASSIGN_OR_RETURN(const FileHolders holders, FindGpuHolders({}, may_have_come));
+  return holders.found.empty() ? absl::OkStatus() : HasAGpuOpen(holders.found[0].pid);
 }
 
 // In a PID namespace, older drivers list a process under the host's number for it. Only its open
 // files then tie it to such a line.
 absl::Status GpuVerdict::CheckNoSuspectHasAForeignPid() const {
-  const auto is_ownerless = [](const Entry& line) { return !line.released() && !IsAlive(line); };
-  if (!InPidNamespace() || std::ranges::none_of(watch_.entries(), is_ownerless)) {
+  if (!InPidNamespace() || std::ranges::none_of(watch_.entries(), IsOwnerless)) {
     return absl::OkStatus();
   }
   ASSIGN_OR_RETURN(const std::vector<ProcessId> holders, SuspectsOnGpus({}));
   for (const ProcessId& holder : holders) {
-    const std::string name = NameOf(holder.pid);
     if (std::ranges::count(watch_.entries(), holder.pid, &Entry::pid) > 0 ||
-        IsAllowedStray(request_.strays().allowed(), name)) {
+        IsAllowedStray(request_.strays().allowed(), NameOf(holder.pid))) {
       continue;
     }
-    return Refused("pid ", holder.pid, " (", name, ") has a GPU open, and may be the job's");
+    return HasAGpuOpen(holder.pid);
   }
   return absl::OkStatus();
 }
@@ -183,9 +208,7 @@ absl::Status GpuVerdict::AskTheKernel(const absl::Status& error) {
   for (const Gpu& gpu : observer_.gpus().empty() ? ListKernelGpus(0) : std::vector<Gpu>()) {
     for (const GpuUser& user : gpu.users) pid = suspects_.Include(user.pid) ? user.pid : pid;
   }
-  if (pid != 0) {
-    doubt = Refused("pid ", pid, " (", NameOf(pid), ") has a GPU open, and may be the job's");
-  }
+  if (pid != 0) doubt = HasAGpuOpen(pid);
   return doubt.ok() ? doubt : Refused(error.message(), "; ", doubt.message());
 }
 

@@ -62,6 +62,8 @@ class GpuVerdict {
   bool KernelCanTell();
   absl::Status AskTheKernel(const absl::Status& error);
   absl::Status CheckNoSuspectHasAForeignPid() const;
+  bool WasListedEarlier(pid_t pid) const;
+  absl::Status CheckNoOlderProcessHasCome() const;
   absl::Status CheckAllListed();
   bool WasSeenOutside(const Entry& entry) const;
   absl::Status AboutStrangers(absl::Status doubt);

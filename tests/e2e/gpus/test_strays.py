@@ -38,7 +38,7 @@ def take_gpu(driver, worker):
     late_enough = ticks() + os.sysconf("SC_CLK_TCK") // 10
     until(lambda: ticks() > late_enough)
     os.kill(worker, signal.SIGUSR1)
-    until(lambda: driver.holders() == {worker})
+    until(lambda: worker in driver.holders())
 
 
 @contextlib.contextmanager
@@ -147,6 +147,34 @@ class TestHold:
         found = strays(receipt_of(cluster.cancel("train", code=4)))
         assert found == {worker: True, notebook: False}
 
+    def test_so_is_one_that_the_driver_has_failed_to_name(self, driver, up):
+        worker = driver.stranger("worker", ON_GPU1, on_request=True)
+        driver.stranger("notebook", ON_GPU1)
+        cluster = up(1, kill_timeout="500ms")
+        cluster.start("train")
+        record = cluster.home("node1") / "state/parts/train/holdings"
+        until(record.exists)
+        first = record.read_bytes()
+        until(lambda: record.read_bytes() != first)  # It has who was there before.
+        driver.fail("ComputeRunning", GPU_IS_LOST, 1)
+        take_gpu(driver, worker)
+        [check] = checks(receipt_of(cluster.cancel("train", code=4)), "gpus")
+        assert f"pid {worker} " in check["detail"] and not cluster.node("node1")["quarantined"]
+        driver.reap(worker)
+        assert outcomes(cluster.ended("train")) == {"node1": "VERIFIED"}
+
+    def test_a_keeper_that_has_lost_the_jobs_account_suspects_any(self, driver, up):
+        cluster = up(1)
+        cluster.shell("train", "exec sleep 600", user="nobody", chdir="/")
+        until(lambda: "startTime" in cluster.job("train")["parts"][0].get("receipt", {}))
+        stray = driver.stranger("stray", ON_GPU0, account=Nobody.ID)
+        record = cluster.home("node1") / "state/parts/train/holdings"
+        keeper = min(cluster.keepers("node1"))
+        pause(keeper)
+        record.unlink()
+        kill(keeper)
+        assert strays(receipt_of(cluster.cancel("train", code=4))) == {stray: True}
+
     def test_a_suspect_outlasts_an_error_a_new_keeper_and_a_new_watcher(self, driver, up):
         worker = driver.stranger("worker", ON_GPU0, on_request=True)
         cluster = up(1)
@@ -183,6 +211,18 @@ class TestHold:
         with in_a_container(boxed):
             found = strays(receipt_of(cluster.cancel("train", code=code)))
         assert found == {boxed: bool(code), roots: bool(code)}
+
+    def test_every_engine_is_open_to_an_account_that_may_run_sudo(self, driver, up, nobody):
+        cluster = up(1)
+        cluster.open_to_all()
+        nobody.identity["extra_groups"] = ["sudo"]
+        script = "touch ran; exec sleep 600"
+        Exec("--job=train", "--", "sh", "-c", script, env=cluster.socket("node1"), user=nobody)
+        until((nobody.home / "ran").exists)
+        boxed, roots = driver.stranger("boxed", ON_GPU0, account=1), driver.stranger("r", ON_GPU0)
+        with in_a_container(boxed):
+            found = strays(receipt_of(cluster.cancel("train", code=4)))
+        assert found == {boxed: True, roots: False}
 
     @pytest.mark.parametrize(
         ("own", "same", "other"),
