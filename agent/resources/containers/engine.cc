@@ -75,7 +75,9 @@ EngineAddress LocatePodman(const Cli& podman, const Argv& options) {
   for (const auto& [option, variable] :
        {std::pair("url", "CONTAINER_HOST"), std::pair("connection", "CONTAINER_CONNECTION")}) {
     if (!OptionValue(options, option).empty() || !GetEnv(variable).empty()) {
-      return {.remote_host = RemoteHost(true, options, OwnEnvironment())};
+      const std::string url = OptionValue(options, "url");
+      return {.remote_host = RemoteHost(true, options, OwnEnvironment()),
+              .cli_socket = SocketOfHost(url.empty() ? GetEnv("CONTAINER_HOST") : url)};
     }
   }
   if (!HasService(podman)) return {.served = false};
@@ -86,14 +88,20 @@ EngineAddress LocatePodman(const Cli& podman, const Argv& options) {
     const Argv words = absl::StrSplit(line, absl::MaxSplits(' ', 2));
     if (words.size() != 3 || words[0] != "true") continue;
     const std::string remote = RemoteHost(words[1]);
-    if (remote.empty()) return {.pins = {{"CONTAINER_HOST", words[1]}}};
+    if (remote.empty()) {
+      return {.pins = {{"CONTAINER_HOST", words[1]}}, .cli_socket = SocketOfHost(words[1])};
+    }
     return {remote, {{"CONTAINER_CONNECTION", words[2]}}};
   }
   // Without a connection, it uses the account's own socket.
   const std::string runtime = getuid() == 0 ? "/run" : GetEnv("XDG_RUNTIME_DIR");
   const std::string socket = runtime + "/podman/podman.sock";
   if (!Exists(socket)) return {.remote_host = "the default connection"};
-  return {.pins = {{"CONTAINER_HOST", "unix://" + socket}}};
+  return {.pins = {{"CONTAINER_HOST", "unix://" + socket}}, .cli_socket = socket};
+}
+
+EngineAddress AtEndpoint(const std::string& url) {
+  return {.remote_host = RemoteHost(url), .cli_socket = SocketOfHost(url)};
 }
 
 constexpr char kMachineVariable[] = "ALLSTOP_ENGINE_MACHINE";
@@ -209,7 +217,7 @@ EngineAddress LocateEngine(bool podman, const Argv& program) {
   // Podman takes Docker's --host for its own --url.
   const std::string host = OptionValue(options, "host");
   if (host.empty()) return LocatePodman(cli, options);
-  return {.remote_host = RemoteHost(host)};
+  return AtEndpoint(host);
 }
 
 bool IsScript(const std::string& path) {
@@ -221,7 +229,8 @@ bool IsScript(const std::string& path) {
 void IdentifyEngine(const Argv& program, bool podman, EngineAddress& address) {
   std::string& remote = address.remote_host;
   const bool wrapped = IsScript(FindProgram(program[0]).value_or(""));
-  if (remote.empty() && !wrapped && !IsTunnel(address.socket)) return;
+  if (remote.empty() && !wrapped && !IsTunnel(address.socket) && !IsTunnel(address.cli_socket))
+    return;
   const absl::StatusOr<std::string> said = MachineOf(Cli(program), podman);
   if (!said.ok() && remote.empty()) {
     remote = wrapped ? "wherever the wrapper leads" : "wherever the socket leads";
@@ -251,12 +260,35 @@ EngineAddress LocateThroughSudo(bool podman, Argv& program, const Argv& options)
           OptionValue(options, "context").empty()) {
         program.push_back(absl::StrCat("--host=", endpoint));
       }
-      return {.remote_host = RemoteHost(endpoint)};
+      return AtEndpoint(std::string(endpoint));
     }
   }
   if (!HasService(cli)) return {.served = false};
   const std::string url = OptionValue(options, "url");
-  return {.remote_host = url.empty() ? "the default connection" : RemoteHost(url)};
+  return url.empty() ? EngineAddress{.remote_host = "the default connection"} : AtEndpoint(url);
+}
+
+bool IsRemoteBuilder(const Cli& docker, const std::string& builder) {
+  Argv inspect = {"buildx", "inspect"};
+  if (!builder.empty()) inspect.push_back(builder);
+  const absl::StatusOr<std::string> said = docker.Ask(inspect);
+  if (!said.ok()) return absl::IsDeadlineExceeded(said.status());
+  bool in_container = false;
+  for (const absl::string_view line : absl::StrSplit(*said, '\n')) {
+    const Argv words = absl::StrSplit(line, ' ', absl::SkipEmpty());
+    if (words.size() != 2) continue;
+    if (words[0] == "Driver:") {
+      in_container = words[1] == "docker-container";
+      if (!in_container && words[1] != "docker") return true;
+    } else if (words[0] == "Endpoint:" && in_container) {
+      // It is an address, or the name of a context.
+      const std::string host =
+          docker.Ask({"context", "inspect", "--format={{.Endpoints.docker.Host}}", words[1]})
+              .value_or(words[1]);
+      if (!RemoteHost(absl::StripAsciiWhitespace(host)).empty()) return true;
+    }
+  }
+  return false;
 }
 
 bool Container::HasLabel(absl::string_view label) const {

@@ -43,6 +43,8 @@ struct EngineAddress {
   std::string socket;
   // False for a Podman that has no service.
   bool served = true;
+  // The path of a socket that only the CLI is to use, as Podman's or one behind sudo.
+  std::string cli_socket;
 };
 
 // The podman-docker package makes `docker` a script that runs podman, and some sites make it a
@@ -54,6 +56,10 @@ EngineAddress LocateEngine(bool podman, const Argv& program);
 // Here `program` begins with sudo, and ends with `options`. Since sudo passes no variable on, an
 // option is added to keep it on a local engine.
 EngineAddress LocateThroughSudo(bool podman, Argv& program, const Argv& options);
+
+// Whether a builder of buildx runs its steps elsewhere than on this machine's engine. An empty name
+// means the current one.
+bool IsRemoteBuilder(const Cli& docker, const std::string& builder);
 
 bool IsScript(const std::string& path);
 

@@ -126,6 +126,7 @@ class EngineShim {
     std::error_code ignored;
     const bool is_docker = client_.name == "docker" && !IsScript(path) &&
                            std::filesystem::canonical(path, ignored).filename() == "docker";
+    if (is_docker && line_.builds && UsesRemoteBuilder()) return GiveUp("on a remote builder");
     // Any command may be a plugin that starts containers. These few do not, and say or store which
     // engine they have reached.
     const bool relays =
@@ -164,6 +165,18 @@ class EngineShim {
   // The CLI that checks the engine, as sudo gets it.
   Argv Checker() const {
     return Cli({client_.name == "docker-compose" ? "docker" : command_}).Command(line_.options);
+  }
+
+  bool UsesRemoteBuilder() const {
+    std::string builder = client_.sudo ? "" : GetEnv("BUILDX_BUILDER");
+    const Argv& words = call_.arguments;
+    for (size_t i = client_.first; i < words.size(); ++i) {
+      if (words[i] == "--builder" && i + 1 < words.size()) builder = words[i + 1];
+      if (words[i].starts_with("--builder=")) builder = words[i].substr(words[i].find('=') + 1);
+    }
+    // Only `docker buildx` itself goes by the current builder.
+    return (line_.verb == "buildx" || !builder.empty()) &&
+           IsRemoteBuilder(Cli(Cli(sudo_).Command(Checker())), builder);
   }
 
   Engine Locate() const {

@@ -424,6 +424,13 @@ class RayDriver {
       return Refused(blind_, ", and Ray calls a job ended while its processes live; check by hand",
                      ThenConfirmGone(request_));
     }
+    // Ray no longer tells whose the workers of a deleted job are.
+    if (which_.has_id() && memory_.start_time() != 0 && jobs_.empty() &&
+        memory_.own_ids().empty()) {
+      response_.mutable_check()->set_permanent(true);
+      return Refused("the Ray job was deleted before its workers were known; check by hand",
+                     ThenConfirmGone(request_));
+    }
     if (request_.settled() && !final_) return Refused("a submission may still be on its way");
     return Found(response_, v1::Check::GONE, "Ray has ended it, and no node has a process of it");
   }
@@ -462,7 +469,6 @@ absl::Status DriveRayJobs(const Request& request, wire::HelperResponse& response
     ASSIGN_OR_RETURN(*memory.mutable_server(), FindRayServer("ray", {}));
   }
   RayDriver driver(request, memory, response);
-  if (OnlySeeksMatch(request)) return driver.FindJobs();
   const bool ladder = request.rung() == Request::SIGNAL || request.rung() == Request::KILL;
   absl::Status status = memory.has_own_cluster() ? WatchOwnCluster(request, memory, response)
                         : ladder                 ? driver.Advance()

@@ -25,6 +25,8 @@ namespace {
 constexpr absl::Duration kLookInterval = absl::Milliseconds(500);
 // Each scancel of a step fetches all of the cluster's jobs.
 constexpr absl::Duration kKillInterval = absl::Seconds(3);
+// Slurm takes longer than this to start a job, give up on its node and requeue it.
+constexpr absl::Duration kShortestRun = absl::Seconds(2);
 constexpr absl::Duration kTimeForOwnSteps = absl::Seconds(3);
 constexpr absl::Duration kTimeForLooks = absl::Seconds(1);
 // MUNGE refuses messages beyond that.
@@ -208,6 +210,15 @@ absl::Status SlurmDriver::FindTaggedJobs(const std::string& tag) {
 absl::Status SlurmDriver::FindNamedJobs(const std::string& id) {
   const int64_t list_time = Stamp();
   ASSIGN_OR_RETURN(jobs_, slurm_.Named(id));
+  // Nothing watches a named job, so it may have been requeued off a node that no list has shown.
+  const bool first = memory_.list_time() == 0;
+  if (first || Since(memory_.list_time()) >= kShortestRun) {
+    ASSIGN_OR_RETURN(const int64_t restarts, slurm_.Restarts(id));
+    if (!first && restarts > memory_.restarts()) {
+      RETURN_IF_ERROR(nodes_.RememberThoseLostWithin(Since(memory_.list_time())));
+    }
+    memory_.set_restarts(restarts);
+  }
   return FollowJobs(list_time);
 }
 

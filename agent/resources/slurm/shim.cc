@@ -107,10 +107,11 @@ void TagSteps(ShimCall& call) {
   if (environment.contains(kWaitingLaunchers)) call.BeginLaunch();
   if (!line.job_id.empty()) environment["SLURM_JOB_ID"] = line.job_id;
   // A job that has lost a node no longer lists it, so its nodes are noted now.
-  if (line.job_id == GetEnv("SLURM_JOB_ID")) {
-    environment.merge(PickVariables("SLURM_JOB_NODELIST"));
-  } else if (!line.job_id.empty()) {
-    environment["SLURM_JOB_NODELIST"] = NodesOfSlurmJob(*program, line.job_id);
+  if (line.job_id == GetEnv("SLURM_JOB_ID")) environment.merge(PickVariables("SLURM_JOB_NODELIST"));
+  if (!line.job_id.empty() && !environment.contains("SLURM_JOB_NODELIST")) {
+    const absl::StatusOr<std::string> nodes = NodesOfSlurmJob(*program, line.job_id);
+    if (!nodes.ok()) call.Unfollowed("in an allocation whose nodes squeue does not tell");
+    environment["SLURM_JOB_NODELIST"] = nodes.value_or("");
   }
   const std::string tags = Track(call, TrackedThrough(*program, environment), line.job_id.empty(),
                                  [](v1::Resource& resource, const std::string& tag) {

@@ -12,6 +12,8 @@
 #include "agent/resources/shared/options.h"
 #include "agent/resources/shared/shim_call.h"
 #include "common/base/printable.h"
+#include "common/os/process.h"
+#include "common/os/system.h"
 
 namespace allstop::resources {
 namespace {
@@ -105,13 +107,14 @@ void UnsetSlurmVariables(std::initializer_list<const char*> prefixes) {
   }
 }
 
-std::string NodesOfSlurmJob(const Argv& srun, const std::string& id) {
+absl::StatusOr<std::string> NodesOfSlurmJob(const Argv& srun, const std::string& id) {
   Environment filters = OwnEnvironment();
   std::erase_if(filters, [](const auto& one) { return !one.first.starts_with("SQUEUE_"); });
   for (const auto& [name, value] : filters) unsetenv(name.c_str());
   const auto jobs = Slurm(srun).Job(PlainSlurmId(id), /*components=*/false);
   for (const auto& [name, value] : filters) setenv(name.c_str(), value.c_str(), /*replace=*/1);
-  return jobs.ok() && !jobs->empty() ? jobs->front().nodes : "";
+  RETURN_IF_ERROR(jobs.status());
+  return jobs->empty() ? "" : jobs->front().nodes;
 }
 
 absl::StatusOr<std::string> Slurm::Ask(const std::string& command, const Argv& arguments) const {
@@ -174,6 +177,18 @@ absl::StatusOr<std::vector<SlurmJob>> Slurm::Named(const std::string& id) const 
   return Jobs({"--jobs=" + id});
 }
 
+absl::StatusOr<int64_t> Slurm::Restarts(const std::string& id) const {
+  const Argv options = {"--jobs=" + id, "--states=all", "--Format=RestartCnt:|,JobID:"};
+  ASSIGN_OR_RETURN(const std::vector<Argv> rows, Table("squeue", options, 2));
+  int64_t sum = 0;
+  for (const Argv& row : rows) {
+    int count = 0;
+    if (!absl::SimpleAtoi(row[0], &count)) return Refused("squeue printed ", Quote(row[0]));
+    sum += count;
+  }
+  return sum;
+}
+
 absl::StatusOr<std::vector<SlurmJob>> Slurm::OwnJobs() const { return Jobs(OfThisAccount()); }
 
 absl::StatusOr<Argv> Slurm::UntaggedAllocations(const std::set<std::string>& sessions,
@@ -212,6 +227,16 @@ absl::StatusOr<bool> Slurm::HasStepManager(const SlurmJob& job) const {
 }
 
 bool SlurmStep::IsAllstops() const { return FirstWord(name_onwards) == kOwnStepName; }
+
+bool SlurmStep::IsUntaggedOrphan() const {
+  const std::pair<std::string, std::string> srun =
+      absl::StrSplit(FirstWord(After(name_onwards, " SrunHost:Pid=")), ':');
+  ProcessId process;
+  return IsNumbered() && !IsAllstops() &&
+         !EndsWithTag(name_onwards.substr(0, name_onwards.rfind(" Network="))) &&
+         (HostName() + ".").starts_with(srun.first + ".") &&
+         absl::SimpleAtoi(srun.second, &process.pid) && IsPidFree(process);
+}
 
 Argv Slurm::OwnStep(const SlurmJob& job, size_t nodes) const {
   return SlurmCli(srun_, "srun")

@@ -30,8 +30,8 @@ bool EndsWithTag(const std::string& label);
 // Takes the job's own settings for Slurm's commands out of the environment.
 void UnsetSlurmVariables(std::initializer_list<const char*> prefixes);
 
-// As a host range, whatever default filters the user has set. Empty if that cannot be found out.
-std::string NodesOfSlurmJob(const Argv& srun, const std::string& id);
+// As a host range, whatever default filters the user has set. Empty if the job has none.
+absl::StatusOr<std::string> NodesOfSlurmJob(const Argv& srun, const std::string& id);
 
 struct SlurmJob {
   // No other job has it. One task of each array has the array's id as its own.
@@ -62,6 +62,8 @@ struct SlurmStep {
   bool IsNumbered() const;
   bool IsOf(const SlurmJob& job) const;
   bool IsAllstops() const;
+  // Whether it has no tag, and its srun has run on this machine and is dead.
+  bool IsUntaggedOrphan() const;
 };
 
 struct SlurmNode {
@@ -86,6 +88,9 @@ class Slurm {
 
   // What scancel takes the id for: all of an array or a heterogeneous job, if it is theirs.
   absl::StatusOr<std::vector<SlurmJob>> Named(const std::string& id) const;
+
+  // How often those have been requeued, in all.
+  absl::StatusOr<int64_t> Restarts(const std::string& id) const;
 
   // Those that this account can have submitted.
   absl::StatusOr<std::vector<SlurmJob>> OwnJobs() const;

@@ -62,6 +62,12 @@ class StepDriver : public SlurmDriver {
     }
     Signal(steps_);
     if (allocation_.empty()) EndOwnJobs();
+    // A site's plugin or wrapper may rewrite a step's name. Such a step is not signalled, since the
+    // allocation can have others.
+    if (request_.settled() && steps_.empty() && !orphan_.empty()) {
+      return Refused("the step ", orphan_, " may be the part's, with its tag rewritten; if so, `",
+                     "scancel ", orphan_, "` ends it");
+    }
     return Judge(which_.has_id() ? memory_.allocated_nodes() : allocated_nodes_,
                  "Slurm lists no such step");
   }
@@ -79,6 +85,8 @@ class StepDriver : public SlurmDriver {
                           : HasTag(step.name_onwards, which_.tag())) {
         steps_.push_back(step);
         NoteMatch(response_);
+      } else if (which_.has_tag() && !allocation_.empty() && step.IsUntaggedOrphan()) {
+        orphan_ = step.id;
       }
     }
   }
@@ -133,6 +141,8 @@ class StepDriver : public SlurmDriver {
   const std::string allocation_;
   const std::string allocated_nodes_;
   std::vector<SlurmStep> steps_;
+  // The id of an untagged step that has lost its srun.
+  std::string orphan_;
   // Jobs whose list of steps would look the same if it lacked a step manager's share.
   std::vector<SlurmJob> unproven_;
 };

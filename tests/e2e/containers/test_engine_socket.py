@@ -222,12 +222,22 @@ class DockerOfAnotherMachine(Docker):
         super().serve("unshare", "--uts", "sh", "-c", 'hostname far && exec "$@"', "-", *command)
 
 
-@pytest.mark.parametrize("engine", [DockerOfAnotherMachine], indirect=True)
-def test_a_socket_that_is_a_tunnel_leads_off_the_node(scene, request):
+class PodmanOfAnotherMachine(PodmanApi):
+    def serve(self, *command):
+        super().serve("unshare", "--uts", "sh", "-c", 'hostname far && exec "$@"', "-", *command)
+        self.cli = "podman"
+
+
+@pytest.mark.parametrize(
+    "engine, variable",
+    [(DockerOfAnotherMachine, "DOCKER_HOST"), (PodmanOfAnotherMachine, "CONTAINER_HOST")],
+    indirect=["engine"],
+)
+def test_a_socket_that_is_a_tunnel_leads_off_the_node(scene, request, variable):
     near = scene.dir / "near"
     tunnel = subprocess.Popen(["socat", f"UNIX-LISTEN:{near},fork", f"UNIX:{scene.engine.socket}"])
     request.addfinalizer(tunnel.kill)
     until(near.exists)
     script = scene.command(DEAF, "--detach")
-    receipt = assert_ends_with_the_job(scene, script, {"DOCKER_HOST": f"unix://{near}"})
+    receipt = assert_ends_with_the_job(scene, script, {variable: f"unix://{near}"})
     assert receipt["resources"][0]["containers"]["remoteHost"] == "far"

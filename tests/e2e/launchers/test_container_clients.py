@@ -324,6 +324,26 @@ def test_a_build(engine, scene, command):
     until(lambda: not runs(601))
 
 
+@pytest.mark.parametrize("engine", [Docker], indirect=True)
+def test_a_build_that_is_cut_short_on_a_remote_builder_is_a_doubt(engine, scene):
+    plugins = scene.dir / "config/cli-plugins"
+    plugins.mkdir(parents=True)
+    (plugins / "docker-buildx").write_text(
+        f"""#!/bin/sh
+        case "$*" in
+            docker-cli-plugin-metadata) echo '{{"SchemaVersion": "0.1.0", "Vendor": "test"}}' ;;
+            *"inspect far") printf 'Name:   far\\nDriver: kubernetes\\n' ;;
+            *) touch {scene.dir}/building; exec sleep 600 ;;
+        esac"""
+    )
+    (plugins / "docker-buildx").chmod(0o755)
+    env = {"DOCKER_CONFIG": str(plugins.parent)}
+    run = scene.start("docker buildx build --builder far .; true", env=env, grace=0, ready=False)
+    until((scene.dir / "building").exists)
+    run.terminate()
+    assert "on a remote builder" in str(run.end(125)["receipt"]["resources"])
+
+
 @pytest.mark.launcher(
     "`docker service create`, `docker stack deploy`",
     "Nothing: the swarm has it, and the receipt lists it as handed over.",

@@ -331,6 +331,25 @@ def test_a_named_task_of_an_array_is_not_its_siblings(slurm, scene):
     assert "lists no such job" in end(99999, code=125).stderr
 
 
+def test_a_named_job_that_was_requeued_off_a_lost_node_is_a_doubt(slurm, scene):
+    """It is pending at both lists, and the wrapper says that its node has gone down since."""
+    id = submit(scene, "--hold", "--nodelist=n2", "--wrap", stubborn(scene, "plain", "task"))
+    scene.wrap(
+        sinfo="""case $* in *%H*) echo "n2|down*|$(date +%s)|test" ;;
+        *n2*) echo 'n2|down*|test' ;; *) exec $real "$@" ;; esac"""
+    )
+    flags = ["--standalone", "--kill-timeout=1s", "--grace=0", f"--resource=slurm-job:{id}"]
+    run = start(scene, "touch up; sleep 3; touch later; exec sleep 600", *flags)
+    until((scene.user.home / "up").exists)
+    slurm("scontrol", "release", id)
+    devices = ready(scene, "task")
+    slurm("scontrol", "requeuehold", id)
+    devices.wait_free()
+    until(lambda: slurm.jobs()[id] == "PENDING" and (scene.user.home / "later").exists())
+    run.terminate()
+    assert "given up on n2" in step_check(run.end(125)["receipt"], "slurm-job:")["detail"]
+
+
 # As a site's plugin may.
 WITHOUT_TAGS = """
 for word; do
@@ -356,6 +375,23 @@ def test_an_allocation_that_has_lost_its_tag_is_a_doubt(up, slurm, scene, neighb
     slurm("scancel", "--signal=KILL", job, check=False)
     slurm("scancel", job, check=False)
     assert outcomes(cluster.ended("job")) == {"node1": "VERIFIED"}
+
+
+def test_so_is_a_step_within_an_allocation(up, scene):
+    cluster = up(1, kill_timeout="500ms")
+    cluster.open_to_all()
+    scene.allocate()
+    others = scene.bystander()
+    scene.wrap(srun=WITHOUT_TAGS)
+    flags = {"flags": ["--job", "job"], "grace": 0, "env": cluster.socket("node1")}
+    _, devices = scene.start("deaf", **flags)
+    [step] = [id for id, name in scene.steps().items() if name != "bystander"]
+    cluster("cancel", "job", code=4)
+    until(lambda: f"`scancel {step}`" in cluster("status", "job", code=None).stdout)
+    assert devices.all_held()
+    scene.slurm("scancel", "--signal=KILL", step)
+    assert outcomes(cluster.ended("job")) == {"node1": "VERIFIED"}
+    assert devices.held() == [] and others.all_held()
 
 
 def test_but_not_a_submission_that_was_refused(scene, neighbour):

@@ -100,6 +100,19 @@ def test_a_node_that_was_lost_before_the_step_was_seen_is_noticed(slurm, scene, 
     assert step_check(run.end(125)["receipt"])["result"] == "UNKNOWN"
 
 
+def test_so_is_one_of_an_allocation_that_was_given_by_its_id_alone(slurm, scene):
+    """Once srun has run, the wrappers hold Slurm's answers for an allocation without n2."""
+    id = scene.allocate()
+    scene.wrap(
+        srun='touch ran; exec $real "$@"',
+        squeue=f"[ -e ran ] || exec $real \"$@\"; echo '{id}|{id}|RUNNING|None|n1|name'",
+        sinfo="echo 'n1|allocated|none'; case $* in *2*) echo 'n2|down*|test';; esac",
+    )
+    flags = ["--standalone", "--kill-timeout", "1s", "--grace", 0]
+    run = Exec(*flags, "--", "srun", "true", env=scene.env, user=scene.user)
+    assert "given up on n2" in step_check(run.end(125)["receipt"])["detail"]
+
+
 @pytest.mark.parametrize("inherited", [True, False], ids=["inherited", "its own"])
 @pytest.mark.parametrize(("reason", "code"), [("Kill task failed", 125), ("maintenance", 0)])
 def test_a_task_that_slurm_gave_up_on_before_the_ladder_is_noticed(

@@ -57,6 +57,23 @@ def test_a_ray_job(ray, tmp_path):
     assert devices.held() == []
 
 
+def test_a_ray_job_that_is_deleted_once_it_has_been_seen_is_no_typo(up, ray, tmp_path):
+    cluster = up(1)
+    flags = ["--job=job", "--grace=0", "--resource=ray-job:deleted"]
+    Exec(*flags, "--", "sleep", "600", env=ray.env | cluster.socket("node1"), cwd=tmp_path)
+    until(lambda: cluster.node("node1")["jobIds"] and unmatched(cluster.job("job")))
+    ray.call("jobs/", {"submission_id": "deleted", "entrypoint": "true"})
+    until(lambda: not unmatched(cluster.job("job")))
+    until(lambda: ray.call("jobs/deleted")["status"] == "SUCCEEDED")
+
+    def is_deleted():  # Ray may bring a job back that is deleted right after its end.
+        ray.call("jobs/deleted", method="DELETE")
+        return all(job["submission_id"] != "deleted" for job in ray.call("jobs/"))
+
+    until(is_deleted)
+    assert "deleted before its workers were known" in cluster("cancel", "job", code=4).stdout
+
+
 @pytest.mark.parametrize("kind", ["job", "deployment"])
 def test_a_kubernetes_workload(connect, space, kind):
     cluster = connect()

@@ -86,9 +86,10 @@ class Ray:
         with contextlib.suppress(OSError):
             return str(self.call("v0/nodes")).count("'ALIVE'")
 
-    def call(self, path, body=None):
+    def call(self, path, body=None, method=None):
         data = None if body is None else json.dumps(body).encode()
-        with urllib.request.urlopen(f"{URL}/api/{path}", data, PATIENCE) as answer:
+        request = urllib.request.Request(f"{URL}/api/{path}", data, method=method)
+        with urllib.request.urlopen(request, timeout=PATIENCE) as answer:
             return json.load(answer)
 
     def entrypoint(self, name, mode=""):
