@@ -94,9 +94,6 @@ absl::Status HandleCancel(Driver& driver, Peers& peers, CancelRetrier& retrier,
     if ((by_label || missing) && !search.ok()) return call->Finish(search);
     v1::CancelJobsResponse response = result;
     *response.mutable_jobs() = Fit(call, result.jobs(), summary);
-    if (by_label && driver.state().roster->head_holds_work()) {
-      response.add_unsearched_nodes(kTheHead);
-    }
     call->Reply(response);
   };
   return Start(driver, peers, call, relayed, answer, request.dry_run() ? nullptr : &retrier);

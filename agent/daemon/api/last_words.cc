@@ -16,7 +16,7 @@ constexpr size_t kLargestWord = 2048;
 void LastWords::Keep(const std::string& node, const wire::PartReport& report) {
   const bool last = IsGone(report.outcome()) && report.has_cancel() && report.has_job() &&
                     report.job().spec().num_nodes() < 2 && report.ssh_nodes().empty() &&
-                    !report.has_second_look();
+                    !report.has_second_look() && !report.left_behind();
   if (!last || report.ByteSizeLong() > kLargestWord) return;
   if (!jobs_.contains(report.job_id())) {
     if (jobs_.size() == kMostJobsKept) return;

@@ -17,6 +17,8 @@ constexpr absl::Duration kNetworkTimeout = absl::Seconds(5);
 constexpr absl::Duration kOutageGap = absl::Seconds(15);
 // A hub that has answered nothing for this long is more than busy.
 constexpr absl::Duration kLongestSlowness = absl::Seconds(15);
+// Longer than a round of questions to 10,000 nodes.
+constexpr absl::Duration kBacklogPause = absl::Seconds(8);
 constexpr int kMostHubsTried = 3;
 
 absl::Status CheckRelay(const State& state, const std::string& caller,
@@ -207,10 +209,13 @@ absl::Duration Peers::SilenceOf(const std::string& node) const {
   return outage == nullptr ? absl::ZeroDuration() : outage->last_failure - outage->since;
 }
 
+bool Peers::IsCatchingUp() const { return BootNow() - caught_up_at_ < kBacklogPause; }
+
 void Peers::NoteResult(const std::string& node, BootTime asked_at, const absl::Status& result) {
   const Outage* outage = Find(outages_, node);
   const BootTime* answered_at = Find(hubs_answered_at_, node);
   if (result.ok()) {
+    if (SilenceOf(node) >= kLongestSlowness) caught_up_at_ = BootNow();
     outages_.erase(node);
     if (driver_.state().roster->hubs().contains(node)) hubs_answered_at_[node] = BootNow();
   } else if (answered_at == nullptr || *answered_at <= asked_at) {

@@ -45,6 +45,10 @@ class Peers {
   // How long every attempt to reach the node has been failing.
   absl::Duration SilenceOf(const std::string& node) const;
 
+  // Whether a node that had long been silent has just answered. With thousands of handshakes under
+  // way, the silence of the others may then be only their backlog.
+  bool IsCatchingUp() const;
+
   // For a node whose answer to a question of that time is no longer waited for.
   void NoteSilent(const std::string& node, BootTime asked_at) {
     NoteResult(node, asked_at, absl::DeadlineExceededError("it is slow"));
@@ -82,6 +86,7 @@ class Peers {
   std::map<std::string, Outage> outages_;
   // A hub that has answered some questions since it was asked another is only busy.
   std::map<std::string, BootTime> hubs_answered_at_;
+  BootTime caught_up_at_ = -kNever;
   std::map<Key, Connection> channels_;
   // The hubs in order of name, and the digest of the roster that they are from.
   std::vector<std::string> hubs_;

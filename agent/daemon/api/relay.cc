@@ -140,6 +140,9 @@ void Relay::OnSearched(const std::string& node,
     NoteHeaderless(node, *response);
     if (response->has_lost_part()) with_lost_parts_.insert(node);
     if (response->members_version() > roster().members_version()) lacks_roster_ = true;
+    if (response->head_holds_work() || response->node_set_count() > roster().node_set_count()) {
+      head_knows_more_ = true;
+    }
     for (const wire::PartReport& report : response->reports()) {
       if (by_id && !report.has_job()) continue;
       if (!request_.owner.empty() && report.job().owner() != request_.owner) {
@@ -278,7 +281,8 @@ bool Relay::heard_from_all() const {
 
 // As with the head, a node has the ack timeout to answer a cancel.
 std::set<std::string> Relay::Unreachable() {
-  const absl::Duration allowed = FromProto(driver_.state().lease.policy().ack_timeout());
+  absl::Duration allowed = FromProto(driver_.state().lease.policy().ack_timeout());
+  if (borrowed_ && peers_.IsCatchingUp()) allowed *= 2;
   std::set<std::string> nodes = silent_;
   if (!request_.cancel) return nodes;
   nodes.insert(awaited_.begin(), awaited_.end());
@@ -323,10 +327,11 @@ v1::CancelJobsResponse Relay::Summarize() {
     }
   }
   for (const std::string& id : response.not_found_job_ids()) {
-    if (roster().head_has_clusters() || std::ranges::count(roster().left_behind(), id) > 0) {
+    if (roster().head_has_clusters() || jobs_[id].IsLeftBehind(id, roster())) {
       unsearched.insert(kTheHead);
     }
   }
+  if (Selects() && head_knows_more_) unsearched.insert(kTheHead);
   unsearched.insert(with_lost_parts_.begin(), with_lost_parts_.end());
   for (const auto& [id, nodes] : headerless_) {
     const bool may_be_meant = Selects() || std::ranges::count(response.not_found_job_ids(), id) > 0;

@@ -86,6 +86,8 @@ class Relay {
   std::shared_ptr<const wire::Roster> borrowed_;
   // Whether the set may have nodes that this relay does not know.
   bool lacks_roster_ = false;
+  // Some node has heard of work that only the head could find, or of a set that this one has not.
+  bool head_knows_more_ = false;
   std::map<std::string, RelayedJob> jobs_;
   // The nodes of each job that is known.
   std::map<std::string, std::set<std::string>> nodes_of_;

@@ -27,6 +27,8 @@ constexpr absl::Duration kSearchPatience = absl::Seconds(1);
 wire::RelayResponse ReportOn(const State& state, const std::vector<std::string>& ids) {
   wire::RelayResponse response;
   response.set_members_version(state.roster->members_version());
+  response.set_node_set_count(state.roster->node_set_count());
+  response.set_head_holds_work(state.roster->head_holds_work());
   size_t bytes = 0;
   for (const std::string& id : ids) {
     const Part* part = Find(state.parts, id);

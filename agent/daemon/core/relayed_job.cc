@@ -57,20 +57,15 @@ std::set<std::string> NodesThroughSsh(const std::vector<std::string>& own,
   return named;
 }
 
-// An agent that has taken an admin's word calls the part VERIFIED, to be done with it.
 v1::Part::Outcome OutcomeIn(const wire::PartReport& report) {
-  for (const v1::Check& check : report.receipt().checks()) {
-    if (check.resource() == kAttestationCheck) return v1::Part::ATTESTED;
-  }
+  if (HasAttestation(report.receipt())) return v1::Part::ATTESTED;
   // Whether a second look matters depends on the cause of the whole job.
   return report.has_second_look() ? v1::Part::VERIFIED : report.outcome();
 }
 
 void DoubtDenial(v1::Part& part) {
   part.set_outcome(v1::Part::STUCK);
-  part.clear_receipt();
-  AddCheck(*part.mutable_receipt(), kBootCheck, v1::Check::UNKNOWN, kStateIsNewerThanJob);
-  part.mutable_receipt()->mutable_checks(0)->set_permanent(true);
+  *part.mutable_receipt() = DoubtedDenial(kStateIsNewerThanJob);
 }
 
 // Headers only grow, and a part that ended early has an old one.
@@ -117,6 +112,11 @@ std::vector<std::string> RelayedJob::Add(const std::string& node, const wire::Pa
   return to_ask;
 }
 
+bool RelayedJob::IsLeftBehind(const std::string& id, const wire::Roster& roster) const {
+  return std::ranges::count(roster.left_behind(), id) > 0 ||
+         std::ranges::any_of(reports, [](const auto& one) { return one.second.left_behind(); });
+}
+
 void RelayedJob::AddCandidates(const std::string& ranges) {
   if (ranges.empty()) return;
   for (std::string& node : ExpandHosts(ranges).value_or(std::vector<std::string>())) {
@@ -148,7 +148,8 @@ v1::Job RelayedJob::View(const std::string& id, const std::set<std::string>& sil
     for (const auto& peer : roster.addresses()) others.insert(peer.first);
     for (const std::string& node : others) {
       const wire::PartReport* report = Find(reports, node);
-      const bool out = report != nullptr && IsGone(report->outcome());
+      const bool out = report != nullptr && IsGone(report->outcome()) &&
+                       !IsTooNewToDeny(*report, known.create_time());
       if (!admitted.contains(node) && !out) nodes.push_back(node);
     }
   }
@@ -191,7 +192,7 @@ v1::Job RelayedJob::View(const std::string& id, const std::set<std::string>& sil
       parts.empty() ? std::nullopt : CauseOf(job, parts, reports, awaits_nodes, now);
   if (cause) *job.mutable_cause() = *cause;
   AddHeadResources(job, reports);
-  if (std::ranges::count(roster.left_behind(), id) > 0) {
+  if (IsLeftBehind(id, roster)) {
     unaccounted = true;
     for (v1::Part& part : *job.mutable_parts()) {
       if (!IsGone(part.outcome())) continue;

@@ -28,6 +28,9 @@ struct RelayedJob {
   v1::Job View(const std::string& id, const std::set<std::string>& silent,
                const wire::Roster& roster, absl::Time now) const;
 
+  // Whether a resource of the job has outlasted its node, by this agent's roster or by a peer's.
+  bool IsLeftBehind(const std::string& id, const wire::Roster& roster) const;
+
   // Takes in a peer's `set_nodes`.
   void AddCandidates(const std::string& ranges);
 

@@ -70,6 +70,7 @@ v1::Part::Outcome OutcomeWithoutHead(const State& state, const Part& part) {
 wire::PartReport ReportWithoutHead(const State& state, const Part& part) {
   wire::PartReport report = part.report();
   report.set_outcome(OutcomeWithoutHead(state, part));
+  report.set_left_behind(std::ranges::count(state.roster->left_behind(), part.id()) > 0);
   if (report.outcome() != part.report().outcome() && !report.has_second_look()) {
     report.clear_receipt();
   }
@@ -90,13 +91,11 @@ const wire::Cancel* FindCancel(const State& state, const std::string& job_id) {
 
 namespace {
 
-// The job's other nodes may then owe a second look, and not know it. A request is passed on to
-// them.
+// The job's other nodes may then owe a second look, and not know it.
 bool MayHaveEndedItsJobUnheard(const Part& part) {
   const wire::PartReport& report = part.report();
   const v1::JobSpec& spec = report.job().spec();
   return !part.released() && !Completed(report.receipt()) &&
-         report.cancel().cause().kind() != v1::Cause::REQUESTED &&
          (spec.num_nodes() > 1 ||
           ExpandHosts(spec.nodes()).value_or(std::vector<std::string>()).size() > 1);
 }

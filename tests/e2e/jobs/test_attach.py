@@ -3,6 +3,7 @@
 import shutil
 
 import pytest
+from support.api import connect
 from support.harness import BIN, outcomes, stays, until
 
 FAST = {"kill_timeout": "1s", "fence_delay": "200ms"}
@@ -94,6 +95,31 @@ def test_agents_do_not_vouch_for_what_a_replaced_node_has_left(up, nodes):
     done = cluster("cancel", "job", code=4)
     assert "the head" in done.stdout + done.stderr
     assert cluster.json("cancel", "-l", "run=7", "-y", code=4)["unsearchedNodes"] == ["the head"]
+
+
+def test_nor_does_an_agent_that_was_away_when_it_was_left(up, pb):
+    cluster = up(3, fallback="stop", lease="5m", **FAST)
+    cluster.start("job", nodes=["node1", "node2"], label="run=7", grace=0)
+    cluster("attach", "job", "--nodes", "node1", *Remote(cluster, Remote.UNKNOWN).hooks)
+    cluster.kill("node3")
+
+    def ask(node):
+        request = pb.CancelJobsRequest(label_selector={"run": "7"}, dry_run=True)
+        return pb.JobServiceStub(connect(cluster, node)).CancelJobs(request)
+
+    cluster("set", "fence", "local", "--nodes", "node1", "-y")
+    assert off_node(cluster.cancel("job", code=4)) == [("node1", "STUCK")]
+    shutil.rmtree(cluster.home("node1") / "state")
+    cluster.restart("node1")
+    until(lambda: cluster.node("node1")["connected"])
+    until(lambda: "the head" in str(ask("node2").unsearched_nodes))
+    cluster.kill("head")
+    cluster.restart("node3")
+    assert ask("node3").unsearched_nodes == ["the head"]
+    request = pb.CancelJobsRequest(job_ids=["job"], timeout={"seconds": 1})
+    [job] = pb.JobServiceStub(connect(cluster, "node3")).CancelJobs(request).jobs
+    assert job.state == pb.Job.CANCELLING
+    assert "only the head can settle it" in str(job.parts[1].receipt.warnings)
 
 
 def test_a_refused_attach_does_not_pass_for_the_heads_knowledge_of_a_later_one(up, tmp_path):

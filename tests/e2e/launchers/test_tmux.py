@@ -245,6 +245,19 @@ def test_a_search_without_the_head_finds_a_job_that_has_failed_meanwhile(driver,
     cluster("cancel", "--all", "-y", code=4)
 
 
+def test_and_one_whose_cancel_the_head_gave_only_to_its_last_part(driver, tmux, up):
+    cluster = up(2, lease="1h")
+    script = "trap 'touch asked' TERM; touch up; until [ -e saved ]; do sleep 0.02; done; exit 1"
+    finish_first_part(cluster, driver, tmux)(script)
+    until((cluster.work / "up").exists)
+    cluster("cancel", "train", "--detach", "--grace=1h", "--signal-to=leader")
+    until((cluster.work / "asked").exists)
+    cluster.kill("head")
+    (cluster.work / "saved").touch()
+    until(lambda: outcomes(cluster.job("train"))["node2"] == "VERIFIED")
+    cluster("cancel", "--all", "-y", code=4)
+
+
 def test_a_failing_driver_is_no_second_look(driver, tmux, up):
     cluster = up(2, lease="1h")
     pid = finish_first_part(cluster, driver, tmux)()
