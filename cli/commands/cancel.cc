@@ -195,17 +195,26 @@ absl::StatusOr<std::optional<v1::CancelJobsResponse>> AgreeOnJobs(JobSource& cli
     return std::nullopt;
   preview.set_dry_run(true);
   ASSIGN_OR_RETURN(const v1::CancelJobsResponse matches, client.Cancel(preview, {}));
-  if (client.asked_agents() && !by_state) {
-    // The head may have accepted a job that no agent knows. Only the filter can stop that one.
+  // The head may have accepted a job that no agent knows. Only the filter can stop that one.
+  const bool needs_filter = client.asked_agents();
+  if (needs_filter && !options.yes) {
     RETURN_IF_ERROR(Confirm(absl::StrCat(
         "Cancel ", matches.jobs().empty() ? "" : ListForQuestion(matches.jobs()) + " and ",
         "any job ", preview.has_filter() ? "that matches and" : "with those labels that",
         " has yet to reach its nodes? The head does not answer.")));
-    return std::nullopt;
   }
+  if (needs_filter && !by_state) return std::nullopt;
   if (static_cast<size_t>(matches.jobs_size()) > kMaxJobIds) {
     return Invalid("more than ", kMaxJobIds,
                    " jobs can be cancelled only with -y, and without --state");
+  }
+  if (needs_filter) {
+    ASSIGN_OR_RETURN(v1::CancelJobsResponse taken, client.Cancel(options.request, {}));
+    const std::vector<std::string> ids = IdsOf(taken.jobs());
+    for (const v1::Job& job : matches.jobs()) {
+      if (std::ranges::count(ids, job.id()) == 0) *taken.add_jobs() = job;
+    }
+    return taken;
   }
   if (!options.yes && !matches.jobs().empty()) {
     RETURN_IF_ERROR(Confirm(absl::StrCat("Cancel ", ListForQuestion(matches.jobs()), "?")));

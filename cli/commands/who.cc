@@ -11,14 +11,29 @@ namespace {
 constexpr absl::Duration kConnectTimeout = absl::Seconds(3);
 constexpr char kNoAddress[] = "no agent that answers knows its address";
 
+// The agents that the client knows may all have old rosters, so some of their peers are asked too.
+std::vector<std::string> WithWitnesses(std::vector<std::string> given, const FoundAgents& found) {
+  constexpr size_t kWitnessesPerSet = 64;
+  std::map<std::string, size_t> counts;
+  for (const auto& [name, node] : found.nodes) {
+    if (node.address.empty() || ++counts[node.node_set] > kWitnessesPerSet) continue;
+    given.push_back(node.address);
+  }
+  return given;
+}
+
 // Finds the address of each node that the request is about. What it cannot find goes into `errors`.
 absl::StatusOr<std::map<std::string, std::string>> FindNodes(const Context& context,
                                                              const v1::ListHoldersRequest& request,
                                                              const absl::Status& head_failure,
                                                              StringMap& errors) {
   ASSIGN_OR_RETURN(std::set<std::string> missing, CheckHolderRequest(request));
-  ASSIGN_OR_RETURN(const FoundAgents agents,
+  ASSIGN_OR_RETURN(FoundAgents agents,
                    FindAgents(context.session, context.agents, kConnectTimeout));
+  if (request.nodes().empty() && !agents.nodes.empty()) {
+    ASSIGN_OR_RETURN(agents, FindAgents(context.session, WithWitnesses(context.agents, agents),
+                                        kConnectTimeout));
+  }
   if (agents.nodes.empty() && agents.unheard.empty()) {
     return WithReason(Refused(head_failure.message(),
                               "; no agent's address is known either, so give one with --agent"),

@@ -1,5 +1,6 @@
 """Cancel, status and wait through the agents."""
 
+import json
 import os
 import pty
 import shutil
@@ -7,7 +8,7 @@ import time
 
 import pytest
 from support.client_config import hide_a_set, strip_client_config
-from support.harness import kill, outcomes, pause, resume, until
+from support.harness import allstop, kill, outcomes, pause, resume, until
 
 
 @pytest.mark.parametrize("fault", [kill, pause])
@@ -154,7 +155,23 @@ def test_an_agent_with_an_old_roster_does_not_hide_a_new_node(up):
     assert devices.held() == []
 
 
-@pytest.mark.parametrize("flags", [["-y"], []])
+def test_nor_does_it_hide_one_from_who(up):
+    cluster = up(3)
+    cluster("set", "update", "local", "--remove-nodes", "node3")
+    cluster("set", "hold", "local", "--for", "10m")  # Once they confirm, they have the roster.
+    known = cluster.node("node1")["agentAddress"]
+    cluster.kill("node1")
+    cluster("set", "update", "local", "--add-nodes", "node3")
+    devices = cluster.start("job", nodes=["node2", "node3"])
+    client = cluster.login("admin", "new")
+    cluster.kill("head")
+    cluster.restart("node1")
+    who = ["-o", "json", "who", "--agent", known, "--device", devices["node3"].path]
+    said = allstop(*who, env={"ALLSTOP_CONFIG": str(client / "client.toml")}, code=None).stdout
+    assert "node3" in {holder["node"] for holder in json.loads(said)["holders"]}
+
+
+@pytest.mark.parametrize("flags", [["-y"], [], ["-y", "--state=running"]])
 def test_a_cancel_by_label_covers_a_job_that_has_reached_no_agent(up, flags):
     cluster = up(2)
     pause(cluster.pid("node2"))
