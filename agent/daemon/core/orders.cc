@@ -99,7 +99,8 @@ void OnOrderWithoutRecord(State& state, const wire::PartOrder& order) {
                             /*never_seen=*/true);
     case Unrecorded::kNeverGiven:
       return DeclareUnknowable(state, part,
-                               "neither the head nor this agent has a record of the part's start");
+                               "neither the head nor this agent has a record of the part's start",
+                               /*never_seen=*/!order.started());
     case Unrecorded::kOfEarlierMachine:
       return DeclareUnknowable(state, part, "the part was given to an earlier machine of this name",
                                /*never_seen=*/true);

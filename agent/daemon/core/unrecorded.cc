@@ -40,8 +40,9 @@ std::optional<wire::PartReport> ReportWithoutHistory(const State& state,
     report.set_outcome(v1::Part::STUCK);
     AddCheck(receipt, "record", v1::Check::UNKNOWN,
              "the agent cannot read its store: " + MessageOf(error));
-    receipt.mutable_checks(0)->set_never_seen(kind == Unrecorded::kLostAndRebooted ||
-                                              kind == Unrecorded::kOfEarlierMachine);
+    receipt.mutable_checks(0)->set_never_seen(
+        kind == Unrecorded::kLostAndRebooted || kind == Unrecorded::kOfEarlierMachine ||
+        (kind == Unrecorded::kNeverGiven && !order.started()));
     return report;
   }
   if (kind == Unrecorded::kRebooted) {

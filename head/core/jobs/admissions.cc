@@ -197,6 +197,20 @@ void RecoverAdmission(JobState& state, Job& job, const Node& node, const wire::P
   }
 }
 
+void AddForgottenAdmissions(JobState& state, Job& job) {
+  const bool from_backup = state.record->from_backup() && job.added_at == AwakeTime();
+  const NodeSet* set = Find(state.sets, job.record->job().node_set());
+  if (!AwaitsNodes(job.spec(), job.parts.size()) || set == nullptr ||
+      !(job.record->recovered() || from_backup)) {
+    return;
+  }
+  const absl::Time create_time = FromProto(job.record->job().create_time());
+  for (const std::string& name : set->nodes) {
+    if (job.parts.contains(name) || WouldRemember(state.nodes.at(name), create_time)) continue;
+    OrderStop(state, job, Grow(state, job, name, nullptr));
+  }
+}
+
 void GiveUpOnMissingNodes(JobState& state) {
   std::vector<Job*> overdue;
   std::vector<Job*> stopped;

@@ -120,8 +120,10 @@ absl::Status ConfirmGone(JobState& state, const std::string& actor,
     return Invalid("give a reason: how do you know that it is gone?");
   }
   const absl::Status found = FindJob(state, request.job_id()).status();
-  const bool untracked = reach == Reach::kAnyJob && ConfirmUntracked(state, actor, request);
-  if (untracked && absl::IsNotFound(found)) return absl::OkStatus();
+  const auto confirm_untracked = [&] {
+    return reach == Reach::kAnyJob && ConfirmUntracked(state, actor, request);
+  };
+  if (absl::IsNotFound(found) && confirm_untracked()) return absl::OkStatus();
   RETURN_IF_ERROR(found);
   Job& job = state.jobs.at(request.job_id());
   RETURN_IF_ERROR(CheckReach(job.record->job(), actor, reach));
@@ -130,12 +132,13 @@ absl::Status ConfirmGone(JobState& state, const std::string& actor,
   }
   ASSIGN_OR_RETURN(const Stuck stuck, FindUncheckable(job, request.overrule_hooks()));
   if (stuck.nodes.empty() && stuck.off_node.empty()) {
-    if (stuck.attested || untracked) return absl::OkStatus();
+    if (confirm_untracked() || stuck.attested) return absl::OkStatus();
     return Refused("nothing of ", job.id(), " is STUCK, so there is nothing to confirm; for a ",
                    "node that does not answer, see `allstop node confirm-off`");
   }
   RETURN_IF_ERROR(CheckStoreWorks(state));
 
+  confirm_untracked();
   AddJobEvent(state, job,
               {.kind = v1::Event::PART_ATTESTED,
                .nodes = stuck.nodes.empty() ? "" : FormatHosts(stuck.nodes),

@@ -12,6 +12,7 @@
 #include "common/model/power.h"
 #include "common/model/resources.h"
 #include "common/model/second_look.h"
+#include "head/core/jobs/admissions.h"
 #include "head/core/jobs/job.h"
 #include "head/core/jobs/orders.h"
 #include "head/core/shared/blind_spots.h"
@@ -275,9 +276,10 @@ void Review(JobState& state, Job& job) {
   if (job.open_parts > 0) return;
   if (!NodesThatMayHaveUnknownParts(state, job).empty()) {
     state.awaiting_nodes_since.try_emplace(job.id(), state.now());
-  } else {
-    EndJob(state, job);
+    return;
   }
+  AddForgottenAdmissions(state, job);
+  if (job.open_parts == 0) EndJob(state, job);
 }
 
 void AddJobEvent(JobState& state, Job& job, EventFields fields) {

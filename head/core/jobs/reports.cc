@@ -46,6 +46,9 @@ void ApplyReport(JobState& state, Job& job, Part& part, wire::PartReport report)
   if (report.generation() > 0) {
     SetCommandsEnd(*report.mutable_receipt(), part.status().through_ssh());
   }
+  if (IsGone(report.outcome()) && HasAttestation(report.receipt())) {
+    report.set_outcome(v1::Part::ATTESTED);
+  }
   NoteRemoteCommands(state, job, part, report);
   if (report.outcome() == v1::Part::STUCK && part.status().outcome() != v1::Part::STUCK) {
     AddJobEvent(state, job,
@@ -97,14 +100,11 @@ bool DeniesWithoutKnowing(const Job& job, const Part& part, const Node& node,
 // What the report of an agent that denies a start is worth.
 wire::PartReport AsLostRecord(const Job& job, const Part& part, wire::PartReport report) {
   report.set_outcome(v1::Part::STUCK);
-  report.clear_receipt();
-  AddCheck(*report.mutable_receipt(), kBootCheck, v1::Check::UNKNOWN,
-           part.status().receipt().has_start_time()
-               ? "the part had started, but the agent has no record of that"
-               : kStateIsNewerThanJob);
-  v1::Check& check = *report.mutable_receipt()->mutable_checks(0);
-  check.set_permanent(true);
   const v1::Receipt& known = part.status().receipt();
+  *report.mutable_receipt() = DoubtedDenial(
+      known.has_start_time() ? "the part had started, but the agent has no record of that"
+                             : kStateIsNewerThanJob);
+  v1::Check& check = *report.mutable_receipt()->mutable_checks(0);
   check.set_never_seen(!known.has_start_time() ||
                        (!job.record->admitted() && known.resources().empty()));
   return report;

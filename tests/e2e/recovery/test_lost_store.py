@@ -168,6 +168,35 @@ def test_nor_does_a_peer_believe_it(up):
     assert outcomes(cluster.cancel("job", code=4)) == {"node1": "VERIFIED", "node2": "STUCK"}
 
 
+def test_nor_that_its_node_never_joined_a_job_that_lacks_nodes(up):
+    cluster = up(3, lease="5m")
+    runs = []
+    for node in ("node1", "node2"):
+        device = Device(cluster.work / node)
+        flags = ["--job=job", "--num-nodes=3", "--grace=0"]
+        runs.append(Exec(*flags, "--", STUBBORN, "deaf", device.path, env=cluster.socket(node)))
+        until(lambda device=device: device.lines("ready"))
+        cluster.kill(node)  # So node1 never hears of node2's part.
+    cluster.restart("node2")
+    restart_without_state(cluster, "node2", "head")
+    cluster("set", "create", "again", "--nodes", "node[1-3]")
+    until(lambda: cluster.node("node2")["connected"])
+    cluster("run", "--nodes", "node2", "--", "true")  # By now it has stored the welcome.
+    cluster.kill("head")
+    cluster.restart("node1")
+    assert outcomes(cluster.cancel("job", code=4))["node2"] == "STUCK"
+
+    cluster.restart("head")
+    cluster("node", "take-over", "node[1,3]")
+    until(lambda: all(node["connected"] for node in cluster.json("nodes")["nodes"]))
+    until(lambda: outcomes(cluster.job("job")) == {"node1": "VERIFIED", "node2": "STUCK"})
+    cluster("cancel", "job", code=4)
+    assert not cluster.node("node2")["quarantined"]  # The job was never seen there.
+    for run in runs:
+        run.kill()
+        run.wait()
+
+
 @pytest.mark.parametrize("kind", ["run", "exec"])
 def test_a_part_whose_job_both_have_forgotten_may_have_any_label(up, kind):
     cluster = up(1)
