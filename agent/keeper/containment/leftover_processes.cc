@@ -12,7 +12,7 @@ namespace allstop::agent {
 LeftoverProcesses::LeftoverProcesses(ProcessTree& part, ExemptProcesses& exempt)
     : part_(part),
       cgroup_(part.cgroup() ? HooksCgroupOf(part.cgroup()->path()) : ""),
-      tree_(cgroup_, exempt),
+      tree_(cgroup_, exempt, MarkOf(absl::StrCat("hooks of ", part.own_mark()))),
       stopper_(tree_, exempt) {}
 
 std::string LeftoverProcesses::Open() {
@@ -31,6 +31,7 @@ Leftovers::Group LeftoverProcesses::TakeOver() {
   const bool possible = !cgroup_.empty() && Exists(DirectoryOf(cgroup_));
   if (possible && !Exists(cgroup_)) return Leftovers::Group::kUnused;
   if (possible || cgroup_.empty()) Open();
+  if (possible) tree_.ExpectInheritedOrphans();
   return possible ? Leftovers::Group::kUsed : Leftovers::Group::kImpossible;
 }
 

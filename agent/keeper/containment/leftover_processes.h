@@ -23,6 +23,9 @@ class LeftoverProcesses {
   // Before each helper that may leave any is started. Returns its cgroup, if there is one.
   std::string Open();
 
+  // With this, a later keeper finds what hooks have started outside that cgroup.
+  Mark mark_of_hooks() const { return tree_.own_mark(); }
+
   // For a helper that has been started there in order to run hooks.
   void OnHooksStarted(const ProcessId& helper);
 

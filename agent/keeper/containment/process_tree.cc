@@ -106,6 +106,11 @@ absl::Status ProcessTree::ExpectOrphans() {
   return cgroup_ ? cgroup_->Create() : absl::OkStatus();
 }
 
+void ProcessTree::ExpectInheritedOrphans() {
+  inherits_orphans_ = true;
+  mark_ = own_mark_;
+}
+
 // The part's cgroup is right below the process's, so every limit on it still holds.
 absl::Status ProcessTree::Enclose(const ProcessId& id) {
   ASSIGN_OR_RETURN(const Cgroup from, Cgroup::Of(id.pid));
@@ -284,7 +289,7 @@ void ProcessTree::SearchAdrift() {
   if (marked_.empty()) return;
   const size_t own_depth = DepthOfPidNamespace(getpid());
   for (const ProcessId& id : marked_) {
-    if (DepthOfPidNamespace(id.pid) > own_depth) escapees_.insert(id);
+    if (inherits_orphans_ || DepthOfPidNamespace(id.pid) > own_depth) escapees_.insert(id);
   }
 }
 

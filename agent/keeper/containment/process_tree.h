@@ -45,6 +45,8 @@ class ProcessTree {
   absl::Status Adopt(const ProcessId& root);
   // Takes in whatever the children that this process starts from now on leave behind.
   absl::Status ExpectOrphans();
+  // Likewise for what those of an earlier keeper have left, which only the mark leads to.
+  void ExpectInheritedOrphans();
   // Carries on from a keeper that has died. An empty status means that it left none.
   void TakeOver(const wire::KeeperStatus& last, bool rebooted);
 
@@ -77,6 +79,7 @@ class ProcessTree {
   const std::optional<Cgroup>& cgroup() const { return cgroup_; }
   const ProcessId& leader() const { return leader_; }
   const ProcessId& subreaper() const { return subreaper_; }
+  Mark own_mark() const { return own_mark_; }
   bool has_reaper() const { return has_reaper_; }
   bool SubreaperIsLost() const;
   bool SubreaperHasChildren() const;
@@ -142,6 +145,7 @@ class ProcessTree {
   const Mark own_mark_;
   // Zero until the tree's processes have been given `own_mark_`.
   Mark mark_ = 0;
+  bool inherits_orphans_ = false;
   EscapeeCgroups escapee_cgroups_;
   bool skip_next_walk_ = false;
   BootTime next_census_;

@@ -28,7 +28,8 @@ void HelperPool::Start(StartHelper task) {
   request.set_subreaper_pid(processes_.tree.subreaper().pid);
   if (gpu_watcher_) request.set_gpu_watcher(gpu_watcher_->name());
   const HelperRun::Place place{task.contained ? processes_.leftovers.Open() : "",
-                               mount_namespaces_.Get(context.mount_namespace())};
+                               mount_namespaces_.Get(context.mount_namespace()),
+                               task.runs_hooks ? processes_.leftovers.mark_of_hooks() : 0};
   const auto started = runs_.try_emplace(task.run, loop_, request, traits.run_timeout, place).first;
   const std::optional<Child>& helper = started->second.child();
   if (!helper) return;

@@ -38,7 +38,8 @@ absl::Status HelperRun::Start(const wire::HelperRequest& request, const Place& p
       .argv = {SiblingProgram("allstop-helper"), "drive"},
       .descriptors = {input.get(), output_.get(), -1, dev_shm.get(), var_tmp.get()},
       .cgroup = place.cgroup,
-      .mount_namespace = place.mount_namespace};
+      .mount_namespace = place.mount_namespace,
+      .mark = place.mark};
   const wire::TrackedResource& tracked = request.tracked();
   if (!IsClaim(tracked.resource())) {
     options.environment = EnvironmentOf(tracked.exec_context());

@@ -18,6 +18,7 @@ class HelperRun {
   struct Place {
     std::string cgroup;
     int mount_namespace = -1;
+    uint64_t mark = 0;
   };
 
   HelperRun(EventLoop& loop, const wire::HelperRequest& request, absl::Duration timeout,

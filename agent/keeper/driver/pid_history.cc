@@ -37,7 +37,10 @@ void PidHistory::AddTo(wire::HelperRequest& request) {
   }
   const ProcessId& leader = processes_.tree.leader();
   if (leader.pid != 0 && IdOf(leader.pid).value_or(leader) == leader) pids_.insert(leader.pid);
-  for (const ProcessId& handed_over : processes_.exempt.roots()) pids_.erase(handed_over.pid);
+  for (const ProcessId& handed_over : processes_.exempt.roots()) {
+    pids_.erase(handed_over.pid);
+    request.add_handed_over_pids(handed_over.pid);
+  }
   request.mutable_pids()->Add(pids_.begin(), pids_.end());
 }
 

@@ -17,6 +17,7 @@
 #include "common/os/proc.h"
 #include "common/os/users.h"
 #include "common/part/files.h"
+#include "common/part/reaper.h"
 
 namespace allstop::resources {
 namespace {
@@ -137,7 +138,7 @@ LiveJobs::Standing LiveJobs::StandingOf(const wire::ProcessFacts& facts) {
   if (IsOwn(facts)) return Standing::kNone;
   const std::string& job = facts.job_in_environment();
   const auto is_named = [&](const Keeper& keeper) { return keeper.setup.job_id() == job; };
-  if (std::ranges::any_of(facts.keeper_pids(), IsKeeperOrReaper) ||
+  if (std::ranges::any_of(facts.keeper_pids(), [this](pid_t pid) { return IsKept(pid); }) ||
       (!job.empty() && std::ranges::any_of(keepers(), is_named)) ||
       IsInCgroupOf(facts, /*own_keeper=*/false) || IsInNamedContainer(facts)) {
     const bool asked = own_keeper_ != 0 || former_suspects_.contains(facts.pid());
@@ -194,6 +195,17 @@ const std::vector<LiveJobs::Keeper>& LiveJobs::keepers() {
     if (IsKeeper(pid)) found.push_back({IdOf(pid).value_or(ProcessId()), SetupOf(pid)});
   }
   return found;
+}
+
+// A reaper stays for as long as it has children, even once its keeper has given up on them.
+bool LiveJobs::IsKept(pid_t keeper_or_reaper) {
+  if (NameOf(keeper_or_reaper) != kReaperName) return IsKeeper(keeper_or_reaper);
+  const std::vector<std::string> words =
+      absl::StrSplit(ReadProc(keeper_or_reaper, "cmdline"), '\0');
+  return std::ranges::any_of(keepers(), [&](const Keeper& keeper) {
+    const std::string& directory = keeper.setup.runtime_directory();
+    return directory.empty() || std::ranges::count(words, directory) > 0;
+  });
 }
 
 // A container that existed before its job named it does not have the job's environment.

@@ -68,6 +68,7 @@ class LiveJobs {
   };
 
   const std::vector<Keeper>& keepers();
+  bool IsKept(pid_t keeper_or_reaper);
   bool IsInNamedContainer(const wire::ProcessFacts& facts);
   bool IsInCgroupOf(const wire::ProcessFacts& facts, bool own_keeper);
 

@@ -191,12 +191,13 @@ std::vector<Gpu> ListKernelGpus(int first_index) {
   const DeviceUses uses = FindDeviceUses(devices);
   gpus.reserve(devices.size());
   for (const KernelGpu& device : devices) {
-    gpus.push_back({.source = Gpu::Source::kKernel,
-                    .index = first_index++,
-                    .gpu_uuid = device.address,
-                    .uuid = device.address,
-                    .status = device.kfd_id.empty() ? uses.status : accounts.status(),
-                    .users = UsersOf(device, accounts.value_or(KfdAccounts()), uses)});
+    gpus.push_back(
+        {.source = Gpu::Source::kKernel,
+         .index = first_index++,
+         .gpu_uuid = device.address,
+         .uuid = device.address,
+         .status = device.kfd_id.empty() || accounts.ok() ? uses.status : accounts.status(),
+         .users = UsersOf(device, accounts.value_or(KfdAccounts()), uses)});
   }
   return gpus;
 }

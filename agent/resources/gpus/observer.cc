@@ -47,7 +47,10 @@ GpuObserver::GpuObserver(const wire::HelperRequest& request, wire::GpuWatch& wat
       start_ticks_(request.start_ticks() != 0 ? request.start_ticks() : watch.origin().ticks()),
       watch_(watch) {
   // A keeper that has replaced another no longer knows the part's dead processes.
-  pids_.insert(watch.inspected_pids().begin(), watch.inspected_pids().end());
+  std::set<pid_t> inspected(watch.inspected_pids().begin(), watch.inspected_pids().end());
+  for (const pid_t pid : request.handed_over_pids()) inspected.erase(pid);
+  watch.mutable_inspected_pids()->Assign(inspected.begin(), inspected.end());
+  pids_.merge(inspected);
 }
 
 absl::Status GpuObserver::TakeBaseline() {

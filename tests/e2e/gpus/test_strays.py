@@ -56,8 +56,8 @@ def in_a_slurm_job(pid):
 
 @on(Podman)
 def test_a_container_that_is_handed_over_may_keep_its_gpu(driver, scene):
-    script = "exec 3</gpu/nvidiactl 4</gpu/nvidia1; exec stubborn deaf device"
-    command = scene.command(script, "--detach", f"--volume={driver.dir}/dev:/gpu")
+    script = "exec 3</gpu/dev/nvidiactl 4</gpu/dev/nvidia1; exec stubborn deaf device"
+    command = scene.command(script, "--detach", f"--volume={driver.dir}/dev:/gpu/dev")
     run = scene.start(f"{command}; touch returned; sleep 600", "--no-follow=containers", grace=1)
     until((scene.dir / "returned").exists)
     pid = scene.engine.inspect("task")["State"]["Pid"]
@@ -433,6 +433,18 @@ class TestKill:
         resume(alone.pid)
         alone.communicate(timeout=PATIENCE)
         assert driver.holders() == set()
+
+    def test_but_check_does_not_take_a_reaper_alone_for_a_job(self, driver):
+        script = f"echo $ALLSTOP_DOORS; {driver.command('alone', ON_GPU0)}; true"
+        alone = Exec("--standalone", "--", "sh", "-c", script, stdout=subprocess.PIPE)
+        runtime_directory = alone.stdout.readline().strip()
+        pid = driver.pid("alone")
+        pause(alone.pid)  # It would start another keeper.
+        kill(keeper_at(runtime_directory))
+        assert str(pid) in allstop("check", code=5).stdout
+        resume(alone.pid)
+        alone.terminate()
+        alone.communicate(timeout=PATIENCE)
 
     def test_nor_is_a_worker_of_ray(self, driver, up, background):
         worker = driver.command("worker", ON_GPU0)

@@ -1,6 +1,7 @@
 """Hooks, and through them how a keeper treats any resource."""
 
 import os
+import shlex
 import subprocess
 from pathlib import Path
 
@@ -230,6 +231,20 @@ def test_but_it_still_hears_the_reaper_of_another_user(up, nobody):
     kill(*cluster.keepers("node1"))
     assert checks_of(cluster.cancel("job", code=4)) == {"processes": "GONE", "resources": "UNKNOWN"}
     assert not device.held()
+
+
+def test_a_new_keeper_ends_what_a_hook_has_left_outside_its_cgroup(up, tmp_path):
+    cluster = up(1)
+    left = Device(tmp_path / "left")
+    (outside := cluster.cgroup("node1") / "outside").mkdir()
+    start = f"echo $$ >{outside}/cgroup.procs; exec {STUBBORN} deaf {left.path}"
+    hook = f"mkdir once && setsid -f sh -c {shlex.quote(start)} >/dev/null 2>&1; true"
+    cluster.start("job", stop_hook=hook, check_hook="true", grace="1h")
+    cluster("cancel", "job", "--detach")
+    until(lambda: left.lines("ready"))
+    kill(*cluster.keepers("node1"))
+    assert outcomes(cluster.cancel("job", "--grace=0")) == {"node1": "VERIFIED"}
+    assert not left.held()
 
 
 def test_a_check_that_is_due_again_proves_nothing_without_its_directory(up, tmp_path):
