@@ -63,6 +63,8 @@ WorkloadSnapshot::Object ObjectOf(const Json& object, const ApiType& type) {
   for (const Json& finalizer : ListAt(object, "metadata.finalizers")) {
     if (finalizer.is_string()) read.finalizers.push_back(finalizer.get<std::string>());
   }
+  read.on_shared_cluster =
+      type.kind == "RayJob.ray.io" && !At(object, "spec.clusterSelector").empty();
   if (type.kind == kPodKind) read.sort = WorkloadSnapshot::Object::Sort::kPod;
   if (type.kind == kJobKind) {
     read.sort = WorkloadSnapshot::Object::Sort::kJob;

@@ -177,6 +177,10 @@ bool HasNeverStarted(const std::string& description) {
   return ValueAt(ParseLeniently(description), {"State", "Status"}) == "created";
 }
 
+bool IsRunning(const std::string& description) {
+  return ValueAt(ParseLeniently(description), {"State", "Status"}) == "running";
+}
+
 std::string ApiError(const std::string& message) {
   return Json{{"message", Printable(message)}}.dump();
 }

@@ -52,6 +52,7 @@ inline constexpr char kPlaceFormat[] = "--format={{.Name}}:{{.DockerRootDir}}";
 // These two take the engine's description of a container.
 bool HasLabelIn(const std::string& description, const std::string& key);
 bool HasNeverStarted(const std::string& description);
+bool IsRunning(const std::string& description);
 
 // The body of a response that reports an error.
 std::string ApiError(const std::string& message);

@@ -87,7 +87,8 @@ class ApiRelay {
       const absl::Status status = Serve(*request);
       if (status.ok()) continue;
       const std::string trouble = upstream_.Trouble();
-      http_.Refuse(ApiError(trouble.empty() ? absl::StrCat("allstop: ", status.message())
+      http_.Answer("502 Bad Gateway",
+                   ApiError(trouble.empty() ? absl::StrCat("allstop: ", status.message())
                                             : "Cannot connect to the Docker daemon: " + trouble));
     }
   }
@@ -99,7 +100,12 @@ class ApiRelay {
     const ApiCall api = ReadApiCall(request.method, request.target);
     if (api.action == Action::kNothing || blank_.parts.empty()) return http_.Forward(request);
     ShimCall call = blank_;
-    RETURN_IF_ERROR(Track(api, request, call));
+    const absl::Status tracked = Track(api, request, call);
+    if (absl::IsAlreadyExists(tracked)) {
+      http_.Answer("304 Not Modified", "");
+      return absl::OkStatus();
+    }
+    RETURN_IF_ERROR(tracked);
     RETURN_IF_ERROR(
         Annotate(call.Register(), "what this starts could not be stopped with the job"));
     // The job's check may have begun once its client was gone.
@@ -169,6 +175,11 @@ class ApiRelay {
     if (found.status == 404 ||
         (ours && (starts ? HasNeverStarted(found.body) : ClaimsInSight().empty()))) {
       return absl::OkStatus();
+    }
+    // It is not tracked, so the call must not reach the engine: it may have exited by then.
+    if (!ours && starts && absl::StrContains(request.target, api.container + "/start") &&
+        IsRunning(found.body)) {
+      return absl::AlreadyExistsError("the container runs");
     }
     absl::StatusOr<Marks> marks = Marks();
     if (!starts) {

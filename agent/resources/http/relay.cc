@@ -268,16 +268,16 @@ absl::Status HttpRelay::Forward(const HttpRequest& request) {
   return state.answered ? absl::OkStatus() : NoAnswer();
 }
 
-void HttpRelay::Refuse(const std::string& json) {
+void HttpRelay::Answer(absl::string_view status, const std::string& json) {
   State& state = *state_;
   state.over = true;
   // A client that is still writing would take the end of the connection for a broken pipe.
   while (!state.request->is_done() && state.ParseRequest()) {
   }
   const bool bare = state.request->get().method() == http::verb::head;
-  state.client.Write(absl::StrCat(
-      "HTTP/1.1 502 Bad Gateway\r\nConnection: close\r\nContent-Type: application/json\r\n",
-      "Content-Length: ", json.size(), "\r\n\r\n", bare ? "" : json));
+  state.client.Write(absl::StrCat("HTTP/1.1 ", status,
+                                  "\r\nConnection: close\r\nContent-Type: application/json\r\n",
+                                  "Content-Length: ", json.size(), "\r\n\r\n", bare ? "" : json));
 }
 
 }  // namespace allstop::resources

@@ -35,7 +35,7 @@ class HttpRelay {
   // Waits for the head of the next request. Unset once the connection is over.
   std::optional<HttpRequest> Next();
 
-  // These are for the request that Next has returned. Forward or Refuse comes last.
+  // These are for the request that Next has returned. Forward or Answer comes last.
 
   absl::Status ReadBody(HttpRequest& request);
   // Makes a GET request of its own, which the client does not see.
@@ -44,7 +44,7 @@ class HttpRelay {
   // Returns when the response has ended. Fails only if the client has had none of it.
   absl::Status Forward(const HttpRequest& request);
   // Answers in the server's place, and ends the connection.
-  void Refuse(const std::string& json);
+  void Answer(absl::string_view status, const std::string& json);
 
  private:
   struct State;

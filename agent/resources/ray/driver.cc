@@ -35,6 +35,10 @@ constexpr absl::Duration kEndingTogether = absl::Seconds(10);
 constexpr absl::Duration kLongestFirstLook = absl::Seconds(5);
 constexpr absl::Duration kLongestLookAtReturn = absl::Seconds(10);
 
+bool WasNotClear(const wire::RayMemory::FarNode& far) {
+  return !far.report().survivors().empty() || !far.report().doubt().empty();
+}
+
 class RayDriver {
  public:
   RayDriver(const Request& request, wire::RayMemory& memory, wire::HelperResponse& response)
@@ -73,7 +77,7 @@ class RayDriver {
       workers_ = {};
       *workers_.everywhere.mutable_shared_ids() = memory_.own_ids();
       for (const auto& [node_id, far] : memory_.far_nodes()) {
-        if (far.report().survivors().empty() && far.report().doubt().empty()) continue;
+        if (!WasNotClear(far)) continue;
         doubts_.push_back(
             absl::StrCat("the last look on another node was not clear, and ", asked.message()));
       }
@@ -325,6 +329,11 @@ class RayDriver {
 
   // The autoscaler takes idle nodes away, together with their machines.
   void NoteDeadNode(const wire::RayNode& node) {
+    const wire::RayMemory::FarNode* far = Find(memory_.far_nodes(), node.node_id());
+    if (far != nullptr && WasNotClear(*far)) {
+      memory_.set_stopped(true);
+      return CannotLook(node, "Ray has lost that node, and the last look there was not clear");
+    }
     if (memory_.start_time() != 0 && node.end_time_ms() >= memory_.start_time() &&
         !absl::StrContains(absl::AsciiStrToLower(node.state_message()), "idle")) {
       CannotLook(node, "Ray has lost that node");

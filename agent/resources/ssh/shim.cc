@@ -60,15 +60,16 @@ std::optional<wire::FarAnswer> OpenFarPart(const SshLink& link, const std::strin
   const absl::StatusOr<RunResult> result =
       RunProgram({.argv = Cli(link.program).Command({FarCommand(request)}),
                   .timeout = FarLease(origin) + absl::Minutes(1)});
-  if (!result.ok()) {
-    wire::FarAnswer failure;
-    failure.set_code(static_cast<int>(absl::StatusCode::kUnknown));
-    failure.set_error(MessageOf(result.status()));
-    return failure;
+  if (result.ok()) {
+    if (std::optional<wire::FarAnswer> answer = FindAnswer(result->output)) return answer;
+    if (result->exit_code == kSshFailure) FailAsSshDid(result->errors);
+    // For a program that they lack, csh and Windows give 1, git-shell 128 and other shells 127.
+    if (In(absl::StrCat(result->exit_code), "0 1 127 128")) return std::nullopt;
   }
-  std::optional<wire::FarAnswer> answer = FindAnswer(result->output);
-  if (!answer && result->exit_code == kSshFailure) FailAsSshDid(result->errors);
-  return answer;
+  wire::FarAnswer failure;
+  failure.set_code(static_cast<int>(absl::StatusCode::kUnknown));
+  failure.set_error(MessageOf(result.ok() ? result->AsError("its allstop") : result.status()));
+  return failure;
 }
 
 wire::TrackedResource TrackFarPart(const ShimCall& call, const SshLink& link,
@@ -106,18 +107,25 @@ void WrapCommand(ShimCall& call, const SshLine& line, const SshConfig& config, c
 }  // namespace
 
 absl::Status ShimSsh(ShimCall& call) {
-  const SshLine line = ReadSshLine(call.arguments);
+  SshLine line = ReadSshLine(call.arguments);
   // The death of the client would hang up on the command in the middle of its grace.
   call.spare = IsFarCommand(line.command);
-  if (!line.starts_work || call.again) return absl::OkStatus();
+  const bool needs_remote_command = line.forks() && line.command.empty();
+  if ((!line.starts_work && !needs_remote_command) || call.again) return absl::OkStatus();
   // Another program of that name might run the command, but OpenSSH's -f wants one.
   Argv harmless(call.arguments.begin(), call.arguments.begin() + line.command_at);
   if (!line.command.empty()) harmless.emplace_back(":");
   const absl::StatusOr<SshConfig> config = ReadSshConfig(call.real, harmless);
+  if (needs_remote_command && !(config.ok() && config->contains("remotecommand"))) {
+    return absl::OkStatus();
+  }
   if (absl::IsDeadlineExceeded(config.status())) return DoubtForGood(call, line, "`ssh -G` hangs");
   if (!config.ok()) return LeaveUnfollowed(call, line, "`ssh -G` fails");
   if (In(Variable(*config, "sessiontype"), "none subsystem")) return absl::OkStatus();
-  if (config->contains("remotecommand")) return LeaveUnfollowed(call, line, "a RemoteCommand");
+  if (config->contains("remotecommand")) {
+    line.command = Variable(*config, "remotecommand");
+    return LeaveUnfollowed(call, line, "a RemoteCommand");
+  }
   if (line.command.size() > kLongestCommand) return LeaveUnfollowed(call, line, "over 90 KiB");
 
   ShimCall::Part& own = call.parts.front();

@@ -96,6 +96,20 @@ void NoteUnseenPods(wire::PodsSeen& known, const WorkloadSnapshot& seen, bool pi
   }
 }
 
+// KubeRay only asks Ray to stop such a job, and Ray calls a job ended while its processes live.
+void NoteSharedCluster(wire::PodsSeen& known, const WorkloadSnapshot& seen) {
+  std::vector<WorkloadSnapshot::Object> jobs = seen.owners;
+  if (seen.object) jobs.push_back(*seen.object);
+  std::erase_if(jobs, [](const auto& job) { return !job.on_shared_cluster; });
+  const bool runs = !std::ranges::all_of(jobs, &WorkloadSnapshot::Object::over);
+  const bool deleted =
+      jobs.empty() || std::ranges::any_of(jobs, &WorkloadSnapshot::Object::deleted);
+  if (deleted && (runs || known.on_shared_cluster())) {
+    NoteDoubt(known, "its Ray job was cut short on a shared cluster, so it may still run");
+  }
+  known.set_on_shared_cluster(runs);
+}
+
 // The next look's history begins here.
 void NoteVersions(wire::PodsSeen& known, const WorkloadSnapshot& seen) {
   known.set_version(seen.version);
@@ -114,6 +128,7 @@ bool AccountForPods(wire::PodsSeen& known, const WorkloadSnapshot& seen, bool pi
     }
   }
   NoteUnseenPods(known, seen, pinned);
+  NoteSharedCluster(known, seen);
   if (seen.vanished.ok()) {
     known.set_unlisted_failures(MissingFailures(seen, /*with_vanished=*/false));
     known.set_closed(seen.makes_no_pods() && (pinned || known.uids_complete()));

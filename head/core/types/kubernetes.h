@@ -52,6 +52,8 @@ struct WorkloadSnapshot {
     bool deleted = false;
     bool complete = false;
     bool failed = false;
+    // It is a RayJob whose processes run in the pods of a cluster that it does not own.
+    bool on_shared_cluster = false;
     // A Job's own count, which includes pods that were deleted.
     int64_t failed_pods = 0;
   };

@@ -402,6 +402,12 @@ def test_a_client_that_goes_to_the_background_does_not_tell_how_its_command_ends
     assert "ssh to plain (no allstop on its PATH)" in str(checks)
 
 
+@pytest.mark.parametrize("options", ["-f -o RemoteCommand=true", "-o 'RemoteCommand=true &'"])
+def test_nor_does_one_whose_command_is_an_option(hosts, options):
+    checks = standalone(f"ssh {options} plain").end(125)["receipt"]["checks"]
+    assert "ssh to plain (a RemoteCommand)" in str(checks)
+
+
 def test_a_master_past_its_shim_that_runs_a_command_is_not_verified(up, hosts, tmp_path):
     cluster = up(1, kill_timeout="10m")
     ssh = f"/usr/bin/ssh -o ControlMaster=auto -o ControlPath={hosts.dir}/shared"

@@ -214,6 +214,14 @@ def test_an_owner_that_cannot_be_read_leaves_the_workload_unverified(connect, sp
     assert hidden.held()
 
 
+def test_a_ray_job_that_is_cut_short_on_a_shared_cluster_is_a_doubt(connect, space):
+    cluster = connect()
+    space.create("RayJob", "train", spec={"clusterSelector": {"ray.io/cluster": "shared"}})
+    cluster("attach", "job", space.ref("train", "rayjob"), "--create", "--grace", 0)
+    assert "on a shared cluster" in cluster("cancel", "job", code=4).stdout
+    until(lambda: not space.api("GET", space.path("RayJob", "train")))
+
+
 def test_a_workload_that_a_finalizer_keeps_is_not_gone(connect, space):
     cluster = connect(kill_timeout="500ms")
     root = space.create("RayJob", "train", metadata={"finalizers": ["ray.io/rayjob-finalizer"]})
