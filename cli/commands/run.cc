@@ -24,11 +24,15 @@ constexpr absl::Duration kLongestSilence = absl::Minutes(2);
 // How long the output of a finished job may make no progress.
 constexpr absl::Duration kLogPatience = absl::Seconds(12);
 
-absl::StatusOr<v1::RunJobResponse> Start(Session& session, const v1::RunJobRequest& request) {
+// Sets `in_doubt` if a try may have got through, whatever a later one is told.
+absl::StatusOr<v1::RunJobResponse> Start(Session& session, const v1::RunJobRequest& request,
+                                         bool& in_doubt) {
   const BootTime give_up = BootNow() + kStartPatience;
   while (true) {
     absl::StatusOr<v1::RunJobResponse> response = session.Call<v1::RunJobResponse>(request);
     const bool unanswered = rpc::IsUnreachable(response.status());
+    // A head that has no room for its answer has made the change all the same.
+    in_doubt = in_doubt || unanswered || absl::IsResourceExhausted(response.status());
     if (!unanswered && ReasonOf(response.status()) != reason::kNodeNotConnected) return response;
     if (BootNow() < give_up) {
       RETURN_IF_ERROR(session.Sleep(kReconnectDelay));  // The request id makes a repeat harmless.
@@ -117,12 +121,13 @@ Result Run(const Context& context, RunOptions options) {
   const InnerRun inner;
   if (!options.detach) RETURN_IF_ERROR(inner.Begin());
   absl::StatusOr<v1::RunJobResponse> started;
-  const auto start = [&] { return (started = Start(session, request)).status(); };
+  bool in_doubt = false;
+  const auto start = [&] { return (started = Start(session, request, in_doubt)).status(); };
   const absl::Status outcome =
       StartAttempt(options.attempt, *request.mutable_job_id(), *request.mutable_spec(), start,
                    [&](absl::Duration pause) { return session.Sleep(pause); });
   if (!outcome.ok()) started = outcome;
-  if (IsRefusal(started.status())) inner.End();
+  if (IsRefusal(started.status()) && !in_doubt) inner.End();
   JobClient client(session, context.agents);
   if (started.ok()) client.Remember(started->job());
   // An interrupted request may have got through, so it goes on to be cancelled.

@@ -3,6 +3,7 @@
 #include "common/model/holders.h"
 #include "common/model/requests.h"
 #include "head/api/api.h"
+#include "head/core/shared/blind_spots.h"
 #include "head/core/types/paginate.h"
 
 namespace allstop::head {
@@ -47,6 +48,9 @@ class HolderQuery {
       return true;
     };
     ASSIGN_OR_RETURN(*response_.mutable_next_page_token(), Paginate(nodes, request, take));
+    if (named.empty() && driver_.core().AwaitsFirstAgent()) {
+      (*response_.mutable_errors())[kAnyNodeYetToCall] = "the head's store is new";
+    }
     if (!seen_off_.empty()) {
       rounds_ = driver_.Observe([this] { ReplyIfDone(); });
       timer_ = driver_.loop().After(timeout, [this] {

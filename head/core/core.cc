@@ -407,6 +407,8 @@ std::optional<NodeStatus> Core::StatusOf(const std::string& node) const {
   return head::StatusOf(*state_, *found);
 }
 
+bool Core::AwaitsFirstAgent() const { return head::AwaitsFirstAgent(*state_); }
+
 std::map<std::string, NodeStatus> Core::StatusOfAll() const {
   std::map<std::string, NodeStatus> all;
   for (const auto& [name, node] : state_->nodes) all.emplace(name, head::StatusOf(*state_, node));

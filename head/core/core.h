@@ -195,6 +195,8 @@ class Core {
   Repeated<v1::Node> GetNodes(const std::vector<std::string>& names) const;
   std::optional<NodeStatus> StatusOf(const std::string& node) const;
   std::map<std::string, NodeStatus> StatusOfAll() const;
+  // The store is new, and may stand in for a lost one whose nodes it does not know.
+  bool AwaitsFirstAgent() const;
   // The nodes that are not off, and whose agents have yet to confirm the hold.
   std::vector<std::string> NodesUnawareOf(const Held& hold) const;
   // A list takes a page of the history, unless its plan has no query. The page has to be passed in

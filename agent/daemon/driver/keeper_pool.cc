@@ -81,6 +81,8 @@ void KeeperPool::Open(KeeperCommand command) {
     loop_.Post([this, id, opened] { OnOpened(id, *opened); });
   });
   Opening& opening = openings_[id] = {std::move(command)};
+  // The core would forget the keeper of a finished part, which could then never be dismissed.
+  if (opening.command.kind == KeeperCommand::Kind::kFind) return;
   opening.deadline = loop_.After(kDiskPatience, [this, &opening, hangs] {
     opening.given_up = true;
     Fail(opening.command, hangs);

@@ -21,17 +21,6 @@
 namespace allstop::head {
 namespace {
 
-Part& Grow(JobState& state, Job& job, const std::string& node,
-           const wire::Incarnation* incarnation) {
-  Part& part = AddPart(state, job, node, incarnation);
-  std::vector<std::string> by_rank(job.parts.size());
-  for (const auto& [name, one] : job.parts) by_rank.at(one.status().rank()) = name;
-  job.record.Edit(state.journal).mutable_job()->mutable_spec()->set_nodes(0, FoldHosts(by_rank));
-  state.awaiting_nodes_since.erase(job.id());
-  state.allowances.Note(*job.record, job.parts.size());
-  return part;
-}
-
 // After a restore or a take-over, a job that seems new may have parts and a cancel on nodes that
 // have yet to call, and those may not know of this node. They are given a lease to do so.
 absl::Status CheckNoOtherPartsAreDue(const JobState& state, const NodeSet& set,
@@ -194,20 +183,6 @@ void RecoverAdmission(JobState& state, Job& job, const Node& node, const wire::P
     }
     Part& part = Grow(state, job, name, member == &node ? &node.record->incarnation() : nullptr);
     OrderStop(state, job, part);
-  }
-}
-
-void AddForgottenAdmissions(JobState& state, Job& job) {
-  const bool from_backup = state.record->from_backup() && job.added_at == AwakeTime();
-  const NodeSet* set = Find(state.sets, job.record->job().node_set());
-  if (!AwaitsNodes(job.spec(), job.parts.size()) || set == nullptr ||
-      !(job.record->recovered() || from_backup)) {
-    return;
-  }
-  const absl::Time create_time = FromProto(job.record->job().create_time());
-  for (const std::string& name : set->nodes) {
-    if (job.parts.contains(name) || WouldRemember(state.nodes.at(name), create_time)) continue;
-    OrderStop(state, job, Grow(state, job, name, nullptr));
   }
 }
 

@@ -22,10 +22,6 @@ void RefuseAdmission(JobState& state, LinkId link, const wire::AdmissionRequest&
 // The node has a part of the job. A head that lacks it, after a restore, takes it on.
 void RecoverAdmission(JobState& state, Job& job, const Node& node, const wire::PartReport& report);
 
-// For a job that lacks nodes and is about to end. If the head's store has been lost or restored, a
-// node whose agent has lost its state too may have joined. Each such node gets a part.
-void AddForgottenAdmissions(JobState& state, Job& job);
-
 // Fails the jobs whose parts have all ended, and that have long waited for the rest.
 void GiveUpOnMissingNodes(JobState& state);
 

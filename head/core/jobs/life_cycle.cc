@@ -5,6 +5,7 @@
 
 #include "common/base/find.h"
 #include "common/model/holders.h"
+#include "common/model/host_range.h"
 #include "common/model/names.h"
 #include "common/model/natural_end.h"
 #include "common/model/outcome.h"
@@ -12,7 +13,6 @@
 #include "common/model/power.h"
 #include "common/model/resources.h"
 #include "common/model/second_look.h"
-#include "head/core/jobs/admissions.h"
 #include "head/core/jobs/job.h"
 #include "head/core/jobs/orders.h"
 #include "head/core/shared/blind_spots.h"
@@ -112,6 +112,22 @@ void OrderSecondLooks(JobState& state, Job& job) {
   }
 }
 
+// For a job that lacks nodes and is about to end. If the head's store has been lost or restored, a
+// node whose agent has lost its state too may have joined. Each such node gets a part.
+void AddForgottenAdmissions(JobState& state, Job& job) {
+  const bool from_backup = state.record->from_backup() && job.added_at == AwakeTime();
+  const NodeSet* set = Find(state.sets, job.record->job().node_set());
+  if (!AwaitsNodes(job.spec(), job.parts.size()) || set == nullptr ||
+      !(job.record->recovered() || from_backup)) {
+    return;
+  }
+  const absl::Time create_time = FromProto(job.record->job().create_time());
+  for (const std::string& name : set->nodes) {
+    if (job.parts.contains(name) || WouldRemember(state.nodes.at(name), create_time)) continue;
+    OrderStop(state, job, Grow(state, job, name, nullptr));
+  }
+}
+
 void EndJob(JobState& state, Job& job) {
   v1::Job& stored = *job.record.Edit(state.journal).mutable_job();
   ALLSTOP_CHECK(stored.has_cause());
@@ -171,6 +187,17 @@ Part& AddPart(JobState& state, Job& job, const std::string& node,
   Part& part = AttachPart(state, job, record);
   wire::PartRecord& stored = part.record.Edit(state.journal);
   if (incarnation != nullptr) *stored.mutable_incarnation() = *incarnation;
+  return part;
+}
+
+Part& Grow(JobState& state, Job& job, const std::string& node,
+           const wire::Incarnation* incarnation) {
+  Part& part = AddPart(state, job, node, incarnation);
+  std::vector<std::string> by_rank(job.parts.size());
+  for (const auto& [name, one] : job.parts) by_rank.at(one.status().rank()) = name;
+  job.record.Edit(state.journal).mutable_job()->mutable_spec()->set_nodes(0, FoldHosts(by_rank));
+  state.awaiting_nodes_since.erase(job.id());
+  state.allowances.Note(*job.record, job.parts.size());
   return part;
 }
 

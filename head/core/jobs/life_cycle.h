@@ -29,6 +29,10 @@ Part& AttachPart(JobState& state, Job& job, const wire::PartRecord& record);
 Part& AddPart(JobState& state, Job& job, const std::string& node,
               const wire::Incarnation* incarnation);
 
+// Likewise for a job that lacks nodes, whose list of them grows too.
+Part& Grow(JobState& state, Job& job, const std::string& node,
+           const wire::Incarnation* incarnation);
+
 // Every change to a part's status goes through here, so that the job's counts stay right.
 void ChangePart(JobState& state, Job& job, Part& part,
                 const std::function<void(v1::Part&)>& change);

@@ -51,9 +51,7 @@ std::vector<std::string> UnsearchedNodes(const SharedState& state,
         std::ranges::any_of(node.leftovers, is_sought))
       names.push_back(name);
   }
-  if (names.empty() && state.record->awaits_first_agent()) {
-    names.emplace_back("any node that has yet to call");
-  }
+  if (names.empty() && AwaitsFirstAgent(state)) names.emplace_back(kAnyNodeYetToCall);
   // A job that has only Kubernetes Jobs is known to no agent, so a backup may lack it for good.
   if (state.record->from_backup() && !state.settings.clusters.empty()) {
     names.emplace_back("the head before its restore");

@@ -45,6 +45,12 @@ namespace allstop::head {
 // The node may have jobs, or resources of a job, that this store has never heard of.
 bool IsUnaccounted(const Node& node);
 
+inline constexpr char kAnyNodeYetToCall[] = "any node that has yet to call";
+
+inline bool AwaitsFirstAgent(const SharedState& state) {
+  return state.record->awaits_first_agent();
+}
+
 // Where a search of this store is not enough: one for `job_ids`, or else for jobs with the
 // `labels`.
 std::vector<std::string> UnsearchedNodes(const SharedState& state,

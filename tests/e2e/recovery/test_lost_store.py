@@ -28,6 +28,13 @@ def test_agents_follow_a_head_with_an_empty_store_only_once_an_admin_allows_it(u
     assert devices.held() == []
 
 
+def test_who_does_not_take_a_new_store_for_an_empty_cluster(up):
+    cluster = up(1)
+    cluster.kill("node1")
+    restart_without_state(cluster, "head")
+    assert list(cluster.json("who", code=4)["errors"]) == ["any node that has yet to call"]
+
+
 def recover_without_node2(up, taken_over, *policy):
     """Leaves the new head with the job "both", whose node2 is off and has never called."""
     cluster = up(2)
