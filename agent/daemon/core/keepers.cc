@@ -64,8 +64,11 @@ bool HoldsNothingLocal(const v1::Receipt& receipt) {
   const auto says_so = [](const v1::Check& check) {
     return check.resource() == kResourcesCheck && check.never_seen();
   };
+  const auto is_off_node = [](const v1::Resource& resource) {
+    return resource.kind_case() != v1::Resource::KIND_NOT_SET && IsOffNode(resource);
+  };
   return std::ranges::any_of(receipt.checks(), says_so) ||
-         (!receipt.resources().empty() && std::ranges::all_of(receipt.resources(), IsOffNode));
+         (!receipt.resources().empty() && std::ranges::all_of(receipt.resources(), is_off_node));
 }
 
 // A command that carries an order, and so has to be answered.

@@ -55,6 +55,19 @@ bool ExemptProcesses::TakeSharedServices(const std::vector<pid_t>& candidates,
   return roots_.size() > before;
 }
 
+std::set<ProcessId> ExemptProcesses::SshMasters() const {
+  std::set<ProcessId> ids;
+  for (const Master& master : masters_) ids.insert(master.process);
+  return ids;
+}
+
+void ExemptProcesses::TakeOverSshMaster(const ProcessId& master) {
+  if (!IsAlive(master)) return;
+  const std::set<ProcessId> processes = WithDescendants({master});
+  masters_.push_back({master, processes});
+  roots_.insert(processes.begin(), processes.end());
+}
+
 bool ExemptProcesses::EndIdleServices(bool kill) {
   std::erase_if(masters_, [&](Master& master) {
     using Step = ServiceEnding::Step;

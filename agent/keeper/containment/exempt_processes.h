@@ -33,6 +33,10 @@ class ExemptProcesses {
                           const std::function<std::vector<pid_t>()>& all,
                           const std::optional<Cgroup>& cgroup);
 
+  // For a keeper's successor, which nothing else leads to them.
+  std::set<ProcessId> SshMasters() const;
+  void TakeOverSshMaster(const ProcessId& master);
+
   // Takes each ssh master one step along its ServiceEnding. Returns whether all are now either gone
   // or let go.
   bool EndIdleServices(bool kill);

@@ -133,11 +133,13 @@ void TreeStopper::KnowShimsOf(const TreeStopper& other) {
 
 void TreeStopper::NoteForSuccessor(wire::KeeperStatus& status) const {
   Store(spared_, *status.mutable_spared());
+  Store(exempt_.SshMasters(), *status.mutable_ssh_masters());
   Store(through_shims_, *status.mutable_through_shims());
 }
 
 void TreeStopper::TakeOver(const wire::KeeperStatus& last) {
   for (const auto& spared : last.spared()) spared_.insert({spared.first, spared.second});
+  for (const auto& one : last.ssh_masters()) exempt_.TakeOverSshMaster({one.first, one.second});
   through_shims_ = spared_;
   for (const auto& one : last.through_shims()) through_shims_.insert({one.first, one.second});
 }

@@ -177,6 +177,7 @@ absl::Status KeeperCore::OnAttachment(const Sender& sender, wire::Attachment& at
   if (status_.used_sudo()) attachment.clear_used_sudo();  // Only the first waits for the disk.
   if (attachment.used_sudo()) status_.set_used_sudo(true);
   if (attachment.returned_launch() != 0) resources_.OnReturned(attachment.returned_launch());
+  if (attachment.listed_launch() != 0) resources_.OnListed(attachment.listed_launch());
   for (const std::string& warning : attachment.warnings()) OnWarning(warning);
   for (const std::string& work : attachment.handed_over()) {
     AddHandedOver(*status_.mutable_receipt(), work);

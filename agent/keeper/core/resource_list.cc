@@ -210,6 +210,16 @@ void ResourceList::OnReturned(uint64_t launch_id) {
   }
 }
 
+void ResourceList::OnListed(uint64_t launch_id) {
+  for (ResourceEntry& entry : entries_) {
+    for (wire::Launch& launch : *entry.tracked.mutable_launches()) {
+      if (launch.id() != launch_id) continue;
+      launch.set_listed(true);
+      unsaved_ = true;
+    }
+  }
+}
+
 void ResourceList::OnLaunchesChanged(ResourceEntry& entry) {
   entry.gone = entry.run_settled = false;
   entry.last.Clear();

@@ -41,6 +41,7 @@ class ResourceList {
   void AddMet(const wire::TrackedResource& tracked, bool if_it_starts_work);
 
   void OnReturned(uint64_t launch_id);
+  void OnListed(uint64_t launch_id);
 
   // Unset while one of them awaits its first look, which may reject it.
   std::optional<absl::Status> Admitted(const Repeated<wire::TrackedResource>& batch) const;

@@ -69,7 +69,7 @@ bool PartStrays::CameDuringPart(const Stray& stray) const {
 }
 
 bool PartStrays::IsSuspect(const Stray& stray) {
-  if (stray.standing == LiveJobs::Standing::kTraces || !CameDuringPart(stray)) return false;
+  if (!CameDuringPart(stray)) return false;
   if (stray.facts.pid() == 0) return true;  // Nobody saw it alive, so it may have been anyone's.
   if (request_.strays().containers_handed_over() && !ContainerIn(stray.facts.cgroups()).empty()) {
     return false;

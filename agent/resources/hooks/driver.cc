@@ -90,6 +90,10 @@ class HookRunner {
     if (chdir((known ? absl::HexStringToBytes(noted[1]) : directory).c_str()) != 0) {
       const bool removed = errno == ENOENT || errno == ENOTDIR;
       const absl::Status error = ErrnoError("they cannot enter " + Quote(directory));
+      // No directory that gets the name later is the job's.
+      if (removed && request_.rung() == wire::HelperRequest::ATTACH) {
+        Note(absl::StrCat(name, absl::BytesToHexString(directory), "=0"));
+      }
       return removed ? absl::NotFoundError(error.message()) : error;
     }
     if (request_.rung() == wire::HelperRequest::ATTACH) {

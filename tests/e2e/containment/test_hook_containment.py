@@ -50,6 +50,18 @@ def test_a_hook_runs_under_the_limits_of_the_jobs_caller(up, tmp_path):
     assert [path for path in limited.iterdir() if path.is_dir()] == []
 
 
+def test_hooks_that_come_while_the_directory_is_missing_take_no_later_one_for_it(up, tmp_path):
+    cluster = up(1, kill_timeout="10m")
+    (work := tmp_path / "work").mkdir()
+    run = ["run", "--job=job", "--nodes=node1", "--detach"]
+    cluster(*run, "--", "sh", "-c", "touch pidfile; exec sleep 600", cwd=work)
+    until((work / "pidfile").exists)
+    shutil.rmtree(work)
+    cluster("attach", "job", "--check-hook", "test ! -e pidfile")
+    work.mkdir()
+    assert "has taken the place of" in cluster("cancel", "job", code=4).stdout
+
+
 @pytest.mark.parametrize("fate", ["removed", "made again", "moved", "moved and made again"])
 def test_hooks_are_run_in_no_other_directory_than_the_jobs(up, tmp_path, fate):
     cluster = up(1, kill_timeout="10m")

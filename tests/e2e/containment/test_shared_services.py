@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support.harness import BIN, STUBBORN, Device, Exec, free_ports, outcomes, until
+from support.harness import BIN, STUBBORN, Device, Exec, free_ports, kill, outcomes, until
 
 
 @pytest.fixture
@@ -89,6 +89,19 @@ def test_an_ssh_master_that_nobody_else_uses_ends_with_its_job(up, ssh, tmp_path
     assert outcomes(cluster.cancel("job")) == {"node1": "VERIFIED"}
     assert not has_master(ssh("far"))
     assert not list(cluster.cgroup("node1").glob("allstop-*/cgroup.procs"))[0].read_text()
+
+
+def test_so_does_one_that_a_replaced_keeper_had_taken_out_of_the_job(up, ssh, tmp_path):
+    cluster = up(1)
+    script = f"{ssh('near')} true; trap 'touch asked' TERM; touch up; while :; do sleep 1; done"
+    cluster.shell("job", script, grace="1h", no_follow="ssh")
+    until((tmp_path / "up").exists)
+    status = cluster.home("node1") / "state/parts/job/status"
+    cluster("cancel", "job", "--detach")
+    until(lambda: (tmp_path / "asked").exists() and b"TERM" in status.read_bytes())
+    kill(*cluster.keepers("node1"))
+    assert outcomes(cluster.cancel("job", "--grace=0")) == {"node1": "VERIFIED"}
+    assert not has_master(ssh("near"))
 
 
 @pytest.mark.parametrize("name", ["aardvark-dns", "pasta", "slirp4netns"])

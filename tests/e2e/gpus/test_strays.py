@@ -56,7 +56,7 @@ def in_a_slurm_job(pid):
 
 @on(Podman)
 def test_a_container_that_is_handed_over_may_keep_its_gpu(driver, scene):
-    script = "exec 3</gpu/dev/nvidiactl 4</gpu/dev/nvidia1; exec stubborn deaf device"
+    script = "exec 3</gpu/dev/nvidiactl 4</gpu/dev/nvidia15; exec stubborn deaf device"
     command = scene.command(script, "--detach", f"--volume={driver.dir}/dev:/gpu/dev")
     run = scene.start(f"{command}; touch returned; sleep 600", "--no-follow=containers", grace=1)
     until((scene.dir / "returned").exists)

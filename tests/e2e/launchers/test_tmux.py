@@ -9,7 +9,7 @@ import subprocess
 import pytest
 from support.claims import ticks
 from support.gpus import GIB, GPU_IS_LOST, HOST, UNKNOWN_ERROR, checks, receipt_of
-from support.harness import Exec, kill, outcomes, stays, until
+from support.harness import Exec, keeper_at, kill, outcomes, pause, resume, stays, until
 
 FENCES_SOON = {"fallback": "stop", "lease": 4, "fence_delay": 0}
 
@@ -295,6 +295,21 @@ def test_a_server_that_another_job_has_started_hides_nothing(driver, up, tmp_pat
     receipt = receipt_of(cluster.cancel("train", code=4))
     assert [(stray["pid"], stray["suspect"]) for stray in receipt["strays"]] == [(pid, True)]
     assert driver.holders() == {pid, driver.pid("first")}
+
+
+def test_nor_does_one_that_has_outlived_its_jobs_keeper(driver, up, tmp_path):
+    cluster = up(1)
+    tmux = ["tmux", "-S", str(tmp_path / "tmux"), "-f", "/dev/null"]
+    script = f"{shlex.join(tmux)} new-session -d sleep 600; echo $ALLSTOP_DOORS; exec sleep 600"
+    first = Exec("--standalone", "--", "sh", "-c", script, stdout=subprocess.PIPE)
+    keeper = keeper_at(first.stdout.readline().strip())
+    pause(first.pid)  # It would start another keeper.
+    kill(keeper)
+    pid = launch(cluster, driver, tmux)
+    assert f"pid {pid} " in cluster("cancel", "train", code=4).stdout
+    resume(first.pid)
+    first.terminate()
+    first.communicate()
 
 
 def test_nor_does_it_hide_anything_from_the_kernel_if_the_driver_fails(driver, up, tmp_path):
