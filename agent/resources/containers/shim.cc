@@ -312,7 +312,9 @@ absl::Status ShimEngine(ShimCall& call) {
 
 bool StartsContainers(const std::string& program, const Argv& arguments) {
   const std::optional<Client> client = Client::Of(program, arguments);
-  return client && client->Read(arguments).action != LineAction::kNothing;
+  const EngineLine line = client ? client->Read(arguments) : EngineLine();
+  // Behind sudo, such a client passes for a bypass until it has connected to its shim's relay.
+  return line.action != LineAction::kNothing && !IsCallSocket(OptionValue(line.options, "host"));
 }
 
 bool LeavesContainersRunning(const std::string& program, const Argv& arguments) {

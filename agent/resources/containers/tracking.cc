@@ -114,7 +114,7 @@ absl::StatusOr<Marks> TrackExec(ShimCall& call, const Engine& engine, const std:
   const Container& named = found[0];
   Marks marks;
   for (ShimCall::Part& part : call.parts) {
-    if (!named.Running() || IsStillItsCreators(named, part.runtime_directory)) continue;
+    if (IsStillItsCreators(named, part.runtime_directory)) continue;
     wire::TrackedResource& tracked = *part.attachment.add_tracked() = TrackedOn(engine);
     tracked.mutable_resource()->mutable_containers()->set_name(named.id);
     // A keeper takes resources for the same if they differ only in their memory.

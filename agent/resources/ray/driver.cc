@@ -405,6 +405,15 @@ class RayDriver {
                             : reached_ && memory_.start_time() != 0 && !memory_.running();
   }
 
+  // Ray no longer tells whose the workers of a deleted job are.
+  bool WasDeletedUnknown() const {
+    if (which_.has_id())
+      return memory_.start_time() != 0 && jobs_.empty() && memory_.own_ids().empty();
+    return std::ranges::any_of(request_.tracked().launches(), [&](const wire::Launch& launch) {
+      return launch.listed() && std::ranges::count(memory_.launches(), launch.id()) == 0;
+    });
+  }
+
   // On all nodes.
   Repeated<std::string> Launchers() const {
     Repeated<std::string> names = memory_.trail().launchers();
@@ -433,9 +442,7 @@ class RayDriver {
       return Refused(blind_, ", and Ray calls a job ended while its processes live; check by hand",
                      ThenConfirmGone(request_));
     }
-    // Ray no longer tells whose the workers of a deleted job are.
-    if (which_.has_id() && memory_.start_time() != 0 && jobs_.empty() &&
-        memory_.own_ids().empty()) {
+    if (WasDeletedUnknown()) {
       response_.mutable_check()->set_permanent(true);
       return Refused("the Ray job was deleted before its workers were known; check by hand",
                      ThenConfirmGone(request_));

@@ -39,6 +39,9 @@ bool NothingRunsFor(const ShimCall& call, const wire::RayServer& server) {
   });
   // The submission may still be on its way, which the part's check can rule out if there is one.
   if (job == jobs->end()) return call.unfollowed;
+  wire::Attachment listed;
+  listed.set_listed_launch(call.launch_id);
+  call.TellAll(listed);
   return HasEnded(*job) && job->status() != "STOPPED" &&
          HasLeftNothing(server, job->submission_id());
 }

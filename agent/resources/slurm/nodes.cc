@@ -22,11 +22,7 @@ bool HasUnkillableTask(const SlurmNode& node) {
   return absl::StrContains(node.reason, "Kill task failed");
 }
 
-// A star marks a node that does not respond.
-bool IsLost(const SlurmNode& node) {
-  return node.state.starts_with("down") || absl::StrContains(node.state, '*') ||
-         HasUnkillableTask(node);
-}
+bool IsLost(const SlurmNode& node) { return node.lost || HasUnkillableTask(node); }
 
 // A node's failure ends or requeues the job. One with --no-kill runs on without that node.
 bool MayHaveLostNode(const SlurmJob& job, const std::string& first_nodes) {

@@ -61,11 +61,12 @@ bool WaitsForAnotherJob(const std::string& text) {
   return false;
 }
 
-// Steps stay within Slurm's reach, and a job that nobody waits for is handed over.
-Environment VariablesFor(const ShimCall& call, const std::string& script) {
+// Steps end with an allocation that is the part's, and a job that nobody waits for is handed over.
+Environment VariablesFor(const ShimCall& call, const std::string& script, bool own_allocation) {
   const std::string text = absl::StrJoin(call.arguments, " ") + "\n" + script;
   return WithLaunchers(PickVariables(kSlurmVariables, "SLURM_CONF"), text,
-                       WaitsForAnotherJob(text) ? "salloc srun" : "salloc sbatch srun");
+                       absl::StrCat("salloc", WaitsForAnotherJob(text) ? "" : " sbatch",
+                                    own_allocation ? " srun" : ""));
 }
 
 // Gives each part the resource under a tag of its own, and returns all tags as a label has them.
@@ -102,7 +103,7 @@ void TagSteps(ShimCall& call) {
   const std::optional<Argv> program = FollowedProgram(call, line.clusters);
   if (!program) return;
 
-  Environment environment = VariablesFor(call, "");
+  Environment environment = VariablesFor(call, "", line.job_id.empty());
   // Only its status tells whether such a launcher has returned, or was killed before any look.
   if (environment.contains(kWaitingLaunchers)) call.BeginLaunch();
   if (!line.job_id.empty()) environment["SLURM_JOB_ID"] = line.job_id;
@@ -184,7 +185,7 @@ void TagJob(ShimCall& call) {
   Environment environment = PickVariables(kSlurmVariables, "SLURM_CONF");
   if (call.name == "sbatch") {
     call.launch_id = NewLaunchId();
-    environment = VariablesFor(call, *script);
+    environment = VariablesFor(call, *script, /*own_allocation=*/true);
     call.has_ended = [program, id = call.launch_id, began = BootNow()](int status) {
       return status != 1 || BootNow() - began < kShortestTimeout || IsListed(*program, id);
     };

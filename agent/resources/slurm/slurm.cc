@@ -114,7 +114,8 @@ absl::StatusOr<std::string> NodesOfSlurmJob(const Argv& srun, const std::string&
   const auto jobs = Slurm(srun).Job(PlainSlurmId(id), /*components=*/false);
   for (const auto& [name, value] : filters) setenv(name.c_str(), value.c_str(), /*replace=*/1);
   RETURN_IF_ERROR(jobs.status());
-  return jobs->empty() ? "" : jobs->front().nodes;
+  // A job that is completing lists only the nodes that it still waits for.
+  return jobs->empty() || jobs->front().state == "COMPLETING" ? "" : jobs->front().nodes;
 }
 
 absl::StatusOr<std::string> Slurm::Ask(const std::string& command, const Argv& arguments) const {
@@ -263,7 +264,25 @@ absl::StatusOr<std::vector<SlurmNode>> Slurm::Nodes(const std::string& ranges) c
   std::vector<SlurmNode> nodes;
   nodes.reserve(rows.size());
   for (const Argv& row : rows) nodes.push_back({row[0], row[1], row[2]});
+  RETURN_IF_ERROR(NoteLost(nodes));
   return nodes;
+}
+
+// A star marks a node that does not respond. But sinfo has only one word and one mark for a state,
+// so "drained" or "$" may stand in the place of "down" or the star. Its filter goes by the flags.
+absl::Status Slurm::NoteLost(std::vector<SlurmNode>& nodes) const {
+  bool unclear = false;
+  for (SlurmNode& node : nodes) {
+    node.lost = node.state.starts_with("down") || absl::StrContains(node.state, '*');
+    unclear = unclear || !(node.lost || In(node.state, "allocated completing idle mixed"));
+  }
+  if (!unclear) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const std::vector<Argv> rows,
+                   Table("sinfo", {"--Node", "--states=down,no_respond", "--format=%N|%T"}, 2));
+  std::set<std::string> lost;
+  for (const Argv& row : rows) lost.insert(row[0]);
+  for (SlurmNode& node : nodes) node.lost = node.lost || lost.contains(node.name);
+  return absl::OkStatus();
 }
 
 absl::StatusOr<std::vector<SlurmNode>> Slurm::NodesOutSince(absl::Time time) const {
@@ -277,6 +296,7 @@ absl::StatusOr<std::vector<SlurmNode>> Slurm::NodesOutSince(absl::Time time) con
       nodes.push_back({row[0], row[1], row[3]});
     }
   }
+  RETURN_IF_ERROR(NoteLost(nodes));
   return nodes;
 }
 

@@ -71,6 +71,8 @@ struct SlurmNode {
   std::string state;
   // Why it is out of service.
   std::string reason;
+  // It is down or does not respond, whatever word `state` has.
+  bool lost = false;
 };
 
 class Slurm {
@@ -127,6 +129,7 @@ class Slurm {
   absl::StatusOr<absl::Duration> Setting(const std::string& name) const;
 
  private:
+  absl::Status NoteLost(std::vector<SlurmNode>& nodes) const;
   absl::StatusOr<std::vector<SlurmJob>> Jobs(Argv filters) const;
   absl::StatusOr<std::vector<Argv>> Table(const std::string& command, Argv arguments,
                                           size_t columns) const;

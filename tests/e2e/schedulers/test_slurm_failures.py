@@ -79,6 +79,25 @@ def test_a_step_that_slurm_has_dropped_with_its_node_is_not_gone(up, slurm, scen
     assert outcomes(cluster.ended("job")) == {"node1": "VERIFIED"}
 
 
+def test_nor_is_one_whose_node_was_drained_before_it_went_down(up, slurm, scene):
+    cluster = up(1)
+    cluster.open_to_all()
+    scene.allocate()
+    _, devices = scene.start("plain", flags=["--job", "job"], grace=0, env=cluster.socket("node1"))
+    pause(slurm.daemons["n2"].pid)
+    try:
+        for state in ("drain", "down"):
+            slurm("scontrol", "update", "nodename=n2", f"state={state}", "reason=test")
+        cluster("cancel", "job", "--detach")
+        until(lambda: "may still run: it is drained" in str(cluster.job("job")))
+        assert devices.held() == ["n2"]
+    finally:
+        resume(slurm.daemons["n2"].pid)
+        slurm("scontrol", "update", "nodename=n2", "state=resume", check=False)
+    devices.wait_free()
+    assert outcomes(cluster.ended("job")) == {"node1": "VERIFIED"}
+
+
 @pytest.mark.parametrize(
     ("row", "variables"),
     [
