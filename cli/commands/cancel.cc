@@ -108,12 +108,13 @@ absl::Status Watch(JobSource& client, const CancelOptions& options, BootTime sta
   }
 }
 
-int ExitCodeFor(const v1::CancelJobsResponse& response, bool waited) {
+int ExitCodeFor(const v1::CancelJobsResponse& response, bool waited, bool dry_run) {
   bool unconfirmed = !response.unsearched_nodes().empty();
   for (const v1::Job& job : response.jobs()) {
     if (IsFinal(job.state())) continue;
     if (!waited) {
-      if (!response.store_error().empty()) return kError;  // It went out, but is not safe.
+      // It went out, but is not safe.
+      if (!response.store_error().empty() && !dry_run) return kError;
       continue;
     }
     unconfirmed = true;
@@ -182,7 +183,7 @@ int Report(const JobContext& context, const CancelOptions& options,
       !options.request.filter().all()) {
     return kNoSuchJob;
   }
-  return ExitCodeFor(all, waited);
+  return ExitCodeFor(all, waited, dry_run);
 }
 
 // Asks, unless given -y. Returns the matches if exactly those are to be cancelled.

@@ -105,11 +105,14 @@ void AddUnheardNodes(const State& state, const Job& job, v1::Job& view) {
     shown.set_node(node->name());
     shown.set_rank(rank);
     shown.set_reusable(false);
-    shown.set_outcome(overdue ? v1::Part::UNREACHABLE : v1::Part::PENDING);
+    const bool is_back = HasComeBack(*node, job.id());
+    shown.set_outcome(overdue && !is_back ? v1::Part::UNREACHABLE : v1::Part::PENDING);
     shown.set_power(PowerOf(state, *node));
     shown.set_agent_address(node->record->address());
     shown.set_node_problem(
-        "it may have joined the job unseen; start its agent, or see `allstop node confirm-off`");
+        is_back ? "it is on again, and its agent is ending what has come back with it"
+                : "it may have joined the job unseen; start its agent, or see `allstop node "
+                  "confirm-off`");
   }
 }
 

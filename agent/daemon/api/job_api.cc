@@ -94,6 +94,12 @@ absl::Status HandleCancel(Driver& driver, Peers& peers, CancelRetrier& retrier,
     if ((by_label || missing) && !search.ok()) return call->Finish(search);
     v1::CancelJobsResponse response = result;
     *response.mutable_jobs() = Fit(call, result.jobs(), summary);
+    // A search also finds a job whose end the head has not heard of, to make sure of that end.
+    if (by_label && dry_run) {
+      auto& jobs = *response.mutable_jobs();
+      const auto is_final = [](const v1::Job& job) { return IsFinal(job.state()); };
+      jobs.erase(std::remove_if(jobs.begin(), jobs.end(), is_final), jobs.end());
+    }
     call->Reply(response);
   };
   return Start(driver, peers, call, relayed, answer, request.dry_run() ? nullptr : &retrier);

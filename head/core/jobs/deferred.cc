@@ -56,6 +56,17 @@ void SendDeferredConfirmations(JobState& state) {
   }
 }
 
+void EndDeferredJobs(JobState& state) {
+  for (const auto& [id, revision] : std::exchange(state.deferred_ends, {})) {
+    if (!state.awaiting_nodes_since.contains(id)) continue;
+    if (state.journal.Stored(revision)) {
+      Review(state, state.jobs.at(id));
+    } else {
+      state.deferred_ends[id] = revision;
+    }
+  }
+}
+
 void SendDeferredDisarmings(JobState& state) {
   std::erase_if(state.deferred_disarmings, [&](const auto& deferred) {
     if (!state.journal.Settled(deferred.second)) return false;
@@ -77,6 +88,7 @@ void DeferStart(JobState& state, Job& job) {
 void SendDeferred(JobState& state) {
   SendDeferredStarts(state);
   SendDeferredConfirmations(state);
+  EndDeferredJobs(state);
   SendDeferredDisarmings(state);
 }
 

@@ -128,6 +128,17 @@ void AddForgottenAdmissions(JobState& state, Job& job) {
   }
 }
 
+// Only the stored cause keeps the next head from starting what has not started. The agents' records
+// may be on the same full disk, and a node that has yet to join has none.
+bool CouldStartAfterARestart(const JobState& state, const Job& job) {
+  const auto is_unstarted = [](const auto& named) {
+    return !named.second.status().receipt().has_start_time();
+  };
+  return state.journal.Stored(job.start_revision) && !state.journal.Stored(job.record.revision()) &&
+         (AwaitsNodes(job.spec(), job.parts.size()) ||
+          std::ranges::any_of(job.parts, is_unstarted));
+}
+
 void EndJob(JobState& state, Job& job) {
   v1::Job& stored = *job.record.Edit(state.journal).mutable_job();
   ALLSTOP_CHECK(stored.has_cause());
@@ -279,6 +290,9 @@ std::vector<const Node*> NodesThatMayHaveUnknownParts(const JobState& state, con
   std::set<std::string> reached_by_ssh;
   for (const auto& [name, part] : job.parts) {
     reached_by_ssh.insert(part.record->ssh_nodes().begin(), part.record->ssh_nodes().end());
+    if (part.status().outcome() != v1::Part::FENCED) continue;
+    const Node* node = Find(state.nodes, name);
+    if (node != nullptr && HasComeBack(*node, job.id())) nodes.push_back(node);
   }
   const bool awaits_nodes = AwaitsNodes(job.spec(), job.parts.size());
   if (set == nullptr || (!awaits_nodes && reached_by_ssh.empty())) return nodes;
@@ -300,13 +314,19 @@ void Review(JobState& state, Job& job) {
   NoteNaturalEnd(state, job);
   if (job.open_parts > 0 || !OffNodePartsAreGone(job.record->job()) || job.ended()) return;
   OrderSecondLooks(state, job);
-  if (job.open_parts > 0) return;
-  if (!NodesThatMayHaveUnknownParts(state, job).empty()) {
+  const bool awaits_word = job.open_parts == 0 && !NodesThatMayHaveUnknownParts(state, job).empty();
+  if (job.open_parts == 0 && !awaits_word) AddForgottenAdmissions(state, job);
+  if (job.open_parts > 0) {
+    state.awaiting_nodes_since.erase(job.id());
+  } else if (awaits_word) {
     state.awaiting_nodes_since.try_emplace(job.id(), state.now());
-    return;
+  } else if (CouldStartAfterARestart(state, job)) {
+    state.awaiting_nodes_since.try_emplace(job.id(), state.now());
+    state.deferred_ends[job.id()] = job.record.revision();
+    state.journal.StopLingering();
+  } else {
+    EndJob(state, job);
   }
-  AddForgottenAdmissions(state, job);
-  if (job.open_parts == 0) EndJob(state, job);
 }
 
 void AddJobEvent(JobState& state, Job& job, EventFields fields) {

@@ -15,8 +15,11 @@ bool ResumeJob(JobState& state, Job& job) {
   const auto has_used_ssh = [](const auto& named) {
     return !named.second.record->ssh_nodes().empty();
   };
-  if (job.open_parts == 0 &&
-      (AwaitsNodes(job.spec(), job.parts.size()) || std::ranges::any_of(job.parts, has_used_ssh))) {
+  const v1::Job& stored = job.record->job();
+  const bool only_end_is_due =
+      !job.parts.empty() && stored.has_cause() && OffNodePartsAreGone(stored);
+  if (job.open_parts == 0 && (only_end_is_due || AwaitsNodes(job.spec(), job.parts.size()) ||
+                              std::ranges::any_of(job.parts, has_used_ssh))) {
     state.awaiting_nodes_since[job.id()] = state.now();
   }
   if (job.record->job().node_set().empty()) return true;

@@ -170,6 +170,8 @@ void StopLeftover(JobState& state, Node& node, const wire::PartReport& report,
   const std::string& job_id = report.job_id();
   const auto [entry, added] = node.leftovers.try_emplace(job_id);
   entry->second.holds_node = !IsHarmlesslyStuck(report.outcome(), report.receipt());
+  entry->second.may_live =
+      report.outcome() != v1::Part::STUCK || HasSurvivors(report.outcome(), report.receipt());
   if (IsBeyondChecking(report)) entry->second.beyond_checking = true;
   if (report.has_job()) entry->second.labels = report.job().spec().labels();
   if (!added) return;

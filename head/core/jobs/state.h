@@ -26,8 +26,10 @@ struct JobState : SharedState {
   std::deque<DeferredMessage> deferred_confirmations;
   // By set. Its nodes are told once its last job's end is stored, and so after whoever waits.
   std::map<std::string, Revision> deferred_disarmings;
-  // Since when each of these jobs has had nothing left but to wait for more nodes to be admitted,
-  // or after a restore to say that they had been.
+  // By job. It ends once this revision, which has its cause, is stored.
+  std::map<std::string, Revision> deferred_ends;
+  // Since when each of these jobs has had nothing left but to wait: for more nodes to be admitted,
+  // for the word of nodes that may have a part after all, or for its deferred end.
   std::map<std::string, AwakeTime> awaiting_nodes_since;
 };
 

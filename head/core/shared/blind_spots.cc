@@ -38,18 +38,22 @@ bool IsUnaccounted(const Node& node) {
 std::vector<std::string> UnsearchedNodes(const SharedState& state,
                                          const Repeated<std::string>& job_ids,
                                          const StringMap& labels) {
-  const auto is_sought = [&](const std::pair<const std::string, Leftover>& entry) {
-    const auto& [id, leftover] = entry;
-    if (!leftover.untracked) return false;
+  const auto is_sought = [&](const Node& node, const std::string& id, const Leftover& leftover) {
+    // A search by labels passes over a job that is final.
+    if (!leftover.untracked && !(job_ids.empty() && HasComeBack(node, id))) return false;
     if (!job_ids.empty()) return std::ranges::count(job_ids, id) > 0;
     return !leftover.labels || MatchesLabels(*leftover.labels, labels);
   };
   std::vector<std::string> names;
-  for (const auto& [name, node] : state.nodes) {
+  for (const auto& named : state.nodes) {
+    const Node& node = named.second;
+    const auto has_sought = [&](const auto& entry) {
+      return is_sought(node, entry.first, entry.second);
+    };
     if (IsUnaccounted(node) ||
         ((node.unheard || node.record->seen_off()) && node.record->has_untracked_parts()) ||
-        std::ranges::any_of(node.leftovers, is_sought))
-      names.push_back(name);
+        std::ranges::any_of(node.leftovers, has_sought))
+      names.push_back(named.first);
   }
   if (names.empty() && AwaitsFirstAgent(state)) names.emplace_back(kAnyNodeYetToCall);
   // A job that has only Kubernetes Jobs is known to no agent, so a backup may lack it for good.
@@ -57,6 +61,11 @@ std::vector<std::string> UnsearchedNodes(const SharedState& state,
     names.emplace_back("the head before its restore");
   }
   return names;
+}
+
+bool HasComeBack(const Node& node, const std::string& job_id) {
+  const Leftover* leftover = Find(node.leftovers, job_id);
+  return node.link != 0 && leftover != nullptr && leftover->may_live;
 }
 
 bool MayBeAdmittedUnseen(const Node& node, const NodeSet& set, Provenance job) {

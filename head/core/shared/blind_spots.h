@@ -57,6 +57,9 @@ std::vector<std::string> UnsearchedNodes(const SharedState& state,
                                          const Repeated<std::string>& job_ids,
                                          const StringMap& labels);
 
+// A part that counts as gone is running again, by its agent's word.
+bool HasComeBack(const Node& node, const std::string& job_id);
+
 // How a job has come to a head.
 enum class Provenance {
   kMadeHere,

@@ -41,6 +41,8 @@ struct DeferredMessage {
 // A part that an agent still holds, and that it may have to be told to let go of.
 struct Leftover {
   bool holds_node = false;
+  // The agent is still ending it, or has found it alive, as a container may be after a boot.
+  bool may_live = false;
   // No check will ever end the agent's doubt, so it has to be told once the job is final.
   bool beyond_checking = false;
   // The head cannot take its job on, so no search finds that.
