@@ -116,6 +116,17 @@ void AddUnheardNodes(const State& state, const Job& job, v1::Job& view) {
   }
 }
 
+// Clients take a job that is not final, though all its parts are gone, for one that has stalled.
+void ShowDeferredEnd(const State& state, const Job& job, v1::Job& view) {
+  if (!state.deferred_ends.contains(job.id()) || !state.journal.error().ok()) return;
+  for (v1::Part& part : *view.mutable_parts()) {
+    if (part.rank() != 0) continue;
+    part.set_outcome(v1::Part::PENDING);
+    part.set_reusable(false);
+    part.set_node_problem("the head has yet to store the job's end");
+  }
+}
+
 }  // namespace
 
 v1::Part::Outcome OutcomeOf(const Part& part) {
@@ -143,6 +154,7 @@ v1::Job ViewJob(const State& state, const Job& job) {
     shown.set_node_problem(ProblemOf(state, *node));
   }
   AddUnheardNodes(state, job, view);
+  ShowDeferredEnd(state, job, view);
   return view;
 }
 

@@ -253,7 +253,10 @@ void OnPartReport(JobState& state, Node& node, const wire::PartReport& report) {
   DeferredMessage deferred{state.journal.latest(), node.link};
   const auto& resources = report.receipt().resources();
   if (gone) {
-    if (node.leftovers.erase(report.job_id()) > 0) NoteLeftovers(state, node);
+    if (node.leftovers.erase(report.job_id()) > 0) {
+      NoteLeftovers(state, node);
+      if (job != nullptr && state.awaiting_nodes_since.contains(job->id())) Review(state, *job);
+    }
     wire::Release& release = *deferred.message.mutable_release();
     release.set_job_id(report.job_id());
     *release.mutable_cancel() = report.cancel();
