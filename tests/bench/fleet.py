@@ -187,7 +187,7 @@ def time_relay(figures, size):
             answer.seek(0)
             parts = json.load(answer)["jobs"][0]["parts"]
         outcomes = Counter(part["outcome"] for part in parts)
-        assert outcomes == {"VERIFIED": size - hung, "UNREACHABLE": hung}, outcomes
+        assert outcomes == {"VERIFIED": size - hung, "UNREACHABLE": hung}, (outcomes, figures)
         figures[f"{name}: CPU of a hub"] += [cpu_time(pid) - start for pid, start in before.items()]
 
 

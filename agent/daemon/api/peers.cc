@@ -18,7 +18,8 @@ constexpr absl::Duration kOutageGap = absl::Seconds(15);
 // A hub that has answered nothing for this long is more than busy.
 constexpr absl::Duration kLongestSlowness = absl::Seconds(15);
 // Longer than a round of questions to 10,000 nodes.
-constexpr absl::Duration kBacklogPause = absl::Seconds(8);
+constexpr absl::Duration kBacklogPause = absl::Seconds(12);
+constexpr absl::Duration kBacklogMemory = absl::Minutes(10);
 constexpr int kMostHubsTried = 3;
 
 absl::Status CheckRelay(const State& state, const std::string& caller,
@@ -211,11 +212,17 @@ absl::Duration Peers::SilenceOf(const std::string& node) const {
 
 bool Peers::IsCatchingUp() const { return BootNow() - caught_up_at_ < kBacklogPause; }
 
+// Each node counts once, so that one which keeps coming and going holds up no verdict.
+void Peers::NoteCaughtUp(const std::string& node) {
+  if (BootNow() - caught_up_at_ >= kBacklogMemory) caught_up_.clear();
+  if (caught_up_.insert(node).second) caught_up_at_ = BootNow();
+}
+
 void Peers::NoteResult(const std::string& node, BootTime asked_at, const absl::Status& result) {
   const Outage* outage = Find(outages_, node);
   const BootTime* answered_at = Find(hubs_answered_at_, node);
   if (result.ok()) {
-    if (SilenceOf(node) >= kLongestSlowness) caught_up_at_ = BootNow();
+    if (SilenceOf(node) >= kLongestSlowness) NoteCaughtUp(node);
     outages_.erase(node);
     if (driver_.state().roster->hubs().contains(node)) hubs_answered_at_[node] = BootNow();
   } else if (answered_at == nullptr || *answered_at <= asked_at) {

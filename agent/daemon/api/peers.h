@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <map>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -78,6 +79,7 @@ class Peers {
   void Connect(const Key& key, const wire::RelayRequest& request);
   bool IsLost(const std::string& hub) const;
   void AskThroughHub(Detour& detour);
+  void NoteCaughtUp(const std::string& node);
   void NoteResult(const std::string& node, BootTime asked_at, const absl::Status& result);
 
   Driver& driver_;
@@ -86,6 +88,7 @@ class Peers {
   std::map<std::string, Outage> outages_;
   // A hub that has answered some questions since it was asked another is only busy.
   std::map<std::string, BootTime> hubs_answered_at_;
+  std::set<std::string> caught_up_;
   BootTime caught_up_at_ = -kNever;
   std::map<Key, Connection> channels_;
   // The hubs in order of name, and the digest of the roster that they are from.

@@ -282,7 +282,7 @@ bool Relay::heard_from_all() const {
 // As with the head, a node has the ack timeout to answer a cancel.
 std::set<std::string> Relay::Unreachable() {
   absl::Duration allowed = FromProto(driver_.state().lease.policy().ack_timeout());
-  if (borrowed_ && peers_.IsCatchingUp()) allowed *= 2;
+  if (borrowed_ && peers_.IsCatchingUp()) allowed = absl::InfiniteDuration();
   std::set<std::string> nodes = silent_;
   if (!request_.cancel) return nodes;
   nodes.insert(awaited_.begin(), awaited_.end());
