@@ -80,6 +80,10 @@ def fleet(figures):
 
     With 1,000, both cores are busy: the head uses 156 ms of CPU time, 40% of it in the kernel, and
     the swarm 154 ms. The echo, by contrast, parses no reports and stores nothing.
+
+    With 10,000, the head and the swarm each use a core throughout. Of the head's samples in `perf`,
+    28% are in the kernel, 14% in libc and 9% in OpenSSL. The debugging checks of Debian's gRPC,
+    cq_check_tag and remove_from_ht, take 12%, and no other function takes over 3.2%.
     """
     for size in SIZES:
         with swarming(size) as (cluster, swarm, api):
