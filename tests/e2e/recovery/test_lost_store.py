@@ -156,16 +156,21 @@ def test_with_both_stores_lost_nobody_says_that_a_part_never_started(up, head_re
     cluster("cancel", "-l", "any=label", "-y")
 
 
-def test_nor_does_a_peer_believe_it(up):
-    cluster = up(2, lease="5m")
-    devices = cluster.start("job")
-    cluster.kill("node1")
+def lose_both_stores_and_then_the_head(cluster):
+    """node1 is down meanwhile, and so comes back as the only one that knows of the job."""
     restart_without_state(cluster, "node2", "head")
-    cluster("set", "create", "again", "--nodes", "node[1-2]")
+    cluster("set", "create", "again", "--nodes", ",".join(cluster.nodes))
     until(lambda: cluster.node("node2")["connected"])
     cluster("run", "--nodes", "node2", "--", "true")  # By now it has stored the welcome.
     cluster.kill("head")
     cluster.restart("node1")
+
+
+def test_nor_does_a_peer_believe_it(up):
+    cluster = up(2, lease="5m")
+    devices = cluster.start("job")
+    cluster.kill("node1")
+    lose_both_stores_and_then_the_head(cluster)
     assert outcomes(cluster.cancel("job", code=4)) == {"node1": "VERIFIED", "node2": "STUCK"}
     assert devices.held() == ["node2"]
 
@@ -185,12 +190,7 @@ def test_nor_that_its_node_never_joined_a_job_that_lacks_nodes(up):
         until(lambda device=device: device.lines("ready"))
         cluster.kill(node)  # So node1 never hears of node2's part.
     cluster.restart("node2")
-    restart_without_state(cluster, "node2", "head")
-    cluster("set", "create", "again", "--nodes", "node[1-3]")
-    until(lambda: cluster.node("node2")["connected"])
-    cluster("run", "--nodes", "node2", "--", "true")  # By now it has stored the welcome.
-    cluster.kill("head")
-    cluster.restart("node1")
+    lose_both_stores_and_then_the_head(cluster)
     assert outcomes(cluster.cancel("job", code=4))["node2"] == "STUCK"
 
     cluster.restart("head")

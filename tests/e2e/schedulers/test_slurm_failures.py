@@ -54,12 +54,17 @@ def put_into_partitions(slurm, nodes):
         slurm("scontrol", "update", f"partitionname={name}", f"nodes={nodes}")
 
 
-def test_a_step_that_slurm_has_dropped_with_its_node_is_not_gone(up, slurm, scene):
+def start_step_and_hang_n2(up, slurm, scene):
     cluster = up(1)
     cluster.open_to_all()
     scene.allocate()
     _, devices = scene.start("plain", flags=["--job", "job"], grace=0, env=cluster.socket("node1"))
     pause(slurm.daemons["n2"].pid)
+    return cluster, devices
+
+
+def test_a_step_that_slurm_has_dropped_with_its_node_is_not_gone(up, slurm, scene):
+    cluster, devices = start_step_and_hang_n2(up, slurm, scene)
     try:
         slurm("scontrol", "update", "nodename=n2", "state=down", "reason=test")
         cluster("cancel", "job", "--detach")
@@ -80,11 +85,7 @@ def test_a_step_that_slurm_has_dropped_with_its_node_is_not_gone(up, slurm, scen
 
 
 def test_nor_is_one_whose_node_was_drained_before_it_went_down(up, slurm, scene):
-    cluster = up(1)
-    cluster.open_to_all()
-    scene.allocate()
-    _, devices = scene.start("plain", flags=["--job", "job"], grace=0, env=cluster.socket("node1"))
-    pause(slurm.daemons["n2"].pid)
+    cluster, devices = start_step_and_hang_n2(up, slurm, scene)
     try:
         for state in ("drain", "down"):
             slurm("scontrol", "update", "nodename=n2", f"state={state}", "reason=test")
